@@ -1,0 +1,47 @@
+//! The inner loops, on data that is in the cache. Run with `cargo bench --bench kernels`.
+
+use std::hint::black_box;
+
+use criterion::{Criterion, Throughput, criterion_group, criterion_main};
+use streamfit::internals::{Dense, Kernels, Values};
+
+const ROWS: usize = 2048;
+
+fn waves(count: usize) -> Vec<f64> {
+    (0..count).map(|at| (at as f64).sin()).collect()
+}
+
+fn columns(criterion: &mut Criterion) {
+    let kernels = Kernels::best();
+    let wide = waves(ROWS);
+    let narrow: Vec<f32> = wide.iter().map(|&x| x as f32).collect();
+    for (name, values) in [("f32", Values::F32(&narrow)), ("f64", Values::F64(&wide))] {
+        let column = Dense { values, centre: 0.5, extent: kernels.extent(values) };
+        let mut eta = waves(ROWS);
+        let mut group = criterion.benchmark_group(name);
+        group.throughput(Throughput::Elements(ROWS as u64));
+        group.bench_function("extent", |bench| bench.iter(|| kernels.extent(black_box(values))));
+        group.bench_function("column_sums", |bench| {
+            bench.iter(|| kernels.column_sums(black_box(&column), &eta));
+        });
+        group.bench_function("add_scaled", |bench| {
+            bench.iter(|| kernels.add_scaled(black_box(&column), 0.25, &mut eta));
+        });
+    }
+}
+
+fn outer_products(criterion: &mut Criterion) {
+    let mut group = criterion.benchmark_group("outer_products");
+    for width in [8usize, 51, 256] {
+        let (rows, stride) = (128, width.next_multiple_of(8));
+        let values = waves(rows * stride);
+        let mut lower = vec![0.0; width * (width + 1) / 2];
+        group.throughput(Throughput::Elements(rows as u64));
+        group.bench_function(width.to_string(), |bench| {
+            bench.iter(|| Kernels::best().add_outer_products(&values, stride, width, &mut lower));
+        });
+    }
+}
+
+criterion_group!(benches, columns, outer_products);
+criterion_main!(benches);

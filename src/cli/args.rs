@@ -1,0 +1,284 @@
+//! The command line, and its translation into the library's options.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use streamfit::{BatchSize, EvaluateOptions, PredictOptions, Resources, TrainOptions};
+
+/// Linear regression on Parquet and Arrow data larger than memory.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXIT_STATUSES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as one JSON object
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+    /// Print only results, warnings and errors
+    #[arg(long, short, global = true, help_heading = "Output")]
+    pub quiet: bool,
+}
+
+const EXIT_STATUSES: &str = "\
+Exit status:
+  0  done
+  1  failed; the previous model is untouched
+  2  the command line is wrong
+  3  the fit did not converge, and is at MODEL.rejected";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Fit a model
+    Train(Box<Train>),
+    /// Write a prediction for every row
+    Predict(Predict),
+    /// Measure a model on rows that have the target
+    Evaluate(Evaluate),
+    /// Show a model's coefficients
+    Summary {
+        /// The model file
+        model: PathBuf,
+    },
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+#[command(allow_negative_numbers = true)]
+pub struct Train {
+    /// Parquet or Arrow files, folders or globs
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The column to predict
+    #[arg(long, value_name = "COL")]
+    target: String,
+    /// Where the model goes
+    #[arg(long, value_name = "PATH")]
+    model: PathBuf,
+    #[command(flatten)]
+    columns: Columns,
+    #[command(flatten)]
+    solving: Solving,
+    #[command(flatten)]
+    validation: Validation,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Columns")]
+struct Columns {
+    /// The columns to learn from [default: all but the target]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    features: Option<Vec<String>>,
+    /// Columns to leave out
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    exclude: Vec<String>,
+    /// Columns of numbers to treat as levels, as strings are
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    categorical: Vec<String>,
+    /// Fit no intercept
+    #[arg(long)]
+    no_intercept: bool,
+    /// A null or NaN in a feature gets a coefficient of its own, skips the row, or fails the run
+    #[arg(long, value_name = "HOW", default_value = "indicator")]
+    missing: Missing,
+    /// The most levels in one column [default: 1000]
+    #[arg(long, value_name = "N")]
+    max_levels: Option<usize>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Solver")]
+struct Solving {
+    /// sgd tunes itself; gd is textbook gradient descent
+    #[arg(long, value_name = "S", default_value = "sgd")]
+    solver: Solver,
+    /// The most passes over the training rows [default: 100, after which the fit is rejected]
+    #[arg(long, value_name = "N")]
+    epochs: Option<u64>,
+    /// Stop this many standard errors from the optimum; 0 never does [default: 0.05]
+    #[arg(long, value_name = "T")]
+    tolerance: Option<f64>,
+    /// For gd: rows in each update [default: full]
+    #[arg(long, value_name = "N|full", value_parser = batch_size)]
+    batch_size: Option<BatchSize>,
+    /// For gd: the size of each update [default: a stable one]
+    #[arg(long, value_name = "A")]
+    learning_rate: Option<f64>,
+    /// For gd: how the learning rate falls
+    #[arg(long, value_name = "S", default_value = "constant")]
+    schedule: Schedule,
+    /// For gd: how fast the learning rate falls [default: 0.01]
+    #[arg(long, value_name = "D")]
+    decay: Option<f64>,
+    /// For gd: run on the raw columns
+    #[arg(long)]
+    no_standardize: bool,
+    /// Stop when an epoch's mean gradient has no entry above G
+    #[arg(long, value_name = "G")]
+    stop_gradient: Option<f64>,
+    /// Stop when the loss moves by less than the fraction C between epochs
+    #[arg(long, value_name = "C")]
+    stop_loss_change: Option<f64>,
+    /// Stop after N updates
+    #[arg(long, value_name = "N")]
+    max_steps: Option<u64>,
+    /// Decides the order of the rows, and which are held out
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+    /// Take the rows in input order
+    #[arg(long)]
+    no_shuffle: bool,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Validation")]
+struct Validation {
+    /// Keep this share of the rows for validation
+    #[arg(long, value_name = "FRACTION")]
+    holdout: Option<f64>,
+    /// A file, folder or glob for validation; may be repeated
+    #[arg(long, value_name = "INPUT")]
+    validate: Vec<PathBuf>,
+    /// Stop after N epochs without a better validation loss, and keep the best
+    #[arg(long, value_name = "N")]
+    patience: Option<u64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Running")]
+struct Running {
+    /// Worker threads [default: all cores]
+    #[arg(long, value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Peak resident memory, such as 512MiB [default: 1GiB, or half the container's limit if less]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    memory_limit: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Predict {
+    /// Parquet or Arrow files, folders or globs
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The model file
+    #[arg(long, value_name = "PATH")]
+    pub model: PathBuf,
+    /// A .parquet, .arrow, .feather or .csv file, or - for CSV on standard output
+    #[arg(long, value_name = "PATH")]
+    pub output: PathBuf,
+    /// Input columns to copy to the output
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    keep: Vec<String>,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    /// Parquet or Arrow files, folders or globs
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The model file
+    #[arg(long, value_name = "PATH")]
+    pub model: PathBuf,
+    #[command(flatten)]
+    running: Running,
+}
+
+/// A clap copy of one of the library's enums, which keeps clap out of the library's interface.
+macro_rules! choices {
+    ($name:ident: $($choice:ident),+) => {
+        #[derive(Clone, Copy, ValueEnum)]
+        enum $name {
+            $($choice),+
+        }
+
+        impl From<$name> for streamfit::$name {
+            fn from(choice: $name) -> Self {
+                match choice {
+                    $($name::$choice => Self::$choice),+
+                }
+            }
+        }
+    };
+}
+
+choices!(Missing: Indicator, Drop, Error);
+choices!(Solver: Sgd, Gd);
+choices!(Schedule: Constant, InverseTime, InverseSqrt, Exponential);
+
+fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
+    match text {
+        "full" => Ok(BatchSize::Full),
+        rows => rows.parse().map(BatchSize::Rows).map_err(|_| "expected 1 or more, or \"full\""),
+    }
+}
+
+fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "expected a size such as 512MiB or 4GiB")
+}
+
+impl From<Running> for Resources {
+    fn from(running: Running) -> Self {
+        let mut resources = Resources::default();
+        resources.threads = running.threads;
+        resources.memory_limit = running.memory_limit;
+        // SAFETY: inputs are not to be written during a run. If one shrinks all the same, the
+        // handler in `process` ends the command before anything is published.
+        unsafe { resources.map_files() };
+        resources
+    }
+}
+
+impl From<Train> for TrainOptions {
+    fn from(args: Train) -> Self {
+        let Train { inputs, target, model, columns, solving, validation, running } = args;
+        let mut options = TrainOptions::new(inputs, target);
+        options.model = Some(model);
+        options.features = columns.features;
+        options.exclude = columns.exclude;
+        options.categorical = columns.categorical;
+        options.intercept = !columns.no_intercept;
+        options.missing = columns.missing.into();
+        options.max_levels = columns.max_levels.unwrap_or(options.max_levels);
+        options.solver = solving.solver.into();
+        options.epochs = solving.epochs;
+        options.tolerance = solving.tolerance;
+        options.batch_size = solving.batch_size;
+        options.learning_rate = solving.learning_rate;
+        options.schedule = solving.schedule.into();
+        options.decay = solving.decay.unwrap_or(options.decay);
+        options.standardize = !solving.no_standardize;
+        options.stop_gradient = solving.stop_gradient;
+        options.stop_loss_change = solving.stop_loss_change;
+        options.max_steps = solving.max_steps;
+        options.seed = solving.seed;
+        options.shuffle = !solving.no_shuffle;
+        options.holdout = validation.holdout;
+        options.validate = validation.validate;
+        options.patience = validation.patience;
+        options.resources = running.into();
+        options
+    }
+}
+
+impl From<Predict> for PredictOptions {
+    fn from(args: Predict) -> Self {
+        let mut options = PredictOptions::new(args.inputs, args.output);
+        options.keep = args.keep;
+        options.resources = args.running.into();
+        options
+    }
+}
+
+impl From<Evaluate> for EvaluateOptions {
+    fn from(args: Evaluate) -> Self {
+        let mut options = EvaluateOptions::new(args.inputs);
+        options.resources = args.running.into();
+        options
+    }
+}

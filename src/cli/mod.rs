@@ -1,0 +1,120 @@
+//! Running one command through the library's public interface, and choosing the exit status.
+
+mod args;
+mod process;
+mod progress;
+mod tables;
+
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use indicatif::HumanCount;
+use progress::Reporter;
+use serde::Serialize;
+use streamfit::{ErrorKind, Model, StopReason};
+
+#[derive(Clone, Copy)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Rejected = 3,
+}
+
+struct Failure(Status, String);
+
+impl From<streamfit::Error> for Failure {
+    fn from(error: streamfit::Error) -> Self {
+        let status =
+            if error.kind() == ErrorKind::Options { Status::Usage } else { Status::Failed };
+        Self(status, error.to_string())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    process::set_up();
+    let mut reporter = Reporter::new(cli.quiet);
+    let outcome = catch_unwind(AssertUnwindSafe(|| run(cli, &mut reporter))).unwrap_or_else(|_| {
+        let problem = "internal error; please report it, with the output under RUST_BACKTRACE=1";
+        Err(Failure(Status::Failed, problem.to_owned()))
+    });
+    reporter.clear();
+    let status = outcome.unwrap_or_else(|Failure(status, problem)| {
+        reporter.line(&format!("error: {problem}"));
+        status
+    });
+    ExitCode::from(status as u8)
+}
+
+fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
+    let Cli { command, json, quiet } = cli;
+    match command {
+        Command::Train(args) => {
+            let trained = streamfit::train(&(*args).into(), |event| reporter.event(event))?;
+            reporter.clear();
+            let text = if quiet { String::new() } else { tables::training(&trained) };
+            // The model is in place by now, which a status of 1 would deny.
+            if let Err(Failure(_, problem)) = show(json, &trained.report, &text) {
+                reporter.line(&format!("warning: {problem}"));
+            }
+            if trained.report.stop_reason == StopReason::NotConverged {
+                let problem = format!(
+                    "the fit did not converge in {} epochs, so it is at {} and any previous model \
+                     is untouched; give --epochs to allow more, or to accept such a fit",
+                    trained.report.epochs,
+                    trained.saved_at.unwrap_or_default().display(),
+                );
+                return Err(Failure(Status::Rejected, problem));
+            }
+        }
+        Command::Predict(args) => {
+            if json && args.output == Path::new("-") {
+                let problem = "--json and --output - would both write to standard output";
+                return Err(Failure(Status::Usage, problem.to_owned()));
+            }
+            let model = Model::load(&args.model)?;
+            let rows = model.predict(&args.into(), |event| reporter.event(event))?;
+            reporter.note(&format!("rows predicted: {}", HumanCount(rows)));
+            show(json, &serde_json::json!({ "rows": rows }), "")?;
+        }
+        Command::Evaluate(args) => {
+            let model = Model::load(&args.model)?;
+            let evaluation = model.evaluate(&args.into(), |event| reporter.event(event))?;
+            reporter.clear();
+            show(json, &evaluation, &tables::evaluation(&evaluation))?;
+        }
+        Command::Summary { model } => {
+            let summary = Model::load(model)?.summary();
+            show(json, &summary, &tables::summary(&summary))?;
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "streamfit", &mut script);
+            print(&script)?;
+        }
+    }
+    Ok(Status::Done)
+}
+
+fn show(json: bool, result: &impl Serialize, text: &str) -> Result<(), Failure> {
+    if !json {
+        return print(text.as_bytes());
+    }
+    let json =
+        serde_json::to_string(result).map_err(|it| Failure(Status::Failed, it.to_string()))?;
+    print(format!("{json}\n").as_bytes())
+}
+
+fn print(bytes: &[u8]) -> Result<(), Failure> {
+    match io::stdout().write_all(bytes) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure(Status::Failed, format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,122 @@
+//! Standard error: a bar on a terminal, and timestamped lines elsewhere.
+
+use std::io::{IsTerminal, Write, stderr};
+use std::time::{Duration, Instant, SystemTime};
+
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use streamfit::{Event, Progress, Stage};
+
+use super::tables::number;
+
+/// Between progress lines in a log.
+const LINE_INTERVAL: Duration = Duration::from_secs(10);
+/// Between redraws of the bar.
+const BAR_INTERVAL: Duration = Duration::from_millis(100);
+
+pub struct Reporter {
+    quiet: bool,
+    terminal: bool,
+    bar: Option<ProgressBar>,
+    pass: Option<Pass>,
+    /// When progress was last shown, or the job began.
+    shown: Instant,
+}
+
+/// The first sight of the pass under way, from which its rate is measured.
+struct Pass {
+    stage: Stage,
+    rows: u64,
+    at: Instant,
+}
+
+impl Reporter {
+    pub fn new(quiet: bool) -> Self {
+        Self {
+            quiet,
+            terminal: stderr().is_terminal(),
+            bar: None,
+            pass: None,
+            shown: Instant::now(),
+        }
+    }
+
+    pub fn event(&mut self, event: Event) {
+        match event {
+            Event::Progress(progress) if !self.quiet => self.progress(progress),
+            Event::Epoch(epoch) => {
+                let validation = (epoch.validation_loss)
+                    .map_or(String::new(), |loss| format!(", validation loss {}", number(loss)));
+                self.note(&format!(
+                    "epoch {}: loss {}{validation}",
+                    epoch.number,
+                    number(epoch.train_loss)
+                ));
+            }
+            Event::Note(note) => self.note(&note),
+            Event::Warning(warning) => self.line(&format!("warning: {warning}")),
+            _ => {}
+        }
+    }
+
+    pub fn note(&mut self, text: &str) {
+        if !self.quiet {
+            self.line(text);
+        }
+    }
+
+    /// A log that can't be written is no reason to lose a run, so failures are passed over.
+    pub fn line(&mut self, text: &str) {
+        self.clear();
+        let _ = match self.terminal {
+            true => writeln!(stderr(), "{text}"),
+            false => writeln!(
+                stderr(),
+                "{} {text}",
+                humantime::format_rfc3339_seconds(SystemTime::now())
+            ),
+        };
+    }
+
+    pub fn clear(&mut self) {
+        if let Some(bar) = self.bar.take() {
+            bar.finish_and_clear();
+        }
+    }
+
+    fn progress(&mut self, progress: Progress) {
+        let Progress { stage, rows, total_rows, loss, .. } = progress;
+        let Some(pass) = self.pass.as_ref().filter(|pass| pass.stage == stage && pass.rows < rows)
+        else {
+            self.pass = Some(Pass { stage, rows, at: Instant::now() });
+            return;
+        };
+        if self.shown.elapsed() < if self.terminal { BAR_INTERVAL } else { LINE_INTERVAL } {
+            return;
+        }
+        self.shown = Instant::now();
+        let rate = (rows - pass.rows) as f64 / pass.at.elapsed().as_secs_f64().max(1e-6);
+        let left =
+            HumanDuration(Duration::from_secs_f64(total_rows.saturating_sub(rows) as f64 / rate));
+        let loss = loss.map_or(String::new(), |loss| format!(", loss {}", number(loss)));
+        let status = format!("{} rows/s{loss}, {left:#} left", HumanCount(rate as u64));
+        let name = match stage {
+            Stage::Epoch(number) => format!("epoch {number}"),
+            Stage::Preparing => "preparing".to_owned(),
+            Stage::Validating => "validating".to_owned(),
+            _ => "scoring".to_owned(),
+        };
+        if !self.terminal {
+            return self.line(&format!("{name}: {}%, {status}", 100 * rows / total_rows));
+        }
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent:>3}% {msg}");
+            ProgressBar::no_length().with_style(style.expect("the template is well formed"))
+        });
+        bar.update(|state| {
+            state.set_len(total_rows);
+            state.set_pos(rows);
+        });
+        bar.set_prefix(name);
+        bar.set_message(status);
+    }
+}

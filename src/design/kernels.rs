@@ -1,0 +1,358 @@
+//! The vectorised inner loops, dispatched at run time to AVX-512, AVX2 or NEON.
+//!
+//! They borrow decoded `f32` or `f64` buffers, and widen and centre them in registers. Every sum
+//! is kept in `f64`. A NaN stands for a missing value, and counts as the centre.
+
+use fearless_simd::{Level, Simd, dispatch, f64x8, prelude::*};
+
+use super::{Dense, Values};
+
+/// Values taken by one vector operation. Rows given to [`Kernels::add_outer_products`] are padded
+/// to a multiple of it.
+pub const LANES: usize = 8;
+
+/// Sums over one centred column x.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct ColumnSums {
+    /// Σ x·residual
+    pub gradient: f64,
+    /// Σ x
+    pub sum: f64,
+    /// Σ x²
+    pub squares: f64,
+}
+
+/// The extremes of a column, NaNs aside. An empty range has `min` above `max`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Extent {
+    pub min: f64,
+    pub max: f64,
+    pub has_nan: bool,
+}
+
+/// The kernels for one instruction set.
+#[derive(Clone, Copy, Debug)]
+pub struct Kernels(Level);
+
+impl Kernels {
+    /// The widest that this CPU runs.
+    pub fn best() -> Self {
+        Self(Level::new())
+    }
+
+    pub fn extent(self, values: Values) -> Extent {
+        dispatch!(self.0, simd => match values {
+            Values::F32(values) => extent(simd, values, native_f32),
+            Values::F64(values) => extent(simd, values, native_f64),
+        })
+    }
+
+    /// eta += coef · (column − centre)
+    pub fn add_scaled(self, column: &Dense, coef: f64, eta: &mut [f64]) {
+        let centre = column.centre;
+        dispatch!(self.0, simd => match (column.values, column.extent.has_nan) {
+            (Values::F32(x), false) => add_scaled::<_, _, false>(simd, x, centre, coef, eta),
+            (Values::F32(x), true) => add_scaled::<_, _, true>(simd, x, centre, coef, eta),
+            (Values::F64(x), false) => add_scaled::<_, _, false>(simd, x, centre, coef, eta),
+            (Values::F64(x), true) => add_scaled::<_, _, true>(simd, x, centre, coef, eta),
+        })
+    }
+
+    pub fn column_sums(self, column: &Dense, residual: &[f64]) -> ColumnSums {
+        let centre = column.centre;
+        dispatch!(self.0, simd => match (column.values, column.extent.has_nan) {
+            (Values::F32(x), false) => column_sums::<_, _, false>(simd, x, centre, residual),
+            (Values::F32(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
+            (Values::F64(x), false) => column_sums::<_, _, false>(simd, x, centre, residual),
+            (Values::F64(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
+        })
+    }
+
+    /// Σ a·b over the length of the shorter.
+    pub fn dot(self, a: &[f64], b: &[f64]) -> f64 {
+        dispatch!(self.0, simd => dot(simd, a, b))
+    }
+
+    /// Adds Σ row·rowᵀ, over the first `width` values of each row, to a packed lower triangle.
+    pub fn add_outer_products(self, rows: &[f64], stride: usize, width: usize, lower: &mut [f64]) {
+        assert!(stride.is_multiple_of(LANES) && width <= stride);
+        dispatch!(self.0, simd => add_outer_products(simd, rows, stride, width, lower))
+    }
+}
+
+#[inline(always)]
+fn native_f32<S: Simd>(simd: S) -> S::f32s {
+    S::f32s::splat(simd, f32::INFINITY)
+}
+
+#[inline(always)]
+fn native_f64<S: Simd>(simd: S) -> S::f64s {
+    S::f64s::splat(simd, f64::INFINITY)
+}
+
+#[inline(always)]
+fn extent<S: Simd, V: SimdFloat<S>>(simd: S, values: &[V::Element], infinity: fn(S) -> V) -> Extent
+where
+    V::Element: Into<f64>,
+{
+    // Two of each, so that one comparison need not wait for the last.
+    let mut low = [infinity(simd); 2];
+    let mut high = [-low[0]; 2];
+    let mut nan = V::Mask::splat(simd, false);
+    let mut pairs = values.chunks_exact(2 * V::LEN);
+    for pair in &mut pairs {
+        for half in 0..2 {
+            let x = V::from_slice(simd, &pair[half * V::LEN..][..V::LEN]);
+            low[half] = x.simd_lt(low[half]).select(x, low[half]);
+            high[half] = x.simd_gt(high[half]).select(x, high[half]);
+            nan |= x.is_nan();
+        }
+    }
+    let mut found = Extent {
+        min: low[0].min(low[1]).reduce_min().into(),
+        max: high[0].max(high[1]).reduce_max().into(),
+        has_nan: nan.any_true(),
+    };
+    for &x in pairs.remainder() {
+        let x: f64 = x.into();
+        found.min = found.min.min(x);
+        found.max = found.max.max(x);
+        found.has_nan |= x.is_nan();
+    }
+    found
+}
+
+#[inline(always)]
+fn centred<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
+    simd: S,
+    values: &[T; LANES],
+    centre: f64,
+) -> f64x8<S> {
+    let mut wide = [0.0; LANES];
+    for lane in 0..LANES {
+        wide[lane] = values[lane].into();
+    }
+    let x = f64x8::load_array(simd, wide) - centre;
+    if GAPS { x.is_nan().select(f64x8::splat(simd, 0.0), x) } else { x }
+}
+
+/// One value less its centre, or 0 if it is missing.
+#[inline(always)]
+pub fn centred_value(value: f64, centre: f64) -> f64 {
+    if value.is_nan() { 0.0 } else { value - centre }
+}
+
+#[inline(always)]
+fn add_scaled<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
+    simd: S,
+    values: &[T],
+    centre: f64,
+    coef: f64,
+    eta: &mut [f64],
+) {
+    assert_eq!(values.len(), eta.len());
+    let (values, last_values) = values.as_chunks::<LANES>();
+    let (eta, last_eta) = eta.as_chunks_mut::<LANES>();
+    for (x, eta) in values.iter().zip(eta) {
+        let x = centred::<S, T, GAPS>(simd, x, centre);
+        x.mul_add(coef, f64x8::load_array_ref(simd, eta)).store_array(eta);
+    }
+    for (&x, eta) in last_values.iter().zip(last_eta) {
+        *eta += coef * centred_value(x.into(), centre);
+    }
+}
+
+#[inline(always)]
+fn column_sums<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
+    simd: S,
+    values: &[T],
+    centre: f64,
+    residual: &[f64],
+) -> ColumnSums {
+    assert_eq!(values.len(), residual.len());
+    let zeros = [f64x8::splat(simd, 0.0); 2];
+    let (mut gradient, mut sum, mut squares) = (zeros, zeros, zeros);
+    let done = values.len() - values.len() % (2 * LANES);
+    let value_pairs = values[..done].as_chunks::<LANES>().0.as_chunks::<2>().0;
+    let residual_pairs = residual[..done].as_chunks::<LANES>().0.as_chunks::<2>().0;
+    for (x, r) in value_pairs.iter().zip(residual_pairs) {
+        for half in 0..2 {
+            let x = centred::<S, T, GAPS>(simd, &x[half], centre);
+            gradient[half] = x.mul_add(f64x8::load_array_ref(simd, &r[half]), gradient[half]);
+            sum[half] += x;
+            squares[half] = x.mul_add(x, squares[half]);
+        }
+    }
+    let mut sums = ColumnSums {
+        gradient: (gradient[0] + gradient[1]).reduce_sum(),
+        sum: (sum[0] + sum[1]).reduce_sum(),
+        squares: (squares[0] + squares[1]).reduce_sum(),
+    };
+    for (&x, r) in values[done..].iter().zip(&residual[done..]) {
+        let x = centred_value(x.into(), centre);
+        sums.gradient += x * r;
+        sums.sum += x;
+        sums.squares += x * x;
+    }
+    sums
+}
+
+#[inline(always)]
+fn dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
+    let len = a.len().min(b.len());
+    let (a, last_a) = a[..len].as_chunks::<LANES>();
+    let (b, last_b) = b[..len].as_chunks::<LANES>();
+    let mut sums = [f64x8::splat(simd, 0.0); 2];
+    for (a, b) in a.iter().zip(b) {
+        let (a, b) = (f64x8::load_array_ref(simd, a), f64x8::load_array_ref(simd, b));
+        sums = [sums[1], a.mul_add(b, sums[0])];
+    }
+    let last: f64 = last_a.iter().zip(last_b).map(|(a, b)| a * b).sum();
+    (sums[0] + sums[1]).reduce_sum() + last
+}
+
+/// Rows of the triangle that are summed in registers at once. With three vectors across, that
+/// takes twelve of AVX2's sixteen.
+const BLOCK_ROWS: usize = 4;
+
+#[inline(always)]
+fn add_outer_products<S: Simd>(
+    simd: S,
+    rows: &[f64],
+    stride: usize,
+    width: usize,
+    lower: &mut [f64],
+) {
+    let lanes = S::f64s::LEN;
+    for top in (0..width).step_by(BLOCK_ROWS) {
+        let bottom = (top + BLOCK_ROWS).min(width);
+        let mut left = 0;
+        while left < bottom {
+            let block = Block { rows, stride, top, bottom, left };
+            left += match (bottom - left).div_ceil(lanes) {
+                1 => block.add::<S, 1>(simd, lower),
+                2 | 4 => block.add::<S, 2>(simd, lower),
+                _ => block.add::<S, 3>(simd, lower),
+            };
+        }
+    }
+}
+
+/// The part of the triangle from row `top` to `bottom`, starting at column `left`.
+struct Block<'a> {
+    rows: &'a [f64],
+    stride: usize,
+    top: usize,
+    bottom: usize,
+    left: usize,
+}
+
+impl Block<'_> {
+    /// Adds `VECTORS` vectors of columns, and returns how many columns that was.
+    #[inline(always)]
+    fn add<S: Simd, const VECTORS: usize>(&self, simd: S, lower: &mut [f64]) -> usize {
+        let lanes = S::f64s::LEN;
+        let mut sums = [[S::f64s::splat(simd, 0.0); VECTORS]; BLOCK_ROWS];
+        for row in self.rows.chunks_exact(self.stride) {
+            let down = &row[self.top..][..BLOCK_ROWS];
+            let across = &row[self.left..][..VECTORS * lanes];
+            for v in 0..VECTORS {
+                let x = S::f64s::from_slice(simd, &across[v * lanes..][..lanes]);
+                for i in 0..BLOCK_ROWS {
+                    sums[i][v] = x.mul_add(down[i], sums[i][v]);
+                }
+            }
+        }
+        let mut spilled = [[0.0; 3 * LANES]; BLOCK_ROWS];
+        for i in 0..BLOCK_ROWS {
+            for v in 0..VECTORS {
+                sums[i][v].store_slice(&mut spilled[i][v * lanes..][..lanes]);
+            }
+        }
+        for (i, sums) in (self.top..self.bottom).zip(&spilled) {
+            let line = &mut lower[i * (i + 1) / 2..][..=i];
+            for (entry, sum) in line.iter_mut().skip(self.left).zip(&sums[..VECTORS * lanes]) {
+                *entry += sum;
+            }
+        }
+        VECTORS * lanes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::testing::seeded;
+
+    /// Every instruction set that this CPU runs.
+    fn every_level() -> Vec<Kernels> {
+        let best = Level::new();
+        #[cfg(target_arch = "x86_64")]
+        let narrower = [best.as_avx2().map(Level::Avx2), best.as_sse4_2().map(Level::Sse4_2)];
+        #[cfg(not(target_arch = "x86_64"))]
+        let narrower: [Option<Level>; 0] = [];
+        let all = [best, Level::baseline()].into_iter().chain(narrower.into_iter().flatten());
+        all.map(Kernels).collect()
+    }
+
+    fn close(got: f64, plain: f64) -> bool {
+        (got - plain).abs() <= 1e-9 * (1.0 + plain.abs())
+    }
+
+    proptest! {
+        #![proptest_config(seeded())]
+
+        #[test]
+        fn column_kernels_match_plain_loops(
+            rows in prop::collection::vec((-50f32..50.0, -5f64..5.0, 0..10), 0..150),
+            gaps: bool,
+            centre in -9f64..9.0,
+        ) {
+            let narrow: Vec<f32> =
+                rows.iter().map(|row| if gaps && row.2 == 0 { f32::NAN } else { row.0 }).collect();
+            let wide: Vec<f64> = narrow.iter().map(|&x| x.into()).collect();
+            let residual: Vec<f64> = rows.iter().map(|row| row.1).collect();
+            let x: Vec<f64> = wide.iter().map(|x| if x.is_nan() { 0.0 } else { x - centre }).collect();
+            let extent = Extent {
+                min: wide.iter().copied().fold(f64::INFINITY, f64::min),
+                max: wide.iter().copied().fold(f64::NEG_INFINITY, f64::max),
+                has_nan: wide.iter().any(|x| x.is_nan()),
+            };
+            let product: f64 = x.iter().zip(&residual).map(|(x, r)| x * r).sum();
+            for kernels in every_level() {
+                prop_assert!(close(kernels.dot(&x, &residual), product));
+                for values in [Values::F32(&narrow), Values::F64(&wide)] {
+                    prop_assert_eq!(kernels.extent(values), extent);
+                    let column = Dense { values, centre, extent };
+                    let sums = kernels.column_sums(&column, &residual);
+                    prop_assert!(close(sums.gradient, product));
+                    prop_assert!(close(sums.sum, x.iter().sum()));
+                    prop_assert!(close(sums.squares, x.iter().map(|x| x * x).sum()));
+                    let mut eta = residual.clone();
+                    kernels.add_scaled(&column, 0.3, &mut eta);
+                    prop_assert!((0..x.len()).all(|i| close(eta[i], residual[i] + 0.3 * x[i])));
+                }
+            }
+        }
+
+        #[test]
+        fn outer_products_match_plain_loops(
+            width in 1usize..70,
+            values in prop::collection::vec(-5f64..5.0, 0..1000),
+        ) {
+            let stride = width.next_multiple_of(LANES);
+            let rows = &values[..values.len() / stride * stride];
+            for kernels in every_level() {
+                let mut lower = vec![1.0; width * (width + 1) / 2];
+                kernels.add_outer_products(rows, stride, width, &mut lower);
+                let pairs = (0..width).flat_map(|i| (0..=i).map(move |j| (i, j)));
+                for (got, (i, j)) in lower.into_iter().zip(pairs) {
+                    let plain: f64 = rows.chunks(stride).map(|row| row[i] * row[j]).sum();
+                    prop_assert!(close(got, 1.0 + plain));
+                }
+            }
+        }
+    }
+}

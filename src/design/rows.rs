@@ -1,0 +1,84 @@
+//! Chosen rows of a batch, copied out row by row: the form for Gram matrices and for updates that
+//! take a few rows at a time.
+
+use super::kernels::{LANES, centred_value};
+use super::{Batch, Values};
+
+#[derive(Debug, Default)]
+pub struct Rows {
+    /// Values from one row's start to the next's: the constant and numeric terms, then zeros.
+    pub stride: usize,
+    pub dense: Vec<f64>,
+    /// The indicator terms that are one, row after row.
+    terms: Vec<u32>,
+    /// Where each row's `terms` end.
+    ends: Vec<usize>,
+}
+
+impl Rows {
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * (self.dense.capacity() + self.ends.capacity()) + 4 * self.terms.capacity()
+    }
+
+    /// Replaces the contents with `picks`, which must ascend, reusing the memory.
+    pub fn fill(&mut self, batch: &Batch, picks: &[u32]) {
+        self.stride = (1 + batch.dense.len()).next_multiple_of(LANES);
+        self.dense.resize(picks.len() * self.stride, 0.0);
+        self.dense.iter_mut().step_by(self.stride).for_each(|constant| *constant = 1.0);
+        for (term, column) in (1..).zip(&batch.dense) {
+            match column.values {
+                Values::F32(values) => self.copy_column(term, values, column.centre, picks),
+                Values::F64(values) => self.copy_column(term, values, column.centre, picks),
+            }
+        }
+
+        self.terms.clear();
+        self.ends.clear();
+        self.terms.reserve_exact(picks.len() * batch.factors.len());
+        self.ends.reserve_exact(picks.len());
+        let first = picks.first().copied().unwrap_or(0);
+        let mut flagged: Vec<&[u32]> = (batch.flags.iter())
+            .map(|flag| &flag.rows[flag.rows.partition_point(|&row| row < first)..])
+            .collect();
+        for &row in picks {
+            self.terms.extend(batch.factors.iter().map(|factor| factor[row as usize]));
+            for (flag, rows) in batch.flags.iter().zip(&mut flagged) {
+                while let Some((&next, rest)) = rows.split_first().filter(|(next, _)| **next <= row)
+                {
+                    *rows = rest;
+                    if next == row {
+                        self.terms.push(flag.term);
+                    }
+                }
+            }
+            self.ends.push(self.terms.len());
+        }
+    }
+
+    fn copy_column<T: Copy + Into<f64>>(
+        &mut self,
+        term: usize,
+        x: &[T],
+        centre: f64,
+        picks: &[u32],
+    ) {
+        for (row, &pick) in self.dense.chunks_exact_mut(self.stride).zip(picks) {
+            row[term] = centred_value(x[pick as usize].into(), centre);
+        }
+    }
+
+    /// A row's constant and numeric terms, padded with zeros, and its indicator terms.
+    pub fn get(&self, row: usize) -> (&[f64], &[u32]) {
+        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
+        (&self.dense[row * self.stride..][..self.stride], &self.terms[start..self.ends[row]])
+    }
+
+    /// Multiplies a row's constant and numeric terms by `factor`.
+    pub fn scale(&mut self, row: usize, factor: f64) {
+        self.dense[row * self.stride..][..self.stride].iter_mut().for_each(|x| *x *= factor);
+    }
+}

@@ -1,0 +1,107 @@
+//! Categorical columns, as codes into a list of the levels in their own batch.
+
+use std::fmt::Display;
+
+use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, UInt32Array};
+use arrow::compute::{cast, take};
+use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type};
+use arrow::error::ArrowError;
+
+use super::numeric::Numeric;
+use crate::error::{Error, Result};
+
+const UNSEEN: u32 = u32::MAX;
+
+pub struct Factor {
+    /// For each row, its place in `levels`.
+    pub codes: Vec<u32>,
+    /// Only those that some row has, in order of appearance. Null is a missing value.
+    pub levels: StringArray,
+    pub missing: Vec<u32>,
+}
+
+impl Factor {
+    pub fn from_array(array: &dyn Array) -> Result<Self> {
+        if array.data_type().is_floating() {
+            // Infinity is no more a level than it is a number.
+            Numeric::from_array(array)?;
+        }
+        Self::convert(array).map_err(Error::data)
+    }
+
+    fn convert(array: &dyn Array) -> std::result::Result<Self, ArrowError> {
+        let Some(dictionary) = array.as_any_dictionary_opt() else {
+            let values = match array.data_type() {
+                plain if plain.is_integer() || plain.is_string() => plain.clone(),
+                plain @ (DataType::Float32 | DataType::Float64) => plain.clone(),
+                _ => return Self::convert(&cast(array, &DataType::Utf8)?),
+            };
+            let packed = DataType::Dictionary(Box::new(DataType::Int32), Box::new(values));
+            return Self::convert(&cast(array, &packed)?);
+        };
+        let keys = cast(dictionary.keys(), &DataType::Int32)?;
+        let keys = keys.as_primitive::<Int32Type>();
+        let null = dictionary.values().len();
+        let (codes, used) = match keys.null_count() {
+            0 => renumber(keys.values().iter().map(|&key| key as usize), null + 1),
+            _ => renumber(keys.iter().map(|key| key.map_or(null, |key| key as usize)), null + 1),
+        };
+        let used: UInt32Array =
+            used.into_iter().map(|key| (key != null).then_some(key as u32)).collect();
+        Ok(Self::new(codes, names(&take(dictionary.values(), &used, None)?)?))
+    }
+
+    fn new(codes: Vec<u32>, levels: StringArray) -> Self {
+        let searched = if levels.null_count() > 0 { codes.as_slice() } else { &[] };
+        let missing = (0..).zip(searched).filter(|&(_, &code)| levels.is_null(code as usize));
+        Self { missing: missing.map(|(row, _)| row).collect(), codes, levels }
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let keys = rows.iter().map(|&row| self.codes[row as usize] as usize);
+        let (codes, used) = renumber(keys, self.levels.len());
+        let level = |code: usize| self.levels.is_valid(code).then(|| self.levels.value(code));
+        let mut levels: StringArray = used.into_iter().map(level).collect();
+        levels.shrink_to_fit();
+        Self::new(codes, levels)
+    }
+
+    pub fn bytes(&self) -> usize {
+        4 * self.codes.len() + self.levels.get_array_memory_size()
+    }
+}
+
+/// Numbers `keys`, all below `bound`, in order of appearance. Also gives each number's key.
+fn renumber(keys: impl Iterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
+    let mut code_of = vec![UNSEEN; bound];
+    let mut used = Vec::new();
+    let codes = keys.map(|key| {
+        if code_of[key] == UNSEEN {
+            code_of[key] = used.len() as u32;
+            used.push(key);
+        }
+        code_of[key]
+    });
+    (codes.collect(), used)
+}
+
+fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {
+    Ok(match values.data_type() {
+        DataType::Float32 => float_names::<Float32Type>(values.as_primitive()),
+        DataType::Float64 => float_names::<Float64Type>(values.as_primitive()),
+        _ => cast(values, &DataType::Utf8)?.as_string().clone(),
+    })
+}
+
+/// Whole numbers are spelled as integers are, so a column may be of either type in each file.
+fn float_names<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>) -> StringArray
+where
+    T::Native: Display + Into<f64>,
+{
+    let name = |value: T::Native| match value.into() {
+        nan if nan.is_nan() => None,
+        0.0 => Some("0".to_owned()),
+        _ => Some(value.to_string()),
+    };
+    values.iter().map(|value| name(value?)).collect()
+}

@@ -1,0 +1,79 @@
+//! From decoded Arrow columns to design batches.
+//!
+//! This takes two steps. [`Recipe::encode`] checks and converts a batch, knowing nothing of other
+//! batches, so its result can be kept for later epochs. A [`Binder`] then gives its levels their
+//! terms.
+
+mod binder;
+mod factor;
+mod numeric;
+mod recipe;
+mod selection;
+mod terms;
+
+use arrow::buffer::BooleanBuffer;
+pub use binder::{Binder, Findings};
+use factor::Factor;
+use numeric::Numeric;
+pub use recipe::{Feature, Kind, Recipe};
+pub use selection::{Counts, Holdout, Part};
+pub use terms::{Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+
+use crate::design::Values;
+
+enum Column {
+    Numeric(Numeric),
+    Factor(Factor),
+}
+
+impl Column {
+    fn missing(&self) -> &[u32] {
+        match self {
+            Self::Numeric(numeric) => &numeric.missing,
+            Self::Factor(factor) => &factor.missing,
+        }
+    }
+}
+
+/// A batch of features, in the recipe's order, and its target if the recipe has one.
+pub struct Encoded {
+    pub rows: usize,
+    columns: Vec<Column>,
+    /// NaN where it is missing.
+    pub target: Vec<f64>,
+}
+
+impl Encoded {
+    /// A copy of `rows`, which must ascend. It shares no memory with a decoder or a mapped file.
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let columns = self.columns.iter().map(|column| match column {
+            Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
+            Column::Factor(factor) => Column::Factor(factor.select(rows)),
+        });
+        let target = rows.iter().filter_map(|&row| self.target.get(row as usize).copied());
+        Self { rows: rows.len(), columns: columns.collect(), target: target.collect() }
+    }
+
+    /// Which rows have every feature, unless all of them do.
+    pub fn complete_rows(&self) -> Option<BooleanBuffer> {
+        let mut missing = self.columns.iter().flat_map(Column::missing).peekable();
+        missing.peek()?;
+        let mut complete = vec![true; self.rows];
+        missing.for_each(|&row| complete[row as usize] = false);
+        Some(complete.into())
+    }
+
+    pub fn bytes(&self) -> usize {
+        let column = |column: &Column| {
+            let values = match column {
+                Column::Numeric(numeric) => match numeric.values() {
+                    Values::F32(values) => size_of_val(values),
+                    Values::F64(values) => size_of_val(values),
+                },
+                Column::Factor(factor) => factor.bytes(),
+            };
+            2 * size_of::<Column>() + values + 2 * size_of_val(column.missing())
+        };
+        self.columns.iter().map(column).sum::<usize>() + 8 * self.target.capacity()
+    }
+}

@@ -1,0 +1,219 @@
+//! The terms found so far: each numeric column's centre, and a number for each level and each
+//! missing-value indicator.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Feature, Findings, Kind};
+use crate::design::{CONSTANT, Layout, NumericTerm};
+use crate::error::{Count, Error, ErrorKind, Result};
+
+/// The most coefficients in a model.
+pub const MAX_TERMS: usize = 1 << 18;
+/// The most text in the names of all its levels.
+pub const MAX_LEVEL_BYTES: usize = 4 << 20;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// In one column.
+    pub levels: usize,
+}
+
+/// The indicator terms of one feature.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Indicators {
+    levels: BTreeMap<String, u32>,
+    missing: Option<u32>,
+}
+
+/// Indicator terms, numbered consecutively up to `end`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vocabulary {
+    pub(super) features: Vec<Indicators>,
+    pub(super) end: usize,
+    level_bytes: usize,
+}
+
+impl Vocabulary {
+    pub(super) fn new(features: usize, start: usize) -> Self {
+        Self { features: vec![Indicators::default(); features], end: start, level_bytes: 0 }
+    }
+
+    /// The term of a feature's level, or with `None` of its missing values.
+    pub(super) fn find(&self, feature: usize, level: Option<&str>) -> Option<u32> {
+        let indicators = &self.features[feature];
+        level.map_or(indicators.missing, |level| indicators.levels.get(level).copied())
+    }
+
+    pub(super) fn find_or_add(&mut self, feature: usize, level: Option<&str>) -> u32 {
+        self.find(feature, level).unwrap_or_else(|| {
+            let (term, indicators) = (self.end as u32, &mut self.features[feature]);
+            match level {
+                Some(level) => drop(indicators.levels.insert(level.to_owned(), term)),
+                None => indicators.missing = Some(term),
+            }
+            self.level_bytes += level.map_or(0, str::len);
+            self.end += 1;
+            term
+        })
+    }
+
+    /// Each term, in order, with its feature and level.
+    pub(super) fn entries(&self) -> Vec<(u32, usize, Option<&str>)> {
+        let mut entries = Vec::new();
+        for (feature, indicators) in self.features.iter().enumerate() {
+            let levels = indicators.levels.iter();
+            entries.extend(levels.map(|(level, &term)| (term, feature, Some(level.as_str()))));
+            entries.extend(indicators.missing.map(|term| (term, feature, None)));
+        }
+        entries.sort_unstable();
+        entries
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        let levels: usize = self.features.iter().map(|feature| feature.levels.len()).sum();
+        self.level_bytes + 96 * levels + size_of_val(self.features.as_slice())
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Terms {
+    pub features: Vec<Feature>,
+    intercept: bool,
+    /// For each numeric feature, once it has had a value.
+    pub(super) centres: Vec<Option<f64>>,
+    pub(super) vocabulary: Vocabulary,
+}
+
+impl Terms {
+    /// Without an intercept to take up the difference, columns are left uncentred.
+    pub fn new(features: Vec<Feature>, intercept: bool) -> Self {
+        let numeric = features.iter().filter(|feature| feature.kind == Kind::Numeric).count();
+        Self {
+            centres: vec![(!intercept).then_some(0.0); numeric],
+            vocabulary: Vocabulary::new(features.len(), 1 + numeric),
+            features,
+            intercept,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.vocabulary.end
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.vocabulary.bytes()
+    }
+
+    /// The term of a feature's level, or with `None` of its missing values.
+    pub fn find_or_add(&mut self, feature: usize, level: Option<&str>) -> usize {
+        self.vocabulary.find_or_add(feature, level) as usize
+    }
+
+    pub fn numeric_names(&self) -> impl Iterator<Item = &str> {
+        self.features.iter().filter(|it| it.kind == Kind::Numeric).map(|it| it.name.as_str())
+    }
+
+    pub fn missing(&self, feature: usize) -> Option<usize> {
+        self.vocabulary.find(feature, None).map(|term| term as usize)
+    }
+
+    /// A feature's levels and their terms, the reference level first.
+    pub fn levels(&self, feature: usize) -> Vec<(&str, usize)> {
+        let levels = self.vocabulary.features[feature].levels.iter();
+        let mut levels: Vec<_> =
+            levels.map(|(name, &term)| (name.as_str(), term as usize)).collect();
+        if self.features[feature].kind == Kind::NumberLevels {
+            let value = |name: &str| name.parse::<f64>().unwrap_or(f64::from(name == "true"));
+            // Integers past 2⁵³ can tie as floats.
+            let exact = |name: &str| name.parse::<i128>().ok();
+            levels.sort_by(|(a, _), (b, _)| {
+                value(a).total_cmp(&value(b)).then_with(|| exact(a).cmp(&exact(b)))
+            });
+        }
+        levels
+    }
+
+    /// The categorical feature that keeps all its levels, to stand in for an absent intercept.
+    pub fn stand_in(&self) -> Option<usize> {
+        let first = self.features.iter().position(|feature| feature.kind != Kind::Numeric);
+        first.filter(|_| !self.intercept)
+    }
+
+    /// Takes in what a chunk found, and gives the number here of each of its terms. Gives `None`
+    /// if it chose a centre that an earlier chunk has since fixed, so that it must be read again.
+    pub fn adopt(&mut self, findings: &Findings, limits: Limits) -> Result<Option<Vec<usize>>> {
+        let clash = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
+            ours.zip(*theirs).is_some_and(|(ours, theirs)| ours != theirs)
+        };
+        if self.centres.iter().zip(&findings.centres).any(clash) {
+            return Ok(None);
+        }
+        for (ours, theirs) in self.centres.iter_mut().zip(&findings.centres) {
+            *ours = ours.or(*theirs);
+        }
+        let mut renumber = Vec::from_iter(0..findings.known);
+        for (_, feature, level) in findings.new.entries() {
+            renumber.push(self.find_or_add(feature, level));
+        }
+        self.check(None, limits)?;
+        Ok(Some(renumber))
+    }
+
+    /// Refuses too many levels, counting any `new` ones that have not been adopted yet.
+    pub(super) fn check(&self, new: Option<&Vocabulary>, limits: Limits) -> Result<()> {
+        let all = || [Some(&self.vocabulary), new].into_iter().flatten();
+        let levels = |at: usize| all().map(|part| part.features[at].levels.len()).sum::<usize>();
+        let Some(widest) = (0..self.features.len()).max_by_key(|&at| levels(at)) else {
+            return Ok(());
+        };
+        let problem = if levels(widest) > limits.levels {
+            let most = Count(limits.levels as u64);
+            format!("has more than {most} levels; raise --max-levels, or --exclude it")
+        } else if all().any(|part| part.end > MAX_TERMS) {
+            let most = Count(MAX_TERMS as u64);
+            format!("has the most levels in a model of over {most} coefficients; --exclude it")
+        } else if all().map(|part| part.level_bytes).sum::<usize>() > MAX_LEVEL_BYTES {
+            let text = |&at: &usize| {
+                all()
+                    .flat_map(|part| part.features[at].levels.keys())
+                    .map(String::len)
+                    .sum::<usize>()
+            };
+            let longest = (0..self.features.len()).max_by_key(text).unwrap_or(widest);
+            let problem = "takes the names of the levels past 4 MiB in all; --exclude it";
+            return Err(
+                Error::new(ErrorKind::Limit, problem).in_column(&self.features[longest].name)
+            );
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(ErrorKind::Limit, problem).in_column(&self.features[widest].name))
+    }
+
+    pub fn layout(&self) -> Layout {
+        let mut layout = Layout {
+            terms: self.count(),
+            order: Vec::from_iter(self.intercept.then_some(CONSTANT)),
+            numeric: Vec::new(),
+            factors: self.features.len() - self.centres.len(),
+            intercept: self.intercept,
+        };
+        let stand_in = self.stand_in();
+        for (at, feature) in self.features.iter().enumerate() {
+            let missing = self.missing(at);
+            if feature.kind == Kind::Numeric {
+                let term = 1 + layout.numeric.len();
+                let centre = self.centres[term - 1].unwrap_or(0.0);
+                layout.numeric.push(NumericTerm { term, centre, missing });
+                layout.order.push(term);
+            } else {
+                let reported = self.levels(at).into_iter().skip(usize::from(stand_in != Some(at)));
+                layout.order.extend(reported.map(|(_, term)| term));
+            }
+            layout.order.extend(missing);
+        }
+        layout
+    }
+}

@@ -1,0 +1,140 @@
+//! The one error type, and the wording that errors share.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+/// The result of anything in this crate that can fail.
+pub type Result<T> = std::result::Result<T, Error>;
+
+/// What kind of thing went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The options are out of range or contradict each other, whatever the data.
+    Options,
+    /// A file could not be found, read or written.
+    Io,
+    /// The data is damaged, or does not suit the job.
+    Data,
+    /// The job does not fit the memory limit, or has too many levels.
+    Limit,
+    /// The loss grew without bound.
+    Diverged,
+    /// A model file is damaged, or is from a later release.
+    Model,
+}
+
+/// A failure, with the file, row and column that it concerns where there is one.
+#[derive(Debug)]
+pub struct Error(Box<Details>);
+
+#[derive(Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    path: Option<PathBuf>,
+    row: Option<u64>,
+    column: Option<String>,
+}
+
+impl Error {
+    /// What kind of thing went wrong.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The file or folder at fault.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.path.as_deref()
+    }
+
+    /// The row at fault, counted from 1 in its file.
+    pub fn row(&self) -> Option<u64> {
+        self.0.row
+    }
+
+    /// The column at fault.
+    pub fn column(&self) -> Option<&str> {
+        self.0.column.as_deref()
+    }
+
+    pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
+        let message = message.to_string();
+        Self(Box::new(Details { kind, message, path: None, row: None, column: None }))
+    }
+
+    pub(crate) fn data(message: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Data, message)
+    }
+
+    pub(crate) fn io(path: &Path, doing: &str, cause: impl fmt::Display) -> Self {
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}")).in_file(path)
+    }
+
+    pub(crate) fn in_file(mut self, path: &Path) -> Self {
+        self.0.path.get_or_insert_with(|| path.to_owned());
+        self
+    }
+
+    /// `index` counts from 0.
+    pub(crate) fn at_row(mut self, index: u64) -> Self {
+        self.0.row = Some(index + 1);
+        self
+    }
+
+    /// Turns a row within a batch into a row within its file.
+    pub(crate) fn after_rows(mut self, rows: u64) -> Self {
+        self.0.row = self.0.row.map(|row| row + rows);
+        self
+    }
+
+    pub(crate) fn in_column(mut self, column: &str) -> Self {
+        self.0.column = Some(column.to_owned());
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(path) = self.path() {
+            write!(f, "{}: ", path.display())?;
+        }
+        if let Some(row) = self.row() {
+            write!(f, "row {}: ", Count(row))?;
+        }
+        if let Some(column) = self.column() {
+            write!(f, "column {column:?} ")?;
+        }
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+pub(crate) use indicatif::HumanCount as Count;
+
+/// "1 row", "1,207 rows".
+pub(crate) fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
+}
+
+/// The first few of `names`, quoted.
+pub(crate) fn listed<T: fmt::Debug>(names: impl IntoIterator<Item = T>) -> String {
+    const SHOWN: usize = 10;
+    let mut names = names.into_iter();
+    let shown: Vec<String> = names.by_ref().take(SHOWN).map(|name| format!("{name:?}")).collect();
+    match names.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {} more", shown.join(", "), Count(more as u64)),
+    }
+}
+
+/// Runs `work`, and gives the message of its panic if it has one. The decoders of Parquet and
+/// Arrow can panic on a damaged file.
+pub(crate) fn caught<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
+    catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no reason given").to_owned()
+    })
+}

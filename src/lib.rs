@@ -1,0 +1,62 @@
+//! Linear regression by parallel mini-batch SGD, on Parquet and Arrow data larger than memory.
+//!
+//! [`train`] streams the files, finds the least squares optimum with no tuning, and returns a
+//! [`Model`], which can [`predict`](Model::predict), [`evaluate`](Model::evaluate) and be
+//! [saved](Model::save).
+//!
+//! ```
+//! use streamfit::{EvaluateOptions, TrainOptions};
+//!
+//! let mut options = TrainOptions::new(["fixtures/houses.parquet"], "price");
+//! options.holdout = Some(0.2);
+//! let trained = streamfit::train(&options, |_event| {})?;
+//! assert!(trained.report.converged);
+//!
+//! for coefficient in trained.model.summary().coefficients {
+//!     println!("{}: {}", coefficient.name, coefficient.estimate);
+//! }
+//! let houses = EvaluateOptions::new(["fixtures/houses.parquet"]);
+//! println!("{:?}", trained.model.evaluate(&houses, |_event| {})?.rmse);
+//! # Ok::<(), streamfit::Error>(())
+//! ```
+//!
+//! The library prints nothing and keeps no global state. Each job reports its progress and its
+//! warnings as [`Event`]s, to a function that the caller passes in.
+
+#![warn(missing_docs)]
+
+#[allow(missing_docs, reason = "public only through `internals`")]
+mod design;
+mod encode;
+mod error;
+mod evaluate;
+mod event;
+mod model;
+mod options;
+mod pipeline;
+mod predict;
+mod random;
+mod solver;
+mod source;
+mod stats;
+mod store;
+#[cfg(test)]
+mod testing;
+mod train;
+
+pub use error::{Error, ErrorKind, Result};
+pub use evaluate::Evaluation;
+pub use event::{Epoch, Event, Progress, Stage};
+pub use model::{Coefficient, Model, Summary};
+pub use options::{
+    BatchSize, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver, TrainOptions,
+};
+pub use solver::stop::StopReason;
+pub use train::{Report, Trained, train};
+
+/// For this project's benchmarks. It may change in any release.
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::design::kernels::Kernels;
+    pub use crate::design::{Dense, Values};
+}

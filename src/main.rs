@@ -1,0 +1,7 @@
+//! The `streamfit` command.
+
+mod cli;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,289 @@
+//! What a caller can choose, and the checks that need no data.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, ErrorKind, Result};
+
+/// How the coefficients are found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Solver {
+    /// Preconditioned mini-batch SGD that tunes itself and stops at the optimum.
+    #[default]
+    Sgd,
+    /// Textbook gradient descent.
+    Gd,
+}
+
+/// What is done with a null or NaN in a feature.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Missing {
+    /// It contributes 0, plus a coefficient of its own.
+    #[default]
+    Indicator,
+    /// The row is skipped.
+    Drop,
+    /// Training fails.
+    Error,
+}
+
+/// How [`Solver::Gd`]'s learning rate A falls with the step t = 0, 1, …, given the decay D.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Schedule {
+    /// A
+    #[default]
+    Constant,
+    /// A / (1 + D·t)
+    InverseTime,
+    /// A / √(1 + D·t)
+    InverseSqrt,
+    /// A·exp(−D·t)
+    Exponential,
+}
+
+/// The rows in each of [`Solver::Gd`]'s updates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BatchSize {
+    /// This many, and whatever is left at the end of an epoch.
+    Rows(NonZeroU64),
+    /// All of them.
+    Full,
+}
+
+/// What a job may use of the machine. None of it changes the result.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The most worker threads. By default, one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// The most resident memory, in bytes, with an allowance for a small program around the job.
+    /// By default 1 GiB, or half the container's limit if that is less.
+    pub memory_limit: Option<u64>,
+    pub(crate) map_files: bool,
+}
+
+impl Resources {
+    /// Maps Arrow files into memory, which is faster than reading them.
+    ///
+    /// # Safety
+    ///
+    /// No input may be written while the job runs. One that shrinks raises `SIGBUS`.
+    pub unsafe fn map_files(&mut self) {
+        self.map_files = true;
+    }
+}
+
+/// What to train, and how. Start from [`TrainOptions::new`] and set the fields that differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TrainOptions {
+    /// Files, folders and globs.
+    pub inputs: Vec<PathBuf>,
+    /// The column to predict.
+    pub target: String,
+    /// Where to publish the model. One that did not converge goes to `PATH.rejected` instead.
+    pub model: Option<PathBuf>,
+    /// The columns to learn from. By default, all but the target.
+    pub features: Option<Vec<String>>,
+    /// Columns to leave out.
+    pub exclude: Vec<String>,
+    /// Columns of numbers to treat as levels, as strings and dictionaries are.
+    pub categorical: Vec<String>,
+    /// Whether the model has an intercept. By default it does.
+    pub intercept: bool,
+    /// What is done with a null or NaN in a feature.
+    pub missing: Missing,
+    /// The most levels in one column: 1,000 by default.
+    pub max_levels: usize,
+
+    /// How the coefficients are found.
+    pub solver: Solver,
+    /// The most epochs. With `None`, a fit that has not converged after 100 is rejected.
+    pub epochs: Option<u64>,
+    /// The fit has converged once it is estimated to be within this many standard errors of the
+    /// optimum: 0.05 by default. 0 turns the test off.
+    pub tolerance: Option<f64>,
+    /// For [`Solver::Gd`]: every row by default.
+    pub batch_size: Option<BatchSize>,
+    /// For [`Solver::Gd`]: by default, a rate that is stable on this data.
+    pub learning_rate: Option<f64>,
+    /// For [`Solver::Gd`].
+    pub schedule: Schedule,
+    /// The D of the schedule: 0.01 by default.
+    pub decay: f64,
+    /// Whether [`Solver::Gd`] runs on standardised columns, as it does by default.
+    pub standardize: bool,
+    /// Stop when an epoch's mean gradient, for standardised columns, has no entry above this.
+    pub stop_gradient: Option<f64>,
+    /// Stop when the loss moves by less than this fraction between epochs.
+    pub stop_loss_change: Option<f64>,
+    /// Stop after this many updates.
+    pub max_steps: Option<u64>,
+    /// Decides the order of the rows, and which are held out.
+    pub seed: u64,
+    /// Whether the rows are shuffled, as they are by default.
+    pub shuffle: bool,
+
+    /// The share of the rows to keep for validation.
+    pub holdout: Option<f64>,
+    /// Files, folders and globs to keep for validation.
+    pub validate: Vec<PathBuf>,
+    /// Stop after this many epochs without a better validation loss, and keep the best model.
+    pub patience: Option<u64>,
+
+    /// Threads and memory.
+    pub resources: Resources,
+}
+
+impl TrainOptions {
+    /// The defaults, for predicting `target` from every other column of `inputs`.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        target: impl Into<String>,
+    ) -> Self {
+        Self {
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            target: target.into(),
+            model: None,
+            features: None,
+            exclude: Vec::new(),
+            categorical: Vec::new(),
+            intercept: true,
+            missing: Missing::default(),
+            max_levels: 1000,
+            solver: Solver::default(),
+            epochs: None,
+            tolerance: None,
+            batch_size: None,
+            learning_rate: None,
+            schedule: Schedule::default(),
+            decay: 0.01,
+            standardize: true,
+            stop_gradient: None,
+            stop_loss_change: None,
+            max_steps: None,
+            seed: 0,
+            shuffle: true,
+            holdout: None,
+            validate: Vec::new(),
+            patience: None,
+            resources: Resources::default(),
+        }
+    }
+
+    pub(crate) fn validates(&self) -> bool {
+        self.holdout.is_some() || !self.validate.is_empty()
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let refuse = |problem: String| Err(Error::new(ErrorKind::Options, problem));
+        for (flag, value) in [
+            ("--tolerance", self.tolerance),
+            ("--decay", Some(self.decay)),
+            ("--stop-gradient", self.stop_gradient),
+            ("--stop-loss-change", self.stop_loss_change),
+        ] {
+            if let Some(value) = value.filter(|value| !(value.is_finite() && *value >= 0.0)) {
+                return refuse(format!("{flag} must be 0 or more, not {value}"));
+            }
+        }
+        for (flag, count) in [
+            ("--epochs", self.epochs),
+            ("--max-steps", self.max_steps),
+            ("--patience", self.patience),
+            ("--max-levels", Some(self.max_levels as u64)),
+        ] {
+            if count == Some(0) {
+                return refuse(format!("{flag} must be 1 or more"));
+            }
+        }
+        for (flag, given) in [
+            ("--batch-size", self.batch_size.is_some()),
+            ("--learning-rate", self.learning_rate.is_some()),
+            ("--schedule", self.schedule != Schedule::Constant),
+        ] {
+            if given && self.solver != Solver::Gd {
+                return refuse(format!("{flag} needs --solver gd; sgd chooses its own steps"));
+            }
+        }
+        if let Some(rate) = self.learning_rate.filter(|rate| !(rate.is_finite() && *rate > 0.0)) {
+            return refuse(format!("--learning-rate must be above 0, not {rate}"));
+        }
+        if let Some(share) = self.holdout.filter(|share| !(0.0..1.0).contains(share)) {
+            return refuse(format!(
+                "--holdout must be a fraction below 1, such as 0.1, not {share}"
+            ));
+        }
+        if self.patience.is_some() && !self.validates() {
+            return refuse("--patience needs --holdout or --validate".to_owned());
+        }
+        if self.features.iter().flatten().chain(&self.categorical).any(|name| *name == self.target)
+        {
+            return refuse(format!("{:?} is the target, so it cannot be a feature", self.target));
+        }
+        let is_listed =
+            |name: &&String| self.features.as_ref().is_none_or(|all| all.contains(name));
+        if let Some(name) = self.categorical.iter().find(|name| !is_listed(name)) {
+            return refuse(format!("{name:?} is in --categorical but not in --features"));
+        }
+        Ok(())
+    }
+}
+
+/// What to score, and where the predictions go. Start from [`PredictOptions::new`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct PredictOptions {
+    /// Files, folders and globs.
+    pub inputs: Vec<PathBuf>,
+    /// A `.parquet`, `.arrow`, `.feather` or `.csv` file, or `-` for CSV on standard output.
+    pub output: PathBuf,
+    /// Input columns to write ahead of the column `prediction`.
+    pub keep: Vec<String>,
+    /// Threads and memory.
+    pub resources: Resources,
+}
+
+impl PredictOptions {
+    /// The defaults, for writing a prediction for each row of `inputs` to `output`.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        output: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            output: output.into(),
+            keep: Vec::new(),
+            resources: Resources::default(),
+        }
+    }
+}
+
+/// What to measure a model on. Start from [`EvaluateOptions::new`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct EvaluateOptions {
+    /// Files, folders and globs.
+    pub inputs: Vec<PathBuf>,
+    /// Threads and memory.
+    pub resources: Resources,
+}
+
+impl EvaluateOptions {
+    /// The defaults, for measuring on every row of `inputs`.
+    pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        Self {
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            resources: Resources::default(),
+        }
+    }
+}

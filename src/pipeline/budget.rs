@@ -1,0 +1,118 @@
+//! Sharing out the memory limit before any row is read.
+
+use std::num::NonZeroUsize;
+
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, Observer};
+use crate::options::Resources;
+use crate::source::Catalog;
+
+const MIB: u64 = 1 << 20;
+const DEFAULT_LIMIT: u64 = 1 << 30;
+/// The program's code, its main threads' stacks and the allocator's bookkeeping.
+const PROGRAM_BYTES: u64 = 24 * MIB;
+/// A worker's stack, and what its decompressors and its heap keep between uses.
+const THREAD_BYTES: u64 = 2 * MIB;
+/// Footers are kept in up to one part in this many of the limit.
+const FOOTER_SHARE: u64 = 8;
+/// Results that each worker may run ahead by, when memory allows.
+const RESULTS_AHEAD: u64 = 128;
+
+/// What a job holds, at the most, besides the streams that it reads.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Needs {
+    /// Once for the whole job.
+    pub fixed: u64,
+    /// While a worker deals with one batch.
+    pub batch: u64,
+    /// For the result of one chunk.
+    pub result: u64,
+    /// To keep every encoded row, if that would be of use.
+    pub cache: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub workers: usize,
+    /// For results that are being computed or are waiting to be merged.
+    pub results: u64,
+    /// The largest result.
+    pub result: u64,
+    /// For encoded rows: either 0, or enough for all of them.
+    pub cache: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    threads: u64,
+    memory_limit: u64,
+}
+
+impl Machine {
+    pub fn new(resources: &Resources) -> Self {
+        let threads = resources.threads.or_else(|| std::thread::available_parallelism().ok());
+        let half_the_container = || container_limit().map_or(u64::MAX, |limit| limit / 2);
+        Self {
+            threads: threads.map_or(1, NonZeroUsize::get) as u64,
+            memory_limit: (resources.memory_limit)
+                .unwrap_or_else(|| DEFAULT_LIMIT.min(half_the_container())),
+        }
+    }
+
+    pub fn footer_room(&self) -> u64 {
+        self.memory_limit / FOOTER_SHARE
+    }
+
+    /// As many workers as fit, or an error that gives the limit at which one would.
+    pub fn budget(
+        &self,
+        catalog: &Catalog,
+        chunks: usize,
+        needs: Needs,
+        observer: Observer,
+    ) -> Result<Budget> {
+        // An eighth more for the gaps that freed pages leave in the heap.
+        let stream = catalog.stream_bytes.saturating_add(catalog.stream_bytes / 8);
+        let worker = stream.saturating_add(THREAD_BYTES + needs.batch + needs.result);
+        let plan = 3 * (chunks * size_of::<super::Chunk>()) as u64;
+        let fixed = PROGRAM_BYTES + catalog.bytes() + plan + needs.fixed + needs.result;
+        let footers = catalog.footer_bytes.min(self.footer_room());
+        let room = self.memory_limit.saturating_sub(fixed + footers);
+        if room < worker {
+            let least = fixed.saturating_add(worker);
+            let least = least.saturating_add(catalog.footer_bytes.min(least / (FOOTER_SHARE - 1)));
+            let message = format!(
+                "the memory limit of {} is too small for this job; --memory-limit {}MiB would do",
+                bytesize::ByteSize(self.memory_limit),
+                least / MIB + 1,
+            );
+            return Err(Error::new(ErrorKind::Limit, message));
+        }
+
+        let wanted = self.threads.min(chunks.max(1) as u64);
+        let workers = wanted.min(room / worker);
+        if workers < wanted {
+            observer(Event::Note(format!(
+                "the memory limit has room for {workers} of {wanted} threads; each takes {}MiB",
+                worker.div_ceil(MIB),
+            )));
+        }
+        let mut spare = room - workers * worker;
+        let cache = if needs.cache + workers * needs.result <= spare { needs.cache } else { 0 };
+        spare -= cache;
+        // Results are freed by another thread than made them, which leaves more gaps.
+        let ahead = (spare / 2).min(RESULTS_AHEAD * workers * needs.result);
+        let results = workers * needs.result + ahead;
+        Ok(Budget { workers: workers as usize, results, result: needs.result, cache })
+    }
+}
+
+fn container_limit() -> Option<u64> {
+    let process = sysinfo::get_current_pid().ok()?;
+    let mut system = System::new().ok()?;
+    let only = ProcessesToUpdate::Some(&[process]);
+    system.refresh_processes_specifics(only, false, ProcessRefreshKind::nothing().without_tasks());
+    Some(system.process(process)?.cgroup_limits()?.total_memory)
+}

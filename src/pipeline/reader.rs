@@ -1,0 +1,85 @@
+//! The reader stage: it feeds chunks to the workers' bounded channels, never more than memory
+//! allows, and passes their results on in the plan's order.
+
+use std::collections::BTreeMap;
+
+use crossbeam_channel::{Receiver, Select, Sender};
+
+use super::Budget;
+use super::schedule::Schedule;
+use crate::error::Result;
+
+/// Chunks in a worker's hands: one to work on, and one so that it need not wait for the next.
+pub const QUEUE_DEPTH: usize = 2;
+/// The furthest past the first unmerged chunk that each worker adds to the search for work.
+const WINDOW_PER_WORKER: usize = 128;
+
+pub struct Done<T> {
+    pub worker: usize,
+    pub chunk: usize,
+    pub bytes: u64,
+    pub result: Result<T>,
+}
+
+pub struct Reader<'a, T> {
+    pub schedule: Schedule<'a>,
+    pub chunks: usize,
+    pub budget: Budget,
+    /// The size that results are expected to have.
+    pub usual_bytes: u64,
+    pub queues: Vec<Sender<usize>>,
+    pub done: Receiver<Done<T>>,
+    pub ordered: Sender<Result<T>>,
+}
+
+impl<T> Reader<'_, T> {
+    /// Returns when every result is passed on, or nobody takes them any more.
+    pub fn run(mut self) {
+        let mut queued = vec![0; self.queues.len()];
+        let mut waiting: BTreeMap<usize, Done<T>> = BTreeMap::new();
+        let mut held_bytes = 0;
+        let mut head = 0;
+        while head < self.chunks {
+            self.feed(head, &mut queued, &mut held_bytes);
+            let mut select = Select::new();
+            let receiving = select.recv(&self.done);
+            if waiting.contains_key(&head) {
+                select.send(&self.ordered);
+            }
+            let ready = select.select();
+            if ready.index() == receiving {
+                let Ok(done) = ready.recv(&self.done) else { return };
+                queued[done.worker] -= 1;
+                held_bytes = held_bytes - self.budget.result + done.bytes;
+                waiting.insert(done.chunk, done);
+            } else if let Some(done) = waiting.remove(&head) {
+                if ready.send(&self.ordered, done.result).is_err() {
+                    return;
+                }
+                held_bytes -= done.bytes;
+                head += 1;
+            }
+        }
+    }
+
+    /// Tops up the workers' queues. A chunk counts as the largest result until its own is known.
+    fn feed(&mut self, head: usize, queued: &mut [usize], held_bytes: &mut u64) {
+        let fitting = (self.budget.results / self.usual_bytes.max(1)) as usize;
+        let span = fitting.clamp(1, WINDOW_PER_WORKER * queued.len());
+        for depth in 0..QUEUE_DEPTH {
+            for (worker, queued) in queued.iter_mut().enumerate().filter(|(_, has)| **has == depth)
+            {
+                // Room is always kept for the head, as nothing is freed until that is merged.
+                let kept = if self.schedule.is_given(head) { 0 } else { self.budget.result };
+                let has_room = *held_bytes + self.budget.result + kept <= self.budget.results;
+                let end = self.chunks.min(head + if has_room { span } else { 1 });
+                if let Some(chunk) = self.schedule.next(worker, head..end) {
+                    // A worker hangs up only when the results are no longer wanted.
+                    let _ = self.queues[worker].send(chunk);
+                    *queued += 1;
+                    *held_bytes += self.budget.result;
+                }
+            }
+        }
+    }
+}

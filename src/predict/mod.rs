@@ -1,0 +1,167 @@
+//! Writing a prediction for every input row.
+
+mod output;
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use output::{Format, Output};
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::model::{Model, Scorer, Surprises};
+use crate::options::{Missing, PredictOptions};
+use crate::pipeline::{Chunk, Machine, Pipeline, Product, plan};
+use crate::source::{Catalog, Cursor, Piece, Reading, discover, find_column, read_schema};
+
+const PREDICTION: &str = "prediction";
+
+impl Model {
+    /// Writes a float64 column `prediction` for every input row, in input order, and returns how
+    /// many rows that was. The output appears only once it is complete.
+    pub fn predict(
+        &self,
+        options: &PredictOptions,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<u64> {
+        let observer: Observer = &mut on_event;
+        let format = Format::of(&options.output)?;
+        let mut scorer = Scorer::new(&self.0);
+        scorer.recipe.target = None;
+        let files = discover(&options.inputs, observer)?;
+        let schema = output_schema(&files[0].path, &options.keep)?;
+
+        let machine = Machine::new(&options.resources);
+        let columns = [scorer.recipe.columns(), options.keep.clone()].concat();
+        let batch_rows = plan::batch_rows(columns.len());
+        let reading = Reading { batch_rows, map_files: options.resources.map_files };
+        let check = &mut |_: &Path, schema: &Schema| scorer.recipe.check(schema);
+        let catalog = Catalog::open(files, columns, reading, machine.footer_room(), check)?;
+        if catalog.has_file(&options.output) {
+            return Err(Error::io(
+                &options.output,
+                "write the output there",
+                "it is one of the inputs",
+            ));
+        }
+
+        let kept = scorer.recipe.features.len()..;
+        let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
+        let chunk_rows = plan::chunk_rows(batch_rows);
+        let chunks = plan::cut(&catalog.files, chunk_rows);
+        let mut needs = scorer.needs(batch_rows);
+        needs.result = row_bytes * chunk_rows.min(catalog.rows());
+        needs.batch += row_bytes * batch_rows as u64;
+        needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows());
+        let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
+
+        let mut output = Output::new(&options.output, format, schema.clone())?;
+        let work = |chunk: &Chunk, cursor: &mut Cursor| {
+            let mut predicted = Predicted::default();
+            let add = |piece: Piece| predicted.add(&scorer, &piece, &schema);
+            cursor.read(&catalog, chunk.rows.clone(), add).map(|()| predicted)
+        };
+        let (mut rows, total_rows) = (0, catalog.rows());
+        let mut surprises = Surprises::default();
+        pipeline.run(&chunks, needs.result, work, |chunk, predicted| {
+            for batch in &predicted.batches {
+                if output.write(batch)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            surprises.merge(&predicted.surprises);
+            rows += chunk.len();
+            observer(Event::Progress(Progress {
+                stage: Stage::Scoring,
+                rows,
+                total_rows,
+                loss: None,
+            }));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        output.finish(observer)?;
+        scorer.warn(&surprises, "row", observer);
+        Ok(rows)
+    }
+}
+
+/// The kept columns, typed as in the first file, and then the prediction.
+fn output_schema(first: &Path, keep: &[String]) -> Result<SchemaRef> {
+    let schema = read_schema(first)?;
+    let mut fields = Vec::new();
+    for (at, name) in keep.iter().enumerate() {
+        if name == PREDICTION || keep[..at].contains(name) {
+            let problem = format!("--keep would give the output two columns named {name:?}");
+            return Err(Error::new(ErrorKind::Options, problem));
+        }
+        let field = schema.field(find_column(&schema, name).map_err(|error| error.in_file(first))?);
+        // Each batch has a dictionary of its own, which an Arrow file can't hold.
+        let data_type = match field.data_type() {
+            DataType::Dictionary(_, values) => values,
+            plain => plain,
+        };
+        fields.push(field.clone().with_data_type(data_type.clone()).with_nullable(true));
+    }
+    fields.push(Field::new(PREDICTION, DataType::Float64, true));
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+#[derive(Default)]
+struct Predicted {
+    batches: Vec<RecordBatch>,
+    surprises: Surprises,
+}
+
+impl Predicted {
+    fn add(&mut self, scorer: &Scorer, piece: &Piece, schema: &SchemaRef) -> Result<()> {
+        let encoded = scorer.recipe.encode(piece)?;
+        let mu = scorer.mu(&encoded, &mut self.surprises);
+        if let Some(row) = mu.iter().position(|mu| !mu.is_finite()) {
+            let error = Error::data("the prediction overflows");
+            return Err(error.at_row(piece.first_row + row as u64).in_file(&piece.file.path));
+        }
+        let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
+        let prediction = Float64Array::new(mu.into(), complete.flatten().map(NullBuffer::new));
+
+        let kept = piece.columns[scorer.recipe.features.len()..].iter().zip(schema.fields());
+        let kept = kept.map(|(column, field)| {
+            copy_as(column, field.data_type()).map_err(|error| {
+                Error::data(format!("cannot be kept as {}: {error}", field.data_type()))
+                    .in_column(field.name())
+                    .in_file(&piece.file.path)
+            })
+        });
+        let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;
+        self.batches.push(RecordBatch::try_new(schema.clone(), columns).map_err(Error::data)?);
+        Ok(())
+    }
+}
+
+/// `column` with the given type and the same values, in memory of its own. A slice would keep
+/// the whole of its record batch in memory.
+fn copy_as(column: &ArrayRef, data_type: &DataType) -> arrow::error::Result<ArrayRef> {
+    let exactly = CastOptions { safe: false, ..CastOptions::default() };
+    let converted = cast_with_options(column, data_type, &exactly)?;
+    let own_type =
+        column.as_any_dictionary_opt().map_or(column.data_type(), |it| it.values().data_type());
+    if own_type != data_type && !own_type.is_string() && !own_type.is_null() {
+        let before = cast_with_options(column, own_type, &exactly)?;
+        if *cast_with_options(&converted, own_type, &exactly)? != *before {
+            return Err(ArrowError::CastError(format!("here it is {own_type}, and would change")));
+        }
+    }
+    let copy = take(&converted, &UInt32Array::from_iter_values(0..column.len() as u32), None)?;
+    Ok(copy.as_string_view_opt().map_or(copy.clone(), |views| Arc::new(views.gc())))
+}
+
+impl Product for Predicted {
+    fn bytes(&self) -> usize {
+        self.batches.iter().map(RecordBatch::get_array_memory_size).sum()
+    }
+}

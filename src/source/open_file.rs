@@ -1,0 +1,74 @@
+//! One thread's handle on a file, read by position.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use crate::error::{Error, Result};
+
+/// What shows that a file has been written since it was first opened.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stamp {
+    pub bytes: u64,
+    modified: Option<SystemTime>,
+}
+
+/// Clones share an offset, so they stay with the cursor that opened the file.
+#[derive(Clone)]
+pub struct OpenFile {
+    pub file: Arc<File>,
+    pub stamp: Stamp,
+}
+
+impl OpenFile {
+    pub fn new(path: &Path) -> Result<Self> {
+        let failed = |error| Error::io(path, "open it", error);
+        // Opening a pipe would wait for a writer.
+        if !path.metadata().map_err(failed)?.is_file() {
+            return Err(Error::io(path, "read it", "it is not a regular file"));
+        }
+        let file = File::open(path).map_err(failed)?;
+        let about = file.metadata().map_err(failed)?;
+        let stamp = Stamp { bytes: about.len(), modified: about.modified().ok() };
+        Ok(Self { file: Arc::new(file), stamp })
+    }
+
+    /// Refuses a range that a damaged footer has put outside the file.
+    pub fn check(&self, start: u64, length: u64) -> io::Result<()> {
+        match start.checked_add(length) {
+            Some(end) if end <= self.stamp.bytes => Ok(()),
+            _ => Err(io::Error::other("it refers to data past its end")),
+        }
+    }
+
+    pub fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
+        self.check(start, length)?;
+        let mut bytes = Vec::with_capacity(length as usize);
+        let mut file = &*self.file;
+        file.seek(SeekFrom::Start(start))?;
+        if file.take(length).read_to_end(&mut bytes)? < length as usize {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(bytes)
+    }
+
+    pub fn reader(&self, position: u64) -> ReaderAt {
+        ReaderAt { file: self.file.clone(), position }
+    }
+}
+
+pub struct ReaderAt {
+    file: Arc<File>,
+    position: u64,
+}
+
+impl Read for ReaderAt {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.position))?;
+        let read = self.file.read(buffer)?;
+        self.position += read as u64;
+        Ok(read)
+    }
+}

@@ -1,0 +1,69 @@
+//! Choosing the rows from which a large step's Gram matrix is estimated.
+//!
+//! One random row in every `stride` stands for them all. A row that is unusual enough to shape the
+//! matrix by itself (an outlier, a rare level) is always taken and stands for itself alone, so the
+//! estimate is unbiased and never blind to a direction in which the gradient is large.
+
+use super::Gram;
+use crate::design::{Batch, CONSTANT};
+use crate::random::Random;
+
+/// No sampled row may carry more than about one part in this many of a term's curvature.
+const LEAST_ROWS_PER_TERM: f64 = 256.0;
+/// Values within this many root mean squares of the centre are never unusual.
+const USUAL_SPREAD: f64 = 6.0;
+
+#[derive(Clone, Debug)]
+pub struct Thinning {
+    stride: usize,
+    /// For each term, the size past which a value is unusual.
+    limits: Vec<f64>,
+}
+
+impl Thinning {
+    /// Takes one row in `stride`, judging what is unusual by the Gram matrix of earlier rows.
+    pub fn new(stride: usize, earlier: &Gram) -> Self {
+        let rows = earlier.get(CONSTANT, CONSTANT);
+        let share = (1.0 / (LEAST_ROWS_PER_TERM * stride as f64)).max(USUAL_SPREAD.powi(2) / rows);
+        let limits = (0..earlier.terms()).map(|term| (earlier.get(term, term) * share).sqrt());
+        Self { stride, limits: limits.collect() }
+    }
+
+    pub fn stride(&self) -> usize {
+        self.stride
+    }
+
+    pub fn add(&self, batch: &Batch, random: &mut Random, gram: &mut Gram) {
+        let unusual = self.unusual_rows(batch);
+        let sampled: Vec<u32> = (0..batch.rows)
+            .step_by(self.stride)
+            .map(|start| start + random.below(self.stride))
+            .filter(|&row| row < batch.rows && unusual.binary_search(&(row as u32)).is_err())
+            .map(|row| row as u32)
+            .collect();
+        gram.add(batch, &sampled, self.stride as f64);
+        gram.add(batch, &unusual, 1.0);
+    }
+
+    fn unusual_rows(&self, batch: &Batch) -> Vec<u32> {
+        let limit = |term: usize| self.limits.get(term).copied().unwrap_or(0.0);
+        let mut unusual = vec![false; batch.rows];
+        for (term, column) in (1..).zip(&batch.dense) {
+            let (limit, centre) = (limit(term), column.centre);
+            if column.extent.max - centre > limit || centre - column.extent.min > limit {
+                for (row, unusual) in unusual.iter_mut().enumerate() {
+                    *unusual |= (column.values.get(row) - centre).abs() > limit;
+                }
+            }
+        }
+        for factor in &batch.factors {
+            for (unusual, &term) in unusual.iter_mut().zip(factor) {
+                *unusual |= limit(term as usize) < 1.0;
+            }
+        }
+        for flag in batch.flags.iter().filter(|flag| limit(flag.term as usize) < 1.0) {
+            flag.rows.iter().for_each(|&row| unusual[row as usize] = true);
+        }
+        (0..).zip(unusual).filter_map(|(row, unusual)| unusual.then_some(row)).collect()
+    }
+}

@@ -1,0 +1,67 @@
+//! The model file: JSON, with a version and a checksum around the model itself.
+
+use std::fs::File;
+use std::io::{BufReader, Write};
+use std::path::Path;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use twox_hash::XxHash3_64;
+
+use super::Replacement;
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Fit;
+
+const FORMAT: &str = "streamfit-model";
+const VERSION: u64 = 1;
+
+#[derive(Deserialize)]
+struct Envelope {
+    format: String,
+    version: u64,
+    /// Of the text of `model`, byte for byte.
+    checksum: String,
+    model: Box<RawValue>,
+}
+
+fn checksum(text: &str) -> String {
+    format!("xxh3:{:016x}", XxHash3_64::oneshot(text.as_bytes()))
+}
+
+pub fn write_model(fit: &Fit, path: &Path) -> Result<()> {
+    let failed = |error: std::io::Error| Error::io(path, "write it", error);
+    let model = serde_json::to_string_pretty(fit).map_err(|error| failed(error.into()))?;
+    let checksum = checksum(&model);
+    let mut file = Replacement::new(path)?;
+    writeln!(
+        file,
+        r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
+    )
+    .map_err(failed)?;
+    file.commit()
+}
+
+pub fn read_model(path: &Path) -> Result<Fit> {
+    let refuse = |problem: String| Error::new(ErrorKind::Model, problem).in_file(path);
+    let unreadable = |error: serde_json::Error| match error.is_io() {
+        true => Error::io(path, "read it", std::io::Error::from(error)),
+        false => refuse(format!("this is not a streamfit model, or it is damaged: {error}")),
+    };
+    let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
+    let envelope: Envelope = serde_json::from_reader(BufReader::new(file)).map_err(unreadable)?;
+    if envelope.format != FORMAT {
+        return Err(refuse("this is not a streamfit model".to_owned()));
+    }
+    if envelope.version != VERSION {
+        return Err(refuse(format!(
+            "the model has format version {}, and this release reads version {VERSION}; \
+             upgrade streamfit",
+            envelope.version
+        )));
+    }
+    if envelope.checksum != checksum(envelope.model.get()) {
+        let problem = "the model does not match its checksum: it is damaged, or has been edited";
+        return Err(refuse(problem.to_owned()));
+    }
+    serde_json::from_str(envelope.model.get()).map_err(unreadable)
+}

@@ -1,0 +1,147 @@
+//! A run's input: its files, its recipe, and the encoded rows of any chunk.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use arrow::datatypes::Schema;
+
+use crate::encode::{Counts, Encoded, Holdout, Part, Recipe};
+use crate::error::{Error, Result, listed};
+use crate::event::{Event, Observer};
+use crate::options::TrainOptions;
+use crate::pipeline::{Chunk, Machine, lock, plan};
+use crate::source::{Catalog, Cursor, Reading, discover, read_schema};
+
+pub struct Data {
+    pub recipe: Recipe,
+    /// The training files, then the validation files.
+    pub catalog: Catalog,
+    pub chunk_rows: u64,
+    /// The chunks of the training files, in file order.
+    pub training: Vec<Chunk>,
+    /// The chunks of the validation files.
+    pub validation: Vec<Chunk>,
+    holdout: Holdout,
+    cache: Mutex<Cache>,
+}
+
+/// Encoded chunks, by their first row, so that a later pass need not decode them again.
+#[derive(Default)]
+struct Cache {
+    chunks: HashMap<(u64, Part), Arc<Cached>>,
+    bytes: u64,
+    /// The size up to which more chunks are kept.
+    room: u64,
+}
+
+struct Cached {
+    batches: Vec<Encoded>,
+    counts: Counts,
+}
+
+impl Data {
+    pub fn open(options: &TrainOptions, machine: &Machine, observer: Observer) -> Result<Self> {
+        let mut files = discover(&options.inputs, observer)?;
+        let held_out = match options.validate.as_slice() {
+            [] => Vec::new(),
+            inputs => discover(inputs, observer)?,
+        };
+        if !held_out.is_empty() {
+            let held_out: HashSet<_> = held_out.iter().map(|file| file.identity()).collect();
+            files.retain(|file| !held_out.contains(&file.identity()));
+        }
+        let Some(first) = files.first().map(|file| file.path.clone()) else {
+            return Err(Error::data(
+                "every input is also in --validate, so none is left to train on",
+            ));
+        };
+        let schema = read_schema(&first)?;
+        let recipe = Recipe::choose(&schema, options, observer).map_err(|it| it.in_file(&first))?;
+
+        let training_files = files.len();
+        files.extend(held_out);
+        let mut known: HashSet<&String> =
+            schema.fields().iter().map(|field| field.name()).collect();
+        known.extend(&options.exclude);
+        let mut unused = BTreeSet::new();
+        let mut check = |_: &Path, other: &Schema| {
+            let names = other.fields().iter().map(|field| field.name());
+            unused.extend(names.filter(|name| !known.contains(name)).cloned());
+            recipe.check(other)
+        };
+        let batch_rows = plan::batch_rows(recipe.columns().len());
+        let reading = Reading { batch_rows, map_files: options.resources.map_files };
+        let catalog =
+            Catalog::open(files, recipe.columns(), reading, machine.footer_room(), &mut check)?;
+        if !unused.is_empty() && options.features.is_none() {
+            observer(Event::Warning(format!(
+                "not using columns that the first file, {}, lacks: {}",
+                first.display(),
+                listed(&unused),
+            )));
+        }
+
+        let chunk_rows = plan::chunk_rows(batch_rows);
+        let (training, validation) = catalog.files.split_at(training_files);
+        Ok(Self {
+            training: plan::cut(training, chunk_rows),
+            validation: plan::cut(validation, chunk_rows),
+            holdout: (options.holdout)
+                .map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed: options.seed }),
+            cache: Mutex::default(),
+            recipe,
+            catalog,
+            chunk_rows,
+        })
+    }
+
+    /// From now on keeps the chunks that are read, until the cache holds `bytes`.
+    pub fn cache_up_to(&self, bytes: u64) {
+        lock(&self.cache).room = bytes;
+    }
+
+    pub fn clear_cache(&self) {
+        *lock(&self.cache) = Cache::default();
+    }
+
+    /// Hands `take` the rows of `chunk` that are in `part`, batch by batch, and counts all its rows.
+    pub fn read(
+        &self,
+        chunk: &Chunk,
+        part: Part,
+        cursor: &mut Cursor,
+        mut take: impl FnMut(&Encoded) -> Result<()>,
+    ) -> Result<Counts> {
+        let key = (chunk.rows.start, part);
+        let (cached, keep) = {
+            let cache = lock(&self.cache);
+            (cache.chunks.get(&key).cloned(), cache.bytes < cache.room)
+        };
+        if let Some(Cached { batches, counts }) = cached.as_deref() {
+            return batches.iter().try_for_each(take).map(|()| *counts);
+        }
+
+        let validates = self.validation.first().is_some_and(|first| first.rows.start <= key.0);
+        let holdout = if validates { Holdout::All } else { self.holdout };
+        let mut counts = Counts::default();
+        let mut kept = Vec::new();
+        cursor.read(&self.catalog, chunk.rows.clone(), |piece| {
+            let encoded = self.recipe.select(&piece, holdout, part, &mut counts)?;
+            if encoded.rows > 0 {
+                take(&encoded).map_err(|error| error.in_file(&piece.file.path))?;
+                kept.extend(keep.then(|| encoded.select(&Vec::from_iter(0..encoded.rows as u32))));
+            }
+            Ok(())
+        })?;
+        let mut cache = lock(&self.cache);
+        let bytes = cache.bytes + kept.iter().map(Encoded::bytes).sum::<usize>() as u64;
+        if keep && bytes <= cache.room {
+            cache.bytes = bytes;
+            cache.chunks.insert(key, Arc::new(Cached { batches: kept, counts }));
+        } else if keep {
+            cache.room = 0;
+        }
+        Ok(counts)
+    }
+}

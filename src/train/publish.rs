@@ -1,0 +1,91 @@
+//! The end of a run: what the user should know, and putting the model in place.
+
+use std::path::{Path, PathBuf};
+
+use crate::error::{Result, counted, listed};
+use crate::event::{Event, Observer};
+use crate::model::{Fit, Model};
+use crate::solver::stop::StopReason;
+use crate::stats::Gram;
+
+use super::state::State;
+use super::{Report, Trainer};
+
+impl Trainer<'_> {
+    pub(super) fn explain(&self, state: &State, fit: &Fit, report: &Report, observer: Observer) {
+        let mut counts = state.counts;
+        counts.merge(&state.validation_counts);
+        counts.warn(observer);
+        if self.options.validates() && report.validation_loss.is_none() {
+            let warning = "nothing was held out for validation, so there is no validation loss";
+            observer(Event::Warning(warning.to_owned()));
+        }
+        if fit.training.epochs < report.epochs {
+            let best = fit.training.epochs;
+            observer(Event::Note(format!(
+                "keeping epoch {best}, which had the best validation loss"
+            )));
+        }
+
+        let constant: Vec<&str> = (state.terms.numeric_names().zip(&state.layout.numeric))
+            .filter(|(_, column)| {
+                state.moments.as_ref().is_some_and(|it| it.squares[column.term] == 0.0)
+            })
+            .map(|(name, _)| name)
+            .collect();
+        let coefficients = fit.summary().coefficients;
+        let aliased = coefficients.iter().filter(|it| it.aliased).map(|it| it.name.as_str());
+        let collinear: Vec<&str> = aliased.filter(|name| !constant.contains(name)).collect();
+        for (names, why) in [(constant, "constant"), (collinear, "collinear with earlier columns")]
+        {
+            if !names.is_empty() {
+                observer(Event::Warning(format!(
+                    "{why}, so aliased and set to 0: {}",
+                    listed(names)
+                )));
+            }
+        }
+        if state.layout.terms > Gram::MAX_FULL_TERMS {
+            observer(Event::Note(format!(
+                "with {} the predictions are right, but collinear levels are not searched for",
+                counted(coefficients.len() as u64, "coefficient"),
+            )));
+        }
+    }
+}
+
+/// Where a model that is not fit to publish goes.
+pub fn rejected_path(path: &Path) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(".rejected");
+    name.into()
+}
+
+/// Saves `model` at `path`, or beside it if it did not converge, and says where.
+pub fn publish(
+    model: &Model,
+    reason: StopReason,
+    path: &Path,
+    observer: Observer,
+) -> Result<PathBuf> {
+    if reason == StopReason::NotConverged {
+        model.save(rejected_path(path))?;
+        return Ok(rejected_path(path));
+    }
+    if let Ok(old) = Model::load(path) {
+        let only_in = |a: &'_ Model, b: &Model| -> Vec<String> {
+            let others: std::collections::HashSet<&str> = b.0.feature_names().collect();
+            a.0.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
+        };
+        for (names, change) in [(only_in(model, &old), "adds"), (only_in(&old, model), "drops")] {
+            if !names.is_empty() {
+                let (path, names) = (path.display(), listed(names));
+                observer(Event::Warning(format!(
+                    "the model replacing {path} {change} features: {names}"
+                )));
+            }
+        }
+    }
+    model.save(path)?;
+    Ok(path.to_owned())
+}

@@ -1,0 +1,186 @@
+//! One step: plan its chunks, have the workers sum them, merge the sums and update the solver.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::state::State;
+use super::tally::{Tally, Task};
+use super::{Pause, Trainer, memory};
+use crate::design::Rows;
+use crate::encode::Limits;
+use crate::error::Result;
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::pipeline::{Chunk, plan};
+use crate::random::{Purpose, Random};
+use crate::solver::gd::Row;
+use crate::solver::{Coverage, Solver, Span};
+use crate::stats::{Curvature, Request};
+
+/// The distance at which the fit has converged, in standard errors.
+const DEFAULT_TOLERANCE: f64 = 0.05;
+/// `sgd` mostly ends within this many epochs, and filling the cache costs about as much as one.
+const UNCACHED_EPOCHS: u64 = 2;
+
+impl Trainer<'_> {
+    /// Breaks if `pause` asks to, with the step still under way.
+    pub(super) fn step(
+        &self,
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let span = state.solver.span();
+        let order = self.order(span, state.epochs);
+        let start = state.pass.step_start;
+        let end = match span {
+            Span::Sample => plan::sample_len(&order, self.data.chunk_rows),
+            Span::Growing => plan::step_end(&order, start, self.data.chunk_rows),
+            Span::Survey | Span::Whole | Span::MiniBatches => order.len(),
+        };
+        let request = state.solver.request(plan::total_rows(&order[start..end]), &state.layout);
+        self.set_cache(span, state);
+
+        while state.pass.merged < end {
+            if self.gather(state, &order, end, &request, observer, pause)?.is_break() {
+                return Ok(Break(()));
+            }
+            if span == Span::MiniBatches && self.rules.out_of_steps(state.solver.steps()) {
+                return self.end_epoch(state, observer).map(Continue);
+            }
+        }
+
+        let coverage = match (start, end == order.len()) {
+            (0, true) => Coverage::Whole,
+            (_, true) => Coverage::LastPart,
+            (_, false) => Coverage::Part,
+        };
+        state.layout = state.terms.layout();
+        let mut sums = std::mem::take(&mut state.pass.step);
+        sums.grow(state.layout.terms);
+        let tolerance = self.options.tolerance.unwrap_or(DEFAULT_TOLERANCE);
+        state.solver.step(&request, sums, coverage, &state.layout, tolerance)?;
+        state.pass.step_start = end;
+        match span {
+            Span::Sample => state.pass = Default::default(),
+            Span::Survey => self.end_pass(state)?,
+            _ if coverage != Coverage::Part || self.rules.out_of_steps(state.solver.steps()) => {
+                self.end_epoch(state, observer)?;
+            }
+            _ => {}
+        }
+        Ok(Continue(()))
+    }
+
+    /// The training chunks in the order of this pass.
+    fn order(&self, span: Span, epoch: u64) -> Vec<Chunk> {
+        let mut random = Random::new(self.options.seed, Purpose::ChunkOrder, epoch, 0);
+        let mut order = self.data.training.clone();
+        match span {
+            _ if !self.options.shuffle => {}
+            Span::Sample | Span::Growing => order = plan::shuffle_runs(&order, &mut random),
+            Span::MiniBatches => random.shuffle(&mut order),
+            // A sum over every row is the same in any order.
+            Span::Survey | Span::Whole => {}
+        }
+        order
+    }
+
+    fn set_cache(&self, span: Span, state: &State) {
+        let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
+        match span {
+            Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
+            Span::Growing if state.pass.step_start > 0 => self.data.clear_cache(),
+            Span::Survey => self.data.cache_up_to(self.pipeline.budget.cache),
+            _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && state.is_sgd()) => {
+                self.data.cache_up_to(0);
+            }
+            _ => self.data.cache_up_to(self.pipeline.budget.cache),
+        }
+    }
+
+    /// Merges the step's chunks up to `end`. It may stop short, and is then called again.
+    fn gather(
+        &self,
+        state: &mut State,
+        order: &[Chunk],
+        end: usize,
+        request: &Request,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let span = state.solver.span();
+        let limits = Limits { levels: self.options.max_levels };
+        let origins = match &state.solver {
+            Solver::Gd(gd) if span == Span::MiniBatches => Some(gd.origins().to_vec()),
+            _ => None,
+        };
+        let with_gram = !matches!(request.curvature, Curvature::None);
+        let usual_bytes = memory::sums_bytes(state.terms.count(), with_gram)
+            + origins.as_ref().map_or(0, |_| memory::row_major_bytes(&self.data));
+        let (terms, seed) = (state.terms.clone(), self.options.seed);
+        let task = Task { data: &self.data, request, terms, limits, seed, origins };
+        let stage = match span {
+            Span::Sample | Span::Survey => Stage::Preparing,
+            _ => Stage::Epoch(state.epochs + 1),
+        };
+        let total_rows = plan::total_rows(if span == Span::Sample { &order[..end] } else { order });
+
+        let first = state.pass.merged;
+        let mut window = Vec::new();
+        let mut paused = false;
+        let merge = |_: &Chunk, tally: Tally| {
+            let Some(renumber) = state.terms.adopt(&tally.findings, limits)? else {
+                return Ok(Break(()));
+            };
+            let pass = &mut state.pass;
+            pass.step.merge(&tally.sums, &renumber);
+            pass.counts.merge(&tally.counts);
+            pass.merged += 1;
+            if span == Span::MiniBatches {
+                window.extend(tally.rows);
+                if !pass.merged.is_multiple_of(memory::shuffled_chunks(&self.data))
+                    && pass.merged < end
+                {
+                    return Ok(Continue(()));
+                }
+                self.feed(state, &std::mem::take(&mut window))?;
+            } else {
+                pass.as_read.merge_without_gram(&tally.sums, &renumber);
+            }
+            let loss = state.pass.loss().filter(|_| stage != Stage::Preparing);
+            observer(Event::Progress(Progress {
+                stage,
+                rows: state.pass.counts.read(),
+                total_rows,
+                loss,
+            }));
+            if self.rules.out_of_steps(state.solver.steps()) {
+                return Ok(Break(()));
+            }
+            paused = pause(state);
+            Ok(if paused { Break(()) } else { Continue(()) })
+        };
+        let chunks = &order[first..end];
+        self.pipeline.run(chunks, usual_bytes, |chunk, cursor| task.tally(chunk, cursor), merge)?;
+        Ok(if paused { Break(()) } else { Continue(()) })
+    }
+
+    /// Shuffles the rows of a few chunks together, and has mini-batch `gd` learn from them.
+    fn feed(&self, state: &mut State, batches: &[(Rows, Vec<f64>)]) -> Result<()> {
+        let Solver::Gd(gd) = &mut state.solver else { return Ok(()) };
+        let mut places: Vec<(u32, u32)> = ((0..).zip(batches))
+            .flat_map(|(batch, (rows, _))| (0..rows.len() as u32).map(move |row| (batch, row)))
+            .collect();
+        if self.options.shuffle {
+            let place = state.pass.merged as u64;
+            Random::new(self.options.seed, Purpose::RowOrder, state.epochs, place)
+                .shuffle(&mut places);
+        }
+        let rows = places.into_iter().map(|(batch, row)| {
+            let (rows, target) = &batches[batch as usize];
+            let (dense, terms) = rows.get(row as usize);
+            Row { dense, terms, target: target[row as usize] }
+        });
+        let max_steps = self.rules.max_steps.unwrap_or(u64::MAX);
+        Ok(gd.feed(rows, max_steps, &state.layout, &mut state.pass.as_read)?)
+    }
+}
