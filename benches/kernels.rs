@@ -24,8 +24,9 @@ fn columns(criterion: &mut Criterion) {
         group.bench_function("column_sums", |bench| {
             bench.iter(|| kernels.column_sums(black_box(&column), &eta));
         });
+        group.throughput(Throughput::Elements(4 * ROWS as u64));
         group.bench_function("add_scaled", |bench| {
-            bench.iter(|| kernels.add_scaled(black_box(&column), 0.25, &mut eta));
+            bench.iter(|| kernels.add_scaled(black_box(&[column; 4]), &[0.25; 4], &mut eta));
         });
     }
 }

@@ -47,14 +47,21 @@ impl Kernels {
         })
     }
 
-    /// eta += coef · (column − centre)
-    pub fn add_scaled(self, column: &Dense, coef: f64, eta: &mut [f64]) {
-        let centre = column.centre;
-        dispatch!(self.0, simd => match (column.values, column.extent.has_nan) {
-            (Values::F32(x), false) => add_scaled::<_, _, false>(simd, x, centre, coef, eta),
-            (Values::F32(x), true) => add_scaled::<_, _, true>(simd, x, centre, coef, eta),
-            (Values::F64(x), false) => add_scaled::<_, _, false>(simd, x, centre, coef, eta),
-            (Values::F64(x), true) => add_scaled::<_, _, true>(simd, x, centre, coef, eta),
+    /// eta += Σ coef · (column − centre)
+    pub fn add_scaled(self, columns: &[Dense], coef: &[f64], eta: &mut [f64]) {
+        dispatch!(self.0, simd => for (group, coef) in columns.chunks(GROUP).zip(coef.chunks(GROUP)) {
+            if let Some(group) = alike(group, coef, Values::as_f32) {
+                add_scaled::<_, _, GROUP, false>(simd, group, eta);
+            } else if let Some(group) = alike(group, coef, Values::as_f64) {
+                add_scaled::<_, _, GROUP, false>(simd, group, eta);
+            } else {
+                for (&Dense { values, centre, .. }, &coef) in group.iter().zip(coef) {
+                    match values {
+                        Values::F32(x) => add_scaled::<_, _, 1, true>(simd, [(x, centre, coef)], eta),
+                        Values::F64(x) => add_scaled::<_, _, 1, true>(simd, [(x, centre, coef)], eta),
+                    }
+                }
+            }
         })
     }
 
@@ -65,6 +72,17 @@ impl Kernels {
             (Values::F32(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
             (Values::F64(x), false) => column_sums::<_, _, false>(simd, x, centre, residual),
             (Values::F64(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
+        })
+    }
+
+    pub fn sum(self, values: &[f64]) -> f64 {
+        let (vectors, last) = values.as_chunks::<LANES>();
+        dispatch!(self.0, simd => {
+            let mut sum = f64x8::splat(simd, 0.0);
+            for vector in vectors {
+                sum += f64x8::load_array_ref(simd, vector);
+            }
+            sum.reduce_sum() + last.iter().sum::<f64>()
         })
     }
 
@@ -95,25 +113,26 @@ fn extent<S: Simd, V: SimdFloat<S>>(simd: S, values: &[V::Element], infinity: fn
 where
     V::Element: Into<f64>,
 {
-    // Two of each, so that one comparison need not wait for the last.
-    let mut low = [infinity(simd); 2];
-    let mut high = [-low[0]; 2];
+    // This is the first look at a mapped column, and memory serves several streams faster than one.
+    const STREAMS: usize = 4;
+    let mut low = [infinity(simd); STREAMS];
+    let mut high = [-low[0]; STREAMS];
     let mut nan = V::Mask::splat(simd, false);
-    let mut pairs = values.chunks_exact(2 * V::LEN);
-    for pair in &mut pairs {
-        for half in 0..2 {
-            let x = V::from_slice(simd, &pair[half * V::LEN..][..V::LEN]);
-            low[half] = x.simd_lt(low[half]).select(x, low[half]);
-            high[half] = x.simd_gt(high[half]).select(x, high[half]);
+    let length = values.len() / (STREAMS * V::LEN) * V::LEN;
+    for at in (0..length).step_by(V::LEN) {
+        for stream in 0..STREAMS {
+            let x = V::from_slice(simd, &values[stream * length + at..][..V::LEN]);
+            low[stream] = x.simd_lt(low[stream]).select(x, low[stream]);
+            high[stream] = x.simd_gt(high[stream]).select(x, high[stream]);
             nan |= x.is_nan();
         }
     }
     let mut found = Extent {
-        min: low[0].min(low[1]).reduce_min().into(),
-        max: high[0].max(high[1]).reduce_max().into(),
+        min: low[0].min(low[1]).min(low[2].min(low[3])).reduce_min().into(),
+        max: high[0].max(high[1]).max(high[2].max(high[3])).reduce_max().into(),
         has_nan: nan.any_true(),
     };
-    for &x in pairs.remainder() {
+    for &x in &values[STREAMS * length..] {
         let x: f64 = x.into();
         found.min = found.min.min(x);
         found.max = found.max.max(x);
@@ -142,23 +161,50 @@ pub fn centred_value(value: f64, centre: f64) -> f64 {
     if value.is_nan() { 0.0 } else { value - centre }
 }
 
+/// Columns added to eta at once, which saves loading and storing it for each.
+const GROUP: usize = 4;
+
+/// A column's values, centre and coefficient.
+type Scaled<'a, T> = (&'a [T], f64, f64);
+
+/// A whole group, if its columns are of one type and have no missing values.
 #[inline(always)]
-fn add_scaled<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
+fn alike<'a, T>(
+    group: &[Dense<'a>],
+    coef: &[f64],
+    as_type: fn(Values<'a>) -> Option<&'a [T]>,
+) -> Option<[Scaled<'a, T>; GROUP]> {
+    let mut scaled: [Scaled<T>; GROUP] = [(&[], 0.0, 0.0); GROUP];
+    for (at, scaled) in scaled.iter_mut().enumerate() {
+        let column = group.get(at).filter(|column| !column.extent.has_nan)?;
+        *scaled = (as_type(column.values)?, column.centre, *coef.get(at)?);
+    }
+    Some(scaled)
+}
+
+#[inline(always)]
+fn add_scaled<S: Simd, T: Copy + Into<f64>, const COLUMNS: usize, const GAPS: bool>(
     simd: S,
-    values: &[T],
-    centre: f64,
-    coef: f64,
+    columns: [Scaled<T>; COLUMNS],
     eta: &mut [f64],
 ) {
-    assert_eq!(values.len(), eta.len());
-    let (values, last_values) = values.as_chunks::<LANES>();
-    let (eta, last_eta) = eta.as_chunks_mut::<LANES>();
-    for (x, eta) in values.iter().zip(eta) {
-        let x = centred::<S, T, GAPS>(simd, x, centre);
-        x.mul_add(coef, f64x8::load_array_ref(simd, eta)).store_array(eta);
+    let (vectors, last) = eta.as_chunks_mut::<LANES>();
+    let mut whole: [&[[T; LANES]]; COLUMNS] = [&[]; COLUMNS];
+    for at in 0..COLUMNS {
+        whole[at] = &columns[at].0.as_chunks().0[..vectors.len()];
     }
-    for (&x, eta) in last_values.iter().zip(last_eta) {
-        *eta += coef * centred_value(x.into(), centre);
+    for (row, eta) in vectors.iter_mut().enumerate() {
+        let mut sum = f64x8::load_array_ref(simd, eta);
+        for at in 0..COLUMNS {
+            let (_, centre, coef) = columns[at];
+            sum = centred::<S, T, GAPS>(simd, &whole[at][row], centre).mul_add(coef, sum);
+        }
+        sum.store_array(eta);
+    }
+    for (values, centre, coef) in columns {
+        for (&x, eta) in values[vectors.len() * LANES..].iter().zip(&mut *last) {
+            *eta += coef * centred_value(x.into(), centre);
+        }
     }
 }
 
@@ -323,6 +369,7 @@ mod tests {
             let product: f64 = x.iter().zip(&residual).map(|(x, r)| x * r).sum();
             for kernels in every_level() {
                 prop_assert!(close(kernels.dot(&x, &residual), product));
+                prop_assert!(close(kernels.sum(&x), x.iter().sum()));
                 for values in [Values::F32(&narrow), Values::F64(&wide)] {
                     prop_assert_eq!(kernels.extent(values), extent);
                     let column = Dense { values, centre, extent };
@@ -331,7 +378,7 @@ mod tests {
                     prop_assert!(close(sums.sum, x.iter().sum()));
                     prop_assert!(close(sums.squares, x.iter().map(|x| x * x).sum()));
                     let mut eta = residual.clone();
-                    kernels.add_scaled(&column, 0.3, &mut eta);
+                    kernels.add_scaled(&[column; 5], &[0.1, 0.2, -0.4, 0.15, 0.25], &mut eta);
                     prop_assert!((0..x.len()).all(|i| close(eta[i], residual[i] + 0.3 * x[i])));
                 }
             }

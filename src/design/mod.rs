@@ -32,6 +32,14 @@ impl<'a> Values<'a> {
         }
     }
 
+    fn as_f32(self) -> Option<&'a [f32]> {
+        if let Self::F32(values) = self { Some(values) } else { None }
+    }
+
+    fn as_f64(self) -> Option<&'a [f64]> {
+        if let Self::F64(values) = self { Some(values) } else { None }
+    }
+
     fn slice(self, rows: Range<usize>) -> Values<'a> {
         match self {
             Self::F32(values) => Self::F32(&values[rows]),
@@ -73,10 +81,9 @@ impl Batch<'_> {
         let kernels = Kernels::best();
         let coef_of = |term: usize| coef.get(term).copied().unwrap_or(0.0);
         let mut eta = vec![coef_of(CONSTANT); self.rows];
+        let slopes = coef.get(1..).unwrap_or_default();
         for tile in self.tiles() {
-            for (term, column) in self.dense_tile(&tile) {
-                kernels.add_scaled(&column, coef_of(term), &mut eta[tile.clone()]);
-            }
+            kernels.add_scaled(&Vec::from_iter(self.dense_tile(&tile)), slopes, &mut eta[tile]);
         }
         for factor in &self.factors {
             for (eta, &term) in eta.iter_mut().zip(factor) {
@@ -110,9 +117,10 @@ impl Batch<'_> {
             sum: rows as f64,
             squares: rows as f64,
         };
-        add(CONSTANT, ones(residual.iter().sum(), self.rows));
-        for tile in self.tiles() {
-            for (term, column) in self.dense_tile(&tile) {
+        add(CONSTANT, ones(kernels.sum(residual), self.rows));
+        // Backwards, as the rows that `eta` read last are the likeliest to be cached still.
+        for tile in self.tiles().rev() {
+            for (term, column) in (1..).zip(self.dense_tile(&tile)) {
                 add(term, kernels.column_sums(&column, &residual[tile.clone()]));
             }
         }
@@ -130,15 +138,13 @@ impl Batch<'_> {
         }
     }
 
-    fn tiles(&self) -> impl Iterator<Item = Range<usize>> {
+    fn tiles(&self) -> impl DoubleEndedIterator<Item = Range<usize>> {
         (0..self.rows).step_by(TILE_ROWS).map(|start| start..self.rows.min(start + TILE_ROWS))
     }
 
-    fn dense_tile(&self, tile: &Range<usize>) -> impl Iterator<Item = (usize, Dense<'_>)> {
-        (1..).zip(
-            self.dense
-                .iter()
-                .map(|column| Dense { values: column.values.slice(tile.clone()), ..*column }),
-        )
+    fn dense_tile(&self, tile: &Range<usize>) -> impl Iterator<Item = Dense<'_>> {
+        self.dense
+            .iter()
+            .map(|column| Dense { values: column.values.slice(tile.clone()), ..*column })
     }
 }

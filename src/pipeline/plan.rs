@@ -17,10 +17,8 @@ const CHUNK_BATCHES: u64 = 8;
 const RUN_CHUNKS: usize = 8;
 /// A seek reads the header of every page before it, so a partition is cut at most this often.
 const RUNS_PER_PARTITION: usize = 16;
-/// The first mini-batch, in chunks.
-const FIRST_STEP_CHUNKS: u64 = 4;
-/// Each later one has this many times the rows before it.
-const STEP_GROWTH: u64 = 1;
+/// Each mini-batch of the first epoch has this many times the rows before it.
+const STEP_GROWTH: usize = 2;
 
 /// Rows in a decoded batch of this many columns.
 pub fn batch_rows(columns: usize) -> usize {
@@ -84,25 +82,28 @@ pub fn shuffle_runs(chunks: &[Chunk], random: &mut Random) -> Vec<Chunk> {
     runs.into_iter().flat_map(|run| &chunks[run]).cloned().collect()
 }
 
-/// How many of the first chunks make the sample.
-pub fn sample_len(chunks: &[Chunk], chunk_rows: u64) -> usize {
-    leading(chunks, chunk_rows / 2)
-}
-
-/// Where the growing mini-batch that starts at chunk `start` ends.
-pub fn step_end(chunks: &[Chunk], start: usize, chunk_rows: u64) -> usize {
-    let (before, rest) = chunks.split_at(start);
-    let rows = (STEP_GROWTH * total_rows(before)).max(FIRST_STEP_CHUNKS * chunk_rows);
-    // A remainder much shorter than this step is not worth a step of its own.
-    if total_rows(rest) < rows + rows / 2 { chunks.len() } else { start + leading(rest, rows) }
-}
-
-/// How many chunks it takes to reach `rows` rows, or all of them.
-fn leading(chunks: &[Chunk], rows: u64) -> usize {
-    let mut taken = 0;
-    let enough = chunks.iter().position(|chunk| {
-        taken += chunk.len();
-        taken >= rows
-    });
-    enough.map_or(chunks.len(), |last| last + 1)
+/// Cuts `order` into mini-batches that grow, the first of which is the sample.
+///
+/// With `mixed`, each draws equally on the two halves of `order`. That sets two parts of sorted data
+/// side by side, and lets two workers read on through the small steps without a seek. More workers
+/// share a step by seeking, which costs little once the steps are large.
+pub fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
+    let (first, second) = order.split_at(if mixed { order.len().div_ceil(2) } else { order.len() });
+    let mut steps = Vec::new();
+    let mut start = 0;
+    while start < first.len() || steps.is_empty() {
+        let length = (STEP_GROWTH * start).max(1);
+        // A remainder much shorter than this step is not worth a step of its own.
+        let end =
+            if first.len() <= start + length + length / 2 { first.len() } else { start + length };
+        let mut halves =
+            [&first[start..end], &second[start.min(second.len())..end.min(second.len())]];
+        if steps.len() % 2 == 1 {
+            // A lone worker then starts each step where it ended the last.
+            halves.reverse();
+        }
+        steps.push(halves.concat());
+        start = end;
+    }
+    steps
 }

@@ -21,7 +21,7 @@ pub use sgd::Sgd;
 /// The rows that a solver wants for its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Span {
-    /// The first rows of epoch 1, ahead of it.
+    /// The first mini-batch of epoch 1, ahead of it.
     Sample,
     /// Every row, outside any epoch.
     Survey,
@@ -70,10 +70,10 @@ impl Solver {
         }
     }
 
-    /// What to sum over the next step's `rows` rows. `layout` is as the last step left it.
-    pub fn request(&self, rows: u64, layout: &Layout) -> Request {
+    /// What to sum over the next `rows` of all `total_rows`. `layout` is as the last step left it.
+    pub fn request(&self, rows: u64, total_rows: u64, layout: &Layout) -> Request {
         match self {
-            Self::Sgd(sgd) => sgd.request(rows, layout),
+            Self::Sgd(sgd) => sgd.request(rows, total_rows, layout),
             Self::Gd(gd) => gd.request(layout),
         }
     }

@@ -17,8 +17,8 @@ use crate::stats::{Curvature, Request, Sums, Thinning};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
 const EXACT_COLUMNS: usize = 24;
-/// Rows times numeric columns squared that one step may spend on its Gram matrix.
-const GRAM_BUDGET: u64 = 1 << 28;
+/// Rows times numeric columns squared that a step over all the data would spend on its Gram matrix.
+const GRAM_BUDGET: u64 = 1 << 29;
 /// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
 const LEAST_ROWS_PER_COLUMN: u64 = 64;
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
@@ -60,22 +60,29 @@ impl Sgd {
         }
     }
 
-    pub fn request(&self, rows: u64, layout: &Layout) -> Request {
+    pub fn request(&self, rows: u64, total_rows: u64, layout: &Layout) -> Request {
         let curvature = match self.phase {
             Phase::ExactGradient if !self.refresh => Curvature::None,
-            _ => self.thinning(rows, layout).map_or(Curvature::Exact, Curvature::Thinned),
+            // The first mini-batch is the sample, whose Gram matrix is known.
+            Phase::FirstEpoch if self.steps == 0 && self.hessian.is_some() => Curvature::None,
+            _ => {
+                self.thinning(rows, total_rows, layout).map_or(Curvature::Exact, Curvature::Thinned)
+            }
         };
         Request { coef: self.coef.clone(), curvature }
     }
 
-    fn thinning(&self, rows: u64, layout: &Layout) -> Option<Thinning> {
+    fn thinning(&self, rows: u64, total_rows: u64, layout: &Layout) -> Option<Thinning> {
         let hessian = self.hessian.as_ref().filter(|_| self.phase == Phase::FirstEpoch)?;
         let columns = layout.numeric.len() as u64;
         // Only every row can show that columns are collinear.
         if layout.numeric.len() <= EXACT_COLUMNS || hessian.is_collinear(layout) {
             return None;
         }
-        let wanted = (GRAM_BUDGET / columns.pow(2)).max(LEAST_ROWS_PER_COLUMN * columns);
+        // The error left at the end is least when each step's part goes as the root of its size.
+        let part = (rows as f64 / total_rows as f64).sqrt();
+        let wanted = ((GRAM_BUDGET / columns.pow(2)) as f64 * part) as u64;
+        let wanted = wanted.max(LEAST_ROWS_PER_COLUMN * columns);
         let stride = (rows / wanted) as usize;
         (stride > 1).then(|| Thinning::new(stride, hessian.gram()))
     }
@@ -92,7 +99,8 @@ impl Sgd {
         let gram = sums.gram.take().filter(|_| sums.rows() > 0.0);
         if self.phase == Phase::Sample {
             if let Some(gram) = gram {
-                let step = Hessian::new(gram).preconditioner(layout).solve_block(&sums.gradient);
+                let hessian = self.hessian.insert(Hessian::new(gram));
+                let step = hessian.preconditioner(layout).solve_block(&sums.gradient);
                 add_scaled(&mut self.coef, -1.0, &step);
             }
             self.phase = Phase::FirstEpoch;

@@ -28,7 +28,7 @@ pub fn shuffled_chunks(data: &Data) -> usize {
 
 /// The sample is kept from its own pass to the first step.
 pub fn sample_bytes(data: &Data) -> u64 {
-    data.recipe.row_bytes() * data.catalog.rows().min(data.chunk_rows * 3 / 2)
+    data.recipe.row_bytes() * data.catalog.rows().min(2 * data.chunk_rows)
 }
 
 /// One chunk's sums over `terms` terms.
@@ -57,7 +57,8 @@ pub fn needs(options: &TrainOptions, data: &Data) -> Needs {
     Needs {
         fixed,
         // As converted, selected and bound; and new levels, until they are found to be too many.
-        batch: batch_rows * (3 * recipe.row_bytes() + 128 * factors as u64) + sample_bytes(data),
+        batch: batch_rows * (3 * recipe.row_bytes() + 128 * factors as u64)
+            + sample_bytes(data) / 2,
         result,
         cache: recipe.row_bytes() * rows * 9 / 8 + (1 << 20),
     }

@@ -36,8 +36,8 @@ pub struct State {
 /// The pass under way. Chunks are numbered by their place in its plan.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pass {
-    /// The chunk at which the step under way began.
-    pub step_start: usize,
+    /// How many of its steps have ended.
+    pub steps: usize,
     /// How many chunks have been merged. What was read ahead of them is not part of the state.
     pub merged: usize,
     /// Over the step's merged chunks.

@@ -29,14 +29,11 @@ impl Trainer<'_> {
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
         let span = state.solver.span();
-        let order = self.order(span, state.epochs);
-        let start = state.pass.step_start;
-        let end = match span {
-            Span::Sample => plan::sample_len(&order, self.data.chunk_rows),
-            Span::Growing => plan::step_end(&order, start, self.data.chunk_rows),
-            Span::Survey | Span::Whole | Span::MiniBatches => order.len(),
-        };
-        let request = state.solver.request(plan::total_rows(&order[start..end]), &state.layout);
+        let steps = self.steps(span, state.epochs);
+        let start = steps[..state.pass.steps].iter().map(Vec::len).sum();
+        let (end, order) = (start + steps[state.pass.steps].len(), steps.concat());
+        let rows = plan::total_rows(&order[start..end]);
+        let request = state.solver.request(rows, plan::total_rows(&order), &state.layout);
         self.set_cache(span, state);
 
         while state.pass.merged < end {
@@ -58,7 +55,7 @@ impl Trainer<'_> {
         sums.grow(state.layout.terms);
         let tolerance = self.options.tolerance.unwrap_or(DEFAULT_TOLERANCE);
         state.solver.step(&request, sums, coverage, &state.layout, tolerance)?;
-        state.pass.step_start = end;
+        state.pass.steps += 1;
         match span {
             Span::Sample => state.pass = Default::default(),
             Span::Survey => self.end_pass(state)?,
@@ -70,8 +67,8 @@ impl Trainer<'_> {
         Ok(Continue(()))
     }
 
-    /// The training chunks in the order of this pass.
-    fn order(&self, span: Span, epoch: u64) -> Vec<Chunk> {
+    /// The chunks of each step in this pass.
+    fn steps(&self, span: Span, epoch: u64) -> Vec<Vec<Chunk>> {
         let mut random = Random::new(self.options.seed, Purpose::ChunkOrder, epoch, 0);
         let mut order = self.data.training.clone();
         match span {
@@ -81,14 +78,17 @@ impl Trainer<'_> {
             // A sum over every row is the same in any order.
             Span::Survey | Span::Whole => {}
         }
-        order
+        match span {
+            Span::Sample | Span::Growing => plan::growing_steps(&order, self.options.shuffle),
+            Span::Survey | Span::Whole | Span::MiniBatches => vec![order],
+        }
     }
 
     fn set_cache(&self, span: Span, state: &State) {
         let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
-            Span::Growing if state.pass.step_start > 0 => self.data.clear_cache(),
+            Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
             Span::Survey => self.data.cache_up_to(self.pipeline.budget.cache),
             _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && state.is_sgd()) => {
                 self.data.cache_up_to(0);
