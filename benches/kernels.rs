@@ -16,7 +16,7 @@ fn columns(criterion: &mut Criterion) {
     let wide = waves(ROWS);
     let narrow: Vec<f32> = wide.iter().map(|&x| x as f32).collect();
     for (name, values) in [("f32", Values::F32(&narrow)), ("f64", Values::F64(&wide))] {
-        let column = Dense { values, centre: 0.5, extent: kernels.extent(values) };
+        let column = Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 };
         let mut eta = waves(ROWS);
         let mut group = criterion.benchmark_group(name);
         group.throughput(Throughput::Elements(ROWS as u64));

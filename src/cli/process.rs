@@ -5,13 +5,11 @@ pub fn set_up() {
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
-    #[cfg(unix)]
     exit_when_a_mapped_file_shrinks();
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     reuse_freed_memory();
 }
 
-#[cfg(unix)]
 fn exit_when_a_mapped_file_shrinks() {
     extern "C" fn handler(_: libc::c_int) {
         const MESSAGE: &str =

@@ -66,12 +66,11 @@ impl Kernels {
     }
 
     pub fn column_sums(self, column: &Dense, residual: &[f64]) -> ColumnSums {
-        let centre = column.centre;
         dispatch!(self.0, simd => match (column.values, column.extent.has_nan) {
-            (Values::F32(x), false) => column_sums::<_, _, false>(simd, x, centre, residual),
-            (Values::F32(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
-            (Values::F64(x), false) => column_sums::<_, _, false>(simd, x, centre, residual),
-            (Values::F64(x), true) => column_sums::<_, _, true>(simd, x, centre, residual),
+            (Values::F32(x), false) => column_sums::<_, _, false>(simd, x, column, residual),
+            (Values::F32(x), true) => column_sums::<_, _, true>(simd, x, column, residual),
+            (Values::F64(x), false) => column_sums::<_, _, false>(simd, x, column, residual),
+            (Values::F64(x), true) => column_sums::<_, _, true>(simd, x, column, residual),
         })
     }
 
@@ -155,6 +154,16 @@ fn centred<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
     if GAPS { x.is_nan().select(f64x8::splat(simd, 0.0), x) } else { x }
 }
 
+#[inline(always)]
+fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch is a hint that cannot fault, whatever the address, and x86-64 has it.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T2, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T2>(_address.cast());
+    }
+}
+
 /// One value less its centre, or 0 if it is missing.
 #[inline(always)]
 pub fn centred_value(value: f64, centre: f64) -> f64 {
@@ -212,7 +221,7 @@ fn add_scaled<S: Simd, T: Copy + Into<f64>, const COLUMNS: usize, const GAPS: bo
 fn column_sums<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
     simd: S,
     values: &[T],
-    centre: f64,
+    &Dense { centre, ahead, .. }: &Dense,
     residual: &[f64],
 ) -> ColumnSums {
     assert_eq!(values.len(), residual.len());
@@ -222,6 +231,8 @@ fn column_sums<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
     let value_pairs = values[..done].as_chunks::<LANES>().0.as_chunks::<2>().0;
     let residual_pairs = residual[..done].as_chunks::<LANES>().0.as_chunks::<2>().0;
     for (x, r) in value_pairs.iter().zip(residual_pairs) {
+        // This loop is bound by arithmetic, so the next batch can come from memory meanwhile.
+        prefetch(x[0].as_ptr().wrapping_add(ahead));
         for half in 0..2 {
             let x = centred::<S, T, GAPS>(simd, &x[half], centre);
             gradient[half] = x.mul_add(f64x8::load_array_ref(simd, &r[half]), gradient[half]);
@@ -372,7 +383,7 @@ mod tests {
                 prop_assert!(close(kernels.sum(&x), x.iter().sum()));
                 for values in [Values::F32(&narrow), Values::F64(&wide)] {
                     prop_assert_eq!(kernels.extent(values), extent);
-                    let column = Dense { values, centre, extent };
+                    let column = Dense { values, centre, extent, ahead: 0 };
                     let sums = kernels.column_sums(&column, &residual);
                     prop_assert!(close(sums.gradient, product));
                     prop_assert!(close(sums.sum, x.iter().sum()));

@@ -54,6 +54,9 @@ pub struct Dense<'a> {
     pub values: Values<'a>,
     pub centre: f64,
     pub extent: Extent,
+    /// How far on in memory the same rows of the next batch lie, in values, if they are there to be
+    /// fetched early. Otherwise 0.
+    pub ahead: usize,
 }
 
 /// An indicator term, given by the rows in which it is one.

@@ -56,7 +56,12 @@ impl<'t> Binder<'t> {
                     let centre = &mut self.findings.centres[batch.dense.len()];
                     *centre = centre.or_else(|| numeric.centre());
                     let (values, centre) = (numeric.values(), centre.unwrap_or(0.0));
-                    batch.dense.push(Dense { values, centre, extent: numeric.extent });
+                    batch.dense.push(Dense {
+                        values,
+                        centre,
+                        extent: numeric.extent,
+                        ahead: numeric.ahead(),
+                    });
                     if !numeric.missing.is_empty() {
                         let term = self.term(feature, None);
                         batch.flags.push(Flag { term, rows: &numeric.missing });

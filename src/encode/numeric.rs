@@ -68,6 +68,15 @@ impl Numeric {
         }
     }
 
+    /// Its length if it is a slice of a longer column, as Arrow batches are, and otherwise 0.
+    pub fn ahead(&self) -> usize {
+        let (buffer, rows) = match &self.floats {
+            Floats::F32(values) => (values.inner(), values.len()),
+            Floats::F64(values) => (values.inner(), values.len()),
+        };
+        if buffer.capacity() > buffer.ptr_offset() + 4 * buffer.len() { rows } else { 0 }
+    }
+
     pub fn to_f64(&self) -> Vec<f64> {
         match &self.floats {
             Floats::F32(values) => values.iter().map(|&value| value.into()).collect(),

@@ -119,7 +119,7 @@ impl Current {
                     Some(decoder) => decoder,
                     unloaded => unloaded.insert(footer.decoder(file, columns)?),
                 };
-                footer.open(file, columns, decoder, partition, skip, reading)
+                footer.open(file, decoder, partition, skip, reading)
             }
         })?;
         Ok(Stream { batches, rows: row..ends[partition] })

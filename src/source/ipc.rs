@@ -123,7 +123,6 @@ impl Footer {
     pub fn open(
         &self,
         file: &OpenFile,
-        columns: &[usize],
         decoder: &FileDecoder,
         partition: usize,
         skip: u64,
@@ -131,10 +130,7 @@ impl Footer {
     ) -> Decoded<Batches> {
         let block = &self.batches[partition];
         let (start, length) = locate(file, block)?;
-        // One call is cheaper than a fault for every few pages, if most of them will be read.
-        let populate = length <= IN_PLACE_BYTES && 2 * columns.len() > self.schema.fields().len();
-        let map =
-            reading.map_files.then(|| Mapping::new(file, start, length, populate)).transpose()?;
+        let map = reading.map_files.then(|| Mapping::new(file, start, length)).transpose()?;
         let bytes: Buffer = match &map {
             Some(map) => Bytes::from_owner(map.clone()).into(),
             None => file.read(start, length)?.into(),
@@ -202,12 +198,9 @@ impl AsRef<[u8]> for Mapping {
 }
 
 impl Mapping {
-    fn new(file: &OpenFile, start: u64, length: u64, populate: bool) -> Decoded<Self> {
+    fn new(file: &OpenFile, start: u64, length: u64) -> Decoded<Self> {
         let mut options = MmapOptions::new();
         options.offset(start).len(length as usize);
-        if populate {
-            options.populate();
-        }
         // SAFETY: files are mapped only for a caller of `Resources::map_files`, who has undertaken
         // that they are not written meanwhile.
         let map = unsafe { options.map(&*file.file)? };
@@ -225,7 +218,6 @@ impl Mapping {
             copy.try_extend(0, 0, data.len())?;
             // SAFETY: the mapping is shared and read-only, so a page that is dropped comes back
             // from the file as it was.
-            #[cfg(unix)]
             unsafe {
                 self.0.unchecked_advise(memmap2::UncheckedAdvice::DontNeed)?;
             }

@@ -1,10 +1,14 @@
-//! One thread's handle on a file, read by position.
+//! A file that is read by position.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
+
+use rustix::buffer::spare_capacity;
+use rustix::io::{pread, retry_on_intr};
 
 use crate::error::{Error, Result};
 
@@ -15,7 +19,6 @@ pub struct Stamp {
     modified: Option<SystemTime>,
 }
 
-/// Clones share an offset, so they stay with the cursor that opened the file.
 #[derive(Clone)]
 pub struct OpenFile {
     pub file: Arc<File>,
@@ -46,10 +49,12 @@ impl OpenFile {
     pub fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
         self.check(start, length)?;
         let mut bytes = Vec::with_capacity(length as usize);
-        let mut file = &*self.file;
-        file.seek(SeekFrom::Start(start))?;
-        if file.take(length).read_to_end(&mut bytes)? < length as usize {
-            return Err(io::ErrorKind::UnexpectedEof.into());
+        // Unlike the standard library's, this `pread` needs no zeroed buffer.
+        while bytes.len() < length as usize {
+            let at = start + bytes.len() as u64;
+            if retry_on_intr(|| pread(&*self.file, spare_capacity(&mut bytes), at))? == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
         }
         Ok(bytes)
     }
@@ -66,8 +71,7 @@ pub struct ReaderAt {
 
 impl Read for ReaderAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.file.seek(SeekFrom::Start(self.position))?;
-        let read = self.file.read(buffer)?;
+        let read = self.file.read_at(buffer, self.position)?;
         self.position += read as u64;
         Ok(read)
     }
