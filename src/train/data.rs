@@ -84,10 +84,14 @@ impl Data {
 
         let chunk_rows = plan::chunk_rows(batch_rows);
         let (training, validation) = catalog.files.split_at(training_files);
+        let training = plan::cut(training, chunk_rows);
+        // A share that comes to less than a row would be met, if at all, by chance.
+        let holdout =
+            options.holdout.filter(|share| share * plan::total_rows(&training) as f64 >= 1.0);
         Ok(Self {
-            training: plan::cut(training, chunk_rows),
+            training,
             validation: plan::cut(validation, chunk_rows),
-            holdout: (options.holdout)
+            holdout: holdout
                 .map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed: options.seed }),
             cache: Mutex::default(),
             recipe,

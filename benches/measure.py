@@ -1,0 +1,58 @@
+"""Timing whole processes, and building the programs that are timed."""
+
+import json
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+Command = list[str | int | Path]
+
+
+@dataclass
+class Measured:
+    seconds: float
+    peak_mib: float
+    printed: dict[str, Any]
+
+
+def build() -> dict[str, Path]:
+    """The release builds of the command and of the decoding floor, by name."""
+    programs = {}
+    for target in (["--bin", "streamfit"], ["--bench", "floor"]):
+        command = ["cargo", "build", "--release", "--message-format=json", *target]
+        lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+        for message in map(json.loads, lines.splitlines()):
+            if message.get("executable") and message["target"]["name"] == target[1]:
+                programs[target[1]] = Path(message["executable"])
+    return programs
+
+
+def once(command: Command) -> Measured:
+    """GNU time reads the peak, since a direct child would be charged with this process's."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        timed = ["time", "--format=%M", f"--output={peak.name}", *map(str, command)]
+        start = time.perf_counter()
+        output = subprocess.run(timed, check=True, stdout=subprocess.PIPE).stdout
+        seconds = time.perf_counter() - start
+        return Measured(seconds, int(peak.read()) / 1024, json.loads(output or "{}"))
+
+
+def in_turn(commands: dict[str, Command], rounds: int) -> dict[str, Measured]:
+    """Median time and highest peak of each. They take turns, so that drift is shared out.
+
+    A first, uncounted round fills the page cache.
+    """
+    runs = [{name: once(command) for name, command in commands.items()} for _ in range(rounds + 1)]
+    return {
+        name: Measured(
+            statistics.median(run[name].seconds for run in runs[1:]),
+            max(run[name].peak_mib for run in runs),
+            runs[-1][name].printed,
+        )
+        for name in commands
+    }

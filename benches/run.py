@@ -1,0 +1,161 @@
+"""Make the workloads, time streamfit beside the decoding floor and its peers, and print the
+tables of docs/performance.md.
+
+    python benches/run.py WORK_DIR [--rounds N] [--only speed,memory] [--no-peers]
+
+WORK_DIR takes about 14 GB, and is reused by later runs. Needs GNU time, the packages in
+requirements.txt, and 12 GiB of memory for glum.
+"""
+
+import argparse
+import json
+import resource
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from layouts import make_all
+from measure import ROOT, Command, Measured, build, in_turn, once
+from optimum import Optimum
+
+FLOOR_BATCH_ROWS = [2048, 4096, 8192, 32_768]
+# The allocator settings that the command gives itself, so that the floor may have them too.
+TUNED_MALLOC = ["env", "MALLOC_MMAP_THRESHOLD_=4194304", "MALLOC_TRIM_THRESHOLD_=268435456"]
+PEERS = {
+    "NumPy streamed normal equations": ("numpy-gram", "dense"),
+    "scikit-learn SGD, one epoch": ("sklearn-sgd", "dense"),
+    "Vowpal Wabbit, one pass from its cache": ("vw", "dense"),
+    "glum": ("glum", "dense"),
+    "scikit-learn SGD, one epoch, on `sorted`": ("sklearn-sgd", "sorted"),
+}
+
+
+@dataclass
+class Bench:
+    work: Path
+    programs: dict[str, Path]
+    rounds: int
+
+    def model(self, layout: str, flags: str) -> Path:
+        return self.work / f"{layout}{flags.replace(' ', '')}.json"
+
+    def train(self, layout: str, flags: str) -> Command:
+        inputs: Command = [self.work / layout / "train", "--model", self.model(layout, flags)]
+        options = f"--target y --json --quiet {flags}".split()
+        return [self.programs["streamfit"], "train", *inputs, *options]
+
+    def ask(self, *arguments: str | Path) -> Any:
+        command: list[str | Path] = [self.programs["streamfit"], *arguments, "--json", "--quiet"]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    def floors(self) -> dict[str, Command]:
+        files = sorted((self.work / "dense/train").iterdir())
+        return {
+            f"floor {rows} {len(malloc)}": [*malloc, self.programs["floor"], 2, rows, *files]
+            for rows in FLOOR_BATCH_ROWS
+            for malloc in ([], TUNED_MALLOC)
+        }
+
+    def peer(self, name: str, workload: str) -> Measured:
+        """As the peer times itself: without Python's imports, its conversions or its scoring."""
+        script = ROOT / "benches/peers.py"
+        printed = once([sys.executable, script, name, workload, self.work / workload]).printed
+        return Measured(printed["seconds"], printed.get("peak_mib", 0), printed)
+
+
+def table(title: str, heads: list[str], rows: list[list[str]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [heads, ["---"] * len(heads), *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def costs(run: Measured) -> list[str]:
+    return [f"{run.seconds:.2f} s", f"{run.peak_mib:,.0f} MiB" if run.peak_mib else ""]
+
+
+def speed(bench: Bench, with_peers: bool) -> None:
+    ours = {
+        "`dense`, `--epochs 1`": ("dense", "--threads 2 --epochs 1"),
+        "`dense`, `--epochs 1`, one thread": ("dense", "--threads 1 --epochs 1"),
+        "`dense` as one file, `--epochs 1`": ("one-file", "--threads 2 --epochs 1"),
+        "`dense` as one file, `--epochs 1`, one thread": ("one-file", "--threads 1 --epochs 1"),
+        "`dense` as Arrow, `--epochs 1`": ("dense-arrow", "--threads 2 --epochs 1"),
+        "`dense`, default": ("dense", "--threads 2"),
+        "`sorted`, default": ("sorted", "--threads 2"),
+    }
+    commands = {name: bench.train(*run) for name, run in ours.items()}
+    runs = in_turn(bench.floors() | commands, bench.rounds)
+    floor = min((runs[name] for name in bench.floors()), key=lambda run: run.seconds)
+    peers = {name: bench.peer(*peer) for name, peer in PEERS.items() if with_peers}
+
+    optimum, test = Optimum.of(bench.work / "dense"), bench.work / "dense/test.parquet"
+    rows = []
+    for name, run in ours.items():
+        model = bench.model(*run)
+        coef = [each["estimate"] for each in bench.ask("summary", model)["coefficients"]]
+        accuracy = [
+            f"{bench.ask('evaluate', test, '--model', model)['loss']:,.0f}",
+            f"{optimum.excess_loss(coef):.0e}",
+            f"{optimum.largest_error(coef):.3f}",
+        ]
+        rows.append([name, *costs(runs[name]), str(runs[name].printed["epochs"]), *accuracy])
+    heads = ["Time", "Peak memory", "Epochs", "Test loss", "Excess loss", "Largest error"]
+    table("streamfit", ["Run", *heads], rows)
+    rows = [[name, *costs(run), f"{run.printed['test_loss']:,.0f}"] for name, run in peers.items()]
+    rows.insert(0, ["Decoding floor", *costs(floor), ""])
+    table("The floor and the peers", ["Program", "Time", "Peak memory", "Test loss"], rows)
+
+    epoch, alone, single, single_alone, arrow, default, _ = (runs[name].seconds for name in ours)
+    ratios = {
+        "One epoch, to the decoding floor": epoch / floor.seconds,
+        "One thread, to two": alone / epoch,
+        "One thread, to two, on one file": single_alone / single,
+        "An epoch from Parquet, to one from Arrow": epoch / arrow,
+    }
+    for name, run in peers.items():
+        if PEERS[name] in [("sklearn-sgd", "dense"), ("vw", "dense")]:
+            ratios[f"{name}, to one epoch"] = run.seconds / epoch
+        elif PEERS[name][1] == "dense":
+            ratios[f"{name}, to the default run"] = run.seconds / default
+    table("Ratios", ["Times", "Ratio"], [[name, f"{it:.2f}"] for name, it in ratios.items()])
+
+
+def memory(bench: Bench) -> None:
+    layouts = {
+        "`dense`": "dense",
+        "`dense`, ten times the rows": "dense-x10",
+        "`dense` as Arrow": "dense-arrow",
+        "`dense` as Arrow, ten times the rows": "dense-arrow-x10",
+        "One row group of 500 MB": "one-row-group",
+        "One Arrow record batch of 500 MB": "one-record-batch",
+        "2,000 files of 100-row groups": "small-files",
+    }
+    flags = "--threads 2 --epochs 1 --memory-limit 256MiB"
+    resource.setrlimit(resource.RLIMIT_NOFILE, (64, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
+    runs = in_turn({name: bench.train(layout, flags) for name, layout in layouts.items()}, 3)
+    rows = [[name, f"{run.printed['rows_used']:,}", *costs(run)] for name, run in runs.items()]
+    table("One epoch in 256 MiB and 64 open files", ["Input", "Rows", "Time", "Peak memory"], rows)
+    if any(run.peak_mib > 256 for run in runs.values()):
+        sys.exit("a run went over its memory limit")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", default="speed,memory")
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+
+    bench = Bench(args.work.resolve(), build(), args.rounds)
+    make_all(bench.work)
+    if "speed" in args.only:
+        speed(bench, not args.no_peers)
+    if "memory" in args.only:
+        memory(bench)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,221 @@
+//! A scratch folder in which to write tables and run the command.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringArray};
+use arrow::compute::concat_batches;
+use arrow::datatypes::Float64Type;
+use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
+use parquet::arrow::ArrowWriter;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::properties::WriterProperties;
+use rand_xoshiro::Xoshiro256PlusPlus;
+use rand_xoshiro::rand_core::{Rng, SeedableRng};
+use serde_json::Value;
+
+/// Enough rows that the first epoch takes several steps, and the sample is a small part.
+pub const MANY: usize = 300_000;
+
+pub struct Dice(Xoshiro256PlusPlus);
+
+impl Dice {
+    pub fn new(seed: u64) -> Self {
+        Self(Xoshiro256PlusPlus::seed_from_u64(seed))
+    }
+
+    pub fn below(&mut self, bound: usize) -> usize {
+        (self.0.next_u64() % bound as u64) as usize
+    }
+
+    pub fn normals(&mut self, count: usize) -> Vec<f64> {
+        let mut uniform = || ((self.0.next_u64() >> 11) as f64 + 0.5) / 2f64.powi(53);
+        let mut normal =
+            || (-2.0 * uniform().ln()).sqrt() * (std::f64::consts::TAU * uniform()).cos();
+        (0..count).map(|_| normal()).collect()
+    }
+}
+
+pub fn each<T>(rows: usize, value: impl FnMut(usize) -> T) -> Vec<T> {
+    (0..rows).map(value).collect()
+}
+
+pub fn floats(values: &[f64]) -> ArrayRef {
+    Arc::new(Float64Array::from(values.to_vec()))
+}
+
+pub fn strings<T>(values: Vec<T>) -> ArrayRef
+where
+    StringArray: From<Vec<T>>,
+{
+    Arc::new(StringArray::from(values))
+}
+
+pub fn table<N: AsRef<str>>(columns: impl IntoIterator<Item = (N, ArrayRef)>) -> RecordBatch {
+    let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
+    RecordBatch::try_from_iter_with_nullable(nullable).unwrap()
+}
+
+/// Columns x0, x1, … and y.
+pub fn numeric_table(x: &[Vec<f64>], y: &[f64]) -> RecordBatch {
+    let features = x.iter().enumerate().map(|(at, column)| (format!("x{at}"), floats(column)));
+    table(features.chain([("y".to_owned(), floats(y))]))
+}
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// What `fixtures/generate.py` worked out.
+pub fn expected() -> Value {
+    serde_json::from_slice(&fs::read(fixture("expected.json")).unwrap()).unwrap()
+}
+
+pub fn number(value: &Value) -> f64 {
+    value.as_f64().unwrap_or_else(|| panic!("{value} is not a number"))
+}
+
+#[track_caller]
+pub fn assert_close(got: f64, expected: f64, relative: f64) {
+    assert!((got - expected).abs() <= relative * expected.abs(), "{got} is not {expected}");
+}
+
+pub struct Run {
+    pub status: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    #[track_caller]
+    pub fn exits(self, status: i32) -> Self {
+        assert_eq!(self.status, status, "{}", self.stderr);
+        self
+    }
+
+    #[track_caller]
+    pub fn says(self, text: &str) -> Self {
+        assert!(self.stderr.contains(text), "no {text:?} in:\n{}", self.stderr);
+        self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap()
+    }
+}
+
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With `table` as `data.parquet`.
+    pub fn with(table: &RecordBatch) -> Self {
+        let scratch = Self::new();
+        scratch.write("data.parquet", table);
+        scratch
+    }
+
+    pub fn with_file(path: PathBuf) -> Self {
+        let scratch = Self::new();
+        fs::copy(&path, scratch.path(path.file_name().unwrap().to_str().unwrap())).unwrap();
+        scratch
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn create(&self, name: &str) -> File {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        File::create(self.path(name)).unwrap()
+    }
+
+    pub fn bytes(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    /// As Arrow if the name says so, and otherwise as Parquet.
+    pub fn write(&self, name: &str, table: &RecordBatch) {
+        match name.ends_with(".arrow") {
+            true => self.write_arrow(name, table, IpcWriteOptions::default()),
+            false => self.write_parquet(name, table, WriterProperties::default()),
+        }
+    }
+
+    pub fn write_parquet(&self, name: &str, table: &RecordBatch, properties: WriterProperties) {
+        let writer = ArrowWriter::try_new(self.create(name), table.schema(), Some(properties));
+        let mut writer = writer.unwrap();
+        writer.write(table).unwrap();
+        writer.close().unwrap();
+    }
+
+    pub fn write_arrow(&self, name: &str, table: &RecordBatch, options: IpcWriteOptions) {
+        let writer = FileWriter::try_new_with_options(self.create(name), &table.schema(), options);
+        let mut writer = writer.unwrap();
+        writer.write(table).unwrap();
+        writer.finish().unwrap();
+    }
+
+    pub fn read_parquet(&self, name: &str) -> RecordBatch {
+        let file = File::open(self.path(name)).unwrap();
+        let builder = ParquetRecordBatchReaderBuilder::try_new(file).unwrap();
+        let schema = builder.schema().clone();
+        let batches: Vec<_> = builder.build().unwrap().map(Result::unwrap).collect();
+        concat_batches(&schema, &batches).unwrap()
+    }
+
+    /// Runs the command, with `line` split at its spaces.
+    pub fn run(&self, line: &str) -> Run {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_streamfit"));
+        command.env_remove("RUST_BACKTRACE").current_dir(self.0.path());
+        let output = command.args(line.split_whitespace()).output().unwrap();
+        let stderr = String::from_utf8(output.stderr).unwrap();
+        assert!(!stderr.contains("internal error") && !stderr.contains("panicked"), "{stderr}");
+        let stdout = String::from_utf8(output.stdout).unwrap();
+        Run { status: output.status.code().expect("no signal ended it"), stdout, stderr }
+    }
+
+    /// Trains `model.json` to predict y, unless `arguments` name another target.
+    pub fn train(&self, arguments: &str) -> Run {
+        let target = if arguments.contains("--target") { "" } else { "--target y" };
+        self.run(&format!("train {arguments} {target} --model model.json --json"))
+    }
+
+    pub fn coefficients(&self) -> Vec<Value> {
+        let summary = self.run("summary model.json --json").exits(0).json();
+        summary["coefficients"].as_array().unwrap().clone()
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.coefficients().iter().map(|it| it["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn estimates(&self) -> Vec<f64> {
+        self.coefficients().iter().map(|it| number(&it["estimate"])).collect()
+    }
+
+    pub fn aliased(&self) -> Vec<String> {
+        let aliased = self.coefficients().into_iter().filter(|it| it["aliased"] == true);
+        let zero = aliased.inspect(|it| assert_eq!(it["estimate"], 0.0));
+        zero.map(|it| it["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    pub fn loss(&self, input: &str) -> f64 {
+        number(
+            &self.run(&format!("evaluate {input} --model model.json --json")).exits(0).json()["loss"],
+        )
+    }
+
+    /// NaN stands for null.
+    pub fn predictions(&self, input: &str) -> Vec<f64> {
+        self.run(&format!("predict {input} --model model.json --output out.parquet")).exits(0);
+        let table = self.read_parquet("out.parquet");
+        let column = table["prediction"].as_primitive::<Float64Type>();
+        column.iter().map(|value| value.unwrap_or(f64::NAN)).collect()
+    }
+}
