@@ -92,8 +92,8 @@ def speed(bench: Bench, with_peers: bool) -> None:
 
     optimum, test = Optimum.of(bench.work / "dense"), bench.work / "dense/test.parquet"
     rows = []
-    for name, run in ours.items():
-        model = bench.model(*run)
+    for name, (layout, flags) in ours.items():
+        model = bench.model(layout, flags)
         coef = [each["estimate"] for each in bench.ask("summary", model)["coefficients"]]
         accuracy = [
             f"{bench.ask('evaluate', test, '--model', model)['loss']:,.0f}",

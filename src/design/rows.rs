@@ -2,7 +2,10 @@
 //! take a few rows at a time.
 
 use super::kernels::{LANES, centred_value};
-use super::{Batch, Values};
+use super::{Batch, Dense, Values};
+
+/// Rows copied together, column by column. So few stay in the first-level cache until they are full.
+const BLOCK: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Rows {
@@ -28,11 +31,14 @@ impl Rows {
     pub fn fill(&mut self, batch: &Batch, picks: &[u32]) {
         self.stride = (1 + batch.dense.len()).next_multiple_of(LANES);
         self.dense.resize(picks.len() * self.stride, 0.0);
-        self.dense.iter_mut().step_by(self.stride).for_each(|constant| *constant = 1.0);
-        for (term, column) in (1..).zip(&batch.dense) {
-            match column.values {
-                Values::F32(values) => self.copy_column(term, values, column.centre, picks),
-                Values::F64(values) => self.copy_column(term, values, column.centre, picks),
+        for (rows, picks) in self.dense.chunks_mut(BLOCK * self.stride).zip(picks.chunks(BLOCK)) {
+            rows.iter_mut().step_by(self.stride).for_each(|constant| *constant = 1.0);
+            for (term, column) in (1..).zip(&batch.dense) {
+                let places = rows.chunks_exact_mut(self.stride).map(|row| &mut row[term]);
+                match column.values {
+                    Values::F32(values) => copy_column(values, column, picks, places),
+                    Values::F64(values) => copy_column(values, column, picks, places),
+                }
             }
         }
 
@@ -59,18 +65,6 @@ impl Rows {
         }
     }
 
-    fn copy_column<T: Copy + Into<f64>>(
-        &mut self,
-        term: usize,
-        x: &[T],
-        centre: f64,
-        picks: &[u32],
-    ) {
-        for (row, &pick) in self.dense.chunks_exact_mut(self.stride).zip(picks) {
-            row[term] = centred_value(x[pick as usize].into(), centre);
-        }
-    }
-
     /// A row's constant and numeric terms, padded with zeros, and its indicator terms.
     pub fn get(&self, row: usize) -> (&[f64], &[u32]) {
         let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
@@ -80,5 +74,18 @@ impl Rows {
     /// Multiplies a row's constant and numeric terms by `factor`.
     pub fn scale(&mut self, row: usize, factor: f64) {
         self.dense[row * self.stride..][..self.stride].iter_mut().for_each(|x| *x *= factor);
+    }
+}
+
+fn copy_column<'a, T: Copy + Into<f64>>(
+    values: &[T],
+    column: &Dense,
+    picks: &[u32],
+    places: impl Iterator<Item = &'a mut f64>,
+) {
+    let picked = places.zip(picks.iter().map(|&pick| values[pick as usize].into()));
+    match column.extent.has_nan {
+        true => picked.for_each(|(place, value)| *place = centred_value(value, column.centre)),
+        false => picked.for_each(|(place, value)| *place = value - column.centre),
     }
 }

@@ -44,7 +44,7 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// A copy of `rows`, which must ascend. It shares no memory with a decoder or a mapped file.
+    /// A copy of `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
         let columns = self.columns.iter().map(|column| match column {
             Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
@@ -52,6 +52,17 @@ impl Encoded {
         });
         let target = rows.iter().filter_map(|&row| self.target.get(row as usize).copied());
         Self { rows: rows.len(), columns: columns.collect(), target: target.collect() }
+    }
+
+    /// The same rows, holding on to no more memory than [`Encoded::bytes`] counts.
+    pub fn detach(mut self) -> Self {
+        for column in &mut self.columns {
+            match column {
+                Column::Numeric(numeric) => numeric.detach(),
+                Column::Factor(factor) => factor.levels = factor.levels.iter().collect(),
+            }
+        }
+        self
     }
 
     /// Which rows have every feature, unless all of them do.

@@ -1,7 +1,7 @@
 //! Numeric columns: borrowed if they are floats without nulls, and otherwise converted.
 
 use arrow::array::{Array, AsArray, PrimitiveArray};
-use arrow::buffer::ScalarBuffer;
+use arrow::buffer::{Buffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 
@@ -70,11 +70,26 @@ impl Numeric {
 
     /// Its length if it is a slice of a longer column, as Arrow batches are, and otherwise 0.
     pub fn ahead(&self) -> usize {
-        let (buffer, rows) = match &self.floats {
+        let (buffer, rows) = self.buffer();
+        if buffer.capacity() > buffer.ptr_offset() + 4 * buffer.len() { rows } else { 0 }
+    }
+
+    /// Copies the values if they are a part of something larger.
+    pub fn detach(&mut self) {
+        let (buffer, _) = self.buffer();
+        if buffer.capacity() > buffer.len() {
+            self.floats = match &self.floats {
+                Floats::F32(values) => Floats::F32(values.to_vec().into()),
+                Floats::F64(values) => Floats::F64(values.to_vec().into()),
+            };
+        }
+    }
+
+    fn buffer(&self) -> (&Buffer, usize) {
+        match &self.floats {
             Floats::F32(values) => (values.inner(), values.len()),
             Floats::F64(values) => (values.inner(), values.len()),
-        };
-        if buffer.capacity() > buffer.ptr_offset() + 4 * buffer.len() { rows } else { 0 }
+        }
     }
 
     pub fn to_f64(&self) -> Vec<f64> {
@@ -97,10 +112,9 @@ impl Numeric {
         if self.extent.min > self.extent.max {
             return None;
         }
-        let mut present = self.to_f64();
-        present.retain(|value| !value.is_nan());
-        let stride = present.len().div_ceil(CENTRE_SAMPLE);
-        let mut sample: Vec<f64> = present.into_iter().step_by(stride).collect();
+        let present =
+            (0..self.buffer().1).map(|row| self.values().get(row)).filter(|x| !x.is_nan());
+        let mut sample: Vec<f64> = present.take(CENTRE_SAMPLE).collect();
         // Of two middle values take the smaller in size, in case the other is an outlier.
         sample.sort_unstable_by(f64::total_cmp);
         let (low, high) = (sample[(sample.len() - 1) / 2], sample[sample.len() / 2]);

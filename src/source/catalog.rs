@@ -46,6 +46,8 @@ pub struct Catalog {
     pub stream_bytes: u64,
     /// For each column, the mean size of a value in the partition where that is largest.
     pub row_bytes: Vec<u64>,
+    /// Whether some file is Parquet, in which going back to a row means decoding its pages again.
+    pub has_parquet: bool,
     /// The size of all the footers, kept or not.
     pub footer_bytes: u64,
 }
@@ -66,6 +68,7 @@ impl Catalog {
             columns,
             reading,
             stream_bytes: 0,
+            has_parquet: false,
             footer_bytes: 0,
         };
         for Found { path, name } in found {
@@ -93,6 +96,7 @@ impl Catalog {
             if rows.end > MAX_ROWS {
                 return Err(Error::data("the inputs declare more than 2^40 rows").in_file(&path));
             }
+            catalog.has_parquet |= matches!(footer, Footer::Parquet(_));
             catalog.footer_bytes += footer_bytes;
             let footer = (catalog.footer_bytes <= footer_room).then(|| Arc::new(footer));
             catalog.files.push(SourceFile {

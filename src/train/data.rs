@@ -134,7 +134,7 @@ impl Data {
             let encoded = self.recipe.select(&piece, holdout, part, &mut counts)?;
             if encoded.rows > 0 {
                 take(&encoded).map_err(|error| error.in_file(&piece.file.path))?;
-                kept.extend(keep.then(|| encoded.select(&Vec::from_iter(0..encoded.rows as u32))));
+                kept.extend(keep.then(|| encoded.detach()));
             }
             Ok(())
         })?;

@@ -26,9 +26,10 @@ pub fn shuffled_chunks(data: &Data) -> usize {
     (SHUFFLE_BYTES / row_major_bytes(data).max(1)).max(1) as usize
 }
 
-/// The sample is kept from its own pass to the first step.
+/// The sample is kept from its own pass to the first step, unless it is as quick to read again.
 pub fn sample_bytes(data: &Data) -> u64 {
-    data.recipe.row_bytes() * data.catalog.rows().min(2 * data.chunk_rows)
+    let rows = data.catalog.rows().min(2 * data.chunk_rows);
+    if data.catalog.has_parquet { data.recipe.row_bytes() * rows * 9 / 8 + (1 << 20) } else { 0 }
 }
 
 /// One chunk's sums over `terms` terms.
