@@ -20,7 +20,7 @@
 //! # Ok::<(), streamfit::Error>(())
 //! ```
 //!
-//! The library prints nothing and keeps no global state. Each job reports its progress and its
+//! The library logs nothing and keeps no global state. Each job reports its progress and its
 //! warnings as [`Event`]s, to a function that the caller passes in.
 
 #![warn(missing_docs)]

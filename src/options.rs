@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 
+const DEFAULT_DECAY: f64 = 0.01;
+
 /// How the coefficients are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -166,7 +168,7 @@ impl TrainOptions {
             batch_size: None,
             learning_rate: None,
             schedule: Schedule::default(),
-            decay: 0.01,
+            decay: DEFAULT_DECAY,
             standardize: true,
             stop_gradient: None,
             stop_loss_change: None,
@@ -210,6 +212,7 @@ impl TrainOptions {
             ("--batch-size", self.batch_size.is_some()),
             ("--learning-rate", self.learning_rate.is_some()),
             ("--schedule", self.schedule != Schedule::Constant),
+            ("--decay", self.decay != DEFAULT_DECAY),
         ] {
             if given && self.solver != Solver::Gd {
                 return refuse(format!("{flag} needs --solver gd; sgd chooses its own steps"));

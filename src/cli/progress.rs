@@ -109,14 +109,13 @@ impl Reporter {
             return self.line(&format!("{name}: {}%, {status}", 100 * rows / total_rows));
         }
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{prefix} {wide_bar} {percent:>3}% {msg}");
+            let style = ProgressStyle::with_template("{bar:20} {percent:>3}% {wide_msg}");
             ProgressBar::no_length().with_style(style.expect("the template is well formed"))
         });
         bar.update(|state| {
             state.set_len(total_rows);
             state.set_pos(rows);
         });
-        bar.set_prefix(name);
-        bar.set_message(status);
+        bar.set_message(format!("{name}: {status}"));
     }
 }

@@ -32,12 +32,16 @@ impl Factor {
     fn convert(array: &dyn Array) -> std::result::Result<Self, ArrowError> {
         let Some(dictionary) = array.as_any_dictionary_opt() else {
             let values = match array.data_type() {
-                plain if plain.is_integer() || plain.is_string() => plain.clone(),
+                plain if plain.is_integer() || plain.is_string() || plain.is_decimal() => {
+                    plain.clone()
+                }
+                DataType::Float16 => DataType::Float32,
                 plain @ (DataType::Float32 | DataType::Float64) => plain.clone(),
                 _ => return Self::convert(&cast(array, &DataType::Utf8)?),
             };
+            let array = cast(array, &values)?;
             let packed = DataType::Dictionary(Box::new(DataType::Int32), Box::new(values));
-            return Self::convert(&cast(array, &packed)?);
+            return Self::convert(&cast(&array, &packed)?);
         };
         let keys = cast(dictionary.keys(), &DataType::Int32)?;
         let keys = keys.as_primitive::<Int32Type>();
@@ -89,6 +93,15 @@ fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {
     Ok(match values.data_type() {
         DataType::Float32 => float_names::<Float32Type>(values.as_primitive()),
         DataType::Float64 => float_names::<Float64Type>(values.as_primitive()),
+        DataType::Float16 => names(&cast(values, &DataType::Float32)?)?,
+        decimal if decimal.is_decimal() => {
+            let trim = |name| match str::contains(name, '.') {
+                true => name.trim_end_matches('0').trim_end_matches('.'),
+                false => name,
+            };
+            let spelt = cast(values, &DataType::Utf8)?;
+            spelt.as_string::<i32>().iter().map(|name| name.map(trim)).collect()
+        }
         _ => cast(values, &DataType::Utf8)?.as_string().clone(),
     })
 }

@@ -59,8 +59,7 @@ impl Recipe {
     /// The recipe that `options` ask for, given the columns of the first file.
     pub fn choose(schema: &Schema, options: &TrainOptions, observer: Observer) -> Result<Self> {
         let named = options.features.iter().flatten().chain(&options.categorical);
-        let absent = options.exclude.iter().filter(|name| schema.index_of(name).is_err());
-        for name in [&options.target].into_iter().chain(named.clone()).chain(absent) {
+        for name in [&options.target].into_iter().chain(named.clone()) {
             find_column(schema, name)?;
         }
         let named: HashSet<&String> = named.collect();
@@ -75,11 +74,23 @@ impl Recipe {
         for name in candidates.into_iter().filter(|name| passed.insert(name)) {
             let data_type = schema.field(find_column(schema, name)?).data_type();
             let kind = match Kind::of(data_type) {
+                _ if name.starts_with("__index_level_") && !named.contains(name) => {
+                    observer(Event::Note(format!(
+                        "leaving out column {name:?}: it is a pandas index"
+                    )));
+                    continue;
+                }
                 Some(kind) if options.categorical.contains(name) => kind.as_levels(),
                 Some(kind) => kind,
                 None if named.contains(name) => {
                     let problem = format!("has type {data_type}, which cannot be a feature");
                     return Err(Error::data(problem).in_column(name));
+                }
+                None if data_type.is_null() => {
+                    observer(Event::Warning(format!(
+                        "leaving out column {name:?}: it has no values and no type in the first file"
+                    )));
+                    continue;
                 }
                 None => {
                     observer(Event::Note(format!(
@@ -118,6 +129,20 @@ impl Recipe {
                 let problem =
                     format!("has type {data_type}, but this {role} must hold {}", kind.holds());
                 return Err(Error::data(problem).in_column(name));
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses levels that are booleans in one file and numbers in another, as true is not 1.
+    pub fn check_spelling(&self, first: &Schema, other: &Schema) -> Result<()> {
+        for feature in self.features.iter().filter(|feature| feature.kind == Kind::NumberLevels) {
+            let here = other.field(find_column(other, &feature.name)?).data_type();
+            let there = first.field(find_column(first, &feature.name)?).data_type();
+            if (*here == DataType::Boolean) != (*there == DataType::Boolean) && !here.is_null() {
+                let problem =
+                    format!("has levels of type {here}, but of type {there} in the first file");
+                return Err(Error::data(problem).in_column(&feature.name));
             }
         }
         Ok(())

@@ -77,7 +77,12 @@ impl Machine {
         let stream = catalog.stream_bytes.saturating_add(catalog.stream_bytes / 8);
         let worker = stream.saturating_add(THREAD_BYTES + needs.batch + needs.result);
         let plan = 3 * (chunks * size_of::<super::Chunk>()) as u64;
-        let fixed = PROGRAM_BYTES + catalog.bytes() + plan + needs.fixed + needs.result;
+        let fixed = PROGRAM_BYTES
+            + catalog.bytes()
+            + catalog.least_footer_bytes
+            + plan
+            + needs.fixed
+            + needs.result;
         let footers = catalog.footer_bytes.min(self.footer_room());
         let room = self.memory_limit.saturating_sub(fixed + footers);
         if room < worker {

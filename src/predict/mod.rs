@@ -1,24 +1,24 @@
 //! Writing a prediction for every input row.
 
+mod kept;
 mod output;
 
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, Float64Array};
 use arrow::buffer::NullBuffer;
-use arrow::compute::{CastOptions, cast_with_options, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::error::ArrowError;
+use arrow::datatypes::{Schema, SchemaRef};
+use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::model::{Model, Scorer, Surprises};
 use crate::options::{Missing, PredictOptions};
 use crate::pipeline::{Chunk, Machine, Pipeline, Product, plan};
-use crate::source::{Catalog, Cursor, Piece, Reading, discover, find_column, read_schema};
+use crate::source::{Catalog, Cursor, Piece, Reading, discover};
 
 const PREDICTION: &str = "prediction";
 
@@ -59,6 +59,7 @@ impl Model {
         needs.result = row_bytes * chunk_rows.min(catalog.rows());
         needs.batch += row_bytes * batch_rows as u64;
         needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows());
+        needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
         let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
 
         let mut output = Output::new(&options.output, format, schema.clone())?;
@@ -70,8 +71,9 @@ impl Model {
         let (mut rows, total_rows) = (0, catalog.rows());
         let mut surprises = Surprises::default();
         pipeline.run(&chunks, needs.result, work, |chunk, predicted| {
-            for batch in &predicted.batches {
-                if output.write(batch)?.is_break() {
+            for batch in predicted.batches.iter().flat_map(|columns| kept::expand(columns, &schema))
+            {
+                if output.write(&batch?)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
@@ -91,30 +93,10 @@ impl Model {
     }
 }
 
-/// The kept columns, typed as in the first file, and then the prediction.
-fn output_schema(first: &Path, keep: &[String]) -> Result<SchemaRef> {
-    let schema = read_schema(first)?;
-    let mut fields = Vec::new();
-    for (at, name) in keep.iter().enumerate() {
-        if name == PREDICTION || keep[..at].contains(name) {
-            let problem = format!("--keep would give the output two columns named {name:?}");
-            return Err(Error::new(ErrorKind::Options, problem));
-        }
-        let field = schema.field(find_column(&schema, name).map_err(|error| error.in_file(first))?);
-        // Each batch has a dictionary of its own, which an Arrow file can't hold.
-        let data_type = match field.data_type() {
-            DataType::Dictionary(_, values) => values,
-            plain => plain,
-        };
-        fields.push(field.clone().with_data_type(data_type.clone()).with_nullable(true));
-    }
-    fields.push(Field::new(PREDICTION, DataType::Float64, true));
-    Ok(Arc::new(Schema::new(fields)))
-}
-
 #[derive(Default)]
 struct Predicted {
-    batches: Vec<RecordBatch>,
+    /// The output's columns, for each batch.
+    batches: Vec<Vec<ArrayRef>>,
     surprises: Surprises,
 }
 
@@ -138,30 +120,13 @@ impl Predicted {
             })
         });
         let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;
-        self.batches.push(RecordBatch::try_new(schema.clone(), columns).map_err(Error::data)?);
+        self.batches.push(columns);
         Ok(())
     }
 }
 
-/// `column` with the given type and the same values, in memory of its own. A slice would keep
-/// the whole of its record batch in memory.
-fn copy_as(column: &ArrayRef, data_type: &DataType) -> arrow::error::Result<ArrayRef> {
-    let exactly = CastOptions { safe: false, ..CastOptions::default() };
-    let converted = cast_with_options(column, data_type, &exactly)?;
-    let own_type =
-        column.as_any_dictionary_opt().map_or(column.data_type(), |it| it.values().data_type());
-    if own_type != data_type && !own_type.is_string() && !own_type.is_null() {
-        let before = cast_with_options(column, own_type, &exactly)?;
-        if *cast_with_options(&converted, own_type, &exactly)? != *before {
-            return Err(ArrowError::CastError(format!("here it is {own_type}, and would change")));
-        }
-    }
-    let copy = take(&converted, &UInt32Array::from_iter_values(0..column.len() as u32), None)?;
-    Ok(copy.as_string_view_opt().map_or(copy.clone(), |views| Arc::new(views.gc())))
-}
-
 impl Product for Predicted {
     fn bytes(&self) -> usize {
-        self.batches.iter().map(RecordBatch::get_array_memory_size).sum()
+        self.batches.iter().flatten().map(|column| column.get_array_memory_size()).sum()
     }
 }

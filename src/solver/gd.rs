@@ -224,9 +224,13 @@ impl Gd {
         let Some(survey) = &self.survey else { return Ok(()) };
         let coef = survey.scaling.coef_about_centres(&self.coef, layout);
         let gram = survey.hessian.gram();
-        let least_curvature = if gram.is_full() { dot(&coef, &gram.times(&coef)) } else { 0.0 };
-        let loss =
-            survey.at_zero.loss + 2.0 * dot(&coef, &survey.at_zero.gradient) + least_curvature;
+        let (at_zero, slope) = (survey.at_zero.loss, dot(&coef, &survey.at_zero.gradient));
+        let curvature = match gram.is_full() {
+            true => dot(&coef, &gram.times(&coef)),
+            // The least that it can be, by Cauchy-Schwarz.
+            false => slope * (slope / at_zero.max(f64::MIN_POSITIVE)),
+        };
+        let loss = at_zero + 2.0 * slope + curvature;
         if self.is_too_high(loss) { Err(self.diverged()) } else { Ok(()) }
     }
 
@@ -249,13 +253,17 @@ impl Survey {
             return 1.5 / steepest;
         };
         let mut squares = sums.squares.clone();
+        let mut longest_row = 0.0;
         for (column, origin) in layout.numeric.iter().zip(&self.scaling.origins) {
             let offset = column.centre - origin;
             squares[column.term] += offset * (2.0 * sums.sum[column.term] + offset * rows);
+            let furthest = sums.furthest[column.term] + offset.abs();
+            longest_row += (furthest * self.scaling.factors[column.term]).powi(2);
         }
         let scaled = squares.iter().zip(&self.scaling.factors).map(|(sum, by)| sum * by * by);
         let trace = scaled.sum::<f64>() / rows;
-        let stable = 1.0 / (steepest + 2.0 * trace / batch_rows);
+        // One outlying row can make its batch far steeper than the data as a whole.
+        let stable = 1.0 / (steepest + (2.0 * trace + longest_row) / batch_rows);
         stable.min(SHRINKAGE_PER_EPOCH * batch_rows / rows * layout.terms as f64 / trace)
     }
 

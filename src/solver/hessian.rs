@@ -12,8 +12,9 @@ use crate::stats::{Gram, Sums};
 
 /// Residuals are this uncertain, relative to the sizes of the terms that were added to make them.
 const RESIDUAL_ROUNDING: f64 = 16.0 * f64::EPSILON;
-/// Without the cross products, a decrement can miss a direction in which the loss is nearly flat.
-const BLOCK_CAUTION: f64 = 10.0;
+/// Without the cross products, a decrement understates the distance along a nearly flat direction
+/// by the root of its flatness. This covers all that are not flat enough to count as aliased.
+pub const BLOCK_CAUTION: f64 = 1e6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hessian {

@@ -128,6 +128,11 @@ impl Preconditioner {
         &self.aliased
     }
 
+    /// The smallest share of a kept term that the earlier ones leave unexplained.
+    pub fn least_unexplained(&self) -> f64 {
+        (0..self.kept.len()).map(|i| self.line(i)[i].powi(2)).fold(1.0, f64::min)
+    }
+
     pub fn overlap(&self) -> f64 {
         self.overlap
     }

@@ -9,7 +9,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::hessian::Hessian;
+use super::hessian::{BLOCK_CAUTION, Hessian};
 use super::lbfgs::{Lbfgs, Point};
 use super::{Coverage, Solution, Span, add_scaled, dot};
 use crate::design::{CONSTANT, Layout};
@@ -21,11 +21,16 @@ const EXACT_COLUMNS: usize = 24;
 const GRAM_BUDGET: u64 = 1 << 29;
 /// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
 const LEAST_ROWS_PER_COLUMN: u64 = 64;
+/// A term with less than this share unexplained by earlier ones is nearly collinear with them.
+const NEARLY_COLLINEAR: f64 = 1e-4;
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
 /// the least. Sampling theory gives far less; the margin is for data with heavy tails.
 const LEAST_CONTRACTION: f64 = 0.25;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
+/// After this many steps L-BFGS has met the flat directions that a block H hides, and the fit need
+/// be only this many times nearer than the tolerance.
+const SEASONED: (u64, f64) = (60, 100.0);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Phase {
@@ -75,8 +80,11 @@ impl Sgd {
     fn thinning(&self, rows: u64, total_rows: u64, layout: &Layout) -> Option<Thinning> {
         let hessian = self.hessian.as_ref().filter(|_| self.phase == Phase::FirstEpoch)?;
         let columns = layout.numeric.len() as u64;
-        // Only every row can show that columns are collinear.
-        if layout.numeric.len() <= EXACT_COLUMNS || hessian.is_collinear(layout) {
+        // Where columns are collinear or nearly so, a row that looks ordinary may be what parts them.
+        if layout.numeric.len() <= EXACT_COLUMNS
+            || hessian.is_collinear(layout)
+            || hessian.preconditioner(layout).least_unexplained() < NEARLY_COLLINEAR
+        {
             return None;
         }
         // The error left at the end is least when each step's part goes as the root of its size.
@@ -150,6 +158,8 @@ impl Sgd {
             // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
             let error = (preconditioner.rank() as f64 * self.thinning_noise).sqrt() / rows;
             distance *= (8.0 * error).clamp(LEAST_CONTRACTION, 1.0);
+        } else if self.steps >= SEASONED.0 {
+            distance *= SEASONED.1 / BLOCK_CAUTION;
         }
         self.converged = distance < tolerance;
         let before = self.decrement.replace(decrement);

@@ -48,7 +48,9 @@ pub struct Catalog {
     pub row_bytes: Vec<u64>,
     /// Whether some file is Parquet, in which going back to a row means decoding its pages again.
     pub has_parquet: bool,
-    /// The size of all the footers, kept or not.
+    /// For the first file's footer, which is always kept, and for reading any one of the others.
+    pub least_footer_bytes: u64,
+    /// The size of all the other footers, kept or not.
     pub footer_bytes: u64,
 }
 
@@ -69,8 +71,10 @@ impl Catalog {
             reading,
             stream_bytes: 0,
             has_parquet: false,
+            least_footer_bytes: 0,
             footer_bytes: 0,
         };
+        let mut largest_footer = 0;
         for Found { path, name } in found {
             let file = OpenFile::new(&path)?;
             let footer = Footer::read(&path, &file)?;
@@ -83,11 +87,20 @@ impl Catalog {
 
             let mut rows = catalog.rows()..catalog.rows();
             let mut partition_ends = Vec::new();
-            let footer_bytes = footer.bytes();
+            // Half as much again for its encoded form, and for the gaps between its many parts.
+            let footer_bytes = footer.bytes() * 3 / 2;
+            if catalog.files.is_empty() {
+                catalog.least_footer_bytes = footer_bytes;
+            } else {
+                catalog.footer_bytes += footer_bytes;
+                largest_footer = footer_bytes.max(largest_footer);
+            }
+            let is_kept = catalog.footer_bytes <= footer_room;
             for partition in partitions {
                 rows.end = rows.end.saturating_add(partition.rows);
                 partition_ends.push(rows.end);
-                let stream_bytes = partition.stream_bytes.saturating_add(footer_bytes);
+                let stream_bytes =
+                    partition.stream_bytes.saturating_add(if is_kept { 0 } else { footer_bytes });
                 catalog.stream_bytes = catalog.stream_bytes.max(stream_bytes);
                 for (most, &at) in catalog.row_bytes.iter_mut().zip(&projection.order) {
                     *most = partition.row_bytes[at].clamp(*most, MAX_VALUE_BYTES);
@@ -97,8 +110,7 @@ impl Catalog {
                 return Err(Error::data("the inputs declare more than 2^40 rows").in_file(&path));
             }
             catalog.has_parquet |= matches!(footer, Footer::Parquet(_));
-            catalog.footer_bytes += footer_bytes;
-            let footer = (catalog.footer_bytes <= footer_room).then(|| Arc::new(footer));
+            let footer = is_kept.then(|| Arc::new(footer));
             catalog.files.push(SourceFile {
                 path,
                 name,
@@ -109,6 +121,7 @@ impl Catalog {
                 was_read: false.into(),
             });
         }
+        catalog.least_footer_bytes += largest_footer;
         Ok(catalog)
     }
 

@@ -65,11 +65,13 @@ impl Footer {
         columns: &[usize],
         reading: Reading,
     ) -> Decoded<Vec<Partition>> {
-        let mut dictionaries = 0;
+        let (mut dictionaries, mut level_bytes) = (0, 0);
         for block in &self.dictionaries {
             // Twice, because a dictionary that comes in parts is joined by copying.
-            let inflated = contents(file, block)?.inflated.unwrap_or(0);
-            dictionaries += 2 * (locate(file, block)?.1 + inflated);
+            let (Contents { rows, inflated }, (_, stored)) =
+                (contents(file, block)?, locate(file, block)?);
+            dictionaries += 2 * (stored + inflated.unwrap_or(0));
+            level_bytes = level_bytes.max(inflated.unwrap_or(stored) / rows.max(1));
         }
         let width = |column: usize| self.schema.field(column).data_type().primitive_width();
         let all_fixed = (0..self.schema.fields().len()).filter_map(width).sum::<usize>() as u64;
@@ -96,7 +98,8 @@ impl Footer {
                 None => stored,
             };
             // The header does not say which of the other columns the remaining bytes belong to.
-            let variable = (inflated.unwrap_or(stored) - fixed + dictionaries) / rows.max(1) + 16;
+            let levels = level_bytes.min(dictionaries / rows.clamp(1, reading.batch_rows as u64));
+            let variable = (inflated.unwrap_or(stored) - fixed) / rows.max(1) + levels + 16;
             let row_bytes =
                 columns.iter().map(|&it| width(it).map_or(variable, |it| it as u64 + 1));
             Ok(Partition {

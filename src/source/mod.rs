@@ -129,6 +129,6 @@ fn decoding<T>(path: &Path, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
         Ok(Err(fault)) => fault.to_string(),
         Err(panic) => panic,
     };
-    Err(Error::data(format!("the file is corrupt or cut short, or cannot be read: {cause}"))
+    Err(Error::data(format!("cannot decode it: {cause}; it may be corrupt or cut short"))
         .in_file(path))
 }

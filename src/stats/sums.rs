@@ -33,6 +33,8 @@ pub struct Sums {
     pub sum: Vec<f64>,
     /// Σ x²
     pub squares: Vec<f64>,
+    /// The largest |x|, for the numeric terms.
+    pub furthest: Vec<f64>,
     pub gram: Option<Gram>,
 }
 
@@ -47,7 +49,7 @@ impl Sums {
 
     /// Makes room for `terms` terms.
     pub fn grow(&mut self, terms: usize) {
-        for sums in [&mut self.gradient, &mut self.sum, &mut self.squares] {
+        for sums in [&mut self.gradient, &mut self.sum, &mut self.squares, &mut self.furthest] {
             sums.resize(terms.max(sums.len()), 0.0);
         }
         if let Some(gram) = &mut self.gram {
@@ -72,6 +74,10 @@ impl Sums {
         residual.iter_mut().zip(target).for_each(|(eta, y)| *eta -= y);
         self.loss += Kernels::best().dot(&residual, &residual);
         batch.add_products(&residual, &mut self.gradient, &mut self.sum, &mut self.squares);
+        for (furthest, column) in self.furthest[1..].iter_mut().zip(&batch.dense) {
+            let (extent, centre) = (column.extent, column.centre);
+            *furthest = furthest.max(extent.max - centre).max(centre - extent.min);
+        }
         match (&request.curvature, &mut self.gram) {
             (Curvature::Exact, Some(gram)) => {
                 gram.add(batch, &Vec::from_iter(0..batch.rows as u32), 1.0);
@@ -96,6 +102,7 @@ impl Sums {
             self.gradient[to] += other.gradient[from];
             self.sum[to] += other.sum[from];
             self.squares[to] += other.squares[from];
+            self.furthest[to] = self.furthest[to].max(other.furthest[from]);
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! One random row in every `stride` stands for them all. A row that is unusual enough to shape the
 //! matrix by itself (an outlier, a rare level) is always taken and stands for itself alone, so the
-//! estimate is unbiased and never blind to a direction in which the gradient is large.
+//! estimate is unbiased, and no one term's curvature rests on a few sampled rows.
 
 use super::Gram;
 use crate::design::{Batch, CONSTANT};

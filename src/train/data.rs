@@ -11,7 +11,7 @@ use crate::error::{Error, Result, listed};
 use crate::event::{Event, Observer};
 use crate::options::TrainOptions;
 use crate::pipeline::{Chunk, Machine, lock, plan};
-use crate::source::{Catalog, Cursor, Reading, discover, read_schema};
+use crate::source::{Catalog, Cursor, Reading, discover, find_column, read_schema};
 
 pub struct Data {
     pub recipe: Recipe,
@@ -61,19 +61,23 @@ impl Data {
 
         let training_files = files.len();
         files.extend(held_out);
-        let mut known: HashSet<&String> =
-            schema.fields().iter().map(|field| field.name()).collect();
-        known.extend(&options.exclude);
         let mut unused = BTreeSet::new();
+        let known: HashSet<&String> = schema.fields().iter().map(|field| field.name()).collect();
         let mut check = |_: &Path, other: &Schema| {
             let names = other.fields().iter().map(|field| field.name());
             unused.extend(names.filter(|name| !known.contains(name)).cloned());
-            recipe.check(other)
+            recipe.check(other).and_then(|()| recipe.check_spelling(&schema, other))
         };
         let batch_rows = plan::batch_rows(recipe.columns().len());
         let reading = Reading { batch_rows, map_files: options.resources.map_files };
         let catalog =
             Catalog::open(files, recipe.columns(), reading, machine.footer_room(), &mut check)?;
+        for name in options.exclude.iter().filter(|name| !known.contains(name)) {
+            if !unused.contains(name) {
+                find_column(&schema, name).map_err(|error| error.in_file(&first))?;
+            }
+        }
+        unused.retain(|name| !options.exclude.contains(name));
         if !unused.is_empty() && options.features.is_none() {
             observer(Event::Warning(format!(
                 "not using columns that the first file, {}, lacks: {}",

@@ -52,7 +52,8 @@ impl Trainer<'_> {
         let previous_loss = state.train_loss.replace(loss);
 
         let mut validation_loss = None;
-        if self.rules.patience.is_some() {
+        // A decaying rate may yet bring back a fit that has strayed, but that fit is no candidate.
+        if self.rules.patience.is_some() && state.solver.check_end(&state.layout).is_ok() {
             let fit = self.fit(state, observer)?;
             validation_loss = fit.training.validation_loss;
             // With no validation rows, each model is as good as the last.
@@ -146,7 +147,7 @@ impl Trainer<'_> {
 impl From<Diverged> for Error {
     fn from(Diverged { learning_rate, steps }: Diverged) -> Self {
         let advice = match learning_rate {
-            Some(rate) => format!("use a --learning-rate below {rate}, or leave it out"),
+            Some(rate) => format!("use a --learning-rate below {rate}"),
             None => "a column's values may span too many powers of ten".to_owned(),
         };
         let steps = counted(steps, "step");

@@ -34,7 +34,7 @@ pub fn sample_bytes(data: &Data) -> u64 {
 
 /// One chunk's sums over `terms` terms.
 pub fn sums_bytes(terms: usize, with_gram: bool) -> u64 {
-    (32 * terms + if with_gram { Gram::bytes(terms) } else { 0 }) as u64
+    (48 * terms + if with_gram { Gram::bytes(terms) } else { 0 }) as u64
 }
 
 pub fn needs(options: &TrainOptions, data: &Data) -> Needs {

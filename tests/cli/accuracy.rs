@@ -186,3 +186,33 @@ fn thousands_of_levels_reach_the_optimum_without_a_full_gram_matrix() {
         assert_close(got, by_a[row / down] + by_b[row % down] - grand, 1e-4);
     }
 }
+
+#[test]
+fn a_column_that_thousands_of_levels_nearly_explain_is_still_fitted() {
+    // Within each level x varies by a ten-thousandth of u, and y by a tenth of u, so the slope is 1,000.
+    let (levels, rows) = (2_500, 50_000);
+    let mut dice = Dice::new(4);
+    let (effect, u, noise) = (dice.normals(levels), dice.normals(rows), dice.normals(rows));
+    let scratch = Scratch::with(&table([
+        ("a", strings(each(rows, |row| format!("a{}", row % levels)))),
+        ("b", strings(each(rows, |_| format!("b{}", dice.below(300))))),
+        ("x", floats(&each(rows, |row| effect[row % levels] + 1e-4 * u[row]))),
+        ("y", floats(&each(rows, |row| 0.1 * u[row] + noise[row]))),
+    ]));
+    scratch.train("data.parquet --max-levels 3000").exits(0);
+    // Its standard error is 1e4 / √rows, or 45.
+    assert_close(*scratch.estimates().last().unwrap(), 1000.0, 0.15);
+}
+
+#[test]
+fn one_epoch_allows_for_the_few_rows_that_part_two_columns() {
+    let (mut x, y) = correlated(MANY, WIDE, 0.0);
+    let noise = Dice::new(5).normals(MANY);
+    x.push(each(MANY, |row| {
+        x[0][row] + if row % 70_000 == 69_999 { 2.0 } else { 1e-3 * noise[row] }
+    }));
+    let scratch = Scratch::new();
+    scratch.write("data.arrow", &numeric_table(&x, &y));
+    scratch.train("data.arrow --epochs 1 --no-shuffle").exits(0);
+    assert_close(scratch.loss("data.arrow"), with_intercept(&x, &y).mse, 1e-5);
+}

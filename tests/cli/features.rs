@@ -76,7 +76,9 @@ fn every_type_of_number_and_string_gives_the_same_fit() {
 #[test]
 fn categorical_numbers_are_ordered_by_value() {
     let k = floats(&each(40, |row| [10.0, 9.0, -1.0, 100.0][row % 4]));
-    for data_type in [DataType::Int32, DataType::Float64] {
+    for data_type in
+        [DataType::Int32, DataType::Float16, DataType::Float64, DataType::Decimal128(9, 2)]
+    {
         let k = cast(&k, &data_type).unwrap();
         let scratch = Scratch::with(&table([("k", k), ("y", floats(&Dice::new(3).normals(40)))]));
         scratch.train("data.parquet --categorical k").exits(0);

@@ -77,6 +77,39 @@ fn too_large_a_learning_rate_fails_by_name_and_writes_no_model() {
 }
 
 #[test]
+fn the_automatic_rate_withstands_an_outlier() {
+    let mut dice = Dice::new(3);
+    let (mut x, y) = (dice.normals(20_000), dice.normals(20_000));
+    x[77] = 1e4;
+    let scratch = Scratch::with(&numeric_table(&[x], &y));
+    for batch in [1, 32] {
+        scratch
+            .train(&format!("data.parquet --solver gd --batch-size {batch} --epochs 20"))
+            .exits(0);
+        assert_close(scratch.loss("data.parquet"), 1.0, 0.05);
+    }
+}
+
+#[test]
+fn divergence_is_caught_with_thousands_of_levels() {
+    let ids = strings(each(5000, |row| (row / 2).to_string()));
+    let scratch =
+        Scratch::with(&table([("id", ids), ("y", floats(&each(5000, |row| row as f64)))]));
+    let flags = "--max-levels 3000 --solver gd --learning-rate 1e4 --epochs 1";
+    scratch.train(&format!("data.parquet {flags}")).exits(1).says("--learning-rate");
+}
+
+#[test]
+fn a_decaying_rate_may_stray_and_return_under_patience() {
+    let x = Dice::new(4).normals(500);
+    let scratch = Scratch::with(&numeric_table(std::slice::from_ref(&x), &x));
+    let flags =
+        "--learning-rate 2.5 --schedule inverse-time --decay 0.25 --holdout 0.2 --patience 9";
+    scratch.train(&format!("data.parquet --solver gd --epochs 30 {flags}")).exits(0);
+    assert_close(scratch.estimates()[1], 1.0, 1e-6);
+}
+
+#[test]
 fn the_seed_decides_the_shuffle() {
     let scratch = Scratch::with_file(fixture("houses.parquet"));
     let with_seed = |seed: u32| {

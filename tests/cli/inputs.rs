@@ -89,6 +89,7 @@ fn columns_are_matched_by_name_and_unused_ones_are_not_decoded() {
         &table([("y", data["y"].clone()), ("z", extra), ("x0", data["x0"].clone())]),
     );
     scratch.train("lake").exits(0).says("lacks: \"z\"");
+    assert_eq!(scratch.train("lake --exclude z --quiet").exits(0).stderr, "");
     assert_fits_the_line(&scratch, "lake", 100);
 }
 

@@ -1,0 +1,85 @@
+//! Columns that are copied from the input to the output.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
+use arrow::compute::{CastOptions, cast, cast_with_options, take};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::error::ArrowError;
+use arrow_select::dictionary::garbage_collect_any_dictionary;
+
+use super::PREDICTION;
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::{find_column, read_schema};
+
+/// The most text that is spelt out from dictionaries at once.
+pub const EXPANDED_BYTES: usize = 2 << 20;
+
+/// The kept columns, typed as in the first file, and then the prediction.
+pub fn output_schema(first: &Path, keep: &[String]) -> Result<SchemaRef> {
+    let schema = read_schema(first)?;
+    let mut fields = Vec::new();
+    for (at, name) in keep.iter().enumerate() {
+        if name == PREDICTION || keep[..at].contains(name) {
+            let problem = format!("--keep would give the output two columns named {name:?}");
+            return Err(Error::new(ErrorKind::Options, problem));
+        }
+        let field = schema.field(find_column(&schema, name).map_err(|error| error.in_file(first))?);
+        // Each batch has a dictionary of its own, which an Arrow file can't hold.
+        let data_type = value_type(field.data_type()).clone();
+        fields.push(field.clone().with_data_type(data_type).with_nullable(true));
+    }
+    fields.push(Field::new(PREDICTION, DataType::Float64, true));
+    Ok(Arc::new(Schema::new(fields)))
+}
+
+fn value_type(data_type: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
+}
+
+/// `column`'s values as `data_type`, in memory of their own: a slice would hold on to the whole of
+/// its record batch. A dictionary stays one, since spelt out it could be any size.
+pub fn copy_as(
+    column: &dyn Array,
+    data_type: &DataType,
+) -> std::result::Result<ArrayRef, ArrowError> {
+    let all = UInt32Array::from_iter_values(0..column.len() as u32);
+    if column.as_any_dictionary_opt().is_some() {
+        let used = garbage_collect_any_dictionary(take(column, &all, None)?.as_any_dictionary())?;
+        let used = used.as_any_dictionary();
+        return Ok(used.with_values(copy_as(used.values(), data_type)?));
+    }
+    let exactly = CastOptions { safe: false, ..CastOptions::default() };
+    let converted = cast_with_options(column, data_type, &exactly)?;
+    let own_type = column.data_type();
+    if own_type != data_type
+        && !own_type.is_null()
+        && *cast_with_options(&converted, own_type, &exactly)? != *column
+    {
+        return Err(ArrowError::CastError(format!("here it is {own_type}, and would change")));
+    }
+    let copy = take(&converted, &all, None)?;
+    Ok(copy.as_string_view_opt().map_or(copy.clone(), |views| Arc::new(views.gc())))
+}
+
+/// `columns` as batches of `schema`, each short enough for its dictionaries to be spelt out.
+pub fn expand(
+    columns: &[ArrayRef],
+    schema: &SchemaRef,
+) -> impl Iterator<Item = Result<RecordBatch>> {
+    let longest = |column: &ArrayRef| {
+        let values = column.as_any_dictionary_opt()?.values();
+        let bytes = cast(values, &DataType::LargeBinary).ok()?;
+        bytes.as_binary::<i64>().offsets().lengths().max()
+    };
+    let row_bytes: usize = columns.iter().filter_map(longest).sum();
+    let (rows, length) = (columns[0].len(), (EXPANDED_BYTES / row_bytes.max(1)).max(1));
+    (0..rows).step_by(length).map(move |start| {
+        let part = |column: &ArrayRef| {
+            cast(&column.slice(start, length.min(rows - start)), value_type(column.data_type()))
+        };
+        let parts = columns.iter().map(part).collect::<std::result::Result<_, _>>();
+        parts.and_then(|parts| RecordBatch::try_new(schema.clone(), parts)).map_err(Error::data)
+    })
+}
