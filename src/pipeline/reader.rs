@@ -9,8 +9,8 @@ use super::Budget;
 use super::schedule::Schedule;
 use crate::error::Result;
 
-/// Chunks in a worker's hands: one to work on, and one so that it need not wait for the next.
-pub const QUEUE_DEPTH: usize = 2;
+/// The most chunks in a worker's hands, so that it has work while this thread waits for a core.
+pub const QUEUE_DEPTH: usize = 8;
 /// The furthest past the first unmerged chunk that each worker adds to the search for work.
 const WINDOW_PER_WORKER: usize = 128;
 
@@ -66,7 +66,9 @@ impl<T> Reader<'_, T> {
     fn feed(&mut self, head: usize, queued: &mut [usize], held_bytes: &mut u64) {
         let fitting = (self.budget.results / self.usual_bytes.max(1)) as usize;
         let span = fitting.clamp(1, WINDOW_PER_WORKER * queued.len());
-        for depth in 0..QUEUE_DEPTH {
+        // Near the end of a step, long queues would leave one worker to finish alone.
+        let share = self.schedule.left() / (4 * queued.len());
+        for depth in 0..share.clamp(2, QUEUE_DEPTH) {
             for (worker, queued) in queued.iter_mut().enumerate().filter(|(_, has)| **has == depth)
             {
                 // Room is always kept for the head, as nothing is freed until that is merged.

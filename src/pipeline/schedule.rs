@@ -10,13 +10,19 @@ const SHORTEST_SHARED_STRETCH: usize = 4;
 pub struct Schedule<'a> {
     chunks: &'a [Chunk],
     given: Vec<bool>,
+    left: usize,
     /// For each worker, the row at which its cursor will stand after the chunks given to it.
     positions: Vec<Option<u64>>,
 }
 
 impl<'a> Schedule<'a> {
     pub fn new(chunks: &'a [Chunk], positions: Vec<Option<u64>>) -> Self {
-        Self { chunks, given: vec![false; chunks.len()], positions }
+        Self { chunks, given: vec![false; chunks.len()], left: chunks.len(), positions }
+    }
+
+    /// How many chunks have not been given yet.
+    pub fn left(&self) -> usize {
+        self.left
     }
 
     pub fn is_given(&self, chunk: usize) -> bool {
@@ -49,6 +55,7 @@ impl<'a> Schedule<'a> {
             .or_else(|| free().find(is_unclaimed))
             .or_else(middle_of_longest)?;
         self.given[chosen] = true;
+        self.left -= 1;
         self.positions[worker] = Some(self.chunks[chosen].rows.end);
         Some(chosen)
     }
