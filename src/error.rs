@@ -4,6 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use crate::train::Report;
+
 /// The result of anything in this crate that can fail.
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -23,6 +25,10 @@ pub enum ErrorKind {
     Diverged,
     /// A model file is damaged, or is from a later release.
     Model,
+    /// Another run is training the same model.
+    Locked,
+    /// Training was told to stop, or ran out of time. The same call goes on from its checkpoint.
+    Stopped,
 }
 
 /// A failure, with the file, row and column that it concerns where there is one.
@@ -36,6 +42,7 @@ struct Details {
     path: Option<PathBuf>,
     row: Option<u64>,
     column: Option<String>,
+    report: Option<Report>,
 }
 
 impl Error {
@@ -59,9 +66,19 @@ impl Error {
         self.0.column.as_deref()
     }
 
+    /// How far training had got, for an error of kind [`ErrorKind::Stopped`].
+    pub fn report(&self) -> Option<&Report> {
+        self.0.report.as_ref()
+    }
+
+    pub(crate) fn with_report(mut self, report: Report) -> Self {
+        self.0.report = Some(report);
+        self
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, path: None, row: None, column: None }))
+        Self(Box::new(Details { kind, message, path: None, row: None, column: None, report: None }))
     }
 
     pub(crate) fn data(message: impl fmt::Display) -> Self {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::encode::{Counts, Encoded, Holdout, Part};
 use crate::error::{Error, Result};
@@ -54,22 +54,25 @@ impl Model {
             &mut |_, schema| recipe.check(schema),
         )?;
         let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows));
-        let needs = Needs { result: SCORED_BYTES, ..scorer.needs(batch_rows) };
+        let needs = Needs { result: Scored::BYTES, ..scorer.needs(batch_rows) };
         let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
 
-        let scored =
-            score_chunks(&pipeline, &chunks, Stage::Scoring, observer, |chunk, cursor, scored| {
-                cursor.read(&catalog, chunk.rows.clone(), |piece| {
-                    let encoded = recipe.select(
-                        &piece,
-                        Holdout::All,
-                        Part::Validation,
-                        &mut scored.counts,
-                    )?;
-                    scored.add(&scorer, &encoded);
-                    Ok(())
-                })
+        let score = |chunk: &Chunk, cursor: &mut Cursor| {
+            let mut scored = Scored::default();
+            cursor.read(&catalog, chunk.rows.clone(), |piece| {
+                let encoded =
+                    recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
+                scored.add(&scorer, &encoded);
+                Ok(())
             })?;
+            Ok(scored)
+        };
+        let mut scored = Scored::default();
+        pipeline.run(&chunks, Scored::BYTES, score, |_, more| {
+            scored.merge(&more);
+            observer(scored.progress(Stage::Scoring, catalog.rows()));
+            Ok(ControlFlow::Continue(()))
+        })?;
         scored.counts.warn(observer);
         scorer.warn(&scored.surprises, "row", observer);
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
@@ -85,9 +88,7 @@ impl Model {
     }
 }
 
-const SCORED_BYTES: u64 = 1024;
-
-#[derive(Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Scored {
     errors: Errors,
     pub counts: Counts,
@@ -95,6 +96,13 @@ pub(crate) struct Scored {
 }
 
 impl Scored {
+    pub const BYTES: u64 = 1024;
+
+    pub fn progress(&self, stage: Stage, total_rows: u64) -> Event {
+        let (rows, loss) = (self.counts.read(), self.errors.loss());
+        Event::Progress(Progress { stage, rows, total_rows, loss })
+    }
+
     pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded) {
         self.errors.merge(&Errors::of(&scorer.mu(encoded, &mut self.surprises), &encoded.target));
     }
@@ -117,29 +125,6 @@ impl Scored {
 
 impl Product for Scored {
     fn bytes(&self) -> usize {
-        SCORED_BYTES as usize
+        Self::BYTES as usize
     }
-}
-
-/// Runs `score` on each chunk, and merges what it adds up.
-pub(crate) fn score_chunks(
-    pipeline: &Pipeline,
-    chunks: &[Chunk],
-    stage: Stage,
-    observer: Observer,
-    score: impl Fn(&Chunk, &mut Cursor, &mut Scored) -> Result<()> + Sync,
-) -> Result<Scored> {
-    let total_rows = plan::total_rows(chunks);
-    let work = |chunk: &Chunk, cursor: &mut Cursor| {
-        let mut scored = Scored::default();
-        score(chunk, cursor, &mut scored).map(|()| scored)
-    };
-    let mut total = Scored::default();
-    pipeline.run(chunks, SCORED_BYTES, work, |_, scored| {
-        total.merge(&scored);
-        let (rows, loss) = (total.counts.read(), total.errors.loss());
-        observer(Event::Progress(Progress { stage, rows, total_rows, loss }));
-        Ok(ControlFlow::Continue(()))
-    })?;
-    Ok(total)
 }

@@ -50,7 +50,7 @@ pub struct Epoch {
     pub number: u64,
     /// The mean loss, each row scored as it was read.
     pub train_loss: f64,
-    /// The mean loss of the validation rows after it, when `patience` calls for that.
+    /// The mean loss of the validation rows after it, if it was validated.
     pub validation_loss: Option<f64>,
 }
 

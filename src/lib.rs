@@ -49,7 +49,8 @@ pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
 pub use model::{Coefficient, Model, Summary};
 pub use options::{
-    BatchSize, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver, TrainOptions,
+    BatchSize, Checkpoints, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver,
+    TrainOptions,
 };
 pub use solver::stop::StopReason;
 pub use train::{Report, Trained, train};

@@ -2,10 +2,14 @@
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::store::beside;
 
 const DEFAULT_DECAY: f64 = 0.01;
 
@@ -84,6 +88,29 @@ impl Resources {
     }
 }
 
+/// How a training run survives being stopped. None of it changes the result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Checkpoints {
+    /// Whether checkpoints are read and written. By default they are, if there is a path for them.
+    pub enabled: bool,
+    /// By default, the model's path with `.checkpoint` added.
+    pub path: Option<PathBuf>,
+    /// The time from one to the next: a minute by default.
+    pub every: Duration,
+    /// Write one and stop after this long.
+    pub max_time: Option<Duration>,
+    /// Set this, from another thread or a signal handler, to write one and stop.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        let every = Duration::from_secs(60);
+        Self { enabled: true, path: None, every, max_time: None, stop: Arc::default() }
+    }
+}
+
 /// What to train, and how. Start from [`TrainOptions::new`] and set the fields that differ.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -142,6 +169,8 @@ pub struct TrainOptions {
     /// Stop after this many epochs without a better validation loss, and keep the best model.
     pub patience: Option<u64>,
 
+    /// Stopping and resuming.
+    pub checkpoints: Checkpoints,
     /// Threads and memory.
     pub resources: Resources,
 }
@@ -178,12 +207,18 @@ impl TrainOptions {
             holdout: None,
             validate: Vec::new(),
             patience: None,
+            checkpoints: Checkpoints::default(),
             resources: Resources::default(),
         }
     }
 
     pub(crate) fn validates(&self) -> bool {
         self.holdout.is_some() || !self.validate.is_empty()
+    }
+
+    pub(crate) fn checkpoint_path(&self) -> Option<PathBuf> {
+        let usual = || Some(beside(self.model.as_ref()?, "checkpoint"));
+        self.checkpoints.path.clone().or_else(usual).filter(|_| self.checkpoints.enabled)
     }
 
     pub(crate) fn check(&self) -> Result<()> {
@@ -225,6 +260,14 @@ impl TrainOptions {
             return refuse(format!(
                 "--holdout must be a fraction below 1, such as 0.1, not {share}"
             ));
+        }
+        if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
+            return refuse("--max-time needs checkpoints, or no run would ever finish".to_owned());
+        }
+        let absolute = |path: Option<PathBuf>| std::path::absolute(path?).ok();
+        if self.model.is_some() && absolute(self.checkpoint_path()) == absolute(self.model.clone())
+        {
+            return refuse("--checkpoint and --model must differ".to_owned());
         }
         if self.patience.is_some() && !self.validates() {
             return refuse("--patience needs --holdout or --validate".to_owned());

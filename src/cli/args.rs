@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use streamfit::{BatchSize, EvaluateOptions, PredictOptions, Resources, TrainOptions};
@@ -25,7 +26,9 @@ Exit status:
   0  done
   1  failed; the previous model is untouched
   2  the command line is wrong
-  3  the fit did not converge, and is at MODEL.rejected";
+  3  the fit did not converge, and is at MODEL.rejected
+  4  another run is training this model
+  75 stopped with a checkpoint; run the same command to go on";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -56,12 +59,17 @@ pub struct Train {
     /// Where the model goes
     #[arg(long, value_name = "PATH")]
     model: PathBuf,
+    /// The same options as TOML; flags win
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
     #[command(flatten)]
     columns: Columns,
     #[command(flatten)]
     solving: Solving,
     #[command(flatten)]
     validation: Validation,
+    #[command(flatten)]
+    resuming: Resuming,
     #[command(flatten)]
     running: Running,
 }
@@ -145,6 +153,23 @@ struct Validation {
     /// Stop after N epochs without a better validation loss, and keep the best
     #[arg(long, value_name = "N")]
     patience: Option<u64>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Checkpoints")]
+struct Resuming {
+    /// Resumed if it exists, and removed once training ends [default: MODEL.checkpoint]
+    #[arg(long, value_name = "PATH")]
+    checkpoint: Option<PathBuf>,
+    /// The time between checkpoints, such as 90s or 30m [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    checkpoint_every: Option<Duration>,
+    /// Neither read nor write checkpoints
+    #[arg(long, conflicts_with_all = ["checkpoint", "checkpoint_every", "max_time"])]
+    no_checkpoint: bool,
+    /// Write a checkpoint and exit 75 after this long
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_time: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -236,7 +261,17 @@ impl From<Running> for Resources {
 
 impl From<Train> for TrainOptions {
     fn from(args: Train) -> Self {
-        let Train { inputs, target, model, columns, solving, validation, running } = args;
+        let Train {
+            inputs,
+            target,
+            model,
+            columns,
+            solving,
+            validation,
+            resuming,
+            running,
+            config: _,
+        } = args;
         let mut options = TrainOptions::new(inputs, target);
         options.model = Some(model);
         options.features = columns.features;
@@ -261,6 +296,10 @@ impl From<Train> for TrainOptions {
         options.holdout = validation.holdout;
         options.validate = validation.validate;
         options.patience = validation.patience;
+        options.checkpoints.enabled = !resuming.no_checkpoint;
+        options.checkpoints.path = resuming.checkpoint;
+        options.checkpoints.every = resuming.checkpoint_every.unwrap_or(options.checkpoints.every);
+        options.checkpoints.max_time = resuming.max_time;
         options.resources = running.into();
         options
     }

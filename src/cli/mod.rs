@@ -1,6 +1,7 @@
 //! Running one command through the library's public interface, and choosing the exit status.
 
 mod args;
+mod config;
 mod process;
 mod progress;
 mod tables;
@@ -15,7 +16,7 @@ use clap::{CommandFactory, Parser};
 use indicatif::HumanCount;
 use progress::Reporter;
 use serde::Serialize;
-use streamfit::{ErrorKind, Model, StopReason};
+use streamfit::{ErrorKind, Model, StopReason, TrainOptions};
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -23,20 +24,27 @@ enum Status {
     Failed = 1,
     Usage = 2,
     Rejected = 3,
+    Locked = 4,
+    Stopped = 75,
 }
 
 struct Failure(Status, String);
 
 impl From<streamfit::Error> for Failure {
     fn from(error: streamfit::Error) -> Self {
-        let status =
-            if error.kind() == ErrorKind::Options { Status::Usage } else { Status::Failed };
+        let status = match error.kind() {
+            ErrorKind::Options => Status::Usage,
+            ErrorKind::Locked => Status::Locked,
+            _ => Status::Failed,
+        };
         Self(status, error.to_string())
     }
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::parse_from(config::arguments().unwrap_or_else(|problem| {
+        clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{problem}\n")).exit()
+    }));
     process::set_up();
     let mut reporter = Reporter::new(cli.quiet);
     let outcome = catch_unwind(AssertUnwindSafe(|| run(cli, &mut reporter))).unwrap_or_else(|_| {
@@ -54,24 +62,7 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
     let Cli { command, json, quiet } = cli;
     match command {
-        Command::Train(args) => {
-            let trained = streamfit::train(&(*args).into(), |event| reporter.event(event))?;
-            reporter.clear();
-            let text = if quiet { String::new() } else { tables::training(&trained) };
-            // The model is in place by now, which a status of 1 would deny.
-            if let Err(Failure(_, problem)) = show(json, &trained.report, &text) {
-                reporter.line(&format!("warning: {problem}"));
-            }
-            if trained.report.stop_reason == StopReason::NotConverged {
-                let problem = format!(
-                    "the fit did not converge in {} epochs, so it is at {} and any previous model \
-                     is untouched; give --epochs to allow more, or to accept such a fit",
-                    trained.report.epochs,
-                    trained.saved_at.unwrap_or_default().display(),
-                );
-                return Err(Failure(Status::Rejected, problem));
-            }
-        }
+        Command::Train(args) => return train(&(*args).into(), json, quiet, reporter),
         Command::Predict(args) => {
             if json && args.output == Path::new("-") {
                 let problem = "--json and --output - would both write to standard output";
@@ -99,6 +90,46 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
         }
     }
     Ok(Status::Done)
+}
+
+fn train(
+    options: &TrainOptions,
+    json: bool,
+    quiet: bool,
+    reporter: &mut Reporter,
+) -> Result<Status, Failure> {
+    if options.checkpoints.enabled {
+        process::stop_on_signals(&options.checkpoints.stop)
+            .map_err(|error| Failure(Status::Failed, format!("cannot handle signals: {error}")))?;
+    }
+    let outcome = streamfit::train(options, |event| reporter.event(event));
+    reporter.clear();
+    let (report, text) = match &outcome {
+        Ok(trained) if !quiet => (Some(&trained.report), tables::training(trained)),
+        Ok(trained) => (Some(&trained.report), String::new()),
+        Err(error) => (error.report(), String::new()),
+    };
+    // The model or the checkpoint is in place by now, which a status of 1 would deny.
+    if let Some(Err(Failure(_, problem))) = report.map(|report| show(json, report, &text)) {
+        reporter.line(&format!("warning: {problem}"));
+    }
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::Stopped => {
+            reporter.note(&error.to_string());
+            Ok(Status::Stopped)
+        }
+        Err(error) => Err(error.into()),
+        Ok(trained) if trained.report.stop_reason == StopReason::NotConverged => {
+            let problem = format!(
+                "the fit did not converge in {} epochs, so it is at {} and any previous model is \
+                 untouched; give --epochs to allow more, or to accept such a fit",
+                trained.report.epochs,
+                trained.saved_at.unwrap_or_default().display(),
+            );
+            Err(Failure(Status::Rejected, problem))
+        }
+        Ok(_) => Ok(Status::Done),
+    }
 }
 
 fn show(json: bool, result: &impl Serialize, text: &str) -> Result<(), Failure> {

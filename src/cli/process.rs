@@ -1,27 +1,62 @@
 //! Settings for the whole process, which a library must leave alone.
 
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
 pub fn set_up() {
     // A decoder's panic on a damaged file is reported as that file's error, and any other by `main`.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
     exit_when_a_mapped_file_shrinks();
+    // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails as a full disk's does.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     reuse_freed_memory();
 }
 
+/// The first SIGTERM or SIGINT sets `stop`, and a second ends the process.
+pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> io::Result<()> {
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
+        signal_hook::flag::register(signal, stop.clone())?;
+    }
+    Ok(())
+}
+
 fn exit_when_a_mapped_file_shrinks() {
-    extern "C" fn handler(_: libc::c_int) {
-        const MESSAGE: &str =
-            "error: an Arrow input shrank or became unreadable during the run; run again\n";
+    extern "C" fn handler(_: libc::c_int, info: *mut libc::siginfo_t, _: *mut libc::c_void) {
+        // SAFETY: with SA_SIGINFO the kernel passes a valid `info`.
+        let address = unsafe { (*info).si_addr() } as usize;
+        // This signal comes from the faulting thread's own read of a column, never from within the
+        // allocator, so allocating here is safe.
+        let file = mapped_file(address).unwrap_or_else(|| "an Arrow input".to_owned());
+        let message =
+            format!("error: {file}: the file changed or became unreadable during the run\n");
         // SAFETY: both calls are async-signal-safe, and the pointer and length are of one string.
         unsafe {
-            libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
+            libc::write(libc::STDERR_FILENO, message.as_ptr().cast(), message.len());
             libc::_exit(1);
         }
     }
-    // SAFETY: the handler has the signature that `signal` requires.
-    unsafe { libc::signal(libc::SIGBUS, handler as *const () as libc::sighandler_t) };
+    // SAFETY: zeros are a valid `sigaction`, and the handler has the signature that SA_SIGINFO asks.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        action.sa_sigaction = handler as *const () as libc::sighandler_t;
+        action.sa_flags = libc::SA_SIGINFO;
+        libc::sigaction(libc::SIGBUS, &action, std::ptr::null_mut());
+    }
+}
+
+/// The file that is mapped at `address`, where the system can say.
+fn mapped_file(address: usize) -> Option<String> {
+    std::fs::read_to_string("/proc/self/maps").ok()?.lines().find_map(|line| {
+        let (start, end) = line.split(' ').next()?.split_once('-')?;
+        let range = usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?;
+        let path = &line[line.find('/')?..];
+        range.contains(&address).then(|| path.to_owned())
+    })
 }
 
 /// Each row group's pages are freed together. By default glibc hands them back to the kernel, and

@@ -40,7 +40,7 @@ pub fn training(trained: &Trained) -> String {
         ("rows", Some(rows)),
         ("stopped", Some(report.stop_reason.to_string())),
         ("epochs", Some(report.epochs.to_string())),
-        ("train loss", Some(number(report.train_loss))),
+        ("train loss", report.train_loss.map(number)),
         ("validation loss", report.validation_loss.map(number)),
         ("seconds", Some(format!("{:.2}", report.seconds))),
     ])

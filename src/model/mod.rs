@@ -27,7 +27,7 @@ impl Model {
 
     /// Writes the model. Readers of `path` see the old file or the new, never a part of either.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        store::write_model(&self.0, path.as_ref())
+        store::stage_model(&self.0, path.as_ref())?.commit()
     }
 }
 

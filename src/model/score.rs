@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::{Effect, Fit};
 use crate::encode::{Binder, Encoded, Feature, Kind, Recipe, Terms};
 use crate::error::counted;
@@ -19,7 +21,7 @@ pub struct Scorer {
 }
 
 /// How many rows had a value that training never saw, by feature and by whether it was null.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Surprises(BTreeMap<(usize, bool), u64>);
 
 impl Surprises {

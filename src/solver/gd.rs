@@ -207,6 +207,12 @@ impl Gd {
         self.steps += 1;
     }
 
+    pub fn restart_epoch(&mut self) {
+        self.batch_gradient.fill(0.0);
+        self.batch_rows = 0;
+        self.epoch_start.clone_from(&self.coef);
+    }
+
     fn is_too_high(&self, loss: f64) -> bool {
         let Some(survey) = &self.survey else { return false };
         // A stable full-batch step never raises the loss.

@@ -96,6 +96,14 @@ impl Solver {
         }
     }
 
+    /// Forgets its place in the epoch, and keeps its coefficients.
+    pub fn restart_epoch(&mut self) {
+        match self {
+            Self::Sgd(sgd) => sgd.restart_epoch(),
+            Self::Gd(gd) => gd.restart_epoch(),
+        }
+    }
+
     /// How many updates there have been.
     pub fn steps(&self) -> u64 {
         match self {

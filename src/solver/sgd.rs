@@ -175,6 +175,13 @@ impl Sgd {
         }
     }
 
+    pub fn restart_epoch(&mut self) {
+        if self.phase == Phase::FirstEpoch {
+            // H holds some of the rows already, so it is gathered anew in one step.
+            (self.phase, self.refresh) = (Phase::ExactGradient, true);
+        }
+    }
+
     pub fn solution(&self, layout: &Layout) -> Option<Solution> {
         let hessian = self.hessian.as_ref()?;
         // Without the cross products, a step that has not been tried may overshoot.

@@ -26,6 +26,10 @@ pub enum StopReason {
     Patience,
     /// The default 100 epochs ran out. Such a model is not published.
     NotConverged,
+    /// The run was told to stop, as the command is by SIGTERM or SIGINT. It can be resumed.
+    Signal,
+    /// The time allowed ran out. The run can be resumed.
+    MaxTime,
 }
 
 impl fmt::Display for StopReason {
@@ -38,6 +42,8 @@ impl fmt::Display for StopReason {
             Self::LossChange => "the loss moved by less than --stop-loss-change",
             Self::Patience => "the validation loss did not improve within --patience",
             Self::NotConverged => "did not converge",
+            Self::Signal => "stopped on request",
+            Self::MaxTime => "stopped at --max-time",
         })
     }
 }

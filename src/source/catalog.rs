@@ -7,7 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::datatypes::Schema;
 
-use super::open_file::{OpenFile, Stamp};
+use super::fingerprint::Stamp;
+use super::open_file::OpenFile;
 use super::{Footer, Found, Reading, decoding, find_column};
 use crate::error::{Error, Result};
 
@@ -24,7 +25,7 @@ pub struct SourceFile {
     pub rows: Range<u64>,
     /// The row at which each of its partitions ends.
     pub(super) partition_ends: Vec<u64>,
-    pub(super) stamp: Stamp,
+    pub stamp: Stamp,
     /// Kept if there was room, and otherwise read again when the file is opened.
     pub(super) footer: Option<Arc<Footer>>,
     pub(super) was_read: AtomicBool,
@@ -132,6 +133,11 @@ impl Catalog {
     /// How many files have had rows decoded.
     pub fn files_read(&self) -> usize {
         self.files.iter().filter(|file| file.was_read.load(Ordering::Relaxed)).count()
+    }
+
+    /// Fails if a file has been written or removed since its footer was read.
+    pub fn check_unchanged(&self) -> Result<()> {
+        self.files.iter().try_for_each(|file| file.stamp.check(&file.path))
     }
 
     pub fn has_file(&self, path: &Path) -> bool {

@@ -10,7 +10,7 @@ use arrow::ipc::reader::FileDecoder;
 use super::catalog::Projection;
 use super::open_file::OpenFile;
 use super::{Batches, Catalog, Footer, SourceFile, decoding};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 
 /// One decoded batch.
 pub struct Piece<'a> {
@@ -55,6 +55,19 @@ impl Cursor {
     pub fn read<'a>(
         &mut self,
         catalog: &'a Catalog,
+        rows: Range<u64>,
+        take: impl FnMut(Piece<'a>) -> Result<()>,
+    ) -> Result<()> {
+        let outcome = self.read_unchecked(catalog, rows.clone(), take);
+        // Rows of a file that changed meanwhile must not be used, and its errors would mislead.
+        let first = catalog.files.partition_point(|file| file.rows.end <= rows.start);
+        let mut read = catalog.files[first..].iter().take_while(|file| file.rows.start < rows.end);
+        read.try_for_each(|file| file.stamp.check(&file.path)).and(outcome)
+    }
+
+    fn read_unchecked<'a>(
+        &mut self,
+        catalog: &'a Catalog,
         mut rows: Range<u64>,
         mut take: impl FnMut(Piece<'a>) -> Result<()>,
     ) -> Result<()> {
@@ -93,10 +106,7 @@ impl Current {
     fn open(catalog: &Catalog, index: usize) -> Result<Self> {
         let source = &catalog.files[index];
         let file = OpenFile::new(&source.path)?;
-        if file.stamp != source.stamp {
-            let message = "the file changed during the run; run again once it is complete";
-            return Err(Error::new(ErrorKind::Io, message).in_file(&source.path));
-        }
+        source.stamp.expect(file.stamp, &source.path)?;
         let footer = match &source.footer {
             Some(footer) => footer.clone(),
             None => Arc::new(Footer::read(&source.path, &file)?),

@@ -4,6 +4,7 @@
 mod catalog;
 mod cursor;
 mod discover;
+mod fingerprint;
 mod ipc;
 mod open_file;
 mod parquet;
@@ -17,6 +18,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 pub use catalog::{Catalog, SourceFile};
 pub use cursor::{Cursor, Piece};
 pub use discover::{Found, discover};
+pub use fingerprint::Fingerprint;
 use open_file::OpenFile;
 
 use crate::error::{Error, Result, caught, listed};

@@ -5,19 +5,12 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
+use super::fingerprint::Stamp;
 use crate::error::{Error, Result};
-
-/// What shows that a file has been written since it was first opened.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Stamp {
-    pub bytes: u64,
-    modified: Option<SystemTime>,
-}
 
 #[derive(Clone)]
 pub struct OpenFile {
@@ -34,7 +27,7 @@ impl OpenFile {
         }
         let file = File::open(path).map_err(failed)?;
         let about = file.metadata().map_err(failed)?;
-        let stamp = Stamp { bytes: about.len(), modified: about.modified().ok() };
+        let stamp = Stamp::of(&about);
         Ok(Self { file: Arc::new(file), stamp })
     }
 

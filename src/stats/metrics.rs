@@ -1,6 +1,8 @@
 //! How far predictions are from their targets.
 
-#[derive(Clone, Copy, Debug, Default)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Errors {
     pub rows: u64,
     /// Σ (mu − y)²

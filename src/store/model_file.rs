@@ -28,7 +28,8 @@ fn checksum(text: &str) -> String {
     format!("xxh3:{:016x}", XxHash3_64::oneshot(text.as_bytes()))
 }
 
-pub fn write_model(fit: &Fit, path: &Path) -> Result<()> {
+/// Writes the model's file, ready to be committed.
+pub fn stage_model(fit: &Fit, path: &Path) -> Result<Replacement> {
     let failed = |error: std::io::Error| Error::io(path, "write it", error);
     let model = serde_json::to_string_pretty(fit).map_err(|error| failed(error.into()))?;
     let checksum = checksum(&model);
@@ -38,7 +39,7 @@ pub fn write_model(fit: &Fit, path: &Path) -> Result<()> {
         r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
     )
     .map_err(failed)?;
-    file.commit()
+    Ok(file)
 }
 
 pub fn read_model(path: &Path) -> Result<Fit> {

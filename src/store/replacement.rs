@@ -1,7 +1,9 @@
 //! A file that takes its name only once it is complete and on disk.
 
 use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use atomic_write_file::AtomicWriteFile;
 
@@ -15,8 +17,7 @@ pub struct Replacement {
 
 impl Replacement {
     pub fn new(path: &Path) -> Result<Self> {
-        let folder = Path::new(".").join(path.parent().unwrap_or(path));
-        if !folder.is_dir() {
+        if !folder_of(path).is_dir() {
             return Err(Error::io(path, "write it", "its folder does not exist"));
         }
         // Renaming over a device or a pipe would replace it, not write to it.
@@ -28,11 +29,50 @@ impl Replacement {
         Ok(Self { path: path.to_owned(), file: BufWriter::new(file) })
     }
 
+    pub fn sync(&mut self) -> io::Result<()> {
+        self.file.flush()?;
+        self.file.get_ref().sync_all()
+    }
+
+    /// Like [`Replacement::commit`], but once the file has its name a failure is only handed back:
+    /// it is then in place, though a power cut could undo that.
+    pub fn commit_or_warn(self) -> Result<Option<Error>> {
+        let path = self.path.clone();
+        let staged = self.file.get_ref().metadata().map(|about| about.ino()).ok();
+        match self.commit() {
+            Err(error) if path.metadata().is_ok_and(|it| Some(it.ino()) == staged) => {
+                Ok(Some(error))
+            }
+            outcome => outcome.map(|()| None),
+        }
+    }
+
     /// Syncs the file, renames it into place and syncs its folder.
     pub fn commit(self) -> Result<()> {
         let file = self.file.into_inner().map_err(io::IntoInnerError::into_error);
         file.and_then(AtomicWriteFile::commit)
             .map_err(|error| Error::io(&self.path, "write it", error))
+    }
+}
+
+fn folder_of(path: &Path) -> PathBuf {
+    Path::new(".").join(path.parent().unwrap_or(path))
+}
+
+/// Removes what runs killed `since` then have left of replacements for `path`. Those are named
+/// `.NAME.` and six random characters. The caller holds the lock, so none is in use.
+pub fn clear_leftovers(path: &Path, since: SystemTime) {
+    let prefix = format!(".{}.", path.file_name().unwrap_or_default().display());
+    for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
+        let name = entry.file_name();
+        let suffix = name.to_str().and_then(|name| name.strip_prefix(&prefix)).unwrap_or_default();
+        if suffix.len() == 6
+            && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            && entry.metadata().and_then(|about| about.modified()).is_ok_and(|time| time >= since)
+        {
+            // One that stays does no harm.
+            let _ = std::fs::remove_file(entry.path());
+        }
     }
 }
 

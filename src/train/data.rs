@@ -2,16 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use arrow::datatypes::Schema;
 
+use super::inputs::Input;
 use crate::encode::{Counts, Encoded, Holdout, Part, Recipe};
-use crate::error::{Error, Result, listed};
+use crate::error::{Error, ErrorKind, Result, listed};
 use crate::event::{Event, Observer};
 use crate::options::TrainOptions;
 use crate::pipeline::{Chunk, Machine, lock, plan};
-use crate::source::{Catalog, Cursor, Reading, discover, find_column, read_schema};
+use crate::source::{Catalog, Cursor, Found, Reading, find_column, read_schema};
 
 pub struct Data {
     pub recipe: Recipe,
@@ -41,29 +43,25 @@ struct Cached {
 }
 
 impl Data {
-    pub fn open(options: &TrainOptions, machine: &Machine, observer: Observer) -> Result<Self> {
-        let mut files = discover(&options.inputs, observer)?;
-        let held_out = match options.validate.as_slice() {
-            [] => Vec::new(),
-            inputs => discover(inputs, observer)?,
-        };
-        if !held_out.is_empty() {
-            let held_out: HashSet<_> = held_out.iter().map(|file| file.identity()).collect();
-            files.retain(|file| !held_out.contains(&file.identity()));
-        }
-        let Some(first) = files.first().map(|file| file.path.clone()) else {
-            return Err(Error::data(
-                "every input is also in --validate, so none is left to train on",
-            ));
-        };
+    pub fn open(
+        options: &TrainOptions,
+        inputs: Vec<Input>,
+        machine: &Machine,
+        observer: Observer,
+    ) -> Result<Self> {
+        let training_files = inputs.iter().filter(|input| !input.identity.validates).count();
+        let stamps: Vec<_> = inputs.iter().map(|input| input.identity.fingerprint.stamp).collect();
+        let files: Vec<Found> = inputs.into_iter().map(|input| input.found).collect();
+        let first = files[0].path.clone();
         let schema = read_schema(&first)?;
         let recipe = Recipe::choose(&schema, options, observer).map_err(|it| it.in_file(&first))?;
 
-        let training_files = files.len();
-        files.extend(held_out);
         let mut unused = BTreeSet::new();
         let known: HashSet<&String> = schema.fields().iter().map(|field| field.name()).collect();
         let mut check = |_: &Path, other: &Schema| {
+            if options.checkpoints.stop.load(Ordering::Relaxed) {
+                return Err(Error::new(ErrorKind::Stopped, "stopped while reading the footers"));
+            }
             let names = other.fields().iter().map(|field| field.name());
             unused.extend(names.filter(|name| !known.contains(name)).cloned());
             recipe.check(other).and_then(|()| recipe.check_spelling(&schema, other))
@@ -72,6 +70,9 @@ impl Data {
         let reading = Reading { batch_rows, map_files: options.resources.map_files };
         let catalog =
             Catalog::open(files, recipe.columns(), reading, machine.footer_room(), &mut check)?;
+        for (file, stamp) in catalog.files.iter().zip(stamps) {
+            stamp.expect(file.stamp, &file.path)?;
+        }
         for name in options.exclude.iter().filter(|name| !known.contains(name)) {
             if !unused.contains(name) {
                 find_column(&schema, name).map_err(|error| error.in_file(&first))?;
@@ -104,6 +105,17 @@ impl Data {
         })
     }
 
+    /// The chunks that can hold validation rows.
+    pub fn validation_chunks(&self) -> Vec<Chunk> {
+        let shared = if matches!(self.holdout, Holdout::None) { &[] } else { &self.training[..] };
+        [shared, &self.validation].concat()
+    }
+
+    /// Whether it is of the validation files.
+    pub fn is_validation(&self, chunk: &Chunk) -> bool {
+        self.validation.first().is_some_and(|first| first.rows.start <= chunk.rows.start)
+    }
+
     /// From now on keeps the chunks that are read, until the cache holds `bytes`.
     pub fn cache_up_to(&self, bytes: u64) {
         lock(&self.cache).room = bytes;
@@ -130,8 +142,7 @@ impl Data {
             return batches.iter().try_for_each(take).map(|()| *counts);
         }
 
-        let validates = self.validation.first().is_some_and(|first| first.rows.start <= key.0);
-        let holdout = if validates { Holdout::All } else { self.holdout };
+        let holdout = if self.is_validation(chunk) { Holdout::All } else { self.holdout };
         let mut counts = Counts::default();
         let mut kept = Vec::new();
         cursor.read(&self.catalog, chunk.rows.clone(), |piece| {

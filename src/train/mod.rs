@@ -1,7 +1,10 @@
 //! The training job.
 
+mod checkpoint;
 mod data;
 mod epoch;
+mod inputs;
+mod job;
 mod memory;
 mod publish;
 mod state;
@@ -12,19 +15,19 @@ mod tests;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Instant;
 
 use data::Data;
+use inputs::Input;
+pub use job::train;
 use serde::Serialize;
 use state::State;
 
-use crate::error::{Error, Result};
+use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
 use crate::model::{Fit, Model};
 use crate::options::TrainOptions;
 use crate::pipeline::{Machine, Pipeline};
 use crate::solver::stop::{Rules, StopReason};
-use crate::store::Replacement;
 
 /// The outcome of [`train`].
 #[derive(Clone, Debug)]
@@ -66,45 +69,39 @@ pub struct Report {
     pub resumed: bool,
     /// Why a checkpoint was not used, if there was one.
     pub checkpoint_discarded: Option<String>,
-    /// The mean loss in the last epoch, each row scored as it was read.
-    pub train_loss: f64,
+    /// The mean loss in the last epoch, each row scored as it was read, if one has ended.
+    pub train_loss: Option<f64>,
     /// The model's mean loss on the validation rows, if there were any.
     pub validation_loss: Option<f64>,
     /// The time taken.
     pub seconds: f64,
 }
 
-/// Fits a linear model by least squares, and publishes it if the options name a path.
-///
-/// A fit that uses up the default epochs is not an error: its report says
-/// [`StopReason::NotConverged`], and it is saved as `PATH.rejected`.
-pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let started = Instant::now();
-    let observer: Observer = &mut on_event;
-    options.check()?;
-    // Find out now, not after hours, that the model can't be written.
-    options.model.as_deref().map(Replacement::new).transpose()?;
-
-    let trainer = Trainer::new(options, observer)?;
-    let mut state = State::new(options, &trainer.data.recipe);
-    let (fit, stop_reason) = loop {
-        if let Some(ending) = trainer.run(&mut state, observer, &mut |_| false)? {
-            break ending;
+impl Report {
+    /// For a run that stopped before it read a row.
+    fn empty(files: usize, stop_reason: StopReason) -> Self {
+        Self {
+            rows_read: 0,
+            rows_used: 0,
+            rows_held_out: 0,
+            rows_skipped: BTreeMap::new(),
+            files,
+            files_read: 0,
+            epochs: 0,
+            steps: 0,
+            converged: false,
+            stop_reason,
+            resumed: false,
+            checkpoint_discarded: None,
+            train_loss: None,
+            validation_loss: None,
+            seconds: 0.0,
         }
-    };
-    let mut report = trainer.report(&state, &fit, stop_reason);
-    trainer.explain(&state, &fit, &report, observer);
-    drop((trainer, state));
-
-    let model = Model(fit);
-    let publish = |path| publish::publish(&model, stop_reason, path, observer);
-    let saved_at = options.model.as_deref().map(publish).transpose()?;
-    report.seconds = started.elapsed().as_secs_f64();
-    Ok(Trained { model, report, saved_at })
+    }
 }
 
 /// Is asked, wherever the state is whole, whether to stop there for now.
-type Pause<'a> = &'a mut dyn FnMut(&State) -> bool;
+type Pause<'a> = &'a mut dyn FnMut(&State) -> Result<bool>;
 
 /// What a run works with. It learns nothing itself: all of that is in the [`State`].
 struct Trainer<'a> {
@@ -115,12 +112,9 @@ struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    fn new(options: &'a TrainOptions, observer: Observer) -> Result<Self> {
+    fn new(options: &'a TrainOptions, inputs: Vec<Input>, observer: Observer) -> Result<Self> {
         let machine = Machine::new(&options.resources);
-        let data = Data::open(options, &machine, observer)?;
-        if let Some(path) = options.model.as_deref().filter(|path| data.catalog.has_file(path)) {
-            return Err(Error::io(path, "write the model there", "it is one of the inputs"));
-        }
+        let data = Data::open(options, inputs, &machine, observer)?;
         let chunks = data.training.len() + data.validation.len();
         let budget =
             machine.budget(&data.catalog, chunks, memory::needs(options, &data), observer)?;
@@ -148,31 +142,47 @@ impl<'a> Trainer<'a> {
                 fit.training.stop_reason = Some(reason);
                 return Ok(Some((fit, reason)));
             }
-            if self.step(state, observer, pause)?.is_break() || pause(state) {
+            let advance = if state.review.is_some() { Self::review } else { Self::step };
+            if advance(self, state, observer, pause)?.is_break() || pause(state)? {
                 return Ok(None);
             }
         }
     }
 
-    fn report(&self, state: &State, fit: &Fit, stop_reason: StopReason) -> Report {
-        let mut counts = state.counts;
+    /// The state from a checkpoint, whose position was counted in the plan with this hash.
+    fn take_up(&self, mut state: State, plan: u64, observer: Observer) -> State {
+        if plan != self.plan_hash(&state) {
+            state.restart_pass();
+            observer(Event::Warning(
+                "the checkpoint is from a release that read the rows in another order, so its \
+                 epoch starts again from its coefficients"
+                    .to_owned(),
+            ));
+        }
+        observer(Event::Note(format!(
+            "resuming from the checkpoint, after {} and {}",
+            counted(state.epochs, "epoch"),
+            counted(state.pass.counts.read(), "row"),
+        )));
+        state
+    }
+
+    /// There is no `fit` for a run that was stopped.
+    fn report(&self, state: &State, fit: Option<&Fit>, stop_reason: StopReason) -> Report {
+        let mut counts = if state.moments.is_some() { state.counts } else { state.pass.counts };
         counts.merge(&state.validation_counts);
         Report {
             rows_read: counts.read(),
             rows_used: counts.used,
             rows_held_out: counts.held_out,
             rows_skipped: counts.skipped(),
-            files: self.data.catalog.files.len(),
             files_read: self.data.catalog.files_read(),
             epochs: state.epochs,
             steps: state.solver.steps(),
-            converged: fit.training.converged,
-            stop_reason,
-            resumed: false,
-            checkpoint_discarded: None,
-            train_loss: state.train_loss.unwrap_or(fit.training.train_loss),
-            validation_loss: fit.training.validation_loss,
-            seconds: 0.0,
+            converged: fit.is_some_and(|fit| fit.training.converged),
+            train_loss: state.train_loss,
+            validation_loss: fit.and_then(|fit| fit.training.validation_loss),
+            ..Report::empty(self.data.catalog.files.len(), stop_reason)
         }
     }
 }

@@ -7,6 +7,7 @@ use crate::event::{Event, Observer};
 use crate::model::{Fit, Model};
 use crate::solver::stop::StopReason;
 use crate::stats::Gram;
+use crate::store::{beside, stage_model};
 
 use super::state::State;
 use super::{Report, Trainer};
@@ -54,13 +55,6 @@ impl Trainer<'_> {
     }
 }
 
-/// Where a model that is not fit to publish goes.
-pub fn rejected_path(path: &Path) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(".rejected");
-    name.into()
-}
-
 /// Saves `model` at `path`, or beside it if it did not converge, and says where.
 pub fn publish(
     model: &Model,
@@ -69,8 +63,7 @@ pub fn publish(
     observer: Observer,
 ) -> Result<PathBuf> {
     if reason == StopReason::NotConverged {
-        model.save(rejected_path(path))?;
-        return Ok(rejected_path(path));
+        return save(model, beside(path, "rejected"), observer);
     }
     if let Ok(old) = Model::load(path) {
         let only_in = |a: &'_ Model, b: &Model| -> Vec<String> {
@@ -86,6 +79,14 @@ pub fn publish(
             }
         }
     }
-    model.save(path)?;
-    Ok(path.to_owned())
+    save(model, path.to_owned(), observer)
+}
+
+fn save(model: &Model, path: PathBuf, observer: Observer) -> Result<PathBuf> {
+    if let Some(error) = stage_model(&model.0, &path)?.commit_or_warn()? {
+        observer(Event::Warning(format!(
+            "the model is in place, but its folder is not synced: {error}"
+        )));
+    }
+    Ok(path)
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::design::Layout;
 use crate::encode::{Counts, Recipe, Terms};
+use crate::evaluate::Scored;
 use crate::model::Fit;
 use crate::options::{self, BatchSize, TrainOptions};
 use crate::solver::stop::StopReason;
@@ -19,6 +20,8 @@ pub struct State {
     /// Epochs that have ended.
     pub epochs: u64,
     pub pass: Pass,
+    /// Between the end of an epoch and the decision whether to stop.
+    pub review: Option<Review>,
     /// The first full pass's sums, from which come means, scales and the counts of levels.
     pub moments: Option<Sums>,
     /// The rows of the training files, by the last full pass.
@@ -47,6 +50,18 @@ pub struct Pass {
     pub counts: Counts,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Review {
+    /// The largest entry of the epoch's mean gradient, for standardised columns.
+    pub gradient: f64,
+    pub previous_loss: Option<f64>,
+    /// How many chunks have been scored for validation.
+    pub merged: usize,
+    pub scored: Scored,
+    /// The part of `scored` that came from validation files.
+    pub file_counts: Counts,
+}
+
 impl State {
     pub fn new(options: &TrainOptions, recipe: &Recipe) -> Self {
         let terms = Terms::new(recipe.features.clone(), options.intercept);
@@ -69,12 +84,23 @@ impl State {
             solver,
             epochs: 0,
             pass: Pass::default(),
+            review: None,
             moments: None,
             counts: Counts::default(),
             validation_counts: Counts::default(),
             train_loss: None,
             best: None,
             stop: None,
+        }
+    }
+
+    /// Goes back to the start of the pass under way, and keeps the coefficients.
+    pub fn restart_pass(&mut self) {
+        self.pass = Pass::default();
+        if let Some(Review { gradient, previous_loss, .. }) = self.review {
+            self.review = Some(Review { gradient, previous_loss, ..Review::default() });
+        } else {
+            self.solver.restart_epoch();
         }
     }
 

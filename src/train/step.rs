@@ -1,6 +1,9 @@
 //! One step: plan its chunks, have the workers sum them, merge the sums and update the solver.
 
+use std::hash::Hasher;
 use std::ops::ControlFlow::{self, Break, Continue};
+
+use twox_hash::XxHash3_64;
 
 use super::state::State;
 use super::tally::{Tally, Task};
@@ -41,7 +44,7 @@ impl Trainer<'_> {
                 return Ok(Break(()));
             }
             if span == Span::MiniBatches && self.rules.out_of_steps(state.solver.steps()) {
-                return self.end_epoch(state, observer).map(Continue);
+                return self.end_epoch(state).map(Continue);
             }
         }
 
@@ -60,11 +63,25 @@ impl Trainer<'_> {
             Span::Sample => state.pass = Default::default(),
             Span::Survey => self.end_pass(state)?,
             _ if coverage != Coverage::Part || self.rules.out_of_steps(state.solver.steps()) => {
-                self.end_epoch(state, observer)?;
+                self.end_epoch(state)?;
             }
             _ => {}
         }
         Ok(Continue(()))
+    }
+
+    /// Stands for everything that gives `state`'s position its meaning.
+    pub(super) fn plan_hash(&self, state: &State) -> u64 {
+        let steps = match state.review {
+            Some(_) => vec![self.data.validation_chunks()],
+            None => self.steps(state.solver.span(), state.epochs),
+        };
+        let mut hasher = XxHash3_64::with_seed(memory::shuffled_chunks(&self.data) as u64);
+        for step in steps {
+            let ends = step.iter().flat_map(|chunk| [chunk.rows.start, chunk.rows.end]);
+            ends.chain([step.len() as u64]).for_each(|it| hasher.write(&it.to_le_bytes()));
+        }
+        hasher.finish()
     }
 
     /// The chunks of each step in this pass.
@@ -156,7 +173,7 @@ impl Trainer<'_> {
             if self.rules.out_of_steps(state.solver.steps()) {
                 return Ok(Break(()));
             }
-            paused = pause(state);
+            paused = pause(state)?;
             Ok(if paused { Break(()) } else { Continue(()) })
         };
         let chunks = &order[first..end];

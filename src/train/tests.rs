@@ -39,17 +39,44 @@ fn train_in_pieces(options: &TrainOptions) -> (Fit, usize) {
     let mut saved: Option<Vec<u8>> = None;
     for lives in 1.. {
         options.resources.threads = NonZeroUsize::new(1 + lives % 3);
-        let trainer = Trainer::new(&options, &mut |_| {}).unwrap();
+        let trainer =
+            Trainer::new(&options, inputs::find(&options, &mut |_| {}).unwrap(), &mut |_| {})
+                .unwrap();
         let mut state = match &saved {
             Some(bytes) => ciborium::from_reader(bytes.as_slice()).unwrap(),
             None => State::new(&options, &trainer.data.recipe),
         };
-        if let Some((fit, _)) = trainer.run(&mut state, &mut |_| {}, &mut |_| true).unwrap() {
+        if let Some((fit, _)) = trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(true)).unwrap() {
             return (fit, lives);
         }
         ciborium::into_writer(&state, saved.insert(Vec::new())).unwrap();
     }
     unreachable!("the loop returns")
+}
+
+#[test]
+fn a_position_in_another_plan_restarts_the_epoch_and_reaches_the_same_optimum() {
+    let folder = tempfile::tempdir().unwrap();
+    write_data(&folder.path().join("data.parquet"));
+    let options = TrainOptions::new([folder.path()], "y");
+    let unbroken = train(&options, |_| {}).unwrap().report;
+    let trainer =
+        Trainer::new(&options, inputs::find(&options, &mut |_| {}).unwrap(), &mut |_| {}).unwrap();
+    for pauses in [1, 3, 9, 14, 22] {
+        let (mut state, mut left) = (State::new(&options, &trainer.data.recipe), pauses);
+        let pause = &mut |_: &State| {
+            left -= 1;
+            Ok(left == 0)
+        };
+        assert!(trainer.run(&mut state, &mut |_| {}, pause).unwrap().is_none());
+        let other_plan = !trainer.plan_hash(&state);
+        let mut state = trainer.take_up(state, other_plan, &mut |_| {});
+        assert_eq!(state.pass.merged, 0);
+        let (fit, reason) =
+            trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(false)).unwrap().unwrap();
+        assert_eq!((reason, fit.training.rows), (StopReason::Converged, unbroken.rows_used));
+        assert!((fit.training.train_loss / unbroken.train_loss.unwrap() - 1.0).abs() < 1e-6);
+    }
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! A scratch folder in which to write tables and run the command.
 
 use std::fs::{self, File};
+use std::io::{self, Seek};
+use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringArray};
 use arrow::compute::concat_batches;
@@ -83,6 +86,7 @@ pub fn assert_close(got: f64, expected: f64, relative: f64) {
 }
 
 pub struct Run {
+    /// As a shell gives it: 128 more than the signal, if one ended the run.
     pub status: i32,
     pub stdout: String,
     pub stderr: String,
@@ -104,6 +108,66 @@ impl Run {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap()
     }
+}
+
+/// Waits for `done`, and takes it for a hang if that is not so within two minutes.
+pub fn wait_until(mut done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !done() {
+        assert!(started.elapsed() < Duration::from_secs(120), "it hangs");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+}
+
+pub struct Running {
+    child: Child,
+    stdout: File,
+    stderr: File,
+}
+
+impl Running {
+    pub fn signal(&self, signal: libc::c_int) {
+        // SAFETY: the child has not been waited for, so its id is still its own.
+        unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
+    }
+
+    pub fn finish(mut self) -> Run {
+        wait_until(|| self.child.try_wait().unwrap().is_some());
+        let status = self.child.wait().unwrap();
+        let [stdout, stderr] = [&self.stdout, &self.stderr].map(|mut file| {
+            file.rewind().unwrap();
+            io::read_to_string(file).unwrap()
+        });
+        assert!(!stderr.contains("internal error") && !stderr.contains("panicked"), "{stderr}");
+        let status = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap();
+        Run { status, stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Four files in `lake`, with levels and missing values.
+pub fn lake() -> Scratch {
+    let scratch = Scratch::new();
+    (1..5).for_each(|day| scratch.write(&format!("lake/{day}.parquet"), &day_of_data(day, 70_000)));
+    scratch
+}
+
+pub fn day_of_data(day: u64, rows: usize) -> RecordBatch {
+    let mut dice = Dice::new(day);
+    let (a, b, noise) = (dice.normals(rows), dice.normals(rows), dice.normals(rows));
+    let level = each(rows, |_| dice.below(3 + day as usize));
+    table([
+        ("a", floats(&each(rows, |row| if row % 11 == 0 { f64::NAN } else { a[row] }))),
+        ("b", floats(&b)),
+        ("k", strings(each(rows, |row| (level[row] > 0).then(|| format!("k{}", level[row]))))),
+        ("y", floats(&each(rows, |row| a[row] - b[row] + level[row] as f64 + noise[row]))),
+    ])
 }
 
 pub struct Scratch(tempfile::TempDir);
@@ -169,15 +233,31 @@ impl Scratch {
         concat_batches(&schema, &batches).unwrap()
     }
 
-    /// Runs the command, with `line` split at its spaces.
+    /// Starts the command, with `line` split at its spaces, by way of the program `wrapper` if any.
+    pub fn start_under(&self, wrapper: &[&str], line: &str) -> Running {
+        let words = wrapper.iter().copied().chain([env!("CARGO_BIN_EXE_streamfit")]);
+        let words: Vec<&str> = words.chain(line.split_whitespace()).collect();
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).env_remove("RUST_BACKTRACE").current_dir(self.0.path());
+        let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
+        Running { child: command.spawn().unwrap(), stdout, stderr }
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        self.start_under(&[], line)
+    }
+
     pub fn run(&self, line: &str) -> Run {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_streamfit"));
-        command.env_remove("RUST_BACKTRACE").current_dir(self.0.path());
-        let output = command.args(line.split_whitespace()).output().unwrap();
-        let stderr = String::from_utf8(output.stderr).unwrap();
-        assert!(!stderr.contains("internal error") && !stderr.contains("panicked"), "{stderr}");
-        let stdout = String::from_utf8(output.stdout).unwrap();
-        Run { status: output.status.code().expect("no signal ended it"), stdout, stderr }
+        self.start(line).finish()
+    }
+
+    /// The names in the folder, sorted.
+    pub fn listing(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.0.path()).unwrap().map(|entry| entry.unwrap().file_name());
+        let mut names: Vec<String> = entries.map(|name| name.into_string().unwrap()).collect();
+        names.sort();
+        names
     }
 
     /// Trains `model.json` to predict y, unless `arguments` name another target.

@@ -1,0 +1,67 @@
+//! The files that a run covers.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::event::Observer;
+use crate::options::TrainOptions;
+use crate::source::{Fingerprint, Found, discover};
+
+pub struct Input {
+    pub found: Found,
+    pub identity: Identity,
+}
+
+/// A file as a checkpoint knows it. Its folder may move, or be reached by another path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    /// See [`Found::name`].
+    pub name: String,
+    pub validates: bool,
+    pub fingerprint: Fingerprint,
+}
+
+/// The training files, then the validation files.
+pub fn find(options: &TrainOptions, observer: Observer) -> Result<Vec<Input>> {
+    let mut training = discover(&options.inputs, observer)?;
+    let validation = match options.validate.as_slice() {
+        [] => Vec::new(),
+        inputs => discover(inputs, observer)?,
+    };
+    if !validation.is_empty() {
+        let held_out: HashSet<_> = validation.iter().map(Found::identity).collect();
+        training.retain(|file| !held_out.contains(&file.identity()));
+    }
+    if training.is_empty() {
+        return Err(Error::data("every input is also in --validate, so none is left to train on"));
+    }
+    let roles = training.into_iter().map(|file| (file, false));
+    let input = |(found, validates): (Found, bool)| {
+        let fingerprint = Fingerprint::of(&found.path)?;
+        Ok(Input { identity: Identity { name: found.name.clone(), validates, fingerprint }, found })
+    };
+    roles.chain(validation.into_iter().map(|file| (file, true))).map(input).collect()
+}
+
+/// Where each of `covered` is among `inputs`, or why one is not there.
+pub fn locate(covered: &[Identity], inputs: &[Input]) -> std::result::Result<Vec<usize>, String> {
+    let mut places: HashMap<&Identity, Vec<usize>> = HashMap::new();
+    for (at, input) in inputs.iter().enumerate().rev() {
+        places.entry(&input.identity).or_default().push(at);
+    }
+    let place = |wanted: &Identity| {
+        places.get_mut(wanted).and_then(Vec::pop).ok_or_else(|| {
+            let mut others = inputs.iter().filter(|input| input.identity.name == wanted.name);
+            match others.find(|input| !covered.contains(&input.identity)) {
+                Some(input) if input.identity.fingerprint == wanted.fingerprint => {
+                    format!("{} moved into or out of --validate", input.found.path.display())
+                }
+                Some(input) => format!("{} has changed", input.found.path.display()),
+                None => format!("{} is gone from the inputs", wanted.name),
+            }
+        })
+    };
+    covered.iter().map(place).collect()
+}

@@ -1,0 +1,232 @@
+//! However a run is stopped, the same command finishes it with the same bytes.
+
+use std::fs::{self, File};
+use std::time::{Duration, Instant, SystemTime};
+
+use crate::support::*;
+
+const SOLVERS: [&str; 4] = [
+    "--holdout 0.1",
+    "--holdout 0.1 --tolerance 0 --epochs 4 --patience 9",
+    "--holdout 0.1 --solver gd --epochs 6",
+    "--holdout 0.1 --solver gd --batch-size 100 --epochs 3 --schedule inverse-sqrt",
+];
+const TRAIN: &str = "train lake --target y --model model.json --json";
+/// Long enough that only a signal ends it.
+const ENDLESS: &str = "--tolerance 0 --epochs 1000000";
+const CHECKPOINT: &str = "model.json.checkpoint";
+
+/// The bytes of a run with no checkpoints, and how long it took. It leaves no model.
+fn unbroken(scratch: &Scratch, flags: &str) -> (Vec<u8>, Duration) {
+    let started = Instant::now();
+    scratch.run(&format!("{TRAIN} {flags} --no-checkpoint")).exits(0);
+    let (bytes, took) = (scratch.bytes("model.json"), started.elapsed());
+    fs::remove_file(scratch.path("model.json")).unwrap();
+    (bytes, took)
+}
+
+/// Leaves a checkpoint partway through epoch 1, and the one before it.
+fn pause(scratch: &Scratch) {
+    (0..5).for_each(|_| drop(scratch.train("lake --max-time 0s").exits(75)));
+}
+
+#[test]
+fn a_hundred_kills_at_random_moments_change_no_byte() {
+    let scratch = lake();
+    let mut dice = Dice::new(0);
+    for flags in SOLVERS {
+        let (bytes, took) = unbroken(&scratch, flags);
+        let (mut kills, mut resumes) = (0, 0);
+        while kills < 25 || resumes == 0 {
+            // Lives lengthen, so that the run ends even if the machine has slowed.
+            for life in 1.. {
+                let (threads, every) = ([1, 2, 8][dice.below(3)], ["0s", "5ms"][dice.below(2)]);
+                let running = scratch.start(&format!(
+                    "{TRAIN} {flags} --threads {threads} --checkpoint-every {every}"
+                ));
+                std::thread::sleep(took * dice.below(20 + 5 * life) as u32 / 100);
+                running.signal(libc::SIGKILL);
+                let run = running.finish();
+                assert!(fs::read(scratch.path("model.json")).map_or(true, |model| model == bytes));
+                if run.status != 128 + libc::SIGKILL {
+                    let report = run.exits(0).json();
+                    assert!(report["checkpoint_discarded"].is_null());
+                    assert_eq!(report["rows_read"], 280_000);
+                    resumes += usize::from(report["resumed"] == true);
+                    break;
+                }
+                kills += 1;
+            }
+            assert_eq!(scratch.listing(), ["lake", "model.json"]);
+            fs::remove_file(scratch.path("model.json")).unwrap();
+        }
+    }
+}
+
+#[test]
+fn a_loop_of_short_runs_finishes_with_the_unbroken_bytes() {
+    let scratch = lake();
+    for flags in SOLVERS {
+        let (bytes, _) = unbroken(&scratch, flags);
+        let mut lives = 0;
+        while !scratch.path("model.json").exists() {
+            let run =
+                scratch.train(&format!("lake {flags} --max-time 1ms --threads {}", 1 + lives % 3));
+            assert_eq!(run.json()["resumed"], lives > 0);
+            assert_eq!(run.json()["stop_reason"] == "max_time", run.status == 75);
+            lives += 1;
+            assert!(lives < 200, "it makes no progress");
+        }
+        assert!(lives > 10);
+        assert_eq!(scratch.bytes("model.json"), bytes);
+        fs::remove_file(scratch.path("model.json")).unwrap();
+    }
+}
+
+#[test]
+fn resuming_reads_only_the_files_that_are_left() {
+    let scratch = lake();
+    let flags = "lake --no-shuffle --epochs 1";
+    while number(&scratch.train(&format!("{flags} --max-time 0s")).exits(75).json()["rows_read"])
+        < 210_000.0
+    {}
+    let report = scratch.train(flags).exits(0).json();
+    assert_eq!((&report["files_read"], &report["rows_read"]), (&1.into(), &280_000.into()));
+}
+
+#[test]
+fn a_signal_writes_a_checkpoint_and_exits_75() {
+    for signal in [libc::SIGTERM, libc::SIGINT] {
+        let scratch = lake();
+        let running = scratch.start(&format!("{TRAIN} {ENDLESS} --checkpoint-every 0s"));
+        wait_until(|| scratch.path(CHECKPOINT).exists());
+        running.signal(signal);
+        assert_eq!(running.finish().exits(75).json()["stop_reason"], "signal");
+        assert_eq!(
+            scratch.train(&format!("lake {ENDLESS} --max-time 0s")).exits(75).json()["resumed"],
+            true
+        );
+    }
+}
+
+#[test]
+fn a_second_signal_exits_at_once() {
+    let scratch = lake();
+    let running = scratch.start(&format!("{TRAIN} {ENDLESS}"));
+    wait_until(|| scratch.path("model.json.lock").exists());
+    // While it is stopped, both wait to be delivered together.
+    [libc::SIGSTOP, libc::SIGTERM, libc::SIGINT, libc::SIGCONT]
+        .map(|signal| running.signal(signal));
+    assert!(running.finish().status > 128);
+}
+
+#[test]
+fn a_second_run_exits_4_until_the_first_dies() {
+    let scratch = lake();
+    let first = scratch.start(&format!("{TRAIN} {ENDLESS} --checkpoint-every 0s"));
+    wait_until(|| scratch.path(CHECKPOINT).exists());
+    scratch.train("lake").exits(4).says("another run");
+    scratch.train("lake --no-checkpoint").exits(4);
+    scratch.run("train lake --target y --model other.json").exits(0);
+    first.signal(libc::SIGKILL);
+    first.finish();
+    scratch.train("lake").exits(0);
+    assert_eq!(scratch.listing(), ["lake", "model.json", "other.json"]);
+}
+
+#[test]
+fn files_added_since_are_left_for_the_next_run() {
+    let scratch = lake();
+    let (bytes, _) = unbroken(&scratch, "");
+    pause(&scratch);
+    scratch.write("lake/0.parquet", &day_of_data(0, 500).project(&[3, 1, 0, 2]).unwrap());
+    let report = scratch.train("./lake").exits(0).says("0.parquet").json();
+    assert_eq!((&report["resumed"], &report["files"]), (&true.into(), &4.into()));
+    assert_eq!(scratch.bytes("model.json"), bytes);
+    assert_eq!(scratch.train("lake").exits(0).json()["files"], 5);
+}
+
+#[test]
+fn a_changed_file_or_option_is_named_and_training_starts_afresh() {
+    type Change = fn(&Scratch);
+    let changes: [(Change, &str, &str); 5] = [
+        (
+            |scratch| scratch.write("lake/2.parquet", &day_of_data(9, 70_000)),
+            "",
+            "2.parquet has changed",
+        ),
+        (
+            |scratch| fs::remove_file(scratch.path("lake/3.parquet")).unwrap(),
+            "",
+            "3.parquet is gone",
+        ),
+        (|_| {}, "--seed 5", "--seed has changed"),
+        (|_| {}, "--exclude b", "--exclude has changed"),
+        (|_| {}, "--validate lake/4.parquet", "4.parquet moved into"),
+    ];
+    for (change, flags, reason) in changes {
+        let scratch = lake();
+        pause(&scratch);
+        change(&scratch);
+        let (bytes, _) = unbroken(&scratch, flags);
+        let report = scratch.train(&format!("lake {flags}")).exits(0).says(reason).json();
+        assert!(report["checkpoint_discarded"].as_str().unwrap().contains(reason));
+        assert_eq!((&report["resumed"], scratch.bytes("model.json")), (&false.into(), bytes));
+    }
+}
+
+#[test]
+fn a_damaged_checkpoint_gives_way_to_the_one_before_and_then_to_a_fresh_start() {
+    let scratch = lake();
+    let (bytes, _) = unbroken(&scratch, "");
+    let cut_short = |bytes: &mut Vec<u8>| bytes.truncate(bytes.len() - 1);
+    let one_bit = |bytes: &mut Vec<u8>| bytes[900] ^= 1;
+    for damage in [cut_short, one_bit] {
+        for names in [&[CHECKPOINT][..], &[CHECKPOINT, "model.json.checkpoint.previous"]] {
+            pause(&scratch);
+            for name in names {
+                let mut contents = scratch.bytes(name);
+                damage(&mut contents);
+                fs::write(scratch.path(name), contents).unwrap();
+            }
+            let report = scratch.train("lake").exits(0).says("checkpoint is damaged").json();
+            assert_eq!(report["resumed"], names.len() == 1);
+            assert_eq!(report["checkpoint_discarded"].is_null(), names.len() == 1);
+            assert_eq!(scratch.bytes("model.json"), bytes);
+        }
+    }
+}
+
+#[test]
+fn a_file_named_as_the_checkpoint_by_mistake_is_not_lost() {
+    let scratch = lake();
+    fs::write(scratch.path("notes.txt"), "precious").unwrap();
+    scratch.train("lake --checkpoint notes.txt").exits(0).says("notes.txt.unreadable");
+    assert_eq!(scratch.bytes("notes.txt.unreadable"), b"precious");
+    scratch.train("lake --checkpoint lake/1.parquet").exits(1).says("one of the inputs");
+    scratch.train("lake --checkpoint ./model.json").exits(2);
+}
+
+#[test]
+fn version_1_checkpoints_resume() {
+    let sgd = ("checkpoint-v1-sgd", "--holdout 0.2 --patience 5");
+    let gd =
+        ("checkpoint-v1-gd", "--holdout 0.2 --patience 5 --solver gd --batch-size 32 --epochs 4");
+    for (name, flags) in [sgd, gd] {
+        let scratch = Scratch::with_file(fixture("houses.parquet"));
+        let input = File::options().write(true).open(scratch.path("houses.parquet")).unwrap();
+        input.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
+        let arguments = format!("houses.parquet --target price {flags}");
+        scratch.train(&arguments).exits(0);
+        let afresh = scratch.estimates();
+
+        fs::copy(fixture(name), scratch.path(CHECKPOINT)).unwrap();
+        assert_eq!(scratch.train(&arguments).exits(0).json()["resumed"], true);
+        // The checkpoint may be from another type of CPU, which rounds differently.
+        scratch
+            .estimates()
+            .into_iter()
+            .zip(afresh)
+            .for_each(|(got, it)| assert_close(got, it, 1e-9));
+    }
+}
