@@ -1,7 +1,7 @@
 """Make the workloads, time streamfit beside the decoding floor and its peers, and print the
 tables of docs/performance.md.
 
-    python benches/run.py WORK_DIR [--rounds N] [--only speed,memory] [--no-peers]
+    python benches/run.py WORK_DIR [--rounds N] [--only speed,memory,checkpoints] [--no-peers]
 
 WORK_DIR takes about 14 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
@@ -122,6 +122,42 @@ def speed(bench: Bench, with_peers: bool) -> None:
     table("Ratios", ["Times", "Ratio"], [[name, f"{it:.2f}"] for name, it in ratios.items()])
 
 
+def checkpoints(bench: Bench) -> None:
+    """The cost of taking checkpoints, and of resuming late in an epoch."""
+    saved, used = bench.work / "saved.checkpoint", bench.work / "used.checkpoint"
+    for old in bench.work.glob("*.checkpoint*"):
+        old.unlink()
+    epoch = bench.train("dense", "--threads 2 --epochs 1")
+    rows = 0
+    while rows < 9_000_000:
+        # With no time at all, a run merges one chunk.
+        limit = "100ms" if rows < 7_000_000 else "0s"
+        stint = [*map(str, epoch), f"--checkpoint={saved}", f"--max-time={limit}"]
+        rows = json.loads(subprocess.run(stint, stdout=subprocess.PIPE).stdout)["rows_read"]
+    restore: Command = ["sh", "-c", 'cp "$1" "$2" && shift 2 && exec "$@"', "sh", saved, used]
+
+    five = "--threads 2 --tolerance 0 --epochs 5"
+    runs = in_turn(
+        {
+            "Five epochs, no checkpoints": bench.train("dense", f"{five} --no-checkpoint"),
+            "Five epochs, one a second": bench.train("dense", f"{five} --checkpoint-every 1s"),
+            "One epoch": epoch,
+            "One epoch, one after each of its 310 chunks": [*epoch, "--checkpoint-every=0s"],
+            f"Resuming at {rows / 1e7:.0%} of an epoch": [*restore, *epoch, "--checkpoint", used],
+        },
+        bench.rounds,
+    )
+    none, each_second, whole, always, resumed = runs.values()
+    if not resumed.printed["resumed"]:
+        sys.exit("the checkpoint was not resumed")
+    pairs = [(none, none), (each_second, none), (whole, whole), (always, whole), (resumed, whole)]
+    lines = [
+        [name, f"{run.seconds:.2f} s", f"{run.seconds / base.seconds:.3f}"]
+        for name, (run, base) in zip(runs, pairs)
+    ]
+    table("Checkpoints, on `dense`", ["Run", "Time", "To the plain run"], lines)
+
+
 def memory(bench: Bench) -> None:
     layouts = {
         "`dense`": "dense",
@@ -145,7 +181,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="speed,memory")
+    parser.add_argument("--only", default="speed,memory,checkpoints")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
 
@@ -153,6 +189,8 @@ def main() -> None:
     make_all(bench.work)
     if "speed" in args.only:
         speed(bench, not args.no_peers)
+    if "checkpoints" in args.only:
+        checkpoints(bench)
     if "memory" in args.only:
         memory(bench)
 

@@ -265,7 +265,8 @@ impl TrainOptions {
             return refuse("--max-time needs checkpoints, or no run would ever finish".to_owned());
         }
         let absolute = |path: Option<PathBuf>| std::path::absolute(path?).ok();
-        if self.model.is_some() && absolute(self.checkpoint_path()) == absolute(self.model.clone())
+        if absolute(self.checkpoints.path.clone())
+            .is_some_and(|it| Some(it) == absolute(self.model.clone()))
         {
             return refuse("--checkpoint and --model must differ".to_owned());
         }

@@ -88,8 +88,12 @@ impl Machine {
         if room < worker {
             let least = fixed.saturating_add(worker);
             let least = least.saturating_add(catalog.footer_bytes.min(least / (FOOTER_SHARE - 1)));
+            let cause = match stream > least / 2 {
+                true => format!(", most of all for reading {}", catalog.hungriest.display()),
+                false => String::new(),
+            };
             let message = format!(
-                "the memory limit of {} is too small for this job; --memory-limit {}MiB would do",
+                "the memory limit of {} is too small for this job{cause}; --memory-limit {}MiB would do",
                 bytesize::ByteSize(self.memory_limit),
                 least / MIB + 1,
             );

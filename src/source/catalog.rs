@@ -45,6 +45,8 @@ pub struct Catalog {
     pub reading: Reading,
     /// The most memory that one cursor holds.
     pub stream_bytes: u64,
+    /// The file that takes that much.
+    pub hungriest: PathBuf,
     /// For each column, the mean size of a value in the partition where that is largest.
     pub row_bytes: Vec<u64>,
     /// Whether some file is Parquet, in which going back to a row means decoding its pages again.
@@ -71,6 +73,7 @@ impl Catalog {
             columns,
             reading,
             stream_bytes: 0,
+            hungriest: PathBuf::new(),
             has_parquet: false,
             least_footer_bytes: 0,
             footer_bytes: 0,
@@ -102,7 +105,9 @@ impl Catalog {
                 partition_ends.push(rows.end);
                 let stream_bytes =
                     partition.stream_bytes.saturating_add(if is_kept { 0 } else { footer_bytes });
-                catalog.stream_bytes = catalog.stream_bytes.max(stream_bytes);
+                if stream_bytes > catalog.stream_bytes {
+                    (catalog.stream_bytes, catalog.hungriest) = (stream_bytes, path.clone());
+                }
                 for (most, &at) in catalog.row_bytes.iter_mut().zip(&projection.order) {
                     *most = partition.row_bytes[at].clamp(*most, MAX_VALUE_BYTES);
                 }

@@ -34,24 +34,25 @@ impl Replacement {
         self.file.get_ref().sync_all()
     }
 
+    /// Syncs the file, renames it into place and syncs its folder.
+    pub fn commit(self) -> Result<()> {
+        self.commit_or_warn()?.map_or(Ok(()), Err)
+    }
+
     /// Like [`Replacement::commit`], but once the file has its name a failure is only handed back:
     /// it is then in place, though a power cut could undo that.
     pub fn commit_or_warn(self) -> Result<Option<Error>> {
-        let path = self.path.clone();
         let staged = self.file.get_ref().metadata().map(|about| about.ino()).ok();
-        match self.commit() {
-            Err(error) if path.metadata().is_ok_and(|it| Some(it.ino()) == staged) => {
-                Ok(Some(error))
-            }
-            outcome => outcome.map(|()| None),
-        }
-    }
-
-    /// Syncs the file, renames it into place and syncs its folder.
-    pub fn commit(self) -> Result<()> {
+        let is_staged = |path: &Path| path.metadata().is_ok_and(|it| Some(it.ino()) == staged);
         let file = self.file.into_inner().map_err(io::IntoInnerError::into_error);
-        file.and_then(AtomicWriteFile::commit)
-            .map_err(|error| Error::io(&self.path, "write it", error))
+        let Err(error) = file.and_then(AtomicWriteFile::commit) else { return Ok(None) };
+        let error = Error::io(&self.path, "write it", error);
+        if is_staged(&self.path) {
+            return Ok(Some(error));
+        }
+        // A rename that fails leaves the file under its temporary name.
+        remove_temporaries(&self.path, is_staged);
+        Err(error)
     }
 }
 
@@ -59,17 +60,23 @@ fn folder_of(path: &Path) -> PathBuf {
     Path::new(".").join(path.parent().unwrap_or(path))
 }
 
-/// Removes what runs killed `since` then have left of replacements for `path`. Those are named
-/// `.NAME.` and six random characters. The caller holds the lock, so none is in use.
+/// Removes what runs killed `since` then have left of replacements for `path`. The caller holds
+/// the lock, so none is in use.
 pub fn clear_leftovers(path: &Path, since: SystemTime) {
+    remove_temporaries(path, |it| {
+        it.metadata().and_then(|it| it.modified()).is_ok_and(|it| it >= since)
+    });
+}
+
+/// A temporary name is `.NAME.` and six random characters. A user's own file may be named so too.
+fn remove_temporaries(path: &Path, is_ours: impl Fn(&Path) -> bool) {
     let prefix = format!(".{}.", path.file_name().unwrap_or_default().display());
     for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name();
         let suffix = name.to_str().and_then(|name| name.strip_prefix(&prefix)).unwrap_or_default();
-        if suffix.len() == 6
-            && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric())
-            && entry.metadata().and_then(|about| about.modified()).is_ok_and(|time| time >= since)
-        {
+        let is_random =
+            suffix.len() == 6 && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        if is_random && is_ours(&entry.path()) {
             // One that stays does no harm.
             let _ = std::fs::remove_file(entry.path());
         }

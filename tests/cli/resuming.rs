@@ -115,8 +115,9 @@ fn a_second_signal_exits_at_once() {
     let running = scratch.start(&format!("{TRAIN} {ENDLESS}"));
     wait_until(|| scratch.path("model.json.lock").exists());
     // While it is stopped, both wait to be delivered together.
-    [libc::SIGSTOP, libc::SIGTERM, libc::SIGINT, libc::SIGCONT]
-        .map(|signal| running.signal(signal));
+    for signal in [libc::SIGSTOP, libc::SIGTERM, libc::SIGINT, libc::SIGCONT] {
+        running.signal(signal);
+    }
     assert!(running.finish().status > 128);
 }
 
