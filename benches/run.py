@@ -133,7 +133,10 @@ def checkpoints(bench: Bench) -> None:
         # With no time at all, a run merges one chunk.
         limit = "100ms" if rows < 7_000_000 else "0s"
         stint = [*map(str, epoch), f"--checkpoint={saved}", f"--max-time={limit}"]
-        rows = json.loads(subprocess.run(stint, stdout=subprocess.PIPE).stdout)["rows_read"]
+        stopped = subprocess.run(stint, check=False, stdout=subprocess.PIPE)
+        if stopped.returncode != 75:
+            sys.exit("the run did not stop with a checkpoint")
+        rows = json.loads(stopped.stdout)["rows_read"]
     restore: Command = ["sh", "-c", 'cp "$1" "$2" && shift 2 && exec "$@"', "sh", saved, used]
 
     five = "--threads 2 --tolerance 0 --epochs 5"
@@ -142,7 +145,7 @@ def checkpoints(bench: Bench) -> None:
             "Five epochs, no checkpoints": bench.train("dense", f"{five} --no-checkpoint"),
             "Five epochs, one a second": bench.train("dense", f"{five} --checkpoint-every 1s"),
             "One epoch": epoch,
-            "One epoch, one after each of its 310 chunks": [*epoch, "--checkpoint-every=0s"],
+            "One epoch, one after every chunk": [*epoch, "--checkpoint-every=0s"],
             f"Resuming at {rows / 1e7:.0%} of an epoch": [*restore, *epoch, "--checkpoint", used],
         },
         bench.rounds,
