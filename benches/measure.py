@@ -22,14 +22,11 @@ class Measured:
 
 def build() -> dict[str, Path]:
     """The release builds of the command and of the decoding floor, by name."""
-    programs = {}
-    for target in (["--bin", "streamfit"], ["--bench", "floor"]):
-        command = ["cargo", "build", "--release", "--message-format=json", *target]
-        lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-        for message in map(json.loads, lines.splitlines()):
-            if message.get("executable") and message["target"]["name"] == target[1]:
-                programs[target[1]] = Path(message["executable"])
-    return programs
+    targets = ["--bin", "streamfit", "--bench", "floor"]
+    command = ["cargo", "build", "--release", "--message-format=json", *targets]
+    lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    built = [message for message in map(json.loads, lines.splitlines()) if "executable" in message]
+    return {it["target"]["name"]: Path(it["executable"]) for it in built if it["executable"]}
 
 
 def once(command: Command) -> Measured:
