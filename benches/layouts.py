@@ -64,6 +64,7 @@ LAYOUTS: dict[str, Maker] = {
     "dense": workload("dense"),
     "dense-arrow": workload("dense", "--format", "arrow"),
     "sorted": workload("sorted"),
+    "claims": workload("claims"),
     "one-file": one_file,
     "one-row-group": one_row_group,
     "one-record-batch": one_record_batch,

@@ -1,7 +1,7 @@
 """Make the workloads, time streamfit beside the decoding floor and its peers, and print the
 tables of docs/performance.md.
 
-    python benches/run.py WORK_DIR [--rounds N] [--only speed,memory,checkpoints] [--no-peers]
+    python benches/run.py WORK_DIR [--rounds N] [--only speed,glm,checkpoints,memory] [--no-peers]
 
 WORK_DIR takes about 14 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
@@ -83,6 +83,7 @@ def speed(bench: Bench, with_peers: bool) -> None:
         "`dense` as one file, `--epochs 1`, one thread": ("one-file", "--threads 1 --epochs 1"),
         "`dense` as Arrow, `--epochs 1`": ("dense-arrow", "--threads 2 --epochs 1"),
         "`dense`, default": ("dense", "--threads 2"),
+        "`dense`, `newton`": ("dense", "--threads 2 --solver newton"),
         "`sorted`, default": ("sorted", "--threads 2"),
     }
     commands = {name: bench.train(*run) for name, run in ours.items()}
@@ -107,7 +108,8 @@ def speed(bench: Bench, with_peers: bool) -> None:
     rows.insert(0, ["Decoding floor", *costs(floor), ""])
     table("The floor and the peers", ["Program", "Time", "Peak memory", "Test loss"], rows)
 
-    epoch, alone, single, single_alone, arrow, default, _ = (runs[name].seconds for name in ours)
+    times = (runs[name].seconds for name in ours)
+    epoch, alone, single, single_alone, arrow, default, newton, _ = times
     ratios = {
         "One epoch, to the decoding floor": epoch / floor.seconds,
         "One thread, to two": alone / epoch,
@@ -119,7 +121,31 @@ def speed(bench: Bench, with_peers: bool) -> None:
             ratios[f"{name}, to one epoch"] = run.seconds / epoch
         elif PEERS[name][1] == "dense":
             ratios[f"{name}, to the default run"] = run.seconds / default
+            ratios[f"{name}, to `newton`"] = run.seconds / newton
     table("Ratios", ["Times", "Ratio"], [[name, f"{it:.2f}"] for name, it in ratios.items()])
+
+
+def glm(bench: Bench, with_peers: bool) -> None:
+    common = "--threads 2 --family poisson --exposure exposure --memory-limit 256MiB"
+    ours = {"Default": common, "`newton`": f"{common} --solver newton"}
+    runs = in_turn({name: bench.train("claims", it) for name, it in ours.items()}, bench.rounds)
+    for name, flags in ours.items():
+        test, model = bench.work / "claims/test.parquet", bench.model("claims", flags)
+        runs[name].printed["test_loss"] = bench.ask("evaluate", test, "--model", model)["loss"]
+    if with_peers:
+        runs["glum"] = bench.peer("glum", "claims")
+    rows = [
+        [
+            name,
+            *costs(run),
+            str(run.printed.get("epochs", "")),
+            f"{run.printed['test_loss']:.7f}",
+            f"{runs['glum'].seconds / run.seconds:.1f}" if with_peers else "",
+        ]
+        for name, run in runs.items()
+    ]
+    heads = ["Run", "Time", "Peak memory", "Epochs", "Test loss", "glum's time, to this"]
+    table("Poisson, on `claims`, in 256 MiB", heads, rows)
 
 
 def checkpoints(bench: Bench) -> None:
@@ -184,7 +210,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="speed,memory,checkpoints")
+    parser.add_argument("--only", default="speed,glm,checkpoints,memory")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
 
@@ -192,6 +218,8 @@ def main() -> None:
     make_all(bench.work)
     if "speed" in args.only:
         speed(bench, not args.no_peers)
+    if "glm" in args.only:
+        glm(bench, not args.no_peers)
     if "checkpoints" in args.only:
         checkpoints(bench)
     if "memory" in args.only:

@@ -76,6 +76,11 @@ impl Error {
         self
     }
 
+    pub(crate) fn with_postscript(mut self, text: &str) -> Self {
+        self.0.message += text;
+        self
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
         Self(Box::new(Details { kind, message, path: None, row: None, column: None, report: None }))

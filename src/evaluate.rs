@@ -5,22 +5,24 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
-use crate::encode::{Counts, Encoded, Holdout, Part};
+use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
+use crate::family::Family;
 use crate::model::{Model, Scorer, Surprises};
 use crate::options::EvaluateOptions;
 use crate::pipeline::{Chunk, Machine, Needs, Pipeline, Product, plan};
 use crate::source::{Catalog, Cursor, Reading, discover};
-use crate::stats::Errors;
+use crate::stats::{Errors, Ranked, Ranking};
 
-/// How well a model predicts.
+/// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
+/// three, and the other families the three before.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
     /// The rows scored.
     pub rows: u64,
-    /// The rows skipped, by reason: `missing_target` or `missing_feature`.
+    /// The rows skipped, by reason: `missing_target`, `missing_feature` or `zero_weight`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// The mean deviance, which for least squares is the mean squared error.
     pub loss: f64,
@@ -31,7 +33,17 @@ pub struct Evaluation {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mae: Option<f64>,
     /// The share of the target's variance in these rows that is explained, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
+    /// Minus the mean logarithm of the probability given to the outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_loss: Option<f64>,
+    /// The area under the ROC curve, if the rows have both outcomes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auc: Option<f64>,
+    /// The share of the outcomes that were given the greater probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
 }
 
 impl Model {
@@ -42,34 +54,46 @@ impl Model {
         mut on_event: impl FnMut(Event),
     ) -> Result<Evaluation> {
         let observer: Observer = &mut on_event;
-        let scorer = Scorer::new(&self.0);
+        let scorer = Scorer::new(&self.0, Reads::Everything);
         let recipe = &scorer.recipe;
         let machine = Machine::new(&options.resources);
-        let batch_rows = plan::batch_rows(recipe.columns().len());
+        let batch_rows = plan::batch_rows(recipe.width());
         let catalog = Catalog::open(
             discover(&options.inputs, observer)?,
-            recipe.columns(),
+            recipe.columns.clone(),
             Reading { batch_rows, map_files: options.resources.map_files },
             machine.footer_room(),
             &mut |_, schema| recipe.check(schema),
         )?;
         let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows));
-        let needs = Needs { result: Scored::BYTES, ..scorer.needs(batch_rows) };
+        let is_binomial = recipe.response.family == Family::Binomial;
+        let typical = Family::Binomial.link(self.0.training.mean_target);
+        let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(batch_rows) };
+        if is_binomial {
+            needs.fixed += Ranking::BYTES;
+            needs.result += size_of::<Ranked>() as u64 * plan::chunk_rows(batch_rows);
+        }
         let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
 
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scored = Scored::default();
+            let mut ranked = Vec::with_capacity(if is_binomial { chunk.len() as usize } else { 0 });
             cursor.read(&catalog, chunk.rows.clone(), |piece| {
                 let encoded =
                     recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
-                scored.add(&scorer, &encoded);
+                scored.add(&scorer, &encoded, |eta| {
+                    if is_binomial {
+                        ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
+                    }
+                });
                 Ok(())
             })?;
-            Ok(scored)
+            Ok((scored, ranked))
         };
-        let mut scored = Scored::default();
-        pipeline.run(&chunks, Scored::BYTES, score, |_, more| {
+        let (mut scored, mut ranking) = (Scored::default(), Ranking::default());
+        pipeline.run(&chunks, needs.result, score, |_, (more, ranked)| {
             scored.merge(&more);
+            ranking.add(&ranked);
             observer(scored.progress(Stage::Scoring, catalog.rows()));
             Ok(ControlFlow::Continue(()))
         })?;
@@ -77,13 +101,17 @@ impl Model {
         scorer.warn(&scored.surprises, "row", observer);
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
         let errors = scored.errors;
+        let mean = |total: f64, applies: bool| applies.then_some(total / errors.weight);
         Ok(Evaluation {
             rows: errors.rows,
             rows_skipped: scored.counts.skipped(),
             loss,
-            rmse: Some(loss.sqrt()),
-            mae: Some(errors.absolute / errors.rows as f64),
+            rmse: mean(errors.squared, !is_binomial).map(f64::sqrt),
+            mae: mean(errors.absolute, !is_binomial),
             r2: (errors.target_spread > 0.0).then(|| 1.0 - errors.squared / errors.target_spread),
+            log_loss: mean(errors.log_loss, is_binomial),
+            auc: ranking.auc(),
+            accuracy: mean(errors.right, is_binomial),
         })
     }
 }
@@ -103,8 +131,11 @@ impl Scored {
         Event::Progress(Progress { stage, rows, total_rows, loss })
     }
 
-    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded) {
-        self.errors.merge(&Errors::of(&scorer.mu(encoded, &mut self.surprises), &encoded.target));
+    /// `also` is shown each row's `eta`, without the offset.
+    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
+        let eta = scorer.eta(encoded, &mut self.surprises);
+        also(&eta);
+        self.errors.merge(&Errors::of(scorer.recipe.response.family, eta, &encoded.outcomes));
     }
 
     pub fn merge(&mut self, other: &Scored) {
@@ -120,6 +151,12 @@ impl Scored {
             }
             loss => Ok(loss),
         }
+    }
+}
+
+impl Product for (Scored, Vec<Ranked>) {
+    fn bytes(&self) -> usize {
+        self.0.bytes() + size_of::<Ranked>() * self.1.capacity()
     }
 }
 

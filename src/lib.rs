@@ -1,6 +1,6 @@
-//! Linear regression by parallel mini-batch SGD, on Parquet and Arrow data larger than memory.
+//! Linear regression and GLMs by parallel mini-batch SGD, on Parquet and Arrow data larger than memory.
 //!
-//! [`train`] streams the files, finds the least squares optimum with no tuning, and returns a
+//! [`train`] streams the files, finds the exact optimum with no tuning, and returns a
 //! [`Model`], which can [`predict`](Model::predict), [`evaluate`](Model::evaluate) and be
 //! [saved](Model::save).
 //!
@@ -31,6 +31,8 @@ mod encode;
 mod error;
 mod evaluate;
 mod event;
+mod family;
+mod formula;
 mod model;
 mod options;
 mod pipeline;
@@ -47,10 +49,11 @@ mod train;
 pub use error::{Error, ErrorKind, Result};
 pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
+pub use family::Family;
 pub use model::{Coefficient, Model, Summary};
 pub use options::{
     BatchSize, Checkpoints, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver,
-    TrainOptions,
+    StdErrors, TrainOptions,
 };
 pub use solver::stop::StopReason;
 pub use train::{Report, Trained, train};

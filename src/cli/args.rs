@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use streamfit::{BatchSize, EvaluateOptions, PredictOptions, Resources, TrainOptions};
 
-/// Linear regression on Parquet and Arrow data larger than memory.
+/// Linear regression and GLMs on Parquet and Arrow data larger than memory.
 #[derive(Parser)]
 #[command(version, max_term_width = 100, after_help = EXIT_STATUSES)]
 pub struct Cli {
@@ -54,8 +54,11 @@ pub struct Train {
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The column to predict
-    #[arg(long, value_name = "COL")]
-    target: String,
+    #[arg(long, value_name = "COL", required_unless_present = "formula")]
+    target: Option<String>,
+    /// Instead of --target and --features, as in R: 'log(y) ~ a + I(b^2) + C(c) + a:c'
+    #[arg(long, value_name = "F", conflicts_with_all = ["target", "features"])]
+    formula: Option<String>,
     /// Where the model goes
     #[arg(long, value_name = "PATH")]
     model: PathBuf,
@@ -64,6 +67,8 @@ pub struct Train {
     config: Option<PathBuf>,
     #[command(flatten)]
     columns: Columns,
+    #[command(flatten)]
+    objective: Objective,
     #[command(flatten)]
     solving: Solving,
     #[command(flatten)]
@@ -98,15 +103,63 @@ struct Columns {
 }
 
 #[derive(Args)]
+#[command(next_help_heading = "Objective")]
+struct Objective {
+    /// How the target is distributed
+    #[arg(long, value_name = "F", default_value = "gaussian")]
+    family: Family,
+    /// For tweedie: the variance goes as the mean to this power, from 1 to 2
+    #[arg(long, value_name = "P")]
+    power: Option<f64>,
+    /// For huber: residuals past this size, in the target's units, count linearly
+    #[arg(long, value_name = "D")]
+    delta: Option<f64>,
+    /// For binomial: the target's value that counts as 1
+    #[arg(long, value_name = "LABEL")]
+    positive: Option<String>,
+    /// The rows' weights, or for a proportion the trials
+    #[arg(long, value_name = "COL")]
+    weight: Option<String>,
+    /// Added to the linear predictor
+    #[arg(long, value_name = "COL")]
+    offset: Option<String>,
+    /// Its logarithm is added to the linear predictor; needs a log link
+    #[arg(long, value_name = "COL")]
+    exposure: Option<String>,
+    /// The lasso penalty
+    #[arg(long, value_name = "A", default_value_t = 0.0)]
+    l1: f64,
+    /// The ridge penalty
+    #[arg(long, value_name = "B", default_value_t = 0.0)]
+    l2: f64,
+    /// Penalise, and run gd, on the raw columns
+    #[arg(long)]
+    no_standardize: bool,
+    /// For newton: hc1 allows for unequal variances
+    #[arg(long, value_name = "KIND", default_value = "classical")]
+    std_errors: StdErrors,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Family {
+    Gaussian,
+    Binomial,
+    Poisson,
+    Gamma,
+    Tweedie,
+    Huber,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Solver")]
 struct Solving {
-    /// sgd tunes itself; gd is textbook gradient descent
+    /// sgd tunes itself; gd is textbook gradient descent; newton gives standard errors
     #[arg(long, value_name = "S", default_value = "sgd")]
     solver: Solver,
     /// The most passes over the training rows [default: 100, after which the fit is rejected]
     #[arg(long, value_name = "N")]
     epochs: Option<u64>,
-    /// Stop this many standard errors from the optimum; 0 never does [default: 0.05]
+    /// Stop this many standard errors from the optimum; 0 never does [default: 0.05; for newton, 1e-6]
     #[arg(long, value_name = "T")]
     tolerance: Option<f64>,
     /// For gd: rows in each update [default: full]
@@ -121,9 +174,6 @@ struct Solving {
     /// For gd: how fast the learning rate falls [default: 0.01]
     #[arg(long, value_name = "D")]
     decay: Option<f64>,
-    /// For gd: run on the raw columns
-    #[arg(long)]
-    no_standardize: bool,
     /// Stop when an epoch's mean gradient has no entry above G
     #[arg(long, value_name = "G")]
     stop_gradient: Option<f64>,
@@ -197,6 +247,9 @@ pub struct Predict {
     /// Input columns to copy to the output
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     keep: Vec<String>,
+    /// Leave out the offset and the exposure
+    #[arg(long)]
+    rate: bool,
     #[command(flatten)]
     running: Running,
 }
@@ -232,7 +285,8 @@ macro_rules! choices {
 }
 
 choices!(Missing: Indicator, Drop, Error);
-choices!(Solver: Sgd, Gd);
+choices!(Solver: Sgd, Gd, Newton);
+choices!(StdErrors: Classical, Hc1);
 choices!(Schedule: Constant, InverseTime, InverseSqrt, Exponential);
 
 fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
@@ -259,11 +313,38 @@ impl From<Running> for Resources {
     }
 }
 
-impl From<Train> for TrainOptions {
-    fn from(args: Train) -> Self {
+impl Objective {
+    fn family(&self) -> Result<streamfit::Family, &'static str> {
+        Ok(match (self.family, self.power, self.delta) {
+            (Family::Tweedie, Some(power), None) => streamfit::Family::Tweedie { power },
+            (Family::Huber, None, Some(delta)) => streamfit::Family::Huber { delta },
+            (Family::Tweedie, None, _) => {
+                return Err("--family tweedie needs --power, such as 1.5");
+            }
+            (Family::Huber, _, None) => {
+                return Err("--family huber needs --delta, in the target's units");
+            }
+            (Family::Tweedie, _, Some(_)) | (_, None, Some(_)) => {
+                return Err("--delta needs --family huber");
+            }
+            (_, Some(_), _) => return Err("--power needs --family tweedie"),
+            (Family::Gaussian, ..) => streamfit::Family::Gaussian,
+            (Family::Binomial, ..) => streamfit::Family::Binomial,
+            (Family::Poisson, ..) => streamfit::Family::Poisson,
+            (Family::Gamma, ..) => streamfit::Family::Gamma,
+        })
+    }
+}
+
+impl TryFrom<Train> for TrainOptions {
+    type Error = &'static str;
+
+    fn try_from(args: Train) -> Result<Self, Self::Error> {
         let Train {
             inputs,
             target,
+            formula,
+            objective,
             model,
             columns,
             solving,
@@ -272,7 +353,8 @@ impl From<Train> for TrainOptions {
             running,
             config: _,
         } = args;
-        let mut options = TrainOptions::new(inputs, target);
+        let mut options = TrainOptions::new(inputs, target.unwrap_or_default());
+        options.formula = formula;
         options.model = Some(model);
         options.features = columns.features;
         options.exclude = columns.exclude;
@@ -280,6 +362,14 @@ impl From<Train> for TrainOptions {
         options.intercept = !columns.no_intercept;
         options.missing = columns.missing.into();
         options.max_levels = columns.max_levels.unwrap_or(options.max_levels);
+        options.family = objective.family()?;
+        options.positive = objective.positive;
+        options.weight = objective.weight;
+        options.offset = objective.offset;
+        options.exposure = objective.exposure;
+        (options.l1, options.l2) = (objective.l1, objective.l2);
+        options.standardize = !objective.no_standardize;
+        options.std_errors = objective.std_errors.into();
         options.solver = solving.solver.into();
         options.epochs = solving.epochs;
         options.tolerance = solving.tolerance;
@@ -287,7 +377,6 @@ impl From<Train> for TrainOptions {
         options.learning_rate = solving.learning_rate;
         options.schedule = solving.schedule.into();
         options.decay = solving.decay.unwrap_or(options.decay);
-        options.standardize = !solving.no_standardize;
         options.stop_gradient = solving.stop_gradient;
         options.stop_loss_change = solving.stop_loss_change;
         options.max_steps = solving.max_steps;
@@ -301,7 +390,7 @@ impl From<Train> for TrainOptions {
         options.checkpoints.every = resuming.checkpoint_every.unwrap_or(options.checkpoints.every);
         options.checkpoints.max_time = resuming.max_time;
         options.resources = running.into();
-        options
+        Ok(options)
     }
 }
 
@@ -309,6 +398,7 @@ impl From<Predict> for PredictOptions {
     fn from(args: Predict) -> Self {
         let mut options = PredictOptions::new(args.inputs, args.output);
         options.keep = args.keep;
+        options.rate = args.rate;
         options.resources = args.running.into();
         options
     }

@@ -62,7 +62,11 @@ pub fn main() -> ExitCode {
 fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
     let Cli { command, json, quiet } = cli;
     match command {
-        Command::Train(args) => return train(&(*args).into(), json, quiet, reporter),
+        Command::Train(args) => {
+            let options = TrainOptions::try_from(*args)
+                .map_err(|it| Failure(Status::Usage, it.to_owned()))?;
+            return train(&options, json, quiet, reporter);
+        }
         Command::Predict(args) => {
             if json && args.output == Path::new("-") {
                 let problem = "--json and --output - would both write to standard output";

@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use indicatif::HumanCount;
-use streamfit::{Evaluation, Summary, Trained};
+use streamfit::{Coefficient, Evaluation, StdErrors, Summary, Trained};
 
 /// To seven significant digits.
 pub fn number(value: f64) -> String {
@@ -53,24 +53,92 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
         ("rmse", evaluation.rmse.map(number)),
         ("mae", evaluation.mae.map(number)),
         ("r2", evaluation.r2.map(number)),
+        ("log loss", evaluation.log_loss.map(number)),
+        ("auc", evaluation.auc.map(number)),
+        ("accuracy", evaluation.accuracy.map(number)),
     ])
 }
 
 pub fn summary(summary: &Summary) -> String {
-    let mut text = facts([
+    let is_gaussian = summary.family == "gaussian";
+    let penalty = |strength: f64| (strength > 0.0).then(|| strength.to_string());
+    let about = facts([
         ("target", Some(printable(&summary.target))),
         ("family", Some(summary.family.clone())),
+        ("power", summary.power.map(|it| it.to_string())),
+        ("delta", summary.delta.map(|it| it.to_string())),
+        ("l1", penalty(summary.l1)),
+        ("l2", penalty(summary.l2)),
         ("rows", Some(HumanCount(summary.rows).to_string())),
         ("converged", Some(if summary.converged { "yes" } else { "no" }.to_owned())),
         ("train loss", Some(number(summary.train_loss))),
         ("validation loss", summary.validation_loss.map(number)),
     ]);
-    let names: Vec<String> = summary.coefficients.iter().map(|it| printable(&it.name)).collect();
-    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).clamp(11, 60);
-    text += &format!("\n{:width$}  {:>14}\n", "coefficient", "estimate");
-    for (name, coefficient) in names.iter().zip(&summary.coefficients) {
-        let note = if coefficient.aliased { "  aliased" } else { "" };
-        text += &format!("{name:width$}  {:>14}{note}\n", number(coefficient.estimate));
-    }
-    text
+    let measures = match summary.std_errors {
+        None => {
+            "For standard errors, train to convergence with --solver newton, and no --l1 or --l2.\n"
+                .to_owned()
+        }
+        Some(kind) => facts([
+            (
+                "standard errors",
+                Some(if kind == StdErrors::Hc1 { "hc1" } else { "classical" }.to_owned()),
+            ),
+            ("degrees of freedom", summary.degrees_of_freedom.map(|it| HumanCount(it).to_string())),
+            ("sigma", summary.dispersion.filter(|_| is_gaussian).map(f64::sqrt).map(number)),
+            ("dispersion", summary.dispersion.filter(|_| !is_gaussian).map(number)),
+            ("Pearson dispersion", summary.pearson_dispersion.filter(|_| !is_gaussian).map(number)),
+            ("log-likelihood", summary.log_likelihood.map(number)),
+            ("AIC", summary.aic.map(number)),
+            ("deviance", summary.deviance.map(number)),
+            ("null deviance", summary.null_deviance.map(number)),
+            ("r2", summary.r2.map(number)),
+        ]),
+    };
+    format!("{about}\n{}\n{measures}", coefficients(summary))
+}
+
+fn coefficients(summary: &Summary) -> String {
+    let statistic =
+        if matches!(summary.family.as_str(), "binomial" | "poisson") { "z" } else { "t" };
+    let heads = ["estimate", "std error", statistic, "p", "2.5%", "97.5%"].map(str::to_owned);
+    let mut lines = vec![("coefficient".to_owned(), heads, "")];
+    lines.extend(summary.coefficients.iter().map(|it| {
+        let note = match (it.aliased, it.separated) {
+            (true, _) => "  aliased",
+            (_, true) => "  separated",
+            _ => "",
+        };
+        (printable(&it.name), cells(it), note)
+    }));
+
+    let width = lines.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or(0).min(60);
+    let shown = if summary.std_errors.is_some() { 6 } else { 1 };
+    let widest = |at: usize| lines.iter().map(|(_, cells, _)| cells[at].len()).max().unwrap_or(0);
+    let widths: Vec<usize> = (0..shown).map(widest).collect();
+    let line = |(name, cells, note): &(String, [String; 6], &str)| {
+        let cells: String =
+            cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
+        format!("{name:width$}{}{note}\n", cells.trim_end())
+    };
+    lines.iter().map(line).collect()
+}
+
+fn cells(coefficient: &Coefficient) -> [String; 6] {
+    let p_value = |p: f64| match p {
+        ..1e-300 => "<1e-300".to_owned(),
+        ..1e-4 => format!("{p:.1e}"),
+        _ => format!("{p:.4}"),
+    };
+    let cells = [
+        Some(number(coefficient.estimate)),
+        coefficient.std_error.map(number),
+        coefficient
+            .statistic
+            .map(|it| if it.abs() < 1e6 { format!("{it:.2}") } else { format!("{it:.1e}") }),
+        coefficient.p_value.map(p_value),
+        coefficient.interval.map(|[low, _]| number(low)),
+        coefficient.interval.map(|[_, high]| number(high)),
+    ];
+    cells.map(Option::unwrap_or_default)
 }

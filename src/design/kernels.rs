@@ -32,7 +32,7 @@ pub struct Extent {
 
 /// The kernels for one instruction set.
 #[derive(Clone, Copy, Debug)]
-pub struct Kernels(Level);
+pub struct Kernels(pub(super) Level);
 
 impl Kernels {
     /// The widest that this CPU runs.
@@ -88,12 +88,6 @@ impl Kernels {
     /// Σ a·b over the length of the shorter.
     pub fn dot(self, a: &[f64], b: &[f64]) -> f64 {
         dispatch!(self.0, simd => dot(simd, a, b))
-    }
-
-    /// Adds Σ row·rowᵀ, over the first `width` values of each row, to a packed lower triangle.
-    pub fn add_outer_products(self, rows: &[f64], stride: usize, width: usize, lower: &mut [f64]) {
-        assert!(stride.is_multiple_of(LANES) && width <= stride);
-        dispatch!(self.0, simd => add_outer_products(simd, rows, stride, width, lower))
     }
 }
 
@@ -266,74 +260,6 @@ fn dot<S: Simd>(simd: S, a: &[f64], b: &[f64]) -> f64 {
     }
     let last: f64 = last_a.iter().zip(last_b).map(|(a, b)| a * b).sum();
     (sums[0] + sums[1]).reduce_sum() + last
-}
-
-/// Rows of the triangle that are summed in registers at once. With three vectors across, that
-/// takes twelve of AVX2's sixteen.
-const BLOCK_ROWS: usize = 4;
-
-#[inline(always)]
-fn add_outer_products<S: Simd>(
-    simd: S,
-    rows: &[f64],
-    stride: usize,
-    width: usize,
-    lower: &mut [f64],
-) {
-    let lanes = S::f64s::LEN;
-    for top in (0..width).step_by(BLOCK_ROWS) {
-        let bottom = (top + BLOCK_ROWS).min(width);
-        let mut left = 0;
-        while left < bottom {
-            let block = Block { rows, stride, top, bottom, left };
-            left += match (bottom - left).div_ceil(lanes) {
-                1 => block.add::<S, 1>(simd, lower),
-                2 | 4 => block.add::<S, 2>(simd, lower),
-                _ => block.add::<S, 3>(simd, lower),
-            };
-        }
-    }
-}
-
-/// The part of the triangle from row `top` to `bottom`, starting at column `left`.
-struct Block<'a> {
-    rows: &'a [f64],
-    stride: usize,
-    top: usize,
-    bottom: usize,
-    left: usize,
-}
-
-impl Block<'_> {
-    /// Adds `VECTORS` vectors of columns, and returns how many columns that was.
-    #[inline(always)]
-    fn add<S: Simd, const VECTORS: usize>(&self, simd: S, lower: &mut [f64]) -> usize {
-        let lanes = S::f64s::LEN;
-        let mut sums = [[S::f64s::splat(simd, 0.0); VECTORS]; BLOCK_ROWS];
-        for row in self.rows.chunks_exact(self.stride) {
-            let down = &row[self.top..][..BLOCK_ROWS];
-            let across = &row[self.left..][..VECTORS * lanes];
-            for v in 0..VECTORS {
-                let x = S::f64s::from_slice(simd, &across[v * lanes..][..lanes]);
-                for i in 0..BLOCK_ROWS {
-                    sums[i][v] = x.mul_add(down[i], sums[i][v]);
-                }
-            }
-        }
-        let mut spilled = [[0.0; 3 * LANES]; BLOCK_ROWS];
-        for i in 0..BLOCK_ROWS {
-            for v in 0..VECTORS {
-                sums[i][v].store_slice(&mut spilled[i][v * lanes..][..lanes]);
-            }
-        }
-        for (i, sums) in (self.top..self.bottom).zip(&spilled) {
-            let line = &mut lower[i * (i + 1) / 2..][..=i];
-            for (entry, sum) in line.iter_mut().skip(self.left).zip(&sums[..VECTORS * lanes]) {
-                *entry += sum;
-            }
-        }
-        VECTORS * lanes
-    }
 }
 
 #[cfg(test)]

@@ -18,7 +18,40 @@ pub struct Layout {
     /// as is the constant in a model without an intercept. Of collinear terms the later gives way.
     pub order: Vec<usize>,
     pub numeric: Vec<NumericTerm>,
-    /// How many categorical columns there are.
-    pub factors: usize,
+    /// The terms of each categorical feature, of which a row has one.
+    pub factors: Vec<Vec<usize>>,
+    /// The levels whose terms hold a number and not just 1, ascending.
+    pub slopes: Vec<usize>,
+    /// Terms that no step may move, ascending.
+    pub pinned: Vec<usize>,
     pub intercept: bool,
+    /// Whether a missing number reads as 0 and not as its column's centre. A penalty needs that,
+    /// since it applies to the indicator's coefficient as reported.
+    pub zero_gaps: bool,
+}
+
+impl Layout {
+    /// Whether the term is 1 in some rows and 0 in the rest.
+    pub fn is_indicator(&self, term: usize) -> bool {
+        term > self.numeric.len() && self.slopes.binary_search(&term).is_err()
+    }
+
+    pub fn is_pinned(&self, term: usize) -> bool {
+        self.pinned.binary_search(&term).is_ok()
+    }
+
+    pub fn pin(&mut self, terms: impl IntoIterator<Item = usize>) {
+        self.pinned.extend(terms);
+        self.pinned.sort_unstable();
+    }
+
+    /// The terms that a full Gram matrix is solved for.
+    pub fn free(&self) -> impl Iterator<Item = usize> {
+        self.order.iter().copied().filter(|&term| !self.is_pinned(term))
+    }
+
+    /// The indicator of the rows that `column` is not centred in.
+    pub fn uncentred_rows(&self, column: &NumericTerm) -> Option<usize> {
+        column.missing.filter(|_| !self.zero_gaps)
+    }
 }

@@ -2,17 +2,22 @@
 //!
 //! A *term* is one column of X, and has one coefficient. Term 0 is the constant, and terms 1 to d
 //! are the d numeric columns, each less its centre. The rest, levels and missing-value indicators,
-//! are zero or one and are numbered as they are found.
+//! are numbered as they are found. They are zero or one, but for the levels of a categorical column
+//! that is crossed with a number, which hold that number.
 
 pub mod kernels;
 mod layout;
+mod outer;
 mod rows;
+mod wide;
 
 use std::ops::Range;
 
 use kernels::{ColumnSums, Extent, Kernels};
 pub use layout::{Layout, NumericTerm};
-pub use rows::Rows;
+pub use outer::triangle;
+pub use rows::{Row, Rows};
+pub use wide::Wide;
 
 /// The term whose column is all ones.
 pub const CONSTANT: usize = 0;
@@ -64,14 +69,30 @@ pub struct Dense<'a> {
 pub struct Flag<'a> {
     pub term: u32,
     pub rows: &'a [u32],
+    /// The dense column that reads as 0 in these rows, and so as minus its centre once centred.
+    pub zeroes: Option<usize>,
+}
+
+/// A categorical column.
+#[derive(Debug)]
+pub struct Levels<'a> {
+    /// Each row's term.
+    pub terms: Vec<u32>,
+    /// What that term holds, if not 1.
+    pub values: Option<&'a [f64]>,
+}
+
+impl Levels<'_> {
+    pub fn value(&self, row: usize) -> f64 {
+        self.values.map_or(1.0, |values| values[row])
+    }
 }
 
 #[derive(Debug)]
 pub struct Batch<'a> {
     pub rows: usize,
     pub dense: Vec<Dense<'a>>,
-    /// For each categorical column, the term of each row's level.
-    pub factors: Vec<Vec<u32>>,
+    pub factors: Vec<Levels<'a>>,
     pub flags: Vec<Flag<'a>>,
 }
 
@@ -89,56 +110,51 @@ impl Batch<'_> {
             kernels.add_scaled(&Vec::from_iter(self.dense_tile(&tile)), slopes, &mut eta[tile]);
         }
         for factor in &self.factors {
-            for (eta, &term) in eta.iter_mut().zip(factor) {
-                *eta += coef_of(term as usize);
+            let effects = eta.iter_mut().zip(factor.terms.iter().map(|&it| coef_of(it as usize)));
+            match factor.values {
+                None => effects.for_each(|(eta, effect)| *eta += effect),
+                Some(values) => effects.zip(values).for_each(|((eta, by), x)| *eta += by * x),
             }
         }
         for flag in &self.flags {
+            let shift = flag.zeroes.map_or(0.0, |at| coef_of(1 + at) * self.dense[at].centre);
             for &row in flag.rows {
-                eta[row as usize] += coef_of(flag.term as usize);
+                eta[row as usize] += coef_of(flag.term as usize) - shift;
             }
         }
         eta
     }
 
-    /// Adds Xᵀ·residual to `gradient`, and each term's sum and sum of squares to the others.
-    pub fn add_products(
-        &self,
-        residual: &[f64],
-        gradient: &mut [f64],
-        sum: &mut [f64],
-        squares: &mut [f64],
-    ) {
+    /// Adds Xᵀ·residual to `gradient`. The sums of each dense column come free, and are returned.
+    pub fn add_gradient(&self, residual: &[f64], gradient: &mut [f64]) -> Vec<ColumnSums> {
         let kernels = Kernels::best();
-        let mut add = |term: usize, sums: ColumnSums| {
-            gradient[term] += sums.gradient;
-            sum[term] += sums.sum;
-            squares[term] += sums.squares;
-        };
-        let ones = |gradient: f64, rows: usize| ColumnSums {
-            gradient,
-            sum: rows as f64,
-            squares: rows as f64,
-        };
-        add(CONSTANT, ones(kernels.sum(residual), self.rows));
+        let mut totals = vec![ColumnSums::default(); self.dense.len()];
+        gradient[CONSTANT] += kernels.sum(residual);
         // Backwards, as the rows that `eta` read last are the likeliest to be cached still.
         for tile in self.tiles().rev() {
-            for (term, column) in (1..).zip(self.dense_tile(&tile)) {
-                add(term, kernels.column_sums(&column, &residual[tile.clone()]));
+            for (at, column) in self.dense_tile(&tile).enumerate() {
+                let sums = kernels.column_sums(&column, &residual[tile.clone()]);
+                gradient[1 + at] += sums.gradient;
+                totals[at].sum += sums.sum;
+                totals[at].squares += sums.squares;
             }
         }
         // Row by row: a common level's additions would otherwise each wait for the one before.
         if !self.factors.is_empty() {
             for (row, &residual) in residual.iter().enumerate() {
                 for factor in &self.factors {
-                    add(factor[row] as usize, ones(residual, 1));
+                    gradient[factor.terms[row] as usize] += residual * factor.value(row);
                 }
             }
         }
         for flag in &self.flags {
-            let total = flag.rows.iter().map(|&row| residual[row as usize]).sum();
-            add(flag.term as usize, ones(total, flag.rows.len()));
+            let total: f64 = flag.rows.iter().map(|&row| residual[row as usize]).sum();
+            gradient[flag.term as usize] += total;
+            if let Some(at) = flag.zeroes {
+                gradient[1 + at] -= total * self.dense[at].centre;
+            }
         }
+        totals
     }
 
     fn tiles(&self) -> impl DoubleEndedIterator<Item = Range<usize>> {

@@ -12,19 +12,42 @@ pub struct Rows {
     /// Values from one row's start to the next's: the constant and numeric terms, then zeros.
     pub stride: usize,
     pub dense: Vec<f64>,
-    /// The indicator terms that are one, row after row.
+    /// The indicator terms, row after row.
     terms: Vec<u32>,
+    /// What each of those holds, or nothing if all hold 1.
+    values: Vec<f64>,
     /// Where each row's `terms` end.
     ends: Vec<usize>,
 }
 
+pub struct Row<'a> {
+    /// The constant and numeric terms, padded with zeros.
+    pub dense: &'a [f64],
+    pub terms: &'a [u32],
+    /// Empty if all the terms hold 1.
+    pub values: &'a [f64],
+}
+
+impl Row<'_> {
+    /// Each indicator term, and what it holds.
+    pub fn indicators(&self) -> impl Iterator<Item = (usize, f64)> + Clone {
+        let value = |at: usize| self.values.get(at).copied().unwrap_or(1.0);
+        self.terms.iter().enumerate().map(move |(at, &term)| (term as usize, value(at)))
+    }
+}
+
 impl Rows {
+    pub fn has_values(&self) -> bool {
+        !self.values.is_empty()
+    }
+
     pub fn len(&self) -> usize {
         self.ends.len()
     }
 
     pub fn bytes(&self) -> usize {
-        8 * (self.dense.capacity() + self.ends.capacity()) + 4 * self.terms.capacity()
+        8 * (self.dense.capacity() + self.values.capacity() + self.ends.capacity())
+            + 4 * self.terms.capacity()
     }
 
     /// Replaces the contents with `picks`, which must ascend, reusing the memory.
@@ -42,33 +65,50 @@ impl Rows {
             }
         }
 
+        self.fill_indicators(batch, picks);
+    }
+
+    fn fill_indicators(&mut self, batch: &Batch, picks: &[u32]) {
         self.terms.clear();
+        self.values.clear();
         self.ends.clear();
         self.terms.reserve_exact(picks.len() * batch.factors.len());
         self.ends.reserve_exact(picks.len());
+        let has_values = batch.factors.iter().any(|factor| factor.values.is_some());
         let first = picks.first().copied().unwrap_or(0);
         let mut flagged: Vec<&[u32]> = (batch.flags.iter())
             .map(|flag| &flag.rows[flag.rows.partition_point(|&row| row < first)..])
             .collect();
-        for &row in picks {
-            self.terms.extend(batch.factors.iter().map(|factor| factor[row as usize]));
+        for (at, &row) in picks.iter().enumerate() {
+            self.terms.extend(batch.factors.iter().map(|factor| factor.terms[row as usize]));
             for (flag, rows) in batch.flags.iter().zip(&mut flagged) {
                 while let Some((&next, rest)) = rows.split_first().filter(|(next, _)| **next <= row)
                 {
                     *rows = rest;
                     if next == row {
                         self.terms.push(flag.term);
+                        if let Some(column) = flag.zeroes {
+                            self.dense[at * self.stride + 1 + column] = -batch.dense[column].centre;
+                        }
                     }
                 }
+            }
+            if has_values {
+                self.values.extend(batch.factors.iter().map(|factor| factor.value(row as usize)));
+                self.values.resize(self.terms.len(), 1.0);
             }
             self.ends.push(self.terms.len());
         }
     }
 
-    /// A row's constant and numeric terms, padded with zeros, and its indicator terms.
-    pub fn get(&self, row: usize) -> (&[f64], &[u32]) {
-        let start = row.checked_sub(1).map_or(0, |before| self.ends[before]);
-        (&self.dense[row * self.stride..][..self.stride], &self.terms[start..self.ends[row]])
+    #[inline(always)]
+    pub fn get(&self, row: usize) -> Row<'_> {
+        let own = row.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[row];
+        Row {
+            dense: &self.dense[row * self.stride..][..self.stride],
+            values: self.values.get(own.clone()).unwrap_or_default(),
+            terms: &self.terms[own],
+        }
     }
 
     /// Multiplies a row's constant and numeric terms by `factor`.

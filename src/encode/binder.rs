@@ -2,7 +2,7 @@
 
 use super::terms::Vocabulary;
 use super::{Column, Encoded, Limits, Terms};
-use crate::design::{Batch, Dense, Flag};
+use crate::design::{Batch, Dense, Flag, Levels};
 use crate::error::Result;
 
 /// What a worker met that was not in its copy of the terms. The ordered merge gives these their
@@ -64,15 +64,15 @@ impl<'t> Binder<'t> {
                     });
                     if !numeric.missing.is_empty() {
                         let term = self.term(feature, None);
-                        batch.flags.push(Flag { term, rows: &numeric.missing });
+                        let zeroes = self.terms.zero_gaps.then_some(batch.dense.len() - 1);
+                        batch.flags.push(Flag { term, rows: &numeric.missing, zeroes });
                     }
                 }
                 Column::Factor(factor) => {
                     let terms: Vec<u32> =
                         factor.levels.iter().map(|level| self.term(feature, level)).collect();
-                    batch
-                        .factors
-                        .push(factor.codes.iter().map(|&code| terms[code as usize]).collect());
+                    let terms = factor.codes.iter().map(|&code| terms[code as usize]).collect();
+                    batch.factors.push(Levels { terms, values: factor.values.as_deref() });
                 }
             }
         }

@@ -11,6 +11,8 @@ use super::numeric::Numeric;
 use crate::error::{Error, Result};
 
 const UNSEEN: u32 = u32::MAX;
+/// Up to this many pairs of levels are numbered through a table, and more by sorting.
+const MOST_TABLED: usize = 1 << 16;
 
 pub struct Factor {
     /// For each row, its place in `levels`.
@@ -18,6 +20,8 @@ pub struct Factor {
     /// Only those that some row has, in order of appearance. Null is a missing value.
     pub levels: StringArray,
     pub missing: Vec<u32>,
+    /// What each row's term holds, if not 1.
+    pub values: Option<Vec<f64>>,
 }
 
 impl Factor {
@@ -58,7 +62,43 @@ impl Factor {
     fn new(codes: Vec<u32>, levels: StringArray) -> Self {
         let searched = if levels.null_count() > 0 { codes.as_slice() } else { &[] };
         let missing = (0..).zip(searched).filter(|&(_, &code)| levels.is_null(code as usize));
-        Self { missing: missing.map(|(row, _)| row).collect(), codes, levels }
+        Self { missing: missing.map(|(row, _)| row).collect(), codes, levels, values: None }
+    }
+
+    /// The cells of `factors`, each holding its row of `values`. A null level makes a cell like any
+    /// other, but a row whose value is NaN has none.
+    pub fn cross(factors: &[Factor], mut values: Option<Vec<f64>>) -> Self {
+        let rows = factors[0].codes.len();
+        let mut codes: Vec<u32> = match &values {
+            Some(values) => values.iter().map(|value| u32::from(!value.is_nan())).collect(),
+            None => vec![1; rows],
+        };
+        let mut cells: Vec<Option<Vec<Option<&str>>>> = vec![None, Some(Vec::new())];
+        for factor in factors {
+            let (levels, width) = (Vec::from_iter(&factor.levels), factor.levels.len());
+            let pair = |(&cell, &level): (&u32, &u32)| match cells[cell as usize] {
+                Some(_) => cell as usize * width + level as usize,
+                None => cell as usize * width,
+            };
+            let pairs: Vec<usize> = codes.iter().zip(&factor.codes).map(pair).collect();
+            let used;
+            (codes, used) = renumber_sparse(pairs, cells.len() * width);
+            let cell = |pair: usize| {
+                Some([cells[pair / width].as_deref()?, &[levels[pair % width]]].concat())
+            };
+            cells = used.into_iter().map(cell).collect();
+        }
+        let is_whole: Vec<bool> =
+            cells.iter().map(|it| it.as_ref().is_some_and(|it| !it.contains(&None))).collect();
+        let missing = (0..)
+            .zip(&codes)
+            .filter(|&(_, &code)| !is_whole[code as usize])
+            .map(|(row, _)| row)
+            .collect();
+        values.iter_mut().flatten().filter(|value| value.is_nan()).for_each(|value| *value = 1.0);
+        let levels =
+            cells.into_iter().map(|cell| Some(serde_json::json!(cell?).to_string())).collect();
+        Self { codes, levels, missing, values }
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {
@@ -67,11 +107,14 @@ impl Factor {
         let level = |code: usize| self.levels.is_valid(code).then(|| self.levels.value(code));
         let mut levels: StringArray = used.into_iter().map(level).collect();
         levels.shrink_to_fit();
-        Self::new(codes, levels)
+        let values =
+            self.values.as_ref().map(|all| rows.iter().map(|&row| all[row as usize]).collect());
+        Self { values, ..Self::new(codes, levels) }
     }
 
     pub fn bytes(&self) -> usize {
-        4 * self.codes.len() + self.levels.get_array_memory_size()
+        (if self.values.is_some() { 12 } else { 4 }) * self.codes.len()
+            + self.levels.get_array_memory_size()
     }
 }
 
@@ -87,6 +130,19 @@ fn renumber(keys: impl Iterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<u
         code_of[key]
     });
     (codes.collect(), used)
+}
+
+/// The same, where `bound` may be far above the number of keys.
+fn renumber_sparse(keys: Vec<usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
+    if bound <= MOST_TABLED {
+        return renumber(keys.into_iter(), bound);
+    }
+    let mut distinct = keys.clone();
+    distinct.sort_unstable();
+    distinct.dedup();
+    let ranks = keys.iter().map(|key| distinct.partition_point(|other| other < key));
+    let (codes, used) = renumber(ranks, distinct.len());
+    (codes, used.into_iter().map(|rank| distinct[rank]).collect())
 }
 
 fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {

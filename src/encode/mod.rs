@@ -5,21 +5,28 @@
 //! terms.
 
 mod binder;
+mod choose;
+mod compute;
 mod factor;
+mod feature;
 mod numeric;
 mod recipe;
+mod response;
 mod selection;
 mod terms;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings};
 use factor::Factor;
+pub use feature::{Feature, Kind, Variable};
 use numeric::Numeric;
-pub use recipe::{Feature, Kind, Recipe};
+pub use recipe::Recipe;
+pub use response::{Reads, Response};
 pub use selection::{Counts, Holdout, Part};
 pub use terms::{Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 
 use crate::design::Values;
+use crate::family::Outcomes;
 
 enum Column {
     Numeric(Numeric),
@@ -35,12 +42,11 @@ impl Column {
     }
 }
 
-/// A batch of features, in the recipe's order, and its target if the recipe has one.
+/// A batch of features, in the recipe's order, and as much of the response as the recipe reads.
 pub struct Encoded {
     pub rows: usize,
     columns: Vec<Column>,
-    /// NaN where it is missing.
-    pub target: Vec<f64>,
+    pub outcomes: Outcomes,
 }
 
 impl Encoded {
@@ -50,8 +56,7 @@ impl Encoded {
             Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
             Column::Factor(factor) => Column::Factor(factor.select(rows)),
         });
-        let target = rows.iter().filter_map(|&row| self.target.get(row as usize).copied());
-        Self { rows: rows.len(), columns: columns.collect(), target: target.collect() }
+        Self { rows: rows.len(), columns: columns.collect(), outcomes: self.outcomes.select(rows) }
     }
 
     /// The same rows, holding on to no more memory than [`Encoded::bytes`] counts.
@@ -85,6 +90,6 @@ impl Encoded {
             };
             2 * size_of::<Column>() + values + 2 * size_of_val(column.missing())
         };
-        self.columns.iter().map(column).sum::<usize>() + 8 * self.target.capacity()
+        self.columns.iter().map(column).sum::<usize>() + self.outcomes.bytes()
     }
 }

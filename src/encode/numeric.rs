@@ -10,7 +10,7 @@ use crate::design::kernels::{Extent, Kernels};
 use crate::error::{Error, Result};
 
 /// Sums of squares and products of values up to this size stay finite.
-const LARGEST_VALUE: f64 = 1e100;
+pub const LARGEST_VALUE: f64 = 1e100;
 /// A centre is the median of up to this many values.
 const CENTRE_SAMPLE: usize = 255;
 
@@ -48,6 +48,10 @@ impl Numeric {
             value => format!("is {value:e}, past the limit of {LARGEST_VALUE:e}"),
         };
         Err(Error::data(format!("{problem}; correct it, or make it null")).at_row(row as u64))
+    }
+
+    pub fn from_values(values: Vec<f64>) -> Self {
+        Self::new(Floats::F64(values.into()))
     }
 
     fn new(floats: Floats) -> Self {

@@ -1,177 +1,154 @@
-//! Which columns are features, and what is made of each.
+//! Which columns a job reads, and what is made of them.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, Schema};
-use serde::{Deserialize, Serialize};
 
+use super::compute::{Columns, Holds, require, type_of};
 use super::factor::Factor;
 use super::numeric::Numeric;
-use super::{Column, Encoded};
+use super::{Column, Encoded, Feature, Kind, Reads, Response, Variable};
 use crate::error::{Error, Result};
-use crate::event::{Event, Observer};
-use crate::options::{Missing, TrainOptions};
-use crate::source::{Piece, find_column};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Kind {
-    Numeric,
-    /// Levels that are strings, sorted by their bytes.
-    TextLevels,
-    /// Levels that are numbers, sorted by value.
-    NumberLevels,
-}
-
-impl Kind {
-    /// What a column of this type is by default, if it can be a feature at all.
-    fn of(data_type: &DataType) -> Option<Self> {
-        match data_type {
-            DataType::Dictionary(_, values) => Self::of(values).map(Self::as_levels),
-            text if text.is_string() => Some(Self::TextLevels),
-            number if number.is_numeric() || *number == DataType::Boolean => Some(Self::Numeric),
-            _ => None,
-        }
-    }
-
-    fn as_levels(self) -> Self {
-        if self == Self::Numeric { Self::NumberLevels } else { self }
-    }
-
-    fn holds(self) -> &'static str {
-        if self == Self::TextLevels { "text" } else { "numbers" }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Feature {
-    pub name: String,
-    pub kind: Kind,
-}
+use crate::formula::Expr;
+use crate::options::Missing;
+use crate::source::Piece;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub features: Vec<Feature>,
-    pub target: Option<String>,
+    pub intercept: bool,
+    pub response: Response,
     pub missing: Missing,
+    reads: Reads,
+    /// The columns to decode: the features', then the response's.
+    pub columns: Vec<String>,
+    places: HashMap<String, usize>,
 }
 
 impl Recipe {
-    /// The recipe that `options` ask for, given the columns of the first file.
-    pub fn choose(schema: &Schema, options: &TrainOptions, observer: Observer) -> Result<Self> {
-        let named = options.features.iter().flatten().chain(&options.categorical);
-        for name in [&options.target].into_iter().chain(named.clone()) {
-            find_column(schema, name)?;
+    pub fn new(
+        features: Vec<Feature>,
+        intercept: bool,
+        response: Response,
+        reads: Reads,
+        missing: Missing,
+    ) -> Self {
+        let variables = features.iter().flat_map(|feature| &feature.variables);
+        let (mut columns, mut places) = (Vec::new(), HashMap::new());
+        for name in variables.flat_map(|it| it.value.columns()).chain(response.columns(reads)) {
+            places.entry(name.clone()).or_insert_with(|| {
+                columns.push(name.clone());
+                columns.len() - 1
+            });
         }
-        let named: HashSet<&String> = named.collect();
-        let mut passed: HashSet<&String> =
-            options.exclude.iter().chain([&options.target]).collect();
-        let candidates: Vec<&String> = match &options.features {
-            Some(features) => features.iter().collect(),
-            None => schema.fields().iter().map(|field| field.name()).collect(),
-        };
-
-        let mut features = Vec::new();
-        for name in candidates.into_iter().filter(|name| passed.insert(name)) {
-            let data_type = schema.field(find_column(schema, name)?).data_type();
-            let kind = match Kind::of(data_type) {
-                _ if name.starts_with("__index_level_") && !named.contains(name) => {
-                    observer(Event::Note(format!(
-                        "leaving out column {name:?}: it is a pandas index"
-                    )));
-                    continue;
-                }
-                Some(kind) if options.categorical.contains(name) => kind.as_levels(),
-                Some(kind) => kind,
-                None if named.contains(name) => {
-                    let problem = format!("has type {data_type}, which cannot be a feature");
-                    return Err(Error::data(problem).in_column(name));
-                }
-                None if data_type.is_null() => {
-                    observer(Event::Warning(format!(
-                        "leaving out column {name:?}: it has no values and no type in the first file"
-                    )));
-                    continue;
-                }
-                None => {
-                    observer(Event::Note(format!(
-                        "leaving out column {name:?}: its type, {data_type}, cannot be a feature"
-                    )));
-                    continue;
-                }
-            };
-            features.push(Feature { name: name.clone(), kind });
-        }
-        if features.is_empty() {
-            return Err(Error::data(format!(
-                "there is nothing to fit: no column but the target {:?} is left to be a feature",
-                options.target
-            )));
-        }
-        Ok(Self { features, target: Some(options.target.clone()), missing: options.missing })
+        Self { features, intercept, response, missing, reads, columns, places }
     }
 
-    /// The columns to decode: the features, then the target.
-    pub fn columns(&self) -> Vec<String> {
-        self.features.iter().map(|feature| &feature.name).chain(&self.target).cloned().collect()
+    /// The values in a row, as it is decoded or once it is encoded.
+    pub fn width(&self) -> usize {
+        self.columns.len().max(self.features.len())
     }
 
     pub fn numeric_features(&self) -> usize {
-        self.features.iter().filter(|feature| feature.kind == Kind::Numeric).count()
+        self.features.iter().filter(|feature| feature.is_numeric()).count()
     }
 
-    /// Refuses a file whose columns are of the wrong types.
+    /// The most memory that a row takes once encoded.
+    pub fn row_bytes(&self) -> u64 {
+        let bytes =
+            |it: &Feature| 8 * u64::from(!it.is_partition()) + 4 * u64::from(!it.is_numeric());
+        let outcomes = self.response.columns(self.reads).len().clamp(1, 3) as u64;
+        self.features.iter().map(bytes).sum::<u64>() + 8 * outcomes
+    }
+
+    /// Each once.
+    fn variables(&self) -> impl Iterator<Item = &Variable> {
+        let mut seen = std::collections::HashSet::new();
+        self.features.iter().flat_map(|it| &it.variables).filter(move |it| seen.insert(&it.name))
+    }
+
+    /// Refuses a file whose columns are absent, or of the wrong types.
     pub fn check(&self, schema: &Schema) -> Result<()> {
-        let features = self.features.iter().map(|feature| (&feature.name, feature.kind, "feature"));
-        let target = self.target.iter().map(|name| (name, Kind::Numeric, "target"));
-        for (name, kind, role) in features.chain(target) {
-            let data_type = schema.field(find_column(schema, name)?).data_type();
-            if Kind::of(data_type).map(Kind::holds) != Some(kind.holds()) && !data_type.is_null() {
+        for variable in self.variables() {
+            let (holds, words) = match variable.kind {
+                Kind::TextLevels => (Holds::Text, "text"),
+                Kind::Numeric | Kind::NumberLevels => (Holds::Numbers, "numbers"),
+            };
+            require(&variable.value, &[holds], schema, || {
+                format!("this feature must hold {words}")
+            })?;
+        }
+        self.response.check(self.reads, schema)
+    }
+
+    /// Refuses levels that are booleans in one file and numbers in another, as true is not 1.
+    pub fn check_spelling(&self, first: &Schema, other: &Schema) -> Result<()> {
+        let levels =
+            self.variables().filter(|it| it.kind == Kind::NumberLevels).map(|it| &it.value);
+        for value in levels.chain(self.response.positive.as_ref().map(|_| &self.response.target)) {
+            let Expr::Column(name) = value else { continue };
+            let (here, there) = (type_of(name, other)?, type_of(name, first)?);
+            if (*here == DataType::Boolean) != (*there == DataType::Boolean) && !here.is_null() {
                 let problem =
-                    format!("has type {data_type}, but this {role} must hold {}", kind.holds());
+                    format!("has levels of type {here}, but of type {there} in the first file");
                 return Err(Error::data(problem).in_column(name));
             }
         }
         Ok(())
     }
 
-    /// Refuses levels that are booleans in one file and numbers in another, as true is not 1.
-    pub fn check_spelling(&self, first: &Schema, other: &Schema) -> Result<()> {
-        for feature in self.features.iter().filter(|feature| feature.kind == Kind::NumberLevels) {
-            let here = other.field(find_column(other, &feature.name)?).data_type();
-            let there = first.field(find_column(first, &feature.name)?).data_type();
-            if (*here == DataType::Boolean) != (*there == DataType::Boolean) && !here.is_null() {
-                let problem =
-                    format!("has levels of type {here}, but of type {there} in the first file");
-                return Err(Error::data(problem).in_column(&feature.name));
-            }
-        }
-        Ok(())
-    }
-
-    /// The most memory that a row takes once encoded.
-    pub fn row_bytes(&self) -> u64 {
-        let numeric = self.numeric_features();
-        (8 * (numeric + 1) + 4 * (self.features.len() - numeric)) as u64
-    }
-
+    /// Every row of `piece`, for predicting.
     pub fn encode(&self, piece: &Piece) -> Result<Encoded> {
-        let place = |error: Error, name: &str| {
-            error.after_rows(piece.first_row).in_column(name).in_file(&piece.file.path)
-        };
-        let mut columns = Vec::with_capacity(self.features.len());
-        for (feature, array) in self.features.iter().zip(&piece.columns) {
-            let column = match feature.kind {
-                Kind::Numeric => Numeric::from_array(array).map(Column::Numeric),
-                _ => Factor::from_array(array).map(Column::Factor),
-            };
-            columns.push(column.map_err(|error| place(error, &feature.name))?);
-        }
-        let target = match &self.target {
-            Some(name) => Numeric::from_array(&piece.columns[self.features.len()])
-                .map_err(|error| place(error, name))?
-                .to_f64(),
-            None => Vec::new(),
-        };
-        Ok(Encoded { rows: piece.rows, columns, target })
+        self.with_columns(piece, |columns| {
+            let encoded = self.encode_unchecked(columns)?;
+            if !self.response.is_clean(&encoded.outcomes) {
+                (0..piece.rows)
+                    .try_for_each(|row| self.response.check_row(&encoded.outcomes, row, columns))?;
+            }
+            Ok(encoded)
+        })
     }
+
+    /// Runs `work`, and places its error in the file.
+    pub(super) fn with_columns<T>(
+        &self,
+        piece: &Piece,
+        work: impl FnOnce(&Columns) -> Result<T>,
+    ) -> Result<T> {
+        work(&Columns { places: &self.places, arrays: &piece.columns, rows: piece.rows })
+            .map_err(|error| error.after_rows(piece.first_row).in_file(&piece.file.path))
+    }
+
+    pub(super) fn encode_unchecked(&self, columns: &Columns) -> Result<Encoded> {
+        Ok(Encoded {
+            rows: columns.rows,
+            columns: self
+                .features
+                .iter()
+                .map(|feature| encode(feature, columns))
+                .collect::<Result<_>>()?,
+            outcomes: self.response.outcomes(self.reads, columns)?,
+        })
+    }
+}
+
+fn encode(feature: &Feature, columns: &Columns) -> Result<Column> {
+    let product = || columns.product(&Vec::from_iter(feature.numbers().map(|it| &it.value)));
+    Ok(match feature.variables.as_slice() {
+        [Variable { value: Expr::Column(name), kind: Kind::Numeric, .. }] => {
+            Column::Numeric(columns.column(name)?)
+        }
+        _ if feature.is_numeric() => Column::Numeric(Numeric::from_values(product()?)),
+        [lone] => Column::Factor(columns.factor(&lone.value)?),
+        _ => {
+            let factors = feature
+                .factors()
+                .map(|it| columns.factor(&it.value))
+                .collect::<Result<Vec<_>>>()?;
+            Column::Factor(Factor::cross(
+                &factors,
+                (!feature.is_partition()).then(product).transpose()?,
+            ))
+        }
+    })
 }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::compute::Columns;
 use super::{Encoded, Recipe};
 use crate::error::{Error, Result, counted};
 use crate::event::{Event, Observer};
@@ -32,11 +33,12 @@ pub struct Counts {
     pub held_out: u64,
     pub missing_target: u64,
     pub missing_feature: u64,
+    pub zero_weight: u64,
 }
 
 impl Counts {
     pub fn read(&self) -> u64 {
-        self.used + self.held_out + self.missing_target + self.missing_feature
+        self.used + self.held_out + self.missing_target + self.missing_feature + self.zero_weight
     }
 
     pub fn merge(&mut self, other: &Counts) {
@@ -44,23 +46,27 @@ impl Counts {
         self.held_out += other.held_out;
         self.missing_target += other.missing_target;
         self.missing_feature += other.missing_feature;
+        self.zero_weight += other.zero_weight;
+    }
+
+    /// For each reason that arose: the rows skipped, its key in a report, and what they have.
+    pub fn reasons(&self) -> impl Iterator<Item = (u64, &'static str, &'static str)> {
+        let reasons = [
+            (self.missing_target, "missing_target", "no target"),
+            (self.missing_feature, "missing_feature", "a missing feature"),
+            (self.zero_weight, "zero_weight", "a weight of 0"),
+        ];
+        reasons.into_iter().filter(|&(rows, ..)| rows > 0)
     }
 
     pub fn warn(&self, observer: Observer) {
-        let skipped =
-            [(self.missing_target, "no target"), (self.missing_feature, "a missing feature")];
-        for (rows, reason) in skipped.into_iter().filter(|&(rows, _)| rows > 0) {
+        for (rows, _, reason) in self.reasons() {
             observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
         }
     }
 
-    /// The rows skipped, by reason, for the reasons that arose.
     pub fn skipped(&self) -> BTreeMap<String, u64> {
-        [("missing_target", self.missing_target), ("missing_feature", self.missing_feature)]
-            .into_iter()
-            .filter(|&(_, rows)| rows > 0)
-            .map(|(reason, rows)| (reason.to_owned(), rows))
-            .collect()
+        self.reasons().map(|(rows, key, _)| (key.to_owned(), rows)).collect()
     }
 }
 
@@ -73,53 +79,61 @@ impl Recipe {
         part: Part,
         counts: &mut Counts,
     ) -> Result<Encoded> {
-        let encoded = self.encode(piece)?;
-        let complete = match self.missing {
-            Missing::Indicator => None,
-            Missing::Drop | Missing::Error => encoded.complete_rows(),
-        };
-        let lacks_a_target = encoded.target.iter().fold(false, |any, y| any | y.is_nan());
-        if complete.is_none() && !lacks_a_target {
-            let count = match (holdout, part) {
+        self.with_columns(piece, |columns| {
+            let encoded = self.encode_unchecked(columns)?;
+            let complete = match self.missing {
+                Missing::Indicator => None,
+                Missing::Drop | Missing::Error => encoded.complete_rows(),
+            };
+            let is_clean = self.response.is_clean(&encoded.outcomes);
+            let whole = match (holdout, part) {
                 (Holdout::None, Part::Training) => Some(&mut counts.used),
                 (Holdout::All, Part::Validation) => Some(&mut counts.held_out),
                 _ => None,
             };
-            if let Some(count) = count {
+            if let Some(count) = whole.filter(|_| is_clean && complete.is_none()) {
                 *count += encoded.rows as u64;
                 return Ok(encoded);
             }
-        }
 
-        let is_held_out = holdout.test(piece);
-        let mut rows = Vec::with_capacity(encoded.rows);
-        for (row, y) in encoded.target.iter().enumerate() {
-            let (count, side) = if y.is_nan() {
-                (&mut counts.missing_target, None)
-            } else if complete.as_ref().is_some_and(|complete| !complete.value(row)) {
-                if self.missing == Missing::Error {
-                    return Err(self.missing_value(piece, &encoded, row as u32));
+            let is_held_out = holdout.test(piece);
+            let mut rows = Vec::with_capacity(encoded.rows);
+            for (row, y) in encoded.outcomes.target.iter().enumerate() {
+                if y.is_nan() || encoded.outcomes.weight_of(row) == 0.0 {
+                    *if y.is_nan() {
+                        &mut counts.missing_target
+                    } else {
+                        &mut counts.zero_weight
+                    } += 1;
+                    continue;
                 }
-                (&mut counts.missing_feature, None)
-            } else if is_held_out(row) {
-                (&mut counts.held_out, Some(Part::Validation))
-            } else {
-                (&mut counts.used, Some(Part::Training))
-            };
-            *count += 1;
-            if side == Some(part) {
-                rows.push(row as u32);
+                if !is_clean {
+                    self.response.check_row(&encoded.outcomes, row, columns)?;
+                }
+                let (count, side) =
+                    match complete.as_ref().is_none_or(|complete| complete.value(row)) {
+                        false if self.missing == Missing::Error => {
+                            return Err(self.missing_value(columns, &encoded, row));
+                        }
+                        false => (&mut counts.missing_feature, None),
+                        true if is_held_out(row) => (&mut counts.held_out, Some(Part::Validation)),
+                        true => (&mut counts.used, Some(Part::Training)),
+                    };
+                *count += 1;
+                rows.extend((side == Some(part)).then_some(row as u32));
             }
-        }
-        Ok(encoded.select(&rows))
+            Ok(encoded.select(&rows))
+        })
     }
 
-    fn missing_value(&self, piece: &Piece, encoded: &Encoded, row: u32) -> Error {
-        let lacking = encoded.columns.iter().position(|column| column.missing().contains(&row));
+    fn missing_value(&self, columns: &Columns, encoded: &Encoded, row: usize) -> Error {
+        let lacking =
+            encoded.columns.iter().position(|column| column.missing().contains(&(row as u32)));
+        let feature = &self.features[lacking.unwrap_or(0)];
+        let mut names = feature.variables.iter().flat_map(|variable| variable.value.columns());
         Error::data("is null or NaN; --missing indicator or --missing drop would accept that")
-            .in_column(&self.features[lacking.unwrap_or(0)].name)
-            .at_row(piece.first_row + u64::from(row))
-            .in_file(&piece.file.path)
+            .in_column(names.find(|name| columns.is_missing(name, row)).unwrap_or(&feature.name))
+            .at_row(row as u64)
     }
 }
 

@@ -1,13 +1,14 @@
 //! The terms found so far: each numeric column's centre, and a number for each level and each
 //! missing-value indicator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Feature, Findings, Kind};
+use super::feature::{Level, Reference};
+use super::{Feature, Findings};
 use crate::design::{CONSTANT, Layout, NumericTerm};
-use crate::error::{Count, Error, ErrorKind, Result};
+use crate::error::{Count, Error, ErrorKind, Result, listed};
 
 /// The most coefficients in a model.
 pub const MAX_TERMS: usize = 1 << 18;
@@ -18,6 +19,8 @@ pub const MAX_LEVEL_BYTES: usize = 4 << 20;
 pub struct Limits {
     /// In one column.
     pub levels: usize,
+    /// Added to a refusal.
+    pub advice: &'static str,
 }
 
 /// The indicator terms of one feature.
@@ -80,7 +83,9 @@ impl Vocabulary {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Terms {
     pub features: Vec<Feature>,
-    intercept: bool,
+    pub intercept: bool,
+    /// See [`Layout::zero_gaps`].
+    pub(super) zero_gaps: bool,
     /// For each numeric feature, once it has had a value.
     pub(super) centres: Vec<Option<f64>>,
     pub(super) vocabulary: Vocabulary,
@@ -88,13 +93,14 @@ pub struct Terms {
 
 impl Terms {
     /// Without an intercept to take up the difference, columns are left uncentred.
-    pub fn new(features: Vec<Feature>, intercept: bool) -> Self {
-        let numeric = features.iter().filter(|feature| feature.kind == Kind::Numeric).count();
+    pub fn new(features: Vec<Feature>, intercept: bool, zero_gaps: bool) -> Self {
+        let numeric = features.iter().filter(|feature| feature.is_numeric()).count();
         Self {
             centres: vec![(!intercept).then_some(0.0); numeric],
             vocabulary: Vocabulary::new(features.len(), 1 + numeric),
             features,
             intercept,
+            zero_gaps,
         }
     }
 
@@ -112,33 +118,43 @@ impl Terms {
     }
 
     pub fn numeric_names(&self) -> impl Iterator<Item = &str> {
-        self.features.iter().filter(|it| it.kind == Kind::Numeric).map(|it| it.name.as_str())
+        self.features.iter().filter(|it| it.is_numeric()).map(|it| it.name.as_str())
     }
 
     pub fn missing(&self, feature: usize) -> Option<usize> {
         self.vocabulary.find(feature, None).map(|term| term as usize)
     }
 
-    /// A feature's levels and their terms, the reference level first.
-    pub fn levels(&self, feature: usize) -> Vec<(&str, usize)> {
+    /// A feature's levels, in the order in which they are reported.
+    pub fn levels(&self, feature: usize) -> Vec<Level<'_>> {
         let levels = self.vocabulary.features[feature].levels.iter();
-        let mut levels: Vec<_> =
-            levels.map(|(name, &term)| (name.as_str(), term as usize)).collect();
-        if self.features[feature].kind == Kind::NumberLevels {
-            let value = |name: &str| name.parse::<f64>().unwrap_or(f64::from(name == "true"));
-            // Integers past 2⁵³ can tie as floats.
-            let exact = |name: &str| name.parse::<i128>().ok();
-            levels.sort_by(|(a, _), (b, _)| {
-                value(a).total_cmp(&value(b)).then_with(|| exact(a).cmp(&exact(b)))
-            });
-        }
-        levels
+        self.features[feature].sort(levels.map(|(key, &term)| (key.as_str(), term as usize)))
     }
 
-    /// The categorical feature that keeps all its levels, to stand in for an absent intercept.
-    pub fn stand_in(&self) -> Option<usize> {
-        let first = self.features.iter().position(|feature| feature.kind != Kind::Numeric);
-        first.filter(|_| !self.intercept)
+    /// Those of its levels and of its missing values.
+    pub fn of_feature(&self, feature: usize) -> Vec<usize> {
+        let Indicators { levels, missing } = &self.vocabulary.features[feature];
+        levels.values().chain(missing).map(|&term| term as usize).collect()
+    }
+
+    /// Refuses a reference level that no row had.
+    pub fn check_references(&self) -> Result<()> {
+        for (at, feature) in self.features.iter().enumerate() {
+            for (place, (variable, reference)) in
+                feature.factors().zip(&feature.references).enumerate()
+            {
+                let Reference::Chosen(chosen) = reference else { continue };
+                let keys = self.vocabulary.features[at].levels.keys();
+                let levels: BTreeSet<String> =
+                    keys.filter_map(|key| feature.cell(key).swap_remove(place)).collect();
+                if !levels.contains(chosen) {
+                    let problem =
+                        format!("has no level {chosen:?} to be the ref; it has {}", listed(levels));
+                    return Err(Error::data(problem).in_column(&variable.name));
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Takes in what a chunk found, and gives the number here of each of its terms. Gives `None`
@@ -189,7 +205,8 @@ impl Terms {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::Limit, problem).in_column(&self.features[widest].name))
+        Err(Error::new(ErrorKind::Limit, problem + limits.advice)
+            .in_column(&self.features[widest].name))
     }
 
     pub fn layout(&self) -> Layout {
@@ -197,23 +214,30 @@ impl Terms {
             terms: self.count(),
             order: Vec::from_iter(self.intercept.then_some(CONSTANT)),
             numeric: Vec::new(),
-            factors: self.features.len() - self.centres.len(),
+            factors: Vec::new(),
+            slopes: Vec::new(),
+            pinned: Vec::new(),
             intercept: self.intercept,
+            zero_gaps: self.zero_gaps,
         };
-        let stand_in = self.stand_in();
         for (at, feature) in self.features.iter().enumerate() {
             let missing = self.missing(at);
-            if feature.kind == Kind::Numeric {
+            if feature.is_numeric() {
                 let term = 1 + layout.numeric.len();
                 let centre = self.centres[term - 1].unwrap_or(0.0);
                 layout.numeric.push(NumericTerm { term, centre, missing });
                 layout.order.push(term);
             } else {
-                let reported = self.levels(at).into_iter().skip(usize::from(stand_in != Some(at)));
-                layout.order.extend(reported.map(|(_, term)| term));
+                let levels = self.levels(at);
+                layout.order.extend(levels.iter().filter(|it| !it.is_reference).map(|it| it.term));
+                layout.factors.push(self.of_feature(at));
+                if !feature.is_partition() {
+                    layout.slopes.extend(levels.iter().map(|level| level.term));
+                }
             }
             layout.order.extend(missing);
         }
+        layout.slopes.sort_unstable();
         layout
     }
 }

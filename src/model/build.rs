@@ -1,82 +1,98 @@
 //! From a solver's coefficients to a model.
 
-use super::{Effect, Estimate, Family, Fit, FittedFeature, Level, Training};
+use super::{Effect, Estimate, Fit, FittedFeature, Level, Training};
 use crate::design::CONSTANT;
-use crate::encode::{Kind, Terms};
-use crate::options::TrainOptions;
-use crate::solver::Solution;
-use crate::stats::Sums;
+use crate::encode::{Recipe, Terms};
+use crate::solver::stop::DEFAULT_EPOCHS;
+use crate::solver::{Problem, Solution, separated_levels};
 
 impl Fit {
-    /// `moments` are the sums over the training rows.
     pub fn new(
-        options: &TrainOptions,
+        recipe: &Recipe,
         terms: &Terms,
         mut solution: Solution,
-        moments: &Sums,
+        problem: &Problem,
         training: Training,
     ) -> Self {
+        let moments = problem.moments;
         move_off_references(terms, &mut solution.coef);
-        let estimate = |term: usize, rows: f64| Estimate {
+        let mut separated = vec![false; terms.count()];
+        separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
+        // Early on, any term may be moving fast.
+        if training.converged || training.epochs >= DEFAULT_EPOCHS {
+            solution.runaway.iter().for_each(|&term| separated[term] = true);
+        }
+        let estimate = |term: usize| Estimate {
             // Adding zero turns −0 into 0.
             estimate: solution.coef[term] + 0.0,
-            rows: rows as u64,
+            std_error: solution.inference.as_ref().and_then(|it| it.std_errors[term]),
+            weight: moments.terms[term].weight,
             aliased: solution.aliased[term] && solution.coef[term] == 0.0,
+            separated: separated[term],
         };
-        let indicator = |term: usize| estimate(term, moments.sum[term]);
-        let mut numeric = terms.layout().numeric.into_iter();
+        let mut numeric = problem.layout.numeric.iter();
         let features = terms.features.iter().enumerate().map(|(at, feature)| {
-            let missing = terms.missing(at).map(indicator);
-            let column = if feature.kind == Kind::Numeric { numeric.next() } else { None };
+            let missing = terms.missing(at).map(estimate);
+            let column = if feature.is_numeric() { numeric.next() } else { None };
             let effect = if let Some(column) = column {
-                let present = moments.rows() - missing.map_or(0.0, |missing| missing.rows as f64);
-                let mean = column.centre + moments.sum[column.term] / present.max(1.0);
-                Effect::Numeric { mean, slope: estimate(column.term, present) }
+                let weight = (moments.weight() - missing.map_or(0.0, |it| it.weight)).max(0.0);
+                let mean =
+                    column.centre + moments.terms[column.term].sum / weight.max(f64::MIN_POSITIVE);
+                Effect::Numeric { mean, slope: Estimate { weight, ..estimate(column.term) } }
             } else {
-                let levels: Vec<Level> = (terms.levels(at).into_iter())
-                    .map(|(level, term)| Level { level: level.to_owned(), effect: indicator(term) })
-                    .collect();
-                let reference = levels.first().filter(|_| terms.stand_in() != Some(at));
-                let reference = reference.map(|first| first.level.clone());
+                let levels = terms.levels(at).into_iter().map(|level| Level {
+                    level: level.key.to_owned(),
+                    reference: level.is_reference && solution.coef[level.term] == 0.0,
+                    effect: estimate(level.term),
+                });
+                let effects = terms
+                    .of_feature(at)
+                    .into_iter()
+                    .map(|it| solution.coef[it] * moments.terms[it].sum);
                 Effect::Categorical {
-                    numbers: feature.kind == Kind::NumberLevels,
-                    reference,
-                    levels,
+                    mean_effect: effects.sum::<f64>() / moments.weight() + 0.0,
+                    levels: levels.collect(),
                 }
             };
-            FittedFeature { name: feature.name.clone(), effect, missing }
+            FittedFeature {
+                name: feature.name.clone(),
+                variables: feature.variables.clone(),
+                effect,
+                missing,
+            }
         });
         Self {
-            family: Family::Gaussian,
-            target: options.target.clone(),
-            missing: options.missing,
-            intercept: options.intercept.then(|| solution.coef[CONSTANT] + 0.0),
+            response: recipe.response.clone(),
+            missing: recipe.missing,
+            intercept: recipe.intercept.then(|| estimate(CONSTANT)),
             features: features.collect(),
             training,
+            measures: solution.inference.map(|inference| inference.measures),
         }
     }
 
     pub fn is_finite(&self) -> bool {
-        self.summary().coefficients.iter().all(|coefficient| coefficient.estimate.is_finite())
+        self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
     }
 }
 
-/// Makes each reference level's coefficient 0, which a solver that lacks the cross products can't
-/// do itself. Every row has exactly one of a column's terms, so no prediction changes.
+/// Makes the reference level of each lone categorical column 0, which a solver that lacks the cross
+/// products can't do itself. Every row has exactly one of its terms, so no prediction changes.
 fn move_off_references(terms: &Terms, coef: &mut [f64]) {
-    let all_of = |feature: usize| -> Vec<usize> {
-        terms
-            .levels(feature)
-            .into_iter()
-            .map(|(_, term)| term)
-            .chain(terms.missing(feature))
-            .collect()
+    let is_lone =
+        |&at: &usize| terms.features[at].is_partition() && !terms.features[at].is_product();
+    let mut lone = (0..terms.features.len()).filter(is_lone);
+    // With no intercept, the first keeps every level and stands in for it.
+    let constant = match terms.intercept {
+        true => vec![CONSTANT],
+        false => lone.next().map_or(Vec::new(), |first| terms.of_feature(first)),
     };
-    let constant = terms.stand_in().map_or(vec![CONSTANT], all_of);
-    for feature in (0..terms.features.len()).filter(|&feature| terms.stand_in() != Some(feature)) {
-        let Some(&(_, reference)) = terms.levels(feature).first() else { continue };
-        let amount = coef[reference];
-        all_of(feature).into_iter().for_each(|term| coef[term] -= amount);
+    for feature in lone {
+        let Some(reference) = terms.levels(feature).into_iter().find(|it| it.is_reference) else {
+            continue;
+        };
+        let amount = coef[reference.term];
+        terms.of_feature(feature).into_iter().for_each(|term| coef[term] -= amount);
         constant.iter().for_each(|&term| coef[term] += amount);
     }
 }

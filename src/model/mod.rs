@@ -2,20 +2,24 @@
 
 mod build;
 mod score;
+mod significance;
 mod summary;
 
+use std::ops::Not;
 use std::path::Path;
 
 pub(crate) use score::{Scorer, Surprises};
 use serde::{Deserialize, Serialize};
 pub use summary::{Coefficient, Summary};
 
+use crate::encode::{Feature, Response, Variable};
 use crate::error::Result;
 use crate::options::{Missing, Solver};
+use crate::solver::Measures;
 use crate::solver::stop::StopReason;
 use crate::store;
 
-/// A fitted linear model. It holds all that is needed to score new rows.
+/// A fitted linear model or GLM. It holds all that is needed to score new rows.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Model(pub(crate) Fit);
 
@@ -34,24 +38,24 @@ impl Model {
 /// The contents of a model file. A change to these types is a new version of the format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fit {
-    family: Family,
-    target: String,
+    #[serde(flatten)]
+    response: Response,
     missing: Missing,
-    intercept: Option<f64>,
+    intercept: Option<Estimate>,
     features: Vec<FittedFeature>,
     pub training: Training,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-enum Family {
-    Gaussian,
+    /// With the standard errors.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    measures: Option<Measures>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Training {
     pub solver: Solver,
+    pub l1: f64,
+    pub l2: f64,
     pub rows: u64,
+    pub mean_target: f64,
     pub epochs: u64,
     pub converged: bool,
     pub stop_reason: Option<StopReason>,
@@ -62,11 +66,18 @@ pub(crate) struct Training {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct FittedFeature {
     name: String,
+    variables: Vec<Variable>,
     #[serde(flatten)]
     effect: Effect,
-    /// For a column that had missing values.
+    /// For a feature that had missing values.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     missing: Option<Estimate>,
+}
+
+impl FittedFeature {
+    fn feature(&self) -> Feature {
+        Feature::new(self.variables.clone(), Vec::new())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,17 +89,19 @@ enum Effect {
         slope: Estimate,
     },
     Categorical {
-        /// Whether the levels are numbers, not strings.
-        numbers: bool,
-        /// The level whose estimate is 0 by definition.
-        reference: Option<String>,
+        /// What it added to the training rows' `eta`, on average.
+        mean_effect: f64,
         levels: Vec<Level>,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Level {
+    /// See [`Feature::cell`].
     level: String,
+    /// Whether its estimate is 0 by definition.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    reference: bool,
     #[serde(flatten)]
     effect: Estimate,
 }
@@ -96,8 +109,13 @@ struct Level {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 struct Estimate {
     estimate: f64,
-    /// The training rows that had this level, or a value in this column.
-    rows: u64,
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    std_error: Option<f64>,
+    /// Of the training rows that had this level, or a value in this column.
+    weight: f64,
+    #[serde(default, skip_serializing_if = "Not::not")]
     aliased: bool,
+    /// Whether it stands in for an infinite estimate.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    separated: bool,
 }

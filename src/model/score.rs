@@ -4,20 +4,24 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Fit};
-use crate::encode::{Binder, Encoded, Feature, Kind, Recipe, Terms};
+use super::{Effect, Fit, FittedFeature};
+use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::counted;
 use crate::event::{Event, Observer};
 use crate::options::Missing;
 use crate::pipeline::Needs;
 
 pub struct Scorer {
-    /// For scoring rows that have a target. Without `target`, it serves for those that don't.
     pub recipe: Recipe,
     terms: Terms,
     coef: Vec<f64>,
-    /// For each feature, its mean effect over the training rows.
-    fallbacks: Vec<f64>,
+    fallbacks: Vec<Fallback>,
+}
+
+/// A feature's coefficients for what training never saw. Each is a mean over the training rows.
+struct Fallback {
+    unseen: f64,
+    null: f64,
 }
 
 /// How many rows had a value that training never saw, by feature and by whether it was null.
@@ -31,43 +35,42 @@ impl Surprises {
 }
 
 impl Scorer {
-    pub fn new(fit: &Fit) -> Self {
-        let features = fit.features.iter().map(|feature| Feature {
-            name: feature.name.clone(),
-            kind: match feature.effect {
-                Effect::Numeric { .. } => Kind::Numeric,
-                Effect::Categorical { numbers: true, .. } => Kind::NumberLevels,
-                Effect::Categorical { numbers: false, .. } => Kind::TextLevels,
-            },
-        });
+    pub fn new(fit: &Fit, reads: Reads) -> Self {
+        let features: Vec<Feature> = fit.features.iter().map(FittedFeature::feature).collect();
         // A model that refused missing values in training still scores them.
         let missing = if fit.missing == Missing::Drop { Missing::Drop } else { Missing::Indicator };
-        let recipe =
-            Recipe { features: features.collect(), target: Some(fit.target.clone()), missing };
+        let recipe = Recipe::new(
+            features.clone(),
+            fit.intercept.is_some(),
+            fit.response.clone(),
+            reads,
+            missing,
+        );
 
         // The estimates are in the columns' own units, so nothing is centred.
-        let mut terms = Terms::new(recipe.features.clone(), false);
-        let mut coef = vec![fit.intercept.unwrap_or(0.0)];
+        let mut terms = Terms::new(features, false, false);
+        let mut coef = vec![fit.intercept.map_or(0.0, |it| it.estimate)];
         coef.extend(fit.features.iter().filter_map(|feature| match feature.effect {
             Effect::Numeric { slope, .. } => Some(slope.estimate),
             Effect::Categorical { .. } => None,
         }));
         let mut fallbacks = Vec::new();
         for (at, feature) in fit.features.iter().enumerate() {
-            let (levels, numeric_effect) = match &feature.effect {
-                Effect::Numeric { mean, slope } => (&[][..], Some(mean * slope.estimate)),
-                Effect::Categorical { levels, .. } => (levels.as_slice(), None),
+            let (levels, null) = match &feature.effect {
+                Effect::Numeric { mean, slope } => (&[][..], mean * slope.estimate),
+                Effect::Categorical { levels, mean_effect } => (levels.as_slice(), *mean_effect),
             };
-            let levels = levels.iter().map(|level| (Some(level.level.as_str()), level.effect));
-            let (mut rows, mut total) = (0.0, 0.0);
-            for (level, effect) in levels.chain(feature.missing.map(|effect| (None, effect))) {
+            let known = levels.iter().map(|level| (Some(level.level.as_str()), level.effect));
+            for (level, effect) in known.chain(feature.missing.map(|effect| (None, effect))) {
                 let term = terms.find_or_add(at, level);
                 coef.resize(terms.count(), 0.0);
                 coef[term] = effect.estimate;
-                rows += effect.rows as f64;
-                total += effect.rows as f64 * effect.estimate;
             }
-            fallbacks.push(numeric_effect.unwrap_or(total / f64::max(rows, 1.0)));
+            let weight: f64 = levels.iter().map(|level| level.effect.weight).sum();
+            let mean_slope =
+                levels.iter().map(|it| it.effect.weight / weight * it.effect.estimate).sum();
+            let unseen = if terms.features[at].is_partition() { null } else { mean_slope };
+            fallbacks.push(Fallback { unseen, null });
         }
         Self { recipe, terms, coef, fallbacks }
     }
@@ -78,13 +81,23 @@ impl Scorer {
         let factors = (self.recipe.features.len() - self.recipe.numeric_features()) as u64;
         Needs {
             fixed: 3 * self.terms.bytes() as u64 + 256 * terms,
-            batch: 16 * terms + batch_rows as u64 * (3 * self.recipe.row_bytes() + 128 * factors),
+            batch: 16 * terms
+                + batch_rows as u64 * (3 * self.recipe.row_bytes() + 64 + 128 * factors),
             ..Needs::default()
         }
     }
 
     /// The expected target of each row.
     pub fn mu(&self, encoded: &Encoded, surprises: &mut Surprises) -> Vec<f64> {
+        let mut all = self.eta(encoded, surprises);
+        for (row, eta) in all.iter_mut().enumerate() {
+            *eta = self.recipe.response.family.mean(*eta + encoded.outcomes.offset_of(row));
+        }
+        all
+    }
+
+    /// Without the offset.
+    pub fn eta(&self, encoded: &Encoded, surprises: &mut Surprises) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
         let batch = binder.bind(encoded);
         let known = self.terms.count();
@@ -92,7 +105,7 @@ impl Scorer {
             return batch.eta(&self.coef);
         }
         let mut rows = vec![0; binder.count() - known];
-        let levels = batch.factors.iter().flatten().map(|&term| (term, 1));
+        let levels = batch.factors.iter().flat_map(|factor| &factor.terms).map(|&term| (term, 1));
         for (term, count) in
             levels.chain(batch.flags.iter().map(|flag| (flag.term, flag.rows.len())))
         {
@@ -102,7 +115,8 @@ impl Scorer {
         }
         let mut coef = self.coef.clone();
         for ((feature, level), rows) in binder.findings.terms().zip(rows) {
-            coef.push(self.fallbacks[feature]);
+            let Fallback { unseen, null } = self.fallbacks[feature];
+            coef.push(if level.is_some() { unseen } else { null });
             *surprises.0.entry((feature, level.is_none())).or_default() += rows;
         }
         batch.eta(&coef)
@@ -110,15 +124,15 @@ impl Scorer {
 
     pub fn warn(&self, surprises: &Surprises, noun: &str, observer: Observer) {
         for (&(feature, is_null), &rows) in &surprises.0 {
-            let Feature { name, kind } = &self.recipe.features[feature];
+            let feature @ Feature { name, .. } = &self.recipe.features[feature];
             let what =
                 if is_null { "a null, which training had none of" } else { "an unseen level" };
-            let outcome = match kind {
+            let outcome = match feature.is_numeric() {
                 _ if is_null && self.recipe.missing == Missing::Drop => {
                     "the model was trained with --missing drop, so the prediction is null"
                 }
-                Kind::Numeric => "using the training mean",
-                _ => "using the column's mean effect",
+                true => "using the training mean",
+                false => "using the column's mean effect",
             };
             let rows = counted(rows, noun);
             observer(Event::Warning(format!("column {name:?}: {rows} with {what}; {outcome}")));

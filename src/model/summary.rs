@@ -2,16 +2,30 @@
 
 use serde::Serialize;
 
-use super::{Effect, Estimate, Family, Fit, Model};
+use super::significance::Errors;
+use super::{Effect, Estimate, Fit, Model};
+use crate::family::Family;
+use crate::options::StdErrors;
 
-/// A model's coefficients, and how it was trained.
+/// A model's coefficients, and how it was trained. The fields from `std_errors` on are known for a
+/// fit by [`Solver::Newton`](crate::Solver::Newton) that has no penalty and converged.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// `gaussian`, for least squares.
+    /// Such as `gaussian` or `poisson`.
     pub family: String,
-    /// The column that it predicts.
+    /// For `tweedie`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power: Option<f64>,
+    /// For `huber`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delta: Option<f64>,
+    /// What it predicts.
     pub target: String,
+    /// The strength of its L1 penalty.
+    pub l1: f64,
+    /// The strength of its L2 penalty.
+    pub l2: f64,
     /// The rows that it was trained on.
     pub rows: u64,
     /// Whether it was found to be at the optimum.
@@ -22,18 +36,59 @@ pub struct Summary {
     pub validation_loss: Option<f64>,
     /// In the order of the columns. A reference level has none.
     pub coefficients: Vec<Coefficient>,
+    /// How the standard errors were estimated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub std_errors: Option<StdErrors>,
+    /// The rows, less the coefficients that are not aliased.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub degrees_of_freedom: Option<u64>,
+    /// The one behind classical standard errors: 1 for `binomial` and `poisson`, σ² for `gaussian`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispersion: Option<f64>,
+    /// Pearson's χ² over the degrees of freedom.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pearson_dispersion: Option<f64>,
+    /// `tweedie` and `huber` have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_likelihood: Option<f64>,
+    /// Twice the coefficients that are not aliased, less twice the log-likelihood.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub aic: Option<f64>,
+    /// Summed over the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deviance: Option<f64>,
+    /// That of a model with only the intercept, if there is one, and the offset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub null_deviance: Option<f64>,
+    /// The share of the null deviance that is explained.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub r2: Option<f64>,
 }
 
 /// One coefficient, in its column's own units.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Coefficient {
-    /// Such as `(intercept)`, `distance`, `carrier[AA]` or `delay[missing]`.
+    /// Such as `(intercept)`, `distance`, `carrier[AA]`, `delay[missing]` or `distance:carrier[AA]`.
     pub name: String,
     /// Its value.
     pub estimate: f64,
     /// Whether it is 0 because its column is constant, or collinear with earlier ones.
     pub aliased: bool,
+    /// Whether its rows are predicted perfectly, so that its value stands in for an infinite one.
+    pub separated: bool,
+    /// Its standard error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub std_error: Option<f64>,
+    /// The estimate over its standard error: z for `binomial` and `poisson`, and otherwise t.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub statistic: Option<f64>,
+    /// Two-sided, for the hypothesis that it is 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub p_value: Option<f64>,
+    /// The ends of its 95% confidence interval.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<[f64; 2]>,
 }
 
 impl Model {
@@ -44,40 +99,78 @@ impl Model {
 }
 
 impl Fit {
-    pub fn summary(&self) -> Summary {
-        let mut coefficients = Vec::new();
-        let mut add = |name: String, &Estimate { estimate, aliased, .. }: &Estimate| {
-            coefficients.push(Coefficient { name, estimate, aliased });
-        };
-        if let Some(estimate) = self.intercept {
-            add("(intercept)".to_owned(), &Estimate { estimate, rows: 0, aliased: false });
-        }
-        for feature in &self.features {
-            let name = &feature.name;
-            match &feature.effect {
-                Effect::Numeric { slope, .. } => add(name.clone(), slope),
-                Effect::Categorical { reference, levels, .. } => {
-                    for level in levels.iter().filter(|it| reference.as_ref() != Some(&it.level)) {
-                        let clashes = level.level == "missing" && feature.missing.is_some();
-                        let shown = if clashes { "'missing'" } else { &level.level };
-                        add(format!("{name}[{shown}]"), &level.effect);
-                    }
+    /// Each one's name, and whether it is a reference level's.
+    pub(super) fn estimates(&self) -> impl Iterator<Item = (String, Estimate, bool)> {
+        let features = self.features.iter().flat_map(|fitted| {
+            let feature = fitted.feature();
+            let mut all = match &fitted.effect {
+                Effect::Numeric { slope, .. } => vec![(fitted.name.clone(), *slope, false)],
+                Effect::Categorical { levels, .. } => {
+                    let has_null = |key: &str| feature.cell(key).contains(&None);
+                    let has_nulls =
+                        fitted.missing.is_some() || levels.iter().any(|it| has_null(&it.level));
+                    let name = |key: &str| feature.level_name(key, has_nulls);
+                    levels.iter().map(|it| (name(&it.level), it.effect, it.reference)).collect()
                 }
+            };
+            all.extend(fitted.missing.map(|missing| (feature.missing_name(), missing, false)));
+            all
+        });
+        self.intercept.map(|it| ("(intercept)".to_owned(), it, false)).into_iter().chain(features)
+    }
+
+    pub fn separated(&self) -> Vec<String> {
+        self.estimates()
+            .filter(|(_, estimate, _)| estimate.separated)
+            .map(|(name, ..)| name)
+            .collect()
+    }
+
+    pub fn summary(&self) -> Summary {
+        let (family, training, measures) =
+            (self.response.family, &self.training, self.measures.as_ref());
+        let freedom = measures.map(|it| training.rows.saturating_sub(it.rank));
+        let errors = Errors::new(freedom.filter(|_| !family.has_unit_dispersion()));
+        let coefficient = |(name, Estimate { estimate, std_error, aliased, separated, .. }, _)| {
+            let statistic = std_error.map(|it| estimate / it).filter(|it| it.is_finite());
+            Coefficient {
+                name,
+                estimate,
+                aliased,
+                separated,
+                std_error,
+                statistic,
+                p_value: statistic.map(|it| errors.p_value(it)),
+                interval: std_error.map(|it| [-it, it].map(|it| estimate + errors.critical * it)),
             }
-            if let Some(missing) = &feature.missing {
-                add(format!("{name}[missing]"), missing);
-            }
-        }
+        };
         Summary {
-            family: match self.family {
-                Family::Gaussian => "gaussian".to_owned(),
-            },
-            target: self.target.clone(),
-            rows: self.training.rows,
-            converged: self.training.converged,
-            train_loss: self.training.train_loss,
-            validation_loss: self.training.validation_loss,
-            coefficients,
+            family: family.name().to_owned(),
+            power: if let Family::Tweedie { power } = family { Some(power) } else { None },
+            delta: if let Family::Huber { delta } = family { Some(delta) } else { None },
+            target: self.response.target.name(),
+            l1: training.l1,
+            l2: training.l2,
+            rows: training.rows,
+            converged: training.converged,
+            train_loss: training.train_loss,
+            validation_loss: training.validation_loss,
+            coefficients: self
+                .estimates()
+                .filter(|&(.., reference)| !reference)
+                .map(coefficient)
+                .collect(),
+            std_errors: measures.map(|it| it.std_errors),
+            degrees_of_freedom: freedom,
+            dispersion: measures.and_then(|it| it.dispersion),
+            pearson_dispersion: measures.and_then(|it| it.pearson_dispersion),
+            log_likelihood: measures.and_then(|it| it.log_likelihood),
+            aic: measures.and_then(|it| Some(2.0 * (it.rank as f64 - it.log_likelihood?))),
+            deviance: measures.map(|it| it.deviance),
+            null_deviance: measures.and_then(|it| it.null_deviance),
+            r2: measures
+                .and_then(|it| Some(1.0 - it.deviance / it.null_deviance?))
+                .filter(|it| it.is_finite()),
         }
     }
 

@@ -12,6 +12,7 @@ pub mod plan;
 mod reader;
 mod schedule;
 
+use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -35,7 +36,7 @@ pub struct Pipeline {
     pool: ThreadPool,
     /// Each worker's. It keeps its place from one step to the next.
     cursors: Vec<Mutex<Cursor>>,
-    pub budget: Budget,
+    budget: Cell<Budget>,
 }
 
 impl Pipeline {
@@ -49,7 +50,26 @@ impl Pipeline {
                 )
             })?;
         let cursors = (0..pool.current_num_threads()).map(|_| Mutex::default()).collect();
-        Ok(Self { pool, cursors, budget })
+        Ok(Self { pool, cursors, budget: budget.into() })
+    }
+
+    pub fn budget(&self) -> Budget {
+        self.budget.get()
+    }
+
+    /// Goes on under another budget, with no more workers than before.
+    pub fn narrow(&self, mut budget: Budget) {
+        budget.workers = budget.workers.min(self.budget().workers);
+        for idle in &self.cursors[budget.workers..] {
+            *lock(idle) = Cursor::default();
+        }
+        self.budget.set(budget);
+        // What each thread has freed is no use to another until the allocator gives it back.
+        #[cfg(all(target_os = "linux", target_env = "gnu"))]
+        // SAFETY: the call takes no pointers, and locks each heap that it trims.
+        unsafe {
+            libc::malloc_trim(0);
+        }
     }
 
     /// Runs `work` on each chunk in parallel, and `merge` on the products in order, on this thread.
@@ -62,19 +82,19 @@ impl Pipeline {
         work: impl Fn(&Chunk, &mut Cursor) -> Result<T> + Sync,
         mut merge: impl FnMut(&Chunk, T) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let workers = self.cursors.len();
+        let budget = self.budget();
+        let (workers, cursors) = (budget.workers, &self.cursors[..budget.workers]);
         let (queues, inboxes): (Vec<_>, Vec<_>) =
             (0..workers).map(|_| bounded(QUEUE_DEPTH)).unzip();
         let (finish, done) = bounded(workers * QUEUE_DEPTH);
         let (ordered, products) = bounded(0);
-        let positions = self.cursors.iter().map(|cursor| lock(cursor).position()).collect();
+        let positions = cursors.iter().map(|cursor| lock(cursor).position()).collect();
         let schedule = Schedule::new(chunks, positions);
-        let budget = self.budget;
         let reader =
             Reader { schedule, chunks: chunks.len(), budget, usual_bytes, queues, done, ordered };
 
         let serve = |worker: usize| {
-            let mut cursor = lock(&self.cursors[worker]);
+            let Some(mut cursor) = cursors.get(worker).map(lock) else { return };
             for chunk in &inboxes[worker] {
                 let result = caught(|| work(&chunks[chunk], &mut cursor))
                     .unwrap_or_else(|panic| Err(Error::data(format!("internal error: {panic}"))));

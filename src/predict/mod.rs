@@ -13,6 +13,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
+use crate::encode::Reads;
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::model::{Model, Scorer, Surprises};
@@ -32,14 +33,14 @@ impl Model {
     ) -> Result<u64> {
         let observer: Observer = &mut on_event;
         let format = Format::of(&options.output)?;
-        let mut scorer = Scorer::new(&self.0);
-        scorer.recipe.target = None;
+        let scorer =
+            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
         let files = discover(&options.inputs, observer)?;
         let schema = output_schema(&files[0].path, &options.keep)?;
 
         let machine = Machine::new(&options.resources);
-        let columns = [scorer.recipe.columns(), options.keep.clone()].concat();
-        let batch_rows = plan::batch_rows(columns.len());
+        let columns = [&scorer.recipe.columns[..], &options.keep].concat();
+        let batch_rows = plan::batch_rows(scorer.recipe.width() + options.keep.len());
         let reading = Reading { batch_rows, map_files: options.resources.map_files };
         let check = &mut |_: &Path, schema: &Schema| scorer.recipe.check(schema);
         let catalog = Catalog::open(files, columns, reading, machine.footer_room(), check)?;
@@ -51,7 +52,7 @@ impl Model {
             ));
         }
 
-        let kept = scorer.recipe.features.len()..;
+        let kept = scorer.recipe.columns.len()..;
         let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
         let chunk_rows = plan::chunk_rows(batch_rows);
         let chunks = plan::cut(&catalog.files, chunk_rows);
@@ -111,7 +112,7 @@ impl Predicted {
         let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
         let prediction = Float64Array::new(mu.into(), complete.flatten().map(NullBuffer::new));
 
-        let kept = piece.columns[scorer.recipe.features.len()..].iter().zip(schema.fields());
+        let kept = piece.columns[scorer.recipe.columns.len()..].iter().zip(schema.fields());
         let kept = kept.map(|(column, field)| {
             copy_as(column, field.data_type()).map_err(|error| {
                 Error::data(format!("cannot be kept as {}: {error}", field.data_type()))

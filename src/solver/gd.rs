@@ -1,4 +1,6 @@
-//! Textbook gradient descent: w ← w − α·(1/m)·Σ (f(x) − y)·x over batches of m rows, from w = 0.
+//! Textbook gradient descent: w ← w − α·(1/m)·Σ slope·x over batches of m rows, from w = 0. For
+//! least squares the slope is f(x) − y. An L2 penalty adds its gradient, and an L1 penalty then
+//! shrinks w.
 //!
 //! A survey of the data comes first. It gives the means and scales, and the Gram matrix from which
 //! come the automatic learning rate, the test of convergence and the aliased terms. The update
@@ -10,26 +12,23 @@ use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
 use super::scaling::Scaling;
-use super::{Diverged, Solution, Span, add_scaled, dot};
-use crate::design::{CONSTANT, Layout};
+use super::structure::Structure;
+use super::{Diverged, Objective, Problem, Solution, Span, add_scaled, dot, rate};
+use crate::design::{self, CONSTANT, Layout};
 use crate::options::Schedule;
-use crate::stats::{Curvature, Request, Sums};
+use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Mini-batches make the loss wander. This many times the loss of w = 0 is no longer wandering.
 const WANDERING: f64 = 10.0;
-/// An automatic mini-batch rate is low enough that an epoch shrinks a typical error by only e to
-/// this power. Any higher, and noise would cost more than the speed is worth.
-const SHRINKAGE_PER_EPOCH: f64 = 10.0;
-const POWER_ITERATIONS: usize = 50;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Settings {
+    pub objective: Objective,
     /// `None` is every row.
     pub batch_rows: Option<NonZeroU64>,
     pub learning_rate: Option<f64>,
     pub schedule: Schedule,
     pub decay: f64,
-    pub standardize: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,29 +37,38 @@ struct Survey {
     scaling: Scaling,
     /// The sums at w = 0.
     at_zero: Sums,
-    learning_rate: f64,
+    mean_weight: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gd {
     settings: Settings,
     survey: Option<Survey>,
+    learning_rate: f64,
+    /// The share of the automatic rate that is used. It halves whenever that proves too high.
+    caution: f64,
     /// About the scaling's origins, and in the columns' own units: w / standard deviation.
     coef: Vec<f64>,
     /// `coef` as the epoch began, which is where its exact gradient is taken.
     epoch_start: Vec<f64>,
-    /// Σ residual·x over the `batch_rows` rows of the mini-batch under way.
+    /// The last such point that was sound, and its loss.
+    sound: (Vec<f64>, f64),
+    /// Σ slope·x over the `batch_rows` rows of the mini-batch under way.
     batch_gradient: Vec<f64>,
     batch_rows: u64,
+    /// How far the L1 penalty could have moved any w in this epoch, and how far it has moved each.
+    /// What was not used stays due, so noise can't lift a w off 0 (Tsuruoka and others, 2009).
+    shrinkage: (f64, Vec<f64>),
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 /// One row, about the origins of [`Gd::origins`].
 pub struct Row<'a> {
-    pub dense: &'a [f64],
-    pub terms: &'a [u32],
+    pub x: design::Row<'a>,
     pub target: f64,
+    pub weight: f64,
+    pub offset: f64,
 }
 
 impl Gd {
@@ -68,10 +76,14 @@ impl Gd {
         Self {
             settings,
             survey: None,
+            learning_rate: 0.0,
+            caution: 1.0,
             coef: Vec::new(),
             epoch_start: Vec::new(),
+            sound: Default::default(),
             batch_gradient: Vec::new(),
             batch_rows: 0,
+            shrinkage: Default::default(),
             steps: 0,
             converged: false,
         }
@@ -90,67 +102,106 @@ impl Gd {
         self.survey.as_ref().map_or(&[], |survey| &survey.scaling.origins)
     }
 
+    pub fn coef(&self) -> &[f64] {
+        &self.coef
+    }
+
     pub fn request(&self, layout: &Layout) -> Request {
-        match &self.survey {
-            None => Request { coef: Vec::new(), curvature: Curvature::Exact },
-            Some(survey) => Request {
-                coef: survey.scaling.coef_about_centres(&self.epoch_start, layout),
-                curvature: Curvature::None,
-            },
-        }
+        let family = self.settings.objective.family;
+        let (coef, curvature) = match &self.survey {
+            None => (Vec::new(), Curvature::Exact),
+            Some(survey) => (
+                survey.scaling.coef_about_centres(&self.epoch_start, layout),
+                if family.is_exponential() { Curvature::Exact } else { Curvature::None },
+            ),
+        };
+        Request { weighting: Weighting::Expected, ..Request::new(family, coef, curvature) }
+    }
+
+    /// Whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
+    fn adapts(&self) -> bool {
+        self.settings.learning_rate.is_none() && self.settings.objective.family.is_exponential()
     }
 
     /// Takes the answer to a request: the survey, or the end of an epoch.
     pub fn step(
         &mut self,
         request: &Request,
-        sums: Sums,
-        layout: &Layout,
-        tolerance: f64,
+        mut sums: Sums,
+        problem: &Problem,
     ) -> Result<(), Diverged> {
-        let Some(survey) = &self.survey else {
-            self.start(sums, layout);
-            return Ok(());
-        };
-        let constant_rate = self.settings.schedule == Schedule::Constant;
-        if !sums.is_finite() || (constant_rate && self.is_too_high(sums.loss)) {
+        let (layout, batch_rows) = (problem.layout, self.settings.batch_rows);
+        let Some(survey) = &self.survey else { return self.start(sums, problem) };
+        if self.adapts() {
+            let rise = sums.loss - self.sound.1
+                + 2.0 * problem.penalty().change(&self.sound.0, &self.epoch_start);
+            let allowed = if batch_rows.is_some() { 1.0 } else { 1e-9 };
+            if !(sums.is_finite() && rise <= allowed * self.sound.1) {
+                self.go_back();
+                self.restart_epoch();
+                return Ok(());
+            }
+            self.sound = (self.epoch_start.clone(), sums.loss);
+        } else if !sums.is_finite()
+            || (self.settings.schedule == Schedule::Constant && self.is_too_high(sums.loss))
+        {
             return Err(self.diverged());
         }
-        let preconditioner = survey.hessian.preconditioner(layout);
-        let decrement = dot(&sums.gradient, &preconditioner.solve(&sums.gradient));
+        let current = sums.gram.take().map(|gram| problem.hessian(gram));
+        let hessian = current.as_ref().unwrap_or(&survey.hessian);
+        let decrement = hessian.step(&request.coef, &sums.gradient).decrement;
         self.converged =
-            survey.hessian.distance(&request.coef, &sums, decrement, layout) < tolerance;
+            hessian.distance(&request.coef, &sums, decrement, problem) < problem.tolerance;
 
-        if self.settings.batch_rows.is_none() {
+        if batch_rows.is_none() {
             self.batch_gradient = survey.scaling.gradient_about_origins(&sums.gradient, layout);
-            self.batch_rows = sums.rows() as u64;
+            self.batch_gradient.iter_mut().for_each(|sum| *sum /= survey.mean_weight);
+            self.batch_rows = problem.moments.rows;
+        }
+        if self.adapts() {
+            let rate =
+                rate::automatic(hessian, &sums.gradient, &survey.scaling, batch_rows, problem);
+            self.learning_rate = self.caution * rate;
         }
         self.update();
-        if self.converged && self.settings.batch_rows.is_some() {
+        if self.converged && batch_rows.is_some() {
             // The test was of the epoch's start, and noise may have carried its end away.
             self.coef.clone_from(&self.epoch_start);
         }
-        self.epoch_start.clone_from(&self.coef);
+        self.restart_epoch();
         Ok(())
     }
 
-    fn start(&mut self, mut at_zero: Sums, layout: &Layout) {
-        let Some(gram) = at_zero.gram.take() else { return };
-        let scaling = match self.settings.standardize {
-            true => Scaling::standard(&at_zero, layout),
-            false => Scaling::raw(layout),
-        };
-        let mut survey =
-            Survey { hessian: Hessian::new(gram), scaling, at_zero, learning_rate: 0.0 };
-        survey.learning_rate = (self.settings.learning_rate)
-            .unwrap_or_else(|| survey.automatic_rate(self.settings.batch_rows, layout));
-        self.survey = Some(survey);
-        for zeros in [&mut self.coef, &mut self.epoch_start, &mut self.batch_gradient] {
-            *zeros = vec![0.0; layout.terms];
+    fn start(&mut self, mut at_zero: Sums, problem: &Problem) -> Result<(), Diverged> {
+        if !at_zero.is_finite() {
+            return Err(Diverged::Overflow);
         }
+        let Some(gram) = at_zero.gram.take() else { return Ok(()) };
+        let (hessian, scaling) = (problem.hessian(gram), problem.scaling());
+        self.learning_rate = self.settings.learning_rate.unwrap_or_else(|| {
+            rate::automatic(
+                &hessian,
+                &at_zero.gradient,
+                &scaling,
+                self.settings.batch_rows,
+                problem,
+            )
+        });
+        self.coef = vec![0.0; problem.layout.terms];
+        self.sound = (self.coef.clone(), at_zero.loss);
+        self.survey =
+            Some(Survey { hessian, scaling, at_zero, mean_weight: problem.moments.mean_weight() });
+        self.restart_epoch();
+        Ok(())
     }
 
-    /// Learns from `rows` in turn until there have been `max_steps` updates. Their count, loss and
+    fn go_back(&mut self) {
+        self.coef.clone_from(&self.sound.0);
+        self.caution /= 2.0;
+        self.learning_rate /= 2.0;
+    }
+
+    /// Learns from `rows` in turn until there have been `max_steps` updates. Their weight, loss and
     /// gradient, each row scored as it comes, are added to `as_read`.
     pub fn feed<'a>(
         &mut self,
@@ -160,31 +211,39 @@ impl Gd {
         as_read: &mut Sums,
     ) -> Result<(), Diverged> {
         let batch_rows = self.settings.batch_rows.map_or(u64::MAX, NonZeroU64::get);
-        let width = 1 + layout.numeric.len();
-        as_read.grow(layout.terms);
-        let mut gradient = vec![0.0; layout.terms];
-        for row in rows {
+        let (family, width) = (self.settings.objective.family, 1 + layout.numeric.len());
+        let mean_weight = self.survey.as_ref().map_or(1.0, |survey| survey.mean_weight);
+        let mut read = Sums { gradient: vec![0.0; layout.terms], ..Sums::default() };
+        for Row { x, target, weight, offset } in rows {
             if self.steps >= max_steps {
                 break;
             }
-            let dense = &row.dense[..width];
-            let levels: f64 = row.terms.iter().map(|&term| self.coef[term as usize]).sum();
-            let residual = dot(dense, &self.coef) + levels - row.target;
-            for sum in [&mut self.batch_gradient, &mut gradient] {
-                add_scaled(sum, residual, dense);
-                row.terms.iter().for_each(|&term| sum[term as usize] += residual);
+            let dense = &x.dense[..width];
+            let levels: f64 = x.indicators().map(|(term, x)| self.coef[term] * x).sum();
+            let point = family.point(dot(dense, &self.coef) + levels + offset, target);
+            let residual = weight * point.slope;
+            for (sum, by) in
+                [(&mut self.batch_gradient, residual / mean_weight), (&mut read.gradient, residual)]
+            {
+                add_scaled(sum, by, dense);
+                x.indicators().for_each(|(term, x)| sum[term] += by * x);
             }
-            as_read.loss += residual * residual;
-            as_read.sum[CONSTANT] += 1.0;
+            read.loss += weight * point.deviance;
+            read.weight += weight;
             self.batch_rows += 1;
             if self.batch_rows == batch_rows {
                 self.update();
             }
         }
-        if let Some(survey) = &self.survey {
-            let gradient = survey.scaling.gradient_about_centres(&gradient, layout);
-            add_scaled(&mut as_read.gradient, 1.0, &gradient);
+        if self.adapts() && !(read.is_finite() && self.coef.iter().all(|coef| coef.is_finite())) {
+            self.go_back();
+            self.batch_gradient.fill(0.0);
+            return Ok(());
         }
+        if let Some(survey) = &self.survey {
+            read.gradient = survey.scaling.gradient_about_centres(&read.gradient, layout);
+        }
+        as_read.merge_gradient(&read, &Vec::from_iter(0..layout.terms));
         if as_read.is_finite() { Ok(()) } else { Err(self.diverged()) }
     }
 
@@ -192,46 +251,60 @@ impl Gd {
         let Some(survey) = self.survey.as_ref().filter(|_| self.batch_rows > 0) else { return };
         let decayed = self.settings.decay * self.steps as f64;
         let rate = match self.settings.schedule {
-            Schedule::Constant => survey.learning_rate,
-            Schedule::InverseTime => survey.learning_rate / (1.0 + decayed),
-            Schedule::InverseSqrt => survey.learning_rate / (1.0 + decayed).sqrt(),
-            Schedule::Exponential => survey.learning_rate * (-decayed).exp(),
+            Schedule::Constant => self.learning_rate,
+            Schedule::InverseTime => self.learning_rate / (1.0 + decayed),
+            Schedule::InverseSqrt => self.learning_rate / (1.0 + decayed).sqrt(),
+            Schedule::Exponential => self.learning_rate * (-decayed).exp(),
         };
-        let per_row = rate / self.batch_rows as f64;
+        let (per_row, Objective { l1, l2, .. }) =
+            (rate / self.batch_rows as f64, self.settings.objective);
         let sums = self.batch_gradient.iter_mut().zip(&survey.scaling.factors);
-        for (coef, (sum, factor)) in self.coef.iter_mut().zip(sums) {
+        for (term, (coef, (sum, factor))) in self.coef.iter_mut().zip(sums).enumerate() {
+            let decay = if term == CONSTANT { 0.0 } else { rate * l2 * *coef };
             // One factor scales the column, and the other turns w into the column's own units.
-            *coef -= per_row * (std::mem::take(sum) * factor) * factor;
+            *coef -= per_row * (std::mem::take(sum) * factor) * factor + decay;
+        }
+        if l1 > 0.0 {
+            let (due, moved) = &mut self.shrinkage;
+            *due += rate * l1;
+            let terms = self.coef.iter_mut().zip(moved).zip(&survey.scaling.factors);
+            for ((coef, moved), factor) in terms.skip(1) {
+                let most = (*due * factor + *moved * coef.signum()).max(0.0);
+                let change = -most.min(coef.abs()).copysign(*coef);
+                (*coef, *moved) = (*coef + change, *moved + change);
+            }
         }
         self.batch_rows = 0;
         self.steps += 1;
     }
 
     pub fn restart_epoch(&mut self) {
-        self.batch_gradient.fill(0.0);
+        self.batch_gradient = vec![0.0; self.coef.len()];
+        self.shrinkage = (0.0, vec![0.0; self.coef.len()]);
         self.batch_rows = 0;
         self.epoch_start.clone_from(&self.coef);
     }
 
     fn is_too_high(&self, loss: f64) -> bool {
         let Some(survey) = &self.survey else { return false };
-        // A stable full-batch step never raises the loss.
+        // A stable full-batch step never raises the objective.
         let allowed = if self.settings.batch_rows.is_some() { WANDERING } else { 1.0 + 1e-6 };
         loss.is_nan() || loss > allowed * survey.at_zero.loss
     }
 
     fn diverged(&self) -> Diverged {
-        let learning_rate = self.survey.as_ref().map(|survey| survey.learning_rate);
-        Diverged { learning_rate, steps: self.steps }
+        Diverged::AtRate { learning_rate: self.learning_rate, steps: self.steps }
     }
 
-    /// Fails if the last updates, which no epoch has scored, went astray.
+    /// Fails if the last updates, which no epoch has scored, went astray. Only for least squares
+    /// does the survey tell their loss.
     pub fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
         let Some(survey) = &self.survey else { return Ok(()) };
         let coef = survey.scaling.coef_about_centres(&self.coef, layout);
         let gram = survey.hessian.gram();
         let (at_zero, slope) = (survey.at_zero.loss, dot(&coef, &survey.at_zero.gradient));
         let curvature = match gram.is_full() {
+            _ if !self.settings.objective.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
             // The least that it can be, by Cauchy-Schwarz.
             false => slope * (slope / at_zero.max(f64::MIN_POSITIVE)),
@@ -240,55 +313,9 @@ impl Gd {
         if self.is_too_high(loss) { Err(self.diverged()) } else { Ok(()) }
     }
 
-    pub fn solution(&self, layout: &Layout) -> Option<Solution> {
-        let survey = self.survey.as_ref()?;
-        Some(survey.hessian.settle(&survey.scaling.coef_about_centres(&self.coef, layout), layout))
-    }
-}
-
-impl Survey {
-    /// A rate at which batches of this size are stable.
-    fn automatic_rate(&self, batch_rows: Option<NonZeroU64>, layout: &Layout) -> f64 {
-        let (rows, sums) = (self.at_zero.rows(), &self.at_zero);
-        let steepest = self.largest_eigenvalue(layout) / rows;
-        if steepest <= 0.0 {
-            return 1.0;
-        }
-        let Some(batch_rows) = batch_rows.map(|m| m.get() as f64).filter(|&m| m < rows) else {
-            // Stable up to 2, which leaves room for an eigenvalue that was found only roughly.
-            return 1.5 / steepest;
-        };
-        let mut squares = sums.squares.clone();
-        let mut longest_row = 0.0;
-        for (column, origin) in layout.numeric.iter().zip(&self.scaling.origins) {
-            let offset = column.centre - origin;
-            squares[column.term] += offset * (2.0 * sums.sum[column.term] + offset * rows);
-            let furthest = sums.furthest[column.term] + offset.abs();
-            longest_row += (furthest * self.scaling.factors[column.term]).powi(2);
-        }
-        let scaled = squares.iter().zip(&self.scaling.factors).map(|(sum, by)| sum * by * by);
-        let trace = scaled.sum::<f64>() / rows;
-        // One outlying row can make its batch far steeper than the data as a whole.
-        let stable = 1.0 / (steepest + (2.0 * trace + longest_row) / batch_rows);
-        stable.min(SHRINKAGE_PER_EPOCH * batch_rows / rows * layout.terms as f64 / trace)
-    }
-
-    /// Of the Gram matrix of the scaled columns, by power iteration.
-    fn largest_eigenvalue(&self, layout: &Layout) -> f64 {
-        // Any start will do that no real data makes orthogonal to the answer.
-        let mut vector: Vec<f64> =
-            (0..layout.terms).map(|term| 2.0 + (term as f64).sin()).collect();
-        let mut length = dot(&vector, &vector).sqrt();
-        for _ in 0..POWER_ITERATIONS {
-            vector.iter_mut().zip(&self.scaling.factors).for_each(|(x, by)| *x *= by / length);
-            let product =
-                self.hessian.gram().times(&self.scaling.coef_about_centres(&vector, layout));
-            vector = self.scaling.scaled_gradient(&product, layout);
-            length = vector.iter().fold(0.0, |length: f64, &x| length.hypot(x));
-            if length == 0.0 {
-                break;
-            }
-        }
-        length * self.hessian.preconditioner(layout).overlap()
+    pub fn solution(&self, problem: &Problem) -> Solution {
+        let Some(survey) = &self.survey else { unreachable!("an epoch comes after the survey") };
+        let mut coef = survey.scaling.coef_about_centres(&self.coef, problem.layout);
+        Structure::find(&survey.hessian, &mut coef, problem).solution(&coef, problem.layout)
     }
 }

@@ -1,13 +1,14 @@
-//! The curvature that a solver has gathered, and what follows from it: how far the optimum is,
-//! and which terms are aliased.
+//! The curvature that a solver has gathered, and what follows from it: the Newton step, and how far
+//! the optimum is.
 
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
+use super::penalty::Penalty;
 use super::preconditioner::Preconditioner;
-use super::{Solution, add_scaled};
-use crate::design::Layout;
+use super::{Problem, dot, lasso};
+use crate::design::{CONSTANT, Layout};
 use crate::stats::{Gram, Sums};
 
 /// Residuals are this uncertain, relative to the sizes of the terms that were added to make them.
@@ -19,71 +20,156 @@ pub const BLOCK_CAUTION: f64 = 1e6;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hessian {
     gram: Gram,
+    layout: Layout,
+    penalty: Penalty,
     #[serde(skip)]
     factors: OnceLock<Preconditioner>,
 }
 
+pub struct Step {
+    /// To be added to the coefficients.
+    pub change: Vec<f64>,
+    /// gradientᵀ·H⁻¹·gradient: twice the fall that is expected in the objective.
+    pub decrement: f64,
+    /// Whether it reaches the least of the quadratic that it was asked about.
+    pub is_whole: bool,
+}
+
+/// How far a step moves `eta`, in means weighted by the rows' curvatures.
+pub struct Reach {
+    /// The largest mean over the rows of one level.
+    pub of_a_level: f64,
+    /// The root mean square over all the rows.
+    pub overall: f64,
+}
+
 impl Hessian {
-    pub fn new(gram: Gram) -> Self {
-        Self { gram, factors: OnceLock::new() }
+    pub fn new(mut gram: Gram, layout: Layout, penalty: Penalty) -> Self {
+        gram.grow(layout.terms);
+        Self { gram, layout, penalty, factors: OnceLock::new() }
+    }
+
+    /// The same, with factors found by other means. They are not serialised.
+    pub fn with_factors(self, factors: Preconditioner) -> Self {
+        Self { factors: factors.into(), ..self }
     }
 
     pub fn gram(&self) -> &Gram {
         &self.gram
     }
 
-    /// Adds the curvature of more rows, whose terms are numbered alike.
-    pub fn add(&mut self, gram: &Gram) {
-        self.factors.take();
-        self.gram.merge(gram, &Vec::from_iter(0..gram.terms()));
+    pub fn into_gram(self) -> Gram {
+        self.gram
     }
 
-    pub fn preconditioner(&self, layout: &Layout) -> &Preconditioner {
-        self.factors.get_or_init(|| Preconditioner::new(&self.gram, layout))
+    pub fn into_preconditioner(mut self) -> Preconditioner {
+        let new = || Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2);
+        self.factors.take().unwrap_or_else(new)
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    pub fn penalty(&self) -> &Penalty {
+        &self.penalty
+    }
+
+    pub fn preconditioner(&self) -> &Preconditioner {
+        self.factors.get_or_init(|| Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2))
     }
 
     /// Whether some term is explained by others without being constant.
-    pub fn is_collinear(&self, layout: &Layout) -> bool {
-        let aliased = self.preconditioner(layout).aliased();
-        aliased.iter().any(|&term| self.gram.get(term, term) > 0.0)
+    pub fn is_collinear(&self) -> bool {
+        self.preconditioner().aliased().iter().any(|&term| self.gram.get(term, term) > 0.0)
+    }
+
+    /// The Newton step for the objective, given the gradient of half the loss at `coef`.
+    pub fn step(&self, coef: &[f64], gradient: &[f64]) -> Step {
+        if self.penalty.has_l1() && self.gram.is_full() {
+            let (best, is_whole) =
+                lasso::minimise(&self.gram, &self.layout, &self.penalty, coef, gradient);
+            let change: Vec<f64> = best.iter().zip(coef).map(|(best, now)| best - now).collect();
+            let pull = self.penalty.smooth_gradient(&change, &self.gram.times(&change));
+            return Step { decrement: dot(&change, &pull), change, is_whole };
+        }
+        let steepest = self.penalty.steepest(coef, &self.penalty.smooth_gradient(coef, gradient));
+        let solved = self.preconditioner().solve(&steepest);
+        let decrement = dot(&steepest, &solved);
+        let change = self.along(coef, &steepest, &solved, self.preconditioner().overlap().recip());
+        Step { change, decrement, is_whole: self.gram.is_full() }
+    }
+
+    /// −length·direction, except that under an L1 penalty no coefficient passes 0, or leaves it
+    /// uphill (Andrew and Gao, 2007).
+    pub fn along(
+        &self,
+        coef: &[f64],
+        steepest: &[f64],
+        direction: &[f64],
+        length: f64,
+    ) -> Vec<f64> {
+        let change = |term: usize| {
+            let (coef, change) = (coef[term], -length * direction[term]);
+            let side = if coef == 0.0 { -steepest[term] } else { coef };
+            if self.penalty.l1[term] > 0.0 && (coef + change) * side <= 0.0 {
+                -coef
+            } else {
+                change
+            }
+        };
+        (0..coef.len()).map(change).collect()
+    }
+
+    pub fn reach(&self, change: &[f64]) -> Reach {
+        let pull = self.gram.times(change);
+        let levels = (0..pull.len()).filter(|&term| self.layout.is_indicator(term));
+        Reach {
+            // A level with no curvature gives NaN, which `max` passes over.
+            of_a_level: levels
+                .map(|it| (pull[it] / self.gram.get(it, it)).abs())
+                .fold(0.0, f64::max),
+            overall: (dot(change, &pull) / self.gram.get(CONSTANT, CONSTANT)).max(0.0).sqrt(),
+        }
+    }
+
+    /// Whether a step with this decrement is within the rounding of `sums`, taken at `coef`.
+    pub fn is_rounding(
+        &self,
+        coef: &[f64],
+        sums: &Sums,
+        decrement: f64,
+        problem: &Problem,
+    ) -> bool {
+        let root = |term: usize| self.gram.get(term, term).sqrt();
+        let sizes: f64 = coef.iter().enumerate().map(|(term, coef)| coef.abs() * root(term)).sum();
+        // exp is itself rounded, however small `eta` is.
+        let of_means = if problem.objective.family.is_exponential() { root(CONSTANT) } else { 0.0 };
+        decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + sums.loss.abs().sqrt())
     }
 
     /// How many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them apart.
-    /// `sums` cover every row at `coef`, and `decrement` is gradientᵀ·H⁻¹·gradient.
-    pub fn distance(&self, coef: &[f64], sums: &Sums, decrement: f64, layout: &Layout) -> f64 {
-        let decrement = decrement.max(0.0);
-        let sizes =
-            coef.iter().zip(&sums.squares).map(|(coef, squares)| coef.abs() * squares.sqrt());
-        if decrement.sqrt() <= RESIDUAL_ROUNDING * (sizes.sum::<f64>() + sums.loss.sqrt()) {
+    /// `sums` cover every row at `coef`.
+    pub fn distance(&self, coef: &[f64], sums: &Sums, decrement: f64, problem: &Problem) -> f64 {
+        if self.is_rounding(coef, sums, decrement, problem) {
             return 0.0;
         }
-        let freedom = (sums.rows() - self.preconditioner(layout).rank() as f64).max(1.0);
-        let variance = (sums.loss - decrement).max(0.0) / freedom;
+        let rank = if self.penalty.has_l1() { 0 } else { self.preconditioner().rank() };
         let caution = if self.gram.is_full() { 1.0 } else { BLOCK_CAUTION };
-        caution * (decrement / variance).sqrt()
+        caution * (decrement / problem.unit_of_distance(sums, decrement, rank)).sqrt()
+    }
+}
+
+impl Reach {
+    /// The share of the step to take where the mean is exponential in `eta`. A level whose mean
+    /// is m times too low asks for a step of about m, and needs one of ln m.
+    pub fn safe_share(&self) -> f64 {
+        let reach = self.of_a_level.max(self.overall).max(1.0);
+        (1.0 + reach.ln()) / reach
     }
 
-    /// `coef` in the columns' own units, with 0 for each aliased term.
-    pub fn settle(&self, coef: &[f64], layout: &Layout) -> Solution {
-        let preconditioner = self.preconditioner(layout);
-        let mut coef = coef.to_vec();
-        preconditioner.fold(&self.gram, &mut coef);
-        let mut aliased = vec![false; layout.terms];
-        preconditioner.aliased().iter().for_each(|&term| aliased[term] = true);
-
-        // Undoing the centring adds slope × centre to a column's indicator. An aliased one must
-        // end at 0, so the terms that explain it take that amount instead.
-        let indicators = || layout.numeric.iter().filter_map(|x| Some((x, x.missing?)));
-        for (column, missing) in indicators().filter(|&(_, missing)| aliased[missing]) {
-            let amount = coef[column.term] * column.centre;
-            add_scaled(&mut coef, amount, &preconditioner.explain(&self.gram, missing));
-            coef[missing] -= amount;
-        }
-        super::scaling::uncentre(&mut coef, layout);
-        // It can't if the column itself is among them. The indicator is then needed after all.
-        for (_, missing) in indicators() {
-            aliased[missing] &= coef[missing] == 0.0;
-        }
-        Solution { coef, aliased }
+    /// About the greatest factor by which the step changes a row's curvature.
+    pub fn drift(&self) -> f64 {
+        self.of_a_level.max(4.0 * self.overall).min(30.0).exp()
     }
 }

@@ -1,13 +1,24 @@
 //! The solvers. None reads data: each is a serialisable state machine that says which rows it
 //! wants next ([`Span`]) and what of them ([`Request`]), and is handed the merged [`Sums`].
 
+mod descent;
 pub mod gd;
 mod hessian;
+mod inference;
+mod lasso;
 mod lbfgs;
+mod newton;
+mod penalty;
+mod precise;
 mod preconditioner;
+mod problem;
+mod rate;
 mod scaling;
+mod search;
 mod sgd;
+mod start;
 pub mod stop;
+mod structure;
 
 use serde::{Deserialize, Serialize};
 
@@ -15,8 +26,12 @@ use crate::design::Layout;
 use crate::design::kernels::Kernels;
 use crate::stats::{Request, Sums};
 pub use gd::Gd;
-pub use scaling::Scaling;
+pub use inference::{Inference, Measures};
+pub use newton::Newton;
+pub use problem::{Objective, Problem};
+use scaling::Scaling;
 pub use sgd::Sgd;
+pub use structure::separated_levels;
 
 /// The rows that a solver wants for its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,35 +61,48 @@ pub enum Coverage {
 pub struct Solution {
     pub coef: Vec<f64>,
     pub aliased: Vec<bool>,
+    /// The terms that were still moving fast when the loss had all but stopped.
+    pub runaway: Vec<usize>,
+    pub inference: Option<Inference>,
 }
 
-/// The loss grew without bound.
 #[derive(Debug)]
-pub struct Diverged {
-    /// The rate in use, for a solver that has one.
-    pub learning_rate: Option<f64>,
-    pub steps: u64,
+pub enum Diverged {
+    /// `gd`'s loss grew without bound.
+    AtRate { learning_rate: f64, steps: u64 },
+    /// The loss is too large for `f64`, with no earlier point to go back to.
+    Overflow,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Solver {
-    Sgd(Box<Sgd>),
+    Sgd(Sgd),
     Gd(Box<Gd>),
+    Newton(Newton),
+}
+
+/// The same call on whichever solver it is.
+macro_rules! each {
+    ($self:ident, $solver:ident => $call:expr) => {
+        match $self {
+            Solver::Sgd($solver) => $call,
+            Solver::Gd($solver) => $call,
+            Solver::Newton($solver) => $call,
+        }
+    };
 }
 
 impl Solver {
     pub fn span(&self) -> Span {
-        match self {
-            Self::Sgd(sgd) => sgd.span(),
-            Self::Gd(gd) => gd.span(),
-        }
+        each!(self, solver => solver.span())
     }
 
     /// What to sum over the next `rows` of all `total_rows`. `layout` is as the last step left it.
     pub fn request(&self, rows: u64, total_rows: u64, layout: &Layout) -> Request {
         match self {
-            Self::Sgd(sgd) => sgd.request(rows, total_rows, layout),
+            Self::Sgd(sgd) => sgd.request(rows, total_rows),
             Self::Gd(gd) => gd.request(layout),
+            Self::Newton(newton) => newton.request(rows, total_rows),
         }
     }
 
@@ -83,54 +111,61 @@ impl Solver {
         request: &Request,
         sums: Sums,
         coverage: Coverage,
-        layout: &Layout,
-        tolerance: f64,
+        problem: &Problem,
     ) -> Result<(), Diverged> {
         match self {
-            Self::Sgd(sgd) if sums.is_finite() => {
-                sgd.step(request, sums, coverage, layout, tolerance);
-                Ok(())
-            }
-            Self::Sgd(sgd) => Err(Diverged { learning_rate: None, steps: sgd.steps }),
-            Self::Gd(gd) => gd.step(request, sums, layout, tolerance),
+            Self::Sgd(sgd) => sgd.step(request, sums, coverage, problem),
+            Self::Gd(gd) => gd.step(request, sums, problem),
+            Self::Newton(newton) => newton.step(request, sums, coverage, problem),
         }
     }
 
     /// Forgets its place in the epoch, and keeps its coefficients.
     pub fn restart_epoch(&mut self) {
-        match self {
-            Self::Sgd(sgd) => sgd.restart_epoch(),
-            Self::Gd(gd) => gd.restart_epoch(),
-        }
+        each!(self, solver => solver.restart_epoch());
     }
 
     /// How many updates there have been.
     pub fn steps(&self) -> u64 {
-        match self {
-            Self::Sgd(sgd) => sgd.steps,
-            Self::Gd(gd) => gd.steps,
-        }
+        each!(self, solver => solver.steps)
     }
 
     pub fn converged(&self) -> bool {
+        each!(self, solver => solver.converged)
+    }
+
+    /// The fit's total deviance, where that is known better than from the rows as they were read.
+    pub fn loss(&self) -> Option<f64> {
         match self {
-            Self::Sgd(sgd) => sgd.converged,
-            Self::Gd(gd) => gd.converged,
+            Self::Sgd(sgd) => sgd.loss(),
+            Self::Gd(_) => None,
+            Self::Newton(newton) => newton.loss(),
         }
     }
 
-    /// The fit as it stands between steps, once there has been a row.
-    pub fn solution(&self, layout: &Layout) -> Option<Solution> {
-        match self {
-            Self::Sgd(sgd) => sgd.solution(layout),
-            Self::Gd(gd) => gd.solution(layout),
-        }
+    /// The largest entry of the objective's mean gradient, for standardised columns.
+    pub fn steepest(&self, as_read: &Sums, problem: &Problem) -> f64 {
+        let (layout, penalty) = (problem.layout, problem.penalty());
+        let mut coef = each!(self, solver => solver.coef()).to_vec();
+        coef.resize(layout.terms, 0.0);
+        let scaling = Scaling::standard(problem.moments, layout);
+        let mut gradient = as_read.gradient.clone();
+        gradient.resize(layout.terms, 0.0);
+        let gradient = scaling.gradient_about_origins(&gradient, layout);
+        let gradient = penalty.steepest(&coef, &penalty.smooth_gradient(&coef, &gradient));
+        let scaled = gradient.iter().zip(&scaling.factors).map(|(sum, by)| (sum * by).abs());
+        if as_read.is_finite() { scaled.fold(0.0, f64::max) / as_read.weight } else { f64::MAX }
+    }
+
+    /// The fit as it stands between steps.
+    pub fn solution(&self, problem: &Problem) -> Solution {
+        each!(self, solver => solver.solution(problem))
     }
 
     /// Fails if the fit as it stands has gone astray.
     pub fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
         match self {
-            Self::Sgd(_) => Ok(()),
+            Self::Sgd(_) | Self::Newton(_) => Ok(()),
             Self::Gd(gd) => gd.check_end(layout),
         }
     }

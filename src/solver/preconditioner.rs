@@ -4,88 +4,156 @@
 //! reported order and passes over any that the earlier ones explain. Terms outside the matrix's
 //! full block are divided by their diagonal.
 
-use crate::design::kernels::Kernels;
-use crate::design::{CONSTANT, Layout};
+use faer::linalg::matmul::matmul;
+use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
+use faer::{Accum, Mat, Par};
+use serde::{Deserialize, Serialize};
+
+use super::dot;
+use crate::design::{CONSTANT, Layout, triangle};
 use crate::stats::Gram;
 
 /// The relative rounding error allowed for in H. Its entries are sums of up to 65,536 values
 /// before they are merged, and equal values round the same way each time.
 const ROUNDING: f64 = 2e-12;
 /// A term with more than this share unexplained is independent, whatever the rounding.
-const CLEARLY_INDEPENDENT: f64 = 1e-3;
+pub const CLEARLY_INDEPENDENT: f64 = 1e-3;
+/// Vectors solved for at once, which makes the work a product of matrices.
+pub const PANEL: usize = 128;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Preconditioner {
     terms: usize,
     block: usize,
     /// Each factorised term, and 1 / √diagonal.
-    kept: Vec<(usize, f64)>,
+    pub(super) kept: Vec<(usize, f64)>,
     /// The factor's lower triangle, row by row.
     lower: Vec<f64>,
     /// Each term outside the block, and 1 / diagonal.
     diagonal: Vec<(usize, f64)>,
-    aliased: Vec<usize>,
+    pub(super) aliased: Vec<usize>,
     /// A bound on how many times too long a step can be for ignoring the cross products.
     overlap: f64,
+    /// About how many times the rounding in H is magnified in its inverse.
+    pub inflation: f64,
+    /// Whether an aliased term involves numbers, and so may be only nearly collinear. Levels that
+    /// differ do so by a whole row.
+    pub has_doubts: bool,
+}
+
+/// A term, set against those that have been kept.
+pub(super) struct Candidate {
+    pub term: usize,
+    pub scale: f64,
+    /// Its row of the factor, but for the diagonal.
+    pub row: Vec<f64>,
+    pub unexplained: f64,
 }
 
 impl Preconditioner {
-    pub fn new(gram: &Gram, layout: &Layout) -> Self {
-        let block = gram.block();
-        let mut this = Self {
-            terms: gram.terms(),
+    pub(super) fn empty(terms: usize, block: usize) -> Self {
+        Self {
+            terms,
             block,
             kept: Vec::new(),
-            lower: Vec::with_capacity(block * (block + 1) / 2),
+            lower: Vec::with_capacity(triangle(block)),
             diagonal: Vec::new(),
             aliased: Vec::new(),
             overlap: 1.0,
-        };
-        for &term in &layout.order {
-            if gram.get(term, term) <= 0.0 || (term < block && !this.try_to_keep(gram, term)) {
-                this.aliased.push(term);
+            inflation: 1.0,
+            has_doubts: false,
+        }
+    }
+
+    /// Of H with `ridge` added to its diagonal.
+    pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64]) -> Self {
+        let block = gram.block();
+        let mut this = Self::empty(gram.terms(), block);
+        let diagonal = |term: usize| gram.get(term, term) + ridge[term];
+        let inside: Vec<usize> =
+            layout.free().filter(|&it| it < block && diagonal(it) > 0.0).collect();
+        for panel in inside.chunks(PANEL) {
+            let scales: Vec<f64> =
+                panel.iter().map(|&term| diagonal(term).sqrt().recip()).collect();
+            let entry =
+                |&(kept, by): &(usize, f64), at: usize| gram.get(panel[at], kept) * by * scales[at];
+            let done = this.kept.len();
+            let mut rows = Mat::from_fn(done, panel.len(), |i, at| entry(&this.kept[i], at));
+            this.forward_panel(&mut rows);
+            for (at, &term) in panel.iter().enumerate() {
+                let mut row = rows.col_as_slice(at).to_vec();
+                row.extend(this.kept[done..].iter().map(|kept| entry(kept, at)));
+                this.forward(&mut row, done);
+                let unexplained = 1.0 - dot(&row, &row);
+                this.consider(Candidate { term, scale: scales[at], row, unexplained }, layout);
             }
         }
-        if !gram.is_full() {
-            let outside = (block..gram.terms()).filter(|&term| gram.get(term, term) > 0.0);
-            this.diagonal = outside.map(|term| (term, 1.0 / gram.get(term, term))).collect();
+        this.aliased.extend(layout.free().filter(|&term| diagonal(term) <= 0.0));
+
+        let outside =
+            (block..gram.terms()).filter(|&it| diagonal(it) > 0.0 && !layout.is_pinned(it));
+        this.diagonal = outside.map(|term| (term, diagonal(term).recip())).collect();
+        if !this.diagonal.is_empty() {
             let lone = layout.numeric.iter().flat_map(|column| [Some(column.term), column.missing]);
             let lone = lone.flatten().filter(|&term| term >= block).count();
-            this.overlap = (1 + layout.factors + lone) as f64;
+            this.overlap = (1 + layout.factors.len() + lone) as f64;
         }
         this
     }
 
-    fn try_to_keep(&mut self, gram: &Gram, term: usize) -> bool {
-        let kernels = Kernels::best();
-        let scale = gram.get(term, term).sqrt().recip();
-        let mut row: Vec<f64> =
-            self.kept.iter().map(|&(kept, by)| gram.get(term, kept) * by * scale).collect();
-        self.forward(&mut row);
-        let unexplained = 1.0 - kernels.dot(&row, &row);
-        if unexplained < CLEARLY_INDEPENDENT {
-            // Rounding reaches the pivot through the combination that explains this term.
-            let mut combination = row.clone();
-            self.backward(&mut combination);
-            if unexplained <= ROUNDING * (1.0 + kernels.dot(&combination, &combination)) {
-                return false;
-            }
+    fn consider(&mut self, candidate: Candidate, layout: &Layout) {
+        // Rounding reaches the pivot through the combination that explains this term.
+        let combination = self.combination(&candidate);
+        if candidate.unexplained > ROUNDING * (1.0 + dot(&combination, &combination)) {
+            return self.keep(candidate, &combination);
         }
-        self.lower.extend(row);
-        self.lower.push(unexplained.sqrt());
-        self.kept.push((term, scale));
-        true
+        let parts = self.kept.iter().zip(combination).filter(|(_, part)| part.abs() > 1e-6);
+        let mut involved = parts.map(|(&(term, _), _)| term).chain([candidate.term]);
+        self.has_doubts |= involved.any(|term| term != CONSTANT && !layout.is_indicator(term));
+        self.aliased.push(candidate.term);
+    }
+
+    /// The kept terms, scaled, that come nearest to the candidate; or none if it is far from all.
+    pub(super) fn combination(&self, candidate: &Candidate) -> Vec<f64> {
+        let mut combination = Vec::new();
+        if candidate.unexplained < CLEARLY_INDEPENDENT {
+            combination.clone_from(&candidate.row);
+            self.backward(&mut combination);
+        }
+        combination
+    }
+
+    pub(super) fn keep(&mut self, candidate: Candidate, combination: &[f64]) {
+        let inflation = (1.0 + dot(combination, combination)) / candidate.unexplained;
+        self.inflation = self.inflation.max(inflation);
+        self.lower.extend(candidate.row);
+        self.lower.push(candidate.unexplained.sqrt());
+        self.kept.push((candidate.term, candidate.scale));
     }
 
     fn line(&self, i: usize) -> &[f64] {
-        &self.lower[i * (i + 1) / 2..][..=i]
+        &self.lower[triangle(i)..][..=i]
     }
 
-    fn forward(&self, x: &mut [f64]) {
-        let kernels = Kernels::best();
-        for i in 0..x.len() {
+    /// x ← L⁻¹·x, for an x whose first `done` entries are solved already.
+    fn forward(&self, x: &mut [f64], done: usize) {
+        for i in done..x.len() {
             let line = self.line(i);
-            x[i] = (x[i] - kernels.dot(line, &x[..i])) / line[i];
+            x[i] = (x[i] - dot(line, &x[..i])) / line[i];
+        }
+    }
+
+    /// The same for each column.
+    pub(super) fn forward_panel(&self, columns: &mut Mat<f64>) {
+        for top in (0..columns.nrows()).step_by(PANEL) {
+            let height = PANEL.min(columns.nrows() - top);
+            let entry = |j: usize, i: usize| self.line(top + i).get(j).copied().unwrap_or(0.0);
+            let lines = Mat::from_fn(top + height, height, entry);
+            let (left, corner) = lines.transpose().split_at_col(top);
+            let (solved, rest) = columns.as_mut().split_at_row_mut(top);
+            let mut next = rest.subrows_mut(0, height);
+            matmul(&mut next, Accum::Add, left, &solved, -1.0, Par::Seq);
+            solve_lower_triangular_in_place(corner, next, Par::Seq);
         }
     }
 
@@ -98,16 +166,21 @@ impl Preconditioner {
         }
     }
 
-    /// H⁻¹·v over the full block, and 0 for every other term.
-    pub fn solve_block(&self, v: &[f64]) -> Vec<f64> {
-        let mut x: Vec<f64> = self.kept.iter().map(|&(term, scale)| v[term] * scale).collect();
-        self.forward(&mut x);
+    /// H⁻¹·v, given L⁻¹ times the scaled v.
+    pub(super) fn finish_solving(&self, mut x: Vec<f64>) -> Vec<f64> {
         self.backward(&mut x);
         let mut solution = vec![0.0; self.terms];
         for (&(term, scale), x) in self.kept.iter().zip(x) {
             solution[term] = x * scale;
         }
         solution
+    }
+
+    /// H⁻¹·v over the full block, and 0 for every other term.
+    fn solve_block(&self, v: &[f64]) -> Vec<f64> {
+        let mut x: Vec<f64> = self.kept.iter().map(|&(term, scale)| v[term] * scale).collect();
+        self.forward(&mut x, 0);
+        self.finish_solving(x)
     }
 
     /// H⁻¹·v, and 0 for the aliased terms.

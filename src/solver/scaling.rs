@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::design::{CONSTANT, Layout};
-use crate::stats::Sums;
+use crate::stats::Moments;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaling {
@@ -24,15 +24,15 @@ impl Scaling {
         Self { origins: vec![0.0; layout.numeric.len()], factors }
     }
 
-    /// Numeric columns over the population standard deviation of their values present, less their
+    /// Numeric columns over the weighted population standard deviation of their values present, less their
     /// mean if there is an intercept to take it up.
-    pub fn standard(moments: &Sums, layout: &Layout) -> Self {
+    pub fn standard(moments: &Moments, layout: &Layout) -> Self {
         let mut scaling = Self::raw(layout);
         for (column, origin) in layout.numeric.iter().zip(&mut scaling.origins) {
-            let missing = column.missing.map_or(0.0, |term| moments.sum[term]);
-            let present = (moments.rows() - missing).max(1.0);
-            let mean = moments.sum[column.term] / present;
-            let mean_square = moments.squares[column.term] / present;
+            let missing = column.missing.map_or(0.0, |term| moments.terms[term].weight);
+            let present = (moments.weight() - missing).max(f64::MIN_POSITIVE);
+            let mean = moments.terms[column.term].sum / present;
+            let mean_square = moments.terms[column.term].squares / present;
             let mut variance = mean_square - mean * mean;
             if layout.intercept {
                 *origin = column.centre + mean;
@@ -43,6 +43,13 @@ impl Scaling {
             scaling.factors[column.term] =
                 if variance > 0.0 { variance.sqrt().recip() } else { 0.0 };
         }
+        for &term in &layout.slopes {
+            let [mean, mean_square] = [moments.terms[term].sum, moments.terms[term].squares]
+                .map(|it| it / moments.weight());
+            let variance = mean_square - mean * mean;
+            scaling.factors[term] =
+                if variance > 1e-12 * mean_square { variance.sqrt().recip() } else { 0.0 };
+        }
         scaling
     }
 
@@ -52,7 +59,7 @@ impl Scaling {
         for (column, origin) in layout.numeric.iter().zip(&self.origins) {
             let amount = coef[column.term] * (column.centre - origin);
             moved[CONSTANT] += amount;
-            if let Some(missing) = column.missing {
+            if let Some(missing) = layout.uncentred_rows(column) {
                 moved[missing] -= amount;
             }
         }
@@ -72,7 +79,8 @@ impl Scaling {
     fn move_gradient(&self, gradient: &[f64], layout: &Layout, sign: f64) -> Vec<f64> {
         let mut moved = gradient.to_vec();
         for (column, origin) in layout.numeric.iter().zip(&self.origins) {
-            let present = gradient[CONSTANT] - column.missing.map_or(0.0, |term| gradient[term]);
+            let present = gradient[CONSTANT]
+                - layout.uncentred_rows(column).map_or(0.0, |term| gradient[term]);
             moved[column.term] += sign * (column.centre - origin) * present;
         }
         moved
@@ -83,16 +91,5 @@ impl Scaling {
         let mut scaled = self.gradient_about_origins(gradient, layout);
         scaled.iter_mut().zip(&self.factors).for_each(|(entry, factor)| *entry *= factor);
         scaled
-    }
-}
-
-/// Turns coefficients about the centres into coefficients about zero.
-pub fn uncentre(coef: &mut [f64], layout: &Layout) {
-    for column in &layout.numeric {
-        let amount = coef[column.term] * column.centre;
-        coef[CONSTANT] -= amount;
-        if let Some(missing) = column.missing {
-            coef[missing] += amount;
-        }
     }
 }

@@ -1,191 +1,275 @@
 //! Preconditioned mini-batch SGD that tunes itself.
 //!
-//! 1. A fit to a small sample gives the starting point.
-//! 2. Epoch 1 takes mini-batches that grow, each with the step β ← β − H⁻¹·Σ gradient, where H is
-//!    the Gram matrix of all the rows so far. Were H exact this would be recursive least squares,
-//!    which ends at the optimum in any row order. On wide data H is estimated from a share of each
-//!    large mini-batch, and the epoch ends close to it.
-//! 3. Later epochs take the exact gradient, and an L-BFGS step preconditioned by H.
+//! After the sample and the mini-batches of its [`Start`], each epoch takes the exact gradient and
+//! an L-BFGS step preconditioned by H, the Gram matrix from epoch 1. H is gathered again only if it
+//! has gone out of date, or proves too rough.
 
 use serde::{Deserialize, Serialize};
 
-use super::hessian::{BLOCK_CAUTION, Hessian};
+use super::descent::Descent;
+use super::hessian::{BLOCK_CAUTION, Hessian, Step};
 use super::lbfgs::{Lbfgs, Point};
-use super::{Coverage, Solution, Span, add_scaled, dot};
-use crate::design::{CONSTANT, Layout};
-use crate::stats::{Curvature, Request, Sums, Thinning};
+use super::start::{Start, thinning, thinning_noise};
+use super::{Coverage, Diverged, Problem, Solution, Span, add_scaled};
+use crate::family::Family;
+use crate::stats::{Curvature, Request, Sums};
 
-/// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
-const EXACT_COLUMNS: usize = 24;
-/// Rows times numeric columns squared that a step over all the data would spend on its Gram matrix.
-const GRAM_BUDGET: u64 = 1 << 29;
-/// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
-const LEAST_ROWS_PER_COLUMN: u64 = 64;
-/// A term with less than this share unexplained by earlier ones is nearly collinear with them.
-const NEARLY_COLLINEAR: f64 = 1e-4;
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
 /// the least. Sampling theory gives far less; the margin is for data with heavy tails.
 const LEAST_CONTRACTION: f64 = 0.25;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
+/// H is out of date once the rows' curvatures may have changed by this factor.
+const MOST_DRIFT: f64 = 1.7;
 /// After this many steps L-BFGS has met the flat directions that a block H hides, and the fit need
 /// be only this many times nearer than the tolerance.
 const SEASONED: (u64, f64) = (60, 100.0);
+/// A fit must be this many times nearer than the tolerance if its last step was long for some term,
+/// or changed which coefficients are 0.
+const RESTLESS_CAUTION: f64 = 50.0;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Phase {
-    #[default]
-    Sample,
-    FirstEpoch,
-    ExactGradient,
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Stage {
+    Starting(Box<Start>),
+    Descending(Box<ExactGradients>),
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sgd {
-    phase: Phase,
-    coef: Vec<f64>,
-    hessian: Option<Hessian>,
-    /// Σ (stride − 1) over the rows in H: rows² times the variance that thinning gave its entries.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+enum Refresh {
+    No,
+    /// From a share of the rows, if that will do.
+    Roughly,
+    Exactly,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct ExactGradients {
+    descent: Descent,
+    hessian: Hessian,
+    /// The rows in H.
+    rows: f64,
+    /// As in [`Start`].
     thinning_noise: f64,
-    /// Whether the next epoch replaces an estimated H with the exact one.
-    refresh: bool,
+    drift: f64,
+    /// Whether the next epoch gathers H again.
+    refresh: Refresh,
     lbfgs: Lbfgs,
-    /// The last gradientᵀ·H⁻¹·gradient measured.
+    /// The last one measured.
     decrement: Option<f64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sgd {
+    family: Family,
+    stage: Stage,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 impl Sgd {
+    pub fn new(family: Family) -> Self {
+        Self { family, stage: Stage::Starting(Box::default()), steps: 0, converged: false }
+    }
+
     pub fn span(&self) -> Span {
-        match self.phase {
-            Phase::Sample => Span::Sample,
-            Phase::FirstEpoch => Span::Growing,
-            Phase::ExactGradient => Span::Whole,
+        match &self.stage {
+            Stage::Starting(start) => start.span(),
+            Stage::Descending(_) => Span::Whole,
         }
     }
 
-    pub fn request(&self, rows: u64, total_rows: u64, layout: &Layout) -> Request {
-        let curvature = match self.phase {
-            Phase::ExactGradient if !self.refresh => Curvature::None,
-            // The first mini-batch is the sample, whose Gram matrix is known.
-            Phase::FirstEpoch if self.steps == 0 && self.hessian.is_some() => Curvature::None,
-            _ => {
-                self.thinning(rows, total_rows, layout).map_or(Curvature::Exact, Curvature::Thinned)
-            }
+    pub fn request(&self, rows: u64, total_rows: u64) -> Request {
+        let later = match &self.stage {
+            Stage::Starting(start) => return start.request(self.family, rows, total_rows),
+            Stage::Descending(later) => later,
         };
-        Request { coef: self.coef.clone(), curvature }
-    }
-
-    fn thinning(&self, rows: u64, total_rows: u64, layout: &Layout) -> Option<Thinning> {
-        let hessian = self.hessian.as_ref().filter(|_| self.phase == Phase::FirstEpoch)?;
-        let columns = layout.numeric.len() as u64;
-        // Where columns are collinear or nearly so, a row that looks ordinary may be what parts them.
-        if layout.numeric.len() <= EXACT_COLUMNS
-            || hessian.is_collinear(layout)
-            || hessian.preconditioner(layout).least_unexplained() < NEARLY_COLLINEAR
-        {
-            return None;
+        let curvature = match later.refresh {
+            Refresh::No => Curvature::None,
+            Refresh::Roughly => thinning(&later.hessian, later.rows, rows, total_rows),
+            Refresh::Exactly => Curvature::Exact,
+        };
+        Request {
+            weighting: later.descent.search.weighting(),
+            null: later.descent.fallback,
+            ..Request::new(self.family, later.descent.coef.clone(), curvature)
         }
-        // The error left at the end is least when each step's part goes as the root of its size.
-        let part = (rows as f64 / total_rows as f64).sqrt();
-        let wanted = ((GRAM_BUDGET / columns.pow(2)) as f64 * part) as u64;
-        let wanted = wanted.max(LEAST_ROWS_PER_COLUMN * columns);
-        let stride = (rows / wanted) as usize;
-        (stride > 1).then(|| Thinning::new(stride, hessian.gram()))
     }
 
     pub fn step(
         &mut self,
         request: &Request,
-        mut sums: Sums,
+        sums: Sums,
         coverage: Coverage,
-        layout: &Layout,
-        tolerance: f64,
-    ) {
-        self.coef.resize(layout.terms, 0.0);
-        let gram = sums.gram.take().filter(|_| sums.rows() > 0.0);
-        if self.phase == Phase::Sample {
-            if let Some(gram) = gram {
-                let hessian = self.hessian.insert(Hessian::new(gram));
-                let step = hessian.preconditioner(layout).solve_block(&sums.gradient);
-                add_scaled(&mut self.coef, -1.0, &step);
+        problem: &Problem,
+    ) -> Result<(), Diverged> {
+        self.steps += u64::from(self.span() != Span::Sample && sums.weight > 0.0);
+        let least_squares = problem.objective.is_least_squares();
+        if least_squares && !sums.is_finite() {
+            return Err(Diverged::Overflow);
+        }
+        if let Stage::Starting(start) = &mut self.stage {
+            // The sample was every row, so this is an exact gradient already.
+            let is_exact =
+                least_squares && coverage == Coverage::Whole && start.has_whole_hessian();
+            if !is_exact {
+                if start.step(request, sums, coverage, problem) {
+                    self.stage = Stage::Descending(ExactGradients::new(start, problem).into());
+                }
+                return Ok(());
             }
-            self.phase = Phase::FirstEpoch;
-            return;
+            self.stage = Stage::Descending(ExactGradients::new(start, problem).into());
         }
-
-        match (gram, &mut self.hessian) {
-            (Some(gram), Some(hessian)) if self.phase == Phase::FirstEpoch => hessian.add(&gram),
-            (Some(gram), hessian) => {
-                *hessian = Some(Hessian::new(gram));
-                (self.thinning_noise, self.lbfgs) = (0.0, Lbfgs::default());
-            }
-            (None, _) => {}
+        if let Stage::Descending(later) = &mut self.stage {
+            let caution = if self.steps >= SEASONED.0 { SEASONED.1 } else { BLOCK_CAUTION };
+            self.converged = later.step(request, sums, caution, problem)? < problem.tolerance;
         }
-        if let Curvature::Thinned(thinning) = &request.curvature {
-            self.thinning_noise += (thinning.stride() - 1) as f64 * sums.rows();
-        }
-        if sums.rows() > 0.0 {
-            self.steps += 1;
-            match coverage {
-                Coverage::Whole => self.exact_gradient_step(sums, layout, tolerance),
-                Coverage::Part | Coverage::LastPart => self.mini_batch_step(&sums, layout),
-            }
-        }
-        if coverage != Coverage::Part {
-            self.phase = Phase::ExactGradient;
-            let collinear = self.hessian.as_ref().is_some_and(|h| h.is_collinear(layout));
-            self.refresh = self.thinning_noise > 0.0 && (self.refresh || collinear);
-        }
-    }
-
-    fn mini_batch_step(&mut self, sums: &Sums, layout: &Layout) {
-        let Some(hessian) = &self.hessian else { return };
-        let preconditioner = hessian.preconditioner(layout);
-        preconditioner.fold(hessian.gram(), &mut self.coef);
-        let step = preconditioner.solve(&sums.gradient);
-        add_scaled(&mut self.coef, -1.0 / preconditioner.overlap(), &step);
-    }
-
-    fn exact_gradient_step(&mut self, sums: Sums, layout: &Layout, tolerance: f64) {
-        let Some(hessian) = &self.hessian else { return };
-        let preconditioner = hessian.preconditioner(layout);
-        let decrement = dot(&sums.gradient, &self.lbfgs.solve(&sums.gradient, preconditioner));
-        let mut distance = hessian.distance(&self.coef, &sums, decrement, layout);
-        if hessian.gram().is_full() {
-            let rows = hessian.gram().get(CONSTANT, CONSTANT);
-            // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
-            let error = (preconditioner.rank() as f64 * self.thinning_noise).sqrt() / rows;
-            distance *= (8.0 * error).clamp(LEAST_CONTRACTION, 1.0);
-        } else if self.steps >= SEASONED.0 {
-            distance *= SEASONED.1 / BLOCK_CAUTION;
-        }
-        self.converged = distance < tolerance;
-        let before = self.decrement.replace(decrement);
-        self.refresh = before.is_some_and(|before| decrement > SLOW_CONTRACTION.powi(2) * before);
-
-        preconditioner.fold(hessian.gram(), &mut self.coef);
-        if hessian.gram().is_full() && self.thinning_noise == 0.0 {
-            // H is exact, so only rounding is left, and L-BFGS would learn from noise.
-            add_scaled(&mut self.coef, -1.0, &preconditioner.solve(&sums.gradient));
-        } else {
-            let point = Point { coef: self.coef.clone(), gradient: sums.gradient };
-            self.coef = self.lbfgs.advance(point, preconditioner);
-        }
+        Ok(())
     }
 
     pub fn restart_epoch(&mut self) {
-        if self.phase == Phase::FirstEpoch {
-            // H holds some of the rows already, so it is gathered anew in one step.
-            (self.phase, self.refresh) = (Phase::ExactGradient, true);
+        if let Stage::Starting(start) = &mut self.stage {
+            start.restart_epoch();
         }
     }
 
-    pub fn solution(&self, layout: &Layout) -> Option<Solution> {
-        let hessian = self.hessian.as_ref()?;
-        // Without the cross products, a step that has not been tried may overshoot.
-        let tried = self.lbfgs.best().filter(|_| !hessian.gram().is_full());
-        Some(hessian.settle(tried.unwrap_or(&self.coef), layout))
+    pub fn coef(&self) -> &[f64] {
+        match &self.stage {
+            Stage::Starting(start) => &start.coef,
+            Stage::Descending(later) => &later.descent.coef,
+        }
+    }
+
+    pub fn loss(&self) -> Option<f64> {
+        match &self.stage {
+            Stage::Starting(_) => None,
+            Stage::Descending(later) => later.descent.fallback_loss(),
+        }
+    }
+
+    pub fn solution(&self, problem: &Problem) -> Solution {
+        match &self.stage {
+            Stage::Starting(start) => start.solution(problem),
+            // Without the cross products, a step that has not been tried may overshoot.
+            Stage::Descending(later) => {
+                later.descent.solution(!later.hessian.gram().is_full(), problem.layout)
+            }
+        }
+    }
+}
+
+impl ExactGradients {
+    fn new(start: &mut Start, problem: &Problem) -> Self {
+        let (descent, hessian) = Descent::new(start, problem);
+        let mut this = Self {
+            descent,
+            hessian,
+            rows: problem.moments.rows as f64,
+            thinning_noise: start.thinning_noise,
+            drift: start.drift.max(1.0),
+            refresh: Refresh::No,
+            lbfgs: Lbfgs::default(),
+            decrement: None,
+        };
+        this.plan_refresh(false, problem);
+        if this.drift > MOST_DRIFT.powi(4) {
+            // Such an H can't even say which rows are unusual.
+            this.refresh = Refresh::Exactly;
+        }
+        this
+    }
+
+    /// Whether H holds every row, at its curvature for the coefficients now.
+    fn is_exact(&self) -> bool {
+        self.thinning_noise == 0.0 && self.drift == 1.0
+    }
+
+    fn can_settle(&self, problem: &Problem) -> bool {
+        self.is_exact() || problem.objective.is_penalised() || !self.hessian.is_collinear()
+    }
+
+    fn plan_refresh(&mut self, is_slow: bool, problem: &Problem) {
+        let could_improve = self.thinning_noise > 0.0 || self.drift > 1.01;
+        // Huber's curvatures jump as residuals cross delta, however short the step.
+        let is_huber = matches!(problem.objective.family, Family::Huber { .. });
+        self.refresh = match self.descent.is_settled() || self.can_settle(problem) {
+            false => Refresh::Exactly,
+            true if is_slow && could_improve => Refresh::Exactly,
+            true if self.drift > MOST_DRIFT || is_huber => Refresh::Roughly,
+            true => Refresh::No,
+        };
+    }
+
+    /// Gives the distance from the optimum that the step is expected to leave.
+    fn step(
+        &mut self,
+        request: &Request,
+        mut sums: Sums,
+        block_caution: f64,
+        problem: &Problem,
+    ) -> Result<f64, Diverged> {
+        // On a quadratic, L-BFGS learns as much from a step that overshoots.
+        let is_quadratic = problem.objective.is_least_squares() && problem.objective.l1 == 0.0;
+        if !is_quadratic && !self.descent.accepts(&sums, problem)? {
+            let has_restarted = self.descent.search.best.is_none();
+            if has_restarted || self.thinning_noise > 0.0 || self.drift > 1.0 {
+                self.refresh = Refresh::Exactly;
+            }
+            return Ok(f64::INFINITY);
+        }
+        if let Some(gram) = sums.gram.take() {
+            self.hessian = self.descent.hessian(gram, problem);
+            (self.thinning_noise, self.drift) = (thinning_noise(request, self.rows), 1.0);
+            self.lbfgs = Lbfgs::default();
+        }
+        if !self.descent.is_settled() {
+            let for_good = self.can_settle(problem);
+            if self.descent.settle(&self.hessian, for_good, problem) {
+                self.refresh = Refresh::Exactly;
+                return Ok(f64::INFINITY);
+            }
+        }
+
+        let before = self.descent.coef.clone();
+        let step = self.direction(&sums, is_quadratic);
+        let mut distance = self.hessian.distance(&before, &sums, step.decrement, problem);
+        let drift = self.drift;
+        self.drift *= self.descent.advance(&self.hessian, &step.change, problem);
+        let zeros = |coef: &[f64]| Vec::from_iter(coef.iter().map(|&coef| coef == 0.0));
+        let is_restless = !self.descent.runaway.is_empty()
+            || (problem.objective.l1 > 0.0 && zeros(&before) != zeros(&self.descent.coef));
+        if !self.hessian.gram().is_full() {
+            distance *= block_caution / BLOCK_CAUTION;
+        } else if is_restless {
+            distance *= RESTLESS_CAUTION * drift.sqrt();
+        } else if !matches!(problem.objective.family, Family::Huber { .. }) {
+            // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
+            let terms = self.hessian.layout().order.len() as f64;
+            let error = (terms * self.thinning_noise).sqrt() / self.rows;
+            distance *= (8.0 * error + (self.drift - 1.0)).clamp(LEAST_CONTRACTION, 1.0);
+        }
+        let earlier = self.decrement.replace(step.decrement);
+        let is_slow = earlier.is_some_and(|it| step.decrement > SLOW_CONTRACTION.powi(2) * it);
+        let is_block = !self.hessian.gram().is_full() && !is_quadratic;
+        self.plan_refresh((is_slow && !is_block) || !self.descent.runaway.is_empty(), problem);
+        Ok(distance)
+    }
+
+    fn direction(&mut self, sums: &Sums, is_quadratic: bool) -> Step {
+        let (hessian, coef) = (&self.hessian, &self.descent.coef);
+        // With an exact H only rounding is left, and L-BFGS would learn from noise.
+        if hessian.gram().is_full() && (self.is_exact() || hessian.penalty().has_l1()) {
+            return hessian.step(coef, &sums.gradient);
+        }
+        let gradient = hessian.penalty().smooth_gradient(coef, &sums.gradient);
+        let point = Point { coef: coef.clone(), gradient };
+        if !is_quadratic {
+            return self.lbfgs.step(point, hessian);
+        }
+        let (best, step) = self.lbfgs.conjugate_step(point, hessian);
+        // The best point on the last line is known without having been tried.
+        let mut known = coef.clone();
+        add_scaled(&mut known, 1.0, &best);
+        self.descent.search.accept(&known, sums);
+        step
     }
 }

@@ -82,8 +82,8 @@ impl Catalog {
         for Found { path, name } in found {
             let file = OpenFile::new(&path)?;
             let footer = Footer::read(&path, &file)?;
-            let projection = catalog.projection(&path, footer.schema())?;
             check(&path, footer.schema()).map_err(|error| error.in_file(&path))?;
+            let projection = catalog.projection(&path, footer.schema())?;
             let partitions = decoding(&path, || match &footer {
                 Footer::Parquet(footer) => footer.partitions(&file, &projection.decoded, reading),
                 Footer::Arrow(footer) => footer.partitions(&file, &projection.decoded, reading),

@@ -1,19 +1,20 @@
-//! The Gram matrix XᵀX, which grows as terms are found.
+//! The Gram matrix XᵀDX, for a diagonal D of row weights, which grows as terms are found.
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::kernels::Kernels;
-use crate::design::{Batch, Rows};
+use crate::design::kernels::{Kernels, LANES};
+use crate::design::{Batch, Rows, triangle};
 
 /// Rows copied out at once: enough to repay a sweep of the triangle, and few enough to stay cached.
 const TILE_ROWS: usize = 128;
 
-/// All of XᵀX up to [`Gram::MAX_FULL_TERMS`] terms. Past that it keeps the block of the constant
-/// and numeric terms, and only the diagonal of the rest.
+/// All of XᵀDX up to `most_full` terms. Past that it keeps the block of the constant and numeric
+/// terms, and only the diagonal of the rest.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gram {
     /// How many terms are the constant or numeric.
     dense: usize,
+    most_full: usize,
     /// How many terms `lower` covers.
     block: usize,
     /// The lower triangle row by row, so that a new term is appended.
@@ -22,27 +23,35 @@ pub struct Gram {
     diagonal: Vec<f64>,
 }
 
-fn triangle(terms: usize) -> usize {
-    terms * (terms + 1) / 2
-}
-
 impl Gram {
-    /// At this size the triangle takes 16 MiB and a factorisation a fraction of a second.
+    /// The `most_full` of `sgd` and `gd`. At this size the triangle takes 16 MiB and a factorisation
+    /// a fraction of a second.
     pub const MAX_FULL_TERMS: usize = 2048;
 
-    pub fn new(dense: usize) -> Self {
-        let block = dense.min(Self::MAX_FULL_TERMS);
-        Self { dense, block, lower: vec![0.0; triangle(block)], diagonal: vec![0.0; dense - block] }
+    pub fn new(dense: usize, most_full: usize) -> Self {
+        let block = dense.min(most_full);
+        let (lower, diagonal) = (vec![0.0; triangle(block)], vec![0.0; dense - block]);
+        Self { dense, most_full, block, lower, diagonal }
+    }
+
+    /// A full matrix, from its packed lower triangle.
+    pub fn from_triangle(dense: usize, terms: usize, lower: Vec<f64>) -> Self {
+        Self { dense, most_full: usize::MAX, block: terms, lower, diagonal: Vec::new() }
     }
 
     /// A matrix of zeros for the same numeric terms.
     pub fn empty_like(&self) -> Self {
-        Self::new(self.dense)
+        Self::new(self.dense, self.most_full)
     }
 
     /// The most memory that a matrix of up to `terms` terms takes.
-    pub fn bytes(terms: usize) -> usize {
-        8 * (triangle(terms.min(Self::MAX_FULL_TERMS)) + terms)
+    pub fn bytes(terms: usize, most_full: usize) -> usize {
+        8 * (triangle(terms.min(most_full)) + terms)
+    }
+
+    /// What [`Gram::add`] takes besides, for a block of `block` terms.
+    pub fn scratch_bytes(dense: usize, block: usize) -> usize {
+        8 * dense.next_multiple_of(LANES) * (block.saturating_sub(dense) + TILE_ROWS)
     }
 
     pub fn terms(&self) -> usize {
@@ -67,7 +76,7 @@ impl Gram {
         }
     }
 
-    /// XᵀX·v
+    /// XᵀDX·v
     pub fn times(&self, v: &[f64]) -> Vec<f64> {
         let kernels = Kernels::best();
         let mut product = vec![0.0; self.terms()];
@@ -88,7 +97,7 @@ impl Gram {
         if terms <= self.terms() {
             return;
         }
-        if terms <= Self::MAX_FULL_TERMS {
+        if terms <= self.most_full {
             self.block = terms;
             self.lower.reserve_exact(triangle(terms) - self.lower.len());
             self.lower.resize(triangle(terms), 0.0);
@@ -103,42 +112,44 @@ impl Gram {
         self.diagonal.resize(terms - self.block, 0.0);
     }
 
-    /// Adds the rows `picks`, which must ascend, each counted `row_weight` times.
-    pub fn add(&mut self, batch: &Batch, picks: &[u32], row_weight: f64) {
+    /// Adds the rows `picks`, which must ascend, each with `times` its weight in `row_weights`.
+    pub fn add(&mut self, batch: &Batch, picks: &[u32], times: f64, row_weights: Option<&[f64]>) {
         let kernels = Kernels::best();
-        let root = row_weight.sqrt();
-        let mut rows = Rows::default();
+        let (mut rows, mut weights) = (Rows::default(), Vec::new());
+        // Padded lines, so that a row is added to a level's with whole vectors.
+        let stride = self.dense.next_multiple_of(LANES);
+        let mut cross = vec![0.0; self.block.saturating_sub(self.dense) * stride];
         for tile in picks.chunks(TILE_ROWS) {
             rows.fill(batch, tile);
-            for row in 0..rows.len() {
-                let (dense, terms) = rows.get(row);
-                self.add_outside_dense_block(&dense[..self.dense], terms, row_weight);
-                if row_weight != 1.0 {
-                    rows.scale(row, root);
-                }
+            weights.clear();
+            let weight = |&row: &u32| times * row_weights.map_or(1.0, |all| all[row as usize]);
+            weights.extend(tile.iter().map(weight));
+            if !self.is_full() {
+                self.add_diagonal(&rows, &weights);
+            } else if !cross.is_empty() {
+                let cross = (cross.as_mut_slice(), self.dense);
+                kernels.add_indicator_products(&rows, &weights, cross, &mut self.lower);
+            }
+            for (row, weight) in weights.iter().enumerate().filter(|(_, it)| **it != 1.0) {
+                rows.scale(row, weight.sqrt());
             }
             let width = self.dense.min(self.block);
             kernels.add_outer_products(&rows.dense, rows.stride, width, &mut self.lower);
         }
+        for (term, line) in (self.dense..).zip(cross.chunks(stride)) {
+            let entries = self.lower[triangle(term)..][..self.dense].iter_mut();
+            entries.zip(line).for_each(|(entry, added)| *entry += added);
+        }
     }
 
-    fn add_outside_dense_block(&mut self, dense: &[f64], terms: &[u32], row_weight: f64) {
-        if !self.is_full() {
-            for (entry, x) in self.diagonal.iter_mut().zip(&dense[self.block..]) {
-                *entry += row_weight * x * x;
+    fn add_diagonal(&mut self, rows: &Rows, weights: &[f64]) {
+        for (at, weight) in weights.iter().enumerate() {
+            let row = rows.get(at);
+            for (entry, x) in self.diagonal.iter_mut().zip(&row.dense[self.block..self.dense]) {
+                *entry += weight * x * x;
             }
-            for &term in terms {
-                self.diagonal[term as usize - self.block] += row_weight;
-            }
-            return;
-        }
-        for (position, &term) in terms.iter().enumerate() {
-            for (entry, x) in self.lower[triangle(term as usize)..].iter_mut().zip(dense) {
-                *entry += row_weight * x;
-            }
-            for &other in &terms[..=position] {
-                let (low, high) = (term.min(other) as usize, term.max(other) as usize);
-                self.lower[triangle(high) + low] += row_weight;
+            for (term, x) in row.indicators() {
+                self.diagonal[term - self.block] += weight * x * x;
             }
         }
     }

@@ -2,28 +2,56 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::family::{Family, Outcomes};
+
+/// Weighted sums over rows.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Errors {
     pub rows: u64,
-    /// Σ (mu − y)²
+    pub weight: f64,
+    pub deviance: f64,
+    /// Σ (mu − y)², for any family but the binomial.
     pub squared: f64,
-    /// Σ |mu − y|
+    /// Σ |mu − y|, likewise.
     pub absolute: f64,
     target_mean: f64,
-    /// Σ (y − mean)²
+    /// Σ (y − mean)², likewise.
     pub target_spread: f64,
+    /// Minus the log of the probability given to the outcome, for the binomial family.
+    pub log_loss: f64,
+    /// The outcomes that were given the greater probability, likewise.
+    pub right: f64,
 }
 
 impl Errors {
-    pub fn of(mu: &[f64], target: &[f64]) -> Self {
-        let Some(&first) = target.first() else { return Self::default() };
+    /// `eta` is without the offset.
+    pub fn of(family: Family, eta: Vec<f64>, outcomes: &Outcomes) -> Self {
+        let Some(&first) = outcomes.target.first() else { return Self::default() };
+        let rows =
+            || outcomes.target.iter().enumerate().map(|(at, &y)| (y, outcomes.weight_of(at)));
+        let weight: f64 = rows().map(|(_, weight)| weight).sum();
         // Measured from the first value, a constant target has a spread of exactly zero.
-        let target_mean = first + target.iter().map(|y| y - first).sum::<f64>() / mu.len() as f64;
-        let mut errors = Self { rows: mu.len() as u64, target_mean, ..Self::default() };
-        for (mu, y) in mu.iter().zip(target) {
-            errors.squared += (mu - y).powi(2);
-            errors.absolute += (mu - y).abs();
-            errors.target_spread += (y - target_mean).powi(2);
+        let target_mean = first + rows().map(|(y, by)| by * (y - first)).sum::<f64>() / weight;
+        let mut errors = Self { rows: eta.len() as u64, weight, target_mean, ..Self::default() };
+        for (at, (y, weight)) in rows().enumerate() {
+            let eta = eta[at] + outcomes.offset_of(at);
+            if family == Family::Binomial {
+                errors.right += weight * if eta > 0.0 { y } else { 1.0 - y };
+                if 0.0 < y && y < 1.0 {
+                    errors.log_loss -= weight * (y * y.ln() + (1.0 - y) * (1.0 - y).ln());
+                }
+            } else {
+                let error = family.mean(eta) - y;
+                errors.squared += weight * error * error;
+                errors.absolute += weight * error.abs();
+                errors.target_spread += weight * (y - target_mean).powi(2);
+            }
+        }
+        errors.deviance = errors.squared;
+        if family != Family::Gaussian {
+            let deviances = family.points(eta, outcomes, 0.0).deviance;
+            errors.deviance = rows().zip(deviances).map(|((_, weight), it)| weight * it).sum();
+            errors.log_loss += 0.5 * errors.deviance;
         }
         errors
     }
@@ -32,17 +60,21 @@ impl Errors {
         if other.rows == 0 {
             return;
         }
-        let share = other.rows as f64 / (self.rows + other.rows) as f64;
+        let share = other.weight / (self.weight + other.weight);
         let gap = other.target_mean - self.target_mean;
-        self.target_spread += other.target_spread + self.rows as f64 * share * gap * gap;
+        self.target_spread += other.target_spread + self.weight * share * gap * gap;
         self.target_mean += gap * share;
+        self.deviance += other.deviance;
         self.squared += other.squared;
         self.absolute += other.absolute;
+        self.log_loss += other.log_loss;
+        self.right += other.right;
+        self.weight += other.weight;
         self.rows += other.rows;
     }
 
-    /// The mean squared error, if there was a row.
+    /// The mean deviance, if there was a row.
     pub fn loss(&self) -> Option<f64> {
-        (self.rows > 0).then(|| self.squared / self.rows as f64)
+        (self.rows > 0).then(|| self.deviance / self.weight)
     }
 }

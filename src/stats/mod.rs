@@ -2,10 +2,16 @@
 
 mod gram;
 mod metrics;
+mod moments;
+mod precise;
+mod ranking;
 mod sums;
 mod thinning;
 
 pub use gram::Gram;
 pub use metrics::Errors;
-pub use sums::{Curvature, Request, Sums};
+pub use moments::{Moment, Moments};
+pub use precise::PreciseGram;
+pub use ranking::{Ranked, Ranking};
+pub use sums::{Curvature, NullSums, Request, Sums, Weighting};
 pub use thinning::Thinning;

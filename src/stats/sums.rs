@@ -2,107 +2,253 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gram, Thinning};
+use super::{Gram, Moment, Moments, PreciseGram, Thinning};
+use crate::design::Batch;
 use crate::design::kernels::Kernels;
-use crate::design::{Batch, CONSTANT};
+use crate::family::{Family, Outcomes, Points};
 use crate::random::Random;
 
-/// How much of the Gram matrix a solver wants.
+/// How much of the Gram matrix XᵀDX a solver wants.
 #[derive(Clone, Debug)]
 pub enum Curvature {
     None,
     Exact,
     Thinned(Thinning),
+    Precise,
+}
+
+/// What D holds for each row.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Weighting {
+    /// Its weight times its curvature, with this share for an outlier under Huber's loss.
+    Observed { outlier_share: f64 },
+    /// Its weight times its expected curvature.
+    Expected,
+    /// The square of its weight times its slope.
+    Score,
 }
 
 #[derive(Clone, Debug)]
 pub struct Request {
+    pub family: Family,
     /// Where the loss and its gradient are taken.
     pub coef: Vec<f64>,
     pub curvature: Curvature,
+    pub weighting: Weighting,
+    /// See [`Gram`].
+    pub most_full: usize,
+    pub wants_moments: bool,
+    /// Also scores the model that has this intercept and nothing else.
+    pub null: Option<f64>,
+    /// Also sums the [`Fitness`], at this dispersion.
+    pub dispersion: Option<f64>,
 }
 
-/// Sums over rows, with residual = eta − y. The vectors have an entry for each term.
+impl Request {
+    pub fn new(family: Family, coef: Vec<f64>, curvature: Curvature) -> Self {
+        Self {
+            family,
+            coef,
+            curvature,
+            weighting: Weighting::Observed { outlier_share: 1.0 },
+            most_full: Gram::MAX_FULL_TERMS,
+            wants_moments: false,
+            null: None,
+            dispersion: None,
+        }
+    }
+}
+
+/// The weighted deviance of a model with only an intercept, and its derivatives as in [`Points`].
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct NullSums {
+    pub loss: f64,
+    pub slope: f64,
+    pub curvature: f64,
+}
+
+/// What inference needs, besides the deviance.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Fitness {
+    /// Pearson's χ².
+    pub pearson: f64,
+    /// The weighted sum of the curvatures.
+    pub curvature: f64,
+    /// See [`Family::likelihood_constant`].
+    pub likelihood: f64,
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Sums {
-    /// Σ residual²
+    /// Of all the rows.
+    pub weight: f64,
+    /// Σ weight·deviance
     pub loss: f64,
-    /// Σ x·residual: the gradient of half the loss.
+    /// Σ weight·slope·x for each term: the gradient of half the loss.
     pub gradient: Vec<f64>,
-    /// Σ x, which for an indicator is its count.
-    pub sum: Vec<f64>,
-    /// Σ x²
-    pub squares: Vec<f64>,
-    /// The largest |x|, for the numeric terms.
-    pub furthest: Vec<f64>,
     pub gram: Option<Gram>,
+    pub precise: Option<PreciseGram>,
+    pub moments: Moments,
+    pub null: NullSums,
+    pub fitness: Fitness,
 }
 
 impl Sums {
-    pub fn rows(&self) -> f64 {
-        self.sum.get(CONSTANT).copied().unwrap_or(0.0)
-    }
+    /// The matrices aside, with room for vectors that have doubled.
+    pub const BYTES_PER_TERM: usize = 2 * (8 + size_of::<Moment>());
 
     pub fn is_finite(&self) -> bool {
         self.loss.is_finite() && self.gradient.iter().all(|x| x.is_finite())
     }
 
+    pub fn bytes(&self) -> usize {
+        let terms = self.gradient.len();
+        let gram = self.gram.as_ref().map_or(0, |gram| Gram::bytes(terms, gram.block()));
+        let precise = self.precise.as_ref().map_or(0, |_| 2 * Gram::bytes(terms, terms));
+        Self::BYTES_PER_TERM * terms + gram + precise
+    }
+
     /// Makes room for `terms` terms.
     pub fn grow(&mut self, terms: usize) {
-        for sums in [&mut self.gradient, &mut self.sum, &mut self.squares, &mut self.furthest] {
-            sums.resize(terms.max(sums.len()), 0.0);
-        }
-        if let Some(gram) = &mut self.gram {
-            gram.grow(terms);
-        }
+        self.gradient.resize(terms.max(self.gradient.len()), 0.0);
+        self.gram.iter_mut().for_each(|gram| gram.grow(terms));
+        self.precise.iter_mut().for_each(|gram| gram.grow(terms));
     }
 
     /// Adds a batch whose terms all lie below `terms`.
     pub fn add(
         &mut self,
         batch: &Batch,
-        target: &[f64],
+        outcomes: &Outcomes,
         terms: usize,
         request: &Request,
         random: &mut Random,
     ) {
-        if self.gram.is_none() && !matches!(request.curvature, Curvature::None) {
-            self.gram = Some(Gram::new(1 + batch.dense.len()));
-        }
         self.grow(terms);
-        let mut residual = batch.eta(&request.coef);
-        residual.iter_mut().zip(target).for_each(|(eta, y)| *eta -= y);
-        self.loss += Kernels::best().dot(&residual, &residual);
-        batch.add_products(&residual, &mut self.gradient, &mut self.sum, &mut self.squares);
-        for (furthest, column) in self.furthest[1..].iter_mut().zip(&batch.dense) {
-            let (extent, centre) = (column.extent, column.centre);
-            *furthest = furthest.max(extent.max - centre).max(centre - extent.min);
+        self.weight += match &outcomes.weight {
+            Some(weights) => Kernels::best().sum(weights),
+            None => batch.rows as f64,
+        };
+        let (slopes, mut diagonal) = self.score(batch.eta(&request.coef), outcomes, request);
+        let weighted = outcomes.weight.as_ref().map(|weights| product(&slopes, weights));
+        let residuals = weighted.as_deref().unwrap_or(&slopes);
+        if request.family == Family::Gaussian {
+            self.loss += Kernels::best().dot(residuals, &slopes);
         }
-        match (&request.curvature, &mut self.gram) {
-            (Curvature::Exact, Some(gram)) => {
-                gram.add(batch, &Vec::from_iter(0..batch.rows as u32), 1.0);
+        let column_sums = batch.add_gradient(residuals, &mut self.gradient);
+        if request.wants_moments {
+            self.moments.grow(terms);
+            self.moments.add(batch, outcomes, &column_sums);
+        }
+        if request.weighting == Weighting::Score {
+            diagonal = Some(product(residuals, residuals));
+        }
+        let diagonal = diagonal.as_deref().or(outcomes.weight.as_deref());
+        match &request.curvature {
+            Curvature::None => {}
+            Curvature::Exact => {
+                let every_row = Vec::from_iter(0..batch.rows as u32);
+                self.gram(batch, request).add(batch, &every_row, 1.0, diagonal);
             }
-            (Curvature::Thinned(thinning), Some(gram)) => thinning.add(batch, random, gram),
-            _ => {}
+            Curvature::Thinned(thinning) => {
+                thinning.add(batch, diagonal, random, self.gram(batch, request));
+            }
+            Curvature::Precise => {
+                let precise = self.precise.get_or_insert_default();
+                precise.grow(terms);
+                precise.add(batch, &slopes, outcomes.weight.as_deref(), diagonal);
+            }
         }
     }
 
-    /// Adds `other`, whose term i is this one's term `renumber[i]`.
+    fn gram(&mut self, batch: &Batch, request: &Request) -> &mut Gram {
+        let gram =
+            self.gram.get_or_insert_with(|| Gram::new(1 + batch.dense.len(), request.most_full));
+        gram.grow(self.gradient.len());
+        gram
+    }
+
+    /// Adds the sums that need no features. Gives the rows' slopes, and their weighted curvatures
+    /// unless those are just their weights.
+    fn score(
+        &mut self,
+        mut eta: Vec<f64>,
+        outcomes: &Outcomes,
+        request: &Request,
+    ) -> (Vec<f64>, Option<Vec<f64>>) {
+        let (family, kernels) = (request.family, Kernels::best());
+        let total = |values: &[f64]| match &outcomes.weight {
+            Some(weights) => kernels.dot(values, weights),
+            None => kernels.sum(values),
+        };
+        if let Some(intercept) = request.null {
+            let null = family.points(vec![intercept; eta.len()], outcomes, 1.0);
+            self.null.loss += total(&null.deviance);
+            self.null.slope += total(&null.slope);
+            self.null.curvature += total(&null.curvature);
+        }
+        if let Some(dispersion) = request.dispersion {
+            self.fitness.likelihood += family.likelihood_constant(outcomes, dispersion);
+        }
+        if family == Family::Gaussian {
+            let rows = eta.iter_mut().zip(&outcomes.target);
+            match &outcomes.offset {
+                Some(offsets) => rows.zip(offsets).for_each(|((eta, y), by)| *eta -= y - by),
+                None => rows.for_each(|(eta, y)| *eta -= y),
+            }
+            return (eta, None);
+        }
+
+        let outlier_share = match request.weighting {
+            Weighting::Observed { outlier_share } => outlier_share,
+            Weighting::Expected | Weighting::Score => 0.0,
+        };
+        let Points { mut deviance, slope, curvature, information } =
+            family.points(eta, outcomes, outlier_share);
+        self.loss += total(&deviance);
+        if request.dispersion.is_some() {
+            for (term, (slope, information)) in
+                deviance.iter_mut().zip(slope.iter().zip(&information))
+            {
+                *term = slope * slope / information;
+            }
+            self.fitness.pearson += total(&deviance);
+            self.fitness.curvature += total(&curvature);
+        }
+        let mut diagonal =
+            if request.weighting == Weighting::Expected { information } else { curvature };
+        outcomes.weigh(&mut diagonal);
+        (slope, Some(diagonal))
+    }
+
+    /// Adds `other`, whose term i is this one's term `renumber[i]`. Its moments are left out.
     pub fn merge(&mut self, other: &Sums, renumber: &[usize]) {
-        self.merge_without_gram(other, renumber);
+        self.merge_gradient(other, renumber);
         if let Some(added) = &other.gram {
             self.gram.get_or_insert_with(|| added.empty_like()).merge(added, renumber);
         }
+        if let Some(added) = &other.precise {
+            self.precise.get_or_insert_default().merge(added, renumber);
+        }
+        self.null.loss += other.null.loss;
+        self.null.slope += other.null.slope;
+        self.null.curvature += other.null.curvature;
+        self.fitness.pearson += other.fitness.pearson;
+        self.fitness.curvature += other.fitness.curvature;
+        self.fitness.likelihood += other.fitness.likelihood;
     }
 
-    pub fn merge_without_gram(&mut self, other: &Sums, renumber: &[usize]) {
+    /// The same, for the weight, the loss and the gradient alone.
+    pub fn merge_gradient(&mut self, other: &Sums, renumber: &[usize]) {
         self.grow(renumber.iter().max().map_or(0, |last| last + 1));
+        self.weight += other.weight;
         self.loss += other.loss;
-        for (from, &to) in renumber.iter().enumerate().take(other.gradient.len()) {
-            self.gradient[to] += other.gradient[from];
-            self.sum[to] += other.sum[from];
-            self.squares[to] += other.squares[from];
-            self.furthest[to] = self.furthest[to].max(other.furthest[from]);
+        for (added, &to) in other.gradient.iter().zip(renumber) {
+            self.gradient[to] += added;
         }
     }
+}
+
+fn product(a: &[f64], b: &[f64]) -> Vec<f64> {
+    a.iter().zip(b).map(|(a, b)| a * b).collect()
 }

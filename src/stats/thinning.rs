@@ -18,36 +18,47 @@ pub struct Thinning {
     stride: usize,
     /// For each term, the size past which a value is unusual.
     limits: Vec<f64>,
+    /// The row weight past which a row is unusual.
+    heaviest: f64,
 }
 
 impl Thinning {
-    /// Takes one row in `stride`, judging what is unusual by the Gram matrix of earlier rows.
-    pub fn new(stride: usize, earlier: &Gram) -> Self {
-        let rows = earlier.get(CONSTANT, CONSTANT);
+    /// Takes one row in `stride`, judging what is unusual by the Gram matrix of `rows` earlier ones.
+    pub fn new(stride: usize, earlier: &Gram, rows: f64) -> Self {
+        let weight = earlier.get(CONSTANT, CONSTANT);
         let share = (1.0 / (LEAST_ROWS_PER_TERM * stride as f64)).max(USUAL_SPREAD.powi(2) / rows);
-        let limits = (0..earlier.terms()).map(|term| (earlier.get(term, term) * share).sqrt());
-        Self { stride, limits: limits.collect() }
+        let limit = |term: usize| (earlier.get(term, term) * share * (rows / weight)).sqrt();
+        Self { stride, limits: (0..earlier.terms()).map(limit).collect(), heaviest: weight * share }
     }
 
     pub fn stride(&self) -> usize {
         self.stride
     }
 
-    pub fn add(&self, batch: &Batch, random: &mut Random, gram: &mut Gram) {
-        let unusual = self.unusual_rows(batch);
+    pub fn add(
+        &self,
+        batch: &Batch,
+        weights: Option<&[f64]>,
+        random: &mut Random,
+        gram: &mut Gram,
+    ) {
+        let unusual = self.unusual_rows(batch, weights);
         let sampled: Vec<u32> = (0..batch.rows)
             .step_by(self.stride)
             .map(|start| start + random.below(self.stride))
             .filter(|&row| row < batch.rows && unusual.binary_search(&(row as u32)).is_err())
             .map(|row| row as u32)
             .collect();
-        gram.add(batch, &sampled, self.stride as f64);
-        gram.add(batch, &unusual, 1.0);
+        gram.add(batch, &sampled, self.stride as f64, weights);
+        gram.add(batch, &unusual, 1.0, weights);
     }
 
-    fn unusual_rows(&self, batch: &Batch) -> Vec<u32> {
+    fn unusual_rows(&self, batch: &Batch, weights: Option<&[f64]>) -> Vec<u32> {
         let limit = |term: usize| self.limits.get(term).copied().unwrap_or(0.0);
-        let mut unusual = vec![false; batch.rows];
+        let mut unusual = match weights {
+            Some(weights) => weights.iter().map(|&weight| weight > self.heaviest).collect(),
+            None => vec![false; batch.rows],
+        };
         for (term, column) in (1..).zip(&batch.dense) {
             let (limit, centre) = (limit(term), column.centre);
             if column.extent.max - centre > limit || centre - column.extent.min > limit {
@@ -57,8 +68,8 @@ impl Thinning {
             }
         }
         for factor in &batch.factors {
-            for (unusual, &term) in unusual.iter_mut().zip(factor) {
-                *unusual |= limit(term as usize) < 1.0;
+            for (row, (unusual, &term)) in unusual.iter_mut().zip(&factor.terms).enumerate() {
+                *unusual |= limit(term as usize) < factor.value(row).abs();
             }
         }
         for flag in batch.flags.iter().filter(|flag| limit(flag.term as usize) < 1.0) {

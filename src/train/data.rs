@@ -66,10 +66,15 @@ impl Data {
             unused.extend(names.filter(|name| !known.contains(name)).cloned());
             recipe.check(other).and_then(|()| recipe.check_spelling(&schema, other))
         };
-        let batch_rows = plan::batch_rows(recipe.columns().len());
+        let batch_rows = plan::batch_rows(recipe.width());
         let reading = Reading { batch_rows, map_files: options.resources.map_files };
-        let catalog =
-            Catalog::open(files, recipe.columns(), reading, machine.footer_room(), &mut check)?;
+        let catalog = Catalog::open(
+            files,
+            recipe.columns.clone(),
+            reading,
+            machine.footer_room(),
+            &mut check,
+        )?;
         for (file, stamp) in catalog.files.iter().zip(stamps) {
             stamp.expect(file.stamp, &file.path)?;
         }

@@ -4,40 +4,40 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::state::{Review, State};
 use super::{Pause, Trainer};
-use crate::encode::{Counts, Part};
+use crate::design::CONSTANT;
+use crate::encode::{Counts, Part, Reads};
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::evaluate::Scored;
 use crate::event::{Epoch, Event, Observer, Stage};
 use crate::model::{Fit, Scorer, Training};
 use crate::pipeline::{Chunk, plan};
+use crate::solver::Diverged;
 use crate::solver::stop::{Standing, StopReason};
-use crate::solver::{Diverged, Scaling};
 use crate::source::Cursor;
 
 impl Trainer<'_> {
-    /// Keeps what a pass learnt of the data, and makes way for the next.
-    pub(super) fn end_pass(&self, state: &mut State) -> Result<()> {
-        let mut pass = std::mem::take(&mut state.pass);
+    /// If this pass is the first, keeps what it learnt of the data, or refuses data that can't be fitted.
+    pub(super) fn keep_first_pass(&self, state: &mut State) -> Result<()> {
         if state.moments.is_some() {
             return Ok(());
         }
-        if pass.counts.used == 0 {
-            return Err(self.no_rows(&pass.counts));
+        if state.pass.counts.used == 0 {
+            return Err(self.no_rows(&state.pass.counts));
         }
-        pass.as_read.grow(state.layout.terms);
-        (state.moments, state.counts) = (Some(pass.as_read), pass.counts);
+        self.data.recipe.response.check_variety(&state.pass.moments.terms[CONSTANT])?;
+        state.terms.check_references()?;
+        (state.moments, state.counts) =
+            (Some(std::mem::take(&mut state.pass.moments)), state.pass.counts);
         Ok(())
     }
 
     fn no_rows(&self, counts: &Counts) -> Error {
-        let reasons = [
-            (counts.missing_target, "with no target"),
-            (counts.missing_feature, "with a missing feature, under --missing drop"),
-            (counts.held_out, "held out"),
-        ];
-        let reasons: Vec<String> = (reasons.into_iter().filter(|&(rows, _)| rows > 0))
-            .map(|(rows, reason)| format!("{} {reason}", counted(rows, "row")))
-            .collect();
+        let skipped = counts
+            .reasons()
+            .map(|(rows, _, reason)| format!("{} with {reason}", counted(rows, "row")));
+        let held_out =
+            (counts.held_out > 0).then(|| format!("{} held out", counted(counts.held_out, "row")));
+        let reasons: Vec<String> = skipped.chain(held_out).collect();
         let cause = if reasons.is_empty() { "no rows".to_owned() } else { reasons.join(", and ") };
         let error = Error::data(format!("there are no rows to train on: the input has {cause}"));
         match self.options.inputs.as_slice() {
@@ -49,17 +49,15 @@ impl Trainer<'_> {
     /// Also ends an epoch that `max_steps` has cut short. [`Trainer::review`] comes next.
     pub(super) fn end_epoch(&self, state: &mut State) -> Result<()> {
         self.data.catalog.check_unchanged()?;
-        let (loss, as_read) = (state.pass.loss().unwrap_or(0.0), state.pass.as_read.clone());
-        self.end_pass(state)?;
+        self.keep_first_pass(state)?;
+        let pass = std::mem::take(&mut state.pass);
+        let moments = state.moments.as_ref().unwrap_or(&pass.moments);
+        let loss = state.solver.loss().map(|total| total / moments.weight()).or(pass.loss());
+        // `gd` reads no row in an epoch that it gives up.
+        let loss = loss.or(state.train_loss).unwrap_or(f64::INFINITY);
         state.epochs += 1;
-        let scaling =
-            state.moments.as_ref().map(|moments| Scaling::standard(moments, &state.layout));
-        let sums =
-            scaling.map_or(Vec::new(), |it| it.scaled_gradient(&as_read.gradient, &state.layout));
         state.review = Some(Review {
-            gradient: sums
-                .iter()
-                .fold(0.0, |largest, sum| (sum / as_read.rows()).abs().max(largest)),
+            gradient: state.solver.steepest(&pass.as_read, &self.problem(&state.layout, moments)),
             previous_loss: state.train_loss.replace(loss),
             ..Review::default()
         });
@@ -77,7 +75,7 @@ impl Trainer<'_> {
         let mut validation_loss = None;
         // A decaying rate may yet bring back a fit that has strayed, but that fit is no candidate.
         let is_candidate = self.rules.patience.is_some() || self.stop_reason(state).is_some();
-        if is_candidate && state.solver.check_end(&state.layout).is_ok() {
+        if is_candidate && state.check_sound().is_ok() {
             let mut fit = self.fit(state)?;
             if self.options.validates()
                 && self.validate(&mut fit, state, observer, pause)?.is_break()
@@ -98,7 +96,7 @@ impl Trainer<'_> {
         observer(Event::Epoch(Epoch { number: state.epochs, train_loss, validation_loss }));
         state.stop = self.stop_reason(state);
         if state.stop.is_some() && state.best.is_none() {
-            state.solver.check_end(&state.layout)?;
+            state.check_sound()?;
         }
         state.review = None;
         Ok(Continue(()))
@@ -122,23 +120,29 @@ impl Trainer<'_> {
 
     /// The model as it stands.
     fn fit(&self, state: &State) -> Result<Fit> {
-        let (Some(solution), Some(moments)) =
-            (state.solver.solution(&state.layout), &state.moments)
-        else {
-            return Err(self.no_rows(&state.counts));
-        };
+        let Some(moments) = &state.moments else { return Err(self.no_rows(&state.counts)) };
+        let problem = self.problem(&state.layout, moments);
         let training = Training {
             solver: self.options.solver,
+            l1: self.options.l1,
+            l2: self.options.l2,
             rows: state.counts.used,
+            mean_target: moments.mean_target(),
             epochs: state.epochs,
             converged: state.solver.converged(),
             stop_reason: None,
             train_loss: state.train_loss.unwrap_or(0.0),
             validation_loss: None,
         };
-        let fit = Fit::new(self.options, &state.terms, solution, moments, training);
+        let fit = Fit::new(
+            &self.data.recipe,
+            &state.terms,
+            state.solver.solution(&problem),
+            &problem,
+            training,
+        );
         if !fit.is_finite() {
-            return Err(Diverged { learning_rate: None, steps: state.solver.steps() }.into());
+            return Err(Diverged::Overflow.into());
         }
         Ok(fit)
     }
@@ -151,13 +155,14 @@ impl Trainer<'_> {
         observer: Observer,
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
-        let scorer = Scorer::new(fit);
+        let scorer = Scorer::new(fit, Reads::Everything);
         let chunks = self.data.validation_chunks();
         let total_rows = plan::total_rows(&chunks);
+        let data = &self.data;
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scored = Scored::default();
-            scored.counts = self.data.read(chunk, Part::Validation, cursor, |encoded| {
-                scored.add(&scorer, encoded);
+            scored.counts = data.read(chunk, Part::Validation, cursor, |encoded| {
+                scored.add(&scorer, encoded, |_| {});
                 Ok(())
             })?;
             Ok(scored)
@@ -186,12 +191,18 @@ impl Trainer<'_> {
 }
 
 impl From<Diverged> for Error {
-    fn from(Diverged { learning_rate, steps }: Diverged) -> Self {
-        let advice = match learning_rate {
-            Some(rate) => format!("use a --learning-rate below {rate}"),
-            None => "a column's values may span too many powers of ten".to_owned(),
+    fn from(diverged: Diverged) -> Self {
+        let message = match diverged {
+            Diverged::AtRate { learning_rate, steps } => format!(
+                "the fit diverged after {}; use a --learning-rate below {learning_rate}",
+                counted(steps, "step")
+            ),
+            Diverged::Overflow => {
+                "the fit diverged, as its loss overflows; a column's values may span \
+                too many powers of ten, or an offset may be far too large"
+                    .to_owned()
+            }
         };
-        let steps = counted(steps, "step");
-        Error::new(ErrorKind::Diverged, format!("the fit diverged after {steps}; {advice}"))
+        Error::new(ErrorKind::Diverged, message)
     }
 }

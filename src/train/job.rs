@@ -16,7 +16,7 @@ use crate::options::TrainOptions;
 use crate::solver::stop::StopReason;
 use crate::store::{CheckpointFile, Lock, Replacement, beside, clear_leftovers};
 
-/// Fits a linear model by least squares, and publishes it if the options name a path.
+/// Fits a linear model or a GLM, and publishes it if the options name a path.
 ///
 /// It goes on from a checkpoint if there is one for these options and files. If it is told to stop
 /// or runs out of time, it writes one and returns an error of kind [`ErrorKind::Stopped`].
@@ -44,8 +44,8 @@ pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<
 
     let resumed = matches!(start, Start::Resumed { .. });
     let (mut state, checkpoint_discarded) = match start {
-        Start::Fresh => (State::new(options, &trainer.data.recipe), None),
-        Start::Discarded(reason) => (State::new(options, &trainer.data.recipe), Some(reason)),
+        Start::Fresh => (State::new(options, &trainer.data), None),
+        Start::Discarded(reason) => (State::new(options, &trainer.data), Some(reason)),
         Start::Resumed { state, plan } => (trainer.take_up(*state, plan, observer), None),
     };
     let (fit, reason) = job.run(&trainer, &mut state, observer)?;

@@ -13,21 +13,30 @@ mod tally;
 #[cfg(test)]
 mod tests;
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use data::Data;
 use inputs::Input;
 pub use job::train;
+use memory::Room;
 use serde::Serialize;
 use state::State;
 
+use crate::design::Layout;
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
 use crate::model::{Fit, Model};
-use crate::options::TrainOptions;
+use crate::options::{Solver, TrainOptions};
 use crate::pipeline::{Machine, Pipeline};
+use crate::solver::Problem;
 use crate::solver::stop::{Rules, StopReason};
+use crate::stats::Moments;
+
+/// The distance at which the fit has converged, in standard errors.
+const DEFAULT_TOLERANCE: f64 = 0.05;
+const NEWTON_TOLERANCE: f64 = 1e-6;
 
 /// The outcome of [`train`].
 #[derive(Clone, Debug)]
@@ -51,7 +60,7 @@ pub struct Report {
     pub rows_used: u64,
     /// Those kept for validation.
     pub rows_held_out: u64,
-    /// Those skipped, by reason: `missing_target` or `missing_feature`.
+    /// Those skipped, by reason: `missing_target`, `missing_feature` or `zero_weight`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// The input and validation files.
     pub files: usize,
@@ -108,16 +117,18 @@ struct Trainer<'a> {
     options: &'a TrainOptions,
     rules: Rules,
     data: Data,
+    machine: Machine,
     pipeline: Pipeline,
+    /// What the pipeline's budget allows for.
+    room: Cell<Room>,
 }
 
 impl<'a> Trainer<'a> {
     fn new(options: &'a TrainOptions, inputs: Vec<Input>, observer: Observer) -> Result<Self> {
         let machine = Machine::new(&options.resources);
         let data = Data::open(options, inputs, &machine, observer)?;
-        let chunks = data.training.len() + data.validation.len();
-        let budget =
-            machine.budget(&data.catalog, chunks, memory::needs(options, &data), observer)?;
+        let room = Room::first(options, &data);
+        let budget = room.budget(options, &data, &machine, observer)?;
         let rules = Rules {
             epochs: options.epochs,
             max_steps: options.max_steps,
@@ -125,7 +136,16 @@ impl<'a> Trainer<'a> {
             loss_change: options.stop_loss_change,
             patience: options.patience,
         };
-        Ok(Self { options, rules, data, pipeline: Pipeline::new(budget)? })
+        let pipeline = Pipeline::new(budget)?;
+        Ok(Self { options, rules, data, machine, pipeline, room: room.into() })
+    }
+
+    fn problem<'s>(&self, layout: &'s Layout, moments: &'s Moments) -> Problem<'s> {
+        let tolerance = self.options.tolerance.unwrap_or(match self.options.solver {
+            Solver::Newton => NEWTON_TOLERANCE,
+            Solver::Sgd | Solver::Gd => DEFAULT_TOLERANCE,
+        });
+        Problem { objective: state::objective(self.options), layout, moments, tolerance }
     }
 
     /// Trains on from `state` to the end, and gives the model; or until `pause` says so.

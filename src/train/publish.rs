@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::model::{Fit, Model};
+use crate::options::Solver;
 use crate::solver::stop::StopReason;
 use crate::stats::Gram;
 use crate::store::{beside, stage_model};
@@ -30,13 +31,14 @@ impl Trainer<'_> {
 
         let constant: Vec<&str> = (state.terms.numeric_names().zip(&state.layout.numeric))
             .filter(|(_, column)| {
-                state.moments.as_ref().is_some_and(|it| it.squares[column.term] == 0.0)
+                state.moments.as_ref().is_some_and(|it| it.terms[column.term].squares == 0.0)
             })
             .map(|(name, _)| name)
             .collect();
         let coefficients = fit.summary().coefficients;
         let aliased = coefficients.iter().filter(|it| it.aliased).map(|it| it.name.as_str());
-        let collinear: Vec<&str> = aliased.filter(|name| !constant.contains(name)).collect();
+        let (constant, collinear): (Vec<&str>, Vec<&str>) =
+            aliased.partition(|name| constant.contains(name));
         for (names, why) in [(constant, "constant"), (collinear, "collinear with earlier columns")]
         {
             if !names.is_empty() {
@@ -46,7 +48,16 @@ impl Trainer<'_> {
                 )));
             }
         }
-        if state.layout.terms > Gram::MAX_FULL_TERMS {
+        let separated = fit.separated();
+        if !separated.is_empty() {
+            observer(Event::Warning(format!(
+                "separation: the rows of {} are predicted perfectly, so the best estimate is infinite \
+                 and a large one stands in for it; --l2 would keep it finite",
+                listed(separated)
+            )));
+        }
+        let is_searched = self.options.solver == Solver::Newton || self.options.is_penalised();
+        if state.layout.terms > Gram::MAX_FULL_TERMS && !is_searched {
             observer(Event::Note(format!(
                 "with {} the predictions are right, but collinear levels are not searched for",
                 counted(coefficients.len() as u64, "coefficient"),

@@ -2,14 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::data::Data;
 use crate::design::Layout;
-use crate::encode::{Counts, Recipe, Terms};
+use crate::encode::{Counts, Terms};
 use crate::evaluate::Scored;
 use crate::model::Fit;
 use crate::options::{self, BatchSize, TrainOptions};
+use crate::pipeline::plan;
 use crate::solver::stop::StopReason;
-use crate::solver::{Gd, Solver, gd};
-use crate::stats::Sums;
+use crate::solver::{Diverged, Gd, Newton, Objective, Sgd, Solver, gd};
+use crate::stats::{Moments, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
@@ -22,8 +24,8 @@ pub struct State {
     pub pass: Pass,
     /// Between the end of an epoch and the decision whether to stop.
     pub review: Option<Review>,
-    /// The first full pass's sums, from which come means, scales and the counts of levels.
-    pub moments: Option<Sums>,
+    /// The first full pass's, from which come means, scales and the weights of levels.
+    pub moments: Option<Moments>,
     /// The rows of the training files, by the last full pass.
     pub counts: Counts,
     /// The rows of the validation files.
@@ -47,6 +49,8 @@ pub struct Pass {
     pub step: Sums,
     /// Over the pass's merged chunks, each row scored as it was read.
     pub as_read: Sums,
+    /// The same, if this is the first pass.
+    pub moments: Moments,
     pub counts: Counts,
 }
 
@@ -63,11 +67,18 @@ pub struct Review {
 }
 
 impl State {
-    pub fn new(options: &TrainOptions, recipe: &Recipe) -> Self {
-        let terms = Terms::new(recipe.features.clone(), options.intercept);
+    pub fn new(options: &TrainOptions, data: &Data) -> Self {
+        let (recipe, is_penalised) = (&data.recipe, options.is_penalised());
+        let terms = Terms::new(recipe.features.clone(), recipe.intercept, is_penalised);
         let solver = match options.solver {
-            options::Solver::Sgd => Solver::Sgd(Box::default()),
+            options::Solver::Sgd => Solver::Sgd(Sgd::new(options.family)),
+            options::Solver::Newton => {
+                let std_errors = (!is_penalised).then_some(options.std_errors);
+                let rows = plan::total_rows(&data.training);
+                Solver::Newton(Newton::new(options.family, std_errors, rows))
+            }
             options::Solver::Gd => Solver::Gd(Box::new(Gd::new(gd::Settings {
+                objective: objective(options),
                 batch_rows: match options.batch_size {
                     Some(BatchSize::Rows(rows)) => Some(rows),
                     Some(BatchSize::Full) | None => None,
@@ -75,7 +86,6 @@ impl State {
                 learning_rate: options.learning_rate,
                 schedule: options.schedule,
                 decay: options.decay,
-                standardize: options.standardize,
             }))),
         };
         Self {
@@ -94,6 +104,12 @@ impl State {
         }
     }
 
+    /// Fails if the fit, as the last epoch left it, has gone astray.
+    pub fn check_sound(&self) -> Result<(), Diverged> {
+        self.solver.check_end(&self.layout)?;
+        self.train_loss.filter(|loss| loss.is_finite()).map(drop).ok_or(Diverged::Overflow)
+    }
+
     /// Goes back to the start of the pass under way, and keeps the coefficients.
     pub fn restart_pass(&mut self) {
         self.pass = Pass::default();
@@ -103,14 +119,15 @@ impl State {
             self.solver.restart_epoch();
         }
     }
+}
 
-    pub fn is_sgd(&self) -> bool {
-        matches!(self.solver, Solver::Sgd(_))
-    }
+pub fn objective(options: &TrainOptions) -> Objective {
+    let &TrainOptions { family, l1, l2, standardize, .. } = options;
+    Objective { family, l1, l2, standardize }
 }
 
 impl Pass {
     pub fn loss(&self) -> Option<f64> {
-        (self.as_read.rows() > 0.0).then(|| self.as_read.loss / self.as_read.rows())
+        (self.as_read.weight > 0.0).then(|| self.as_read.loss / self.as_read.weight)
     }
 }

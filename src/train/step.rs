@@ -12,15 +12,15 @@ use crate::design::Rows;
 use crate::encode::Limits;
 use crate::error::Result;
 use crate::event::{Event, Observer, Progress, Stage};
+use crate::family::Outcomes;
+use crate::options;
 use crate::pipeline::{Chunk, plan};
 use crate::random::{Purpose, Random};
 use crate::solver::gd::Row;
 use crate::solver::{Coverage, Solver, Span};
 use crate::stats::{Curvature, Request};
 
-/// The distance at which the fit has converged, in standard errors.
-const DEFAULT_TOLERANCE: f64 = 0.05;
-/// `sgd` mostly ends within this many epochs, and filling the cache costs about as much as one.
+/// `sgd` and `newton` mostly end within this many epochs, and filling the cache costs about as much as one.
 const UNCACHED_EPOCHS: u64 = 2;
 
 impl Trainer<'_> {
@@ -36,10 +36,13 @@ impl Trainer<'_> {
         let start = steps[..state.pass.steps].iter().map(Vec::len).sum();
         let (end, order) = (start + steps[state.pass.steps].len(), steps.concat());
         let rows = plan::total_rows(&order[start..end]);
-        let request = state.solver.request(rows, plan::total_rows(&order), &state.layout);
+        let mut request = state.solver.request(rows, plan::total_rows(&order), &state.layout);
+        request.wants_moments = state.moments.is_none();
         self.set_cache(span, state);
 
         while state.pass.merged < end {
+            let is_precise = matches!(request.curvature, Curvature::Precise);
+            self.make_room(state.terms.count(), is_precise, observer)?;
             if self.gather(state, &order, end, &request, observer, pause)?.is_break() {
                 return Ok(Break(()));
             }
@@ -56,12 +59,15 @@ impl Trainer<'_> {
         state.layout = state.terms.layout();
         let mut sums = std::mem::take(&mut state.pass.step);
         sums.grow(state.layout.terms);
-        let tolerance = self.options.tolerance.unwrap_or(DEFAULT_TOLERANCE);
-        state.solver.step(&request, sums, coverage, &state.layout, tolerance)?;
+        state.pass.moments.grow(state.layout.terms);
+        if span != Span::Sample && coverage != Coverage::Part {
+            self.keep_first_pass(state)?;
+        }
+        let moments = state.moments.as_ref().unwrap_or(&state.pass.moments);
+        state.solver.step(&request, sums, coverage, &self.problem(&state.layout, moments))?;
         state.pass.steps += 1;
         match span {
-            Span::Sample => state.pass = Default::default(),
-            Span::Survey => self.end_pass(state)?,
+            Span::Sample | Span::Survey => state.pass = Default::default(),
             _ if coverage != Coverage::Part || self.rules.out_of_steps(state.solver.steps()) => {
                 self.end_epoch(state)?;
             }
@@ -103,14 +109,15 @@ impl Trainer<'_> {
 
     fn set_cache(&self, span: Span, state: &State) {
         let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
+        let is_gd = self.options.solver == options::Solver::Gd;
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
             Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
-            Span::Survey => self.data.cache_up_to(self.pipeline.budget.cache),
-            _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && state.is_sgd()) => {
+            Span::Survey => self.data.cache_up_to(self.pipeline.budget().cache),
+            _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
                 self.data.cache_up_to(0);
             }
-            _ => self.data.cache_up_to(self.pipeline.budget.cache),
+            _ => self.data.cache_up_to(self.pipeline.budget().cache),
         }
     }
 
@@ -125,16 +132,20 @@ impl Trainer<'_> {
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
         let span = state.solver.span();
-        let limits = Limits { levels: self.options.max_levels };
+        let advice = match self.options.solver {
+            options::Solver::Newton => " (--solver sgd suits many levels better than newton)",
+            options::Solver::Sgd | options::Solver::Gd => "",
+        };
+        let (limits, room) =
+            (Limits { levels: self.options.max_levels, advice }, self.room.get().terms);
         let origins = match &state.solver {
             Solver::Gd(gd) if span == Span::MiniBatches => Some(gd.origins().to_vec()),
             _ => None,
         };
-        let with_gram = !matches!(request.curvature, Curvature::None);
-        let usual_bytes = memory::sums_bytes(state.terms.count(), with_gram)
+        let usual_bytes = memory::sums_bytes(state.terms.count(), request)
             + origins.as_ref().map_or(0, |_| memory::row_major_bytes(&self.data));
         let (terms, seed) = (state.terms.clone(), self.options.seed);
-        let task = Task { data: &self.data, request, terms, limits, seed, origins };
+        let task = Task { data: &self.data, request, terms, limits, room, seed, origins };
         let stage = match span {
             Span::Sample | Span::Survey => Stage::Preparing,
             _ => Stage::Epoch(state.epochs + 1),
@@ -145,11 +156,13 @@ impl Trainer<'_> {
         let mut window = Vec::new();
         let mut paused = false;
         let merge = |_: &Chunk, tally: Tally| {
-            let Some(renumber) = state.terms.adopt(&tally.findings, limits)? else {
+            let renumber = state.terms.adopt(&tally.findings, limits)?;
+            let Some(renumber) = renumber.filter(|_| state.terms.count() <= room) else {
                 return Ok(Break(()));
             };
             let pass = &mut state.pass;
             pass.step.merge(&tally.sums, &renumber);
+            pass.moments.merge(&tally.sums.moments, &renumber);
             pass.counts.merge(&tally.counts);
             pass.merged += 1;
             if span == Span::MiniBatches {
@@ -161,9 +174,10 @@ impl Trainer<'_> {
                 }
                 self.feed(state, &std::mem::take(&mut window))?;
             } else {
-                pass.as_read.merge_without_gram(&tally.sums, &renumber);
+                pass.as_read.merge_gradient(&tally.sums, &renumber);
             }
-            let loss = state.pass.loss().filter(|_| stage != Stage::Preparing);
+            let loss =
+                state.pass.loss().filter(|_| stage != Stage::Preparing && !request.coef.is_empty());
             observer(Event::Progress(Progress {
                 stage,
                 rows: state.pass.counts.read(),
@@ -182,7 +196,7 @@ impl Trainer<'_> {
     }
 
     /// Shuffles the rows of a few chunks together, and has mini-batch `gd` learn from them.
-    fn feed(&self, state: &mut State, batches: &[(Rows, Vec<f64>)]) -> Result<()> {
+    fn feed(&self, state: &mut State, batches: &[(Rows, Outcomes)]) -> Result<()> {
         let Solver::Gd(gd) = &mut state.solver else { return Ok(()) };
         let mut places: Vec<(u32, u32)> = ((0..).zip(batches))
             .flat_map(|(batch, (rows, _))| (0..rows.len() as u32).map(move |row| (batch, row)))
@@ -193,9 +207,9 @@ impl Trainer<'_> {
                 .shuffle(&mut places);
         }
         let rows = places.into_iter().map(|(batch, row)| {
-            let (rows, target) = &batches[batch as usize];
-            let (dense, terms) = rows.get(row as usize);
-            Row { dense, terms, target: target[row as usize] }
+            let ((rows, outcomes), row) = (&batches[batch as usize], row as usize);
+            let (weight, offset) = (outcomes.weight_of(row), outcomes.offset_of(row));
+            Row { x: rows.get(row), target: outcomes.target[row], weight, offset }
         });
         let max_steps = self.rules.max_steps.unwrap_or(u64::MAX);
         Ok(gd.feed(rows, max_steps, &state.layout, &mut state.pass.as_read)?)

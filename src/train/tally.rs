@@ -1,10 +1,10 @@
 //! A worker's job: answering the solver's request for one chunk.
 
 use super::data::Data;
-use super::memory;
 use crate::design::Rows;
 use crate::encode::{Binder, Counts, Findings, Limits, Part, Terms};
 use crate::error::Result;
+use crate::family::Outcomes;
 use crate::pipeline::{Chunk, Product};
 use crate::random::{Purpose, Random};
 use crate::source::Cursor;
@@ -17,6 +17,8 @@ pub struct Task<'a> {
     /// A copy, so that the merge can add to the original.
     pub terms: Terms,
     pub limits: Limits,
+    /// The most terms that there is memory to sum. Past that, a chunk only finds its terms.
+    pub room: usize,
     pub seed: u64,
     /// If the solver wants the rows themselves, what their numeric columns are measured from.
     pub origins: Option<Vec<f64>>,
@@ -27,8 +29,8 @@ pub struct Tally {
     pub sums: Sums,
     pub findings: Findings,
     pub counts: Counts,
-    /// Each batch's rows and their targets, if the solver wants them.
-    pub rows: Vec<(Rows, Vec<f64>)>,
+    /// Each batch's rows, if the solver wants them.
+    pub rows: Vec<(Rows, Outcomes)>,
 }
 
 impl Task<'_> {
@@ -39,7 +41,10 @@ impl Task<'_> {
         let counts = self.data.read(chunk, Part::Training, cursor, |encoded| {
             let mut batch = binder.bind(encoded);
             binder.check(self.limits)?;
-            sums.add(&batch, &encoded.target, binder.count(), self.request, &mut random);
+            if binder.count() > self.room {
+                return Ok(());
+            }
+            sums.add(&batch, &encoded.outcomes, binder.count(), self.request, &mut random);
             if let Some(origins) = &self.origins {
                 batch
                     .dense
@@ -48,7 +53,7 @@ impl Task<'_> {
                     .for_each(|(column, &from)| column.centre = from);
                 let mut rows = Rows::default();
                 rows.fill(&batch, &Vec::from_iter(0..batch.rows as u32));
-                kept.push((rows, encoded.target.clone()));
+                kept.push((rows, encoded.outcomes.clone()));
             }
             Ok(())
         })?;
@@ -58,8 +63,7 @@ impl Task<'_> {
 
 impl Product for Tally {
     fn bytes(&self) -> usize {
-        let sums = memory::sums_bytes(self.sums.gradient.len(), self.sums.gram.is_some());
-        let rows = self.rows.iter().map(|(rows, target)| rows.bytes() + 8 * target.len());
-        sums as usize + self.findings.bytes() + rows.sum::<usize>()
+        let rows = self.rows.iter().map(|(rows, outcomes)| rows.bytes() + outcomes.bytes());
+        self.sums.bytes() + self.findings.bytes() + rows.sum::<usize>()
     }
 }

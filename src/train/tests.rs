@@ -44,7 +44,7 @@ fn train_in_pieces(options: &TrainOptions) -> (Fit, usize) {
                 .unwrap();
         let mut state = match &saved {
             Some(bytes) => ciborium::from_reader(bytes.as_slice()).unwrap(),
-            None => State::new(&options, &trainer.data.recipe),
+            None => State::new(&options, &trainer.data),
         };
         if let Some((fit, _)) = trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(true)).unwrap() {
             return (fit, lives);
@@ -63,7 +63,7 @@ fn a_position_in_another_plan_restarts_the_epoch_and_reaches_the_same_optimum() 
     let trainer =
         Trainer::new(&options, inputs::find(&options, &mut |_| {}).unwrap(), &mut |_| {}).unwrap();
     for pauses in [1, 3, 9, 14, 22] {
-        let (mut state, mut left) = (State::new(&options, &trainer.data.recipe), pauses);
+        let (mut state, mut left) = (State::new(&options, &trainer.data), pauses);
         let pause = &mut |_: &State| {
             left -= 1;
             Ok(left == 0)

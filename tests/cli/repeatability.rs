@@ -24,6 +24,7 @@ fn any_threads_and_memory_limit_give_the_same_bytes() {
     let scratch = lake();
     for flags in [
         "--holdout 0.1",
+        "--solver newton",
         "--solver gd --epochs 2",
         "--solver gd --batch-size 500 --epochs 2 --features x0,late,k",
     ] {
@@ -41,10 +42,48 @@ fn any_threads_and_memory_limit_give_the_same_bytes() {
 }
 
 #[test]
+fn so_does_every_family_and_penalty() {
+    let scratch = crate::support::lake();
+    for flags in OBJECTIVES {
+        let models = [(1, "4GiB"), (2, "256MiB"), (8, "4GiB")].map(|(threads, limit)| {
+            scratch
+                .train(&format!("lake {flags} --threads {threads} --memory-limit {limit}"))
+                .exits(0);
+            scratch.bytes("model.json")
+        });
+        assert!(models.iter().all(|model| *model == models[0]), "{flags}");
+    }
+}
+
+#[test]
+fn newton_makes_room_as_levels_turn_up_and_gives_the_same_bytes_in_the_least_memory() {
+    let mut dice = Dice::new(2);
+    let level = each(MANY, |row| format!("k{}", dice.below(2 + row / 200)));
+    let scratch =
+        Scratch::with(&table([("k", strings(level)), ("y", floats(&dice.normals(MANY)))]));
+    let flags = "data.parquet --solver newton --max-levels 2000";
+    scratch.train(&format!("{flags} --threads 8")).exits(0);
+    let (roomy, mut limit) = (scratch.bytes("model.json"), "1MiB".to_owned());
+    for refusals in 0.. {
+        let run = scratch.train(&format!("{flags} --memory-limit {limit}"));
+        if run.status == 0 {
+            assert!((2..10).contains(&refusals));
+            break;
+        }
+        limit = limit_that_would_do(run);
+    }
+    assert_eq!(scratch.bytes("model.json"), roomy);
+}
+
+fn limit_that_would_do(refusal: Run) -> String {
+    let said = refusal.exits(1).stderr;
+    said.split("--memory-limit ").nth(1).unwrap().split(' ').next().unwrap().to_owned()
+}
+
+#[test]
 fn too_small_a_memory_limit_is_refused_with_one_that_does() {
     let scratch = lake();
-    let refusal = scratch.train("lake --memory-limit 1MiB").exits(1).stderr;
-    let enough = refusal.split("--memory-limit ").nth(1).unwrap().split(' ').next().unwrap();
+    let enough = limit_that_would_do(scratch.train("lake --memory-limit 1MiB"));
     scratch.train(&format!("lake --memory-limit {enough}")).exits(0);
     let tight = scratch.bytes("model.json");
     scratch.train("lake").exits(0);

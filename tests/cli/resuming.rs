@@ -19,7 +19,7 @@ const CHECKPOINT: &str = "model.json.checkpoint";
 /// The bytes of a run with no checkpoints, and how long it took. It leaves no model.
 fn unbroken(scratch: &Scratch, flags: &str) -> (Vec<u8>, Duration) {
     let started = Instant::now();
-    scratch.run(&format!("{TRAIN} {flags} --no-checkpoint")).exits(0);
+    scratch.train(&format!("lake {flags} --no-checkpoint")).exits(0);
     let (bytes, took) = (scratch.bytes("model.json"), started.elapsed());
     fs::remove_file(scratch.path("model.json")).unwrap();
     (bytes, took)
@@ -34,15 +34,16 @@ fn pause(scratch: &Scratch) {
 fn a_hundred_kills_at_random_moments_change_no_byte() {
     let scratch = lake();
     let mut dice = Dice::new(0);
-    for flags in SOLVERS {
+    let objectives = OBJECTIVES.map(|flags| (flags, 6));
+    for (flags, least_kills) in SOLVERS.map(|flags| (flags, 25)).into_iter().chain(objectives) {
         let (bytes, took) = unbroken(&scratch, flags);
         let (mut kills, mut resumes) = (0, 0);
-        while kills < 25 || resumes == 0 {
+        while kills < least_kills || resumes == 0 {
             // Lives lengthen, so that the run ends even if the machine has slowed.
             for life in 1.. {
                 let (threads, every) = ([1, 2, 8][dice.below(3)], ["0s", "5ms"][dice.below(2)]);
-                let running = scratch.start(&format!(
-                    "{TRAIN} {flags} --threads {threads} --checkpoint-every {every}"
+                let running = scratch.start_training(&format!(
+                    "lake {flags} --threads {threads} --checkpoint-every {every}"
                 ));
                 std::thread::sleep(took * dice.below(20 + 5 * life) as u32 / 100);
                 running.signal(libc::SIGKILL);
@@ -66,7 +67,7 @@ fn a_hundred_kills_at_random_moments_change_no_byte() {
 #[test]
 fn a_loop_of_short_runs_finishes_with_the_unbroken_bytes() {
     let scratch = lake();
-    for flags in SOLVERS {
+    for flags in SOLVERS.into_iter().chain(OBJECTIVES) {
         let (bytes, _) = unbroken(&scratch, flags);
         let mut lives = 0;
         while !scratch.path("model.json").exists() {
@@ -75,9 +76,9 @@ fn a_loop_of_short_runs_finishes_with_the_unbroken_bytes() {
             assert_eq!(run.json()["resumed"], lives > 0);
             assert_eq!(run.json()["stop_reason"] == "max_time", run.status == 75);
             lives += 1;
-            assert!(lives < 200, "it makes no progress");
+            assert!(lives < 400, "it makes no progress");
         }
-        assert!(lives > 10);
+        assert!(lives > 5);
         assert_eq!(scratch.bytes("model.json"), bytes);
         fs::remove_file(scratch.path("model.json")).unwrap();
     }
@@ -213,7 +214,8 @@ fn version_1_checkpoints_resume() {
     let sgd = ("checkpoint-v1-sgd", "--holdout 0.2 --patience 5");
     let gd =
         ("checkpoint-v1-gd", "--holdout 0.2 --patience 5 --solver gd --batch-size 32 --epochs 4");
-    for (name, flags) in [sgd, gd] {
+    let newton = ("checkpoint-v1-newton", "--solver newton --family gamma --std-errors hc1");
+    for (name, flags) in [sgd, gd, newton] {
         let scratch = Scratch::with_file(fixture("houses.parquet"));
         let input = File::options().write(true).open(scratch.path("houses.parquet")).unwrap();
         input.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();

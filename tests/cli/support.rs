@@ -33,11 +33,23 @@ impl Dice {
         (self.0.next_u64() % bound as u64) as usize
     }
 
+    pub fn uniform(&mut self) -> f64 {
+        ((self.0.next_u64() >> 11) as f64 + 0.5) / 2f64.powi(53)
+    }
+
     pub fn normals(&mut self, count: usize) -> Vec<f64> {
-        let mut uniform = || ((self.0.next_u64() >> 11) as f64 + 0.5) / 2f64.powi(53);
         let mut normal =
-            || (-2.0 * uniform().ln()).sqrt() * (std::f64::consts::TAU * uniform()).cos();
+            || (-2.0 * self.uniform().ln()).sqrt() * (std::f64::consts::TAU * self.uniform()).cos();
         (0..count).map(|_| normal()).collect()
+    }
+
+    /// The arrivals, at rate 1, in a time of `mean`.
+    pub fn poisson(&mut self, mean: f64) -> f64 {
+        let (mut count, mut time) = (0.0, -self.uniform().ln());
+        while time < mean {
+            (count, time) = (count + 1.0, time - self.uniform().ln());
+        }
+        count
     }
 }
 
@@ -69,6 +81,11 @@ pub fn numeric_table(x: &[Vec<f64>], y: &[f64]) -> RecordBatch {
 
 pub fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
+}
+
+/// A file of the outside test data.
+pub fn outside(path: &str) -> PathBuf {
+    Path::new(&std::env::var("STREAMFIT_TEST_DATA").expect("STREAMFIT_TEST_DATA is set")).join(path)
 }
 
 /// What `fixtures/generate.py` worked out.
@@ -150,6 +167,22 @@ impl Drop for Running {
         let _ = self.child.wait();
     }
 }
+
+/// For [`lake`]: each family and each penalty, with the solvers taking turns.
+pub const OBJECTIVES: [&str; 12] = [
+    "--solver newton --std-errors hc1",
+    "--solver newton --formula I(y>2)~a+b*k --family binomial",
+    "--solver newton --formula exp(y/4)~. --family gamma --std-errors hc1",
+    "--solver newton --formula I(abs(y)*(y>1))~. --family tweedie --power 1.3 --l1 0.01",
+    "--solver newton --formula abs(y)~a+k --family poisson --offset b --l2 0.1",
+    "--solver newton --family huber --delta 1",
+    "--formula I(y>2)~. --family binomial --l1 0.002 --l2 0.001",
+    "--formula abs(y)~. --family poisson",
+    "--formula exp(y/4)~. --family gamma --l2 0.01",
+    "--family huber --delta 0.5 --l1 0.01",
+    "--solver gd --epochs 4 --formula abs(y)~. --family tweedie --power 1.5 --l2 0.01",
+    "--solver gd --epochs 2 --batch-size 64 --formula I(y>2)~. --family binomial --l1 0.01",
+];
 
 /// Four files in `lake`, with levels and missing values.
 pub fn lake() -> Scratch {
@@ -260,15 +293,23 @@ impl Scratch {
         names
     }
 
-    /// Trains `model.json` to predict y, unless `arguments` name another target.
     pub fn train(&self, arguments: &str) -> Run {
-        let target = if arguments.contains("--target") { "" } else { "--target y" };
-        self.run(&format!("train {arguments} {target} --model model.json --json"))
+        self.start_training(arguments).finish()
+    }
+
+    /// Trains `model.json` to predict y, unless `arguments` name another target.
+    pub fn start_training(&self, arguments: &str) -> Running {
+        let is_named = arguments.contains("--target") || arguments.contains("--formula");
+        let target = if is_named { "" } else { "--target y" };
+        self.start(&format!("train {arguments} {target} --model model.json --json"))
+    }
+
+    pub fn summary(&self) -> Value {
+        self.run("summary model.json --json").exits(0).json()
     }
 
     pub fn coefficients(&self) -> Vec<Value> {
-        let summary = self.run("summary model.json --json").exits(0).json();
-        summary["coefficients"].as_array().unwrap().clone()
+        self.summary()["coefficients"].as_array().unwrap().clone()
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -285,10 +326,12 @@ impl Scratch {
         zero.map(|it| it["name"].as_str().unwrap().to_owned()).collect()
     }
 
+    pub fn evaluate(&self, input: &str) -> Value {
+        self.run(&format!("evaluate {input} --model model.json --json")).exits(0).json()
+    }
+
     pub fn loss(&self, input: &str) -> f64 {
-        number(
-            &self.run(&format!("evaluate {input} --model model.json --json")).exits(0).json()["loss"],
-        )
+        number(&self.evaluate(input)["loss"])
     }
 
     /// NaN stands for null.

@@ -1,4 +1,6 @@
-//! What a caller can choose, and the checks that need no data.
+//! What a caller can choose.
+
+mod check;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
@@ -8,7 +10,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, ErrorKind, Result};
+use crate::family::Family;
 use crate::store::beside;
 
 const DEFAULT_DECAY: f64 = 0.01;
@@ -23,6 +25,20 @@ pub enum Solver {
     Sgd,
     /// Textbook gradient descent.
     Gd,
+    /// The normal equations, or iteratively reweighted least squares. It gives standard errors.
+    Newton,
+}
+
+/// How [`Solver::Newton`] estimates standard errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StdErrors {
+    /// From the family's own variance.
+    #[default]
+    Classical,
+    /// The sandwich estimate times n / (n − rank), which holds whatever the rows' variances.
+    Hc1,
 }
 
 /// What is done with a null or NaN in a feature.
@@ -119,6 +135,8 @@ pub struct TrainOptions {
     pub inputs: Vec<PathBuf>,
     /// The column to predict.
     pub target: String,
+    /// Instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
+    pub formula: Option<String>,
     /// Where to publish the model. One that did not converge goes to `PATH.rejected` instead.
     pub model: Option<PathBuf>,
     /// The columns to learn from. By default, all but the target.
@@ -134,12 +152,29 @@ pub struct TrainOptions {
     /// The most levels in one column: 1,000 by default.
     pub max_levels: usize,
 
+    /// How the target is distributed: Gaussian by default.
+    pub family: Family,
+    /// For [`Family::Binomial`]: the target's value that counts as 1. A text target needs it.
+    pub positive: Option<String>,
+    /// The column of the rows' weights.
+    pub weight: Option<String>,
+    /// A column that is added to the linear predictor.
+    pub offset: Option<String>,
+    /// A column whose logarithm is added to the linear predictor. It needs a log link.
+    pub exposure: Option<String>,
+    /// The strength of the penalty on the coefficients' absolute values.
+    pub l1: f64,
+    /// The strength of the penalty on half their squares.
+    pub l2: f64,
+    /// For [`Solver::Newton`] without a penalty.
+    pub std_errors: StdErrors,
+
     /// How the coefficients are found.
     pub solver: Solver,
     /// The most epochs. With `None`, a fit that has not converged after 100 is rejected.
     pub epochs: Option<u64>,
     /// The fit has converged once it is estimated to be within this many standard errors of the
-    /// optimum: 0.05 by default. 0 turns the test off.
+    /// optimum: 0.05 by default, and 1e-6 for [`Solver::Newton`]. 0 turns the test off.
     pub tolerance: Option<f64>,
     /// For [`Solver::Gd`]: every row by default.
     pub batch_size: Option<BatchSize>,
@@ -149,7 +184,7 @@ pub struct TrainOptions {
     pub schedule: Schedule,
     /// The D of the schedule: 0.01 by default.
     pub decay: f64,
-    /// Whether [`Solver::Gd`] runs on standardised columns, as it does by default.
+    /// Whether the penalties apply, and [`Solver::Gd`] runs, on standardised columns. By default they do.
     pub standardize: bool,
     /// Stop when an epoch's mean gradient, for standardised columns, has no entry above this.
     pub stop_gradient: Option<f64>,
@@ -184,6 +219,7 @@ impl TrainOptions {
         Self {
             inputs: inputs.into_iter().map(Into::into).collect(),
             target: target.into(),
+            formula: None,
             model: None,
             features: None,
             exclude: Vec::new(),
@@ -191,6 +227,14 @@ impl TrainOptions {
             intercept: true,
             missing: Missing::default(),
             max_levels: 1000,
+            family: Family::default(),
+            positive: None,
+            weight: None,
+            offset: None,
+            exposure: None,
+            l1: 0.0,
+            l2: 0.0,
+            std_errors: StdErrors::default(),
             solver: Solver::default(),
             epochs: None,
             tolerance: None,
@@ -212,6 +256,18 @@ impl TrainOptions {
         }
     }
 
+    /// The defaults, for fitting `formula` to `inputs`.
+    pub fn with_formula(
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        formula: impl Into<String>,
+    ) -> Self {
+        Self { formula: Some(formula.into()), ..Self::new(inputs, "") }
+    }
+
+    pub(crate) fn is_penalised(&self) -> bool {
+        self.l1 > 0.0 || self.l2 > 0.0
+    }
+
     pub(crate) fn validates(&self) -> bool {
         self.holdout.is_some() || !self.validate.is_empty()
     }
@@ -219,70 +275,6 @@ impl TrainOptions {
     pub(crate) fn checkpoint_path(&self) -> Option<PathBuf> {
         let usual = || Some(beside(self.model.as_ref()?, "checkpoint"));
         self.checkpoints.path.clone().or_else(usual).filter(|_| self.checkpoints.enabled)
-    }
-
-    pub(crate) fn check(&self) -> Result<()> {
-        let refuse = |problem: String| Err(Error::new(ErrorKind::Options, problem));
-        for (flag, value) in [
-            ("--tolerance", self.tolerance),
-            ("--decay", Some(self.decay)),
-            ("--stop-gradient", self.stop_gradient),
-            ("--stop-loss-change", self.stop_loss_change),
-        ] {
-            if let Some(value) = value.filter(|value| !(value.is_finite() && *value >= 0.0)) {
-                return refuse(format!("{flag} must be 0 or more, not {value}"));
-            }
-        }
-        for (flag, count) in [
-            ("--epochs", self.epochs),
-            ("--max-steps", self.max_steps),
-            ("--patience", self.patience),
-            ("--max-levels", Some(self.max_levels as u64)),
-        ] {
-            if count == Some(0) {
-                return refuse(format!("{flag} must be 1 or more"));
-            }
-        }
-        for (flag, given) in [
-            ("--batch-size", self.batch_size.is_some()),
-            ("--learning-rate", self.learning_rate.is_some()),
-            ("--schedule", self.schedule != Schedule::Constant),
-            ("--decay", self.decay != DEFAULT_DECAY),
-        ] {
-            if given && self.solver != Solver::Gd {
-                return refuse(format!("{flag} needs --solver gd; sgd chooses its own steps"));
-            }
-        }
-        if let Some(rate) = self.learning_rate.filter(|rate| !(rate.is_finite() && *rate > 0.0)) {
-            return refuse(format!("--learning-rate must be above 0, not {rate}"));
-        }
-        if let Some(share) = self.holdout.filter(|share| !(0.0..1.0).contains(share)) {
-            return refuse(format!(
-                "--holdout must be a fraction below 1, such as 0.1, not {share}"
-            ));
-        }
-        if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
-            return refuse("--max-time needs checkpoints, or no run would ever finish".to_owned());
-        }
-        let absolute = |path: Option<PathBuf>| std::path::absolute(path?).ok();
-        if absolute(self.checkpoints.path.clone())
-            .is_some_and(|it| Some(it) == absolute(self.model.clone()))
-        {
-            return refuse("--checkpoint and --model must differ".to_owned());
-        }
-        if self.patience.is_some() && !self.validates() {
-            return refuse("--patience needs --holdout or --validate".to_owned());
-        }
-        if self.features.iter().flatten().chain(&self.categorical).any(|name| *name == self.target)
-        {
-            return refuse(format!("{:?} is the target, so it cannot be a feature", self.target));
-        }
-        let is_listed =
-            |name: &&String| self.features.as_ref().is_none_or(|all| all.contains(name));
-        if let Some(name) = self.categorical.iter().find(|name| !is_listed(name)) {
-            return refuse(format!("{name:?} is in --categorical but not in --features"));
-        }
-        Ok(())
     }
 }
 
@@ -296,6 +288,8 @@ pub struct PredictOptions {
     pub output: PathBuf,
     /// Input columns to write ahead of the column `prediction`.
     pub keep: Vec<String>,
+    /// Leave out the offset and the exposure, and need no columns for them.
+    pub rate: bool,
     /// Threads and memory.
     pub resources: Resources,
 }
@@ -310,6 +304,7 @@ impl PredictOptions {
             inputs: inputs.into_iter().map(Into::into).collect(),
             output: output.into(),
             keep: Vec::new(),
+            rate: false,
             resources: Resources::default(),
         }
     }

@@ -1,0 +1,227 @@
+//! From the options and the first file's columns to a recipe.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow::datatypes::Schema;
+
+use super::compute::{Holds, require, type_of, zone_of};
+use super::feature::Reference;
+use super::{Feature, Kind, Reads, Recipe, Response, Variable};
+use crate::error::{Error, Result};
+use crate::event::{Event, Observer};
+use crate::formula::{Expansion, Expr, Formula, Mention};
+use crate::options::TrainOptions;
+
+/// The distinct variables, each with the reference level that was asked for.
+#[derive(Default)]
+struct Variables {
+    all: Vec<(Variable, Option<String>)>,
+    places: HashMap<(String, bool), usize>,
+}
+
+impl Variables {
+    fn add(&mut self, variable: Variable) -> usize {
+        let key = (variable.value.to_string(), variable.kind == Kind::Numeric);
+        *self.places.entry(key).or_insert_with(|| {
+            self.all.push((variable, None));
+            self.all.len() - 1
+        })
+    }
+}
+
+struct Chooser<'a> {
+    schema: &'a Schema,
+    options: &'a TrainOptions,
+    variables: Variables,
+}
+
+impl Recipe {
+    pub fn choose(schema: &Schema, options: &TrainOptions, observer: Observer) -> Result<Self> {
+        let formula = options.formula.as_deref().map(Formula::parse).transpose()?;
+        let mut chooser = Chooser { schema, options, variables: Variables::default() };
+        let target = match &formula {
+            Some(formula) => {
+                for (name, at) in &formula.columns {
+                    type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
+                }
+                chooser.pinned(&formula.target)
+            }
+            None => Expr::Column(options.target.clone()),
+        };
+        let response = Response::new(target, schema, options)?;
+        response.check(Reads::Everything, schema)?;
+        for name in options.features.iter().flatten().chain(&options.categorical) {
+            type_of(name, schema)?;
+        }
+
+        let others = match formula.as_ref().is_none_or(Formula::has_others) {
+            true => chooser.others(&response, observer)?,
+            false => Vec::new(),
+        };
+        let mut expansion = match &formula {
+            Some(formula) => chooser.expand(formula, &others)?,
+            None => {
+                Expansion { terms: others.iter().map(|&it| vec![it]).collect(), intercept: true }
+            }
+        };
+        expansion.intercept &= options.intercept;
+        // As in R, the target is not a feature of itself.
+        expansion.terms.retain(|term| {
+            term.len() > 1 || chooser.variables.all[term[0]].0.value != response.target
+        });
+        if expansion.terms.is_empty() && !(formula.is_some() && expansion.intercept) {
+            return Err(Error::data(format!(
+                "there is nothing to fit: no column but the target {:?} is left to be a feature",
+                response.target.name()
+            )));
+        }
+        let features = chooser.features(&expansion);
+        Ok(Self::new(features, expansion.intercept, response, Reads::Everything, options.missing))
+    }
+}
+
+impl Chooser<'_> {
+    /// A time is read in the zone that its column has in training, whatever a later file's is.
+    fn pinned(&self, value: &Expr) -> Expr {
+        let mut value = value.clone();
+        value.pin_zones(&|name| Some(zone_of(type_of(name, self.schema).ok()?)?.to_string()));
+        value
+    }
+
+    /// The columns that are features unless a formula says otherwise.
+    fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
+        let options = self.options;
+        let named: HashSet<&String> =
+            options.features.iter().flatten().chain(&options.categorical).collect();
+        let mut passed: HashSet<&String> =
+            options.exclude.iter().chain(response.columns(Reads::Everything)).collect();
+        let candidates: Vec<&String> = match &options.features {
+            Some(features) => features.iter().collect(),
+            None => self.schema.fields().iter().map(|field| field.name()).collect(),
+        };
+
+        let mut others = Vec::new();
+        for name in candidates.into_iter().filter(|name| passed.insert(name)) {
+            let data_type = type_of(name, self.schema)?;
+            let leaving = |reason: &str| format!("leaving out column {name:?}: {reason}");
+            match self.kind_of(name)? {
+                _ if name.starts_with("__index_level_") && !named.contains(name) => {
+                    observer(Event::Note(leaving("it is a pandas index")));
+                }
+                Some(kind) => others.push(self.variables.add(Variable::column(name, kind))),
+                None if named.contains(name) => return Err(self.unusable(name)),
+                None if data_type.is_null() => {
+                    observer(Event::Warning(leaving(
+                        "it has no values and no type in the first file",
+                    )));
+                }
+                None => observer(Event::Note(leaving(&format!(
+                    "its type, {data_type}, cannot be a feature"
+                )))),
+            }
+        }
+        Ok(others)
+    }
+
+    fn kind_of(&self, name: &String) -> Result<Option<Kind>> {
+        let kind = Kind::of(type_of(name, self.schema)?);
+        Ok(if self.options.categorical.contains(name) { kind.map(Kind::as_levels) } else { kind })
+    }
+
+    fn unusable(&self, name: &str) -> Error {
+        let column = Expr::Column(name.to_owned());
+        let advice = match Holds::of(&column, self.schema) {
+            Ok(Holds::Dates | Holds::Timestamps) => {
+                format!("; a --formula can use month({column}) and the like")
+            }
+            _ => String::new(),
+        };
+        type_of(name, self.schema).map_or_else(
+            |error| error,
+            |data_type| {
+                Error::data(format!("has type {data_type}, which cannot be a feature{advice}"))
+                    .in_column(name)
+            },
+        )
+    }
+
+    fn expand(&mut self, formula: &Formula, others: &[usize]) -> Result<Expansion> {
+        let mut mentioned = Vec::new();
+        let mut refusals = HashMap::new();
+        for mention in &formula.mentions {
+            let variable =
+                self.variable(mention).map_err(|error| formula.point_at(mention.at, error));
+            let stand_in = || Variable::column(&mention.value.name(), Kind::Numeric);
+            let place =
+                self.variables.add(variable.as_ref().map_or_else(|_| stand_in(), Variable::clone));
+            refusals.extend(variable.err().map(|error| (place, error)));
+            let reference = &mut self.variables.all[place].1;
+            if let Some(level) = &mention.reference
+                && reference.replace(level.clone()).is_some_and(|earlier| earlier != *level)
+            {
+                return Err(
+                    formula.point_at(mention.at, Error::data("a variable can have only one ref"))
+                );
+            }
+            mentioned.push(place);
+        }
+        // A column of any type can be taken away, as in `. - time`.
+        let expansion = formula.expand(&mentioned, others)?;
+        expansion
+            .terms
+            .iter()
+            .flatten()
+            .find_map(|place| refusals.remove(place))
+            .map_or(Ok(expansion), Err)
+    }
+
+    fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
+        let kind = match value {
+            Expr::Column(name) => self.kind_of(name)?.ok_or_else(|| self.unusable(name))?,
+            _ => {
+                require(value, &[Holds::Numbers], self.schema, String::new)?;
+                if matches!(value, Expr::Time { .. }) { Kind::NumberLevels } else { Kind::Numeric }
+            }
+        };
+        let kind = if *as_levels { kind.as_levels() } else { kind };
+        Ok(Variable { name: value.name(), value: self.pinned(value), kind })
+    }
+
+    /// A variable has a reference level in a term if the rest of that term is in the model too.
+    fn features(mut self, Expansion { terms, intercept }: &Expansion) -> Vec<Feature> {
+        let all = &mut self.variables.all;
+        let is_numeric = |(variable, _): &(Variable, _)| variable.kind == Kind::Numeric;
+        let numeric = terms.iter().flatten().map(|&place| &all[place]).filter(|it| is_numeric(it));
+        let taken: HashSet<String> = numeric.map(|(variable, _)| variable.name.clone()).collect();
+        for (variable, _) in
+            all.iter_mut().filter(|it| !is_numeric(it) && taken.contains(&it.0.name))
+        {
+            variable.name = format!("C({})", variable.name);
+        }
+
+        let without = |term: &[usize], left_out: usize| {
+            let mut rest: Vec<usize> = term.iter().copied().filter(|&it| it != left_out).collect();
+            rest.sort_unstable();
+            rest
+        };
+        let mut covered: HashSet<Vec<usize>> =
+            terms.iter().map(|term| without(term, usize::MAX)).collect();
+        covered.extend(intercept.then(Vec::new));
+        let feature = |term: &Vec<usize>| {
+            let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
+            let references = factors.map(|&place| match &all[place].1 {
+                _ if self.options.is_penalised() => Reference::None,
+                // With no intercept, the first lone factor keeps every level and stands in for it.
+                _ if term.len() == 1 && covered.insert(Vec::new()) => Reference::None,
+                _ if !covered.contains(&without(term, place)) => Reference::None,
+                Some(level) => Reference::Chosen(level.clone()),
+                None => Reference::First,
+            });
+            Feature::new(
+                term.iter().map(|&place| all[place].0.clone()).collect(),
+                references.collect(),
+            )
+        };
+        terms.iter().map(feature).collect()
+    }
+}

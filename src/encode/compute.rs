@@ -1,0 +1,367 @@
+//! Working out an expression for a batch, and checking beforehand that a file's types allow it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, Datum, Float64Array, Scalar, StringArray, make_array,
+};
+use arrow::compute::kernels::cmp;
+use arrow::compute::{CastOptions, DatePart, cast, cast_with_options, date_part};
+use arrow::datatypes::{DataType, Int32Type, Schema, TimeUnit};
+use arrow::error::ArrowError;
+use arrow::util::display::array_value_to_string;
+
+use super::Kind;
+use super::factor::Factor;
+use super::numeric::{LARGEST_VALUE, Numeric};
+use crate::error::{Error, Result};
+use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
+use crate::source::find_column;
+
+/// What an expression gives.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holds {
+    Numbers,
+    Text,
+    Dates,
+    Timestamps,
+    /// A column with no type, which can stand for any.
+    Nulls,
+    Other,
+}
+
+impl Holds {
+    fn of_type(data_type: &DataType) -> Self {
+        match (data_type, Kind::of(data_type)) {
+            (_, Some(Kind::TextLevels)) => Self::Text,
+            (_, Some(_)) => Self::Numbers,
+            (DataType::Date32 | DataType::Date64, _) => Self::Dates,
+            (DataType::Timestamp(..), _) => Self::Timestamps,
+            (DataType::Null, _) => Self::Nulls,
+            _ => Self::Other,
+        }
+    }
+
+    pub fn of(value: &Expr, schema: &Schema) -> Result<Self> {
+        let numbers = |operand: &Expr| {
+            require(operand, &[Self::Numbers], schema, || format!("{value} needs numbers"))
+        };
+        match value {
+            Expr::Column(name) => return type_of(name, schema).map(Self::of_type),
+            Expr::Text(_) => return Ok(Self::Text),
+            Expr::Number(_) => {}
+            Expr::Negative(inner) | Expr::Not(inner) | Expr::Call(_, inner) => numbers(inner)?,
+            Expr::Binary(Operator::Compare(_), left, right) => {
+                check_comparison(left, right, schema)?
+            }
+            Expr::Binary(_, left, right) => numbers(left).and_then(|()| numbers(right))?,
+            Expr::Time { part, column, .. } => {
+                let (allowed, words): (&[Self], _) = match part {
+                    TimePart::Hour => (&[Self::Timestamps], "timestamps"),
+                    _ => (&[Self::Dates, Self::Timestamps], "dates or timestamps"),
+                };
+                require(&Expr::Column(column.clone()), allowed, schema, || {
+                    format!("{value} needs {words}")
+                })?;
+            }
+        }
+        Ok(Self::Numbers)
+    }
+}
+
+pub fn type_of<'a>(name: &str, schema: &'a Schema) -> Result<&'a DataType> {
+    Ok(schema.field(find_column(schema, name)?).data_type())
+}
+
+/// Fails, with the reason that `need` gives, unless `value` holds one of `allowed`.
+pub fn require(
+    value: &Expr,
+    allowed: &[Holds],
+    schema: &Schema,
+    need: impl Fn() -> String,
+) -> Result<()> {
+    let holds = Holds::of(value, schema)?;
+    match value {
+        _ if holds == Holds::Nulls || allowed.contains(&holds) => Ok(()),
+        Expr::Column(name) => {
+            Err(Error::data(format!("has type {}, but {}", type_of(name, schema)?, need()))
+                .in_column(name))
+        }
+        _ => {
+            let what = if holds == Holds::Text { "text" } else { "a number" };
+            Err(Error::data(format!("{value} is {what}, but {}", need())))
+        }
+    }
+}
+
+fn check_comparison(left: &Expr, right: &Expr, schema: &Schema) -> Result<()> {
+    use Holds::{Dates, Nulls, Numbers, Text, Timestamps};
+    let holds = (Holds::of(left, schema)?, Holds::of(right, schema)?);
+    match (holds, left, right) {
+        ((Dates | Timestamps, _), _, Expr::Text(time))
+        | ((_, Dates | Timestamps), Expr::Text(time), _) => {
+            let unread = |_| {
+                Error::data(format!("{time:?} is not a date or time such as '2026-01-31 08:00:00'"))
+            };
+            cast_exactly(&StringArray::from(vec![&**time]), &timestamps(None))
+                .map(drop)
+                .map_err(unread)
+        }
+        ((Numbers, Numbers) | (Text, Text) | (Nulls, _) | (_, Nulls), ..) => Ok(()),
+        ((Dates | Timestamps, Dates | Timestamps), ..) => Ok(()),
+        _ => {
+            let (blamed, other) =
+                if matches!(left, Expr::Column(_)) { (left, right) } else { (right, left) };
+            require(blamed, &[], schema, || format!("it is compared with {other}"))
+        }
+    }
+}
+
+fn timestamps(zone: Option<Arc<str>>) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, zone)
+}
+
+fn cast_exactly(array: &dyn Array, to: &DataType) -> std::result::Result<ArrayRef, ArrowError> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// A batch's columns by name. Errors give rows within the batch.
+pub struct Columns<'a> {
+    pub places: &'a HashMap<String, usize>,
+    pub arrays: &'a [ArrayRef],
+    pub rows: usize,
+}
+
+impl Columns<'_> {
+    pub fn array(&self, name: &str) -> &ArrayRef {
+        &self.arrays[self.places[name]]
+    }
+
+    pub fn column(&self, name: &str) -> Result<Numeric> {
+        Numeric::from_array(self.array(name)).map_err(|error| error.in_column(name))
+    }
+
+    fn is_null(&self, name: &str, row: usize) -> bool {
+        self.array(name).logical_nulls().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    pub fn is_missing(&self, name: &str, row: usize) -> bool {
+        let is_nan = || self.column(name).is_ok_and(|column| column.values().get(row).is_nan());
+        self.is_null(name, row) || (self.array(name).data_type().is_floating() && is_nan())
+    }
+
+    pub fn factor(&self, value: &Expr) -> Result<Factor> {
+        match value {
+            Expr::Column(name) => {
+                Factor::from_array(self.array(name)).map_err(|it| it.in_column(name))
+            }
+            _ => Factor::from_array(&Float64Array::from(self.product(&[value])?)),
+        }
+    }
+
+    /// NaN where any of `values` is null.
+    pub fn product(&self, values: &[&Expr]) -> Result<Vec<f64>> {
+        let mut product = self.compute(values[0])?;
+        for value in &values[1..] {
+            combine(&mut product, &self.compute(value)?, |a, b| a * b);
+        }
+        let Some(row) = product.iter().position(|x| x.abs() > LARGEST_VALUE) else {
+            return Ok(product);
+        };
+        let times = |a: Expr, b: Expr| Expr::Binary(Operator::Multiply, a.into(), b.into());
+        let whole = values[1..].iter().copied().cloned().fold(values[0].clone(), times);
+        Err(self.blame(&whole, row, product[row], "change the formula, or make the value null"))
+    }
+
+    /// NaN where a column is null, and infinity where there is no finite result.
+    pub fn compute(&self, value: &Expr) -> Result<Vec<f64>> {
+        let each = |inner: &Expr, apply: fn(f64) -> f64| {
+            let mut all = self.compute(inner)?;
+            all.iter_mut().filter(|x| x.is_finite()).for_each(|x| *x = or_infinite(apply(*x)));
+            Ok(all)
+        };
+        match value {
+            Expr::Column(name) => Ok(self.column(name)?.to_f64()),
+            Expr::Number(number) => Ok(vec![*number; self.rows]),
+            Expr::Text(_) => Err(Error::data(format!("{value} is not a number"))),
+            Expr::Negative(inner) => each(inner, |x| -x),
+            Expr::Not(inner) => each(inner, |x| f64::from(x == 0.0)),
+            Expr::Call(function, inner) => each(inner, implementation(*function)),
+            Expr::Binary(operator, left, right) => self.binary(*operator, left, right),
+            Expr::Time { part, column, zone } => {
+                time_part(self.array(column), *part, zone.as_deref()).map_err(|error| {
+                    Error::data(format!("cannot give {value}: {error}")).in_column(column)
+                })
+            }
+        }
+    }
+
+    fn binary(&self, operator: Operator, left: &Expr, right: &Expr) -> Result<Vec<f64>> {
+        if let Operator::Compare(how) = operator
+            && let Some(compared) = self.compare_others(how, left, right).map_err(Error::data)?
+        {
+            return Ok(compared);
+        }
+        let (mut all, other) = (self.compute(left)?, self.compute(right)?);
+        match operator {
+            Operator::Add => combine(&mut all, &other, |a, b| a + b),
+            Operator::Subtract => combine(&mut all, &other, |a, b| a - b),
+            Operator::Multiply => combine(&mut all, &other, |a, b| a * b),
+            Operator::Divide => combine(&mut all, &other, |a, b| a / b),
+            Operator::Power if *right == Expr::Number(2.0) => {
+                combine(&mut all, &other, |a, _| a * a)
+            }
+            Operator::Power => combine(&mut all, &other, f64::powf),
+            Operator::Compare(how) => combine(&mut all, &other, |a, b| f64::from(holds(how, a, b))),
+            Operator::And | Operator::Or => {
+                // One side can settle it, whatever the other is.
+                let settling = operator == Operator::Or;
+                let settles = |x: f64| x.is_finite() && (x != 0.0) == settling;
+                for (a, &b) in all.iter_mut().zip(&other) {
+                    let is_settled = settles(*a) || settles(b);
+                    *a = if is_settled {
+                        settling.into()
+                    } else {
+                        applied(*a, b, |_, _| (!settling).into())
+                    };
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// A comparison of text or of times, unless it is of numbers.
+    fn compare_others(
+        &self,
+        how: Comparison,
+        left: &Expr,
+        right: &Expr,
+    ) -> std::result::Result<Option<Vec<f64>>, ArrowError> {
+        let array = |value: &Expr| match value {
+            Expr::Column(name) => Some(self.array(name).clone()),
+            Expr::Text(text) => Some(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef),
+            _ => None,
+        };
+        let Some(arrays) = array(left).zip(array(right)).map(<[_; 2]>::from) else {
+            return Ok(None);
+        };
+        let has = |holds: Holds| arrays.iter().any(|it| Holds::of_type(it.data_type()) == holds);
+        let zone = arrays.iter().find_map(|it| zone_of(it.data_type()));
+        let common = match has(Holds::Dates) || has(Holds::Timestamps) {
+            true => timestamps(zone),
+            false if has(Holds::Text) => DataType::Utf8,
+            false => return Ok(None),
+        };
+        let datum = |array: &ArrayRef| -> std::result::Result<Box<dyn Datum>, ArrowError> {
+            let array = cast_exactly(array, &common)?;
+            Ok(if array.len() == 1 { Box::new(Scalar::new(array)) } else { Box::new(array) })
+        };
+        let compare = match how {
+            Comparison::Equal => cmp::eq,
+            Comparison::Unequal => cmp::neq,
+            Comparison::Less => cmp::lt,
+            Comparison::AtMost => cmp::lt_eq,
+            Comparison::Greater => cmp::gt,
+            Comparison::AtLeast => cmp::gt_eq,
+        };
+        let truths = compare(&*datum(&arrays[0])?, &*datum(&arrays[1])?)?;
+        let truths: Vec<f64> = truths.iter().map(|it| it.map_or(f64::NAN, f64::from)).collect();
+        Ok(Some(truths.into_iter().cycle().take(self.rows).collect()))
+    }
+
+    /// The error for a row in which `value` came to `result`. It shows what went into that.
+    pub fn blame(&self, value: &Expr, row: usize, result: f64, advice: &str) -> Error {
+        let shown = |name: &str| match self.is_null(name, row) {
+            true => "null".to_owned(),
+            false => array_value_to_string(self.array(name), row)
+                .unwrap_or_default()
+                .trim_end_matches(".0")
+                .to_owned(),
+        };
+        let mut names = value.columns();
+        names.sort_unstable();
+        names.dedup();
+        let mut problem = format!("is {}", shown(names[0]));
+        problem.extend(
+            names.iter().skip(1).take(4).map(|name| format!(" and {name:?} is {}", shown(name))),
+        );
+        if !matches!(value, Expr::Column(_)) {
+            problem += &match result.abs() {
+                f64::INFINITY => format!(", for which {value} is not a finite number"),
+                _ => format!(", for which {value} is {}", Expr::Number(result)),
+            };
+        }
+        Error::data(format!("{problem}; {advice}")).in_column(names[0]).at_row(row as u64)
+    }
+}
+
+pub fn zone_of(data_type: &DataType) -> Option<Arc<str>> {
+    if let DataType::Timestamp(_, zone) = data_type { zone.clone() } else { None }
+}
+
+fn or_infinite(x: f64) -> f64 {
+    if x.is_nan() { f64::INFINITY } else { x }
+}
+
+/// A null in either is a null, and no later step makes a finite result of one that was not.
+fn applied(a: f64, b: f64, apply: impl Fn(f64, f64) -> f64) -> f64 {
+    if a.is_finite() && b.is_finite() { or_infinite(apply(a, b)) } else { a.abs() + b.abs() }
+}
+
+fn combine(all: &mut [f64], other: &[f64], apply: impl Fn(f64, f64) -> f64) {
+    all.iter_mut().zip(other).for_each(|(a, &b)| *a = applied(*a, b, &apply));
+}
+
+fn holds(how: Comparison, a: f64, b: f64) -> bool {
+    match how {
+        Comparison::Equal => a == b,
+        Comparison::Unequal => a != b,
+        Comparison::Less => a < b,
+        Comparison::AtMost => a <= b,
+        Comparison::Greater => a > b,
+        Comparison::AtLeast => a >= b,
+    }
+}
+
+fn implementation(function: Function) -> fn(f64) -> f64 {
+    match function {
+        Function::Identity => |x| x,
+        Function::Log => f64::ln,
+        Function::Log2 => f64::log2,
+        Function::Log10 => f64::log10,
+        Function::Log1p => f64::ln_1p,
+        Function::Exp => f64::exp,
+        Function::Sqrt => f64::sqrt,
+        Function::Abs => f64::abs,
+    }
+}
+
+/// Given a `zone`, timestamps that have none are taken as UTC.
+fn time_part(
+    array: &ArrayRef,
+    part: TimePart,
+    zone: Option<&str>,
+) -> std::result::Result<Vec<f64>, ArrowError> {
+    let array = match (array.data_type(), zone) {
+        (DataType::Timestamp(unit, _), Some(zone)) => {
+            let zoned = DataType::Timestamp(*unit, Some(zone.into()));
+            make_array(array.to_data().into_builder().data_type(zoned).build()?)
+        }
+        (DataType::Null, _) => cast(array, &timestamps(None))?,
+        _ => array.clone(),
+    };
+    let part = match part {
+        TimePart::Month => DatePart::Month,
+        TimePart::Weekday => DatePart::DayOfWeekMonday1,
+        TimePart::Hour => DatePart::Hour,
+    };
+    let parts = date_part(&array, part)?;
+    let number = |(row, part): (usize, Option<i32>)| match part {
+        Some(part) => part.into(),
+        // It lies beyond the calendar.
+        None if array.is_valid(row) => f64::INFINITY,
+        None => f64::NAN,
+    };
+    Ok(parts.as_primitive::<Int32Type>().iter().enumerate().map(number).collect())
+}

@@ -1,0 +1,183 @@
+//! A feature: one variable, or the product of several.
+//!
+//! The numbers in a product are multiplied. Its categorical variables together make *cells*, one
+//! for each combination of their levels that occurs, and a cell's term holds that product or 1.
+
+use std::cmp::Ordering;
+
+use arrow::datatypes::DataType;
+use serde::{Deserialize, Serialize};
+
+use crate::formula::Expr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Numeric,
+    /// Levels that are strings, sorted by their bytes.
+    TextLevels,
+    /// Levels that are numbers, sorted by value.
+    NumberLevels,
+}
+
+impl Kind {
+    /// What a column of this type is by default, if it can be a feature at all.
+    pub(super) fn of(data_type: &DataType) -> Option<Self> {
+        match data_type {
+            DataType::Dictionary(_, values) => Self::of(values).map(Self::as_levels),
+            text if text.is_string() => Some(Self::TextLevels),
+            number if number.is_numeric() || *number == DataType::Boolean => Some(Self::Numeric),
+            _ => None,
+        }
+    }
+
+    pub(super) fn as_levels(self) -> Self {
+        if self == Self::Numeric { Self::NumberLevels } else { self }
+    }
+
+    /// A null comes last.
+    fn compare(self, a: Option<&str>, b: Option<&str>) -> Ordering {
+        let (Some(a), Some(b)) = (a, b) else { return a.is_none().cmp(&b.is_none()) };
+        if self == Self::TextLevels {
+            return a.cmp(b);
+        }
+        let value = |name: &str| name.parse::<f64>().unwrap_or(f64::from(name == "true"));
+        // Integers past 2⁵³ can tie as floats.
+        let exact = |name: &str| name.parse::<i128>().ok();
+        value(a).total_cmp(&value(b)).then_with(|| exact(a).cmp(&exact(b)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Variable {
+    pub name: String,
+    pub value: Expr,
+    pub kind: Kind,
+}
+
+impl Variable {
+    pub fn column(name: &str, kind: Kind) -> Self {
+        Self { name: name.to_owned(), value: Expr::Column(name.to_owned()), kind }
+    }
+}
+
+/// Which of a categorical variable's levels goes unreported in a feature, as other terms cover it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reference {
+    None,
+    First,
+    Chosen(String),
+}
+
+/// The level of each categorical variable.
+pub type Cell = Vec<Option<String>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Feature {
+    pub name: String,
+    pub variables: Vec<Variable>,
+    /// For each categorical variable. Only training has them.
+    pub references: Vec<Reference>,
+}
+
+/// One of a categorical feature's terms.
+pub struct Level<'a> {
+    /// See [`Feature::cell`].
+    pub key: &'a str,
+    pub term: usize,
+    pub is_reference: bool,
+}
+
+impl Feature {
+    pub fn new(variables: Vec<Variable>, references: Vec<Reference>) -> Self {
+        let name = Vec::from_iter(variables.iter().map(|it| it.name.as_str())).join(":");
+        Self { name, variables, references }
+    }
+
+    pub fn numbers(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.iter().filter(|variable| variable.kind == Kind::Numeric)
+    }
+
+    pub fn factors(&self) -> impl Iterator<Item = &Variable> {
+        self.variables.iter().filter(|variable| variable.kind != Kind::Numeric)
+    }
+
+    pub fn is_numeric(&self) -> bool {
+        self.factors().next().is_none()
+    }
+
+    pub fn is_product(&self) -> bool {
+        self.variables.len() > 1
+    }
+
+    /// Whether each row has 1 in exactly one of its terms, so that they add up to the constant.
+    pub fn is_partition(&self) -> bool {
+        self.numbers().next().is_none()
+    }
+
+    /// A lone variable's key is its level. A product's is its cell, as JSON.
+    pub fn cell(&self, key: &str) -> Cell {
+        match self.is_product() {
+            true => serde_json::from_str(key).unwrap_or_default(),
+            false => vec![Some(key.to_owned())],
+        }
+    }
+
+    /// Keys and their terms as they are reported, the first variable changing fastest.
+    pub fn sort<'a>(&self, keys: impl Iterator<Item = (&'a str, usize)>) -> Vec<Level<'a>> {
+        let kinds: Vec<Kind> = self.factors().map(|variable| variable.kind).collect();
+        let order =
+            |a: &Cell, b: &Cell, at: usize| kinds[at].compare(a[at].as_deref(), b[at].as_deref());
+        let mut cells: Vec<_> = keys.map(|(key, term)| (self.cell(key), key, term)).collect();
+        cells.sort_by(|(a, ..), (b, ..)| {
+            (0..kinds.len())
+                .rev()
+                .fold(Ordering::Equal, |so_far, at| so_far.then_with(|| order(a, b, at)))
+        });
+
+        let all = || cells.iter().map(|(cell, ..)| cell);
+        let references = self.references.iter().enumerate().filter_map(|(at, reference)| {
+            let chosen = match reference {
+                Reference::None => return None,
+                Reference::First => None,
+                Reference::Chosen(level) => all().find(|cell| cell[at].as_ref() == Some(level)),
+            };
+            // Until a chosen level turns up, the first stands in for it.
+            let cell = chosen.or_else(|| all().min_by(|a, b| order(a, b, at)))?;
+            Some((at, &cell[at]))
+        });
+        let references: Vec<_> = references.collect();
+        let level = |(cell, key, term): &(Cell, &'a str, usize)| Level {
+            key,
+            term: *term,
+            is_reference: references.iter().any(|&(at, level)| cell[at] == *level),
+        };
+        cells.iter().map(level).collect()
+    }
+
+    /// Such as `carrier[AA]` or `distance:carrier[AA]`. With `has_nulls`, a level that is spelt as
+    /// a null is shown is set apart by quotes.
+    pub fn level_name(&self, key: &str, has_nulls: bool) -> String {
+        let mut levels = self.cell(key).into_iter();
+        let parts = self.variables.iter().map(|Variable { name, kind, .. }| {
+            match (*kind != Kind::Numeric).then(|| levels.next().flatten()) {
+                None => name.clone(),
+                Some(None) => format!("{name}[missing]"),
+                Some(Some(level)) if has_nulls && level == "missing" => {
+                    format!("{name}['missing']")
+                }
+                Some(Some(level)) => format!("{name}[{level}]"),
+            }
+        });
+        Vec::from_iter(parts).join(":")
+    }
+
+    /// Such as `delay[missing]`. In a product it is a number that is missing: `delay[missing]:carrier`.
+    pub fn missing_name(&self) -> String {
+        let marked = self.variables.iter().rposition(|it| it.kind == Kind::Numeric).unwrap_or(0);
+        let part = |(at, it): (usize, &Variable)| {
+            it.name.clone() + if at == marked { "[missing]" } else { "" }
+        };
+        Vec::from_iter(self.variables.iter().enumerate().map(part)).join(":")
+    }
+}

@@ -1,0 +1,204 @@
+//! What is predicted: the target, and the weight and offset that go with it.
+
+use arrow::datatypes::Schema;
+use serde::{Deserialize, Serialize};
+
+use super::compute::{Columns, Holds, require};
+use super::numeric::LARGEST_VALUE;
+use crate::error::{Error, Result};
+use crate::family::{Family, Outcomes};
+use crate::formula::Expr;
+use crate::options::TrainOptions;
+use crate::stats::Moment;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Response {
+    pub family: Family,
+    pub target: Expr,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub positive: Option<Positive>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<String>,
+}
+
+/// The target's value that counts as 1. Any other counts as 0.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Positive {
+    pub label: String,
+    is_text: bool,
+}
+
+/// How much of the response a job reads.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reads {
+    Everything,
+    Offsets,
+    Nothing,
+}
+
+impl Response {
+    pub(super) fn new(target: Expr, schema: &Schema, options: &TrainOptions) -> Result<Self> {
+        let is_text = Holds::of(&target, schema)? == Holds::Text;
+        Ok(Self {
+            family: options.family,
+            target,
+            positive: options.positive.clone().map(|label| Positive { label, is_text }),
+            weight: options.weight.clone(),
+            offset: options.offset.clone(),
+            exposure: options.exposure.clone(),
+        })
+    }
+
+    /// Each column that goes with the target, and what it is.
+    fn companions(&self, reads: Reads) -> impl Iterator<Item = (&String, &'static str)> {
+        let weight =
+            self.weight.iter().filter(move |_| reads == Reads::Everything).map(|it| (it, "weight"));
+        let offsets = self.offset.iter().map(|it| (it, "offset"));
+        let exposures = self.exposure.iter().map(|it| (it, "exposure"));
+        weight.chain(offsets.chain(exposures).filter(move |_| reads != Reads::Nothing))
+    }
+
+    pub(super) fn columns(&self, reads: Reads) -> Vec<&String> {
+        let target = if reads == Reads::Everything { self.target.columns() } else { Vec::new() };
+        target.into_iter().chain(self.companions(reads).map(|(name, _)| name)).collect()
+    }
+
+    pub(super) fn check(&self, reads: Reads, schema: &Schema) -> Result<()> {
+        for (name, role) in self.companions(reads) {
+            require(&Expr::Column(name.clone()), &[Holds::Numbers], schema, || {
+                format!("the {role} must hold numbers")
+            })
+            .map_err(|error| match reads {
+                Reads::Offsets => {
+                    error.with_postscript(&format!(" (--rate predicts without the {role})"))
+                }
+                _ => error,
+            })?;
+        }
+        let (holds, need) = match &self.positive {
+            _ if reads != Reads::Everything => return Ok(()),
+            Some(Positive { is_text: true, .. }) => (Holds::Text, "this target must hold text"),
+            None if Holds::of(&self.target, schema)? == Holds::Text => (
+                Holds::Numbers,
+                "this target must hold numbers; for labels, train with --family binomial --positive LABEL",
+            ),
+            _ => (Holds::Numbers, "this target must hold numbers"),
+        };
+        require(&self.target, &[holds], schema, || need.to_owned())
+    }
+
+    /// The values are not yet checked, as a row that is skipped may have any.
+    pub(super) fn outcomes(&self, reads: Reads, columns: &Columns) -> Result<Outcomes> {
+        let numbers = |name: &Option<String>| {
+            name.as_ref().map(|it| columns.column(it).map(|it| it.to_f64())).transpose()
+        };
+        let mut outcomes = Outcomes::default();
+        if reads == Reads::Everything {
+            outcomes.weight = numbers(&self.weight)?;
+            outcomes.target = match &self.positive {
+                Some(positive) => self.labelled(&positive.label, columns)?,
+                None => columns.compute(&self.target)?,
+            };
+        }
+        if reads != Reads::Nothing {
+            outcomes.offset = numbers(&self.offset)?;
+            numbers(&self.exposure)?.into_iter().for_each(|exposure| outcomes.expose(exposure));
+        }
+        Ok(outcomes)
+    }
+
+    fn labelled(&self, label: &str, columns: &Columns) -> Result<Vec<f64>> {
+        let factor = columns.factor(&self.target)?;
+        let plain = |text: &str| text.trim().to_lowercase();
+        for (code, level) in (0..).zip(&factor.levels) {
+            if let Some(level) =
+                level.filter(|&level| level != label && plain(level) == plain(label))
+            {
+                let problem =
+                    format!("is {level:?}, which is nearly but not exactly --positive {label:?}");
+                let row = factor.codes.iter().position(|&other| other == code).unwrap_or(0);
+                return Err(Error::data(problem).in_column(&self.target.name()).at_row(row as u64));
+            }
+        }
+        let values: Vec<f64> =
+            factor.levels.iter().map(|it| it.map_or(f64::NAN, |it| (it == label).into())).collect();
+        Ok(factor.codes.iter().map(|&code| values[code as usize]).collect())
+    }
+
+    /// Refuses a target that lies at one end of its range in `all` the rows, as the best intercept
+    /// would be infinite.
+    pub fn check_variety(&self, all: &Moment) -> Result<()> {
+        let is_all_one = self.family == Family::Binomial && all.target == all.weight;
+        let problem = match &self.positive {
+            _ if !self.family.is_exponential() || !(is_all_one || all.target == 0.0) => {
+                return Ok(());
+            }
+            Some(Positive { label, .. }) => {
+                format!(
+                    "is {label:?}, the --positive label, in {} training row",
+                    if is_all_one { "every" } else { "no" }
+                )
+            }
+            None => format!("is {} in every training row", u8::from(is_all_one)),
+        };
+        Err(Error::data(format!("{problem}, so there is nothing to fit"))
+            .in_column(&self.target.name()))
+    }
+
+    fn bounds(&self) -> (f64, f64) {
+        let (least, most, _) = self.family.range();
+        (least.max(-LARGEST_VALUE), most.min(LARGEST_VALUE))
+    }
+
+    /// Whether every row has a target and a weight, and passes [`Response::check_row`].
+    pub(super) fn is_clean(&self, outcomes: &Outcomes) -> bool {
+        let within = |values: &[f64], (least, most): (f64, f64)| {
+            values.iter().fold(true, |all, &x| all & (least <= x) & (x <= most))
+        };
+        within(&outcomes.target, self.bounds())
+            && outcomes.weight.as_ref().is_none_or(|it| within(it, (f64::MIN_POSITIVE, f64::MAX)))
+            && outcomes.offset.as_ref().is_none_or(|it| within(it, (f64::MIN, f64::MAX)))
+    }
+
+    pub(super) fn check_row(
+        &self,
+        outcomes: &Outcomes,
+        row: usize,
+        columns: &Columns,
+    ) -> Result<()> {
+        let blame = |name: &String, advice: &str| {
+            Err(columns.blame(&Expr::Column(name.clone()), row, 0.0, advice))
+        };
+        let (least, most) = self.bounds();
+        if let Some(name) =
+            self.weight.as_ref().filter(|_| !(0.0..).contains(&outcomes.weight_of(row)))
+        {
+            return blame(name, "weights must be zero or more");
+        }
+        if let Some(&y) = outcomes.target.get(row).filter(|y| !(least..=most).contains(y)) {
+            let (name, range) = (self.family.name(), self.family.range().2);
+            let advice = match self.family {
+                _ if y.abs() > LARGEST_VALUE => {
+                    "change the formula, or make the value null".to_owned()
+                }
+                Family::Binomial => {
+                    format!("a {name} target must be {range}, unless --positive names a label")
+                }
+                _ => format!("a {name} target must be {range}"),
+            };
+            return Err(columns.blame(&self.target, row, y, &advice));
+        }
+        match (&self.offset, &self.exposure) {
+            _ if outcomes.offset_of(row).is_finite() => Ok(()),
+            (Some(name), _) if columns.is_missing(name, row) => {
+                blame(name, "an offset must be a number")
+            }
+            (_, Some(name)) => blame(name, "an exposure must be above 0"),
+            _ => Ok(()),
+        }
+    }
+}

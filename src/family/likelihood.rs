@@ -1,0 +1,62 @@
+//! Log-likelihoods, from the deviance and a sum that does not depend on the coefficients.
+
+use std::f64::consts::TAU;
+use std::sync::LazyLock;
+
+use statrs::function::gamma::ln_gamma;
+
+use super::{Family, Outcomes};
+
+/// The Poisson log-probability of a count y that is its own mean.
+fn poisson_peak(y: f64) -> f64 {
+    if y > 0.0 { y * y.ln() - y - ln_gamma(y + 1.0) } else { 0.0 }
+}
+
+static POISSON_PEAKS: LazyLock<[f64; 1024]> =
+    LazyLock::new(|| std::array::from_fn(|count| poisson_peak(count as f64)));
+
+impl Family {
+    /// The part of the log-likelihood that these rows add whatever their means.
+    pub(crate) fn likelihood_constant(self, rows: &Outcomes, dispersion: f64) -> f64 {
+        let each = rows.target.iter().enumerate().map(|(row, &y)| (y, rows.weight_of(row)));
+        let peaks = &*POISSON_PEAKS;
+        let peak = |y: f64| match peaks.get(y as usize) {
+            Some(&peak) if y as u32 as f64 == y => peak,
+            _ => poisson_peak(y),
+        };
+        match self {
+            Self::Gaussian => rows.weight.iter().flatten().map(|weight| 0.5 * weight.ln()).sum(),
+            Self::Binomial => (each.filter(|&(y, _)| 0.0 < y && y < 1.0))
+                .map(|(y, trials)| peak(y * trials) + peak((1.0 - y) * trials) - peak(trials))
+                .sum(),
+            Self::Poisson => each.map(|(y, weight)| weight * peak(y)).sum(),
+            Self::Gamma => {
+                let of_shape = |weight: f64| peak(weight / dispersion) + (weight / dispersion).ln();
+                let usual = of_shape(1.0);
+                each.map(
+                    |(y, weight)| if weight == 1.0 { usual } else { of_shape(weight) } - y.ln(),
+                )
+                .sum()
+            }
+            Self::Tweedie { .. } | Self::Huber { .. } => 0.0,
+        }
+    }
+
+    /// `dispersion` is the one that `constant` was summed with. Tweedie's density has no closed
+    /// form, and Huber's loss is not meant as one.
+    pub(crate) fn log_likelihood(
+        self,
+        deviance: f64,
+        constant: f64,
+        dispersion: f64,
+        rows: f64,
+    ) -> Option<f64> {
+        let value = match self {
+            Self::Gaussian => constant - 0.5 * rows * ((TAU * deviance / rows).ln() + 1.0),
+            Self::Binomial | Self::Poisson => constant - 0.5 * deviance,
+            Self::Gamma => constant - 0.5 * deviance / dispersion,
+            Self::Tweedie { .. } | Self::Huber { .. } => return None,
+        };
+        value.is_finite().then_some(value)
+    }
+}

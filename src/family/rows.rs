@@ -1,0 +1,116 @@
+//! A family's formulas over a batch of rows, vectorised.
+
+use fearless_simd::{Level, dispatch};
+
+use super::math::ln;
+use super::{Family, Point, binomial, gamma, gaussian, huber, poisson, tweedie};
+
+/// What a batch has besides its features.
+#[derive(Clone, Debug, Default)]
+pub struct Outcomes {
+    /// NaN where it is missing, and empty if the job needs none.
+    pub target: Vec<f64>,
+    pub weight: Option<Vec<f64>>,
+    /// Added to `eta`. It includes the logarithm of the exposure.
+    pub offset: Option<Vec<f64>>,
+}
+
+impl Outcomes {
+    pub fn weight_of(&self, row: usize) -> f64 {
+        self.weight.as_ref().map_or(1.0, |weight| weight[row])
+    }
+
+    pub fn offset_of(&self, row: usize) -> f64 {
+        self.offset.as_ref().map_or(0.0, |offset| offset[row])
+    }
+
+    /// Multiplies each row's value by its weight.
+    pub fn weigh(&self, values: &mut [f64]) {
+        if let Some(weight) = &self.weight {
+            values.iter_mut().zip(weight).for_each(|(value, weight)| *value *= weight);
+        }
+    }
+
+    /// Adds its logarithm to the offset, or NaN where it is not above 0.
+    pub fn expose(&mut self, mut exposure: Vec<f64>) {
+        dispatch!(Level::new(), _ => {
+            for x in &mut exposure {
+                *x = if *x >= f64::MIN_POSITIVE { ln(*x) } else { f64::NAN };
+            }
+        });
+        exposure
+            .iter_mut()
+            .zip(self.offset.iter().flatten())
+            .for_each(|(sum, added)| *sum += added);
+        self.offset = Some(exposure);
+    }
+
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row as usize]).collect();
+        Self {
+            target: pick(&self.target),
+            weight: self.weight.as_ref().map(pick),
+            offset: self.offset.as_ref().map(pick),
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let columns = self.weight.iter().chain(&self.offset).chain([&self.target]);
+        columns.map(|column| 8 * column.capacity()).sum()
+    }
+}
+
+/// A [`Point`] for each row.
+pub struct Points {
+    pub deviance: Vec<f64>,
+    pub slope: Vec<f64>,
+    pub curvature: Vec<f64>,
+    pub information: Vec<f64>,
+}
+
+impl Family {
+    /// `eta` is without the offset. `outlier_share` is for Huber's loss.
+    pub(crate) fn points(self, mut eta: Vec<f64>, rows: &Outcomes, outlier_share: f64) -> Points {
+        if let Some(offset) = &rows.offset {
+            eta.iter_mut().zip(offset).for_each(|(eta, offset)| *eta += offset);
+        }
+        let zeros = || vec![0.0; eta.len()];
+        let mut points =
+            Points { deviance: zeros(), curvature: zeros(), information: zeros(), slope: eta };
+        let y = rows.target.as_slice();
+        dispatch!(Level::new(), _ => points.fill(self.simplest(), y, outlier_share));
+        points
+    }
+}
+
+impl Points {
+    /// Expects `eta` in place of the slopes.
+    #[inline(always)]
+    fn fill(&mut self, family: Family, y: &[f64], outlier_share: f64) {
+        // A loop for each family, as a choice inside one would not be vectorised.
+        macro_rules! each_row {
+            (|$eta:ident, $y:ident| $point:expr) => {{
+                let (deviance, slope) = (&mut self.deviance[..y.len()], &mut self.slope[..y.len()]);
+                let curvature = &mut self.curvature[..y.len()];
+                let information = &mut self.information[..y.len()];
+                for row in 0..y.len() {
+                    let ($eta, $y) = (slope[row], y[row]);
+                    let point: Point = $point;
+                    (deviance[row], slope[row]) = (point.deviance, point.slope);
+                    (curvature[row], information[row]) = (point.curvature, point.information);
+                }
+            }};
+        }
+        match family {
+            Family::Gaussian => each_row!(|eta, y| gaussian(eta, y)),
+            Family::Binomial if y.iter().fold(true, |all, y| all & (y * (1.0 - y) == 0.0)) => {
+                each_row!(|eta, y| binomial::<false>(eta, y));
+            }
+            Family::Binomial => each_row!(|eta, y| binomial::<true>(eta, y)),
+            Family::Poisson => each_row!(|eta, y| poisson(eta, y)),
+            Family::Gamma => each_row!(|eta, y| gamma(eta, y)),
+            Family::Tweedie { power } => each_row!(|eta, y| tweedie(power, eta, y)),
+            Family::Huber { delta } => each_row!(|eta, y| huber(delta, outlier_share, eta, y)),
+        }
+    }
+}

@@ -1,0 +1,333 @@
+//! A recursive descent parser for both of a formula's languages.
+
+use arrow::array::timezone::Tz;
+
+use super::expr::{FUNCTIONS, OPERATORS, TIME_PARTS, TRUTHS, binding, named};
+use super::token::{Token, tokens};
+use super::{Expr, Fault, Formula, Mention, Node, Operator};
+
+/// Of brackets, calls and operators within one another. A sum of terms is flat, at any length.
+const MOST_DEPTH: usize = 256;
+
+type Parsed<T> = Result<T, Fault>;
+
+/// An expression, and the depth of its tree.
+struct Deep(Expr, usize);
+
+struct Parser {
+    tokens: Vec<(Token, usize)>,
+    next: usize,
+    depth: usize,
+    most_depth: usize,
+    mentions: Vec<Mention>,
+    columns: Vec<(String, usize)>,
+}
+
+pub(super) fn formula(text: &str) -> Parsed<Formula> {
+    let mut parser = Parser::new(text, MOST_DEPTH)?;
+    let start = parser.at();
+    if parser.sees("~") {
+        return parser.fail("the target goes before the ~, as in y ~ a + b");
+    }
+    let target = parser.value(0)?.0;
+    parser.expect("~", "expected ~ after the target, as in y ~ a + b")?;
+    if target.columns().is_empty() {
+        return Err(Fault(start, "the target must use a column".to_owned()));
+    }
+    let right = parser.sum()?;
+    parser.end_of_terms(&Token::End)?;
+    let Parser { mentions, columns, .. } = parser;
+    Ok(Formula { text: text.to_owned(), target, mentions, columns, right })
+}
+
+/// Reads what an [`Expr`] wrote, which may have more brackets than it was read from.
+pub(super) fn stored(text: &str) -> Parsed<Expr> {
+    let mut parser = Parser::new(text, 2 * MOST_DEPTH)?;
+    let value = parser.value(0)?.0;
+    if *parser.peek() == Token::End { Ok(value) } else { parser.fail("expected an operator") }
+}
+
+impl Parser {
+    fn new(text: &str, most_depth: usize) -> Parsed<Self> {
+        let (mentions, columns) = (Vec::new(), Vec::new());
+        Ok(Self { tokens: tokens(text)?, next: 0, depth: 0, most_depth, mentions, columns })
+    }
+
+    fn peek(&self) -> &Token {
+        &self.tokens[self.next].0
+    }
+
+    fn at(&self) -> usize {
+        self.tokens[self.next].1
+    }
+
+    fn take(&mut self) -> Token {
+        let token = self.peek().clone();
+        self.next += usize::from(token != Token::End);
+        token
+    }
+
+    fn sees(&self, symbol: &'static str) -> bool {
+        *self.peek() == Token::Symbol(symbol)
+    }
+
+    fn skips(&mut self, symbol: &'static str) -> bool {
+        self.sees(symbol) && self.take() != Token::End
+    }
+
+    fn fail<T>(&self, problem: &str) -> Parsed<T> {
+        Err(Fault(self.at(), problem.to_owned()))
+    }
+
+    fn expect(&mut self, symbol: &'static str, problem: &str) -> Parsed<()> {
+        if self.skips(symbol) { Ok(()) } else { self.fail(problem) }
+    }
+
+    /// The name of the call that comes next, if one does.
+    fn call(&self) -> Option<&str> {
+        match &self.tokens[self.next..] {
+            [(Token::Name(name), _), (Token::Symbol("("), _), ..] => Some(name),
+            _ => None,
+        }
+    }
+
+    fn check_depth(&self, depth: usize) -> Parsed<()> {
+        match depth > self.most_depth {
+            true => self.fail(&format!("this is nested more than {MOST_DEPTH} deep")),
+            false => Ok(()),
+        }
+    }
+
+    fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.depth += 1;
+        self.check_depth(self.depth)?;
+        let parsed = parse(self);
+        self.depth -= 1;
+        parsed
+    }
+
+    /// `, name = value`, if a comma comes next.
+    fn argument(&mut self, name: &str, example: &str) -> Parsed<Option<(String, usize)>> {
+        if !self.skips(",") {
+            return Ok(None);
+        }
+        let wrong =
+            Fault(self.at(), format!("expected {name}= and a value, such as {name}={example}"));
+        if self.take() != Token::Name(name.to_owned()) || !self.skips("=") {
+            return Err(wrong);
+        }
+        let (at, sign) = (self.at(), if self.skips("-") { -1.0 } else { 1.0 });
+        match self.take() {
+            // Adding zero turns −0 into 0.
+            Token::Number(number) => Ok(Some(((sign * number + 0.0).to_string(), at))),
+            Token::Text(text) if sign > 0.0 => Ok(Some((text, at))),
+            Token::Name(truth) if named(&TRUTHS, &truth).is_some() => {
+                Ok(Some((truth.to_lowercase(), at)))
+            }
+            _ => Err(wrong),
+        }
+    }
+}
+
+/// The language of terms.
+impl Parser {
+    fn sum(&mut self) -> Parsed<Node> {
+        let mut parts = Vec::new();
+        while parts.is_empty() || self.sees("+") || self.sees("-") {
+            let is_added = self.skips("+") || !self.skips("-");
+            // As in `a + -1`.
+            let is_added = is_added != self.skips("-");
+            parts.push((is_added, self.cross("*")?));
+        }
+        Ok(Node::Sum(parts))
+    }
+
+    fn cross(&mut self, symbol: &'static str) -> Parsed<Node> {
+        let (at, keeps_margins) = (self.at(), symbol == "*");
+        let mut parts = Vec::new();
+        while parts.is_empty() || self.skips(symbol) {
+            parts.push(if keeps_margins { self.cross(":")? } else { self.power()? });
+        }
+        Ok(if parts.len() == 1 {
+            parts.remove(0)
+        } else {
+            Node::Cross { parts, keeps_margins, at }
+        })
+    }
+
+    fn power(&mut self) -> Parsed<Node> {
+        let base = self.term()?;
+        let at = self.at();
+        if !self.sees("^") {
+            return Ok(base);
+        }
+        if matches!(base, Node::Variable(_)) {
+            return self.fail("^ crosses terms, as in (a + b + c)^2; for a power write I(a^2)");
+        }
+        self.take();
+        match *self.peek() {
+            Token::Number(order) if order >= 1.0 && order.fract() == 0.0 => {
+                self.take();
+                Ok(Node::Power { base: base.into(), order: order as u32, at })
+            }
+            _ => self.fail("expected a whole number: the most variables in an interaction"),
+        }
+    }
+
+    fn term(&mut self) -> Parsed<Node> {
+        let at = self.at();
+        let node = match self.peek() {
+            Token::Symbol("(") => {
+                self.take();
+                let inner = self.nested(Self::sum)?;
+                self.end_of_terms(&Token::Symbol(")"))?;
+                inner
+            }
+            Token::Name(dot) if dot == "." => Node::Others(at),
+            &Token::Number(number @ (0.0 | 1.0)) => Node::Intercept(number == 1.0, at),
+            Token::Number(_) => {
+                return self.fail("a number is not a term; arithmetic goes inside I()");
+            }
+            Token::Text(_) => return self.fail("a column's name goes in `backticks`, not quotes"),
+            Token::Name(_) | Token::Quoted(_) => return self.variable(),
+            Token::Symbol(_) | Token::End => return self.fail("expected a column, a call or 1"),
+        };
+        self.take();
+        Ok(node)
+    }
+
+    fn variable(&mut self) -> Parsed<Node> {
+        let (at, as_levels) = (self.at(), self.call() == Some("C"));
+        let (value, reference);
+        if as_levels {
+            self.next += 2;
+            value = self.value(0)?.0;
+            reference = self.argument("ref", "'north'")?;
+            self.expect(")", "expected ) to close C(")?;
+        } else {
+            (value, reference) = (self.atom()?.0, None);
+        }
+        if value.columns().is_empty() {
+            return Err(Fault(at, "a term must use a column".to_owned()));
+        }
+        let reference = reference.map(|(level, _)| level);
+        self.mentions.push(Mention { value, as_levels, reference, at });
+        Ok(Node::Variable(self.mentions.len() - 1))
+    }
+
+    fn end_of_terms(&self, wanted: &Token) -> Parsed<()> {
+        self.fail(match self.peek() {
+            token if token == wanted => return Ok(()),
+            Token::End => "expected )",
+            Token::Symbol(")") => "this ) closes nothing",
+            Token::Symbol("~") => "a formula has only one ~",
+            Token::Symbol("/") => "for a ratio write I(a/b), and for nesting a + a:b",
+            Token::Symbol(other) if named(&OPERATORS, other).is_some() => {
+                "comparisons and logic go inside I(), as in I(age > 65)"
+            }
+            _ => "expected + between terms; a name with spaces needs `backticks`",
+        })
+    }
+}
+
+/// The language of values.
+impl Parser {
+    /// Reads on for as long as the operators bind at least as tightly as `loosest`.
+    fn value(&mut self, loosest: u8) -> Parsed<Deep> {
+        let mut left = self.nested(Self::operand)?;
+        let mut has_compared = false;
+        while let Token::Symbol(symbol) = self.peek()
+            && let Some(operator) = named(&OPERATORS, symbol).filter(|it| it.binding() >= loosest)
+        {
+            let compares = matches!(operator, Operator::Compare(_));
+            if compares && std::mem::replace(&mut has_compared, true) {
+                return self.fail("comparisons do not chain; join them with &");
+            }
+            self.take();
+            let right = self.nested(|parser| parser.value(operator.operands().1))?;
+            let depth = 1 + left.1.max(right.1);
+            self.check_depth(depth)?;
+            left = Deep(Expr::Binary(operator, left.0.into(), right.0.into()), depth);
+        }
+        if self.sees("=") { self.fail("to compare, write ==") } else { Ok(left) }
+    }
+
+    fn operand(&mut self) -> Parsed<Deep> {
+        let (wrap, loosest): (fn(Box<Expr>) -> Expr, u8) = match self.peek() {
+            Token::Symbol("-") => (Expr::Negative, binding::NEGATIVE),
+            Token::Symbol("+") => (|inner| *inner, binding::NEGATIVE),
+            Token::Symbol("!") => (Expr::Not, binding::NOT),
+            _ => return self.atom(),
+        };
+        self.take();
+        let Deep(inner, depth) = self.value(loosest)?;
+        Ok(Deep(wrap(inner.into()), depth + 1))
+    }
+
+    fn atom(&mut self) -> Parsed<Deep> {
+        if let Some(name) = self.call().map(str::to_owned) {
+            return self.called(&name);
+        }
+        let at = self.at();
+        let leaf = match self.take() {
+            Token::Number(number) => Expr::Number(number),
+            Token::Text(text) => Expr::Text(text),
+            Token::Name(name) if let Some(truth) = named(&TRUTHS, &name) => Expr::Number(truth),
+            Token::Name(dot) if dot == "." => {
+                return Err(Fault(
+                    at,
+                    "a . stands for other columns only among the terms".to_owned(),
+                ));
+            }
+            Token::Name(name) | Token::Quoted(name) => {
+                self.columns.push((name.clone(), at));
+                Expr::Column(name)
+            }
+            Token::Symbol("(") => {
+                let inner = self.value(0)?;
+                return self.expect(")", "expected an operator or )").map(|()| inner);
+            }
+            _ => return Err(Fault(at, "expected a column, a number or a call".to_owned())),
+        };
+        Ok(Deep(leaf, 1))
+    }
+
+    fn called(&mut self, name: &str) -> Parsed<Deep> {
+        let (function, part) = (named(&FUNCTIONS, name), named(&TIME_PARTS, name));
+        if function.is_none() && part.is_none() {
+            return self.fail(&unknown_function(name));
+        }
+        self.next += 2;
+        let at = self.at();
+        let Deep(inner, depth) = self.value(0)?;
+        let call = match (function, part, inner) {
+            (Some(function), _, inner) => Expr::Call(function, inner.into()),
+            (_, Some(part), Expr::Column(column)) => {
+                let zone = self.argument("tz", "'Europe/Paris'")?;
+                if let Some((zone, at)) =
+                    zone.as_ref().filter(|(zone, _)| zone.parse::<Tz>().is_err())
+                {
+                    return Err(Fault(*at, format!("there is no time zone {zone:?}")));
+                }
+                Expr::Time { part, column, zone: zone.map(|(zone, _)| zone) }
+            }
+            _ => return Err(Fault(at, format!("{name}() takes a column of dates or timestamps"))),
+        };
+        self.expect(")", &format!("expected ) to close {name}("))?;
+        Ok(Deep(call, depth + 1))
+    }
+}
+
+fn unknown_function(name: &str) -> String {
+    let advice = match name {
+        "C" => return "C() goes around a whole variable, on the right".to_owned(),
+        "offset" => "give --offset or --exposure".to_owned(),
+        "factor" | "as.factor" => "write C()".to_owned(),
+        "poly" => "write a + I(a^2)".to_owned(),
+        _ => {
+            let known = FUNCTIONS.iter().map(|it| it.0).chain(TIME_PARTS.iter().map(|it| it.0));
+            format!("there are C, {}", Vec::from_iter(known).join(", "))
+        }
+    };
+    format!("there is no function {name:?}; {advice}")
+}

@@ -1,0 +1,119 @@
+//! What `sgd` and `newton` share after their [`Start`], when each step sees every row.
+
+use serde::{Deserialize, Serialize};
+
+use super::hessian::Hessian;
+use super::search::Search;
+use super::start::{Start, shorten};
+use super::structure::{Structure, push_out, separated_levels};
+use super::{Diverged, Problem, Solution, add_scaled};
+use crate::design::{CONSTANT, Layout};
+use crate::stats::{Gram, Sums};
+
+/// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss says.
+const LONG_STEP: f64 = 0.3;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Descent {
+    /// The next point to try.
+    pub coef: Vec<f64>,
+    pub search: Search,
+    pub structure: Structure,
+    /// The layout with the aliased and separated terms pinned, once those are known for good.
+    settled: Option<Layout>,
+    /// The intercept of the null model, to fall back on if the start proves worse than that.
+    pub fallback: Option<f64>,
+    /// The terms that the last step moved far.
+    pub runaway: Vec<usize>,
+}
+
+impl Descent {
+    /// Also gives the Hessian that the start gathered.
+    pub fn new(start: &mut Start, problem: &Problem) -> (Self, Hessian) {
+        let hessian = start.take_hessian(problem);
+        let mut coef = std::mem::take(&mut start.coef);
+        let descent = Self {
+            structure: Structure::find(&hessian, &mut coef, problem),
+            coef,
+            search: Search::default(),
+            settled: None,
+            fallback: (!problem.objective.is_least_squares()).then(|| problem.null_intercept()),
+            runaway: Vec::new(),
+        };
+        (descent, hessian)
+    }
+
+    /// Whether `coef`, where `sums` were taken, is one to go on from. If not, it has been moved.
+    pub fn accepts(&mut self, sums: &Sums, problem: &Problem) -> Result<bool, Diverged> {
+        let penalty = problem.penalty();
+        if let Some(intercept) = self.fallback.take() {
+            let mut null = vec![0.0; self.coef.len()];
+            null[CONSTANT] = intercept;
+            let objective = 0.5 * sums.loss + penalty.change(&null, &self.coef);
+            if !(sums.is_finite() && objective <= 0.5 * sums.null.loss * (1.0 + 1e-3)) {
+                self.coef = null;
+                return Ok(false);
+            }
+        }
+        if self.search.best.is_none() && !sums.is_finite() {
+            return Err(Diverged::Overflow);
+        }
+        Ok(self.search.accepts(&mut self.coef, sums, &penalty))
+    }
+
+    /// The terms that may move.
+    pub fn layout<'a>(&'a self, problem: &Problem<'a>) -> &'a Layout {
+        self.settled.as_ref().unwrap_or(problem.layout)
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.settled.is_some()
+    }
+
+    pub fn hessian(&self, gram: Gram, problem: &Problem) -> Hessian {
+        match &self.settled {
+            Some(layout) => Hessian::new(gram, layout.clone(), problem.penalty()),
+            None => problem.hessian(gram),
+        }
+    }
+
+    /// Takes the aliased terms from `hessian`, and if `for_good` pins them and the separated levels.
+    /// Says whether that moved any row's `eta`, after which the Hessian must be made again.
+    pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
+        let separated = if for_good { separated_levels(problem) } else { Vec::new() };
+        push_out(&separated, &mut self.coef);
+        self.structure = Structure::find(hessian, &mut self.coef, problem);
+        self.search.best.iter_mut().for_each(|best| best.coef.clone_from(&self.coef));
+        if for_good {
+            let layout = self.settled.insert(problem.layout.clone());
+            layout.pin(self.structure.aliased.iter().copied());
+            layout.pin(separated.iter().map(|&(term, _)| term));
+        }
+        !separated.is_empty()
+    }
+
+    /// Takes as much of a step as is safe, and gives the factor by which curvatures may have changed.
+    pub fn advance(&mut self, hessian: &Hessian, change: &[f64], problem: &Problem) -> f64 {
+        let (share, drift) = shorten(hessian, change, problem);
+        add_scaled(&mut self.coef, share, change);
+        let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
+        let can_run =
+            problem.objective.family.is_exponential() && !problem.objective.is_penalised();
+        self.runaway =
+            (1..change.len()).filter(|&term| can_run && moved(term) > LONG_STEP).collect();
+        self.runaway.sort_by(|&a, &b| moved(b).total_cmp(&moved(a)));
+        drift
+    }
+
+    /// The loss of the point that [`Descent::solution`] falls back on, if it does.
+    pub fn fallback_loss(&self) -> Option<f64> {
+        self.search.best.as_ref().filter(|_| self.search.is_retrying).map(|best| best.loss)
+    }
+
+    /// A step that has not been tried is left out if `is_wary`, or if it follows a failed one.
+    pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
+        let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
+        let coef = tried.map_or(&self.coef, |best| &best.coef);
+        Solution { runaway: self.runaway.clone(), ..self.structure.solution(coef, layout) }
+    }
+}

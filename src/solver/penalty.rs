@@ -1,0 +1,48 @@
+//! The penalty Σ l1·|coef| + l2/2·coef², with each term's own l1 and l2.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Penalty {
+    pub l1: Vec<f64>,
+    pub l2: Vec<f64>,
+}
+
+impl Penalty {
+    pub fn none(terms: usize) -> Self {
+        Self { l1: vec![0.0; terms], l2: vec![0.0; terms] }
+    }
+
+    pub fn has_l1(&self) -> bool {
+        self.l1.iter().any(|&l1| l1 > 0.0)
+    }
+
+    /// How much greater it is at `to` than at `from`.
+    pub fn change(&self, from: &[f64], to: &[f64]) -> f64 {
+        let strengths = self.l1.iter().zip(&self.l2);
+        let change = |((l1, l2), (from, to)): ((&f64, &f64), (&f64, &f64))| {
+            l1 * (to.abs() - from.abs()) + 0.5 * l2 * (to - from) * (to + from)
+        };
+        strengths.zip(from.iter().zip(to)).map(change).sum()
+    }
+
+    /// The gradient of the loss, with that of the L2 part added.
+    pub fn smooth_gradient(&self, coef: &[f64], gradient: &[f64]) -> Vec<f64> {
+        let pulls = coef.iter().zip(&self.l2).map(|(coef, l2)| coef * l2);
+        gradient.iter().zip(pulls).map(|(gradient, pull)| gradient + pull).collect()
+    }
+
+    /// The smallest subgradient of the whole objective, which is 0 at the optimum.
+    pub fn steepest(&self, coef: &[f64], smooth_gradient: &[f64]) -> Vec<f64> {
+        let entry = |((&coef, &gradient), &l1): ((&f64, &f64), &f64)| match coef == 0.0 {
+            true => shrink(gradient, l1),
+            false => gradient + l1.copysign(coef),
+        };
+        coef.iter().zip(smooth_gradient).zip(&self.l1).map(entry).collect()
+    }
+}
+
+/// `value` moved towards 0 by up to `amount`.
+pub fn shrink(value: f64, amount: f64) -> f64 {
+    if value.abs() <= amount { 0.0 } else { value - amount.copysign(value) }
+}

@@ -1,0 +1,89 @@
+//! Solving the normal equations to 32 digits, for columns that are nearly collinear.
+
+use super::Problem;
+use super::hessian::Step;
+use super::preconditioner::{CLEARLY_INDEPENDENT, Candidate, Preconditioner};
+use crate::design::{CONSTANT, Layout, Wide};
+use crate::stats::PreciseGram;
+
+/// A column is aliased if others give its values to this share of their size. That allows for a
+/// column that was worked out from them, or passed through 15 decimal digits.
+const ROUNDING: f64 = 1e-13;
+/// The same for a column that was stored as `f32`.
+const NARROW_ROUNDING: f64 = f32::EPSILON as f64;
+
+pub struct Solved {
+    /// Rounded, and so as good as the R of a QR factorisation.
+    pub factors: Preconditioner,
+    pub step: Step,
+    /// For least squares, the loss after the step.
+    pub loss: f64,
+}
+
+pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
+    let mut factors = Preconditioner::empty(layout.terms, layout.terms);
+    let mut lower: Vec<Vec<Wide>> = Vec::new();
+    for term in layout.free() {
+        let diagonal = gram.get(term, term);
+        if diagonal.rounded() <= 0.0 {
+            factors.aliased.push(term);
+            continue;
+        }
+        let scale = diagonal.rounded().sqrt().recip();
+        let entries = factors.kept.iter().map(|&(kept, by)| gram.get(term, kept) * by.into());
+        let mut row = forward(&lower, entries.map(|entry| entry * scale.into()));
+        let unexplained = diagonal * scale.into() * scale.into() - Wide::dot(&row, &row);
+        let rounded = row.iter().map(|entry| entry.rounded()).collect();
+        let candidate = Candidate { term, scale, row: rounded, unexplained: unexplained.rounded() };
+
+        let combination = factors.combination(&candidate);
+        let parts = factors.kept.iter().zip(&combination).map(|(&(term, _), &part)| (term, part));
+        let noise = rounding(gram, term, parts, problem).min(CLEARLY_INDEPENDENT);
+        if candidate.unexplained > noise {
+            factors.keep(candidate, &combination);
+            row.push(unexplained.sqrt());
+            lower.push(row);
+        } else {
+            factors.aliased.push(term);
+        }
+    }
+
+    let scaled = factors.kept.iter().map(|&(term, by)| gram.gradient[term] * by.into());
+    let mut x = forward(&lower, scaled);
+    let decrement = Wide::dot(&x, &x);
+    let mut change = vec![0.0; layout.terms];
+    for (line, &(term, scale)) in lower.iter().zip(&factors.kept).rev() {
+        let solved = x.pop().unwrap_or_default() / line[x.len()];
+        x.iter_mut().zip(line).for_each(|(x, &entry)| *x = *x - entry * solved);
+        change[term] = -(solved * scale.into()).rounded();
+    }
+    let step = Step { change, decrement: decrement.rounded(), is_whole: true };
+    Solved { factors, step, loss: (gram.squares - decrement).rounded().max(0.0) }
+}
+
+fn forward(lower: &[Vec<Wide>], v: impl Iterator<Item = Wide>) -> Vec<Wide> {
+    let mut x = Vec::with_capacity(lower.len() + 1);
+    for (line, entry) in lower.iter().zip(v) {
+        x.push((entry - Wide::dot(line, &x)) / line[x.len()]);
+    }
+    x
+}
+
+/// The share of `term` that would be left unexplained were it exactly the sum of `parts`, and the
+/// stored values of them all rounded.
+fn rounding(
+    gram: &PreciseGram,
+    term: usize,
+    parts: impl Iterator<Item = (usize, f64)>,
+    problem: &Problem,
+) -> f64 {
+    let is_narrow = |term: usize| problem.moments.terms[term].is_narrow;
+    let of_one = |(other, part): (usize, f64)| {
+        let column = other.checked_sub(1).and_then(|at| problem.layout.numeric.get(at));
+        let centre = column.map_or(0.0, |column| column.centre);
+        let offset = centre * centre * gram.get(CONSTANT, CONSTANT).rounded();
+        let relative = if is_narrow(term) && is_narrow(other) { NARROW_ROUNDING } else { ROUNDING };
+        (part * relative).powi(2) * (1.0 + offset / gram.get(other, other).rounded())
+    };
+    parts.chain([(term, 1.0)]).map(of_one).sum()
+}

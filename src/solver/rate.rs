@@ -1,0 +1,73 @@
+//! `gd`'s automatic learning rate.
+
+use std::num::NonZeroU64;
+
+use super::hessian::Hessian;
+use super::{Problem, Scaling, dot};
+use crate::design::{CONSTANT, Layout};
+
+/// An automatic mini-batch rate is low enough that an epoch shrinks a typical error by only e to
+/// this power. Any higher, and noise would cost more than the speed is worth.
+const SHRINKAGE_PER_EPOCH: f64 = 10.0;
+const POWER_ITERATIONS: usize = 50;
+
+/// A rate at which batches of this size are stable, near where `hessian` and `gradient` were taken.
+pub fn automatic(
+    hessian: &Hessian,
+    gradient: &[f64],
+    scaling: &Scaling,
+    batch_rows: Option<NonZeroU64>,
+    problem: &Problem,
+) -> f64 {
+    let (layout, moments) = (problem.layout, problem.moments);
+    let (rows, weight) = (moments.rows as f64, moments.weight());
+    let mut steepest = largest_eigenvalue(hessian, scaling, layout) / weight + problem.objective.l2;
+    let mut curvature = hessian.gram().get(CONSTANT, CONSTANT) / weight;
+    if problem.objective.family.log_power().is_some() {
+        // The curvature grows without bound, so no step may move `eta` by much more than 1.
+        let scaled = scaling.scaled_gradient(gradient, layout);
+        steepest = steepest.max(1.5 * dot(&scaled, &scaled).sqrt() / weight);
+        curvature = curvature.max(gradient[CONSTANT].abs() / weight);
+    }
+    if steepest <= 0.0 {
+        return 1.0;
+    }
+    let Some(batch_rows) = batch_rows.map(|m| m.get() as f64).filter(|&m| m < rows) else {
+        // Stable up to 2, which leaves room for an eigenvalue that was found only roughly.
+        return 1.5 / steepest;
+    };
+    let mut squares: Vec<f64> = moments.terms.iter().map(|term| term.squares).collect();
+    let mut longest_row = 0.0;
+    for (column, origin) in layout.numeric.iter().zip(&scaling.origins) {
+        let (offset, moment) = (column.centre - origin, moments.terms[column.term]);
+        squares[column.term] += offset * (2.0 * moment.sum + offset * weight);
+        let gap = if layout.zero_gaps && column.missing.is_some() { origin.abs() } else { 0.0 };
+        longest_row +=
+            ((moment.furthest + offset.abs()).max(gap) * scaling.factors[column.term]).powi(2);
+    }
+    for &term in &layout.slopes {
+        longest_row += (moments.terms[term].furthest * scaling.factors[term]).powi(2);
+    }
+    let scaled = squares.iter().zip(&scaling.factors).map(|(sum, by)| sum * by * by);
+    let trace = curvature * scaled.sum::<f64>() / weight;
+    // One outlying row can make its batch far steeper than the data as a whole.
+    let stable = 1.0 / (steepest + (2.0 * trace + curvature * longest_row) / batch_rows);
+    stable.min(SHRINKAGE_PER_EPOCH * batch_rows / rows * layout.terms as f64 / trace)
+}
+
+/// Of the Gram matrix of the scaled columns, by power iteration.
+fn largest_eigenvalue(hessian: &Hessian, scaling: &Scaling, layout: &Layout) -> f64 {
+    // Any start will do that no real data makes orthogonal to the answer.
+    let mut vector: Vec<f64> = (0..layout.terms).map(|term| 2.0 + (term as f64).sin()).collect();
+    let mut length = dot(&vector, &vector).sqrt();
+    for _ in 0..POWER_ITERATIONS {
+        vector.iter_mut().zip(&scaling.factors).for_each(|(x, by)| *x *= by / length);
+        let product = hessian.gram().times(&scaling.coef_about_centres(&vector, layout));
+        vector = scaling.scaled_gradient(&product, layout);
+        length = vector.iter().fold(0.0, |length: f64, &x| length.hypot(x));
+        if length == 0.0 {
+            break;
+        }
+    }
+    length * hessian.preconditioner().overlap()
+}

@@ -1,0 +1,75 @@
+//! Keeping a descent downhill: a step that raises the objective is at least halved, and tried again.
+
+use serde::{Deserialize, Serialize};
+
+use super::penalty::Penalty;
+use super::{add_scaled, dot};
+use crate::stats::{Sums, Weighting};
+
+/// The relative rounding error of a loss, at best and at worst. Large counts give the worst.
+const LOSS_ROUNDING: (f64, f64) = (1e-13, 1e-4);
+/// Huber's outliers keep this share of curvature, so that a level with no other rows has some.
+pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Best {
+    pub coef: Vec<f64>,
+    gradient: Vec<f64>,
+    pub loss: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Search {
+    /// The last point that was accepted.
+    pub best: Option<Best>,
+    /// Whether the last point was turned down.
+    pub is_retrying: bool,
+    /// See [`Weighting::Observed`]. It falls while steps succeed, which turns Huber's safe but slow
+    /// reweighting into Newton's method.
+    outlier_share: f64,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self { best: None, is_retrying: false, outlier_share: 1.0 }
+    }
+}
+
+impl Search {
+    pub fn weighting(&self) -> Weighting {
+        Weighting::Observed { outlier_share: self.outlier_share }
+    }
+
+    /// Whether `coef`, where `sums` were taken, is downhill. If not, it is moved to the next to try.
+    pub fn accepts(&mut self, coef: &mut [f64], sums: &Sums, penalty: &Penalty) -> bool {
+        if let Some(best) = &self.best {
+            let mut step = coef.to_vec();
+            add_scaled(&mut step, -1.0, &best.coef);
+            let penalised = penalty.change(&best.coef, coef);
+            let rise = 0.5 * (sums.loss - best.loss) + penalised;
+            // Near the optimum the gradients tell a fall that is lost in the rounding of the loss.
+            let slope = dot(&best.gradient, &step) + penalised;
+            let mean_slope = 0.5 * (slope + dot(&sums.gradient, &step) + penalised);
+            let rounding = if mean_slope < 0.0 { LOSS_ROUNDING.1 } else { LOSS_ROUNDING.0 };
+            if !(sums.is_finite() && rise <= rounding * best.loss.abs()) {
+                // The least of the parabola with that slope and rise.
+                let share = -0.5 * slope / (rise - slope);
+                coef.copy_from_slice(&best.coef);
+                add_scaled(coef, if share > 0.1 { share.min(0.5) } else { 0.1 }, &step);
+                self.outlier_share = (4.0 * self.outlier_share).min(1.0);
+                self.is_retrying = true;
+                return false;
+            }
+        }
+        self.accept(coef, sums);
+        true
+    }
+
+    pub fn accept(&mut self, coef: &[f64], sums: &Sums) {
+        if !std::mem::take(&mut self.is_retrying) {
+            self.outlier_share = (self.outlier_share / 4.0).max(LEAST_OUTLIER_SHARE);
+        }
+        self.best =
+            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), loss: sums.loss });
+    }
+}

@@ -1,0 +1,253 @@
+//! Getting near the optimum in one epoch. `sgd` and `newton` both begin so.
+//!
+//! 1. A fit to a small sample gives the starting point.
+//! 2. Epoch 1 takes mini-batches that grow. Each adds its gradient and curvature to a quadratic
+//!    model of the loss so far, and the coefficients move to that model's least. For least squares
+//!    with an exact Gram matrix this is recursive least squares, which ends at the optimum in any
+//!    row order.
+
+use serde::{Deserialize, Serialize};
+
+use super::hessian::Hessian;
+use super::search::Search;
+use super::structure::Structure;
+use super::{Coverage, Problem, Solution, Span, add_scaled};
+use crate::design::{CONSTANT, Layout};
+use crate::family::Family;
+use crate::stats::{Curvature, Gram, Request, Sums, Thinning};
+
+/// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
+const EXACT_COLUMNS: usize = 24;
+/// Rows times numeric columns squared that a step over all the data would spend on its Gram matrix.
+const GRAM_BUDGET: u64 = 1 << 29;
+/// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
+const LEAST_ROWS_PER_COLUMN: u64 = 64;
+/// A term with less than this share unexplained by earlier ones is nearly collinear with them.
+const NEARLY_COLLINEAR: f64 = 1e-4;
+const MOST_SAMPLE_PASSES: u32 = 30;
+/// The sample's fit is good enough once a step starts within this many of its standard errors.
+const SAMPLE_TOLERANCE: f64 = 5.0;
+/// The prior's precision for a standardised number, beside that for a level.
+const NUMERIC_PRIOR: f64 = 0.01;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum Phase {
+    #[default]
+    Sample,
+    Epoch,
+    /// The epoch again, in one step, as its place in the plan was lost.
+    Again,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Start {
+    phase: Phase,
+    sample_passes: u32,
+    search: Search,
+    pub coef: Vec<f64>,
+    hessian: Option<Hessian>,
+    /// The quadratic model's gradient at `coef`, which is not 0 after a shortened step.
+    gradient: Vec<f64>,
+    /// The rows in the model. The sample's are not counted until the epoch has read them.
+    rows: f64,
+    /// Σ (stride − 1) over the rows in H: rows² times the variance that thinning gave its entries.
+    pub thinning_noise: f64,
+    /// About the mean factor by which the rows' curvatures have changed since they were gathered.
+    pub drift: f64,
+    /// Whether the loss overflowed, after which the rest of the epoch is of no use.
+    is_spoilt: bool,
+}
+
+/// One random row in every few, if the Gram matrix of `rows` can be estimated so.
+pub fn thinning(earlier: &Hessian, earlier_rows: f64, rows: u64, total_rows: u64) -> Curvature {
+    let columns = earlier.layout().numeric.len();
+    // Where columns are collinear or nearly so, a row that looks ordinary may be what parts them.
+    if columns <= EXACT_COLUMNS
+        || earlier.is_collinear()
+        || earlier.preconditioner().least_unexplained() < NEARLY_COLLINEAR
+    {
+        return Curvature::Exact;
+    }
+    // The error left at the end is least when each step's part goes as the root of its size.
+    let (columns, part) = (columns as u64, (rows as f64 / total_rows as f64).sqrt());
+    let wanted = ((GRAM_BUDGET / columns.pow(2)) as f64 * part) as u64;
+    match (rows / wanted.max(LEAST_ROWS_PER_COLUMN * columns)) as usize {
+        0 | 1 => Curvature::Exact,
+        stride => Curvature::Thinned(Thinning::new(stride, earlier.gram(), earlier_rows)),
+    }
+}
+
+/// What a request's thinning adds to [`Start::thinning_noise`].
+pub fn thinning_noise(request: &Request, rows: f64) -> f64 {
+    match &request.curvature {
+        Curvature::Thinned(thinning) => (thinning.stride() - 1) as f64 * rows,
+        _ => 0.0,
+    }
+}
+
+impl Start {
+    pub fn span(&self) -> Span {
+        match self.phase {
+            Phase::Sample => Span::Sample,
+            Phase::Epoch => Span::Growing,
+            Phase::Again => Span::Whole,
+        }
+    }
+
+    pub fn request(&self, family: Family, rows: u64, total_rows: u64) -> Request {
+        let curvature = match (self.phase, &self.hessian) {
+            (Phase::Sample, _) if self.sample_passes == 0 && family != Family::Gaussian => {
+                Curvature::None
+            }
+            _ if self.is_spoilt && self.hessian.is_some() => Curvature::None,
+            // The first mini-batch is the sample, whose Gram matrix is known.
+            (Phase::Epoch, Some(_)) if self.rows == 0.0 => Curvature::None,
+            (Phase::Epoch, Some(hessian)) => thinning(hessian, self.rows, rows, total_rows),
+            _ => Curvature::Exact,
+        };
+        Request {
+            weighting: self.search.weighting(),
+            ..Request::new(family, self.coef.clone(), curvature)
+        }
+    }
+
+    /// Says whether the start is over.
+    pub fn step(
+        &mut self,
+        request: &Request,
+        sums: Sums,
+        coverage: Coverage,
+        problem: &Problem,
+    ) -> bool {
+        self.coef.resize(problem.layout.terms, 0.0);
+        self.gradient.resize(problem.layout.terms, 0.0);
+        if self.phase == Phase::Sample {
+            self.sample_passes += 1;
+            if sums.weight == 0.0 || self.fit_sample(sums, problem) {
+                self.phase = Phase::Epoch;
+            }
+            return false;
+        }
+        self.is_spoilt |= !sums.is_finite();
+        if sums.weight > 0.0 && !self.is_spoilt {
+            self.mini_batch_step(request, sums, problem);
+        }
+        coverage != Coverage::Part
+    }
+
+    /// Says whether the sample's fit is done.
+    fn fit_sample(&mut self, mut sums: Sums, problem: &Problem) -> bool {
+        let Some(gram) = sums.gram.take() else {
+            self.coef[CONSTANT] = problem.null_intercept();
+            return false;
+        };
+        // Levels with no cross products can't all be fitted at once, and are left to the epoch.
+        let mut layout = problem.layout.clone();
+        layout.pin(gram.block()..layout.terms);
+        let hessian = with_prior(gram, layout, problem);
+        let is_last = self.sample_passes >= MOST_SAMPLE_PASSES;
+        if !sums.is_finite() && self.search.best.is_none() {
+            return true;
+        }
+        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty()) {
+            if let Some(best) = self.search.best.as_ref().filter(|_| is_last) {
+                self.coef.clone_from(&best.coef);
+            }
+            return is_last;
+        }
+        let step = hessian.step(&self.coef, &sums.gradient);
+        let (share, drift) = shorten(&hessian, &step.change, problem);
+        let unit = problem.unit_of_distance(&sums, step.decrement, 0);
+        let is_near = step.decrement <= SAMPLE_TOLERANCE.powi(2) * unit && drift < 2.0;
+        let is_done = is_near || hessian.is_rounding(&self.coef, &sums, step.decrement, problem);
+        add_scaled(&mut self.coef, share, &step.change);
+        (self.hessian, self.drift) = (Some(hessian), drift);
+        is_done || is_last || problem.objective.is_least_squares()
+    }
+
+    fn mini_batch_step(&mut self, request: &Request, sums: Sums, problem: &Problem) {
+        let gram = match (self.hessian.take().map(Hessian::into_gram), sums.gram) {
+            (Some(mut gram), Some(added)) => {
+                gram.merge(&added, &Vec::from_iter(0..added.terms()));
+                gram
+            }
+            (Some(gram), None) | (None, Some(gram)) => gram,
+            (None, None) => return,
+        };
+        let hessian = self.hessian.insert(with_prior(gram, problem.layout.clone(), problem));
+        add_scaled(&mut self.gradient, 1.0, &sums.gradient);
+        let step = hessian.step(&self.coef, &self.gradient);
+        self.is_spoilt = !step.change.iter().all(|change| change.is_finite());
+        if self.is_spoilt {
+            return;
+        }
+        let (share, drift) = shorten(hessian, &step.change, problem);
+        add_scaled(&mut self.coef, share, &step.change);
+        // A block H gives a step shortened for the overlap of the terms, which makes up the rest.
+        let overlap =
+            if hessian.gram().is_full() { 1.0 } else { hessian.preconditioner().overlap() };
+        add_scaled(&mut self.gradient, share * overlap, &hessian.gram().times(&step.change));
+
+        let rows = problem.moments.rows as f64;
+        self.thinning_noise += thinning_noise(request, rows - self.rows);
+        let stale_rows = if self.rows > 0.0 { self.rows } else { rows };
+        self.drift = drift * (self.drift.max(1.0) * stale_rows + (rows - stale_rows)) / rows;
+        self.rows = rows;
+    }
+
+    pub fn restart_epoch(&mut self) {
+        if self.phase == Phase::Epoch {
+            let coef = std::mem::take(&mut self.coef);
+            *self = Self { phase: Phase::Again, coef, ..Self::default() };
+        }
+    }
+
+    /// Whether a step that covers a whole epoch has all its curvature here already.
+    pub fn has_whole_hessian(&self) -> bool {
+        self.phase == Phase::Epoch && self.hessian.is_some()
+    }
+
+    /// The Hessian of the rows so far, without the prior.
+    pub fn take_hessian(&mut self, problem: &Problem) -> Hessian {
+        if self.is_spoilt {
+            self.drift = f64::MAX;
+        }
+        self.coef.resize(problem.layout.terms, 0.0);
+        let empty = || Gram::new(1 + problem.layout.numeric.len(), Gram::MAX_FULL_TERMS);
+        problem.hessian(self.hessian.take().map_or_else(empty, Hessian::into_gram))
+    }
+
+    pub fn solution(&self, problem: &Problem) -> Solution {
+        let mut ended = self.clone();
+        let hessian = ended.take_hessian(problem);
+        Structure::find(&hessian, &mut ended.coef, problem).solution(&ended.coef, problem.layout)
+    }
+}
+
+/// The share of a step to take, and the factor by which that may change the curvatures.
+pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f64) {
+    if !problem.objective.family.is_exponential() {
+        return (1.0, 1.0);
+    }
+    let reach = hessian.reach(change);
+    (reach.safe_share(), reach.drift())
+}
+
+/// A level with few rows so far may have no events, and so an infinite best coefficient. Until every
+/// row has been seen, each is drawn to 0 by a prior worth about one event.
+fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
+    let (family, moments) = (problem.objective.family, problem.moments);
+    let mut penalty = problem.penalty();
+    if family.is_exponential() {
+        let of_a_row = family.log_power().map_or(0.0, |it| problem.typical_target().powf(2.0 - it));
+        let precision =
+            of_a_row.max(f64::from(family.has_unit_dispersion())) * moments.mean_weight();
+        for (term, l2) in penalty.l2.iter_mut().enumerate().skip(1) {
+            let mean_square = moments.terms[term].squares / moments.weight();
+            *l2 += precision
+                * if layout.is_indicator(term) { 1.0 } else { NUMERIC_PRIOR * mean_square };
+        }
+    }
+    layout.pin(problem.constants());
+    Hessian::new(gram, layout, penalty)
+}

@@ -1,0 +1,84 @@
+//! Which terms the data can tell apart, and from there to the coefficients as they are reported.
+
+use serde::{Deserialize, Serialize};
+
+use super::hessian::Hessian;
+use super::{Problem, Solution};
+use crate::design::{CONSTANT, Layout};
+use crate::family::Family;
+use crate::stats::Moment;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Structure {
+    /// The reported terms that are constant, or collinear with earlier ones.
+    pub aliased: Vec<usize>,
+    /// For each aliased indicator of missing values, its column's place and the terms that equal it.
+    explained: Vec<(usize, Vec<(usize, f64)>)>,
+}
+
+impl Structure {
+    /// `hessian` must be one in which every row has a fair weight. Moves `coef` off the aliased
+    /// terms and the reference levels, which changes no prediction.
+    pub fn find(hessian: &Hessian, coef: &mut [f64], problem: &Problem) -> Self {
+        if problem.objective.is_penalised() {
+            // The penalty shares an effect out among collinear terms.
+            return Self { aliased: problem.constants(), explained: Vec::new() };
+        }
+        let (factors, gram) = (hessian.preconditioner(), hessian.gram());
+        factors.fold(gram, coef);
+        let aliased = factors.aliased().to_vec();
+        let explained = problem.layout.numeric.iter().enumerate().filter_map(|(at, column)| {
+            let missing = column.missing.filter(|missing| aliased.contains(missing))?;
+            let parts = factors.explain(gram, missing).into_iter().enumerate();
+            Some((at, parts.filter(|&(_, part)| part != 0.0).collect()))
+        });
+        Self { explained: explained.collect(), aliased }
+    }
+
+    /// Turns coefficients about the centres into coefficients about zero. This is linear.
+    pub fn uncentre(&self, coef: &mut [f64], layout: &Layout) {
+        // Undoing the centring adds slope × centre to a column's indicator. An aliased one must
+        // end at 0, so the terms that explain it take that amount instead.
+        for (at, parts) in &self.explained {
+            let column = &layout.numeric[*at];
+            let amount = coef[column.term] * column.centre;
+            parts.iter().for_each(|&(term, part)| coef[term] += amount * part);
+            column.missing.iter().for_each(|&missing| coef[missing] -= amount);
+        }
+        for column in &layout.numeric {
+            let amount = coef[column.term] * column.centre;
+            coef[CONSTANT] -= amount;
+            layout.uncentred_rows(column).iter().for_each(|&missing| coef[missing] += amount);
+        }
+    }
+
+    pub fn solution(&self, coef: &[f64], layout: &Layout) -> Solution {
+        let mut coef = coef.to_vec();
+        self.uncentre(&mut coef, layout);
+        let mut aliased = vec![false; layout.terms];
+        // An indicator that its own column helps to explain is needed after all, and is not 0.
+        self.aliased.iter().for_each(|&term| aliased[term] = coef[term] == 0.0);
+        Solution { coef, aliased, runaway: Vec::new(), inference: None }
+    }
+}
+
+/// The levels whose targets all lie at one end of the family's range, so that their best
+/// coefficients are infinite; and for each, 1 for the upper end or −1 for the lower.
+pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
+    let family = problem.objective.family;
+    let can_separate = family.is_exponential() && !problem.objective.is_penalised();
+    let levels = problem.moments.terms.iter().enumerate();
+    let levels = levels.filter(|&(term, _)| can_separate && problem.layout.is_indicator(term));
+    let side = |(term, level): (usize, &Moment)| match level.target {
+        0.0 => Some((term, -1.0)),
+        target => (family == Family::Binomial && target == level.weight).then_some((term, 1.0)),
+    };
+    levels.filter_map(side).collect()
+}
+
+/// Moves the separated levels so far that their rows no longer matter. Newton's method would get
+/// there too, at one pass for each unit.
+pub fn push_out(levels: &[(usize, f64)], coef: &mut [f64]) {
+    const FAR: f64 = 30.0;
+    levels.iter().for_each(|&(term, side)| coef[term] += side * FAR);
+}

@@ -1,0 +1,136 @@
+//! What the first pass learns of each term, whatever the coefficients.
+
+use serde::{Deserialize, Serialize};
+
+use crate::design::kernels::{ColumnSums, Kernels};
+use crate::design::{Batch, CONSTANT, Dense, Values};
+use crate::family::Outcomes;
+
+/// Weighted sums for one term x. A missing number counts as its column's centre.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Moment {
+    /// Of the rows that have the term, for the constant and the indicators.
+    pub weight: f64,
+    /// Σ y over the same rows.
+    pub target: f64,
+    /// Σ x
+    pub sum: f64,
+    /// Σ x²
+    pub squares: f64,
+    /// The largest |x|.
+    pub furthest: f64,
+    /// Whether the values came as `f32`.
+    pub is_narrow: bool,
+}
+
+impl Moment {
+    #[inline(always)]
+    fn add(&mut self, x: f64, y: f64, weight: f64) {
+        self.weight += weight;
+        self.target += weight * y;
+        self.sum += weight * x;
+        self.squares += weight * x * x;
+        self.furthest = if x.abs() > self.furthest { x.abs() } else { self.furthest };
+    }
+
+    fn merge(&mut self, other: &Moment) {
+        self.weight += other.weight;
+        self.target += other.target;
+        self.sum += other.sum;
+        self.squares += other.squares;
+        self.furthest = self.furthest.max(other.furthest);
+        self.is_narrow |= other.is_narrow;
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Moments {
+    pub rows: u64,
+    /// The weighted sum of the offsets.
+    pub offset: f64,
+    pub terms: Vec<Moment>,
+}
+
+impl Moments {
+    /// Of all the rows.
+    pub fn weight(&self) -> f64 {
+        self.terms.get(CONSTANT).map_or(0.0, |all| all.weight)
+    }
+
+    pub fn mean_weight(&self) -> f64 {
+        self.weight() / self.rows as f64
+    }
+
+    pub fn mean_target(&self) -> f64 {
+        self.terms[CONSTANT].target / self.weight()
+    }
+
+    pub fn grow(&mut self, terms: usize) {
+        self.terms.resize(terms.max(self.terms.len()), Moment::default());
+    }
+
+    /// `unweighted` has the sums of each dense column.
+    pub fn add(&mut self, batch: &Batch, outcomes: &Outcomes, unweighted: &[ColumnSums]) {
+        let kernels = Kernels::best();
+        let weights = outcomes.weight.as_deref();
+        let total = |x: &[f64]| weights.map_or_else(|| kernels.sum(x), |by| kernels.dot(x, by));
+        self.rows += batch.rows as u64;
+        self.offset += outcomes.offset.as_deref().map_or(0.0, total);
+        let (weight, target) = match weights {
+            // Summed alike, the two are equal if every target is 1.
+            Some(_) => (total(&vec![1.0; batch.rows]), total(&outcomes.target)),
+            None => (batch.rows as f64, total(&outcomes.target)),
+        };
+        let (sum, squares) = (weight, weight);
+        let all = Moment { weight, target, sum, squares, furthest: 1.0, is_narrow: false };
+        self.terms[CONSTANT].merge(&all);
+
+        for ((moment, column), sums) in self.terms[1..].iter_mut().zip(&batch.dense).zip(unweighted)
+        {
+            let (sum, squares) = match weights {
+                Some(weights) => weighted_sums(column, weights),
+                None => (sums.sum, sums.squares),
+            };
+            let furthest =
+                (column.extent.max - column.centre).max(column.centre - column.extent.min);
+            let is_narrow = matches!(column.values, Values::F32(_));
+            moment.merge(&Moment { sum, squares, furthest, is_narrow, ..Moment::default() });
+        }
+        if !batch.factors.is_empty() {
+            for (row, &y) in outcomes.target.iter().enumerate() {
+                let weight = outcomes.weight_of(row);
+                for factor in &batch.factors {
+                    self.terms[factor.terms[row] as usize].add(factor.value(row), y, weight);
+                }
+            }
+        }
+        for flag in &batch.flags {
+            for row in flag.rows.iter().map(|&row| row as usize) {
+                self.terms[flag.term as usize].add(
+                    1.0,
+                    outcomes.target[row],
+                    outcomes.weight_of(row),
+                );
+            }
+        }
+    }
+
+    /// Adds `other`, whose term i is this one's term `renumber[i]`.
+    pub fn merge(&mut self, other: &Moments, renumber: &[usize]) {
+        self.rows += other.rows;
+        self.offset += other.offset;
+        for (added, &to) in other.terms.iter().zip(renumber) {
+            self.grow(to + 1);
+            self.terms[to].merge(added);
+        }
+    }
+}
+
+/// Σ weight·x and Σ weight·x²
+fn weighted_sums(column: &Dense, weights: &[f64]) -> (f64, f64) {
+    let kernels = Kernels::best();
+    let mut weighted = vec![0.0; weights.len()];
+    kernels.add_scaled(&[*column], &[1.0], &mut weighted);
+    weighted.iter_mut().zip(weights).for_each(|(x, weight)| *x *= weight);
+    (kernels.sum(&weighted), kernels.column_sums(column, &weighted).gradient)
+}
