@@ -59,7 +59,7 @@ impl Model {
         let machine = Machine::new(&options.resources);
         let batch_rows = plan::batch_rows(recipe.width());
         let catalog = Catalog::open(
-            discover(&options.inputs, observer)?,
+            discover(&options.inputs, &[], observer)?,
             recipe.columns.clone(),
             Reading { batch_rows, map_files: options.resources.map_files },
             machine.footer_room(),

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command, CommandFactory};
 use toml::{Table, Value};
@@ -12,10 +13,12 @@ use super::args::Cli;
 /// The command line, with the options from its `--config` file if it has one.
 pub fn arguments() -> Result<Vec<OsString>, String> {
     let mut arguments: Vec<OsString> = std::env::args_os().collect();
-    let mut command = Cli::command().ignore_errors(true);
-    let matches = command.try_get_matches_from_mut(&arguments).unwrap_or_default();
+    let matches =
+        Cli::command().ignore_errors(true).try_get_matches_from(&arguments).unwrap_or_default();
+    let mut strict = Cli::command();
+    strict.build();
     let Some((given, train)) =
-        matches.subcommand_matches("train").zip(command.find_subcommand("train"))
+        matches.subcommand_matches("train").zip(strict.find_subcommand("train"))
     else {
         return Ok(arguments);
     };
@@ -26,7 +29,8 @@ pub fn arguments() -> Result<Vec<OsString>, String> {
         arguments.iter().position(|it| it == "train").map_or(arguments.len(), |at| at + 1);
     arguments.splice(after_train..after_train, flags.into_iter().map(Into::into));
     if !inputs.is_empty() {
-        arguments.extend(["--".to_owned()].into_iter().chain(inputs).map(Into::into));
+        let separator = (!arguments.contains(&"--".into())).then(|| "--".to_owned());
+        arguments.extend(separator.into_iter().chain(inputs).map(Into::into));
     }
     Ok(arguments)
 }
@@ -53,13 +57,26 @@ fn read(
         match (arg.get_long(), value) {
             (None, _) => inputs = texts(key, value)?,
             (Some(flag), _) if arg.get_action().takes_values() => {
-                flags.extend(texts(key, value)?.iter().map(|text| format!("--{flag}={text}")));
+                let added = Vec::from_iter(
+                    texts(key, value)?.iter().map(|text| format!("--{flag}={text}")),
+                );
+                check(train, &added).map_err(|problem| format!("{key}: {problem}"))?;
+                flags.extend(added);
             }
             (Some(flag), Value::Boolean(on)) => flags.extend(on.then(|| format!("--{flag}"))),
             (Some(_), _) => return Err(format!("{key} must be true or false")),
         }
     }
     Ok((flags, inputs))
+}
+
+/// Parses one option's flags by themselves, so that a bad value is known to be the file's.
+fn check(train: &Command, flags: &[String]) -> Result<(), String> {
+    let parsed = train.clone().no_binary_name(true).try_get_matches_from(flags);
+    match parsed.err().filter(|error| error.kind() != ErrorKind::MissingRequiredArgument) {
+        Some(error) => Err(error.to_string().trim_start_matches("error: ").trim_end().to_owned()),
+        None => Ok(()),
+    }
 }
 
 fn find<'a>(train: &'a Command, key: &str) -> Result<&'a Arg, String> {

@@ -2,7 +2,11 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
+
+use signal_hook::low_level;
 
 pub fn set_up() {
     // A decoder's panic on a damaged file is reported as that file's error, and any other by `main`.
@@ -18,9 +22,22 @@ pub fn set_up() {
 
 /// The first SIGTERM or SIGINT sets `stop`, and a second ends the process.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> io::Result<()> {
+    /// `timeout` and other wrappers signal the process and then its group. That counts as once.
+    const ECHO_MILLIS: u64 = 250;
+    let started = Instant::now();
     for signal in [libc::SIGTERM, libc::SIGINT] {
-        signal_hook::flag::register_conditional_default(signal, stop.clone())?;
-        signal_hook::flag::register(signal, stop.clone())?;
+        let (stop, echoes_until) = (stop.clone(), AtomicU64::new(0));
+        let action = move || {
+            let now = started.elapsed().as_millis() as u64;
+            if now >= echoes_until.load(SeqCst) {
+                echoes_until.store(now + ECHO_MILLIS, SeqCst);
+                if stop.swap(true, SeqCst) {
+                    let _ = low_level::emulate_default_handler(signal);
+                }
+            }
+        };
+        // SAFETY: atomics, reading the clock and raising a signal are all async-signal-safe.
+        unsafe { low_level::register(signal, action) }?;
     }
     Ok(())
 }

@@ -1,11 +1,10 @@
 //! The checks of the training options that need no data.
 
-use std::path::PathBuf;
-
 use super::{DEFAULT_DECAY, Schedule, Solver, StdErrors, TrainOptions};
 use crate::error::{Error, ErrorKind, Result};
 use crate::family::Family;
 use crate::formula::Formula;
+use crate::store::belongs_to;
 
 /// Sums of weights times this stay finite.
 const MOST_PENALTY: f64 = 1e100;
@@ -124,9 +123,8 @@ impl TrainOptions {
         if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
             return refuse("--max-time needs checkpoints, or no run would ever finish");
         }
-        let absolute = |path: Option<PathBuf>| std::path::absolute(path?).ok();
-        if absolute(self.checkpoints.path.clone())
-            .is_some_and(|it| Some(it) == absolute(self.model.clone()))
+        if let (Some(checkpoint), Some(model)) = (&self.checkpoints.path, &self.model)
+            && (belongs_to(checkpoint, model) || belongs_to(model, checkpoint))
         {
             return refuse("--checkpoint and --model must differ");
         }

@@ -273,8 +273,12 @@ impl TrainOptions {
     }
 
     pub(crate) fn checkpoint_path(&self) -> Option<PathBuf> {
-        let usual = || Some(beside(self.model.as_ref()?, "checkpoint"));
-        self.checkpoints.path.clone().or_else(usual).filter(|_| self.checkpoints.enabled)
+        self.checkpoint_place().filter(|_| self.checkpoints.enabled)
+    }
+
+    /// Where a checkpoint would be, whether or not this run takes any.
+    pub(crate) fn checkpoint_place(&self) -> Option<PathBuf> {
+        self.checkpoints.path.clone().or_else(|| Some(beside(self.model.as_ref()?, "checkpoint")))
     }
 }
 

@@ -35,7 +35,7 @@ impl Model {
         let format = Format::of(&options.output)?;
         let scorer =
             Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
-        let files = discover(&options.inputs, observer)?;
+        let files = discover(&options.inputs, std::slice::from_ref(&options.output), observer)?;
         let schema = output_schema(&files[0].path, &options.keep)?;
 
         let machine = Machine::new(&options.resources);

@@ -72,7 +72,7 @@ pub struct Output {
 
 impl Output {
     pub fn new(path: &Path, format: Format, schema: SchemaRef) -> Result<Self> {
-        let failed = |error: &dyn std::error::Error| Error::io(path, "write it", error);
+        let failed = |error: &dyn std::error::Error| unwritten(path, error);
         let writer = match format {
             Format::Parquet => {
                 let properties = WriterProperties::builder()
@@ -119,7 +119,7 @@ impl Output {
         let Err(error) = write(self) else { return Ok(ControlFlow::Continue(())) };
         match error.downcast_ref::<io::Error>().map(io::Error::kind) {
             Some(io::ErrorKind::BrokenPipe) => Ok(ControlFlow::Break(())),
-            _ => Err(Error::io(&self.path, "write it", error)),
+            _ => Err(unwritten(&self.path, &*error)),
         }
     }
 
@@ -150,7 +150,7 @@ impl Output {
     }
 
     pub fn finish(self, observer: Observer) -> Result<()> {
-        let failed = |error: &dyn std::error::Error| Error::io(&self.path, "write it", error);
+        let failed = |error: &dyn std::error::Error| unwritten(&self.path, error);
         match self.writer {
             Writer::Parquet(writer) => {
                 writer.into_inner().map_err(|error| failed(&error))?.commit()?
@@ -170,6 +170,13 @@ impl Output {
         }
         Ok(())
     }
+}
+
+/// The writers wrap the system's error in words of their own, which add nothing.
+fn unwritten(path: &Path, error: &dyn std::error::Error) -> Error {
+    error
+        .source()
+        .map_or_else(|| Error::io(path, "write it", error), |cause| unwritten(path, cause))
 }
 
 /// Spreadsheets run a cell that starts like a formula, however it is quoted.

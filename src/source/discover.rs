@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 use super::Format;
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
+use crate::store::belongs_to;
 
 const EXTENSIONS: [&str; 6] = ["parquet", "parq", "pq", "arrow", "feather", "ipc"];
 
@@ -39,7 +40,8 @@ impl Found {
     }
 }
 
-pub fn discover(inputs: &[PathBuf], observer: Observer) -> Result<Vec<Found>> {
+/// `outputs` may lie among the inputs without being warned of.
+pub fn discover(inputs: &[PathBuf], outputs: &[PathBuf], observer: Observer) -> Result<Vec<Found>> {
     if inputs.is_empty() {
         return Err(Error::new(ErrorKind::Options, "no input was given"));
     }
@@ -63,6 +65,7 @@ pub fn discover(inputs: &[PathBuf], observer: Observer) -> Result<Vec<Found>> {
             return Err(Error::new(ErrorKind::Io, message).in_file(input));
         }
     }
+    ignored.retain(|path| !outputs.iter().any(|own| belongs_to(path, own)));
     if !ignored.is_empty() {
         observer(Event::Warning(format!(
             "ignoring {} in neither Parquet nor Arrow format: {}",

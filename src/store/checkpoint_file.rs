@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use twox_hash::XxHash3_64;
 
-use super::{Replacement, beside};
+use super::{Replacement, beside, read_model};
 use crate::error::{Error, Result};
 
 const FORMAT: &str = "streamfit-checkpoint ";
@@ -67,13 +67,13 @@ impl CheckpointFile {
             let problem = match read(&file).map_err(failed)? {
                 Ok(contents) => return Ok(Loaded { contents: Some(contents), faults }),
                 Err(Fault::Damaged) => "is damaged or cut short".to_owned(),
-                Err(Fault::Version(other)) => format!("has the unknown format version {other:?}"),
-                Err(Fault::Foreign) => {
-                    // It may be something of the user's, named by mistake.
-                    let aside = beside(path, "unreadable");
-                    fs::rename(path, &aside).map_err(|error| Error::io(path, "move it", error))?;
-                    format!("is damaged or is not a checkpoint, and is now {}", aside.display())
+                Err(Fault::Version(other)) => {
+                    set_aside(path, &format!("has the unknown format version {other:?}"))?
                 }
+                Err(Fault::Foreign) if read_model(path).is_ok() => {
+                    return Err(Error::io(path, "keep a checkpoint there", "it is a model"));
+                }
+                Err(Fault::Foreign) => set_aside(path, "is damaged or is not a checkpoint")?,
             };
             faults.push(format!("{} {problem}", path.display()));
             remove(path)?;
@@ -84,6 +84,13 @@ impl CheckpointFile {
     pub fn remove(&self) -> Result<()> {
         remove(&self.previous).and_then(|()| remove(&self.newest))
     }
+}
+
+/// For a file that may be a later release's, or something of the user's that was named by mistake.
+fn set_aside(path: &Path, problem: &str) -> Result<String> {
+    let aside = beside(path, "unreadable");
+    fs::rename(path, &aside).map_err(|error| Error::io(path, "move it", error))?;
+    Ok(format!("{problem}, and is now {}", aside.display()))
 }
 
 fn remove(path: &Path) -> Result<()> {

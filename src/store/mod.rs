@@ -16,3 +16,20 @@ pub use replacement::{Replacement, clear_leftovers};
 pub fn beside(path: &Path, extension: &str) -> PathBuf {
     path.with_added_extension(extension)
 }
+
+fn folder_of(path: &Path) -> PathBuf {
+    Path::new(".").join(path.parent().unwrap_or(path))
+}
+
+/// Whether `path` is `own`, or one of the files that are kept beside it, by whatever route.
+pub fn belongs_to(path: &Path, own: &Path) -> bool {
+    const COMPANIONS: [&str; 4] = ["lock", "rejected", "previous", "unreadable"];
+    let mut name = Path::new(path.file_name().unwrap_or_default());
+    while Some(name.as_os_str()) != own.file_name() {
+        match name.file_stem().zip(name.extension()) {
+            Some((stem, last)) if COMPANIONS.iter().any(|it| last == *it) => name = Path::new(stem),
+            _ => return false,
+        }
+    }
+    folder_of(path).canonicalize().ok() == folder_of(own).canonicalize().ok()
+}

@@ -1,17 +1,21 @@
 //! A file that takes its name only once it is complete and on disk.
 
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use atomic_write_file::AtomicWriteFile;
 
+use super::folder_of;
 use crate::error::{Error, Result};
 
 /// Dropping it uncommitted leaves nothing behind.
 pub struct Replacement {
     path: PathBuf,
+    /// It is committed to this name first, so that whatever a kill leaves can't be taken for a
+    /// user's file. The library's own temporary names could be: `.NAME.backup` is one.
+    staged: PathBuf,
     file: BufWriter<AtomicWriteFile>,
 }
 
@@ -20,13 +24,20 @@ impl Replacement {
         if !folder_of(path).is_dir() {
             return Err(Error::io(path, "write it", "its folder does not exist"));
         }
-        // Renaming over a device or a pipe would replace it, not write to it.
-        if path.metadata().is_ok_and(|about| !about.is_file()) {
-            return Err(Error::io(path, "write it", "it exists and is not a regular file"));
+        let failed = |error| Error::io(path, "write it", error);
+        let staged =
+            folder_of(path).join(format!(".{}{}", staging_prefix(path), std::process::id()));
+        let file = AtomicWriteFile::open(&staged).map_err(failed)?;
+        if let Ok(old) = path.metadata() {
+            // Renaming over a device or a pipe would replace it, not write to it.
+            if !old.is_file() {
+                return Err(Error::io(path, "write it", "it exists and is not a regular file"));
+            }
+            // Only root can give a file away, and some filesystems have no permissions.
+            let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
+            let _ = file.set_permissions(old.permissions());
         }
-        let file =
-            AtomicWriteFile::open(path).map_err(|error| Error::io(path, "write it", error))?;
-        Ok(Self { path: path.to_owned(), file: BufWriter::new(file) })
+        Ok(Self { path: path.to_owned(), staged, file: BufWriter::new(file) })
     }
 
     pub fn sync(&mut self) -> io::Result<()> {
@@ -42,43 +53,33 @@ impl Replacement {
     /// Like [`Replacement::commit`], but once the file has its name a failure is only handed back:
     /// it is then in place, though a power cut could undo that.
     pub fn commit_or_warn(self) -> Result<Option<Error>> {
-        let staged = self.file.get_ref().metadata().map(|about| about.ino()).ok();
-        let is_staged = |path: &Path| path.metadata().is_ok_and(|it| Some(it.ino()) == staged);
-        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error);
-        let Err(error) = file.and_then(AtomicWriteFile::commit) else { return Ok(None) };
-        let error = Error::io(&self.path, "write it", error);
-        if is_staged(&self.path) {
-            return Ok(Some(error));
+        let Self { path, staged, file } = self;
+        let failed = |error| Error::io(&path, "write it", error);
+        let file = file.into_inner().map_err(io::IntoInnerError::into_error);
+        if let Err(error) =
+            file.and_then(AtomicWriteFile::commit).and_then(|()| fs::rename(staged, &path))
+        {
+            clear_leftovers(&path);
+            return Err(failed(error));
         }
-        // A rename that fails leaves the file under its temporary name.
-        remove_temporaries(&self.path, is_staged);
-        Err(error)
+        Ok(File::open(folder_of(&path)).and_then(|folder| folder.sync_all()).map_err(failed).err())
     }
 }
 
-fn folder_of(path: &Path) -> PathBuf {
-    Path::new(".").join(path.parent().unwrap_or(path))
+fn staging_prefix(path: &Path) -> String {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    format!("{}.streamfit-", name.trim_start_matches('.'))
 }
 
-/// Removes what runs killed `since` then have left of replacements for `path`. The caller holds
-/// the lock, so none is in use.
-pub fn clear_leftovers(path: &Path, since: SystemTime) {
-    remove_temporaries(path, |it| {
-        it.metadata().and_then(|it| it.modified()).is_ok_and(|it| it >= since)
-    });
-}
-
-/// A temporary name is `.NAME.` and six random characters. A user's own file may be named so too.
-fn remove_temporaries(path: &Path, is_ours: impl Fn(&Path) -> bool) {
-    let prefix = format!(".{}.", path.file_name().unwrap_or_default().display());
+/// Removes what killed runs have left of replacements for `path`.
+pub fn clear_leftovers(path: &Path) {
+    let prefix = staging_prefix(path);
     for entry in folder_of(path).read_dir().into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let suffix = name.to_str().and_then(|name| name.strip_prefix(&prefix)).unwrap_or_default();
-        let is_random =
-            suffix.len() == 6 && suffix.bytes().all(|byte| byte.is_ascii_alphanumeric());
-        if is_random && is_ours(&entry.path()) {
+        let hidden = name.to_str().and_then(|name| name.strip_prefix('.')).unwrap_or_default();
+        if hidden.trim_start_matches('.').starts_with(&prefix) {
             // One that stays does no harm.
-            let _ = std::fs::remove_file(entry.path());
+            let _ = fs::remove_file(entry.path());
         }
     }
 }

@@ -25,10 +25,12 @@ pub struct Identity {
 
 /// The training files, then the validation files.
 pub fn find(options: &TrainOptions, observer: Observer) -> Result<Vec<Input>> {
-    let mut training = discover(&options.inputs, observer)?;
+    let outputs =
+        Vec::from_iter(options.model.clone().into_iter().chain(options.checkpoint_place()));
+    let mut training = discover(&options.inputs, &outputs, observer)?;
     let validation = match options.validate.as_slice() {
         [] => Vec::new(),
-        inputs => discover(inputs, observer)?,
+        inputs => discover(inputs, &outputs, observer)?,
     };
     if !validation.is_empty() {
         let held_out: HashSet<_> = validation.iter().map(Found::identity).collect();

@@ -28,13 +28,21 @@ pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<
     options.check()?;
     let checkpoints = options.checkpoint_path().map(CheckpointFile::new);
     let mut job = Job { options, started: Instant::now(), checkpoints, files: Vec::new() };
-    let _lock = job.claim_outputs()?;
+    let _locks = job.claim_outputs()?;
 
     let mut inputs = inputs::find(options, observer)?;
     job.refuse_overwriting(&inputs)?;
     let start = match &job.checkpoints {
         Some(file) => checkpoint::resume(file, options, &mut inputs, observer)?,
-        None => Start::Fresh,
+        None => {
+            if let Some(path) = options.checkpoint_place().filter(|path| path.exists()) {
+                observer(Event::Warning(format!(
+                    "leaving {}, which a run without --no-checkpoint would finish and publish",
+                    path.display()
+                )));
+            }
+            Start::Fresh
+        }
     };
     job.files = inputs.iter().map(|input| input.identity.clone()).collect();
     let trainer = Trainer::new(options, inputs, observer).map_err(|error| match error.kind() {
@@ -81,16 +89,15 @@ impl Job<'_> {
         self.options.model.as_deref().into_iter().chain(checkpoint)
     }
 
-    /// Takes the lock, and finds out now, not after hours, if an output can't be written.
-    fn claim_outputs(&self) -> Result<Option<Lock>> {
-        let Some(first) = self.outputs().next() else { return Ok(None) };
+    /// Takes the locks, and finds out now, not after hours, if an output can't be written.
+    fn claim_outputs(&self) -> Result<Vec<Lock>> {
         self.outputs().try_for_each(|path| Replacement::new(path).map(drop))?;
-        let lock = Lock::take(first)?;
-        if let Some(since) = lock.since() {
-            let rejected = beside(first, "rejected");
-            self.outputs().chain([&*rejected]).for_each(|path| clear_leftovers(path, since));
+        let locks = self.outputs().map(Lock::take).collect::<Result<_>>()?;
+        for path in self.outputs() {
+            clear_leftovers(path);
+            clear_leftovers(&beside(path, "rejected"));
         }
-        Ok(Some(lock))
+        Ok(locks)
     }
 
     fn refuse_overwriting(&self, inputs: &[inputs::Input]) -> Result<()> {

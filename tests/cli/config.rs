@@ -27,7 +27,7 @@ fn a_file_gives_the_model_that_the_same_flags_do_and_flags_win() {
         json = true
         "#,
     );
-    assert_eq!(scratch.run("train --config job.toml").exits(0).json()["converged"], true);
+    assert_eq!(scratch.run("train --config job.toml --").exits(0).json()["converged"], true);
     let configured = scratch.bytes("model.json");
     let flags = "--exclude rooms,district --holdout 0.25 --seed 7 --no-intercept";
     scratch.train(&format!("houses.parquet --target price {flags}")).exits(0);
@@ -46,7 +46,8 @@ fn a_mistake_in_the_file_exits_2_and_is_named() {
         ("holdot = 0.1", "job.toml: there is no option \"holdot\"; did you mean \"holdout\"?"),
         ("seed = ", "line 1"),
         ("no-intercept = \"yes\"", "must be true or false"),
-        ("epochs = \"many\"", "--epochs"),
+        ("epochs = \"many\"", "job.toml: epochs: invalid value 'many'"),
+        ("threads = [1, 2]", "job.toml: threads: "),
     ] {
         with_config(text).train("houses.parquet --config job.toml").exits(2).says(complaint);
     }

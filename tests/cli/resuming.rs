@@ -123,17 +123,34 @@ fn a_second_signal_exits_at_once() {
 }
 
 #[test]
+fn a_signal_that_a_wrapper_repeats_counts_once() {
+    let scratch = lake();
+    let running = scratch.start(&format!("{TRAIN} {ENDLESS}"));
+    wait_until(|| scratch.path("model.json.lock").exists());
+    for _ in 0..3 {
+        running.signal(libc::SIGTERM);
+        std::thread::sleep(Duration::from_micros(200));
+    }
+    running.finish().exits(75);
+}
+
+#[test]
 fn a_second_run_exits_4_until_the_first_dies() {
     let scratch = lake();
     let first = scratch.start(&format!("{TRAIN} {ENDLESS} --checkpoint-every 0s"));
     wait_until(|| scratch.path(CHECKPOINT).exists());
     scratch.train("lake").exits(4).says("another run");
     scratch.train("lake --no-checkpoint").exits(4);
+    scratch
+        .run(&format!("train lake --target y --model other.json --checkpoint {CHECKPOINT}"))
+        .exits(4);
     scratch.run("train lake --target y --model other.json").exits(0);
     first.signal(libc::SIGKILL);
     first.finish();
+    scratch.train("lake --no-checkpoint").exits(0).says("leaving model.json.checkpoint");
+    fs::copy(scratch.path("model.json"), scratch.path(".model.json.backup")).unwrap();
     scratch.train("lake").exits(0);
-    assert_eq!(scratch.listing(), ["lake", "model.json", "other.json"]);
+    assert_eq!(scratch.listing(), [".model.json.backup", "lake", "model.json", "other.json"]);
 }
 
 #[test]
@@ -206,7 +223,22 @@ fn a_file_named_as_the_checkpoint_by_mistake_is_not_lost() {
     scratch.train("lake --checkpoint notes.txt").exits(0).says("notes.txt.unreadable");
     assert_eq!(scratch.bytes("notes.txt.unreadable"), b"precious");
     scratch.train("lake --checkpoint lake/1.parquet").exits(1).says("one of the inputs");
-    scratch.train("lake --checkpoint ./model.json").exits(2);
+    std::os::unix::fs::symlink(".", scratch.path("here")).unwrap();
+    for path in ["./model.json", "here/model.json", "lake/../model.json.rejected"] {
+        scratch.train(&format!("lake --checkpoint {path}")).exits(2);
+    }
+    scratch
+        .run("train lake --target y --model new.json --checkpoint model.json")
+        .exits(1)
+        .says("it is a model");
+}
+
+#[test]
+fn a_model_inside_its_input_folder_draws_no_warning() {
+    let scratch = lake();
+    for _ in 0..2 {
+        assert_eq!(scratch.run("train lake --target y --model lake/m.json -q").exits(0).stderr, "");
+    }
 }
 
 #[test]
