@@ -3,7 +3,7 @@
 use std::hint::black_box;
 
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use streamfit::internals::{Dense, Kernels, Values};
+use streamfit::internals::{Batch, Dense, Kernels, Tile, Values};
 
 const ROWS: usize = 2048;
 
@@ -34,12 +34,18 @@ fn columns(criterion: &mut Criterion) {
 fn outer_products(criterion: &mut Criterion) {
     let mut group = criterion.benchmark_group("outer_products");
     for width in [8usize, 51, 256] {
-        let (rows, stride) = (128, width.next_multiple_of(8));
-        let values = waves(rows * stride);
+        let (rows, kernels, mut tile) = (Tile::rows(width), Kernels::best(), Tile::default());
+        let (values, picks, weights) =
+            (waves(rows), Vec::from_iter(0..rows as u32), vec![1.0; rows]);
+        let values = Values::F64(&values);
+        let column = Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 };
+        let batch = Batch { rows, dense: vec![column; width - 1], factors: vec![], flags: vec![] };
         let mut lower = vec![0.0; width * (width + 1) / 2];
         group.throughput(Throughput::Elements(rows as u64));
         group.bench_function(width.to_string(), |bench| {
-            bench.iter(|| Kernels::best().add_outer_products(&values, stride, width, &mut lower));
+            bench.iter(|| {
+                kernels.add_outer_products(&batch, (&picks, &weights), width, &mut tile, &mut lower)
+            });
         });
     }
 }

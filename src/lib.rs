@@ -62,5 +62,5 @@ pub use train::{Report, Trained, train};
 #[doc(hidden)]
 pub mod internals {
     pub use crate::design::kernels::Kernels;
-    pub use crate::design::{Dense, Values};
+    pub use crate::design::{Batch, Dense, Tile, Values};
 }

@@ -7,8 +7,7 @@ use fearless_simd::{Level, Simd, dispatch, f64x8, prelude::*};
 
 use super::{Dense, Values};
 
-/// Values taken by one vector operation. Rows given to [`Kernels::add_outer_products`] are padded
-/// to a multiple of it.
+/// Values taken by one vector operation.
 pub const LANES: usize = 8;
 
 /// Sums over one centred column x.
@@ -135,7 +134,7 @@ where
 }
 
 #[inline(always)]
-fn centred<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
+pub(super) fn centred<S: Simd, T: Copy + Into<f64>, const GAPS: bool>(
     simd: S,
     values: &[T; LANES],
     centre: f64,
@@ -267,6 +266,7 @@ mod tests {
     use proptest::prelude::*;
 
     use super::*;
+    use crate::design::{Batch, Tile};
     use crate::testing::seeded;
 
     /// Every instruction set that this CPU runs.
@@ -323,17 +323,22 @@ mod tests {
 
         #[test]
         fn outer_products_match_plain_loops(
-            width in 1usize..70,
-            values in prop::collection::vec(-5f64..5.0, 0..1000),
+            columns in 0usize..23,
+            rows in prop::collection::vec((-5f64..5.0, 0f64..3.0, 0..20), 1..70),
         ) {
-            let stride = width.next_multiple_of(LANES);
-            let rows = &values[..values.len() / stride * stride];
+            let value = |at: usize, x: f64| if x > 4.0 && at == 2 { f64::NAN } else { (x + at as f64).sin() };
+            let all = Vec::from_iter((0..columns).map(|at| Vec::from_iter(rows.iter().map(|row| value(at, row.0)))));
+            let x = |term: usize, row: u32| term.checked_sub(1).map_or(1.0, |at| centred_value(all[at][row as usize], 0.5));
+            let picks = Vec::from_iter((0..rows.len() as u32).filter(|&row| rows[row as usize].2 > 0));
+            let weights = Vec::from_iter(picks.iter().map(|&row| rows[row as usize].1));
             for kernels in every_level() {
-                let mut lower = vec![1.0; width * (width + 1) / 2];
-                kernels.add_outer_products(rows, stride, width, &mut lower);
-                let pairs = (0..width).flat_map(|i| (0..=i).map(move |j| (i, j)));
+                let dense = all.iter().map(|it| Values::F64(it)).map(|values| Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 });
+                let batch = Batch { rows: rows.len(), dense: dense.collect(), factors: vec![], flags: vec![] };
+                let pairs = Vec::from_iter((0..=columns).flat_map(|i| (0..=i).map(move |j| (i, j))));
+                let mut lower = vec![1.0; pairs.len()];
+                kernels.add_outer_products(&batch, (&picks, &weights), 1 + columns, &mut Tile::default(), &mut lower);
                 for (got, (i, j)) in lower.into_iter().zip(pairs) {
-                    let plain: f64 = rows.chunks(stride).map(|row| row[i] * row[j]).sum();
+                    let plain: f64 = picks.iter().zip(&weights).map(|(&row, by)| by * x(i, row) * x(j, row)).sum();
                     prop_assert!(close(got, 1.0 + plain));
                 }
             }

@@ -5,17 +5,20 @@
 //! are numbered as they are found. They are zero or one, but for the levels of a categorical column
 //! that is crossed with a number, which hold that number.
 
+mod indicators;
 pub mod kernels;
 mod layout;
 mod outer;
 mod rows;
 mod wide;
 
+use std::borrow::Cow;
 use std::ops::Range;
 
+pub use indicators::Cross;
 use kernels::{ColumnSums, Extent, Kernels};
 pub use layout::{Layout, NumericTerm};
-pub use outer::triangle;
+pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
 pub use wide::Wide;
 
@@ -77,14 +80,40 @@ pub struct Flag<'a> {
 #[derive(Debug)]
 pub struct Levels<'a> {
     /// Each row's term.
-    pub terms: Vec<u32>,
+    pub terms: Cow<'a, [u32]>,
     /// What that term holds, if not 1.
-    pub values: Option<&'a [f64]>,
+    pub values: Option<Cow<'a, [f64]>>,
 }
 
 impl Levels<'_> {
     pub fn value(&self, row: usize) -> f64 {
-        self.values.map_or(1.0, |values| values[row])
+        self.values.as_ref().map_or(1.0, |values| values[row])
+    }
+
+    /// Each row's value times its amount.
+    fn times<'b>(&self, amounts: &'b [f64]) -> Cow<'b, [f64]> {
+        match &self.values {
+            Some(values) => values.iter().zip(amounts).map(|(x, by)| x * by).collect(),
+            None => amounts.into(),
+        }
+    }
+
+    /// The rows `picks`, which must ascend.
+    pub fn pick(&self, picks: &[u32]) -> Levels<'_> {
+        Levels {
+            terms: pick(&self.terms, picks),
+            values: self.values.as_ref().map(|it| pick(it, picks)),
+        }
+    }
+}
+
+/// Copies only if `picks`, which must ascend, have gaps.
+pub fn pick<'a, T: Copy>(all: &'a [T], picks: &[u32]) -> Cow<'a, [T]> {
+    match *picks {
+        [first, .., last] if (last - first) as usize + 1 == picks.len() => {
+            all[first as usize..=last as usize].into()
+        }
+        _ => picks.iter().map(|&row| all[row as usize]).collect(),
     }
 }
 
@@ -111,9 +140,9 @@ impl Batch<'_> {
         }
         for factor in &self.factors {
             let effects = eta.iter_mut().zip(factor.terms.iter().map(|&it| coef_of(it as usize)));
-            match factor.values {
+            match &factor.values {
                 None => effects.for_each(|(eta, effect)| *eta += effect),
-                Some(values) => effects.zip(values).for_each(|((eta, by), x)| *eta += by * x),
+                Some(values) => effects.zip(&**values).for_each(|((eta, by), x)| *eta += by * x),
             }
         }
         for flag in &self.flags {
@@ -139,14 +168,8 @@ impl Batch<'_> {
                 totals[at].squares += sums.squares;
             }
         }
-        // Row by row: a common level's additions would otherwise each wait for the one before.
-        if !self.factors.is_empty() {
-            for (row, &residual) in residual.iter().enumerate() {
-                for factor in &self.factors {
-                    gradient[factor.terms[row] as usize] += residual * factor.value(row);
-                }
-            }
-        }
+        let levels = self.factors.iter().map(|factor| (&*factor.terms, factor.times(residual)));
+        indicators::scatter(&Vec::from_iter(levels), gradient);
         for flag in &self.flags {
             let total: f64 = flag.rows.iter().map(|&row| residual[row as usize]).sum();
             gradient[flag.term as usize] += total;

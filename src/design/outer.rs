@@ -1,9 +1,12 @@
-//! The kernels for Gram matrices, which are packed lower triangles: row i starts at `triangle(i)`.
+//! The products of the constant and numeric terms with each other, for a Gram matrix.
+//!
+//! Gram matrices are packed lower triangles: row i starts at `triangle(i)`. Each entry is a dot
+//! product of two columns, so nothing is transposed.
 
 use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 
-use super::Rows;
-use super::kernels::{Kernels, LANES};
+use super::kernels::{Kernels, LANES, centred};
+use super::{Batch, Values};
 
 /// The entries in a lower triangle of this many rows.
 #[inline(always)]
@@ -11,121 +14,145 @@ pub fn triangle(rows: usize) -> usize {
     rows * (rows + 1) / 2
 }
 
-impl Kernels {
-    /// Adds Σ row·rowᵀ, over the first `width` values of each row, to a packed lower triangle.
-    pub fn add_outer_products(self, rows: &[f64], stride: usize, width: usize, lower: &mut [f64]) {
-        assert!(stride.is_multiple_of(LANES) && width <= stride);
-        dispatch!(self.0, simd => add_outer_products(simd, rows, stride, width, lower))
-    }
+/// Columns that are multiplied with another such set in registers.
+const PANEL: usize = 4;
 
-    /// Adds the weighted products of the rows' indicator terms. Those with each other go to `lower`.
-    /// Those with the dense terms go to `cross`, which has a line of `rows.stride` for each term
-    /// from `first` on.
-    pub fn add_indicator_products(
+/// A vector of rows from each column of a panel.
+#[derive(Clone, Copy, Default)]
+#[repr(align(64))]
+struct Slab([[f64; LANES]; PANEL]);
+
+/// Room for some rows of a batch: widened, centred, weighted and laid out panel by panel.
+#[derive(Default)]
+pub struct Tile(Vec<Slab>);
+
+impl Tile {
+    /// The rows to take at once: enough to repay adding up the lanes, and few enough to stay cached.
+    pub fn rows(width: usize) -> usize {
+        1 << ((1 << 15) / width).clamp(256, 1024).ilog2()
+    }
+}
+
+impl Kernels {
+    /// Adds Σ weight·x·xᵀ over the rows `picks`, which must ascend, for the first `width` terms.
+    pub fn add_outer_products(
         self,
-        rows: &Rows,
-        weights: &[f64],
-        (cross, first): (&mut [f64], usize),
+        batch: &Batch,
+        (picks, weights): (&[u32], &[f64]),
+        width: usize,
+        Tile(slabs): &mut Tile,
         lower: &mut [f64],
     ) {
-        dispatch!(self.0, simd => match rows.has_values() {
-            true => add_indicator_products::<_, true>(simd, rows, weights, cross, first, lower),
-            false => add_indicator_products::<_, false>(simd, rows, weights, cross, first, lower),
+        let length = picks.len().div_ceil(LANES);
+        slabs.resize(length * width.div_ceil(PANEL), Slab::default());
+        let mut gaps = vec![0.0; batch.dense.len()];
+        batch
+            .flags
+            .iter()
+            .filter_map(|flag| flag.zeroes)
+            .for_each(|at| gaps[at] = -batch.dense[at].centre);
+        // Rows past the last have no weight.
+        let mut roots = vec![[0.0; LANES]; length];
+        dispatch!(self.0, simd => {
+            for (root, weight) in roots.as_flattened_mut().iter_mut().zip(weights) {
+                *root = weight.sqrt();
+            }
+            for (slab, roots) in slabs.iter_mut().zip(&roots) {
+                slab.0[0] = *roots;
+            }
+            for ((term, column), &gap) in (1..width).zip(&batch.dense).zip(&gaps) {
+                let slabs = &mut slabs[term / PANEL * length..][..length];
+                let copy = Packing { picks, roots: &roots, centre: column.centre, gap, place: term % PANEL };
+                match column.values {
+                    Values::F32(values) => copy.run(simd, values, slabs),
+                    Values::F64(values) => copy.run(simd, values, slabs),
+                }
+            }
+            multiply(simd, slabs, length, width, lower);
         })
     }
 }
 
-#[inline(always)]
-fn add_indicator_products<S: Simd, const VALUES: bool>(
-    simd: S,
-    rows: &Rows,
-    weights: &[f64],
-    cross: &mut [f64],
-    first: usize,
-    lower: &mut [f64],
-) {
-    let (cross, vectors) = (cross.as_chunks_mut::<LANES>().0, rows.stride / LANES);
-    for (at, &weight) in weights.iter().enumerate() {
-        let row = rows.get(at);
-        let dense = row.dense.as_chunks::<LANES>().0;
-        for (position, &term) in row.terms.iter().enumerate() {
-            let weight = if VALUES { weight * row.values[position] } else { weight };
-            for (sums, x) in cross[(term as usize - first) * vectors..].iter_mut().zip(dense) {
-                let x = f64x8::load_array_ref(simd, x);
-                x.mul_add(weight, f64x8::load_array_ref(simd, sums)).store_array(sums);
-            }
-            for (earlier, &other) in row.terms[..=position].iter().enumerate() {
-                let entry = triangle(term.max(other) as usize) + term.min(other) as usize;
-                lower[entry] += if VALUES { weight * row.values[earlier] } else { weight };
-            }
-        }
-    }
+/// The copying of one column into its panel.
+struct Packing<'a> {
+    picks: &'a [u32],
+    roots: &'a [[f64; LANES]],
+    centre: f64,
+    /// What a missing value reads as.
+    gap: f64,
+    place: usize,
 }
 
-/// Rows of the triangle that are summed in registers at once. With three vectors across, that
-/// takes twelve of AVX2's sixteen.
-const BLOCK_ROWS: usize = 4;
-
-#[inline(always)]
-fn add_outer_products<S: Simd>(
-    simd: S,
-    rows: &[f64],
-    stride: usize,
-    width: usize,
-    lower: &mut [f64],
-) {
-    let lanes = S::f64s::LEN;
-    for top in (0..width).step_by(BLOCK_ROWS) {
-        let bottom = (top + BLOCK_ROWS).min(width);
-        let mut left = 0;
-        while left < bottom {
-            let block = Block { rows, stride, top, bottom, left };
-            left += match (bottom - left).div_ceil(lanes) {
-                1 => block.add::<S, 1>(simd, lower),
-                2 | 4 => block.add::<S, 2>(simd, lower),
-                _ => block.add::<S, 3>(simd, lower),
-            };
-        }
-    }
-}
-
-/// The part of the triangle from row `top` to `bottom`, starting at column `left`.
-struct Block<'a> {
-    rows: &'a [f64],
-    stride: usize,
-    top: usize,
-    bottom: usize,
-    left: usize,
-}
-
-impl Block<'_> {
-    /// Adds `VECTORS` vectors of columns, and returns how many columns that was.
+impl Packing<'_> {
     #[inline(always)]
-    fn add<S: Simd, const VECTORS: usize>(&self, simd: S, lower: &mut [f64]) -> usize {
-        let lanes = S::f64s::LEN;
-        let mut sums = [[S::f64s::splat(simd, 0.0); VECTORS]; BLOCK_ROWS];
-        for row in self.rows.chunks_exact(self.stride) {
-            let down = &row[self.top..][..BLOCK_ROWS];
-            let across = &row[self.left..][..VECTORS * lanes];
-            for v in 0..VECTORS {
-                let x = S::f64s::from_slice(simd, &across[v * lanes..][..lanes]);
-                for i in 0..BLOCK_ROWS {
-                    sums[i][v] = x.mul_add(down[i], sums[i][v]);
+    fn run<S: Simd, T: Copy + Into<f64>>(&self, simd: S, values: &[T], slabs: &mut [Slab]) {
+        for ((slab, roots), picks) in slabs.iter_mut().zip(self.roots).zip(self.picks.chunks(LANES))
+        {
+            let first = picks[0] as usize;
+            let x = match values[first..].first_chunk() {
+                Some(run) if picks.get(LANES - 1) == Some(&(picks[0] + LANES as u32 - 1)) => *run,
+                _ => {
+                    let mut picked = [values[first]; LANES];
+                    for (x, &row) in picked.iter_mut().zip(picks) {
+                        *x = values[row as usize];
+                    }
+                    picked
+                }
+            };
+            let x = centred::<S, T, false>(simd, &x, self.centre);
+            let x = x.is_nan().select(f64x8::splat(simd, self.gap), x);
+            (x * f64x8::load_array_ref(simd, roots)).store_array(&mut slab.0[self.place]);
+        }
+    }
+}
+
+#[inline(always)]
+fn multiply<S: Simd>(simd: S, slabs: &[Slab], length: usize, width: usize, lower: &mut [f64]) {
+    for top in (0..width).step_by(PANEL) {
+        let down = &slabs[top / PANEL * length..][..length];
+        for left in (0..=top).step_by(PANEL) {
+            let across = &slabs[left / PANEL * length..][..length];
+            let mut sums = [[0.0; PANEL]; PANEL];
+            // Only AVX-512 has the registers for sixteen sums at its full width.
+            if S::f64s::LEN == LANES {
+                products::<S, 0, PANEL>(simd, down, across, &mut sums);
+            } else {
+                products::<S, 0, 2>(simd, down, across, &mut sums);
+                products::<S, 2, 2>(simd, down, across, &mut sums);
+            }
+            for (i, sums) in (top..width).zip(sums) {
+                for (entry, sum) in lower[triangle(i)..][left..=i].iter_mut().zip(sums) {
+                    *entry += sum;
                 }
             }
         }
-        let mut spilled = [[0.0; 3 * LANES]; BLOCK_ROWS];
-        for i in 0..BLOCK_ROWS {
-            for v in 0..VECTORS {
-                sums[i][v].store_slice(&mut spilled[i][v * lanes..][..lanes]);
+    }
+}
+
+/// Of each column of `down`, with `COUNT` of `across` from `FROM` on.
+#[inline(always)]
+fn products<S: Simd, const FROM: usize, const COUNT: usize>(
+    simd: S,
+    down: &[Slab],
+    across: &[Slab],
+    totals: &mut [[f64; PANEL]; PANEL],
+) {
+    let lanes = S::f64s::LEN;
+    let mut sums = [[S::f64s::splat(simd, 0.0); COUNT]; PANEL];
+    for (down, across) in down.iter().zip(across) {
+        for part in 0..LANES / lanes {
+            for j in 0..COUNT {
+                let x = S::f64s::from_slice(simd, &across.0[FROM + j][part * lanes..][..lanes]);
+                for i in 0..PANEL {
+                    let y = S::f64s::from_slice(simd, &down.0[i][part * lanes..][..lanes]);
+                    sums[i][j] = x.mul_add(y, sums[i][j]);
+                }
             }
         }
-        for (i, sums) in (self.top..self.bottom).zip(&spilled) {
-            let line = &mut lower[triangle(i)..][..=i];
-            for (entry, sum) in line.iter_mut().skip(self.left).zip(&sums[..VECTORS * lanes]) {
-                *entry += sum;
-            }
+    }
+    for i in 0..PANEL {
+        for j in 0..COUNT {
+            totals[i][FROM + j] = sums[i][j].reduce_sum();
         }
-        VECTORS * lanes
     }
 }

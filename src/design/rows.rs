@@ -2,7 +2,7 @@
 //! take a few rows at a time.
 
 use super::kernels::{LANES, centred_value};
-use super::{Batch, Dense, Values};
+use super::{Batch, Dense, Levels, Values};
 
 /// Rows copied together, column by column. So few stay in the first-level cache until they are full.
 const BLOCK: usize = 32;
@@ -37,8 +37,8 @@ impl Row<'_> {
 }
 
 impl Rows {
-    pub fn has_values(&self) -> bool {
-        !self.values.is_empty()
+    pub fn has_indicators(&self) -> bool {
+        !self.terms.is_empty()
     }
 
     pub fn len(&self) -> usize {
@@ -52,6 +52,11 @@ impl Rows {
 
     /// Replaces the contents with `picks`, which must ascend, reusing the memory.
     pub fn fill(&mut self, batch: &Batch, picks: &[u32]) {
+        self.fill_with(batch, &batch.factors, picks);
+    }
+
+    /// The same, with these categorical columns in place of the batch's.
+    pub fn fill_with(&mut self, batch: &Batch, factors: &[Levels], picks: &[u32]) {
         self.stride = (1 + batch.dense.len()).next_multiple_of(LANES);
         self.dense.resize(picks.len() * self.stride, 0.0);
         for (rows, picks) in self.dense.chunks_mut(BLOCK * self.stride).zip(picks.chunks(BLOCK)) {
@@ -65,22 +70,25 @@ impl Rows {
             }
         }
 
-        self.fill_indicators(batch, picks);
+        self.fill_indicators(batch, factors, picks);
     }
 
-    fn fill_indicators(&mut self, batch: &Batch, picks: &[u32]) {
+    fn fill_indicators(&mut self, batch: &Batch, factors: &[Levels], picks: &[u32]) {
         self.terms.clear();
         self.values.clear();
         self.ends.clear();
-        self.terms.reserve_exact(picks.len() * batch.factors.len());
+        self.terms.reserve_exact(picks.len() * factors.len());
         self.ends.reserve_exact(picks.len());
-        let has_values = batch.factors.iter().any(|factor| factor.values.is_some());
+        if factors.is_empty() && batch.flags.is_empty() {
+            return self.ends.resize(picks.len(), 0);
+        }
+        let has_values = factors.iter().any(|factor| factor.values.is_some());
         let first = picks.first().copied().unwrap_or(0);
         let mut flagged: Vec<&[u32]> = (batch.flags.iter())
             .map(|flag| &flag.rows[flag.rows.partition_point(|&row| row < first)..])
             .collect();
         for (at, &row) in picks.iter().enumerate() {
-            self.terms.extend(batch.factors.iter().map(|factor| factor.terms[row as usize]));
+            self.terms.extend(factors.iter().map(|factor| factor.terms[row as usize]));
             for (flag, rows) in batch.flags.iter().zip(&mut flagged) {
                 while let Some((&next, rest)) = rows.split_first().filter(|(next, _)| **next <= row)
                 {
@@ -94,7 +102,7 @@ impl Rows {
                 }
             }
             if has_values {
-                self.values.extend(batch.factors.iter().map(|factor| factor.value(row as usize)));
+                self.values.extend(factors.iter().map(|factor| factor.value(row as usize)));
                 self.values.resize(self.terms.len(), 1.0);
             }
             self.ends.push(self.terms.len());
@@ -109,11 +117,6 @@ impl Rows {
             values: self.values.get(own.clone()).unwrap_or_default(),
             terms: &self.terms[own],
         }
-    }
-
-    /// Multiplies a row's constant and numeric terms by `factor`.
-    pub fn scale(&mut self, row: usize, factor: f64) {
-        self.dense[row * self.stride..][..self.stride].iter_mut().for_each(|x| *x *= factor);
     }
 }
 

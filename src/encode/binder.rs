@@ -72,7 +72,9 @@ impl<'t> Binder<'t> {
                     let terms: Vec<u32> =
                         factor.levels.iter().map(|level| self.term(feature, level)).collect();
                     let terms = factor.codes.iter().map(|&code| terms[code as usize]).collect();
-                    batch.factors.push(Levels { terms, values: factor.values.as_deref() });
+                    batch
+                        .factors
+                        .push(Levels { terms, values: factor.values.as_deref().map(Into::into) });
                 }
             }
         }

@@ -105,7 +105,7 @@ impl Scorer {
             return batch.eta(&self.coef);
         }
         let mut rows = vec![0; binder.count() - known];
-        let levels = batch.factors.iter().flat_map(|factor| &factor.terms).map(|&term| (term, 1));
+        let levels = batch.factors.iter().flat_map(|factor| &*factor.terms).map(|&term| (term, 1));
         for (term, count) in
             levels.chain(batch.flags.iter().map(|flag| (flag.term, flag.rows.len())))
         {

@@ -3,10 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::design::kernels::{Kernels, LANES};
-use crate::design::{Batch, Rows, triangle};
-
-/// Rows copied out at once: enough to repay a sweep of the triangle, and few enough to stay cached.
-const TILE_ROWS: usize = 128;
+use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
 /// All of XᵀDX up to `most_full` terms. Past that it keeps the block of the constant and numeric
 /// terms, and only the diagonal of the rest.
@@ -51,7 +48,7 @@ impl Gram {
 
     /// What [`Gram::add`] takes besides, for a block of `block` terms.
     pub fn scratch_bytes(dense: usize, block: usize) -> usize {
-        8 * dense.next_multiple_of(LANES) * (block.saturating_sub(dense) + TILE_ROWS)
+        8 * dense.next_multiple_of(LANES) * (block.saturating_sub(dense) + 2 * Tile::rows(dense))
     }
 
     pub fn terms(&self) -> usize {
@@ -115,30 +112,36 @@ impl Gram {
     /// Adds the rows `picks`, which must ascend, each with `times` its weight in `row_weights`.
     pub fn add(&mut self, batch: &Batch, picks: &[u32], times: f64, row_weights: Option<&[f64]>) {
         let kernels = Kernels::best();
-        let (mut rows, mut weights) = (Rows::default(), Vec::new());
-        // Padded lines, so that a row is added to a level's with whole vectors.
-        let stride = self.dense.next_multiple_of(LANES);
-        let mut cross = vec![0.0; self.block.saturating_sub(self.dense) * stride];
-        for tile in picks.chunks(TILE_ROWS) {
-            rows.fill(batch, tile);
-            weights.clear();
-            let weight = |&row: &u32| times * row_weights.map_or(1.0, |all| all[row as usize]);
-            weights.extend(tile.iter().map(weight));
+        let (mut tile, mut rows, width) =
+            (Tile::default(), Rows::default(), self.dense.min(self.block));
+        let mut cross = Cross::new(self.dense, self.block);
+        for picks in picks.chunks(Tile::rows(self.dense)) {
+            let weights = match row_weights {
+                Some(all) => pick(all, picks).iter().map(|weight| times * weight).collect(),
+                None => vec![times; picks.len()],
+            };
+            kernels.add_outer_products(batch, (picks, &weights), width, &mut tile, &mut self.lower);
             if !self.is_full() {
+                rows.fill(batch, picks);
                 self.add_diagonal(&rows, &weights);
-            } else if !cross.is_empty() {
-                let cross = (cross.as_mut_slice(), self.dense);
-                kernels.add_indicator_products(&rows, &weights, cross, &mut self.lower);
+            } else if self.block > self.dense {
+                rows.fill_with(batch, &[], picks);
+                let factors = Vec::from_iter(batch.factors.iter().map(|factor| factor.pick(picks)));
+                kernels.add_indicator_products(
+                    (&rows, &factors),
+                    &weights,
+                    &mut cross,
+                    &mut self.lower,
+                );
             }
-            for (row, weight) in weights.iter().enumerate().filter(|(_, it)| **it != 1.0) {
-                rows.scale(row, weight.sqrt());
-            }
-            let width = self.dense.min(self.block);
-            kernels.add_outer_products(&rows.dense, rows.stride, width, &mut self.lower);
         }
-        for (term, line) in (self.dense..).zip(cross.chunks(stride)) {
-            let entries = self.lower[triangle(term)..][..self.dense].iter_mut();
-            entries.zip(line).for_each(|(entry, added)| *entry += added);
+        let all_hold_1 = batch.factors.iter().all(|factor| factor.values.is_none());
+        for (term, line) in cross.lines() {
+            let entries = &mut self.lower[triangle(term)..][..=term];
+            entries.iter_mut().zip(line).for_each(|(entry, added)| *entry += added);
+            if all_hold_1 {
+                entries[term] = entries[CONSTANT];
+            }
         }
     }
 

@@ -68,7 +68,7 @@ impl Thinning {
             }
         }
         for factor in &batch.factors {
-            for (row, (unusual, &term)) in unusual.iter_mut().zip(&factor.terms).enumerate() {
+            for (row, (unusual, &term)) in unusual.iter_mut().zip(&*factor.terms).enumerate() {
                 *unusual |= limit(term as usize) < factor.value(row).abs();
             }
         }

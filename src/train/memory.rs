@@ -1,7 +1,7 @@
-//! The most memory that training can need, worked out from the footers alone.
+//! The most memory that training can need, worked out from the footers and the terms found so far.
 //!
-//! Only `newton`'s can't be: its matrices grow as the square of the terms, too fast to allow for all
-//! that the options permit. So it starts with a little [`Room`], and asks for more as levels turn up.
+//! Gram matrices grow as the square of the terms, too fast to allow for every level that the options
+//! permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
 use super::Trainer;
 use super::data::Data;
@@ -19,7 +19,7 @@ const STATE_BYTES_PER_TERM: u64 = 1536;
 const RESULT_BYTES_PER_TERM: u64 = Sums::BYTES_PER_TERM as u64 + 96;
 /// Mini-batch `gd` shuffles together as many chunks as fit in this.
 const SHUFFLE_BYTES: u64 = 32 << 20;
-/// `newton` starts with room for this many levels.
+/// A run starts with room for this many levels.
 const FIRST_LEVELS: usize = 512;
 
 /// A chunk's rows, as they are given to mini-batch `gd`.
@@ -60,12 +60,22 @@ pub struct Room {
 }
 
 impl Room {
-    pub fn first(options: &TrainOptions, data: &Data) -> Self {
-        let terms = match options.solver {
-            Solver::Newton => 1 + data.recipe.numeric_features() + FIRST_LEVELS,
-            Solver::Sgd | Solver::Gd => usize::MAX,
-        };
-        Self { terms, is_precise: false }
+    /// Refuses at once a limit that `sgd` or `gd` could outgrow.
+    pub fn first(options: &TrainOptions, data: &Data, machine: &Machine) -> Result<Self> {
+        if options.solver != Solver::Newton {
+            Self { terms: usize::MAX, is_precise: false }.budget(
+                options,
+                data,
+                machine,
+                &mut |_| {},
+            )?;
+        }
+        Ok(Self::new(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false))
+    }
+
+    fn new(options: &TrainOptions, terms: usize, is_precise: bool) -> Self {
+        let stops_growing = options.solver != Solver::Newton && terms >= Gram::MAX_FULL_TERMS;
+        Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise }
     }
 
     pub fn budget(
@@ -97,7 +107,7 @@ impl Room {
         // The solver's Gram matrix and its factor, and the step's. `newton` copies one more.
         let (block, held) = match options.solver {
             Solver::Newton => (self.terms.min(terms), if self.is_precise { 6 } else { 4 }),
-            Solver::Sgd | Solver::Gd => (Gram::MAX_FULL_TERMS.min(terms), 3),
+            Solver::Sgd | Solver::Gd => (self.terms.min(terms).min(Gram::MAX_FULL_TERMS), 3),
         };
         let gram = Gram::bytes(terms, block) as u64;
         let mut fixed =
@@ -144,7 +154,7 @@ impl Trainer<'_> {
         }
         let is_precise = is_precise || now.is_precise;
         let plan = |terms: usize| {
-            let room = Room { terms, is_precise };
+            let room = Room::new(self.options, terms, is_precise);
             room.budget(self.options, &self.data, &self.machine, &mut |_| {}).map(|it| (room, it))
         };
         // Some to spare, since each new plan throws away what the workers had read ahead.

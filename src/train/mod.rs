@@ -127,7 +127,7 @@ impl<'a> Trainer<'a> {
     fn new(options: &'a TrainOptions, inputs: Vec<Input>, observer: Observer) -> Result<Self> {
         let machine = Machine::new(&options.resources);
         let data = Data::open(options, inputs, &machine, observer)?;
-        let room = Room::first(options, &data);
+        let room = Room::first(options, &data, &machine)?;
         let budget = room.budget(options, &data, &machine, observer)?;
         let rules = Rules {
             epochs: options.epochs,
