@@ -2,12 +2,13 @@
 
 use std::ops::{Add, AddAssign, Div, Mul, Sub};
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, Simd, dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::kernels::LANES;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[repr(C)]
 pub struct Wide(f64, f64);
 
 impl Wide {
@@ -38,25 +39,38 @@ impl Wide {
     /// Σ a·b over the length of the shorter.
     pub fn dot(a: &[Self], b: &[Self]) -> Self {
         let len = a.len().min(b.len());
-        dispatch!(Level::new(), _ => dot(&a[..len], &b[..len]))
+        dispatch!(Level::new(), simd => dot(simd, &a[..len], &b[..len]))
     }
 }
 
+/// The larger and the smaller part of each.
 #[inline(always)]
-fn dot(a: &[Wide], b: &[Wide]) -> Wide {
+fn parts<S: Simd>(simd: S, values: &[Wide; LANES]) -> (f64x8<S>, f64x8<S>) {
+    // SAFETY: `Wide` is two `f64` in a row, so both types are sixteen of them with no padding.
+    let flat = unsafe { &*std::ptr::from_ref(values).cast::<[[f64; LANES]; 2]>() };
+    f64x8::load_array_ref(simd, &flat[0]).deinterleave(f64x8::load_array_ref(simd, &flat[1]))
+}
+
+/// [`Wide::product`] and [`Wide::sum`], a vector at a time.
+#[inline(always)]
+fn dot<S: Simd>(simd: S, a: &[Wide], b: &[Wide]) -> Wide {
     let ((a, last_a), (b, last_b)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());
-    let (mut high, mut low) = ([0.0; LANES], [0.0; LANES]);
+    let (mut high, mut low) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 0.0));
     for (a, b) in a.iter().zip(b) {
-        for lane in 0..LANES {
-            let product = a[lane].product(b[lane]);
-            let sum = Wide::sum(high[lane], product.0);
-            (high[lane], low[lane]) = (sum.0, low[lane] + (sum.1 + product.1));
-        }
+        let (a, b) = (parts(simd, a), parts(simd, b));
+        let product = a.0 * b.0;
+        let rest = a.0.mul_add(b.1, a.1.mul_add(b.0, a.0.mul_add_precise(b.0, -product)));
+        let sum = high + product;
+        let added = sum - high;
+        low += ((high - (sum - added)) + (product - added)) + rest;
+        high = sum;
     }
-    let mut total = Wide::default();
-    for lane in 0..LANES {
-        total += Wide(high[lane], low[lane]);
+    let mut total = Wide(0.0, low.reduce_sum());
+    for &high in high.as_slice() {
+        let Wide(sum, lost) = Wide::sum(total.0, high);
+        total = Wide(sum, total.1 + lost);
     }
+    total = Wide::sum(total.0, total.1);
     for (&a, &b) in last_a.iter().zip(last_b) {
         total += a * b;
     }

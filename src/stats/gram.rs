@@ -25,6 +25,9 @@ impl Gram {
     /// a fraction of a second.
     pub const MAX_FULL_TERMS: usize = 2048;
 
+    /// The most in any full matrix, so that a place in its triangle fits in 32 bits.
+    pub const MOST_TERMS: usize = 1 << 16;
+
     pub fn new(dense: usize, most_full: usize) -> Self {
         let block = dense.min(most_full);
         let (lower, diagonal) = (vec![0.0; triangle(block)], vec![0.0; dense - block]);

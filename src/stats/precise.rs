@@ -79,19 +79,20 @@ impl PreciseGram {
             let residuals = times(&slopes, &of(weights));
             let scaled: Vec<Vec<Wide>> = match diagonal {
                 Some(_) => columns.iter().map(|column| times(column, &by)).collect(),
-                None => columns.clone(),
+                None => Vec::new(),
             };
+            let scaled = if diagonal.is_some() { &scaled } else { &columns };
 
             self.squares += Wide::dot(&slopes, &residuals);
             for (i, column) in columns.iter().enumerate() {
                 self.gradient[i] += Wide::dot(column, &residuals);
-                for (entry, other) in self.lower[triangle(i)..][..=i].iter_mut().zip(&scaled) {
+                for (entry, other) in self.lower[triangle(i)..][..=i].iter_mut().zip(scaled) {
                     *entry += Wide::dot(column, other);
                 }
             }
             if self.gradient.len() > self.dense {
                 rows.fill(batch, tile);
-                self.add_indicators(&rows, &scaled, &residuals);
+                self.add_indicators(&rows, scaled, &residuals);
             }
         }
     }

@@ -7,7 +7,7 @@ use super::Trainer;
 use super::data::Data;
 use crate::design::kernels::LANES;
 use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS};
-use crate::error::{Result, counted};
+use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::options::{BatchSize, Solver, TrainOptions};
 use crate::pipeline::{Budget, Machine, Needs, plan};
@@ -85,13 +85,20 @@ impl Room {
         machine: &Machine,
         observer: Observer,
     ) -> Result<Budget> {
+        let terms = self.terms.min(most_terms(options, data));
         let chunks = data.training.len() + data.validation.len();
-        let budget = machine.budget(&data.catalog, chunks, self.needs(options, data), observer);
+        let budget = match options.solver {
+            Solver::Newton if terms > Gram::MOST_TERMS => {
+                let most = counted(Gram::MOST_TERMS as u64, "coefficient");
+                Err(Error::new(ErrorKind::Limit, format!("--solver newton takes at most {most}")))
+            }
+            _ => machine.budget(&data.catalog, chunks, self.needs(options, data), observer),
+        };
         budget.map_err(|error| match options.solver {
-            Solver::Newton if self.terms > 2 * FIRST_LEVELS => error.with_postscript(&format!(
-                ". newton keeps the product of every pair of coefficients, and here has {} or more; \
+            Solver::Newton if terms > 2 * FIRST_LEVELS => error.with_postscript(&format!(
+                ". newton keeps the product of every pair of coefficients, and here there are {} or more; \
                  --solver sgd needs far less",
-                counted(self.terms.min(most_terms(options, data)) as u64, "coefficient"),
+                Count(terms as u64),
             )),
             _ => error,
         })
