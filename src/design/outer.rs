@@ -131,6 +131,7 @@ fn multiply<S: Simd>(simd: S, slabs: &[Slab], length: usize, width: usize, lower
 
 /// Of each column of `down`, with `COUNT` of `across` from `FROM` on.
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
 fn products<S: Simd, const FROM: usize, const COUNT: usize>(
     simd: S,
     down: &[Slab],

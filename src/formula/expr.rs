@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use arrow::array::timezone::Tz;
+use arrow::compute::kernels::cast_utils::string_to_datetime;
 use serde::{Deserialize, Serialize};
 
 use super::token::{Token, tokens};
@@ -150,7 +152,8 @@ impl Expr {
         }
     }
 
-    /// Gives each part of a time that has no zone the one that `zone_of` finds for its column.
+    /// Gives each part of a time, and each time that a column is compared with, the zone that
+    /// `zone_of` finds for that column, unless it has one.
     pub fn pin_zones(&mut self, zone_of: &impl Fn(&str) -> Option<String>) {
         match self {
             Self::Time { column, zone: zone @ None, .. } => *zone = zone_of(column),
@@ -159,6 +162,13 @@ impl Expr {
                 inner.pin_zones(zone_of)
             }
             Self::Binary(_, left, right) => {
+                if let (Self::Column(column), Self::Text(time))
+                | (Self::Text(time), Self::Column(column)) = (&mut **left, &mut **right)
+                    && let Some(zone) = zone_of(column).and_then(|it| it.parse::<Tz>().ok())
+                    && let Ok(instant) = string_to_datetime(&zone, time)
+                {
+                    *time = instant.to_rfc3339();
+                }
                 [left, right].into_iter().for_each(|it| it.pin_zones(zone_of))
             }
         }

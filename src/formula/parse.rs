@@ -210,7 +210,11 @@ impl Parser {
         if value.columns().is_empty() {
             return Err(Fault(at, "a term must use a column".to_owned()));
         }
-        let reference = reference.map(|(level, _)| level);
+        // A comparison gives 1 or 0, where a column of booleans has the levels true and false.
+        let reference = reference.map(|(level, _)| match named(&TRUTHS, &level.to_uppercase()) {
+            Some(truth) if !matches!(value, Expr::Column(_)) => truth.to_string(),
+            _ => level,
+        });
         self.mentions.push(Mention { value, as_levels, reference, at });
         Ok(Node::Variable(self.mentions.len() - 1))
     }

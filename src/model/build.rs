@@ -25,7 +25,8 @@ impl Fit {
         let estimate = |term: usize| Estimate {
             // Adding zero turns −0 into 0.
             estimate: solution.coef[term] + 0.0,
-            std_error: solution.inference.as_ref().and_then(|it| it.std_errors[term]),
+            std_error: (solution.inference.as_ref())
+                .and_then(|it| it.std_errors[term].filter(|_| !separated[term])),
             weight: moments.terms[term].weight,
             aliased: solution.aliased[term] && solution.coef[term] == 0.0,
             separated: separated[term],

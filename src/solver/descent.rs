@@ -4,8 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
 use super::search::Search;
+use super::separation::Separation;
 use super::start::{Start, shorten};
-use super::structure::{Structure, push_out, separated_levels};
+use super::structure::Structure;
 use super::{Diverged, Problem, Solution, add_scaled};
 use crate::design::{CONSTANT, Layout};
 use crate::stats::{Gram, Sums};
@@ -21,6 +22,7 @@ pub struct Descent {
     pub structure: Structure,
     /// The layout with the aliased and separated terms pinned, once those are known for good.
     settled: Option<Layout>,
+    separation: Separation,
     /// The intercept of the null model, to fall back on if the start proves worse than that.
     pub fallback: Option<f64>,
     /// The terms that the last step moved far.
@@ -37,10 +39,16 @@ impl Descent {
             coef,
             search: Search::default(),
             settled: None,
+            separation: Separation::default(),
             fallback: (!problem.objective.is_least_squares()).then(|| problem.null_intercept()),
             runaway: Vec::new(),
         };
         (descent, hessian)
+    }
+
+    /// Where the next sums are to be taken.
+    pub fn point(&self) -> Vec<f64> {
+        self.separation.hide(&self.coef)
     }
 
     /// Whether `coef`, where `sums` were taken, is one to go on from. If not, it has been moved.
@@ -58,7 +66,11 @@ impl Descent {
         if self.search.best.is_none() && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        Ok(self.search.accepts(&mut self.coef, sums, &penalty))
+        let accepts = self.search.accepts(&mut self.coef, sums, &penalty, problem.objective.family);
+        if accepts {
+            self.separation.observe(sums, problem);
+        }
+        Ok(accepts)
     }
 
     /// The terms that may move.
@@ -80,16 +92,15 @@ impl Descent {
     /// Takes the aliased terms from `hessian`, and if `for_good` pins them and the separated levels.
     /// Says whether that moved any row's `eta`, after which the Hessian must be made again.
     pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
-        let separated = if for_good { separated_levels(problem) } else { Vec::new() };
-        push_out(&separated, &mut self.coef);
         self.structure = Structure::find(hessian, &mut self.coef, problem);
         self.search.best.iter_mut().for_each(|best| best.coef.clone_from(&self.coef));
         if for_good {
             let layout = self.settled.insert(problem.layout.clone());
             layout.pin(self.structure.aliased.iter().copied());
-            layout.pin(separated.iter().map(|&(term, _)| term));
+            self.separation = Separation::find(problem);
+            layout.pin(self.separation.terms());
         }
-        !separated.is_empty()
+        self.separation.terms().next().is_some()
     }
 
     /// Takes as much of a step as is safe, and gives the factor by which curvatures may have changed.
@@ -114,6 +125,7 @@ impl Descent {
     pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
         let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
         let coef = tried.map_or(&self.coef, |best| &best.coef);
-        Solution { runaway: self.runaway.clone(), ..self.structure.solution(coef, layout) }
+        let solution = self.structure.solution(&self.separation.show(coef), layout);
+        Solution { runaway: self.runaway.clone(), ..solution }
     }
 }

@@ -123,7 +123,8 @@ impl Hessian {
 
     pub fn reach(&self, change: &[f64]) -> Reach {
         let pull = self.gram.times(change);
-        let levels = (0..pull.len()).filter(|&term| self.layout.is_indicator(term));
+        let levels = (0..pull.len())
+            .filter(|&term| self.layout.is_indicator(term) && !self.layout.is_pinned(term));
         Reach {
             // A level with no curvature gives NaN, which `max` passes over.
             of_a_level: levels
@@ -145,7 +146,8 @@ impl Hessian {
         let sizes: f64 = coef.iter().enumerate().map(|(term, coef)| coef.abs() * root(term)).sum();
         // exp is itself rounded, however small `eta` is.
         let of_means = if problem.objective.family.is_exponential() { root(CONSTANT) } else { 0.0 };
-        decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + sums.loss.abs().sqrt())
+        let of_targets = problem.spread(sums).abs().sqrt();
+        decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + of_targets)
     }
 
     /// How many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them apart.

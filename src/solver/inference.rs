@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
 use super::preconditioner::{PANEL, Preconditioner};
-use super::structure::{Structure, separated_levels};
-use super::{Problem, dot};
+use super::structure::Structure;
+use super::{Problem, dot, separated_levels};
 use crate::family::Family;
 use crate::options::StdErrors;
 use crate::stats::{Gram, NullSums, PreciseGram, Sums};

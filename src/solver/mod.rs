@@ -15,6 +15,7 @@ mod problem;
 mod rate;
 mod scaling;
 mod search;
+mod separation;
 mod sgd;
 mod start;
 pub mod stop;
@@ -30,8 +31,8 @@ pub use inference::{Inference, Measures};
 pub use newton::Newton;
 pub use problem::{Objective, Problem};
 use scaling::Scaling;
+pub use separation::separated_levels;
 pub use sgd::Sgd;
-pub use structure::separated_levels;
 
 /// The rows that a solver wants for its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,6 +47,12 @@ pub enum Span {
     Whole,
     /// An epoch in one step, with the rows themselves fed to [`Gd::feed`] on the way.
     MiniBatches,
+}
+
+impl Span {
+    pub fn is_in_epoch(self) -> bool {
+        !matches!(self, Self::Sample | Self::Survey)
+    }
 }
 
 /// How much of the data a step's sums cover.

@@ -93,7 +93,7 @@ impl Newton {
         coverage: Coverage,
         problem: &Problem,
     ) -> Result<(), Diverged> {
-        self.steps += u64::from(self.span() != Span::Sample && sums.weight > 0.0);
+        self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
         match &mut self.stage {
             Stage::Starting(start) => {
                 let least_squares = problem.objective.is_least_squares();
@@ -174,7 +174,7 @@ impl Passes {
         // From zero the residuals are the targets, with no rounding.
         let from_zero =
             self.is_precise && family == Family::Gaussian && weighting != Weighting::Score;
-        let coef = if from_zero { Vec::new() } else { self.descent.coef.clone() };
+        let coef = if from_zero { Vec::new() } else { self.descent.point() };
         let curvature = if self.is_precise { Curvature::Precise } else { Curvature::Exact };
         Request {
             weighting,
@@ -192,7 +192,9 @@ impl Passes {
         std_errors: Option<StdErrors>,
         problem: &Problem,
     ) -> Result<bool, Diverged> {
-        self.descent.coef.clone_from(&request.coef);
+        if request.coef.is_empty() {
+            self.descent.coef.clear();
+        }
         self.descent.coef.resize(problem.layout.terms, 0.0);
         if let Goal::Meat(pending) = &self.goal {
             let meat =

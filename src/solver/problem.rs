@@ -77,10 +77,7 @@ impl Problem<'_> {
     /// The mean target, moved off any end of its range at which the link is infinite.
     pub fn typical_target(&self) -> f64 {
         let (mean, half_a_row) = (self.moments.mean_target(), 0.5 / (self.moments.rows + 1) as f64);
-        match self.objective.family.link(mean).is_finite() {
-            true => mean,
-            false => mean.clamp(half_a_row, 1.0 - half_a_row),
-        }
+        if self.is_one_sided() { mean.clamp(half_a_row, 1.0 - half_a_row) } else { mean }
     }
 
     /// Near the best intercept for a model with nothing else, or 0 if there is to be none.
@@ -90,13 +87,23 @@ impl Problem<'_> {
         if self.layout.intercept { intercept } else { 0.0 }
     }
 
+    /// The deviance, but with Huber's outliers counted as no further than delta.
+    pub fn spread(&self, sums: &Sums) -> f64 {
+        if matches!(self.objective.family, Family::Huber { .. }) { sums.clipped } else { sums.loss }
+    }
+
+    /// Whether every target so far lies at one end of the family's range.
+    pub fn is_one_sided(&self) -> bool {
+        !self.objective.family.link(self.moments.mean_target()).is_finite()
+    }
+
     /// The squared distance from the optimum, in the Hessian's metric, that counts as one standard
     /// error. It errs low, and scales with the weights even where the dispersion is 1 by definition.
     pub fn unit_of_distance(&self, sums: &Sums, decrement: f64, rank: usize) -> f64 {
         /// The deviance of separated classes vanishes, and is taken as no less than this for a row.
         const LEAST_BINOMIAL_DEVIANCE: f64 = 1e-3;
         let freedom = (self.moments.rows as f64 - rank as f64).max(1.0);
-        let mean_deviance = (sums.loss - decrement).max(0.0) / freedom;
+        let mean_deviance = (self.spread(sums) - decrement).max(0.0) / freedom;
         match self.objective.family {
             Family::Binomial => {
                 mean_deviance.max(LEAST_BINOMIAL_DEVIANCE * self.moments.mean_weight()).min(1.0)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::penalty::Penalty;
 use super::{add_scaled, dot};
+use crate::family::Family;
 use crate::stats::{Sums, Weighting};
 
 /// The relative rounding error of a loss, at best and at worst. Large counts give the worst.
@@ -41,17 +42,29 @@ impl Search {
     }
 
     /// Whether `coef`, where `sums` were taken, is downhill. If not, it is moved to the next to try.
-    pub fn accepts(&mut self, coef: &mut [f64], sums: &Sums, penalty: &Penalty) -> bool {
+    pub fn accepts(
+        &mut self,
+        coef: &mut [f64],
+        sums: &Sums,
+        penalty: &Penalty,
+        family: Family,
+    ) -> bool {
         if let Some(best) = &self.best {
             let mut step = coef.to_vec();
             add_scaled(&mut step, -1.0, &best.coef);
             let penalised = penalty.change(&best.coef, coef);
-            let rise = 0.5 * (sums.loss - best.loss) + penalised;
+            let mut rise = 0.5 * (sums.loss - best.loss) + penalised;
             // Near the optimum the gradients tell a fall that is lost in the rounding of the loss.
             let slope = dot(&best.gradient, &step) + penalised;
             let mean_slope = 0.5 * (slope + dot(&sums.gradient, &step) + penalised);
-            let rounding = if mean_slope < 0.0 { LOSS_ROUNDING.1 } else { LOSS_ROUNDING.0 };
-            if !(sums.is_finite() && rise <= rounding * best.loss.abs()) {
+            let is_rough = family.is_exponential() && mean_slope < 0.0;
+            let mut rounding =
+                best.loss.abs() * if is_rough { LOSS_ROUNDING.1 } else { LOSS_ROUNDING.0 };
+            // Far outliers drown any change in Huber's loss, but not in its gradient.
+            if matches!(family, Family::Huber { .. }) && rise.abs() <= rounding {
+                (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);
+            }
+            if !(sums.is_finite() && rise <= rounding) {
                 // The least of the parabola with that slope and rise.
                 let share = -0.5 * slope / (rise - slope);
                 coef.copy_from_slice(&best.coef);

@@ -91,7 +91,7 @@ impl Sgd {
         Request {
             weighting: later.descent.search.weighting(),
             null: later.descent.fallback,
-            ..Request::new(self.family, later.descent.coef.clone(), curvature)
+            ..Request::new(self.family, later.descent.point(), curvature)
         }
     }
 
@@ -102,7 +102,7 @@ impl Sgd {
         coverage: Coverage,
         problem: &Problem,
     ) -> Result<(), Diverged> {
-        self.steps += u64::from(self.span() != Span::Sample && sums.weight > 0.0);
+        self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
         let least_squares = problem.objective.is_least_squares();
         if least_squares && !sums.is_finite() {
             return Err(Diverged::Overflow);

@@ -34,9 +34,11 @@ const NUMERIC_PRIOR: f64 = 0.01;
 enum Phase {
     #[default]
     Sample,
+    /// Finding the mean target, as the sample had no events, or nothing else.
+    Survey,
     Epoch,
-    /// The epoch again, in one step, as its place in the plan was lost.
-    Again,
+    /// The epoch in one step: after a survey, or if its place in the plan was lost.
+    Whole,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -90,7 +92,8 @@ impl Start {
         match self.phase {
             Phase::Sample => Span::Sample,
             Phase::Epoch => Span::Growing,
-            Phase::Again => Span::Whole,
+            Phase::Survey => Span::Survey,
+            Phase::Whole => Span::Whole,
         }
     }
 
@@ -99,6 +102,7 @@ impl Start {
             (Phase::Sample, _) if self.sample_passes == 0 && family != Family::Gaussian => {
                 Curvature::None
             }
+            (Phase::Survey, _) => Curvature::None,
             _ if self.is_spoilt && self.hessian.is_some() => Curvature::None,
             // The first mini-batch is the sample, whose Gram matrix is known.
             (Phase::Epoch, Some(_)) if self.rows == 0.0 => Curvature::None,
@@ -123,9 +127,18 @@ impl Start {
         self.gradient.resize(problem.layout.terms, 0.0);
         if self.phase == Phase::Sample {
             self.sample_passes += 1;
-            if sums.weight == 0.0 || self.fit_sample(sums, problem) {
+            if sums.weight > 0.0
+                && problem.objective.family.is_exponential()
+                && problem.is_one_sided()
+            {
+                self.phase = Phase::Survey;
+            } else if sums.weight == 0.0 || self.fit_sample(sums, problem) {
                 self.phase = Phase::Epoch;
             }
+            return false;
+        }
+        if self.phase == Phase::Survey {
+            (self.coef[CONSTANT], self.phase) = (problem.null_intercept(), Phase::Whole);
             return false;
         }
         self.is_spoilt |= !sums.is_finite();
@@ -149,7 +162,8 @@ impl Start {
         if !sums.is_finite() && self.search.best.is_none() {
             return true;
         }
-        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty()) {
+        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty(), problem.objective.family)
+        {
             if let Some(best) = self.search.best.as_ref().filter(|_| is_last) {
                 self.coef.clone_from(&best.coef);
             }
@@ -198,7 +212,7 @@ impl Start {
     pub fn restart_epoch(&mut self) {
         if self.phase == Phase::Epoch {
             let coef = std::mem::take(&mut self.coef);
-            *self = Self { phase: Phase::Again, coef, ..Self::default() };
+            *self = Self { phase: Phase::Whole, coef, ..Self::default() };
         }
     }
 

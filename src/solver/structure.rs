@@ -5,8 +5,6 @@ use serde::{Deserialize, Serialize};
 use super::hessian::Hessian;
 use super::{Problem, Solution};
 use crate::design::{CONSTANT, Layout};
-use crate::family::Family;
-use crate::stats::Moment;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Structure {
@@ -60,25 +58,4 @@ impl Structure {
         self.aliased.iter().for_each(|&term| aliased[term] = coef[term] == 0.0);
         Solution { coef, aliased, runaway: Vec::new(), inference: None }
     }
-}
-
-/// The levels whose targets all lie at one end of the family's range, so that their best
-/// coefficients are infinite; and for each, 1 for the upper end or −1 for the lower.
-pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
-    let family = problem.objective.family;
-    let can_separate = family.is_exponential() && !problem.objective.is_penalised();
-    let levels = problem.moments.terms.iter().enumerate();
-    let levels = levels.filter(|&(term, _)| can_separate && problem.layout.is_indicator(term));
-    let side = |(term, level): (usize, &Moment)| match level.target {
-        0.0 => Some((term, -1.0)),
-        target => (family == Family::Binomial && target == level.weight).then_some((term, 1.0)),
-    };
-    levels.filter_map(side).collect()
-}
-
-/// Moves the separated levels so far that their rows no longer matter. Newton's method would get
-/// there too, at one pass for each unit.
-pub fn push_out(levels: &[(usize, f64)], coef: &mut [f64]) {
-    const FAR: f64 = 30.0;
-    levels.iter().for_each(|&(term, side)| coef[term] += side * FAR);
 }

@@ -84,6 +84,8 @@ pub struct Sums {
     pub weight: f64,
     /// Σ weight·deviance
     pub loss: f64,
+    /// Σ weight·slope², under Huber's loss alone. Unlike the loss, no outlier can sway it.
+    pub clipped: f64,
     /// Σ weight·slope·x for each term: the gradient of half the loss.
     pub gradient: Vec<f64>,
     pub gram: Option<Gram>,
@@ -132,8 +134,10 @@ impl Sums {
         let (slopes, mut diagonal) = self.score(batch.eta(&request.coef), outcomes, request);
         let weighted = outcomes.weight.as_ref().map(|weights| product(&slopes, weights));
         let residuals = weighted.as_deref().unwrap_or(&slopes);
-        if request.family == Family::Gaussian {
-            self.loss += Kernels::best().dot(residuals, &slopes);
+        match request.family {
+            Family::Gaussian => self.loss += Kernels::best().dot(residuals, &slopes),
+            Family::Huber { .. } => self.clipped += Kernels::best().dot(residuals, &slopes),
+            _ => {}
         }
         let column_sums = batch.add_gradient(residuals, &mut self.gradient);
         if request.wants_moments {
@@ -243,6 +247,7 @@ impl Sums {
         self.grow(renumber.iter().max().map_or(0, |last| last + 1));
         self.weight += other.weight;
         self.loss += other.loss;
+        self.clipped += other.clipped;
         for (added, &to) in other.gradient.iter().zip(renumber) {
             self.gradient[to] += added;
         }

@@ -24,8 +24,11 @@ impl Trainer<'_> {
         if state.pass.counts.used == 0 {
             return Err(self.no_rows(&state.pass.counts));
         }
-        self.data.recipe.response.check_variety(&state.pass.moments.terms[CONSTANT])?;
-        state.terms.check_references()?;
+        // `max_steps` may have cut the pass short.
+        if state.pass.merged == self.data.training.len() {
+            self.data.recipe.response.check_variety(&state.pass.moments.terms[CONSTANT])?;
+            state.terms.check_references()?;
+        }
         (state.moments, state.counts) =
             (Some(std::mem::take(&mut state.pass.moments)), state.pass.counts);
         Ok(())

@@ -51,8 +51,8 @@ impl Trainer<'_> {
         let separated = fit.separated();
         if !separated.is_empty() {
             observer(Event::Warning(format!(
-                "separation: the rows of {} are predicted perfectly, so the best estimate is infinite \
-                 and a large one stands in for it; --l2 would keep it finite",
+                "separation: some rows can be predicted perfectly, so the best estimate for {} is \
+                 infinite and a large one stands in for it; --l2 would keep it finite",
                 listed(separated)
             )));
         }

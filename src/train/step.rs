@@ -113,7 +113,7 @@ impl Trainer<'_> {
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
             Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
-            Span::Survey => self.data.cache_up_to(self.pipeline.budget().cache),
+            Span::Survey if is_gd => self.data.cache_up_to(self.pipeline.budget().cache),
             _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
                 self.data.cache_up_to(0);
             }
@@ -146,10 +146,8 @@ impl Trainer<'_> {
             + origins.as_ref().map_or(0, |_| memory::row_major_bytes(&self.data));
         let (terms, seed) = (state.terms.clone(), self.options.seed);
         let task = Task { data: &self.data, request, terms, limits, room, seed, origins };
-        let stage = match span {
-            Span::Sample | Span::Survey => Stage::Preparing,
-            _ => Stage::Epoch(state.epochs + 1),
-        };
+        let stage =
+            if span.is_in_epoch() { Stage::Epoch(state.epochs + 1) } else { Stage::Preparing };
         let total_rows = plan::total_rows(if span == Span::Sample { &order[..end] } else { order });
 
         let first = state.pass.merged;

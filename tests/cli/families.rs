@@ -123,7 +123,7 @@ fn a_level_whose_labels_are_all_1_is_named_and_the_others_are_right() {
         let scratch = Scratch::with(&table([("k", strings(level.clone())), ("y", labels)]));
         for (solver, allowed) in [("newton", 1e-7), ("sgd", 0.2)] {
             let run = scratch.train(&format!("data.parquet --family binomial --solver {solver}"));
-            run.exits(0).says(&format!("separation: the rows of \"k[{rare}]\" are"));
+            run.exits(0).says(&format!("the best estimate for \"k[{rare}]\" is infinite"));
             let mu = scratch.predictions("data.parquet");
             assert!(
                 mu[rows - 1] > 1.0 - 1e-9 && scratch.estimates().iter().all(|it| it.abs() < 50.0)
@@ -137,12 +137,86 @@ fn a_level_whose_labels_are_all_1_is_named_and_the_others_are_right() {
 }
 
 #[test]
+fn a_level_with_no_events_leaves_the_fit_of_the_other_rows_wherever_its_own_rows_lie() {
+    let (rows, mut dice) = (4000, Dice::new(8));
+    let level = each(rows, |row| if row < 3980 { ["b", "c"][row % 2] } else { "none" });
+    let year = each(rows, |_| 2015.0 + dice.below(10) as f64);
+    let x = each(rows, |row| dice.uniform() + if row < 3980 { 0.0 } else { 500.0 });
+    let mean = |row: usize| (0.1 * (year[row] - 2020.0) + 0.5 * x[row]).exp();
+    let y = each(rows, |row| if row < 3980 { dice.poisson(mean(row)) } else { 0.0 });
+    let all = table([
+        ("year", floats(&year)),
+        ("x", floats(&x)),
+        ("k", strings(level)),
+        ("y", floats(&y)),
+    ]);
+    let scratch = Scratch::with(&all);
+    scratch.write("others.parquet", &all.slice(0, 3980));
+    for family in ["poisson", "tweedie --power 1.9"] {
+        for formula in ["y~.", "y~.-1", "y~year+x+C(k,ref='none')"] {
+            let flags = format!("--family {family} --tolerance 1e-5");
+            scratch.train(&format!("others.parquet --solver newton {flags}")).exits(0);
+            let limit = scratch.predictions("others.parquet");
+            for solver in ["newton", "sgd"] {
+                let flags = format!("data.parquet --formula {formula} --solver {solver} {flags}");
+                scratch.train(&flags).exits(0).says("separation");
+                let mu = scratch.predictions("data.parquet");
+                limit.iter().zip(&mu).for_each(|(&limit, &got)| assert_close(got, limit, 1e-5));
+                assert!(mu[3980..].iter().all(|&mu| mu < 1e-9), "{flags}");
+            }
+        }
+    }
+}
+
+#[test]
+fn how_far_out_an_outlier_lies_does_not_change_a_huber_fit() {
+    let (rows, mut dice) = (6000, Dice::new(9));
+    let (x, noise) = (dice.normals(rows), dice.normals(rows));
+    let level = each(rows, |row| if row % 500 < 3 { "c" } else { ["a", "b"][row % 2] });
+    let data = |far: f64| {
+        let y = each(rows, |row| if row % 100 == 0 { far } else { x[row] + noise[row] });
+        table([("x", floats(&x)), ("k", strings(level.clone())), ("y", floats(&y))])
+    };
+    let flags = "data.parquet --family huber --delta 1.35 --tolerance 1e-4";
+    let near = Scratch::with(&data(50.0));
+    near.train(&format!("{flags} --solver newton")).exits(0);
+    for far in [1e9, 1e18] {
+        let scratch = Scratch::with(&data(far));
+        for solver in ["newton", "sgd"] {
+            scratch.train(&format!("{flags} --solver {solver}")).exits(0);
+            for (got, exact) in scratch.estimates().into_iter().zip(near.estimates()) {
+                assert!((got - exact).abs() < 1e-3, "{solver} at {far}: {got} is not {exact}");
+            }
+        }
+    }
+}
+
+#[test]
+fn one_epoch_beats_the_mean_when_the_sample_has_no_events() {
+    let mut dice = Dice::new(10);
+    let mut rows = each(2 * MANY, |_| {
+        let x = dice.uniform();
+        (x, 900.0 * dice.poisson((2.0 * x - 4.0).exp()))
+    });
+    rows.sort_by(|a, b| a.1.total_cmp(&b.1));
+    let (x, y): (Vec<f64>, Vec<f64>) = rows.into_iter().unzip();
+    let scratch = Scratch::with(&numeric_table(&[x], &y));
+    let flags = "data.parquet --family tweedie --power 1.5 --no-shuffle";
+    scratch.train(&format!("{flags} --formula y~1")).exits(0);
+    let of_the_mean = scratch.loss("data.parquet");
+    for budget in ["--epochs 1", "--max-steps 1", "--solver newton --epochs 1"] {
+        scratch.train(&format!("{flags} {budget}")).exits(0);
+        assert!(scratch.loss("data.parquet") < of_the_mean, "{budget}");
+    }
+}
+
+#[test]
 fn a_number_that_separates_the_classes_is_named_and_a_penalty_mends_that() {
     let x = each(2, |at| Dice::new(at as u64).normals(400));
     let scratch = Scratch::with(&numeric_table(&x, &each(400, |row| f64::from(x[0][row] > 0.2))));
     for solver in ["newton", "sgd"] {
         let flags = format!("data.parquet --family binomial --solver {solver}");
-        scratch.train(&flags).exits(0).says("separation: the rows of \"x0\"");
+        scratch.train(&flags).exits(0).says("the best estimate for \"x0\"");
         assert_eq!(scratch.evaluate("data.parquet")["accuracy"], 1.0);
         assert!(
             !scratch.train(&format!("{flags} --l2 0.001")).exits(0).stderr.contains("separation")

@@ -1,5 +1,9 @@
 //! Formulas, from the command line to `predict`.
 
+use std::sync::Arc;
+
+use arrow::array::TimestampSecondArray;
+
 use crate::references::*;
 use crate::support::*;
 
@@ -39,6 +43,23 @@ fn an_unseen_level_in_an_interaction_gets_the_mean_slope() {
     scratch.write("new.parquet", &rows(vec!["c", "a"], &[10.0, f64::NAN], &[0.0; 2]));
     for (got, exact) in scratch.predictions("new.parquet").into_iter().zip([30.0, 6.0]) {
         assert_close(got, exact, 1e-12);
+    }
+}
+
+#[test]
+fn a_time_is_compared_in_the_zone_of_training() {
+    // The hours from midnight UTC on 1 July 2025, which is 20:00 the day before in New York.
+    let hours = TimestampSecondArray::from(each(8, |hour| 1_751_328_000 + 3600 * hour as i64));
+    let y = each(8, |hour| if hour < 4 { 1.0 } else { 3.0 });
+    let zoned = |zone: &str| {
+        table([("t", Arc::new(hours.clone().with_timezone(zone)) as _), ("y", floats(&y))])
+    };
+    let scratch = Scratch::with(&zoned("America/New_York"));
+    scratch.write("utc.parquet", &zoned("UTC"));
+    scratch.train("data.parquet --formula y~C(t>='2025-07-01',ref=TRUE)").exits(0);
+    assert_close(scratch.estimates()[0], 3.0, 1e-12);
+    for (got, exact) in scratch.predictions("utc.parquet").into_iter().zip(&y) {
+        assert_close(got, *exact, 1e-12);
     }
 }
 

@@ -1,0 +1,73 @@
+//! Levels whose targets all lie at one end of the family's range, so that their best coefficients
+//! are infinite. The rest of the fit is the limit in which their rows have no weight.
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use crate::family::Family;
+use crate::stats::{Moment, Sums};
+
+/// While fitting, their rows' slopes are kept under e to minus this, far from any step's reach.
+const HIDDEN: f64 = 300.0;
+/// In the model, the slopes are at most about e to minus this.
+const REPORTED: f64 = 30.0;
+
+/// Each such term, and 1 for the upper end or −1 for the lower.
+pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
+    let family = problem.objective.family;
+    let can_separate = family.is_exponential() && !problem.objective.is_penalised();
+    let levels = problem.moments.terms.iter().enumerate();
+    let levels = levels.filter(|&(term, _)| can_separate && problem.layout.is_indicator(term));
+    let side = |(term, level): (usize, &Moment)| match level.target {
+        0.0 => Some((term, -1.0)),
+        target => (family == Family::Binomial && target == level.weight).then_some((term, 1.0)),
+    };
+    levels.filter_map(side).collect()
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Level {
+    term: usize,
+    /// The change in its coefficient that divides its rows' slopes by e.
+    unit: f64,
+    /// How many of those it takes to bring the slopes down to 1, against the other terms.
+    excess: f64,
+}
+
+/// What is added to the separated levels' coefficients, in place of infinity.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Separation(Vec<Level>);
+
+impl Separation {
+    pub fn find(problem: &Problem) -> Self {
+        let rate = problem.objective.family.log_power().map_or(1.0, |power| 2.0 - power);
+        let level = |(term, side)| Level { term, unit: side / rate, excess: 0.0 };
+        Self(separated_levels(problem).into_iter().map(level).collect())
+    }
+
+    pub fn terms(&self) -> impl Iterator<Item = usize> {
+        self.0.iter().map(|level| level.term)
+    }
+
+    /// The point at which to take sums.
+    pub fn hide(&self, coef: &[f64]) -> Vec<f64> {
+        let mut coef = coef.to_vec();
+        self.0.iter().for_each(|level| coef[level.term] += (level.excess + HIDDEN) * level.unit);
+        coef
+    }
+
+    /// Learns from such sums how far the other terms pull each level's rows the wrong way.
+    pub fn observe(&mut self, sums: &Sums, problem: &Problem) {
+        for level in &mut self.0 {
+            let slope = sums.gradient[level.term].abs() / problem.moments.terms[level.term].weight;
+            level.excess = (slope.ln() + level.excess + HIDDEN).max(0.0);
+        }
+    }
+
+    /// The point to report.
+    pub fn show(&self, coef: &[f64]) -> Vec<f64> {
+        let mut coef = coef.to_vec();
+        self.0.iter().for_each(|level| coef[level.term] += (level.excess + REPORTED) * level.unit);
+        coef
+    }
+}
