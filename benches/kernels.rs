@@ -16,7 +16,7 @@ fn columns(criterion: &mut Criterion) {
     let wide = waves(ROWS);
     let narrow: Vec<f32> = wide.iter().map(|&x| x as f32).collect();
     for (name, values) in [("f32", Values::F32(&narrow)), ("f64", Values::F64(&wide))] {
-        let column = Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 };
+        let column = Dense::new(values, 0.5, kernels.extent(values));
         let mut eta = waves(ROWS);
         let mut group = criterion.benchmark_group(name);
         group.throughput(Throughput::Elements(ROWS as u64));
@@ -38,7 +38,7 @@ fn outer_products(criterion: &mut Criterion) {
         let (values, picks, weights) =
             (waves(rows), Vec::from_iter(0..rows as u32), vec![1.0; rows]);
         let values = Values::F64(&values);
-        let column = Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 };
+        let column = Dense::new(values, 0.5, kernels.extent(values));
         let batch = Batch { rows, dense: vec![column; width - 1], factors: vec![], flags: vec![] };
         let mut lower = vec![0.0; width * (width + 1) / 2];
         group.throughput(Throughput::Elements(rows as u64));

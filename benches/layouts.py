@@ -65,6 +65,8 @@ LAYOUTS: dict[str, Maker] = {
     "dense-arrow": workload("dense", "--format", "arrow"),
     "sorted": workload("sorted"),
     "claims": workload("claims"),
+    "clicks": workload("clicks"),
+    "embed": workload("embed"),
     "one-file": one_file,
     "one-row-group": one_row_group,
     "one-record-batch": one_record_batch,

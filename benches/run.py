@@ -1,9 +1,10 @@
 """Make the workloads, time streamfit beside the decoding floor and its peers, and print the
 tables of docs/performance.md.
 
-    python benches/run.py WORK_DIR [--rounds N] [--only speed,glm,checkpoints,memory] [--no-peers]
+    python benches/run.py WORK_DIR [--rounds N] [--only speed,glm,wide,checkpoints,memory]
+        [--no-peers]
 
-WORK_DIR takes about 14 GB, and is reused by later runs. Needs GNU time, the packages in
+WORK_DIR takes about 18 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
 """
 
@@ -30,6 +31,10 @@ PEERS = {
     "glum": ("glum", "dense"),
     "scikit-learn SGD, one epoch, on `sorted`": ("sklearn-sgd", "sorted"),
 }
+WIDE_PEERS = {
+    "clicks": {"Vowpal Wabbit, one pass from its cache": "vw"},
+    "embed": {"scikit-learn SGD, one epoch": "sklearn-sgd", "glum": "glum"},
+}
 
 
 @dataclass
@@ -50,11 +55,11 @@ class Bench:
         command: list[str | Path] = [self.programs["streamfit"], *arguments, "--json", "--quiet"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
-    def floors(self) -> dict[str, Command]:
-        files = sorted((self.work / "dense/train").iterdir())
+    def floors(self, layout: str = "dense") -> dict[str, Command]:
+        files = sorted((self.work / layout / "train").iterdir())
         return {
             f"floor {rows} {len(malloc)}": [*malloc, self.programs["floor"], 2, rows, *files]
-            for rows in FLOOR_BATCH_ROWS
+            for rows in ([256, 512] if layout == "embed" else FLOOR_BATCH_ROWS)
             for malloc in ([], TUNED_MALLOC)
         }
 
@@ -148,6 +153,37 @@ def glm(bench: Bench, with_peers: bool) -> None:
     table("Poisson, on `claims`, in 256 MiB", heads, rows)
 
 
+def wide(bench: Bench, workload: str, with_peers: bool) -> None:
+    common = "--threads 2 --family binomial --memory-limit 512MiB"
+    ours = {"`--epochs 1`": f"{common} --epochs 1", "Default": common}
+    data = bench.work / workload
+    commands = {name: bench.train(workload, flags) for name, flags in ours.items()}
+    commands["`predict`, on the training rows"] = [
+        *[bench.programs["streamfit"], "predict", data / "train", "--json", "--quiet"],
+        *["--model", bench.model(workload, common), "--output", bench.work / "scores.arrow"],
+    ]
+    floors = bench.floors(workload)
+    runs = in_turn(floors | commands, min(bench.rounds, 5))
+    runs["Decoding floor"] = min((runs.pop(name) for name in floors), key=lambda run: run.seconds)
+    for name, flags in ours.items():
+        scores = bench.ask("evaluate", data / "test.parquet", "--model", bench.model(workload, flags))
+        runs[name].printed["test_loss"] = scores["log_loss"]
+    for name, peer in WIDE_PEERS[workload].items() if with_peers else []:
+        runs[name] = bench.peer(peer, workload)
+    rows = [
+        [
+            name,
+            *costs(run),
+            str(run.printed.get("epochs", "")),
+            f"{run.printed['test_loss']:.6f}" if "test_loss" in run.printed else "",
+            *[f"{run.seconds / runs[base].seconds:.2f}" for base in ours],
+        ]
+        for name, run in runs.items()
+    ]
+    heads = ["Time", "Peak memory", "Epochs", "Test log loss", "To one epoch", "To the default run"]
+    table(f"Logistic, on `{workload}`, in 512 MiB", ["Run", *heads], rows)
+
+
 def checkpoints(bench: Bench) -> None:
     """The cost of taking checkpoints, and of resuming late in an epoch."""
     saved, used = bench.work / "saved.checkpoint", bench.work / "used.checkpoint"
@@ -210,7 +246,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="speed,glm,checkpoints,memory")
+    parser.add_argument("--only", default="speed,glm,wide,checkpoints,memory")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
 
@@ -220,6 +256,9 @@ def main() -> None:
         speed(bench, not args.no_peers)
     if "glm" in args.only:
         glm(bench, not args.no_peers)
+    if "wide" in args.only:
+        for workload in WIDE_PEERS:
+            wide(bench, workload, not args.no_peers)
     if "checkpoints" in args.only:
         checkpoints(bench)
     if "memory" in args.only:

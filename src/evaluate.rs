@@ -68,7 +68,7 @@ impl Model {
         let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows));
         let is_binomial = recipe.response.family == Family::Binomial;
         let typical = Family::Binomial.link(self.0.training.mean_target);
-        let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(batch_rows) };
+        let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(&catalog) };
         if is_binomial {
             needs.fixed += Ranking::BYTES;
             needs.result += size_of::<Ranked>() as u64 * plan::chunk_rows(batch_rows);

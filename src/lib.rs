@@ -50,7 +50,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
 pub use family::Family;
-pub use model::{Coefficient, Model, Summary};
+pub use model::{Coefficient, HashedSummary, Model, Summary};
 pub use options::{
     BatchSize, Checkpoints, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver,
     StdErrors, TrainOptions,

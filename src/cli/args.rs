@@ -97,9 +97,15 @@ struct Columns {
     /// A null or NaN in a feature gets a coefficient of its own, skips the row, or fails the run
     #[arg(long, value_name = "HOW", default_value = "indicator")]
     missing: Missing,
-    /// The most levels in one column [default: 1000]
+    /// A column with more levels is hashed; newton and gd refuse it [default: 1000]
     #[arg(long, value_name = "N")]
     max_levels: Option<usize>,
+    /// The hash table has 2^B slots [default: 22]
+    #[arg(long, value_name = "B")]
+    hash_bits: Option<u32>,
+    /// Columns of free text, as hashed words
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    text: Vec<String>,
 }
 
 #[derive(Args)]
@@ -362,6 +368,8 @@ impl TryFrom<Train> for TrainOptions {
         options.intercept = !columns.no_intercept;
         options.missing = columns.missing.into();
         options.max_levels = columns.max_levels.unwrap_or(options.max_levels);
+        options.hash_bits = columns.hash_bits.unwrap_or(options.hash_bits);
+        options.text = columns.text;
         options.family = objective.family()?;
         options.positive = objective.positive;
         options.weight = objective.weight;

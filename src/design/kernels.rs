@@ -309,7 +309,7 @@ mod tests {
                 prop_assert!(close(kernels.sum(&x), x.iter().sum()));
                 for values in [Values::F32(&narrow), Values::F64(&wide)] {
                     prop_assert_eq!(kernels.extent(values), extent);
-                    let column = Dense { values, centre, extent, ahead: 0 };
+                    let column = Dense::new(values, centre, extent);
                     let sums = kernels.column_sums(&column, &residual);
                     prop_assert!(close(sums.gradient, product));
                     prop_assert!(close(sums.sum, x.iter().sum()));
@@ -317,6 +317,28 @@ mod tests {
                     let mut eta = residual.clone();
                     kernels.add_scaled(&[column; 5], &[0.1, 0.2, -0.4, 0.15, 0.25], &mut eta);
                     prop_assert!((0..x.len()).all(|i| close(eta[i], residual[i] + 0.3 * x[i])));
+                }
+            }
+        }
+
+        #[test]
+        fn block_kernels_match_plain_loops(width in 2usize..30, rows in 1usize..12, gaps: bool) {
+            let value = |at: usize| if gaps && at / width == 2 { f32::NAN } else { (at as f32).sin() };
+            let narrow = Vec::from_iter((0..rows * width).map(value));
+            let wide = Vec::from_iter(narrow.iter().map(|&x| f64::from(x)));
+            let x = |row: usize, at: usize| centred_value(wide[row * width + at], at as f64);
+            let by = Vec::from_iter((0..width.max(rows)).map(|at| 0.5 - at as f64));
+            for (kernels, values) in every_level().into_iter().flat_map(|it| [(it, Values::F32(&narrow)), (it, Values::F64(&wide))]) {
+                let extents = kernels.block_extents(values, width).into_iter().enumerate();
+                let block = Vec::from_iter(extents.map(|(at, extent)| Dense { stride: width, ..Dense::new(values.slice(at..wide.len()), at as f64, extent) }));
+                let mut eta = vec![1.0; rows];
+                kernels.add_block(&block, &by[..width], &mut eta);
+                prop_assert!((0..rows).all(|row| close(eta[row] - 1.0, (0..width).map(|at| by[at] * x(row, at)).sum())));
+                for (at, sums) in kernels.block_sums(&block, &by[..rows]).into_iter().enumerate() {
+                    prop_assert_eq!(block[at].extent.max, (0..rows).map(|row| wide[row * width + at]).fold(f64::MIN, f64::max));
+                    prop_assert!(close(sums.gradient, (0..rows).map(|row| by[row] * x(row, at)).sum()));
+                    prop_assert!(close(sums.sum, (0..rows).map(|row| x(row, at)).sum()));
+                    prop_assert!(close(sums.squares, (0..rows).map(|row| x(row, at).powi(2)).sum()));
                 }
             }
         }
@@ -332,7 +354,7 @@ mod tests {
             let picks = Vec::from_iter((0..rows.len() as u32).filter(|&row| rows[row as usize].2 > 0));
             let weights = Vec::from_iter(picks.iter().map(|&row| rows[row as usize].1));
             for kernels in every_level() {
-                let dense = all.iter().map(|it| Values::F64(it)).map(|values| Dense { values, centre: 0.5, extent: kernels.extent(values), ahead: 0 });
+                let dense = all.iter().map(|it| Values::F64(it)).map(|values| Dense::new(values, 0.5, kernels.extent(values)));
                 let batch = Batch { rows: rows.len(), dense: dense.collect(), factors: vec![], flags: vec![] };
                 let pairs = Vec::from_iter((0..=columns).flat_map(|i| (0..=i).map(move |j| (i, j))));
                 let mut lower = vec![1.0; pairs.len()];

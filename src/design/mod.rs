@@ -3,23 +3,30 @@
 //! A *term* is one column of X, and has one coefficient. Term 0 is the constant, and terms 1 to d
 //! are the d numeric columns, each less its centre. The rest, levels and missing-value indicators,
 //! are numbered as they are found. They are zero or one, but for the levels of a categorical column
-//! that is crossed with a number, which hold that number.
+//! that is crossed with a number, which hold that number. Hashed levels have no terms: see [`Table`].
 
+mod block;
+mod coded;
+mod examples;
 mod indicators;
 pub mod kernels;
 mod layout;
 mod outer;
 mod rows;
+mod table;
 mod wide;
 
 use std::borrow::Cow;
 use std::ops::Range;
 
+pub use coded::Coded;
+pub use examples::Examples;
 pub use indicators::Cross;
 use kernels::{ColumnSums, Extent, Kernels};
 pub use layout::{Layout, NumericTerm};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
+pub use table::{Floats, MOST_HASH_BITS, Slots, Table};
 pub use wide::Wide;
 
 /// The term whose column is all ones.
@@ -48,7 +55,14 @@ impl<'a> Values<'a> {
         if let Self::F64(values) = self { Some(values) } else { None }
     }
 
-    fn slice(self, rows: Range<usize>) -> Values<'a> {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::F32(values) => size_of_val(values),
+            Self::F64(values) => size_of_val(values),
+        }
+    }
+
+    pub fn slice(self, rows: Range<usize>) -> Values<'a> {
         match self {
             Self::F32(values) => Self::F32(&values[rows]),
             Self::F64(values) => Self::F64(&values[rows]),
@@ -65,15 +79,29 @@ pub struct Dense<'a> {
     /// How far on in memory the same rows of the next batch lie, in values, if they are there to be
     /// fetched early. Otherwise 0.
     pub ahead: usize,
+    /// The values from one row to the next. More than 1 means that it is one of that many
+    /// neighbouring columns that make a block.
+    pub stride: usize,
+}
+
+impl<'a> Dense<'a> {
+    pub fn new(values: Values<'a>, centre: f64, extent: Extent) -> Self {
+        Self { values, centre, extent, ahead: 0, stride: 1 }
+    }
+
+    /// Before it is centred.
+    pub fn get(&self, row: usize) -> f64 {
+        self.values.get(row * self.stride)
+    }
 }
 
 /// An indicator term, given by the rows in which it is one.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Flag<'a> {
     pub term: u32,
     pub rows: &'a [u32],
-    /// The dense column that reads as 0 in these rows, and so as minus its centre once centred.
-    pub zeroes: Option<usize>,
+    /// The dense columns that read as 0 in these rows, and so as minus their centres once centred.
+    pub zeroes: Range<usize>,
 }
 
 /// A categorical column.
@@ -134,9 +162,15 @@ impl Batch<'_> {
         let kernels = Kernels::best();
         let coef_of = |term: usize| coef.get(term).copied().unwrap_or(0.0);
         let mut eta = vec![coef_of(CONSTANT); self.rows];
-        let slopes = coef.get(1..).unwrap_or_default();
-        for tile in self.tiles() {
-            kernels.add_scaled(&Vec::from_iter(self.dense_tile(&tile)), slopes, &mut eta[tile]);
+        for (first, run) in self.runs() {
+            let Some(slopes) = coef.get(1 + first..1 + first + run.len()) else { break };
+            if run[0].stride > 1 {
+                kernels.add_block(run, slopes, &mut eta);
+                continue;
+            }
+            for tile in self.tiles() {
+                kernels.add_scaled(&Vec::from_iter(cut(run, &tile)), slopes, &mut eta[tile]);
+            }
         }
         for factor in &self.factors {
             let effects = eta.iter_mut().zip(factor.terms.iter().map(|&it| coef_of(it as usize)));
@@ -146,7 +180,8 @@ impl Batch<'_> {
             }
         }
         for flag in &self.flags {
-            let shift = flag.zeroes.map_or(0.0, |at| coef_of(1 + at) * self.dense[at].centre);
+            let shift: f64 =
+                flag.zeroes.clone().map(|at| coef_of(1 + at) * self.dense[at].centre).sum();
             for &row in flag.rows {
                 eta[row as usize] += coef_of(flag.term as usize) - shift;
             }
@@ -156,25 +191,39 @@ impl Batch<'_> {
 
     /// Adds Xᵀ·residual to `gradient`. The sums of each dense column come free, and are returned.
     pub fn add_gradient(&self, residual: &[f64], gradient: &mut [f64]) -> Vec<ColumnSums> {
-        let kernels = Kernels::best();
-        let mut totals = vec![ColumnSums::default(); self.dense.len()];
-        gradient[CONSTANT] += kernels.sum(residual);
-        // Backwards, as the rows that `eta` read last are the likeliest to be cached still.
-        for tile in self.tiles().rev() {
-            for (at, column) in self.dense_tile(&tile).enumerate() {
-                let sums = kernels.column_sums(&column, &residual[tile.clone()]);
-                gradient[1 + at] += sums.gradient;
-                totals[at].sum += sums.sum;
-                totals[at].squares += sums.squares;
-            }
-        }
+        let totals = self.add_dense_gradient(residual, gradient);
         let levels = self.factors.iter().map(|factor| (&*factor.terms, factor.times(residual)));
         indicators::scatter(&Vec::from_iter(levels), gradient);
         for flag in &self.flags {
             let total: f64 = flag.rows.iter().map(|&row| residual[row as usize]).sum();
             gradient[flag.term as usize] += total;
-            if let Some(at) = flag.zeroes {
+            for at in flag.zeroes.clone() {
                 gradient[1 + at] -= total * self.dense[at].centre;
+            }
+        }
+        totals
+    }
+
+    /// The same for the constant and the numeric terms alone, with every gap read as its centre.
+    pub fn add_dense_gradient(&self, residual: &[f64], gradient: &mut [f64]) -> Vec<ColumnSums> {
+        let kernels = Kernels::best();
+        let mut totals = vec![ColumnSums::default(); self.dense.len()];
+        gradient[CONSTANT] += kernels.sum(residual);
+        for (first, run) in self.runs() {
+            let mut add = |at: usize, sums: ColumnSums| {
+                gradient[1 + at] += sums.gradient;
+                totals[at].sum += sums.sum;
+                totals[at].squares += sums.squares;
+            };
+            if run[0].stride > 1 {
+                (first..).zip(kernels.block_sums(run, residual)).for_each(|(at, it)| add(at, it));
+                continue;
+            }
+            // Backwards, as the rows that `eta` read last are the likeliest to be cached still.
+            for tile in self.tiles().rev() {
+                for (at, column) in (first..).zip(cut(run, &tile)) {
+                    add(at, kernels.column_sums(&column, &residual[tile.clone()]));
+                }
             }
         }
         totals
@@ -184,9 +233,21 @@ impl Batch<'_> {
         (0..self.rows).step_by(TILE_ROWS).map(|start| start..self.rows.min(start + TILE_ROWS))
     }
 
-    fn dense_tile(&self, tile: &Range<usize>) -> impl Iterator<Item = Dense<'_>> {
-        self.dense
-            .iter()
-            .map(|column| Dense { values: column.values.slice(tile.clone()), ..*column })
+    /// Each block, and each run of other numeric columns, with the place of its first. A batch of
+    /// no rows has none.
+    fn runs(&self) -> impl Iterator<Item = (usize, &[Dense<'_>])> {
+        let mut end = 0;
+        std::iter::from_fn(move || {
+            let (first, rest) = (end, &self.dense[end..]);
+            end += match rest.first().filter(|_| self.rows > 0)?.stride {
+                1 => rest.iter().take_while(|column| column.stride == 1).count(),
+                width => width,
+            };
+            Some((first, &self.dense[first..end]))
+        })
     }
+}
+
+fn cut<'a>(columns: &[Dense<'a>], rows: &Range<usize>) -> impl Iterator<Item = Dense<'a>> {
+    columns.iter().map(|column| Dense { values: column.values.slice(rows.clone()), ..*column })
 }

@@ -49,7 +49,7 @@ impl Kernels {
         batch
             .flags
             .iter()
-            .filter_map(|flag| flag.zeroes)
+            .flat_map(|flag| flag.zeroes.clone())
             .for_each(|at| gaps[at] = -batch.dense[at].centre);
         // Rows past the last have no weight.
         let mut roots = vec![[0.0; LANES]; length];
@@ -62,7 +62,8 @@ impl Kernels {
             }
             for ((term, column), &gap) in (1..width).zip(&batch.dense).zip(&gaps) {
                 let slabs = &mut slabs[term / PANEL * length..][..length];
-                let copy = Packing { picks, roots: &roots, centre: column.centre, gap, place: term % PANEL };
+                let (centre, stride) = (column.centre, column.stride);
+                let copy = Packing { picks, roots: &roots, centre, stride, gap, place: term % PANEL };
                 match column.values {
                     Values::F32(values) => copy.run(simd, values, slabs),
                     Values::F64(values) => copy.run(simd, values, slabs),
@@ -78,6 +79,7 @@ struct Packing<'a> {
     picks: &'a [u32],
     roots: &'a [[f64; LANES]],
     centre: f64,
+    stride: usize,
     /// What a missing value reads as.
     gap: f64,
     place: usize,
@@ -88,13 +90,15 @@ impl Packing<'_> {
     fn run<S: Simd, T: Copy + Into<f64>>(&self, simd: S, values: &[T], slabs: &mut [Slab]) {
         for ((slab, roots), picks) in slabs.iter_mut().zip(self.roots).zip(self.picks.chunks(LANES))
         {
-            let first = picks[0] as usize;
+            let first = picks[0] as usize * self.stride;
+            let is_run =
+                self.stride == 1 && picks.get(LANES - 1) == Some(&(picks[0] + LANES as u32 - 1));
             let x = match values[first..].first_chunk() {
-                Some(run) if picks.get(LANES - 1) == Some(&(picks[0] + LANES as u32 - 1)) => *run,
+                Some(run) if is_run => *run,
                 _ => {
                     let mut picked = [values[first]; LANES];
                     for (x, &row) in picked.iter_mut().zip(picks) {
-                        *x = values[row as usize];
+                        *x = values[row as usize * self.stride];
                     }
                     picked
                 }

@@ -95,7 +95,7 @@ impl Rows {
                     *rows = rest;
                     if next == row {
                         self.terms.push(flag.term);
-                        if let Some(column) = flag.zeroes {
+                        for column in flag.zeroes.clone() {
                             self.dense[at * self.stride + 1 + column] = -batch.dense[column].centre;
                         }
                     }
@@ -126,7 +126,7 @@ fn copy_column<'a, T: Copy + Into<f64>>(
     picks: &[u32],
     places: impl Iterator<Item = &'a mut f64>,
 ) {
-    let picked = places.zip(picks.iter().map(|&pick| values[pick as usize].into()));
+    let picked = places.zip(picks.iter().map(|&pick| values[pick as usize * column.stride].into()));
     match column.extent.has_nan {
         true => picked.for_each(|(place, value)| *place = centred_value(value, column.centre)),
         false => picked.for_each(|(place, value)| *place = value - column.centre),

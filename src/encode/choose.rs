@@ -2,12 +2,13 @@
 
 use std::collections::{HashMap, HashSet};
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{DataType, Schema};
 
 use super::compute::{Holds, require, type_of, zone_of};
-use super::feature::Reference;
+use super::feature::{Item, Reference};
+use super::vector::MAX_WIDTH;
 use super::{Feature, Kind, Reads, Recipe, Response, Variable};
-use crate::error::{Error, Result};
+use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
 use crate::options::TrainOptions;
@@ -36,7 +37,13 @@ struct Chooser<'a> {
 }
 
 impl Recipe {
-    pub fn choose(schema: &Schema, options: &TrainOptions, observer: Observer) -> Result<Self> {
+    /// `width_of` finds the length of a column's lists, if it has any that are not empty.
+    pub fn choose(
+        schema: &Schema,
+        options: &TrainOptions,
+        width_of: &dyn Fn(&str) -> Result<Option<usize>>,
+        observer: Observer,
+    ) -> Result<Self> {
         let formula = options.formula.as_deref().map(Formula::parse).transpose()?;
         let mut chooser = Chooser { schema, options, variables: Variables::default() };
         let target = match &formula {
@@ -50,8 +57,12 @@ impl Recipe {
         };
         let response = Response::new(target, schema, options)?;
         response.check(Reads::Everything, schema)?;
-        for name in options.features.iter().flatten().chain(&options.categorical) {
+        for name in options.named_columns() {
             type_of(name, schema)?;
+        }
+        for name in &options.text {
+            let need = || "--text needs strings".to_owned();
+            require(&Expr::Column(name.clone()), &[Holds::Text], schema, need)?;
         }
 
         let others = match formula.as_ref().is_none_or(Formula::has_others) {
@@ -75,9 +86,50 @@ impl Recipe {
                 response.target.name()
             )));
         }
-        let features = chooser.features(&expansion);
+        let mut features = Vec::new();
+        for feature in chooser.features(&expansion) {
+            features.extend(spread(feature, schema, width_of)?);
+        }
         Ok(Self::new(features, expansion.intercept, response, Reads::Everything, options.missing))
     }
+}
+
+/// A feature for each item of a list of numbers, and any other as it is.
+fn spread(
+    feature: Feature,
+    schema: &Schema,
+    width_of: &dyn Fn(&str) -> Result<Option<usize>>,
+) -> Result<Vec<Feature>> {
+    let is_many = |it: &&Variable| {
+        it.kind.is_set() || Holds::of(&it.value, schema).is_ok_and(|it| it == Holds::ListsOfNumbers)
+    };
+    let Some(many) = feature.variables.iter().find(is_many) else { return Ok(vec![feature]) };
+    let (name, refuse) =
+        (&many.value.name(), |problem: String| Error::data(problem).in_column(&many.name));
+    if feature.is_product() {
+        return Err(refuse(format!(
+            "is a text or a list, so it cannot be crossed as in {}",
+            feature.name
+        )));
+    }
+    let width = match type_of(name, schema)? {
+        _ if many.kind.is_set() => return Ok(vec![feature]),
+        &DataType::FixedSizeList(_, width) if width > 0 => Some(width as usize),
+        _ => width_of(name)?,
+    };
+    let of =
+        width.ok_or_else(|| refuse("has only null or empty lists; --exclude it".to_owned()))?;
+    if of > MAX_WIDTH {
+        let problem =
+            format!("has lists of more than {} values; --exclude it", Count(MAX_WIDTH as u64));
+        return Err(Error::new(ErrorKind::Limit, problem).in_column(name));
+    }
+    let item = |index| Variable {
+        name: format!("{name}[{index}]"),
+        item: Some(Item { index, of }),
+        ..many.clone()
+    };
+    Ok((0..of).map(|index| Feature::new(vec![item(index)], Vec::new())).collect())
 }
 
 impl Chooser<'_> {
@@ -91,8 +143,7 @@ impl Chooser<'_> {
     /// The columns that are features unless a formula says otherwise.
     fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
         let options = self.options;
-        let named: HashSet<&String> =
-            options.features.iter().flatten().chain(&options.categorical).collect();
+        let named: HashSet<&String> = options.named_columns().collect();
         let mut passed: HashSet<&String> =
             options.exclude.iter().chain(response.columns(Reads::Everything)).collect();
         let candidates: Vec<&String> = match &options.features {
@@ -124,8 +175,19 @@ impl Chooser<'_> {
     }
 
     fn kind_of(&self, name: &String) -> Result<Option<Kind>> {
+        self.kind_as(name, self.options.categorical.contains(name))
+    }
+
+    /// A list of numbers is numeric, unless it is wanted as levels.
+    fn kind_as(&self, name: &String, as_levels: bool) -> Result<Option<Kind>> {
         let kind = Kind::of(type_of(name, self.schema)?);
-        Ok(if self.options.categorical.contains(name) { kind.map(Kind::as_levels) } else { kind })
+        Ok(match Holds::of(&Expr::Column(name.clone()), self.schema)? {
+            Holds::Text if self.options.text.contains(name) => Some(Kind::Words),
+            Holds::ListsOfText => Some(Kind::TextTags),
+            Holds::ListsOfNumbers => Some(if as_levels { Kind::NumberTags } else { Kind::Numeric }),
+            _ if as_levels => kind.map(Kind::as_levels),
+            _ => kind,
+        })
     }
 
     fn unusable(&self, name: &str) -> Error {
@@ -177,14 +239,17 @@ impl Chooser<'_> {
 
     fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
         let kind = match value {
-            Expr::Column(name) => self.kind_of(name)?.ok_or_else(|| self.unusable(name))?,
+            Expr::Column(name) => {
+                let as_levels = *as_levels || self.options.categorical.contains(name);
+                self.kind_as(name, as_levels)?.ok_or_else(|| self.unusable(name))?
+            }
             _ => {
                 require(value, &[Holds::Numbers], self.schema, String::new)?;
                 if matches!(value, Expr::Time { .. }) { Kind::NumberLevels } else { Kind::Numeric }
             }
         };
         let kind = if *as_levels { kind.as_levels() } else { kind };
-        Ok(Variable { name: value.name(), value: self.pinned(value), kind })
+        Ok(Variable { name: value.name(), value: self.pinned(value), kind, item: None })
     }
 
     /// A variable has a reference level in a term if the rest of that term is in the model too.
@@ -210,7 +275,7 @@ impl Chooser<'_> {
         let feature = |term: &Vec<usize>| {
             let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
             let references = factors.map(|&place| match &all[place].1 {
-                _ if self.options.is_penalised() => Reference::None,
+                _ if self.options.is_penalised() || all[place].0.kind.is_set() => Reference::None,
                 // With no intercept, the first lone factor keeps every level and stands in for it.
                 _ if term.len() == 1 && covered.insert(Vec::new()) => Reference::None,
                 _ if !covered.contains(&without(term, place)) => Reference::None,

@@ -15,6 +15,7 @@ use arrow::util::display::array_value_to_string;
 use super::Kind;
 use super::factor::Factor;
 use super::numeric::{LARGEST_VALUE, Numeric};
+use super::vector::items_of;
 use crate::error::{Error, Result};
 use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
 use crate::source::find_column;
@@ -26,6 +27,8 @@ pub enum Holds {
     Text,
     Dates,
     Timestamps,
+    ListsOfNumbers,
+    ListsOfText,
     /// A column with no type, which can stand for any.
     Nulls,
     Other,
@@ -39,7 +42,13 @@ impl Holds {
             (DataType::Date32 | DataType::Date64, _) => Self::Dates,
             (DataType::Timestamp(..), _) => Self::Timestamps,
             (DataType::Null, _) => Self::Nulls,
-            _ => Self::Other,
+            _ => match items_of(data_type).map(Self::of_type) {
+                Some(Self::Numbers) => Self::ListsOfNumbers,
+                Some(Self::Text) => Self::ListsOfText,
+                // Lists that are all empty or null.
+                Some(Self::Nulls) => Self::Nulls,
+                _ => Self::Other,
+            },
         }
     }
 

@@ -6,13 +6,14 @@ use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, UInt32
 use arrow::compute::{cast, take};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type};
 use arrow::error::ArrowError;
+use rustc_hash::FxHashMap;
 
 use super::numeric::Numeric;
 use crate::error::{Error, Result};
 
 const UNSEEN: u32 = u32::MAX;
-/// Up to this many pairs of levels are numbered through a table, and more by sorting.
-const MOST_TABLED: usize = 1 << 16;
+/// Keys are numbered through a table while it has at most this many entries for each key.
+const MOST_TABLED: usize = 32;
 
 pub struct Factor {
     /// For each row, its place in `levels`.
@@ -82,7 +83,7 @@ impl Factor {
             };
             let pairs: Vec<usize> = codes.iter().zip(&factor.codes).map(pair).collect();
             let used;
-            (codes, used) = renumber_sparse(pairs, cells.len() * width);
+            (codes, used) = renumber(pairs.into_iter(), cells.len() * width);
             let cell = |pair: usize| {
                 Some([cells[pair / width].as_deref()?, &[levels[pair % width]]].concat())
             };
@@ -119,9 +120,19 @@ impl Factor {
 }
 
 /// Numbers `keys`, all below `bound`, in order of appearance. Also gives each number's key.
-fn renumber(keys: impl Iterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
-    let mut code_of = vec![UNSEEN; bound];
+fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
     let mut used = Vec::new();
+    if bound > MOST_TABLED * keys.len() {
+        let mut code_of = FxHashMap::with_capacity_and_hasher(keys.len(), Default::default());
+        let codes = keys.map(|key| {
+            *code_of.entry(key).or_insert_with(|| {
+                used.push(key);
+                used.len() as u32 - 1
+            })
+        });
+        return (codes.collect(), used);
+    }
+    let mut code_of = vec![UNSEEN; bound];
     let codes = keys.map(|key| {
         if code_of[key] == UNSEEN {
             code_of[key] = used.len() as u32;
@@ -130,19 +141,6 @@ fn renumber(keys: impl Iterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<u
         code_of[key]
     });
     (codes.collect(), used)
-}
-
-/// The same, where `bound` may be far above the number of keys.
-fn renumber_sparse(keys: Vec<usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
-    if bound <= MOST_TABLED {
-        return renumber(keys.into_iter(), bound);
-    }
-    let mut distinct = keys.clone();
-    distinct.sort_unstable();
-    distinct.dedup();
-    let ranks = keys.iter().map(|key| distinct.partition_point(|other| other < key));
-    let (codes, used) = renumber(ranks, distinct.len());
-    (codes, used.into_iter().map(|rank| distinct[rank]).collect())
 }
 
 fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {

@@ -18,6 +18,12 @@ pub enum Kind {
     TextLevels,
     /// Levels that are numbers, sorted by value.
     NumberLevels,
+    /// The set of words in a text.
+    Words,
+    /// The set of strings in a list.
+    TextTags,
+    /// The set of numbers in a list.
+    NumberTags,
 }
 
 impl Kind {
@@ -29,6 +35,10 @@ impl Kind {
             number if number.is_numeric() || *number == DataType::Boolean => Some(Self::Numeric),
             _ => None,
         }
+    }
+
+    pub fn is_set(self) -> bool {
+        matches!(self, Self::Words | Self::TextTags | Self::NumberTags)
     }
 
     pub(super) fn as_levels(self) -> Self {
@@ -53,11 +63,22 @@ pub struct Variable {
     pub name: String,
     pub value: Expr,
     pub kind: Kind,
+    /// If it is one of the numbers in a list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub item: Option<Item>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Item {
+    pub index: usize,
+    /// The length of the list. Its items are neighbouring features, and the last has the indicator
+    /// of missing values for them all.
+    pub of: usize,
 }
 
 impl Variable {
     pub fn column(name: &str, kind: Kind) -> Self {
-        Self { name: name.to_owned(), value: Expr::Column(name.to_owned()), kind }
+        Self { name: name.to_owned(), value: Expr::Column(name.to_owned()), kind, item: None }
     }
 }
 
@@ -104,6 +125,20 @@ impl Feature {
 
     pub fn is_numeric(&self) -> bool {
         self.factors().next().is_none()
+    }
+
+    /// How many of the features that follow are later items of the same list.
+    pub fn items_after(&self) -> usize {
+        self.variables[0].item.map_or(0, |item| item.of - 1 - item.index)
+    }
+
+    pub fn is_set(&self) -> bool {
+        self.variables[0].kind.is_set()
+    }
+
+    /// Its name, or that of the list that it is an item of.
+    pub fn whole_name(&self) -> String {
+        self.variables[0].item.map_or_else(|| self.name.clone(), |_| self.variables[0].value.name())
     }
 
     pub fn is_product(&self) -> bool {
@@ -174,6 +209,9 @@ impl Feature {
 
     /// Such as `delay[missing]`. In a product it is a number that is missing: `delay[missing]:carrier`.
     pub fn missing_name(&self) -> String {
+        if !self.is_product() {
+            return self.whole_name() + "[missing]";
+        }
         let marked = self.variables.iter().rposition(|it| it.kind == Kind::Numeric).unwrap_or(0);
         let part = |(at, it): (usize, &Variable)| {
             it.name.clone() + if at == marked { "[missing]" } else { "" }

@@ -13,7 +13,9 @@ mod numeric;
 mod recipe;
 mod response;
 mod selection;
+mod sets;
 mod terms;
+mod vector;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings};
@@ -23,21 +25,28 @@ use numeric::Numeric;
 pub use recipe::Recipe;
 pub use response::{Reads, Response};
 pub use selection::{Counts, Holdout, Part};
-pub use terms::{Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+use sets::Sets;
+pub use terms::{Adopted, Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+use vector::Vectors;
+pub use vector::first_width;
 
-use crate::design::Values;
 use crate::family::Outcomes;
 
 enum Column {
     Numeric(Numeric),
+    /// As many features as it is wide.
+    Vectors(Vectors),
     Factor(Factor),
+    Sets(Sets),
 }
 
 impl Column {
     fn missing(&self) -> &[u32] {
         match self {
             Self::Numeric(numeric) => &numeric.missing,
+            Self::Vectors(vectors) => &vectors.missing,
             Self::Factor(factor) => &factor.missing,
+            Self::Sets(sets) => &sets.missing,
         }
     }
 }
@@ -50,11 +59,21 @@ pub struct Encoded {
 }
 
 impl Encoded {
+    /// Each column, and the number of its feature, or of the last of its features.
+    fn features(&self) -> impl Iterator<Item = (usize, &Column)> {
+        self.columns.iter().scan(0, |end, column| {
+            *end += if let Column::Vectors(vectors) = column { vectors.width() } else { 1 };
+            Some((*end - 1, column))
+        })
+    }
+
     /// A copy of `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
         let columns = self.columns.iter().map(|column| match column {
             Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
+            Column::Vectors(vectors) => Column::Vectors(vectors.select(rows)),
             Column::Factor(factor) => Column::Factor(factor.select(rows)),
+            Column::Sets(sets) => Column::Sets(sets.select(rows)),
         });
         Self { rows: rows.len(), columns: columns.collect(), outcomes: self.outcomes.select(rows) }
     }
@@ -64,7 +83,9 @@ impl Encoded {
         for column in &mut self.columns {
             match column {
                 Column::Numeric(numeric) => numeric.detach(),
+                Column::Vectors(vectors) => vectors.detach(),
                 Column::Factor(factor) => factor.levels = factor.levels.iter().collect(),
+                Column::Sets(_) => {}
             }
         }
         self
@@ -82,10 +103,9 @@ impl Encoded {
     pub fn bytes(&self) -> usize {
         let column = |column: &Column| {
             let values = match column {
-                Column::Numeric(numeric) => match numeric.values() {
-                    Values::F32(values) => size_of_val(values),
-                    Values::F64(values) => size_of_val(values),
-                },
+                Column::Numeric(numeric) => numeric.values().bytes(),
+                Column::Vectors(vectors) => vectors.values().bytes() + 24 * vectors.width(),
+                Column::Sets(sets) => sets.bytes(),
                 Column::Factor(factor) => factor.bytes(),
             };
             2 * size_of::<Column>() + values + 2 * size_of_val(column.missing())

@@ -7,11 +7,16 @@ use arrow::datatypes::{DataType, Schema};
 use super::compute::{Columns, Holds, require, type_of};
 use super::factor::Factor;
 use super::numeric::Numeric;
+use super::sets::{Hasher, Sets};
+use super::vector::Vectors;
 use super::{Column, Encoded, Feature, Kind, Reads, Response, Variable};
 use crate::error::{Error, Result};
 use crate::formula::Expr;
 use crate::options::Missing;
 use crate::source::Piece;
+
+/// In sizing a batch, a text or a list of tags counts as this many values.
+const SET_WIDTH: usize = 200;
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -46,7 +51,19 @@ impl Recipe {
 
     /// The values in a row, as it is decoded or once it is encoded.
     pub fn width(&self) -> usize {
-        self.columns.len().max(self.features.len())
+        self.columns.len().max(self.features.len()) + SET_WIDTH * self.set_columns().count()
+    }
+
+    /// The places of the columns of words or tags.
+    fn set_columns(&self) -> impl Iterator<Item = usize> {
+        let sets = self.features.iter().filter(|feature| feature.is_set());
+        sets.map(|feature| self.places[feature.variables[0].value.columns()[0]])
+    }
+
+    /// The memory that a row's words and tags take once encoded, given each column's decoded size.
+    /// A word takes 8 bytes, and with its space is seldom under 3 letters long.
+    pub fn set_bytes(&self, decoded: &[u64]) -> u64 {
+        self.set_columns().map(|place| 3 * decoded[place] + 16).sum()
     }
 
     pub fn numeric_features(&self) -> usize {
@@ -64,15 +81,20 @@ impl Recipe {
     /// Each once.
     fn variables(&self) -> impl Iterator<Item = &Variable> {
         let mut seen = std::collections::HashSet::new();
-        self.features.iter().flat_map(|it| &it.variables).filter(move |it| seen.insert(&it.name))
+        let features = self.features.iter().filter(|feature| feature.items_after() == 0);
+        features.flat_map(|it| &it.variables).filter(move |it| seen.insert(&it.name))
     }
 
     /// Refuses a file whose columns are absent, or of the wrong types.
     pub fn check(&self, schema: &Schema) -> Result<()> {
         for variable in self.variables() {
             let (holds, words) = match variable.kind {
-                Kind::TextLevels => (Holds::Text, "text"),
-                Kind::Numeric | Kind::NumberLevels => (Holds::Numbers, "numbers"),
+                Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
+                Kind::TextTags => (Holds::ListsOfText, "lists of text"),
+                _ if variable.item.is_some() || variable.kind == Kind::NumberTags => {
+                    (Holds::ListsOfNumbers, "lists of numbers")
+                }
+                _ => (Holds::Numbers, "numbers"),
             };
             require(&variable.value, &[holds], schema, || {
                 format!("this feature must hold {words}")
@@ -125,6 +147,7 @@ impl Recipe {
             columns: self
                 .features
                 .iter()
+                .filter(|feature| feature.items_after() == 0)
                 .map(|feature| encode(feature, columns))
                 .collect::<Result<_>>()?,
             outcomes: self.response.outcomes(self.reads, columns)?,
@@ -135,6 +158,14 @@ impl Recipe {
 fn encode(feature: &Feature, columns: &Columns) -> Result<Column> {
     let product = || columns.product(&Vec::from_iter(feature.numbers().map(|it| &it.value)));
     Ok(match feature.variables.as_slice() {
+        [Variable { value: Expr::Column(name), item: Some(item), .. }] => Column::Vectors(
+            Vectors::from_array(columns.array(name), item.of).map_err(|it| it.in_column(name))?,
+        ),
+        [Variable { value: Expr::Column(name), kind, .. }] if kind.is_set() => {
+            let split = if *kind == Kind::Words { Sets::of_words } else { Sets::of_tags };
+            let sets = split(columns.array(name), Hasher::new(&feature.name));
+            Column::Sets(sets.map_err(|it| it.in_column(name))?)
+        }
         [Variable { value: Expr::Column(name), kind: Kind::Numeric, .. }] => {
             Column::Numeric(columns.column(name)?)
         }

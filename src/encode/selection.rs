@@ -127,12 +127,12 @@ impl Recipe {
     }
 
     fn missing_value(&self, columns: &Columns, encoded: &Encoded, row: usize) -> Error {
-        let lacking =
-            encoded.columns.iter().position(|column| column.missing().contains(&(row as u32)));
-        let feature = &self.features[lacking.unwrap_or(0)];
+        let lacking = encoded.features().find(|(_, it)| it.missing().contains(&(row as u32)));
+        let feature = &self.features[lacking.map_or(0, |(feature, _)| feature)];
+        let name = feature.variables[0].value.columns()[0];
         let mut names = feature.variables.iter().flat_map(|variable| variable.value.columns());
         Error::data("is null or NaN; --missing indicator or --missing drop would accept that")
-            .in_column(names.find(|name| columns.is_missing(name, row)).unwrap_or(&feature.name))
+            .in_column(names.find(|name| columns.is_missing(name, row)).unwrap_or(name))
             .at_row(row as u64)
     }
 }

@@ -19,8 +19,19 @@ pub const MAX_LEVEL_BYTES: usize = 4 << 20;
 pub struct Limits {
     /// In one column.
     pub levels: usize,
+    /// Whether a column with more is hashed, and not refused.
+    pub hashes: bool,
     /// Added to a refusal.
     pub advice: &'static str,
+}
+
+pub enum Adopted {
+    /// The number here of each of the chunk's terms.
+    Terms(Vec<usize>),
+    /// It chose a centre that an earlier chunk has since fixed, so it must be read again.
+    Stale,
+    /// These features have too many levels, so training must start again with them hashed.
+    Outgrown(BTreeSet<usize>),
 }
 
 /// The indicator terms of one feature.
@@ -62,6 +73,10 @@ impl Vocabulary {
         })
     }
 
+    pub(super) fn levels(&self, feature: usize) -> usize {
+        self.features[feature].levels.len()
+    }
+
     /// Each term, in order, with its feature and level.
     pub(super) fn entries(&self) -> Vec<(u32, usize, Option<&str>)> {
         let mut entries = Vec::new();
@@ -89,19 +104,43 @@ pub struct Terms {
     /// For each numeric feature, once it has had a value.
     pub(super) centres: Vec<Option<f64>>,
     pub(super) vocabulary: Vocabulary,
+    /// The features whose levels have slots in a hash table, and no terms.
+    hashed: BTreeSet<usize>,
+    pub hash_bits: u32,
 }
 
 impl Terms {
     /// Without an intercept to take up the difference, columns are left uncentred.
-    pub fn new(features: Vec<Feature>, intercept: bool, zero_gaps: bool) -> Self {
+    pub fn new(features: Vec<Feature>, intercept: bool, zero_gaps: bool, hash_bits: u32) -> Self {
         let numeric = features.iter().filter(|feature| feature.is_numeric()).count();
         Self {
             centres: vec![(!intercept).then_some(0.0); numeric],
             vocabulary: Vocabulary::new(features.len(), 1 + numeric),
+            hashed: (0..features.len()).filter(|&at| features[at].is_set()).collect(),
             features,
             intercept,
             zero_gaps,
+            hash_bits,
         }
+    }
+
+    /// Hashes `feature`, which must have no terms yet.
+    pub fn hash(&mut self, feature: usize) {
+        self.hashed.insert(feature);
+        // With no intercept, the first lone column that has terms keeps every level in its place.
+        let is_lone = |it: &&mut Feature| it.is_partition() && !it.is_product();
+        let exact = self.features.iter_mut().enumerate().filter(|it| !self.hashed.contains(&it.0));
+        if let Some(first) = exact.map(|it| it.1).find(is_lone).filter(|_| !self.intercept) {
+            first.references = vec![Reference::None];
+        }
+    }
+
+    pub fn is_hashed(&self, feature: usize) -> bool {
+        self.hashed.contains(&feature)
+    }
+
+    pub fn hashed(&self) -> &BTreeSet<usize> {
+        &self.hashed
     }
 
     pub fn count(&self) -> usize {
@@ -139,7 +178,7 @@ impl Terms {
 
     /// Refuses a reference level that no row had.
     pub fn check_references(&self) -> Result<()> {
-        for (at, feature) in self.features.iter().enumerate() {
+        for (at, feature) in self.features.iter().enumerate().filter(|it| !self.is_hashed(it.0)) {
             for (place, (variable, reference)) in
                 feature.factors().zip(&feature.references).enumerate()
             {
@@ -157,14 +196,13 @@ impl Terms {
         Ok(())
     }
 
-    /// Takes in what a chunk found, and gives the number here of each of its terms. Gives `None`
-    /// if it chose a centre that an earlier chunk has since fixed, so that it must be read again.
-    pub fn adopt(&mut self, findings: &Findings, limits: Limits) -> Result<Option<Vec<usize>>> {
+    /// Takes in what a chunk found.
+    pub fn adopt(&mut self, findings: &Findings, limits: Limits) -> Result<Adopted> {
         let clash = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
             ours.zip(*theirs).is_some_and(|(ours, theirs)| ours != theirs)
         };
         if self.centres.iter().zip(&findings.centres).any(clash) {
-            return Ok(None);
+            return Ok(Adopted::Stale);
         }
         for (ours, theirs) in self.centres.iter_mut().zip(&findings.centres) {
             *ours = ours.or(*theirs);
@@ -173,8 +211,13 @@ impl Terms {
         for (_, feature, level) in findings.new.entries() {
             renumber.push(self.find_or_add(feature, level));
         }
+        let is_over = |&at: &usize| limits.hashes && self.vocabulary.levels(at) > limits.levels;
+        let outgrown = BTreeSet::from_iter((0..self.features.len()).filter(is_over));
+        if !outgrown.is_empty() {
+            return Ok(Adopted::Outgrown(outgrown));
+        }
         self.check(None, limits)?;
-        Ok(Some(renumber))
+        Ok(Adopted::Terms(renumber))
     }
 
     /// Refuses too many levels, counting any `new` ones that have not been adopted yet.
@@ -225,9 +268,10 @@ impl Terms {
             if feature.is_numeric() {
                 let term = 1 + layout.numeric.len();
                 let centre = self.centres[term - 1].unwrap_or(0.0);
+                let missing = self.missing(at + feature.items_after());
                 layout.numeric.push(NumericTerm { term, centre, missing });
                 layout.order.push(term);
-            } else {
+            } else if !self.is_hashed(at) {
                 let levels = self.levels(at);
                 layout.order.extend(levels.iter().filter(|it| !it.is_reference).map(|it| it.term));
                 layout.factors.push(self.of_feature(at));

@@ -24,6 +24,21 @@ impl Outcomes {
         self.offset.as_ref().map_or(0.0, |offset| offset[row])
     }
 
+    pub fn total_weight(&self) -> f64 {
+        self.weight.as_ref().map_or(self.target.len() as f64, |weight| weight.iter().sum())
+    }
+
+    pub fn concat(parts: &[Self]) -> Self {
+        let join = |of: fn(&Self) -> Option<&[f64]>| {
+            parts.iter().map(of).collect::<Option<Vec<_>>>().map(|all| all.concat())
+        };
+        Self {
+            target: join(|it| Some(&it.target)).unwrap_or_default(),
+            weight: join(|it| it.weight.as_deref()),
+            offset: join(|it| it.offset.as_deref()),
+        }
+    }
+
     /// Multiplies each row's value by its weight.
     pub fn weigh(&self, values: &mut [f64]) {
         if let Some(weight) = &self.weight {

@@ -1,6 +1,6 @@
 //! From a solver's coefficients to a model.
 
-use super::{Effect, Estimate, Fit, FittedFeature, Level, Training};
+use super::{Effect, Estimate, Fit, FittedFeature, Hashed, Level, Training};
 use crate::design::CONSTANT;
 use crate::encode::{Recipe, Terms};
 use crate::solver::stop::DEFAULT_EPOCHS;
@@ -36,10 +36,14 @@ impl Fit {
             let missing = terms.missing(at).map(estimate);
             let column = if feature.is_numeric() { numeric.next() } else { None };
             let effect = if let Some(column) = column {
-                let weight = (moments.weight() - missing.map_or(0.0, |it| it.weight)).max(0.0);
+                let absent = column.missing.map_or(0.0, |term| moments.terms[term].weight);
+                let weight = (moments.weight() - absent).max(0.0);
                 let mean =
                     column.centre + moments.terms[column.term].sum / weight.max(f64::MIN_POSITIVE);
                 Effect::Numeric { mean, slope: Estimate { weight, ..estimate(column.term) } }
+            } else if let Some(hashing) = solution.hashing.as_ref().filter(|_| terms.is_hashed(at))
+            {
+                Effect::Hashed { scale: hashing.scales[at] }
             } else {
                 let levels = terms.levels(at).into_iter().map(|level| Level {
                     level: level.key.to_owned(),
@@ -69,19 +73,24 @@ impl Fit {
             features: features.collect(),
             training,
             measures: solution.inference.map(|inference| inference.measures),
+            hashed: solution.hashing.map(|it| Hashed { prior: it.prior, table: it.table }),
         }
     }
 
     pub fn is_finite(&self) -> bool {
         self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
+            && self.hashed.as_ref().is_none_or(|hashed| hashed.table.is_sound())
     }
 }
 
 /// Makes the reference level of each lone categorical column 0, which a solver that lacks the cross
 /// products can't do itself. Every row has exactly one of its terms, so no prediction changes.
 fn move_off_references(terms: &Terms, coef: &mut [f64]) {
-    let is_lone =
-        |&at: &usize| terms.features[at].is_partition() && !terms.features[at].is_product();
+    let is_lone = |&at: &usize| {
+        terms.features[at].is_partition()
+            && !terms.features[at].is_product()
+            && !terms.is_hashed(at)
+    };
     let mut lone = (0..terms.features.len()).filter(is_lone);
     // With no intercept, the first keeps every level and stands in for it.
     let constant = match terms.intercept {

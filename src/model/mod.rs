@@ -10,8 +10,9 @@ use std::path::Path;
 
 pub(crate) use score::{Scorer, Surprises};
 use serde::{Deserialize, Serialize};
-pub use summary::{Coefficient, Summary};
+pub use summary::{Coefficient, HashedSummary, Summary};
 
+use crate::design::Table;
 use crate::encode::{Feature, Response, Variable};
 use crate::error::Result;
 use crate::options::{Missing, Solver};
@@ -47,6 +48,15 @@ pub(crate) struct Fit {
     /// With the standard errors.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     measures: Option<Measures>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    hashed: Option<Hashed>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Hashed {
+    /// How many typical rows the prior was worth.
+    prior: f64,
+    table: Table,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -92,6 +102,10 @@ enum Effect {
         /// What it added to the training rows' `eta`, on average.
         mean_effect: f64,
         levels: Vec<Level>,
+    },
+    Hashed {
+        /// What the weights in the table are multiplied by.
+        scale: f64,
     },
 }
 

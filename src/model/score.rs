@@ -5,17 +5,22 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fit, FittedFeature};
+use crate::design::{Batch, Coded, Slots, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::counted;
 use crate::event::{Event, Observer};
 use crate::options::Missing;
 use crate::pipeline::Needs;
+use crate::source::Catalog;
 
 pub struct Scorer {
     pub recipe: Recipe,
     terms: Terms,
     coef: Vec<f64>,
     fallbacks: Vec<Fallback>,
+    table: Option<Table>,
+    /// For each feature that is hashed.
+    scales: Vec<f64>,
 }
 
 /// A feature's coefficients for what training never saw. Each is a mean over the training rows.
@@ -48,16 +53,28 @@ impl Scorer {
         );
 
         // The estimates are in the columns' own units, so nothing is centred.
-        let mut terms = Terms::new(features, false, false);
+        let table = fit.hashed.as_ref().map(|hashed| hashed.table.clone());
+        let mut terms =
+            Terms::new(features, false, false, table.as_ref().map_or(0, |it| it.slots.bits()));
         let mut coef = vec![fit.intercept.map_or(0.0, |it| it.estimate)];
         coef.extend(fit.features.iter().filter_map(|feature| match feature.effect {
             Effect::Numeric { slope, .. } => Some(slope.estimate),
-            Effect::Categorical { .. } => None,
+            Effect::Categorical { .. } | Effect::Hashed { .. } => None,
         }));
-        let mut fallbacks = Vec::new();
+        let (mut fallbacks, mut scales) = (Vec::<Fallback>::new(), vec![0.0; fit.features.len()]);
         for (at, feature) in fit.features.iter().enumerate() {
             let (levels, null) = match &feature.effect {
-                Effect::Numeric { mean, slope } => (&[][..], mean * slope.estimate),
+                Effect::Numeric { mean, slope } => {
+                    // A list is null as a whole, and its last item answers for them all.
+                    let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
+                    let earlier = fallbacks.last().filter(|_| follows).map_or(0.0, |it| it.null);
+                    (&[][..], earlier + mean * slope.estimate)
+                }
+                Effect::Hashed { scale } => {
+                    terms.hash(at);
+                    scales[at] = *scale;
+                    (&[][..], 0.0)
+                }
                 Effect::Categorical { levels, mean_effect } => (levels.as_slice(), *mean_effect),
             };
             let known = levels.iter().map(|level| (Some(level.level.as_str()), level.effect));
@@ -72,17 +89,22 @@ impl Scorer {
             let unseen = if terms.features[at].is_partition() { null } else { mean_slope };
             fallbacks.push(Fallback { unseen, null });
         }
-        Self { recipe, terms, coef, fallbacks }
+        Self { recipe, terms, coef, fallbacks, table, scales }
     }
 
     /// The memory for the model in all its forms, and for scoring a batch of unseen levels.
-    pub fn needs(&self, batch_rows: usize) -> Needs {
+    pub fn needs(&self, catalog: &Catalog) -> Needs {
+        let batch_rows = catalog.reading.batch_rows;
+        let row_bytes = self.recipe.row_bytes() + self.recipe.set_bytes(&catalog.row_bytes);
+        let table = self
+            .table
+            .as_ref()
+            .map_or(0, |it| Slots::bytes(it.slots.bits()) + 24 * it.slots.count() as u64);
         let terms = self.terms.count() as u64;
         let factors = (self.recipe.features.len() - self.recipe.numeric_features()) as u64;
         Needs {
-            fixed: 3 * self.terms.bytes() as u64 + 256 * terms,
-            batch: 16 * terms
-                + batch_rows as u64 * (3 * self.recipe.row_bytes() + 64 + 128 * factors),
+            fixed: 3 * self.terms.bytes() as u64 + 256 * terms + table,
+            batch: 16 * terms + batch_rows as u64 * (3 * row_bytes + 64 + 128 * factors),
             ..Needs::default()
         }
     }
@@ -99,7 +121,24 @@ impl Scorer {
     /// Without the offset.
     pub fn eta(&self, encoded: &Encoded, surprises: &mut Surprises) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
-        let batch = binder.bind(encoded);
+        let (batch, hashed) = binder.bind(encoded);
+        let mut eta = self.of_terms(&batch, &binder, surprises);
+        hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, surprises));
+        eta
+    }
+
+    fn add_hashed(&self, column: &Coded, eta: &mut [f64], surprises: &mut Surprises) {
+        let Some(table) = &self.table else { return };
+        let indices = table.add_effects(column, self.scales[column.feature], eta);
+        // New words and tags are no surprise.
+        if column.rows.is_none() && indices.contains(&None) {
+            let rows =
+                column.codes.iter().filter(|&&code| indices[code as usize].is_none()).count();
+            *surprises.0.entry((column.feature, false)).or_default() += rows as u64;
+        }
+    }
+
+    fn of_terms(&self, batch: &Batch, binder: &Binder, surprises: &mut Surprises) -> Vec<f64> {
         let known = self.terms.count();
         if binder.count() == known {
             return batch.eta(&self.coef);
@@ -124,13 +163,16 @@ impl Scorer {
 
     pub fn warn(&self, surprises: &Surprises, noun: &str, observer: Observer) {
         for (&(feature, is_null), &rows) in &surprises.0 {
-            let feature @ Feature { name, .. } = &self.recipe.features[feature];
+            let (is_hashed, feature) =
+                (self.terms.is_hashed(feature), &self.recipe.features[feature]);
+            let name = feature.whole_name();
             let what =
                 if is_null { "a null, which training had none of" } else { "an unseen level" };
             let outcome = match feature.is_numeric() {
                 _ if is_null && self.recipe.missing == Missing::Drop => {
                     "the model was trained with --missing drop, so the prediction is null"
                 }
+                _ if is_hashed => "using no effect, which is that of the average level",
                 true => "using the training mean",
                 false => "using the column's mean effect",
             };

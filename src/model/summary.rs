@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::significance::Errors;
-use super::{Effect, Estimate, Fit, Model};
+use super::{Effect, Estimate, Fit, Hashed, Model};
 use crate::family::Family;
 use crate::options::StdErrors;
 
@@ -36,6 +36,9 @@ pub struct Summary {
     pub validation_loss: Option<f64>,
     /// In the order of the columns. A reference level has none.
     pub coefficients: Vec<Coefficient>,
+    /// The features that were hashed, if any were. They have no entries in `coefficients`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hashed: Option<HashedSummary>,
     /// How the standard errors were estimated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_errors: Option<StdErrors>,
@@ -63,6 +66,22 @@ pub struct Summary {
     /// The share of the null deviance that is explained.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
+}
+
+/// The hashed part of a model.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct HashedSummary {
+    /// Their names.
+    pub features: Vec<String>,
+    /// The table has 2 to this power of slots.
+    pub bits: u32,
+    /// The slots that some training row fell in.
+    pub slots_used: u64,
+    /// Those whose weight is not 0.
+    pub nonzero_weights: u64,
+    /// The strength of the prior: a level with this many typical rows keeps half its effect.
+    pub prior_rows: f64,
 }
 
 /// One coefficient, in its column's own units.
@@ -105,6 +124,7 @@ impl Fit {
             let feature = fitted.feature();
             let mut all = match &fitted.effect {
                 Effect::Numeric { slope, .. } => vec![(fitted.name.clone(), *slope, false)],
+                Effect::Hashed { .. } => Vec::new(),
                 Effect::Categorical { levels, .. } => {
                     let has_null = |key: &str| feature.cell(key).contains(&None);
                     let has_nulls =
@@ -160,6 +180,7 @@ impl Fit {
                 .filter(|&(.., reference)| !reference)
                 .map(coefficient)
                 .collect(),
+            hashed: self.hashed_summary(),
             std_errors: measures.map(|it| it.std_errors),
             degrees_of_freedom: freedom,
             dispersion: measures.and_then(|it| it.dispersion),
@@ -172,6 +193,18 @@ impl Fit {
                 .and_then(|it| Some(1.0 - it.deviance / it.null_deviance?))
                 .filter(|it| it.is_finite()),
         }
+    }
+
+    pub fn hashed_summary(&self) -> Option<HashedSummary> {
+        let Hashed { prior, table } = self.hashed.as_ref()?;
+        let features = self.features.iter().filter(|it| matches!(it.effect, Effect::Hashed { .. }));
+        Some(HashedSummary {
+            features: features.map(|feature| feature.name.clone()).collect(),
+            bits: table.slots.bits(),
+            slots_used: table.slots.count() as u64,
+            nonzero_weights: table.weights.0.iter().filter(|&&weight| weight != 0.0).count() as u64,
+            prior_rows: *prior,
+        })
     }
 
     pub fn feature_names(&self) -> impl Iterator<Item = &str> {

@@ -1,6 +1,7 @@
 //! The checks of the training options that need no data.
 
 use super::{DEFAULT_DECAY, Schedule, Solver, StdErrors, TrainOptions};
+use crate::design::MOST_HASH_BITS;
 use crate::error::{Error, ErrorKind, Result};
 use crate::family::Family;
 use crate::formula::Formula;
@@ -22,6 +23,15 @@ impl TrainOptions {
     }
 
     fn check_columns(&self) -> Result<()> {
+        if !(1..=MOST_HASH_BITS).contains(&self.hash_bits) {
+            return refuse(format!("--hash-bits must be from 1 to {MOST_HASH_BITS}"));
+        }
+        if !self.text.is_empty() && self.solver != Solver::Sgd {
+            return refuse("--text needs --solver sgd, as the others never hash");
+        }
+        if let Some(name) = self.text.iter().find(|name| self.categorical.contains(name)) {
+            return refuse(format!("{name:?} is in both --text and --categorical"));
+        }
         if let Some(formula) = &self.formula {
             if !self.target.is_empty() || self.features.is_some() {
                 return refuse("--formula takes the place of --target and --features");
@@ -34,17 +44,19 @@ impl TrainOptions {
             ("offset", self.offset.as_ref()),
             ("exposure", self.exposure.as_ref()),
         ];
-        for name in self.features.iter().flatten().chain(&self.categorical) {
+        for name in self.named_columns() {
             if let Some((role, _)) = roles.iter().find(|(_, column)| *column == Some(name)) {
                 return refuse(format!("{name:?} is the {role}, so it cannot be a feature"));
             }
         }
         let is_listed =
             |name: &&String| self.features.as_ref().is_none_or(|all| all.contains(name));
-        match self.categorical.iter().find(|name| !is_listed(name)) {
-            Some(name) => refuse(format!("{name:?} is in --categorical but not in --features")),
-            None => Ok(()),
+        for (flag, names) in [("--categorical", &self.categorical), ("--text", &self.text)] {
+            if let Some(name) = names.iter().find(|name| !is_listed(name)) {
+                return refuse(format!("{name:?} is in {flag} but not in --features"));
+            }
         }
+        Ok(())
     }
 
     fn check_objective(&self) -> Result<()> {

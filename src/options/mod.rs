@@ -149,8 +149,13 @@ pub struct TrainOptions {
     pub intercept: bool,
     /// What is done with a null or NaN in a feature.
     pub missing: Missing,
-    /// The most levels in one column: 1,000 by default.
+    /// A column with more levels than this is hashed, or refused by the solvers other than
+    /// [`Solver::Sgd`]: 1,000 by default.
     pub max_levels: usize,
+    /// The hash table has 2 to this power of slots: 22 by default.
+    pub hash_bits: u32,
+    /// Columns of free text, whose words are hashed.
+    pub text: Vec<String>,
 
     /// How the target is distributed: Gaussian by default.
     pub family: Family,
@@ -227,6 +232,8 @@ impl TrainOptions {
             intercept: true,
             missing: Missing::default(),
             max_levels: 1000,
+            hash_bits: 22,
+            text: Vec::new(),
             family: Family::default(),
             positive: None,
             weight: None,
@@ -262,6 +269,11 @@ impl TrainOptions {
         formula: impl Into<String>,
     ) -> Self {
         Self { formula: Some(formula.into()), ..Self::new(inputs, "") }
+    }
+
+    /// The columns that are features by name.
+    pub(crate) fn named_columns(&self) -> impl Iterator<Item = &String> {
+        self.features.iter().flatten().chain(&self.categorical).chain(&self.text)
     }
 
     pub(crate) fn is_penalised(&self) -> bool {

@@ -48,6 +48,7 @@ pub struct Budget {
 pub struct Machine {
     threads: u64,
     memory_limit: u64,
+    pub maps_files: bool,
 }
 
 impl Machine {
@@ -58,6 +59,7 @@ impl Machine {
             threads: threads.map_or(1, NonZeroUsize::get) as u64,
             memory_limit: (resources.memory_limit)
                 .unwrap_or_else(|| DEFAULT_LIMIT.min(half_the_container())),
+            maps_files: resources.map_files,
         }
     }
 

@@ -56,7 +56,7 @@ impl Model {
         let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
         let chunk_rows = plan::chunk_rows(batch_rows);
         let chunks = plan::cut(&catalog.files, chunk_rows);
-        let mut needs = scorer.needs(batch_rows);
+        let mut needs = scorer.needs(&catalog);
         needs.result = row_bytes * chunk_rows.min(catalog.rows());
         needs.batch += row_bytes * batch_rows as u64;
         needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows());

@@ -79,6 +79,11 @@ impl Hessian {
         self.factors.get_or_init(|| Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2))
     }
 
+    /// How many times shorter [`Hessian::step`] makes a step, for want of the cross products.
+    pub fn overlap(&self) -> f64 {
+        if self.gram.is_full() { 1.0 } else { self.preconditioner().overlap() }
+    }
+
     /// Whether some term is explained by others without being constant.
     pub fn is_collinear(&self) -> bool {
         self.preconditioner().aliased().iter().any(|&term| self.gram.get(term, term) > 0.0)

@@ -3,6 +3,7 @@
 
 mod descent;
 pub mod gd;
+pub mod hashed;
 mod hessian;
 mod inference;
 mod lasso;
@@ -27,6 +28,7 @@ use crate::design::Layout;
 use crate::design::kernels::Kernels;
 use crate::stats::{Request, Sums};
 pub use gd::Gd;
+pub use hashed::{Hashed, Hashing};
 pub use inference::{Inference, Measures};
 pub use newton::Newton;
 pub use problem::{Objective, Problem};
@@ -47,6 +49,8 @@ pub enum Span {
     Whole,
     /// An epoch in one step, with the rows themselves fed to [`Gd::feed`] on the way.
     MiniBatches,
+    /// An epoch whose rows are fed to [`Hashed::feed`]: the sample at once, then each chunk.
+    Online,
 }
 
 impl Span {
@@ -71,6 +75,7 @@ pub struct Solution {
     /// The terms that were still moving fast when the loss had all but stopped.
     pub runaway: Vec<usize>,
     pub inference: Option<Inference>,
+    pub hashing: Option<Hashing>,
 }
 
 #[derive(Debug)]
@@ -84,6 +89,7 @@ pub enum Diverged {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Solver {
     Sgd(Sgd),
+    Hashed(Hashed),
     Gd(Box<Gd>),
     Newton(Newton),
 }
@@ -93,6 +99,7 @@ macro_rules! each {
     ($self:ident, $solver:ident => $call:expr) => {
         match $self {
             Solver::Sgd($solver) => $call,
+            Solver::Hashed($solver) => $call,
             Solver::Gd($solver) => $call,
             Solver::Newton($solver) => $call,
         }
@@ -108,6 +115,7 @@ impl Solver {
     pub fn request(&self, rows: u64, total_rows: u64, layout: &Layout) -> Request {
         match self {
             Self::Sgd(sgd) => sgd.request(rows, total_rows),
+            Self::Hashed(hashed) => hashed.request(),
             Self::Gd(gd) => gd.request(layout),
             Self::Newton(newton) => newton.request(rows, total_rows),
         }
@@ -122,6 +130,7 @@ impl Solver {
     ) -> Result<(), Diverged> {
         match self {
             Self::Sgd(sgd) => sgd.step(request, sums, coverage, problem),
+            Self::Hashed(hashed) => hashed.step(sums, coverage, problem),
             Self::Gd(gd) => gd.step(request, sums, problem),
             Self::Newton(newton) => newton.step(request, sums, coverage, problem),
         }
@@ -145,6 +154,7 @@ impl Solver {
     pub fn loss(&self) -> Option<f64> {
         match self {
             Self::Sgd(sgd) => sgd.loss(),
+            Self::Hashed(hashed) => hashed.loss(),
             Self::Gd(_) => None,
             Self::Newton(newton) => newton.loss(),
         }
@@ -161,7 +171,11 @@ impl Solver {
         let gradient = scaling.gradient_about_origins(&gradient, layout);
         let gradient = penalty.steepest(&coef, &penalty.smooth_gradient(&coef, &gradient));
         let scaled = gradient.iter().zip(&scaling.factors).map(|(sum, by)| (sum * by).abs());
-        if as_read.is_finite() { scaled.fold(0.0, f64::max) / as_read.weight } else { f64::MAX }
+        let in_table = if let Self::Hashed(hashed) = self { hashed.steepest() } else { Some(0.0) };
+        match in_table.filter(|_| as_read.is_finite()) {
+            Some(in_table) => scaled.fold(in_table, f64::max) / as_read.weight,
+            None => f64::MAX,
+        }
     }
 
     /// The fit as it stands between steps.
@@ -172,7 +186,7 @@ impl Solver {
     /// Fails if the fit as it stands has gone astray.
     pub fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
         match self {
-            Self::Sgd(_) | Self::Newton(_) => Ok(()),
+            Self::Sgd(_) | Self::Hashed(_) | Self::Newton(_) => Ok(()),
             Self::Gd(gd) => gd.check_end(layout),
         }
     }

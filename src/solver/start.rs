@@ -9,6 +9,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
+use super::penalty::Penalty;
 use super::search::Search;
 use super::structure::Structure;
 use super::{Coverage, Problem, Solution, Span, add_scaled};
@@ -198,9 +199,11 @@ impl Start {
         let (share, drift) = shorten(hessian, &step.change, problem);
         add_scaled(&mut self.coef, share, &step.change);
         // A block H gives a step shortened for the overlap of the terms, which makes up the rest.
-        let overlap =
-            if hessian.gram().is_full() { 1.0 } else { hessian.preconditioner().overlap() };
-        add_scaled(&mut self.gradient, share * overlap, &hessian.gram().times(&step.change));
+        add_scaled(
+            &mut self.gradient,
+            share * hessian.overlap(),
+            &hessian.gram().times(&step.change),
+        );
 
         let rows = problem.moments.rows as f64;
         self.thinning_noise += thinning_noise(request, rows - self.rows);
@@ -247,9 +250,15 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
     (reach.safe_share(), reach.drift())
 }
 
-/// A level with few rows so far may have no events, and so an infinite best coefficient. Until every
-/// row has been seen, each is drawn to 0 by a prior worth about one event.
+/// Until every row has been seen, the fit has the [`weak_prior`].
 fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
+    layout.pin(problem.constants());
+    Hessian::new(gram, layout, weak_prior(problem))
+}
+
+/// A level with few rows may have no events, and so an infinite best coefficient. This is the
+/// objective's penalty, with each term also drawn to 0 by a prior worth about one event.
+pub fn weak_prior(problem: &Problem) -> Penalty {
     let (family, moments) = (problem.objective.family, problem.moments);
     let mut penalty = problem.penalty();
     if family.is_exponential() {
@@ -259,9 +268,8 @@ fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
         for (term, l2) in penalty.l2.iter_mut().enumerate().skip(1) {
             let mean_square = moments.terms[term].squares / moments.weight();
             *l2 += precision
-                * if layout.is_indicator(term) { 1.0 } else { NUMERIC_PRIOR * mean_square };
+                * if problem.layout.is_indicator(term) { 1.0 } else { NUMERIC_PRIOR * mean_square };
         }
     }
-    layout.pin(problem.constants());
-    Hessian::new(gram, layout, penalty)
+    penalty
 }

@@ -15,6 +15,11 @@ pub struct Structure {
 }
 
 impl Structure {
+    /// For a fit that has not looked among the indicators.
+    pub fn with_aliased(aliased: Vec<usize>) -> Self {
+        Self { aliased, explained: Vec::new() }
+    }
+
     /// `hessian` must be one in which every row has a fair weight. Moves `coef` off the aliased
     /// terms and the reference levels, which changes no prediction.
     pub fn find(hessian: &Hessian, coef: &mut [f64], problem: &Problem) -> Self {
@@ -56,6 +61,6 @@ impl Structure {
         let mut aliased = vec![false; layout.terms];
         // An indicator that its own column helps to explain is needed after all, and is not 0.
         self.aliased.iter().for_each(|&term| aliased[term] = coef[term] == 0.0);
-        Solution { coef, aliased, runaway: Vec::new(), inference: None }
+        Solution { coef, aliased, runaway: Vec::new(), inference: None, hashing: None }
     }
 }

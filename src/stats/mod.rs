@@ -6,6 +6,7 @@ mod moments;
 mod precise;
 mod ranking;
 mod sums;
+mod table;
 mod thinning;
 
 pub use gram::Gram;
@@ -14,4 +15,5 @@ pub use moments::{Moment, Moments};
 pub use precise::PreciseGram;
 pub use ranking::{Ranked, Ranking};
 pub use sums::{Curvature, NullSums, Request, Sums, Weighting};
+pub use table::{TableRequest, TableSums};
 pub use thinning::Thinning;

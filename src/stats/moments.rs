@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::kernels::{ColumnSums, Kernels};
+use crate::design::kernels::{ColumnSums, Kernels, centred_value};
 use crate::design::{Batch, CONSTANT, Dense, Values};
 use crate::family::Outcomes;
 
@@ -129,6 +129,13 @@ impl Moments {
 /// Σ weight·x and Σ weight·x²
 fn weighted_sums(column: &Dense, weights: &[f64]) -> (f64, f64) {
     let kernels = Kernels::best();
+    if column.stride > 1 {
+        let add = |(sum, squares): (f64, f64), (row, weight): (usize, &f64)| {
+            let x = centred_value(column.get(row), column.centre);
+            (sum + weight * x, squares + weight * x * x)
+        };
+        return weights.iter().enumerate().fold((0.0, 0.0), add);
+    }
     let mut weighted = vec![0.0; weights.len()];
     kernels.add_scaled(&[*column], &[1.0], &mut weighted);
     weighted.iter_mut().zip(weights).for_each(|(x, weight)| *x *= weight);

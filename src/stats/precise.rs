@@ -70,7 +70,7 @@ impl PreciseGram {
             };
             let mut columns = vec![of(None)];
             columns.extend(batch.dense.iter().map(|column| {
-                let values = tile.iter().map(|&row| column.values.get(row as usize));
+                let values = tile.iter().map(|&row| column.get(row as usize));
                 let centred =
                     |x: f64| if x.is_nan() { 0.0.into() } else { Wide::sum(x, -column.centre) };
                 values.map(centred).collect()

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gram, Moment, Moments, PreciseGram, Thinning};
-use crate::design::Batch;
+use super::{Gram, Moment, Moments, PreciseGram, TableRequest, TableSums, Thinning};
 use crate::design::kernels::Kernels;
+use crate::design::{Batch, Coded};
 use crate::family::{Family, Outcomes, Points};
 use crate::random::Random;
 
@@ -33,6 +33,8 @@ pub struct Request {
     pub family: Family,
     /// Where the loss and its gradient are taken.
     pub coef: Vec<f64>,
+    /// The weights of the hashed columns there. Without them, those columns are passed over.
+    pub table: Option<TableRequest>,
     pub curvature: Curvature,
     pub weighting: Weighting,
     /// See [`Gram`].
@@ -49,6 +51,7 @@ impl Request {
         Self {
             family,
             coef,
+            table: None,
             curvature,
             weighting: Weighting::Observed { outlier_share: 1.0 },
             most_full: Gram::MAX_FULL_TERMS,
@@ -88,6 +91,7 @@ pub struct Sums {
     pub clipped: f64,
     /// Σ weight·slope·x for each term: the gradient of half the loss.
     pub gradient: Vec<f64>,
+    pub table: TableSums,
     pub gram: Option<Gram>,
     pub precise: Option<PreciseGram>,
     pub moments: Moments,
@@ -107,7 +111,7 @@ impl Sums {
         let terms = self.gradient.len();
         let gram = self.gram.as_ref().map_or(0, |gram| Gram::bytes(terms, gram.block()));
         let precise = self.precise.as_ref().map_or(0, |_| 2 * Gram::bytes(terms, terms));
-        Self::BYTES_PER_TERM * terms + gram + precise
+        Self::BYTES_PER_TERM * terms + gram + precise + self.table.bytes()
     }
 
     /// Makes room for `terms` terms.
@@ -117,21 +121,31 @@ impl Sums {
         self.precise.iter_mut().for_each(|gram| gram.grow(terms));
     }
 
-    /// Adds a batch whose terms all lie below `terms`.
+    pub fn add_moments(&mut self, batch: &Batch, outcomes: &Outcomes, terms: usize) {
+        let unused = &mut vec![0.0; 1 + batch.dense.len()];
+        self.moments.grow(terms);
+        self.moments.add(batch, outcomes, &batch.add_dense_gradient(&outcomes.target, unused));
+    }
+
+    /// Adds a batch whose terms all lie below `terms`, and its hashed columns. The last argument is
+    /// for [`Thinning::pick`].
     pub fn add(
         &mut self,
-        batch: &Batch,
+        (batch, hashed): (&Batch, &[Coded]),
         outcomes: &Outcomes,
         terms: usize,
         request: &Request,
-        random: &mut Random,
+        (random, ordinal): (&mut Random, u64),
     ) {
         self.grow(terms);
         self.weight += match &outcomes.weight {
             Some(weights) => Kernels::best().sum(weights),
             None => batch.rows as f64,
         };
-        let (slopes, mut diagonal) = self.score(batch.eta(&request.coef), outcomes, request);
+        let mut eta = batch.eta(&request.coef);
+        let table =
+            request.table.as_ref().map(|table| (table, table.add_effects(hashed, &mut eta)));
+        let (slopes, mut diagonal) = self.score(eta, outcomes, request);
         let weighted = outcomes.weight.as_ref().map(|weights| product(&slopes, weights));
         let residuals = weighted.as_deref().unwrap_or(&slopes);
         match request.family {
@@ -148,6 +162,12 @@ impl Sums {
             diagonal = Some(product(residuals, residuals));
         }
         let diagonal = diagonal.as_deref().or(outcomes.weight.as_deref());
+        if let Some((table, indices)) = table {
+            let of_row = |row: usize| [residuals[row], diagonal.map_or(1.0, |all| all[row])];
+            let of_rows = Vec::from_iter((0..batch.rows).map(of_row));
+            let wants_curvature = !matches!(request.curvature, Curvature::None);
+            self.table.add((hashed, indices), &of_rows, table, wants_curvature);
+        }
         match &request.curvature {
             Curvature::None => {}
             Curvature::Exact => {
@@ -155,7 +175,9 @@ impl Sums {
                 self.gram(batch, request).add(batch, &every_row, 1.0, diagonal);
             }
             Curvature::Thinned(thinning) => {
-                thinning.add(batch, diagonal, random, self.gram(batch, request));
+                for (picks, times) in thinning.pick(batch, diagonal, random, ordinal) {
+                    self.gram(batch, request).add(batch, &picks, times, diagonal);
+                }
             }
             Curvature::Precise => {
                 let precise = self.precise.get_or_insert_default();
@@ -228,6 +250,7 @@ impl Sums {
     /// Adds `other`, whose term i is this one's term `renumber[i]`. Its moments are left out.
     pub fn merge(&mut self, other: &Sums, renumber: &[usize]) {
         self.merge_gradient(other, renumber);
+        self.table.merge(&other.table);
         if let Some(added) = &other.gram {
             self.gram.get_or_insert_with(|| added.empty_like()).merge(added, renumber);
         }

@@ -12,6 +12,9 @@ use crate::random::Random;
 const LEAST_ROWS_PER_TERM: f64 = 256.0;
 /// Values within this many root mean squares of the centre are never unusual.
 const USUAL_SPREAD: f64 = 6.0;
+/// With more numeric columns, whole batches are taken and not single rows. Batches are then short,
+/// and adding a few rows to so large a matrix costs as much as adding them all.
+const MOST_COLUMNS_BY_ROW: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Thinning {
@@ -35,22 +38,26 @@ impl Thinning {
         self.stride
     }
 
-    pub fn add(
+    /// Sets of rows, each with how many it stands for. `ordinal` numbers the batch among all.
+    pub fn pick(
         &self,
         batch: &Batch,
         weights: Option<&[f64]>,
         random: &mut Random,
-        gram: &mut Gram,
-    ) {
+        ordinal: u64,
+    ) -> impl Iterator<Item = (Vec<u32>, f64)> + use<> {
         let unusual = self.unusual_rows(batch, weights);
-        let sampled: Vec<u32> = (0..batch.rows)
-            .step_by(self.stride)
-            .map(|start| start + random.below(self.stride))
-            .filter(|&row| row < batch.rows && unusual.binary_search(&(row as u32)).is_err())
-            .map(|row| row as u32)
-            .collect();
-        gram.add(batch, &sampled, self.stride as f64, weights);
-        gram.add(batch, &unusual, 1.0, weights);
+        let mut sampled: Vec<usize> = match batch.dense.len() > MOST_COLUMNS_BY_ROW {
+            true if ordinal.is_multiple_of(self.stride as u64) => (0..batch.rows).collect(),
+            true => Vec::new(),
+            false => (0..batch.rows)
+                .step_by(self.stride)
+                .map(|it| it + random.below(self.stride))
+                .collect(),
+        };
+        sampled.retain(|&row| row < batch.rows && unusual.binary_search(&(row as u32)).is_err());
+        let sampled = Vec::from_iter(sampled.into_iter().map(|row| row as u32));
+        [(sampled, self.stride as f64), (unusual, 1.0)].into_iter().filter(|it| !it.0.is_empty())
     }
 
     fn unusual_rows(&self, batch: &Batch, weights: Option<&[f64]>) -> Vec<u32> {
@@ -63,7 +70,7 @@ impl Thinning {
             let (limit, centre) = (limit(term), column.centre);
             if column.extent.max - centre > limit || centre - column.extent.min > limit {
                 for (row, unusual) in unusual.iter_mut().enumerate() {
-                    *unusual |= (column.values.get(row) - centre).abs() > limit;
+                    *unusual |= (column.get(row) - centre).abs() > limit;
                 }
             }
         }

@@ -64,5 +64,10 @@ pub fn read_model(path: &Path) -> Result<Fit> {
         let problem = "the model does not match its checksum: it is damaged, or has been edited";
         return Err(refuse(problem.to_owned()));
     }
-    serde_json::from_str(envelope.model.get()).map_err(unreadable)
+    let fit: Fit = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
+    if fit.is_finite() {
+        Ok(fit)
+    } else {
+        Err(refuse("the model's weights are damaged".to_owned()))
+    }
 }

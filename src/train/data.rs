@@ -8,11 +8,11 @@ use std::sync::{Arc, Mutex};
 use arrow::datatypes::Schema;
 
 use super::inputs::Input;
-use crate::encode::{Counts, Encoded, Holdout, Part, Recipe};
+use crate::encode::{Counts, Encoded, Holdout, Part, Recipe, first_width};
 use crate::error::{Error, ErrorKind, Result, listed};
 use crate::event::{Event, Observer};
-use crate::options::TrainOptions;
-use crate::pipeline::{Chunk, Machine, lock, plan};
+use crate::options::{Solver, TrainOptions};
+use crate::pipeline::{Chunk, Machine, Needs, lock, plan};
 use crate::source::{Catalog, Cursor, Found, Reading, find_column, read_schema};
 
 pub struct Data {
@@ -54,7 +54,15 @@ impl Data {
         let files: Vec<Found> = inputs.into_iter().map(|input| input.found).collect();
         let first = files[0].path.clone();
         let schema = read_schema(&first)?;
-        let recipe = Recipe::choose(&schema, options, observer).map_err(|it| it.in_file(&first))?;
+        let recipe =
+            Recipe::choose(&schema, options, &|name| list_width(&files, name, machine), observer)
+                .map_err(|it| it.in_file(&first))?;
+        if let Some(tags) =
+            recipe.features.iter().find(|it| it.is_set() && options.solver != Solver::Sgd)
+        {
+            let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
+            return Err(Error::data(problem).in_column(&tags.name).in_file(&first));
+        }
 
         let mut unused = BTreeSet::new();
         let known: HashSet<&String> = schema.fields().iter().map(|field| field.name()).collect();
@@ -108,6 +116,11 @@ impl Data {
             catalog,
             chunk_rows,
         })
+    }
+
+    /// The most memory that a row takes once encoded.
+    pub fn row_bytes(&self) -> u64 {
+        self.recipe.row_bytes() + self.recipe.set_bytes(&self.catalog.row_bytes)
     }
 
     /// The chunks that can hold validation rows.
@@ -168,4 +181,29 @@ impl Data {
         }
         Ok(counts)
     }
+}
+
+/// The length of the first list in column `name` that is not empty.
+fn list_width(files: &[Found], name: &str, machine: &Machine) -> Result<Option<usize>> {
+    let reading =
+        Reading { batch_rows: plan::batch_rows(usize::MAX), map_files: machine.maps_files };
+    for file in files {
+        let catalog =
+            Catalog::open(vec![file.clone()], vec![name.to_owned()], reading, 0, &mut |_, _| {
+                Ok(())
+            })?;
+        machine.budget(&catalog, 1, Needs::default(), &mut |_| {})?;
+        let (mut cursor, mut width) = (Cursor::default(), None);
+        for batch in plan::cut(&catalog.files, reading.batch_rows as u64) {
+            cursor.read(&catalog, batch.rows, |piece| {
+                let found = first_width(&piece.columns[0]);
+                width = width.or(found.map_err(|it| it.in_column(name).in_file(&file.path))?);
+                Ok(())
+            })?;
+            if width.is_some() {
+                return Ok(width);
+            }
+        }
+    }
+    Ok(None)
 }

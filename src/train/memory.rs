@@ -5,12 +5,15 @@
 
 use super::Trainer;
 use super::data::Data;
+use super::state::State;
+use super::tally::Wanted;
 use crate::design::kernels::LANES;
-use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS};
+use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::options::{BatchSize, Solver, TrainOptions};
 use crate::pipeline::{Budget, Machine, Needs, plan};
+use crate::solver::{self, Hashed};
 use crate::stats::{Curvature, Gram, Request, Sums};
 
 /// For each term, across the solver's vectors, the copies of the list of terms and the model.
@@ -38,17 +41,39 @@ pub fn shuffled_chunks(data: &Data) -> usize {
 /// The sample is kept from its own pass to the first step, unless it is as quick to read again.
 pub fn sample_bytes(data: &Data) -> u64 {
     let rows = data.catalog.rows().min(2 * data.chunk_rows);
-    if data.catalog.has_parquet { data.recipe.row_bytes() * rows * 9 / 8 + (1 << 20) } else { 0 }
+    // A column that is yet to be hashed has names for most of its rows.
+    let names = 8 * (data.recipe.features.len() - data.recipe.numeric_features()) as u64;
+    if data.catalog.has_parquet { (data.row_bytes() + names) * rows * 9 / 8 + (1 << 20) } else { 0 }
 }
 
-/// One chunk's sums over `terms` terms.
-pub fn sums_bytes(terms: usize, request: &Request) -> u64 {
+fn chunk_rows(data: &Data) -> u64 {
+    data.chunk_rows.min(data.catalog.rows())
+}
+
+/// A chunk's rows, as they are given to the solver of hashed columns in epoch 1.
+fn example_bytes(data: &Data) -> u64 {
+    chunk_rows(data) * (data.row_bytes() + data.recipe.row_bytes())
+}
+
+/// The most levels that a row has in `hashed` columns.
+fn hashed_levels(hashed: usize, data: &Data) -> u64 {
+    hashed as u64 + (data.row_bytes() - data.recipe.row_bytes()) / 8
+}
+
+/// What one chunk's result is likely to take.
+pub fn usual_bytes(terms: &Terms, request: &Request, wanted: &Wanted, data: &Data) -> u64 {
+    let rows = match wanted {
+        Wanted::Sums => 4 * chunk_rows(data) * hashed_levels(terms.hashed().len(), data),
+        Wanted::Rows(_) => row_major_bytes(data),
+        Wanted::Examples => example_bytes(data) * 5 / 8,
+    };
+    let terms = terms.count();
     let matrices = match request.curvature {
         Curvature::None => 0,
         Curvature::Exact | Curvature::Thinned(_) => 1,
         Curvature::Precise => 2,
     };
-    (Sums::BYTES_PER_TERM * terms + matrices * Gram::bytes(terms, request.most_full)) as u64
+    (Sums::BYTES_PER_TERM * terms + matrices * Gram::bytes(terms, request.most_full)) as u64 + rows
 }
 
 /// What a budget allows for.
@@ -57,25 +82,40 @@ pub struct Room {
     pub terms: usize,
     /// Whether that is with sums of twice the digits.
     is_precise: bool,
+    hashing: Option<Hashing>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Hashing {
+    features: usize,
+    /// The slots in use, once epoch 1 has found them.
+    used: Option<usize>,
 }
 
 impl Room {
     /// Refuses at once a limit that `sgd` or `gd` could outgrow.
     pub fn first(options: &TrainOptions, data: &Data, machine: &Machine) -> Result<Self> {
         if options.solver != Solver::Newton {
-            Self { terms: usize::MAX, is_precise: false }.budget(
+            Self { terms: usize::MAX, is_precise: false, hashing: None }.budget(
                 options,
                 data,
                 machine,
                 &mut |_| {},
             )?;
         }
-        Ok(Self::new(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false))
+        Ok(Self::new(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false, None))
     }
 
-    fn new(options: &TrainOptions, terms: usize, is_precise: bool) -> Self {
-        let stops_growing = options.solver != Solver::Newton && terms >= Gram::MAX_FULL_TERMS;
-        Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise }
+    fn new(
+        options: &TrainOptions,
+        terms: usize,
+        is_precise: bool,
+        hashing: Option<Hashing>,
+    ) -> Self {
+        let is_online = hashing.is_some_and(|it| it.used.is_none());
+        let stops_growing =
+            is_online || (options.solver != Solver::Newton && terms >= Gram::MAX_FULL_TERMS);
+        Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise, hashing }
     }
 
     pub fn budget(
@@ -85,7 +125,7 @@ impl Room {
         machine: &Machine,
         observer: Observer,
     ) -> Result<Budget> {
-        let terms = self.terms.min(most_terms(options, data));
+        let terms = self.terms.min(self.most_terms(options, data));
         let chunks = data.training.len() + data.validation.len();
         let budget = match options.solver {
             Solver::Newton if terms > Gram::MOST_TERMS => {
@@ -100,13 +140,14 @@ impl Room {
                  --solver sgd needs far less",
                 Count(terms as u64),
             )),
+            _ if self.hashing.is_some() => error.with_postscript(", or a lower --hash-bits"),
             _ => error,
         })
     }
 
     fn needs(self, options: &TrainOptions, data: &Data) -> Needs {
         let (recipe, rows) = (&data.recipe, data.catalog.rows());
-        let (numeric, terms) = (recipe.numeric_features(), most_terms(options, data));
+        let (numeric, terms) = (recipe.numeric_features(), self.most_terms(options, data));
         let names =
             ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
         let batch_rows = rows.min(data.catalog.reading.batch_rows as u64);
@@ -114,6 +155,9 @@ impl Room {
         // The solver's Gram matrix and its factor, and the step's. `newton` copies one more.
         let (block, held) = match options.solver {
             Solver::Newton => (self.terms.min(terms), if self.is_precise { 6 } else { 4 }),
+            _ if self.hashing.is_some_and(|it| it.used.is_none()) => {
+                ((1 + numeric).min(Gram::MAX_FULL_TERMS), 7)
+            }
             Solver::Sgd | Solver::Gd => (self.terms.min(terms).min(Gram::MAX_FULL_TERMS), 3),
         };
         let gram = Gram::bytes(terms, block) as u64;
@@ -125,51 +169,72 @@ impl Room {
             fixed += row_major_bytes(data) * shuffled_chunks(data).min(data.training.len()) as u64;
             result += row_major_bytes(data);
         }
+        if let Some(Hashing { features, used }) = self.hashing {
+            let levels = hashed_levels(features, data);
+            let most = used
+                .map_or(levels.saturating_mul(rows).min(1 << options.hash_bits), |it| it as u64);
+            fixed += Hashed::bytes(options.hash_bits, most, used.is_none());
+            match used {
+                // The sample's two chunks are held as they came, and as they are shuffled.
+                None => {
+                    (fixed, result) =
+                        (fixed + 5 * example_bytes(data), result + example_bytes(data))
+                }
+                Some(_) => result += 12 * levels * chunk_rows(data),
+            }
+        }
         // As converted, selected and bound; the family's values; and new levels, until they are
         // found to be too many.
-        let row = 3 * recipe.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;
+        let row = 3 * data.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;
         Needs {
             fixed,
             batch: batch_rows * row
                 + Gram::scratch_bytes(1 + numeric, block) as u64
                 + sample_bytes(data) / 2,
             result,
-            cache: recipe.row_bytes() * rows * 9 / 8 + (1 << 20),
+            cache: data.row_bytes() * rows * 9 / 8 + (1 << 20),
         }
     }
-}
 
-/// Levels are not known until they are read, so this allows for all that the options permit.
-fn most_terms(options: &TrainOptions, data: &Data) -> usize {
-    let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
-    let levels =
-        (features - numeric).saturating_mul(options.max_levels.min(data.catalog.rows() as usize));
-    levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
+    /// Levels are not known until they are read, so this allows for all that the options permit.
+    fn most_terms(self, options: &TrainOptions, data: &Data) -> usize {
+        let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
+        let factors = features - numeric - self.hashing.map_or(0, |it| it.features);
+        let levels = factors.saturating_mul(options.max_levels.min(data.catalog.rows() as usize));
+        levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
+    }
 }
 
 impl Trainer<'_> {
     /// Shares out the memory again if the budget does not allow for such sums, or refuses.
     pub(super) fn make_room(
         &self,
-        terms: usize,
+        state: &State,
         is_precise: bool,
         observer: Observer,
     ) -> Result<()> {
-        let now = self.room.get();
-        if terms <= now.terms && (now.is_precise || !is_precise) {
+        let (now, terms) = (self.room.get(), state.terms.count());
+        let hashing = match &state.solver {
+            solver::Solver::Hashed(it) => {
+                Some(Hashing { features: state.terms.hashed().len(), used: it.used() })
+            }
+            _ => None,
+        };
+        if terms <= now.terms && hashing == now.hashing && (now.is_precise || !is_precise) {
             return Ok(());
         }
         let is_precise = is_precise || now.is_precise;
         let plan = |terms: usize| {
-            let room = Room::new(self.options, terms, is_precise);
+            let room = Room::new(self.options, terms, is_precise, hashing);
             room.budget(self.options, &self.data, &self.machine, &mut |_| {}).map(|it| (room, it))
         };
         // Some to spare, since each new plan throws away what the workers had read ahead.
         let (room, budget) = plan(terms + terms / 8 + 16).or_else(|_| plan(terms))?;
         if budget.workers < self.pipeline.budget().workers {
             observer(Event::Note(format!(
-                "with {}, the memory limit has room for {}",
+                "with {}{}, the memory limit has room for {}",
                 counted(terms as u64, "coefficient"),
+                if hashing.is_some() { " and a hash table" } else { "" },
                 counted(budget.workers as u64, "thread"),
             )));
         }

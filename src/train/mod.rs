@@ -3,6 +3,7 @@
 mod checkpoint;
 mod data;
 mod epoch;
+mod feed;
 mod inputs;
 mod job;
 mod memory;
@@ -72,6 +73,8 @@ pub struct Report {
     pub steps: u64,
     /// Whether the model is estimated to be within the tolerance of the optimum.
     pub converged: bool,
+    /// The features whose levels were hashed.
+    pub hashed: Vec<String>,
     /// Why training ended.
     pub stop_reason: StopReason,
     /// Whether the run went on from a checkpoint.
@@ -99,6 +102,7 @@ impl Report {
             epochs: 0,
             steps: 0,
             converged: false,
+            hashed: Vec::new(),
             stop_reason,
             resumed: false,
             checkpoint_discarded: None,
@@ -200,6 +204,12 @@ impl<'a> Trainer<'a> {
             epochs: state.epochs,
             steps: state.solver.steps(),
             converged: fit.is_some_and(|fit| fit.training.converged),
+            hashed: state
+                .terms
+                .hashed()
+                .iter()
+                .map(|&at| state.terms.features[at].name.clone())
+                .collect(),
             train_loss: state.train_loss,
             validation_loss: fit.and_then(|fit| fit.training.validation_loss),
             ..Report::empty(self.data.catalog.files.len(), stop_reason)

@@ -1,10 +1,12 @@
 //! The end of a run: what the user should know, and putting the model in place.
 
+use std::collections::{HashMap, HashSet};
+use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, counted, listed};
+use crate::error::{Count, Result, counted, listed};
 use crate::event::{Event, Observer};
-use crate::model::{Fit, Model};
+use crate::model::{Fit, HashedSummary, Model};
 use crate::options::Solver;
 use crate::solver::stop::StopReason;
 use crate::stats::Gram;
@@ -12,6 +14,9 @@ use crate::store::{beside, stage_model};
 
 use super::state::State;
 use super::{Report, Trainer};
+
+/// The share of the slots in use past which most levels share theirs.
+const MOST_LOAD: f64 = 0.5;
 
 impl Trainer<'_> {
     pub(super) fn explain(&self, state: &State, fit: &Fit, report: &Report, observer: Observer) {
@@ -56,6 +61,9 @@ impl Trainer<'_> {
                 listed(separated)
             )));
         }
+        if let Some(hashed) = fit.hashed_summary() {
+            explain_hashing(&hashed, observer);
+        }
         let is_searched = self.options.solver == Solver::Newton || self.options.is_penalised();
         if state.layout.terms > Gram::MAX_FULL_TERMS && !is_searched {
             observer(Event::Note(format!(
@@ -63,6 +71,23 @@ impl Trainer<'_> {
                 counted(coefficients.len() as u64, "coefficient"),
             )));
         }
+    }
+}
+
+fn explain_hashing(hashed: &HashedSummary, observer: Observer) {
+    let &HashedSummary { bits, slots_used, prior_rows, .. } = hashed;
+    observer(Event::Note(format!(
+        "hashed {} into {} of 2^{bits} slots, with a prior worth {prior_rows:.1} rows",
+        Vec::from_iter(hashed.features.iter().map(|name| format!("{name:?}"))).join(", "),
+        Count(slots_used),
+    )));
+    let load = slots_used as f64 / 2f64.powi(bits as i32);
+    if load > MOST_LOAD {
+        observer(Event::Warning(format!(
+            "the hash table is crowded: {:.0}% of its slots are in use, so most levels share a \
+             weight with another; raise --hash-bits from {bits}",
+            100.0 * load
+        )));
     }
 }
 
@@ -77,20 +102,35 @@ pub fn publish(
         return save(model, beside(path, "rejected"), observer);
     }
     if let Ok(old) = Model::load(path) {
-        let only_in = |a: &'_ Model, b: &Model| -> Vec<String> {
-            let others: std::collections::HashSet<&str> = b.0.feature_names().collect();
-            a.0.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
-        };
-        for (names, change) in [(only_in(model, &old), "adds"), (only_in(&old, model), "drops")] {
-            if !names.is_empty() {
-                let (path, names) = (path.display(), listed(names));
-                observer(Event::Warning(format!(
-                    "the model replacing {path} {change} features: {names}"
-                )));
-            }
+        for change in changes(&old.0, &model.0) {
+            observer(Event::Warning(format!("the model replacing {} {change}", path.display())));
         }
     }
     save(model, path.to_owned(), observer)
+}
+
+/// How the features differ, in words.
+fn changes(old: &Fit, new: &Fit) -> Vec<String> {
+    let only_in = |a: &Fit, b: &Fit| -> Vec<String> {
+        let others: HashSet<&str> = b.feature_names().collect();
+        a.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
+    };
+    let [before, now] = [old, new].map(|fit| {
+        let hashed = fit.hashed_summary().into_iter();
+        HashMap::<_, _>::from_iter(
+            hashed.flat_map(|it| it.features.into_iter().zip(repeat(it.bits))),
+        )
+    });
+    let kept: HashSet<&str> = old.feature_names().collect();
+    let rehashed =
+        new.feature_names().filter(|&it| kept.contains(it) && before.get(it) != now.get(it));
+    let changes = [
+        (only_in(new, old), "adds features"),
+        (only_in(old, new), "drops features"),
+        (rehashed.map(str::to_owned).collect(), "hashes features differently"),
+    ];
+    let changes = changes.into_iter().filter(|(names, _)| !names.is_empty());
+    changes.map(|(names, change)| format!("{change}: {}", listed(names))).collect()
 }
 
 fn save(model: &Model, path: PathBuf, observer: Observer) -> Result<PathBuf> {

@@ -10,7 +10,7 @@ use crate::model::Fit;
 use crate::options::{self, BatchSize, TrainOptions};
 use crate::pipeline::plan;
 use crate::solver::stop::StopReason;
-use crate::solver::{Diverged, Gd, Newton, Objective, Sgd, Solver, gd};
+use crate::solver::{Diverged, Gd, Hashed, Newton, Objective, Sgd, Solver, gd, hashed};
 use crate::stats::{Moments, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -68,13 +68,33 @@ pub struct Review {
 
 impl State {
     pub fn new(options: &TrainOptions, data: &Data) -> Self {
+        Self::hashing([], options, data)
+    }
+
+    /// At the start of a run in which these features are known to have too many levels.
+    pub fn hashing(
+        features: impl IntoIterator<Item = usize>,
+        options: &TrainOptions,
+        data: &Data,
+    ) -> Self {
         let (recipe, is_penalised) = (&data.recipe, options.is_penalised());
-        let terms = Terms::new(recipe.features.clone(), recipe.intercept, is_penalised);
+        let mut terms =
+            Terms::new(recipe.features.clone(), recipe.intercept, is_penalised, options.hash_bits);
+        features.into_iter().for_each(|feature| terms.hash(feature));
+        let rows = plan::total_rows(&data.training);
         let solver = match options.solver {
+            options::Solver::Sgd if !terms.hashed().is_empty() => {
+                Solver::Hashed(Hashed::new(hashed::Settings {
+                    family: options.family,
+                    bits: options.hash_bits,
+                    features: recipe.features.len(),
+                    total_rows: rows,
+                    seed: options.seed,
+                }))
+            }
             options::Solver::Sgd => Solver::Sgd(Sgd::new(options.family)),
             options::Solver::Newton => {
                 let std_errors = (!is_penalised).then_some(options.std_errors);
-                let rows = plan::total_rows(&data.training);
                 Solver::Newton(Newton::new(options.family, std_errors, rows))
             }
             options::Solver::Gd => Solver::Gd(Box::new(Gd::new(gd::Settings {

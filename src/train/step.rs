@@ -1,27 +1,32 @@
 //! One step: plan its chunks, have the workers sum them, merge the sums and update the solver.
 
+use std::collections::BTreeSet;
 use std::hash::Hasher;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use twox_hash::XxHash3_64;
 
 use super::state::State;
-use super::tally::{Tally, Task};
+use super::tally::{Kept, Tally, Task, Wanted};
 use super::{Pause, Trainer, memory};
-use crate::design::Rows;
-use crate::encode::Limits;
-use crate::error::Result;
+use crate::encode::{Adopted, Limits};
+use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
-use crate::family::Outcomes;
 use crate::options;
 use crate::pipeline::{Chunk, plan};
 use crate::random::{Purpose, Random};
-use crate::solver::gd::Row;
 use crate::solver::{Coverage, Solver, Span};
 use crate::stats::{Curvature, Request};
 
 /// `sgd` and `newton` mostly end within this many epochs, and filling the cache costs about as much as one.
 const UNCACHED_EPOCHS: u64 = 2;
+
+enum Gathered {
+    Some,
+    Paused,
+    /// These features proved to have too many levels.
+    Outgrown(BTreeSet<usize>),
+}
 
 impl Trainer<'_> {
     /// Breaks if `pause` asks to, with the step still under way.
@@ -42,11 +47,18 @@ impl Trainer<'_> {
 
         while state.pass.merged < end {
             let is_precise = matches!(request.curvature, Curvature::Precise);
-            self.make_room(state.terms.count(), is_precise, observer)?;
-            if self.gather(state, &order, end, &request, observer, pause)?.is_break() {
-                return Ok(Break(()));
+            self.make_room(state, is_precise, observer)?;
+            match self.gather(state, &order, end, &request, observer, pause)? {
+                Gathered::Some => {}
+                Gathered::Paused => return Ok(Break(())),
+                Gathered::Outgrown(features) => {
+                    self.outgrow(state, features, observer);
+                    return Ok(Continue(()));
+                }
             }
-            if span == Span::MiniBatches && self.rules.out_of_steps(state.solver.steps()) {
+            if matches!(span, Span::MiniBatches | Span::Online)
+                && self.rules.out_of_steps(state.solver.steps())
+            {
                 return self.end_epoch(state).map(Continue);
             }
         }
@@ -96,13 +108,16 @@ impl Trainer<'_> {
         let mut order = self.data.training.clone();
         match span {
             _ if !self.options.shuffle => {}
-            Span::Sample | Span::Growing => order = plan::shuffle_runs(&order, &mut random),
+            Span::Sample | Span::Growing | Span::Online => {
+                order = plan::shuffle_runs(&order, &mut random);
+            }
             Span::MiniBatches => random.shuffle(&mut order),
             // A sum over every row is the same in any order.
             Span::Survey | Span::Whole => {}
         }
         match span {
             Span::Sample | Span::Growing => plan::growing_steps(&order, self.options.shuffle),
+            Span::Online => plan::online_steps(&order, self.options.shuffle),
             Span::Survey | Span::Whole | Span::MiniBatches => vec![order],
         }
     }
@@ -112,13 +127,22 @@ impl Trainer<'_> {
         let is_gd = self.options.solver == options::Solver::Gd;
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
-            Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
+            Span::Growing | Span::Online if state.pass.steps > 0 => self.data.clear_cache(),
             Span::Survey if is_gd => self.data.cache_up_to(self.pipeline.budget().cache),
             _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
                 self.data.cache_up_to(0);
             }
             _ => self.data.cache_up_to(self.pipeline.budget().cache),
         }
+    }
+
+    fn limits(&self) -> Limits {
+        let advice = match self.options.solver {
+            options::Solver::Sgd => "",
+            options::Solver::Newton | options::Solver::Gd => " (--solver sgd hashes such columns)",
+        };
+        let hashes = self.options.solver == options::Solver::Sgd;
+        Limits { levels: self.options.max_levels, hashes, advice }
     }
 
     /// Merges the step's chunks up to `end`. It may stop short, and is then called again.
@@ -130,86 +154,74 @@ impl Trainer<'_> {
         request: &Request,
         observer: Observer,
         pause: Pause,
-    ) -> Result<ControlFlow<()>> {
+    ) -> Result<Gathered> {
         let span = state.solver.span();
-        let advice = match self.options.solver {
-            options::Solver::Newton => " (--solver sgd suits many levels better than newton)",
-            options::Solver::Sgd | options::Solver::Gd => "",
+        let (limits, room) = (self.limits(), self.room.get().terms);
+        let wanted = match &state.solver {
+            Solver::Gd(gd) if span == Span::MiniBatches => Wanted::Rows(gd.origins().to_vec()),
+            _ if span == Span::Online => Wanted::Examples,
+            _ => Wanted::Sums,
         };
-        let (limits, room) =
-            (Limits { levels: self.options.max_levels, advice }, self.room.get().terms);
-        let origins = match &state.solver {
-            Solver::Gd(gd) if span == Span::MiniBatches => Some(gd.origins().to_vec()),
-            _ => None,
-        };
-        let usual_bytes = memory::sums_bytes(state.terms.count(), request)
-            + origins.as_ref().map_or(0, |_| memory::row_major_bytes(&self.data));
+        let usual_bytes = memory::usual_bytes(&state.terms, request, &wanted, &self.data);
         let (terms, seed) = (state.terms.clone(), self.options.seed);
-        let task = Task { data: &self.data, request, terms, limits, room, seed, origins };
+        let task = Task { data: &self.data, request, terms, limits, room, seed, wanted };
         let stage =
             if span.is_in_epoch() { Stage::Epoch(state.epochs + 1) } else { Stage::Preparing };
         let total_rows = plan::total_rows(if span == Span::Sample { &order[..end] } else { order });
+        let has_loss = span == Span::Online || (span.is_in_epoch() && !request.coef.is_empty());
 
         let first = state.pass.merged;
-        let mut window = Vec::new();
-        let mut paused = false;
+        let mut window = Kept::default();
+        let mut gathered = Gathered::Some;
         let merge = |_: &Chunk, tally: Tally| {
-            let renumber = state.terms.adopt(&tally.findings, limits)?;
-            let Some(renumber) = renumber.filter(|_| state.terms.count() <= room) else {
-                return Ok(Break(()));
+            let renumber = match state.terms.adopt(&tally.findings, limits)? {
+                Adopted::Terms(renumber) if state.terms.count() <= room => renumber,
+                Adopted::Terms(_) | Adopted::Stale => return Ok(Break(())),
+                Adopted::Outgrown(features) => {
+                    gathered = Gathered::Outgrown(features);
+                    return Ok(Break(()));
+                }
             };
             let pass = &mut state.pass;
             pass.step.merge(&tally.sums, &renumber);
             pass.moments.merge(&tally.sums.moments, &renumber);
             pass.counts.merge(&tally.counts);
             pass.merged += 1;
-            if span == Span::MiniBatches {
-                window.extend(tally.rows);
-                if !pass.merged.is_multiple_of(memory::shuffled_chunks(&self.data))
-                    && pass.merged < end
-                {
+            if let Wanted::Sums = task.wanted {
+                pass.as_read.merge_gradient(&tally.sums, &renumber);
+            } else {
+                window.append(tally.kept, &renumber);
+                if !self.is_due(state, end) {
                     return Ok(Continue(()));
                 }
-                self.feed(state, &std::mem::take(&mut window))?;
-            } else {
-                pass.as_read.merge_gradient(&tally.sums, &renumber);
+                self.feed(state, std::mem::take(&mut window))?;
             }
-            let loss =
-                state.pass.loss().filter(|_| stage != Stage::Preparing && !request.coef.is_empty());
-            observer(Event::Progress(Progress {
-                stage,
-                rows: state.pass.counts.read(),
-                total_rows,
-                loss,
-            }));
+            let (rows, loss) = (state.pass.counts.read(), state.pass.loss().filter(|_| has_loss));
+            observer(Event::Progress(Progress { stage, rows, total_rows, loss }));
             if self.rules.out_of_steps(state.solver.steps()) {
                 return Ok(Break(()));
             }
-            paused = pause(state)?;
-            Ok(if paused { Break(()) } else { Continue(()) })
+            if pause(state)? {
+                gathered = Gathered::Paused;
+                return Ok(Break(()));
+            }
+            Ok(Continue(()))
         };
         let chunks = &order[first..end];
         self.pipeline.run(chunks, usual_bytes, |chunk, cursor| task.tally(chunk, cursor), merge)?;
-        Ok(if paused { Break(()) } else { Continue(()) })
+        Ok(gathered)
     }
 
-    /// Shuffles the rows of a few chunks together, and has mini-batch `gd` learn from them.
-    fn feed(&self, state: &mut State, batches: &[(Rows, Outcomes)]) -> Result<()> {
-        let Solver::Gd(gd) = &mut state.solver else { return Ok(()) };
-        let mut places: Vec<(u32, u32)> = ((0..).zip(batches))
-            .flat_map(|(batch, (rows, _))| (0..rows.len() as u32).map(move |row| (batch, row)))
-            .collect();
-        if self.options.shuffle {
-            let place = state.pass.merged as u64;
-            Random::new(self.options.seed, Purpose::RowOrder, state.epochs, place)
-                .shuffle(&mut places);
+    /// Starts again, with these features hashed too.
+    fn outgrow(&self, state: &mut State, features: BTreeSet<usize>, observer: Observer) {
+        if state.solver.span().is_in_epoch() {
+            observer(Event::Note(format!(
+                "starting again after {}, as these have passed --max-levels: {}",
+                counted(state.pass.counts.read(), "row"),
+                listed(features.iter().map(|&at| &state.terms.features[at].name)),
+            )));
         }
-        let rows = places.into_iter().map(|(batch, row)| {
-            let ((rows, outcomes), row) = (&batches[batch as usize], row as usize);
-            let (weight, offset) = (outcomes.weight_of(row), outcomes.offset_of(row));
-            Row { x: rows.get(row), target: outcomes.target[row], weight, offset }
-        });
-        let max_steps = self.rules.max_steps.unwrap_or(u64::MAX);
-        Ok(gd.feed(rows, max_steps, &state.layout, &mut state.pass.as_read)?)
+        let hashed = state.terms.hashed() | &features;
+        *state = State::hashing(hashed, self.options, &self.data);
     }
 }

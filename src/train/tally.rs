@@ -1,7 +1,7 @@
 //! A worker's job: answering the solver's request for one chunk.
 
 use super::data::Data;
-use crate::design::Rows;
+use crate::design::{Examples, Rows};
 use crate::encode::{Binder, Counts, Findings, Limits, Part, Terms};
 use crate::error::Result;
 use crate::family::Outcomes;
@@ -9,6 +9,15 @@ use crate::pipeline::{Chunk, Product};
 use crate::random::{Purpose, Random};
 use crate::source::Cursor;
 use crate::stats::{Request, Sums};
+
+/// What a solver wants of each batch.
+pub enum Wanted {
+    Sums,
+    /// And its rows, with their numeric columns measured from these origins.
+    Rows(Vec<f64>),
+    /// Its rows, and of the sums only the moments.
+    Examples,
+}
 
 /// All that the workers share during a step.
 pub struct Task<'a> {
@@ -20,8 +29,26 @@ pub struct Task<'a> {
     /// The most terms that there is memory to sum. Past that, a chunk only finds its terms.
     pub room: usize,
     pub seed: u64,
-    /// If the solver wants the rows themselves, what their numeric columns are measured from.
-    pub origins: Option<Vec<f64>>,
+    pub wanted: Wanted,
+}
+
+/// Each batch, in the form that the solver wants.
+#[derive(Default)]
+pub struct Kept {
+    pub rows: Vec<(Rows, Outcomes)>,
+    pub examples: Vec<(Examples, Outcomes)>,
+}
+
+impl Kept {
+    /// Adds `other`, whose term i is this one's term `renumber[i]`.
+    pub fn append(&mut self, mut other: Self, renumber: &[usize]) {
+        let columns = other.examples.iter_mut().flat_map(|(examples, _)| &mut examples.coded);
+        for term in columns.filter(|it| !it.is_hashed).flat_map(|it| &mut it.places) {
+            *term = renumber[*term as usize] as u32;
+        }
+        self.rows.extend(other.rows);
+        self.examples.extend(other.examples);
+    }
 }
 
 pub struct Tally {
@@ -29,41 +56,50 @@ pub struct Tally {
     pub sums: Sums,
     pub findings: Findings,
     pub counts: Counts,
-    /// Each batch's rows, if the solver wants them.
-    pub rows: Vec<(Rows, Outcomes)>,
+    pub kept: Kept,
 }
 
 impl Task<'_> {
     pub fn tally(&self, chunk: &Chunk, cursor: &mut Cursor) -> Result<Tally> {
         let mut binder = Binder::new(&self.terms);
+        binder.codes_all = matches!(self.wanted, Wanted::Examples);
+        if self.limits.hashes {
+            binder.most_levels = self.limits.levels;
+        }
         let mut random = Random::new(self.seed, Purpose::Thinning, 0, chunk.rows.start);
-        let (mut sums, mut kept) = (Sums::default(), Vec::new());
+        let mut ordinal = chunk.rows.start / self.data.catalog.reading.batch_rows as u64;
+        let (mut sums, mut kept) = (Sums::default(), Kept::default());
         let counts = self.data.read(chunk, Part::Training, cursor, |encoded| {
-            let mut batch = binder.bind(encoded);
+            let ((mut batch, coded), outcomes) = (binder.bind(encoded), &encoded.outcomes);
             binder.check(self.limits)?;
-            if binder.count() > self.room {
+            let terms = binder.count();
+            if terms > self.room || !binder.findings.outgrown.is_empty() {
                 return Ok(());
             }
-            sums.add(&batch, &encoded.outcomes, binder.count(), self.request, &mut random);
-            if let Some(origins) = &self.origins {
-                batch
-                    .dense
-                    .iter_mut()
-                    .zip(origins)
-                    .for_each(|(column, &from)| column.centre = from);
+            if let Wanted::Examples = self.wanted {
+                sums.add_moments(&batch, outcomes, terms);
+                kept.examples.push((Examples::new(&batch, coded), outcomes.clone()));
+                return Ok(());
+            }
+            sums.add((&batch, &coded), outcomes, terms, self.request, (&mut random, ordinal));
+            ordinal += 1;
+            if let Wanted::Rows(origins) = &self.wanted {
+                batch.dense.iter_mut().zip(origins).for_each(|(column, &it)| column.centre = it);
                 let mut rows = Rows::default();
                 rows.fill(&batch, &Vec::from_iter(0..batch.rows as u32));
-                kept.push((rows, encoded.outcomes.clone()));
+                kept.rows.push((rows, outcomes.clone()));
             }
             Ok(())
         })?;
-        Ok(Tally { sums, findings: binder.findings, counts, rows: kept })
+        Ok(Tally { sums, findings: binder.findings, counts, kept })
     }
 }
 
 impl Product for Tally {
     fn bytes(&self) -> usize {
-        let rows = self.rows.iter().map(|(rows, outcomes)| rows.bytes() + outcomes.bytes());
-        self.sums.bytes() + self.findings.bytes() + rows.sum::<usize>()
+        let rows = self.kept.rows.iter().map(|(it, outcomes)| it.bytes() + outcomes.bytes());
+        let examples =
+            self.kept.examples.iter().map(|(it, outcomes)| it.bytes() + outcomes.bytes());
+        self.sums.bytes() + self.findings.bytes() + rows.chain(examples).sum::<usize>()
     }
 }

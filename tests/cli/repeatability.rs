@@ -42,9 +42,10 @@ fn any_threads_and_memory_limit_give_the_same_bytes() {
 }
 
 #[test]
-fn so_does_every_family_and_penalty() {
-    let scratch = crate::support::lake();
-    for flags in OBJECTIVES {
+fn so_does_every_family_and_penalty_and_so_do_hashed_text_and_list_columns() {
+    let (narrow, wide) = (crate::support::lake(), wide_lake());
+    let runs = OBJECTIVES.map(|flags| (&narrow, flags)).into_iter();
+    for (scratch, flags) in runs.chain(WIDE.map(|flags| (&wide, flags))) {
         let models = [(1, "4GiB"), (2, "256MiB"), (8, "4GiB")].map(|(threads, limit)| {
             scratch
                 .train(&format!("lake {flags} --threads {threads} --memory-limit {limit}"))

@@ -8,7 +8,10 @@ use std::process::{Child, Command};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, RecordBatch, StringArray};
+use arrow::array::{
+    ArrayRef, AsArray, FixedSizeListArray, Float64Array, ListBuilder, RecordBatch, StringArray,
+    StringBuilder,
+};
 use arrow::compute::concat_batches;
 use arrow::datatypes::Float64Type;
 use arrow::ipc::writer::{FileWriter, IpcWriteOptions};
@@ -66,6 +69,12 @@ where
     StringArray: From<Vec<T>>,
 {
     Arc::new(StringArray::from(values))
+}
+
+pub fn tags<T: AsRef<str>>(rows: Vec<Option<Vec<T>>>) -> ArrayRef {
+    let mut lists = ListBuilder::new(StringBuilder::new());
+    lists.extend(rows.into_iter().map(|row| row.map(|row| row.into_iter().map(Some))));
+    Arc::new(lists.finish())
 }
 
 pub fn table<N: AsRef<str>>(columns: impl IntoIterator<Item = (N, ArrayRef)>) -> RecordBatch {
@@ -188,6 +197,38 @@ pub const OBJECTIVES: [&str; 12] = [
 pub fn lake() -> Scratch {
     let scratch = Scratch::new();
     (1..5).for_each(|day| scratch.write(&format!("lake/{day}.parquet"), &day_of_data(day, 70_000)));
+    scratch
+}
+
+/// For [`wide_lake`].
+pub const WIDE: [&str; 4] = [
+    "--exclude text,tags --holdout 0.1",
+    "--formula I(y>2)~a+k*late+b:id --family binomial --l1 1e-6 --epochs 5",
+    "--text text --epochs 4 --holdout 0.1 --patience 2",
+    "--features e,k --solver newton",
+];
+
+/// The rows of [`lake`], with an id, a column that passes `--max-levels` only in the last file, a
+/// text, tags and an embedding.
+pub fn wide_lake() -> Scratch {
+    let scratch = Scratch::new();
+    for day in 1..5 {
+        let (rows, mut dice) = (70_000, Dice::new(day));
+        let mut names = |bound: usize| each(rows, |_| format!("w{}", dice.below(bound)));
+        let (id, late, words) = (names(9000), names(if day < 4 { 50 } else { 2000 }), names(500));
+        let text = each(rows, |row| (row % 13 > 0).then(|| format!("{}, {}", words[row], id[row])));
+        let lists = each(rows, |row| (row % 17 > 0).then(|| words[row - row % 3..row].to_vec()));
+        let vectors = each(rows, |row| (row % 19 > 0).then(|| each(9, |_| Some(dice.uniform()))));
+        let vectors = FixedSizeListArray::from_iter_primitive::<Float64Type, _, _>(vectors, 9);
+        let narrow = day_of_data(day, rows);
+        let narrow = ["a", "b", "k", "y"].map(|name| (name, narrow[name].clone()));
+        let wide = [("id", strings(id)), ("late", strings(late)), ("text", strings(text))];
+        let lists = [("tags", tags(lists)), ("e", Arc::new(vectors) as ArrayRef)];
+        scratch.write(
+            &format!("lake/{day}.parquet"),
+            &table(narrow.into_iter().chain(wide).chain(lists)),
+        );
+    }
     scratch
 }
 

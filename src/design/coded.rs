@@ -1,0 +1,62 @@
+//! A categorical column by the levels in its own batch, so that a table of millions of weights is
+//! looked up once for each level, and not once for each row.
+
+/// A row has one *entry*, or in a column of sets any number.
+#[derive(Clone, Debug, Default)]
+pub struct Coded {
+    pub feature: usize,
+    /// Whether `places` are slots in the hash table. Otherwise they are terms.
+    pub is_hashed: bool,
+    /// For each level.
+    pub places: Vec<u32>,
+    /// Each entry's level.
+    pub codes: Vec<u32>,
+    /// Each entry's row, ascending, unless each row has one.
+    pub rows: Option<Vec<u32>>,
+    /// What each entry holds, if not 1.
+    pub values: Option<Vec<f64>>,
+}
+
+impl Coded {
+    pub fn row(&self, entry: usize) -> usize {
+        self.rows.as_ref().map_or(entry, |rows| rows[entry] as usize)
+    }
+
+    pub fn value(&self, entry: usize) -> f64 {
+        self.values.as_ref().map_or(1.0, |values| values[entry])
+    }
+
+    /// eta += X·effects, given each level's effect.
+    pub fn add_effects(&self, effects: &[f64], eta: &mut [f64]) {
+        let each = self.codes.iter().map(|&code| effects[code as usize]);
+        match (&self.rows, &self.values) {
+            (None, None) => eta.iter_mut().zip(each).for_each(|(eta, effect)| *eta += effect),
+            _ => each.enumerate().for_each(|(at, it)| eta[self.row(at)] += it * self.value(at)),
+        }
+    }
+
+    /// Each level's gradient and curvature, given each row's.
+    pub fn totals(&self, of_rows: &[[f64; 2]]) -> Vec<[f64; 2]> {
+        let mut totals = vec![[0.0; 2]; self.places.len()];
+        let mut add = |code: u32, [gradient, curvature]: [f64; 2]| {
+            let total = &mut totals[code as usize];
+            *total = [total[0] + gradient, total[1] + curvature];
+        };
+        match (&self.rows, &self.values) {
+            (None, None) => self.codes.iter().zip(of_rows).for_each(|(&code, &it)| add(code, it)),
+            _ => {
+                for (at, &code) in self.codes.iter().enumerate() {
+                    let ([gradient, curvature], x) = (of_rows[self.row(at)], self.value(at));
+                    add(code, [gradient * x, curvature * x * x]);
+                }
+            }
+        }
+        totals
+    }
+
+    pub fn bytes(&self) -> usize {
+        let rows = self.rows.as_ref().map_or(0, Vec::capacity);
+        let values = self.values.as_ref().map_or(0, Vec::capacity);
+        size_of::<Self>() + 4 * (self.places.capacity() + self.codes.capacity() + rows) + 8 * values
+    }
+}

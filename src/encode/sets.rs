@@ -1,0 +1,143 @@
+//! Columns in which a row has any number of levels: the words of a text, or the tags in a list.
+
+use arrow::array::Array;
+use rustc_hash::FxHashMap;
+use twox_hash::XxHash3_64;
+
+use super::factor::Factor;
+use super::vector::split;
+use crate::error::Result;
+
+/// Hashes the levels of one feature. This is part of the model format.
+#[derive(Clone, Copy)]
+pub struct Hasher(u64);
+
+impl Hasher {
+    pub fn new(feature: &str) -> Self {
+        Self(XxHash3_64::oneshot(feature.as_bytes()))
+    }
+
+    /// `None` is a missing value, which is hashed as a byte that no text has.
+    pub fn hash(self, level: Option<&str>) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.0, level.map_or(&[0xff], str::as_bytes))
+    }
+}
+
+#[derive(Default)]
+pub struct Sets {
+    /// For each level that some row has.
+    pub hashes: Vec<u64>,
+    /// Each entry's level. A row has none twice.
+    pub codes: Vec<u32>,
+    /// Each entry's row.
+    pub rows: Vec<u32>,
+    pub missing: Vec<u32>,
+}
+
+#[derive(Default)]
+struct Builder {
+    sets: Sets,
+    codes: FxHashMap<u64, u32>,
+    /// For each level, 1 more than the last row that had it.
+    last: Vec<u32>,
+}
+
+impl Builder {
+    fn code(&mut self, hash: u64) -> u32 {
+        *self.codes.entry(hash).or_insert_with(|| {
+            self.sets.hashes.push(hash);
+            self.last.push(0);
+            self.last.len() as u32 - 1
+        })
+    }
+
+    fn add(&mut self, row: u32, code: u32) {
+        if std::mem::replace(&mut self.last[code as usize], row + 1) <= row {
+            self.sets.codes.push(code);
+            self.sets.rows.push(row);
+        }
+    }
+
+    fn finish(mut self, missing: Vec<u32>) -> Sets {
+        self.sets.codes.shrink_to_fit();
+        self.sets.rows.shrink_to_fit();
+        Sets { missing, ..self.sets }
+    }
+}
+
+impl Sets {
+    /// A word is a run of letters and digits, in lower case.
+    pub fn of_words(array: &dyn Array, hasher: Hasher) -> Result<Self> {
+        let (texts, mut builder) = (Factor::from_array(array)?, Builder::default());
+        let (mut words, mut ends) = (Vec::new(), vec![0]);
+        for text in &texts.levels {
+            match text.map(str::to_lowercase) {
+                Some(text) => {
+                    let own =
+                        text.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
+                    words.extend(own.map(|word| builder.code(hasher.hash(Some(word)))));
+                }
+                None => words.push(builder.code(hasher.hash(None))),
+            }
+            ends.push(words.len());
+        }
+        for (row, &text) in (0..).zip(&texts.codes) {
+            let own = &words[ends[text as usize]..ends[text as usize + 1]];
+            own.iter().for_each(|&code| builder.add(row, code));
+        }
+        Ok(builder.finish(texts.missing))
+    }
+
+    /// A null in a list is no tag.
+    pub fn of_tags(array: &dyn Array, hasher: Hasher) -> Result<Self> {
+        let (items, lists) = split(array)?;
+        let row_of = |item: u64| {
+            let has = |own: &Option<std::ops::Range<usize>>| {
+                own.as_ref().is_some_and(|own| own.contains(&(item as usize - 1)))
+            };
+            lists.iter().position(has).unwrap_or(0) as u64
+        };
+        let tags = Factor::from_array(&items).map_err(|error| match error.row() {
+            Some(item) => error.at_row(row_of(item)),
+            None => error,
+        })?;
+        let (mut builder, mut missing) = (Builder::default(), Vec::new());
+        let mut codes = vec![None; tags.levels.len()];
+        for (row, own) in (0..).zip(&lists) {
+            let Some(own) = own else {
+                let code = builder.code(hasher.hash(None));
+                builder.add(row, code);
+                missing.push(row);
+                continue;
+            };
+            for tag in tags.codes[own.clone()].iter().map(|&tag| tag as usize) {
+                if tags.levels.is_valid(tag) {
+                    let new = || builder.code(hasher.hash(Some(tags.levels.value(tag))));
+                    let code = *codes[tag].get_or_insert_with(new);
+                    builder.add(row, code);
+                }
+            }
+        }
+        Ok(builder.finish(missing))
+    }
+
+    /// `rows` must ascend.
+    pub fn select(&self, rows: &[u32]) -> Self {
+        let (mut builder, mut missing) = (Builder::default(), Vec::new());
+        let mut entries = self.rows.iter().zip(&self.codes).peekable();
+        for (new, old) in (0..).zip(rows) {
+            while let Some((row, &code)) = entries.next_if(|&(row, _)| row <= old) {
+                if row == old {
+                    let code = builder.code(self.hashes[code as usize]);
+                    builder.add(new, code);
+                }
+            }
+            missing.extend(self.missing.binary_search(old).map(|_| new));
+        }
+        builder.finish(missing)
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * (self.hashes.capacity() + self.codes.len())
+    }
+}

@@ -1,0 +1,75 @@
+//! What epoch 1 keeps for each slot of the hash table, and for each indicator term.
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::Pull;
+use crate::design::{Coded, Floats, Slots};
+use crate::solver::penalty::shrink;
+
+/// The weight before the L1 penalty shrinks it, and the curvature of its rows so far. Side by side,
+/// they cost one fetch from memory. No update touches a level that its rows lack: both penalties
+/// are applied when a weight is read (McMahan and others, 2013).
+pub type Cell = [f32; 2];
+
+#[derive(Clone, Debug)]
+pub struct Cells {
+    bits: u32,
+    slots: Vec<Cell>,
+    terms: Vec<Cell>,
+}
+
+pub fn weight([unshrunk, curvature]: Cell, pull: Pull) -> f64 {
+    match pull.l1 {
+        0.0 => unshrunk.into(),
+        l1 => shrink(unshrunk.into(), l1 / (pull.l2 + f64::from(curvature))),
+    }
+}
+
+impl Cells {
+    pub fn new(bits: u32) -> Self {
+        Self { bits, slots: vec![[0.0; 2]; 1 << bits], terms: Vec::new() }
+    }
+
+    /// With the copies that are made of the slots in use.
+    pub fn bytes(bits: u32, used: u64) -> u64 {
+        (8 << bits) + 16 * used
+    }
+
+    pub fn grow(&mut self, terms: usize) {
+        self.terms.resize(terms.max(self.terms.len()), [0.0; 2]);
+    }
+
+    /// Those that `column`'s places refer to.
+    pub fn of(&mut self, column: &Coded) -> &mut [Cell] {
+        if column.is_hashed { &mut self.slots } else { &mut self.terms }
+    }
+
+    pub fn terms(&self) -> &[Cell] {
+        &self.terms
+    }
+
+    /// The slots that some row has fallen in, and their cells.
+    pub fn used(&self) -> (Slots, impl Iterator<Item = Cell>) {
+        let used = || self.slots.iter().enumerate().filter(|(_, cell)| cell[1] > 0.0);
+        (Slots::new(self.bits, used().map(|(slot, _)| slot)), used().map(|(_, &cell)| cell))
+    }
+}
+
+impl Serialize for Cells {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (slots, cells) = self.used();
+        let mut values = Vec::with_capacity(2 * slots.count());
+        values.extend(cells.flatten());
+        (slots, Floats(values), Floats(self.terms.concat())).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Cells {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (slots, Floats(values), Floats(terms)) =
+            <(Slots, Floats, Floats)>::deserialize(deserializer)?;
+        let mut cells = Self { terms: terms.as_chunks().0.to_vec(), ..Self::new(slots.bits()) };
+        slots.used().zip(values.as_chunks().0).for_each(|(slot, &cell)| cells.slots[slot] = cell);
+        Ok(cells)
+    }
+}

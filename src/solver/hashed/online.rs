@@ -1,0 +1,266 @@
+//! Online Newton steps, one for each mini-batch, at a cost that follows its non-zeros.
+//!
+//! A level's step is its gradient over its curvature so far, which starts at the prior's. The
+//! numeric terms share a small Gram matrix. Columns that move together would overshoot, so the whole
+//! step is shortened to suit the mini-batch's curvature along it.
+
+use serde::{Deserialize, Serialize};
+
+use super::cells::{Cell, Cells, weight};
+use super::refine::Refine;
+use super::{Pull, Settings, Units};
+use crate::design::kernels::Kernels;
+use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
+use crate::family::Outcomes;
+use crate::random::{Purpose, Random};
+use crate::solver::hessian::{Hessian, Step};
+use crate::solver::{Problem, add_scaled};
+use crate::stats::{Gram, Thinning};
+
+/// After the sample, the numeric terms' Gram matrix takes one row in this many.
+const STRIDE: usize = 32;
+/// It is factorised again once the rows have grown by this factor.
+const REFRESH_GROWTH: f64 = 1.25;
+/// On the scale of a logarithm, no step moves a level, or any row, further than these.
+const FURTHEST: (f64, f64) = (1.0, 5.0);
+
+/// The constant and the numeric terms.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Numbers {
+    coef: Vec<f64>,
+    /// Only its shape is used: its size is `curvature`.
+    hessian: Hessian,
+    /// The rows in that.
+    rows: f64,
+    gram: Gram,
+    /// Of the rows so far.
+    curvature: f64,
+    /// Of the quadratic model of those rows, over `curvature`.
+    gradient: Vec<f64>,
+}
+
+impl Numbers {
+    /// `gram` is of the sample.
+    pub fn new(gram: Gram, problem: &Problem) -> Self {
+        let (width, rows) = (gram.terms(), problem.moments.rows as f64);
+        let mut coef = vec![0.0; width];
+        coef[CONSTANT] = problem.null_intercept();
+        Self {
+            coef,
+            hessian: Self::hessian(gram.clone(), problem),
+            rows,
+            // As if there had been a row for each term, so that the first few can't be overfitted.
+            curvature: gram.get(CONSTANT, CONSTANT) * width as f64 / rows,
+            gram,
+            gradient: vec![0.0; width],
+        }
+    }
+
+    fn hessian(gram: Gram, problem: &Problem) -> Hessian {
+        let (width, all) = (gram.terms(), problem.layout);
+        let mut layout = Layout { terms: width, factors: vec![], slopes: vec![], ..all.clone() };
+        layout.order.retain(|&term| term < width);
+        layout.numeric.iter_mut().for_each(|column| column.missing = None);
+        layout.pin(problem.constants());
+        let mut penalty = problem.penalty();
+        penalty.l1.truncate(width);
+        penalty.l2.truncate(width);
+        Hessian::new(gram, layout, penalty)
+    }
+
+    /// Does now what each copy would otherwise do for itself.
+    pub fn factorise(&self) {
+        self.hessian.preconditioner();
+    }
+
+    /// Takes in a mini-batch's gradient and total curvature.
+    fn step(&mut self, gradient: &[f64], curvature: f64) -> Step {
+        let (gram, before) = (self.hessian.gram(), self.curvature);
+        let size = gram.get(CONSTANT, CONSTANT);
+        self.curvature += curvature;
+        for (mean, added) in self.gradient.iter_mut().zip(gradient) {
+            *mean = (*mean * before + added) / self.curvature;
+        }
+        let step = self
+            .hessian
+            .step(&self.coef, &Vec::from_iter(self.gradient.iter().map(|it| it * size)));
+        // What a shortened step leaves undone was done by other columns, so it is not owed.
+        let overlap = self.hessian.overlap();
+        add_scaled(&mut self.gradient, overlap / size, &gram.times(&step.change));
+        Step { decrement: step.decrement * self.curvature / (size * overlap), ..step }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Online {
+    pub settings: Settings,
+    pub units: Units,
+    pub numbers: Numbers,
+    pub cells: Cells,
+    /// On the indicator terms, and on the slots.
+    pub pulls: [Pull; 2],
+    /// The feature of each indicator term.
+    pub owners: Vec<usize>,
+}
+
+/// A step's curvature, in three parts.
+#[derive(Default)]
+struct Bend {
+    /// Over all the rows so far, were the columns orthogonal.
+    apart: f64,
+    /// The mini-batch's share of that.
+    own: f64,
+    /// Over the mini-batch, as it is.
+    together: f64,
+}
+
+impl Online {
+    /// Gives the rows' weight and loss. `ordinal` is the number of the first batch, unless these
+    /// are the sample, whose Gram matrix is known.
+    pub fn learn(
+        &mut self,
+        batches: &[(Examples, Outcomes)],
+        ordinal: Option<u64>,
+        problem: &Problem,
+    ) -> (f64, f64) {
+        self.cells.grow(problem.layout.terms);
+        self.owners.resize(problem.layout.terms, 0);
+        let thinning = Thinning::new(STRIDE, self.numbers.hessian.gram(), self.numbers.rows);
+        let (mut weight, mut loss) = (0.0, 0.0);
+        for (at, (examples, outcomes)) in (0..).zip(batches) {
+            let (own_loss, curvatures) = self.update(examples, outcomes);
+            weight += outcomes.total_weight();
+            loss += own_loss;
+            if let Some(ordinal) = ordinal.map(|first| first + at) {
+                let mut random = Random::new(self.settings.seed, Purpose::Thinning, 0, ordinal);
+                let (batch, weights) = (examples.numeric(), Some(curvatures.as_slice()));
+                for (picks, times) in thinning.pick(&batch, weights, &mut random, ordinal) {
+                    self.numbers.gram.add(&batch, &picks, times, weights);
+                }
+            }
+        }
+        let (numbers, rows) = (&mut self.numbers, problem.moments.rows as f64);
+        if rows >= REFRESH_GROWTH * numbers.rows {
+            (numbers.hessian, numbers.rows) =
+                (Numbers::hessian(numbers.gram.clone(), problem), rows);
+        }
+        (weight, loss)
+    }
+
+    /// Gives the loss before the step, and each row's weighted curvature.
+    fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
+        let (family, kernels, batch) = (self.settings.family, Kernels::best(), examples.numeric());
+        let mut eta = batch.eta(&self.numbers.coef);
+        let read = Vec::from_iter(examples.coded.iter().map(|column| self.read(column, &mut eta)));
+        let mut points = family.points(eta, outcomes, 1.0);
+        for values in [&mut points.deviance, &mut points.slope, &mut points.curvature] {
+            outcomes.weigh(values);
+        }
+        let (loss, curvatures) = (kernels.sum(&points.deviance), points.curvature);
+        if !loss.is_finite() {
+            return (loss, curvatures);
+        }
+        let bend_of = |moves: &[f64]| {
+            let weighted = Vec::from_iter(moves.iter().zip(&curvatures).map(|(x, by)| x * by));
+            kernels.dot(&weighted, moves)
+        };
+
+        let mut gradient = vec![0.0; self.numbers.coef.len()];
+        batch.add_gradient(&points.slope, &mut gradient);
+        let step = self.numbers.step(&gradient, kernels.sum(&curvatures));
+        let mut moves = batch.eta(&step.change);
+        let mut bend = Bend { apart: step.decrement, own: bend_of(&moves), together: 0.0 };
+        let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
+        let changes =
+            examples.coded.iter().zip(read).map(|(column, cells)| {
+                self.propose(column, cells, &of_rows, &mut moves, &mut bend)
+            });
+        let changes = Vec::from_iter(changes);
+        bend.together = bend_of(&moves);
+
+        let mut share = bend.apart / ((bend.apart - bend.own).max(0.0) + bend.together);
+        if family.is_exponential() {
+            let extent = kernels.extent(crate::design::Values::F64(&moves));
+            share = share.min(FURTHEST.1 / extent.max.max(-extent.min));
+        }
+        let share = if share > 0.0 { share.min(1.0) } else { 0.0 };
+        if share > 0.0 {
+            add_scaled(&mut self.numbers.coef, share, &step.change);
+        }
+        for (column, changes) in examples.coded.iter().zip(changes) {
+            let cells = self.cells.of(column);
+            for (&place, [change, curvature]) in column.places.iter().zip(changes) {
+                let cell = &mut cells[place as usize];
+                *cell = [cell[0] + share as f32 * change, cell[1] + curvature];
+            }
+        }
+        (loss, curvatures)
+    }
+
+    /// Adds a column's effects to `eta`, and gives its levels' cells.
+    fn read(&mut self, column: &Coded, eta: &mut [f64]) -> Vec<Cell> {
+        let (pull, scale) = self.terms_for(column);
+        if !column.is_hashed {
+            column.places.iter().for_each(|&term| self.owners[term as usize] = column.feature);
+        }
+        let all = self.cells.of(column);
+        let cells = Vec::from_iter(column.places.iter().map(|&place| all[place as usize]));
+        column.add_effects(&Vec::from_iter(cells.iter().map(|&it| scale * weight(it, pull))), eta);
+        cells
+    }
+
+    /// Turns a column's cells into their changes, and adds what those do to `moves` and `bend`.
+    fn propose(
+        &self,
+        column: &Coded,
+        mut cells: Vec<Cell>,
+        of_rows: &[[f64; 2]],
+        moves: &mut [f64],
+        bend: &mut Bend,
+    ) -> Vec<Cell> {
+        let (pull, scale) = self.terms_for(column);
+        let per_unit = scale / self.units.loss;
+        let furthest = if self.settings.family.is_exponential() { FURTHEST.0 } else { 1e30 };
+        let (mut apart, mut own) = (0.0, 0.0);
+        let effects = cells.iter_mut().zip(column.totals(of_rows)).map(|(cell, totals)| {
+            let (gradient, added) = (per_unit * totals[0], per_unit * scale * totals[1]);
+            let (unshrunk, before) = (f64::from(cell[0]), weight(*cell, pull));
+            let curvature = pull.l2 + f64::from(cell[1]) + added;
+            let change = (added * (before - unshrunk) - gradient) / curvature;
+            // A slot is in use once it has any curvature.
+            let changes = [
+                change.clamp(-furthest, furthest) as f32,
+                (added as f32).clamp(f32::MIN_POSITIVE, 1e30),
+            ];
+            let moved = weight([cell[0] + changes[0], cell[1] + changes[1]], pull) - before;
+            apart += curvature * moved * moved;
+            own += added * moved * moved;
+            *cell = changes;
+            scale * moved
+        });
+        column.add_effects(&Vec::from_iter(effects), moves);
+        bend.apart += self.units.loss * apart;
+        bend.own += self.units.loss * own;
+        cells
+    }
+
+    fn terms_for(&self, column: &Coded) -> (Pull, f64) {
+        (self.pulls[usize::from(column.is_hashed)], self.units.scales[column.feature])
+    }
+
+    pub fn finish(&self, problem: &Problem) -> Refine {
+        let mut coef = self.numbers.coef.clone();
+        let indicators = self.cells.terms().iter().zip(&self.owners).skip(coef.len());
+        coef.extend(
+            indicators.map(|(&cell, &it)| self.units.scales[it] * weight(cell, self.pulls[0])),
+        );
+        coef.resize(problem.layout.terms, 0.0);
+        let (slots, cells) = self.cells.used();
+        let mut weights = Vec::with_capacity(slots.count());
+        weights.extend(cells.map(|cell| weight(cell, self.pulls[1]) as f32));
+        let table = Table { slots: slots.into(), weights: Floats(weights).into() };
+        let hessian = Numbers::hessian(self.numbers.gram.clone(), problem);
+        let aliased = [hessian.preconditioner().aliased(), &problem.constants()].concat();
+        Refine::new(coef, table, aliased, (self.units.clone(), self.pulls[1].l2), problem)
+    }
+}

@@ -1,0 +1,312 @@
+//! L-BFGS on the terms and the table together, with one exact gradient an epoch.
+//!
+//! It is preconditioned by the terms' Gram matrix and the table's diagonal. Under an L1 penalty no
+//! step crosses 0 (Andrew and Gao, 2007). Losses and gradients here are in [`Units`].
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::joint::Joint;
+use super::{Hashing, Pull, Units};
+use crate::design::{CONSTANT, Floats, Slots, Table};
+use crate::family::Family;
+use crate::solver::penalty::{Penalty, shrink};
+use crate::solver::preconditioner::Preconditioner;
+use crate::solver::start::weak_prior;
+use crate::solver::structure::Structure;
+use crate::solver::{Diverged, Problem, Solution};
+use crate::stats::{Curvature, Gram, Request, Sums, TableRequest};
+
+/// Past steps are remembered in about this much memory, but no fewer and no more than these.
+const HISTORY_BYTES: usize = 64 << 20;
+const HISTORY: (usize, usize) = (3, 16);
+/// For each slot, in the vectors other than those.
+const SLOT_BYTES: u64 = 60;
+/// The fit has converged after this many epochs in a row that did not help.
+const IDLE_EPOCHS: u32 = 2;
+/// Unless the loss is quadratic, its curvature is gathered again after this many steps.
+const REFRESHES: [u32; 3] = [3, 12, 40];
+/// The furthest that a line is followed, in lengths of the step tried.
+const LONGEST_STEP: f64 = 100.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Point {
+    coef: Joint,
+    /// Of the objective's smooth part.
+    gradient: Joint,
+    objective: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Refine {
+    units: Units,
+    slots: Arc<Slots>,
+    /// On the terms, and on the table.
+    penalty: Penalty,
+    pull: Pull,
+    structure: Structure,
+    /// The next point to try.
+    coef: Joint,
+    best: Option<Point>,
+    /// The intercept of the null model, to fall back on if epoch 1 proves worse than that.
+    fallback: Option<f64>,
+    /// The terms' factors, and the table's curvatures.
+    preconditioner: Option<(Preconditioner, Floats)>,
+    wants_curvature: bool,
+    /// Changes in the coefficients and in the gradient, oldest first.
+    history: VecDeque<(Joint, Joint)>,
+    steps: u32,
+    idle_epochs: u32,
+    /// The deviance at `best`, if the last point tried was worse.
+    kept_loss: Option<f64>,
+}
+
+fn history(used: usize) -> usize {
+    (HISTORY_BYTES / (8 * used).max(1)).clamp(HISTORY.0, HISTORY.1)
+}
+
+impl Refine {
+    pub fn new(
+        coef: Vec<f64>,
+        Table { slots, weights }: Table,
+        aliased: Vec<usize>,
+        (units, prior): (Units, f64),
+        problem: &Problem,
+    ) -> Self {
+        let pull = units.penalty(problem.moments.weight(), problem);
+        // The weak prior stays, as a level with no events would otherwise predict none for ever.
+        let is_penalised = problem.objective.is_penalised();
+        let mut penalty = if is_penalised { problem.penalty() } else { weak_prior(problem) };
+        penalty.l1.iter_mut().chain(&mut penalty.l2).for_each(|it| *it /= units.loss);
+        Self {
+            slots,
+            penalty,
+            pull: Pull { l2: pull.l2.max(prior), ..pull },
+            units,
+            structure: Structure::with_aliased(aliased),
+            coef: Joint { terms: coef, slots: weights },
+            best: None,
+            fallback: Some(problem.null_intercept()),
+            preconditioner: None,
+            wants_curvature: true,
+            history: VecDeque::new(),
+            steps: 0,
+            idle_epochs: 0,
+            kept_loss: None,
+        }
+    }
+
+    pub fn bytes(used: u64) -> u64 {
+        used * (SLOT_BYTES + 8 * history(used as usize) as u64)
+    }
+
+    pub fn used(&self) -> usize {
+        self.slots.count()
+    }
+
+    fn table(&self, coef: &Joint) -> Table {
+        Table { slots: self.slots.clone(), weights: coef.slots.clone() }
+    }
+
+    pub fn request(&self, family: Family) -> Request {
+        let curvature = if self.wants_curvature { Curvature::Exact } else { Curvature::None };
+        let (scales, unit) = (self.units.scales.clone(), self.units.loss);
+        Request {
+            table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
+            null: self.fallback,
+            ..Request::new(family, self.coef.terms.clone(), curvature)
+        }
+    }
+
+    #[inline(always)]
+    fn pull(&self, at: usize) -> Pull {
+        self.penalty.l1.get(at).map_or(self.pull, |&l1| Pull { l1, l2: self.penalty.l2[at] })
+    }
+
+    fn total(&self, entry: impl Fn(usize, Pull) -> f64) -> f64 {
+        (0..self.coef.len()).map(|at| entry(at, self.pull(at))).sum()
+    }
+
+    fn penalty_of(&self, coef: &Joint) -> f64 {
+        self.total(|at, Pull { l1, l2 }| (l1 + 0.5 * l2 * coef.get(at).abs()) * coef.get(at).abs())
+    }
+
+    /// The smallest subgradient.
+    fn steepest_at(&self, Point { coef, gradient, .. }: &Point) -> Joint {
+        coef.like(|at| match coef.get(at) {
+            0.0 => shrink(gradient.get(at), self.pull(at).l1),
+            coef => gradient.get(at) + self.pull(at).l1.copysign(coef),
+        })
+    }
+
+    /// Says whether the fit has converged.
+    pub fn step(&mut self, mut sums: Sums, problem: &Problem) -> Result<bool, Diverged> {
+        if let Some(intercept) = self.fallback.take()
+            && !(sums.is_finite() && sums.loss <= sums.null.loss)
+        {
+            self.coef = self.coef.like(|at| if at == CONSTANT { intercept } else { 0.0 });
+            self.kept_loss = Some(sums.null.loss);
+            return Ok(false);
+        }
+        let mut curvature = sums.gram.take().zip(Some(std::mem::take(&mut sums.table.curvature)));
+        if self.best.is_none() {
+            let Some((gram, _)) = curvature.as_ref().filter(|_| sums.is_finite()) else {
+                return Err(Diverged::Overflow);
+            };
+            let hessian = problem.hessian(gram.clone());
+            self.structure = Structure::find(&hessian, &mut self.coef.terms, problem);
+        }
+
+        let of_loss = Joint::new(
+            sums.gradient.iter().map(|sum| sum / self.units.loss).collect(),
+            std::mem::take(&mut sums.table.gradient).0,
+        );
+        let (coef, penalty) = (self.coef.clone(), self.penalty_of(&self.coef));
+        let gradient = coef.like(|at| of_loss.get(at) + self.pull(at).l2 * coef.get(at));
+        drop(of_loss);
+        let tried =
+            Point { coef, gradient, objective: 0.5 * sums.loss / self.units.loss + penalty };
+        let size = 0.5 * problem.spread(&sums) / self.units.loss + penalty;
+        self.kept_loss = None;
+        let gain = match self.best.take() {
+            Some(best) => self.compare(best, tried, problem),
+            None => {
+                self.best = Some(tried);
+                f64::INFINITY
+            }
+        };
+        // A perfect fit's loss falls for ever, so it is taken as no less than this for a row.
+        let least = 1e-9 * problem.moments.rows as f64;
+        let helped =
+            !(gain < (problem.tolerance / 10.0).powi(2) * size.max(least) && size.is_finite());
+        self.idle_epochs = if helped { 0 } else { self.idle_epochs + 1 };
+        if self.kept_loss.is_none() {
+            if let Some((gram, diagonal)) = curvature.take() {
+                self.preconditioner = Some((self.factorise(gram, problem), diagonal));
+            }
+            self.steps += 1;
+            self.wants_curvature =
+                !problem.objective.is_least_squares() && REFRESHES.contains(&self.steps);
+            self.advance(problem);
+        }
+        Ok(self.idle_epochs >= IDLE_EPOCHS)
+    }
+
+    /// Keeps the better point, and gives how much the step gained or was expected to. If it gained
+    /// nothing, a shorter one is to be tried.
+    fn compare(&mut self, best: Point, tried: Point, problem: &Problem) -> f64 {
+        let step = tried.coef.clone().plus(-1.0, &best.coef);
+        let (slope, rise) = (self.steepest_at(&best).dot(&step), tried.objective - best.objective);
+        let turn = tried.gradient.clone().plus(-1.0, &best.gradient);
+        let curvature = step.dot(&turn);
+        let curves_up = curvature.is_normal() && curvature > 0.0;
+        let mut gain = (-rise).max(-0.5 * slope);
+        if curves_up && problem.objective.is_least_squares() && problem.objective.l1 == 0.0 {
+            // Two gradients give the best point on the line, which makes this conjugate gradients.
+            drop(tried);
+            let length = (-slope / curvature).clamp(0.0, LONGEST_STEP);
+            gain = -length * (slope + 0.5 * length * curvature);
+            let (coef, gradient) =
+                (best.coef.plus(length, &step), best.gradient.plus(length, &turn));
+            self.best = Some(Point { coef, gradient, objective: best.objective - gain });
+        } else if rise <= 0.0 && curvature.is_finite() {
+            self.best = Some(tried);
+        } else {
+            // The least of the parabola with that slope and rise.
+            let share = -0.5 * slope / (rise - slope);
+            self.coef =
+                best.coef.clone().plus(if share > 0.1 { share.min(0.5) } else { 0.1 }, &step);
+            self.kept_loss =
+                Some(2.0 * self.units.loss * (best.objective - self.penalty_of(&best.coef)));
+            self.best = Some(best);
+            return gain;
+        }
+        if curves_up {
+            if self.history.len() == history(self.used()) {
+                self.history.pop_front();
+            }
+            self.history.push_back((step, turn));
+        }
+        gain
+    }
+
+    fn factorise(&self, mut gram: Gram, problem: &Problem) -> Preconditioner {
+        let mut layout = problem.layout.clone();
+        layout.pin(self.structure.aliased.iter().copied());
+        gram.grow(layout.terms);
+        // An L1 penalty shares an effect among collinear terms, so none may be passed over.
+        let slack = |term| if self.pull(term).l1 > 0.0 { 1e-3 * gram.get(term, term) } else { 0.0 };
+        let ridge = |term: usize| self.units.loss * self.pull(term).l2 + slack(term);
+        Preconditioner::new(&gram, &layout, &Vec::from_iter((0..layout.terms).map(ridge)))
+    }
+
+    /// Chooses the next point to try.
+    fn advance(&mut self, problem: &Problem) {
+        let (Some(best), Some((factors, diagonal))) = (&self.best, &self.preconditioner) else {
+            return;
+        };
+        let steepest = self.steepest_at(best);
+        let is_free = |at: usize| best.coef.get(at) != 0.0 || steepest.get(at) != 0.0;
+        let solve = |v: &Joint| {
+            let free = (0..v.terms.len()).map(|at| if is_free(at) { v.terms[at] } else { 0.0 });
+            let terms = factors.solve(&Vec::from_iter(free));
+            v.like(|at| match at.checked_sub(terms.len()) {
+                _ if !is_free(at) => 0.0,
+                Some(slot) => v.get(at) / (f64::from(diagonal.0[slot]) + self.pull.l2),
+                None => self.units.loss * terms[at],
+            })
+        };
+        // The preconditioner is too flat by an unknown factor, which the last change measures.
+        let scale = self.history.back().map(|(step, turn)| step.dot(turn) / turn.dot(&solve(turn)));
+        let first = if problem.objective.is_least_squares() { 1.0 } else { 0.25 };
+        let scale = scale.filter(|it| it.is_normal()).unwrap_or(first).min(1.0);
+
+        let (mut rest, mut shares) = (steepest.clone(), Vec::new());
+        for (step, turn) in self.history.iter().rev() {
+            let curvature = step.dot(turn);
+            shares.push((step.dot(&rest) / curvature, curvature));
+            rest = rest.plus(-shares[shares.len() - 1].0, turn);
+        }
+        let mut direction = solve(&rest);
+        drop(rest);
+        direction = direction.like(|at| scale * direction.get(at));
+        for ((step, turn), (share, curvature)) in self.history.iter().zip(shares.into_iter().rev())
+        {
+            let excess = turn.dot(&direction) / curvature;
+            direction = direction.plus(share - excess, step);
+        }
+        self.coef = direction.like(|at| {
+            let coef = best.coef.get(at);
+            let (next, side) =
+                (coef - direction.get(at), if coef == 0.0 { -steepest.get(at) } else { coef });
+            if self.pull(at).l1 > 0.0 && next * side <= 0.0 { 0.0 } else { next }
+        });
+    }
+
+    /// A step that has not been tried may overshoot, and is left out.
+    fn fitted(&self) -> &Joint {
+        self.best.as_ref().map_or(&self.coef, |best| &best.coef)
+    }
+
+    pub fn coef(&self) -> &[f64] {
+        &self.fitted().terms
+    }
+
+    pub fn loss(&self) -> Option<f64> {
+        self.kept_loss
+    }
+
+    pub fn steepest(&self) -> Option<f64> {
+        let steepest = self.steepest_at(self.best.as_ref()?);
+        let most = steepest.slots.0.iter().fold(0f32, |most, entry| most.max(entry.abs()));
+        Some(f64::from(most) * self.units.loss / self.units.eta)
+    }
+
+    pub fn solution(&self, problem: &Problem) -> Solution {
+        let (table, scales) = (self.table(self.fitted()), self.units.scales.clone());
+        let hashing = Some(Hashing { table, scales, prior: self.pull.l2 });
+        Solution { hashing, ..self.structure.solution(self.coef(), problem.layout) }
+    }
+}

@@ -1,0 +1,161 @@
+//! Learning from the first rows: the units, and the prior by progressive validation.
+//!
+//! Each candidate prior learns from the shuffled sample, and is judged by its loss on each
+//! mini-batch before it has learnt from that (Blum, Kalai and Langford, 1999).
+
+use super::cells::Cells;
+use super::online::{Numbers, Online};
+use super::{Pull, Settings, Units};
+use crate::design::{CONSTANT, Examples};
+use crate::family::Outcomes;
+use crate::random::{Purpose, Random};
+use crate::solver::{Problem, dot};
+use crate::stats::Gram;
+
+/// A mini-batch of the sample has this part of the rows before it, within these bounds.
+const GROWTH: usize = 16;
+const BATCH_ROWS: (usize, usize) = (8, 4096);
+/// Unless the sample shows otherwise, a level's effect has this part of the noise's variance.
+const USUAL_PRIOR: f64 = 10.0;
+/// The standard deviation of the logarithm of the best prior, from one data set to another.
+const PRIOR_SPREAD: f64 = 2.0;
+/// The candidates are the usual prior times powers of this, up to this many either way.
+const GRID: (f64, i32) = (3.0, 8);
+
+pub fn shuffle(batches: Vec<(Examples, Outcomes)>, seed: u64) -> Vec<(Examples, Outcomes)> {
+    let (parts, outcomes): (Vec<Examples>, Vec<Outcomes>) = batches.into_iter().unzip();
+    let outcomes = Outcomes::concat(&outcomes);
+    let mut order = Vec::from_iter(0..outcomes.target.len() as u32);
+    Random::new(seed, Purpose::RowOrder, 0, 0).shuffle(&mut order);
+
+    let (mut seats, mut picked, mut done) = (vec![(0, 0); order.len()], Vec::new(), 0);
+    while done < order.len() {
+        let size = (done / GROWTH).clamp(BATCH_ROWS.0, BATCH_ROWS.1).min(order.len() - done);
+        let rows = &mut order[done..][..size];
+        rows.sort_unstable();
+        (0..).zip(&*rows).for_each(|(at, &row)| seats[row as usize] = (picked.len() as u32, at));
+        picked.push(outcomes.select(rows));
+        done += size;
+    }
+    let sizes = Vec::from_iter(picked.iter().map(|it| it.target.len()));
+    Examples::deal(&parts, &seats, &sizes).into_iter().zip(picked).collect()
+}
+
+/// Sums over the sample, for a model with only an intercept.
+struct Null {
+    gram: Gram,
+    loss: f64,
+    /// Pearson's χ².
+    pearson: f64,
+    /// For each feature, Σ x² over its entries and their number.
+    squares: Vec<(f64, f64)>,
+}
+
+impl Null {
+    fn of(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Self {
+        let gram = Gram::new(1 + problem.layout.numeric.len(), Gram::MAX_FULL_TERMS);
+        let mut null =
+            Self { gram, loss: 0.0, pearson: 0.0, squares: vec![(0.0, 0.0); settings.features] };
+        for (examples, outcomes) in batches {
+            let eta = vec![problem.null_intercept(); examples.rows];
+            let mut points = settings.family.points(eta, outcomes, 1.0);
+            let mut scores =
+                Vec::from_iter(points.slope.iter().zip(&points.information).map(|(a, b)| a / b));
+            for values in [&mut points.deviance, &mut points.curvature, &mut scores] {
+                outcomes.weigh(values);
+            }
+            null.loss += points.deviance.iter().sum::<f64>();
+            null.pearson += dot(&scores, &points.slope);
+            let every_row = Vec::from_iter(0..examples.rows as u32);
+            null.gram.add(&examples.numeric(), &every_row, 1.0, Some(&points.curvature));
+            for (column, values) in
+                examples.coded.iter().filter_map(|it| Some((it, it.values.as_ref()?)))
+            {
+                null.squares[column.feature].0 += dot(values, values);
+                null.squares[column.feature].1 += values.len() as f64;
+            }
+        }
+        null
+    }
+}
+
+/// A learner that has the best prior for the sample, and has not yet learnt from it.
+pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Online {
+    let (null, moments) = (Null::of(batches, settings, problem), problem.moments);
+    let or_else = |value: f64, other: f64| if value.is_normal() { value } else { other };
+    let (rows, is_exponential) = (moments.rows as f64, settings.family.is_exponential());
+    let curvature = or_else(null.gram.get(CONSTANT, CONSTANT) / rows, 1.0);
+    let is_informative = !(is_exponential && problem.is_one_sided()) && null.pearson.is_normal();
+    let dispersion = if is_informative { null.pearson / rows } else { moments.mean_weight() };
+    let eta =
+        if is_exponential { 1.0 } else { (dispersion * moments.mean_weight()).sqrt() / curvature };
+    let scale = |&(squares, count): &(f64, f64)| eta / or_else((squares / count).sqrt(), 1.0);
+    let units = Units {
+        eta,
+        scales: null.squares.iter().map(scale).collect(),
+        loss: curvature * eta * eta,
+    };
+
+    // With this prior an effect's variance is 1, or the target's. It only steadies the first steps.
+    let weak = if is_exponential { dispersion / units.loss } else { 1.0 };
+    let Pull { l1, l2 } =
+        units.penalty(settings.total_rows as f64 * moments.mean_weight(), problem);
+    let pulls = |power: f64| {
+        let prior = USUAL_PRIOR * weak * GRID.0.powf(power);
+        [Pull { l1, l2: l2.max(weak) }, Pull { l1, l2: l2.max(prior) }]
+    };
+    let (numbers, cells) = (Numbers::new(null.gram, problem), Cells::new(settings.bits));
+    let mut online =
+        Online { settings, units, numbers, cells, pulls: pulls(0.0), owners: Vec::new() };
+    if is_informative {
+        let mut loss_at = |power: i32| {
+            online.pulls = pulls(power.into());
+            trial(&mut online, batches, problem)
+        };
+        let usual = loss_at(0);
+        // The noise is what is left of the dispersion once the columns have explained their part.
+        let noise = dispersion * (usual / null.loss).min(1.0);
+        let score = |power: i32| {
+            let loss = if power == 0 { usual } else { loss_at(power) };
+            loss / noise + (f64::from(power) * GRID.0.ln() / PRIOR_SPREAD).powi(2)
+        };
+        online.pulls = pulls(least(score));
+    }
+    online
+}
+
+/// The progressive loss of the sample, judged by its later rows. `online` is left as it was.
+fn trial(online: &mut Online, batches: &[(Examples, Outcomes)], problem: &Problem) -> f64 {
+    // Until then the loss tells more of the other terms than of the prior.
+    let (mut rows, first_quarter) = (0, problem.moments.rows as usize / 4);
+    let early = batches.iter().take_while(|(examples, _)| {
+        rows += examples.rows;
+        rows <= first_quarter
+    });
+    let (early, late) = batches.split_at(early.count());
+    online.numbers.factorise();
+    let numbers = online.numbers.clone();
+    online.learn(early, None, problem);
+    let (weight, loss) = online.learn(late, None, problem);
+    online.numbers = numbers;
+    for column in batches.iter().flat_map(|(examples, _)| &examples.coded) {
+        let cells = online.cells.of(column);
+        column.places.iter().for_each(|&place| cells[place as usize] = [0.0; 2]);
+    }
+    loss * problem.moments.weight() / weight
+}
+
+/// Walks downhill over the grid from 0, and gives the least of the parabola through the best three.
+fn least(mut score: impl FnMut(i32) -> f64) -> f64 {
+    let (mut at, mut three) = (0, [score(-1), score(0), score(1)]);
+    while three[2] < three[1] && at < GRID.1 {
+        at += 1;
+        three = [three[1], three[2], score(at + 1)];
+    }
+    while three[0] < three[1] && at > -GRID.1 {
+        at -= 1;
+        three = [score(at - 1), three[0], three[1]];
+    }
+    let beyond = 0.5 * (three[0] - three[2]) / (three[0] - 2.0 * three[1] + three[2]);
+    f64::from(at) + if beyond.abs() <= 0.5 { beyond } else { 0.0 }
+}

@@ -1,0 +1,130 @@
+//! List columns of numbers, such as embeddings.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, ListArray};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, Float64Type};
+
+use crate::support::*;
+
+fn lists(rows: Vec<Option<Vec<f64>>>) -> ArrayRef {
+    let rows = rows.into_iter().map(|row| row.map(|row| row.into_iter().map(Some)));
+    Arc::new(ListArray::from_iter_primitive::<Float64Type, _, _>(rows))
+}
+
+#[test]
+fn a_list_gives_the_fit_of_its_items_as_columns_in_every_type_and_solver() {
+    let (rows, width, mut dice) = (9000, 11, Dice::new(1));
+    let x = each(width, |at| each(rows, |_| (100.0 * at as f32 + dice.uniform() as f32).into()));
+    let y = each(rows, |row| x[3][row] - x[10][row] + 705.0 + dice.uniform());
+    let spread = Scratch::with(&numeric_table(&x, &y));
+    let list = lists(each(rows, |row| Some(each(width, |at| x[at][row]))));
+    let types = [
+        ("data.parquet", DataType::new_list(DataType::Float64, true)),
+        ("data.arrow", DataType::new_large_list(DataType::Float32, true)),
+        ("data.parquet", DataType::new_fixed_size_list(DataType::Float32, width as i32, true)),
+    ];
+    for (file, data_type) in types {
+        let scratch = Scratch::new();
+        scratch.write(file, &table([("e", cast(&list, &data_type).unwrap()), ("y", floats(&y))]));
+        for flags in [
+            "",
+            "--solver newton --family gamma",
+            "--l1 0.01",
+            "--solver gd --batch-size 9 --epochs 2",
+        ] {
+            scratch.train(&format!("{file} {flags}")).exits(0);
+            spread.train(&format!("data.parquet {flags}")).exits(0);
+            assert_eq!(scratch.names()[1..], each(width, |at| format!("e[{at}]")));
+            for (got, exact) in scratch.estimates().into_iter().zip(spread.estimates()) {
+                assert_close(got, exact, 1e-7);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_list_that_is_null_or_holds_a_nan_is_missing_as_a_whole() {
+    let mut dice = Dice::new(2);
+    let rows = each(600, |row| match row % 20 {
+        0 => None,
+        1 => Some(vec![f64::NAN, 1.0]),
+        _ => Some(vec![5.0 + dice.uniform(), 9.0 + dice.uniform()]),
+    });
+    let y = each(600, |row| {
+        rows[row].as_ref().filter(|_| row % 20 > 1).map_or(4.0, |e| 1.0 + e[0] - 2.0 * e[1])
+    });
+    let all = table([("e", lists(rows)), ("y", floats(&y))]);
+    let scratch = Scratch::with(&all);
+    for flags in ["", "--l2 1e-12", "--holdout 0.2 --solver newton"] {
+        scratch.train(&format!("data.parquet {flags}")).exits(0);
+        assert_eq!(scratch.names(), ["(intercept)", "e[0]", "e[1]", "e[missing]"]);
+        for (got, exact) in scratch.estimates().into_iter().zip([1.0, 1.0, -2.0, 3.0]) {
+            assert_close(got, exact, 1e-6);
+        }
+        assert_close(scratch.predictions("data.parquet")[1], 4.0, 1e-6);
+    }
+    scratch.train("data.parquet --missing error").exits(1).says("row 1: column \"e\" is null");
+    scratch.write("whole.parquet", &all.slice(2, 18));
+    scratch.train("whole.parquet").exits(0);
+    assert_close(scratch.predictions("data.parquet")[0], y[2..20].iter().sum::<f64>() / 18.0, 1e-9);
+}
+
+#[test]
+fn a_list_of_the_wrong_length_or_with_an_infinity_names_its_row() {
+    for (bad, problem) in [
+        (vec![1.0, 2.0], "has 2 values, but its lists must all have 3"),
+        (vec![], "has 0 values"),
+        (vec![1.0, 2.0, f64::INFINITY], "is infinite"),
+    ] {
+        let rows = each(20_000, |row| {
+            (row > 300).then(|| if row == 12_344 { bad.clone() } else { vec![0.5; 3] })
+        });
+        let scratch = Scratch::with(&table([("e", lists(rows)), ("y", floats(&[1.0; 20_000]))]));
+        scratch
+            .train("data.parquet")
+            .exits(1)
+            .says(&format!("data.parquet: row 12,345: column \"e\" {problem}"));
+    }
+}
+
+#[test]
+fn a_list_of_ids_is_a_set_of_tags_if_it_is_called_categorical() {
+    let rows = each(2000, |row| Some(each(row % 3, |at| (10 * at + row % 7) as f64)));
+    let y = each(2000, |row| rows[row].iter().flatten().map(|id| id * id).sum());
+    let scratch = Scratch::with(&table([("ids", lists(rows)), ("y", floats(&y))]));
+    scratch.train("data.parquet").exits(1).says("--categorical");
+    scratch.train("data.parquet --categorical ids").exits(0);
+    assert!(number(&scratch.evaluate("data.parquet")["r2"]) > 0.9999);
+}
+
+#[test]
+fn correlated_embeddings_reach_the_optimum_on_either_side_of_the_full_preconditioner() {
+    for (rows, width) in [(40_000, 300), (9000, 2200)] {
+        let mut dice = Dice::new(3);
+        let (loadings, slopes) = (each(5, |_| dice.normals(width)), dice.normals(width));
+        let x = each(rows, |_| {
+            let factors = dice.normals(5);
+            each(width, |at| {
+                dice.uniform() + (0..5).map(|it| factors[it] * loadings[it][at]).sum::<f64>()
+            })
+        });
+        let noise = dice.normals(rows);
+        let y = each(rows, |row| {
+            noise[row] + (0..width).map(|at| x[row][at] * slopes[at]).sum::<f64>()
+        });
+        let scratch = Scratch::new();
+        scratch.write(
+            "data.arrow",
+            &table([("e", lists(x.into_iter().map(Some).collect())), ("y", floats(&y))]),
+        );
+        scratch.train("data.arrow").exits(0);
+        // Least squares leaves the noise less its part in the span of the columns.
+        let left = (noise.iter().map(|it| it * it).sum::<f64>() - width as f64) / rows as f64;
+        assert!(
+            (scratch.loss("data.arrow") - left).abs()
+                < 4.0 * (2.0 * width as f64).sqrt() / rows as f64
+        );
+    }
+}
