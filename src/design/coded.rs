@@ -1,6 +1,8 @@
 //! A categorical column by the levels in its own batch, so that a table of millions of weights is
 //! looked up once for each level, and not once for each row.
 
+use std::sync::Arc;
+
 /// A row has one *entry*, or in a column of sets any number.
 #[derive(Clone, Debug, Default)]
 pub struct Coded {
@@ -10,7 +12,7 @@ pub struct Coded {
     /// For each level.
     pub places: Vec<u32>,
     /// Each entry's level.
-    pub codes: Vec<u32>,
+    pub codes: Arc<Vec<u32>>,
     /// Each entry's row, ascending, unless each row has one.
     pub rows: Option<Vec<u32>>,
     /// What each entry holds, if not 1.
@@ -31,6 +33,9 @@ impl Coded {
         let each = self.codes.iter().map(|&code| effects[code as usize]);
         match (&self.rows, &self.values) {
             (None, None) => eta.iter_mut().zip(each).for_each(|(eta, effect)| *eta += effect),
+            (Some(rows), None) => {
+                rows.iter().zip(each).for_each(|(&row, it)| eta[row as usize] += it)
+            }
             _ => each.enumerate().for_each(|(at, it)| eta[self.row(at)] += it * self.value(at)),
         }
     }

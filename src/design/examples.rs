@@ -2,49 +2,75 @@
 
 use rustc_hash::FxHashMap;
 
-use super::kernels::{Extent, centred_value};
+use super::kernels::{Extent, Kernels};
 use super::{Batch, Coded, Dense, Values};
 
 #[derive(Debug)]
 pub struct Examples {
     pub rows: usize,
-    /// Each numeric term, less its centre, and bounds on that.
-    dense: Vec<(Vec<f64>, Extent)>,
+    dense: Vec<Column>,
     /// Every other term: levels, hashed or not, and missing-value indicators.
     pub coded: Vec<Coded>,
 }
 
-impl Examples {
-    pub fn new(batch: &Batch, coded: Vec<Coded>) -> Self {
-        let mut dense = Vec::from_iter(batch.dense.iter().map(|column| {
-            let &Dense { centre, stride, extent: Extent { min, max, .. }, .. } = column;
-            let values = match (column.values, stride) {
-                (Values::F32(x), 1) => x.iter().map(|&x| centred_value(x.into(), centre)).collect(),
-                (Values::F64(x), 1) => x.iter().map(|&x| centred_value(x, centre)).collect(),
-                _ => {
-                    Vec::from_iter((0..batch.rows).map(|at| centred_value(column.get(at), centre)))
-                }
-            };
-            (values, Extent { min: min - centre, max: max - centre, has_nan: false })
-        }));
-        for flag in &batch.flags {
-            for at in flag.zeroes.clone() {
-                let ((values, extent), gap) = (&mut dense[at], -batch.dense[at].centre);
-                flag.rows.iter().for_each(|&row| values[row as usize] = gap);
-                (extent.min, extent.max) = (extent.min.min(gap), extent.max.max(gap));
+/// A numeric term, with its gaps filled.
+#[derive(Debug)]
+struct Column {
+    values: Owned,
+    centre: f64,
+    extent: Extent,
+}
+
+#[derive(Debug)]
+enum Owned {
+    F32(Vec<f32>),
+    F64(Vec<f64>),
+}
+
+impl Column {
+    fn new(column: &Dense, gap: f64) -> Self {
+        fn copy<T: Copy + PartialOrd>(values: &[T], stride: usize, gap: T) -> Vec<T> {
+            let fill = |&x: &T| if x.partial_cmp(&x).is_some() { x } else { gap };
+            match stride {
+                1 => values.iter().map(fill).collect(),
+                _ => values.iter().step_by(stride).map(fill).collect(),
             }
         }
-        Self { rows: batch.rows, dense, coded }
+        let values = match column.values {
+            Values::F32(values) => Owned::F32(copy(values, column.stride, gap as f32)),
+            Values::F64(values) => Owned::F64(copy(values, column.stride, gap)),
+        };
+        let Extent { min, max, .. } = column.extent;
+        let extent = Extent { min: min.min(gap), max: max.max(gap), has_nan: false };
+        Self { values, centre: column.centre, extent }
+    }
+
+    fn dense(&self) -> Dense<'_> {
+        let values = match &self.values {
+            Owned::F32(values) => Values::F32(values),
+            Owned::F64(values) => Values::F64(values),
+        };
+        Dense::new(values, self.centre, self.extent)
+    }
+}
+
+impl Examples {
+    pub fn new(batch: &Batch, coded: Vec<Coded>) -> Self {
+        let mut gaps = Vec::from_iter(batch.dense.iter().map(|column| column.centre));
+        batch.flags.iter().for_each(|flag| gaps[flag.zeroes.clone()].fill(0.0));
+        let dense = batch.dense.iter().zip(gaps).map(|(column, gap)| Column::new(column, gap));
+        Self { rows: batch.rows, dense: dense.collect(), coded }
     }
 
     /// The constant and the numeric terms.
     pub fn numeric(&self) -> Batch<'_> {
-        let dense = self.dense.iter().map(|(x, extent)| Dense::new(Values::F64(x), 0.0, *extent));
-        Batch { rows: self.rows, dense: dense.collect(), factors: Vec::new(), flags: Vec::new() }
+        let dense = self.dense.iter().map(Column::dense).collect();
+        Batch { rows: self.rows, dense, factors: Vec::new(), flags: Vec::new() }
     }
 
     pub fn bytes(&self) -> usize {
-        self.dense.len() * (8 * self.rows + 48) + self.coded.iter().map(Coded::bytes).sum::<usize>()
+        let dense = self.dense.iter().map(|it| size_of::<Column>() + it.dense().values.bytes());
+        dense.chain(self.coded.iter().map(Coded::bytes)).sum()
     }
 
     /// Deals the rows of `parts` out anew. `seats` has the batch and the place in it for each row,
@@ -56,13 +82,15 @@ impl Examples {
             coded: Vec::new(),
         }));
         for at in 0..parts.first().map_or(0, |part| part.dense.len()) {
-            let columns = || parts.iter().map(|part| &part.dense[at]);
-            let min = columns().map(|(_, extent)| extent.min).fold(f64::INFINITY, f64::min);
-            let max = columns().map(|(_, extent)| extent.max).fold(f64::NEG_INFINITY, f64::max);
-            let extent = Extent { min, max, has_nan: false };
-            dealt.iter_mut().for_each(|batch| batch.dense.push((vec![0.0; batch.rows], extent)));
-            for (&x, &(batch, row)) in columns().flat_map(|(values, _)| values).zip(seats) {
-                dealt[batch as usize].dense[at].0[row as usize] = x;
+            let mut all = Vec::from_iter(sizes.iter().map(|&rows| vec![0.0; rows]));
+            let centred = parts.iter().flat_map(|part| {
+                let column = part.dense[at].dense();
+                (0..part.rows).map(move |row| column.get(row) - column.centre)
+            });
+            centred.zip(seats).for_each(|(x, &(batch, row))| all[batch as usize][row as usize] = x);
+            for (batch, values) in dealt.iter_mut().zip(all) {
+                let extent = Kernels::best().extent(Values::F64(&values));
+                batch.dense.push(Column { values: Owned::F64(values), centre: 0.0, extent });
             }
         }
 
@@ -102,7 +130,7 @@ fn gather(like: &Coded, mut entries: Vec<(u32, u32, f64)>) -> Coded {
         })
     };
     Coded {
-        codes: entries.iter().map(code).collect(),
+        codes: Vec::from_iter(entries.iter().map(code)).into(),
         places,
         rows: like.rows.as_ref().map(|_| entries.iter().map(|&(row, ..)| row).collect()),
         values: like.values.as_ref().map(|_| entries.iter().map(|&(.., value)| value).collect()),

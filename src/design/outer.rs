@@ -34,16 +34,17 @@ impl Tile {
 }
 
 impl Kernels {
-    /// Adds Σ weight·x·xᵀ over the rows `picks`, which must ascend, for the first `width` terms.
+    /// Adds Σ weight·x·xᵀ over the rows `picks`, which must ascend. Each term is multiplied
+    /// with the first `block`, so that `lower` is a triangle and then a rectangle.
     pub fn add_outer_products(
         self,
         batch: &Batch,
         (picks, weights): (&[u32], &[f64]),
-        width: usize,
+        block: usize,
         Tile(slabs): &mut Tile,
         lower: &mut [f64],
     ) {
-        let length = picks.len().div_ceil(LANES);
+        let (length, width) = (picks.len().div_ceil(LANES), 1 + batch.dense.len());
         slabs.resize(length * width.div_ceil(PANEL), Slab::default());
         let mut gaps = vec![0.0; batch.dense.len()];
         batch
@@ -69,7 +70,7 @@ impl Kernels {
                     Values::F64(values) => copy.run(simd, values, slabs),
                 }
             }
-            multiply(simd, slabs, length, width, lower);
+            multiply(simd, slabs, length, (width, block), lower);
         })
     }
 }
@@ -111,10 +112,16 @@ impl Packing<'_> {
 }
 
 #[inline(always)]
-fn multiply<S: Simd>(simd: S, slabs: &[Slab], length: usize, width: usize, lower: &mut [f64]) {
+fn multiply<S: Simd>(
+    simd: S,
+    slabs: &[Slab],
+    length: usize,
+    (width, block): (usize, usize),
+    lower: &mut [f64],
+) {
     for top in (0..width).step_by(PANEL) {
         let down = &slabs[top / PANEL * length..][..length];
-        for left in (0..=top).step_by(PANEL) {
+        for left in (0..block.min(top + 1)).step_by(PANEL) {
             let across = &slabs[left / PANEL * length..][..length];
             let mut sums = [[0.0; PANEL]; PANEL];
             // Only AVX-512 has the registers for sixteen sums at its full width.
@@ -125,7 +132,8 @@ fn multiply<S: Simd>(simd: S, slabs: &[Slab], length: usize, width: usize, lower
                 products::<S, 2, 2>(simd, down, across, &mut sums);
             }
             for (i, sums) in (top..width).zip(sums) {
-                for (entry, sum) in lower[triangle(i)..][left..=i].iter_mut().zip(sums) {
+                let start = triangle(i.min(block)) + i.saturating_sub(block) * block;
+                for (entry, sum) in lower[start..][left..block.min(i + 1)].iter_mut().zip(sums) {
                     *entry += sum;
                 }
             }

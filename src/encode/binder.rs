@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use arrow::array::Array;
+use arrow::array::{Array, StringArray};
 
 use super::factor::Factor;
 use super::numeric::centre;
@@ -11,6 +11,9 @@ use super::terms::Vocabulary;
 use super::{Column, Encoded, Limits, Terms};
 use crate::design::{Batch, Coded, Dense, Flag, Levels};
 use crate::error::Result;
+
+/// A dictionary is remembered if it has at most this many names for each row of a batch.
+const MOST_REMEMBERED: usize = 32;
 
 /// What a worker met that was not in its copy of the terms. The ordered merge gives these their
 /// final numbers, so those do not depend on which worker was first.
@@ -40,8 +43,31 @@ pub struct Binder<'t> {
     pub findings: Findings,
     /// A feature with more levels than this has outgrown its terms.
     pub most_levels: usize,
-    /// Whether levels and indicators that have terms are also given as [`Coded`].
+    /// Whether levels and indicators that have terms are given as [`Coded`]. The batch then has
+    /// its flags still, but no factors.
     pub codes_all: bool,
+    /// Worth having if it binds many batches.
+    pub memos: Option<Memos>,
+}
+
+/// For each feature.
+#[derive(Default)]
+pub struct Memos(Vec<Option<Memo>>);
+
+/// The slots or terms of the names in a dictionary, so that each is hashed or looked up once.
+struct Memo {
+    /// Holding them keeps any others from taking their address.
+    names: StringArray,
+    /// 1 more than each, or 0 until it is known.
+    places: Vec<u32>,
+}
+
+impl Memo {
+    fn is_for(&self, names: &StringArray) -> bool {
+        self.names.offsets().ptr_eq(names.offsets())
+            && self.names.values().ptr_eq(names.values())
+            && self.names.nulls() == names.nulls()
+    }
 }
 
 impl<'t> Binder<'t> {
@@ -49,12 +75,19 @@ impl<'t> Binder<'t> {
         let (known, centres) = (terms.count(), terms.centres.clone());
         let new = Vocabulary::new(terms.features.len(), known);
         let findings = Findings { known, new, centres, outgrown: BTreeSet::new() };
-        Self { terms, findings, most_levels: usize::MAX, codes_all: false }
+        Self { terms, findings, most_levels: usize::MAX, codes_all: false, memos: None }
     }
 
     /// How many terms there are with the new ones.
     pub fn count(&self) -> usize {
         self.findings.new.end
+    }
+
+    /// Also gives what another binder can use: a name's slot is the same for all.
+    pub fn finish(self) -> (Findings, Memos) {
+        let all = self.memos.unwrap_or_default().0.into_iter().enumerate();
+        let hashed = all.map(|(feature, memo)| memo.filter(|_| self.terms.is_hashed(feature)));
+        (self.findings, Memos(hashed.collect()))
     }
 
     pub fn check(&self, limits: Limits) -> Result<()> {
@@ -78,24 +111,28 @@ impl<'t> Binder<'t> {
                 Column::Vectors(all) => all.columns().for_each(|it| self.add_dense(it, &mut batch)),
                 Column::Sets(sets) => coded.push(Coded {
                     places: sets.hashes.iter().map(|hash| (hash & mask) as u32).collect(),
-                    codes: sets.codes.clone(),
+                    codes: sets.codes.clone().into(),
                     rows: Some(sets.rows.clone()),
                     ..hashed
                 }),
                 Column::Factor(factor) if self.terms.is_hashed(feature) => {
                     let hasher = Hasher::new(&self.terms.features[feature].name);
-                    let slots = factor.levels.iter().map(|it| (hasher.hash(it) & mask) as u32);
+                    let places =
+                        self.places(feature, factor, |_, it| (hasher.hash(it) & mask) as u32);
                     let (codes, values) = (factor.codes.clone(), factor.values.clone());
-                    coded.push(Coded { places: slots.collect(), codes, values, ..hashed });
+                    coded.push(Coded { places, codes, values, ..hashed });
                 }
                 Column::Factor(factor) => {
-                    let places = self.terms_of(feature, factor);
-                    let terms = factor.codes.iter().map(|&code| places[code as usize]).collect();
-                    let values = factor.values.as_deref().map(Into::into);
-                    batch.factors.push(Levels { terms, values });
+                    let places =
+                        self.places(feature, factor, |this, level| this.level_term(feature, level));
                     if self.codes_all {
                         let (codes, values) = (factor.codes.clone(), factor.values.clone());
                         coded.push(Coded { feature, places, codes, values, ..Coded::default() });
+                    } else {
+                        let terms =
+                            factor.codes.iter().map(|&code| places[code as usize]).collect();
+                        let values = factor.values.as_deref().map(Into::into);
+                        batch.factors.push(Levels { terms, values });
                     }
                 }
             }
@@ -106,7 +143,7 @@ impl<'t> Binder<'t> {
                 batch.flags.push(Flag { term, rows, zeroes });
                 if self.codes_all {
                     let (places, codes, rows) =
-                        (vec![term], vec![0; rows.len()], Some(rows.into()));
+                        (vec![term], vec![0; rows.len()].into(), Some(rows.into()));
                     coded.push(Coded { feature, places, codes, rows, ..Coded::default() });
                 }
             }
@@ -120,19 +157,47 @@ impl<'t> Binder<'t> {
         batch.dense.push(Dense { centre: known.unwrap_or(0.0), ..column });
     }
 
-    /// For each of its levels.
-    fn terms_of(&mut self, feature: usize, factor: &Factor) -> Vec<u32> {
-        let mut terms = Vec::with_capacity(factor.levels.len());
-        let known = self.terms.vocabulary.levels(feature);
-        for level in &factor.levels {
-            terms.push(self.term(feature, level));
-            if known + self.findings.new.levels(feature) > self.most_levels {
-                self.findings.outgrown.insert(feature);
-                break;
-            }
+    /// What `find` gives for each of its levels.
+    fn places(
+        &mut self,
+        feature: usize,
+        factor: &Factor,
+        find: impl Fn(&mut Self, Option<&str>) -> u32,
+    ) -> Vec<u32> {
+        let is_small = factor.names.len() <= MOST_REMEMBERED * factor.codes.len();
+        let Some(Memos(mut memos)) = self.memos.take_if(|_| is_small) else {
+            return factor.levels().map(|level| find(self, level)).collect();
+        };
+        memos.resize_with(memos.len().max(feature + 1), || None);
+        memos[feature].take_if(|memo| !memo.is_for(&factor.names));
+        let memo = memos[feature].get_or_insert_with(|| Memo {
+            names: factor.names.clone(),
+            places: vec![0; factor.names.len() + 1],
+        });
+        let (mut new, mut count) = (vec![0; factor.keys.len() + 1], 0);
+        for &key in &factor.keys {
+            new[count] = key;
+            count += usize::from(memo.places[key as usize] == 0);
         }
-        terms.resize(factor.levels.len(), 0);
-        terms
+        for &key in &new[..count] {
+            memo.places[key as usize] = 1 + find(self, factor.name(key));
+        }
+        let places = factor.keys.iter().map(|&key| memo.places[key as usize] - 1).collect();
+        self.memos = Some(Memos(memos));
+        places
+    }
+
+    fn level_term(&mut self, feature: usize, level: Option<&str>) -> u32 {
+        if self.findings.outgrown.contains(&feature) {
+            return 0;
+        }
+        let term = self.term(feature, level);
+        if self.terms.vocabulary.levels(feature) + self.findings.new.levels(feature)
+            > self.most_levels
+        {
+            self.findings.outgrown.insert(feature);
+        }
+        term
     }
 
     fn term(&mut self, feature: usize, level: Option<&str>) -> u32 {

@@ -1,6 +1,7 @@
 //! Categorical columns, as codes into a list of the levels in their own batch.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, UInt32Array};
 use arrow::compute::{cast, take};
@@ -11,15 +12,18 @@ use rustc_hash::FxHashMap;
 use super::numeric::Numeric;
 use crate::error::{Error, Result};
 
-const UNSEEN: u32 = u32::MAX;
+const UNSEEN: u16 = u16::MAX;
 /// Keys are numbered through a table while it has at most this many entries for each key.
-const MOST_TABLED: usize = 32;
+const MOST_TABLED: usize = 64;
 
 pub struct Factor {
-    /// For each row, its place in `levels`.
-    pub codes: Vec<u32>,
-    /// Only those that some row has, in order of appearance. Null is a missing value.
-    pub levels: StringArray,
+    /// For each row, its place in `keys`.
+    pub codes: Arc<Vec<u32>>,
+    /// For each level that some row has, in order of appearance, its place in `names`. A null there,
+    /// or a place past the end, is a missing value.
+    pub keys: Vec<u32>,
+    /// A file's dictionary of strings is borrowed whole, and so is the same from batch to batch.
+    pub names: StringArray,
     pub missing: Vec<u32>,
     /// What each row's term holds, if not 1.
     pub values: Option<Vec<f64>>,
@@ -50,20 +54,41 @@ impl Factor {
         };
         let keys = cast(dictionary.keys(), &DataType::Int32)?;
         let keys = keys.as_primitive::<Int32Type>();
-        let null = dictionary.values().len();
-        let (codes, used) = match keys.null_count() {
-            0 => renumber(keys.values().iter().map(|&key| key as usize), null + 1),
-            _ => renumber(keys.iter().map(|key| key.map_or(null, |key| key as usize)), null + 1),
+        let (null, keys_have_nulls) = (dictionary.values().len(), keys.null_count() > 0);
+        let (codes, used) = match keys_have_nulls {
+            false => renumber(keys.values().iter().map(|&key| key as usize), null + 1),
+            true => renumber(keys.iter().map(|key| key.map_or(null, |key| key as usize)), null + 1),
         };
+        if let Some(names) = dictionary.values().as_string_opt() {
+            let keys = used.into_iter().map(|key| key as u32).collect();
+            return Ok(Self::new(codes, keys, names.clone(), keys_have_nulls));
+        }
         let used: UInt32Array =
             used.into_iter().map(|key| (key != null).then_some(key as u32)).collect();
-        Ok(Self::new(codes, names(&take(dictionary.values(), &used, None)?)?))
+        Ok(Self::with_levels(codes, names(&take(dictionary.values(), &used, None)?)?))
     }
 
-    fn new(codes: Vec<u32>, levels: StringArray) -> Self {
-        let searched = if levels.null_count() > 0 { codes.as_slice() } else { &[] };
-        let missing = (0..).zip(searched).filter(|&(_, &code)| levels.is_null(code as usize));
-        Self { missing: missing.map(|(row, _)| row).collect(), codes, levels, values: None }
+    fn new(codes: Vec<u32>, keys: Vec<u32>, names: StringArray, keys_have_nulls: bool) -> Self {
+        let mut this = Self { codes: codes.into(), keys, names, missing: Vec::new(), values: None };
+        if keys_have_nulls || this.names.null_count() > 0 {
+            let is_null = Vec::from_iter(this.levels().map(|level| level.is_none()));
+            let rows = (0..).zip(&*this.codes).filter(|&(_, &code)| is_null[code as usize]);
+            this.missing = rows.map(|(row, _)| row).collect();
+        }
+        this
+    }
+
+    fn with_levels(codes: Vec<u32>, levels: StringArray) -> Self {
+        Self::new(codes, (0..levels.len() as u32).collect(), levels, false)
+    }
+
+    pub fn name(&self, key: u32) -> Option<&str> {
+        let key = key as usize;
+        (key < self.names.len() && self.names.is_valid(key)).then(|| self.names.value(key))
+    }
+
+    pub fn levels(&self) -> impl Iterator<Item = Option<&str>> {
+        self.keys.iter().map(|&key| self.name(key))
     }
 
     /// The cells of `factors`, each holding its row of `values`. A null level makes a cell like any
@@ -76,12 +101,12 @@ impl Factor {
         };
         let mut cells: Vec<Option<Vec<Option<&str>>>> = vec![None, Some(Vec::new())];
         for factor in factors {
-            let (levels, width) = (Vec::from_iter(&factor.levels), factor.levels.len());
+            let (levels, width) = (Vec::from_iter(factor.levels()), factor.keys.len());
             let pair = |(&cell, &level): (&u32, &u32)| match cells[cell as usize] {
                 Some(_) => cell as usize * width + level as usize,
                 None => cell as usize * width,
             };
-            let pairs: Vec<usize> = codes.iter().zip(&factor.codes).map(pair).collect();
+            let pairs: Vec<usize> = codes.iter().zip(&*factor.codes).map(pair).collect();
             let used;
             (codes, used) = renumber(pairs.into_iter(), cells.len() * width);
             let cell = |pair: usize| {
@@ -99,30 +124,36 @@ impl Factor {
         values.iter_mut().flatten().filter(|value| value.is_nan()).for_each(|value| *value = 1.0);
         let levels =
             cells.into_iter().map(|cell| Some(serde_json::json!(cell?).to_string())).collect();
-        Self { codes, levels, missing, values }
+        Self { missing, values, ..Self::with_levels(codes, levels) }
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {
         let keys = rows.iter().map(|&row| self.codes[row as usize] as usize);
-        let (codes, used) = renumber(keys, self.levels.len());
-        let level = |code: usize| self.levels.is_valid(code).then(|| self.levels.value(code));
-        let mut levels: StringArray = used.into_iter().map(level).collect();
-        levels.shrink_to_fit();
+        let (codes, used) = renumber(keys, self.keys.len());
+        let keys = used.into_iter().map(|code| self.keys[code]).collect();
         let values =
             self.values.as_ref().map(|all| rows.iter().map(|&row| all[row as usize]).collect());
-        Self { values, ..Self::new(codes, levels) }
+        Self { values, ..Self::new(codes, keys, self.names.clone(), !self.missing.is_empty()) }
+    }
+
+    /// Lets go of the names that no row has.
+    pub fn detach(&mut self) {
+        self.names = self.levels().collect();
+        self.names.shrink_to_fit();
+        self.keys = (0..self.names.len() as u32).collect();
     }
 
     pub fn bytes(&self) -> usize {
         (if self.values.is_some() { 12 } else { 4 }) * self.codes.len()
-            + self.levels.get_array_memory_size()
+            + 4 * self.keys.len()
+            + self.names.get_array_memory_size()
     }
 }
 
 /// Numbers `keys`, all below `bound`, in order of appearance. Also gives each number's key.
 fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
     let mut used = Vec::new();
-    if bound > MOST_TABLED * keys.len() {
+    if bound > MOST_TABLED * keys.len() || bound.min(keys.len()) >= UNSEEN.into() {
         let mut code_of = FxHashMap::with_capacity_and_hasher(keys.len(), Default::default());
         let codes = keys.map(|key| {
             *code_of.entry(key).or_insert_with(|| {
@@ -132,15 +163,17 @@ fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u3
         });
         return (codes.collect(), used);
     }
-    let mut code_of = vec![UNSEEN; bound];
-    let codes = keys.map(|key| {
-        if code_of[key] == UNSEEN {
-            code_of[key] = used.len() as u32;
-            used.push(key);
-        }
-        code_of[key]
-    });
-    (codes.collect(), used)
+    // Whether a key is new can't be foretold, so this has no branch on that.
+    let (mut code_of, mut codes, mut count) = (vec![UNSEEN; bound], vec![0; keys.len()], 0);
+    used.resize(1 + bound.min(keys.len()), 0);
+    for (code, key) in codes.iter_mut().zip(keys) {
+        let known = code_of[key];
+        (code_of[key], used[usize::from(count)]) = (known.min(count), key);
+        *code = known.min(count).into();
+        count += u16::from(known == UNSEEN);
+    }
+    used.truncate(count.into());
+    (codes, used)
 }
 
 fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {

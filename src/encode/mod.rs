@@ -18,7 +18,7 @@ mod terms;
 mod vector;
 
 use arrow::buffer::BooleanBuffer;
-pub use binder::{Binder, Findings};
+pub use binder::{Binder, Findings, Memos};
 use factor::Factor;
 pub use feature::{Feature, Kind, Variable};
 use numeric::Numeric;
@@ -84,7 +84,7 @@ impl Encoded {
             match column {
                 Column::Numeric(numeric) => numeric.detach(),
                 Column::Vectors(vectors) => vectors.detach(),
-                Column::Factor(factor) => factor.levels = factor.levels.iter().collect(),
+                Column::Factor(factor) => factor.detach(),
                 Column::Sets(_) => {}
             }
         }

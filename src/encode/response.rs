@@ -114,7 +114,7 @@ impl Response {
     fn labelled(&self, label: &str, columns: &Columns) -> Result<Vec<f64>> {
         let factor = columns.factor(&self.target)?;
         let plain = |text: &str| text.trim().to_lowercase();
-        for (code, level) in (0..).zip(&factor.levels) {
+        for (code, level) in (0..).zip(factor.levels()) {
             if let Some(level) =
                 level.filter(|&level| level != label && plain(level) == plain(label))
             {
@@ -125,7 +125,7 @@ impl Response {
             }
         }
         let values: Vec<f64> =
-            factor.levels.iter().map(|it| it.map_or(f64::NAN, |it| (it == label).into())).collect();
+            factor.levels().map(|it| it.map_or(f64::NAN, |it| (it == label).into())).collect();
         Ok(factor.codes.iter().map(|&code| values[code as usize]).collect())
     }
 

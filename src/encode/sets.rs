@@ -18,8 +18,9 @@ impl Hasher {
     }
 
     /// `None` is a missing value, which is hashed as a byte that no text has.
+    #[inline]
     pub fn hash(self, level: Option<&str>) -> u64 {
-        XxHash3_64::oneshot_with_seed(self.0, level.map_or(&[0xff], str::as_bytes))
+        XxHash3_64::oneshot(level.map_or(&[0xff], str::as_bytes)) ^ self.0
     }
 }
 
@@ -70,7 +71,7 @@ impl Sets {
     pub fn of_words(array: &dyn Array, hasher: Hasher) -> Result<Self> {
         let (texts, mut builder) = (Factor::from_array(array)?, Builder::default());
         let (mut words, mut ends) = (Vec::new(), vec![0]);
-        for text in &texts.levels {
+        for text in texts.levels() {
             match text.map(str::to_lowercase) {
                 Some(text) => {
                     let own =
@@ -81,7 +82,7 @@ impl Sets {
             }
             ends.push(words.len());
         }
-        for (row, &text) in (0..).zip(&texts.codes) {
+        for (row, &text) in (0..).zip(&*texts.codes) {
             let own = &words[ends[text as usize]..ends[text as usize + 1]];
             own.iter().for_each(|&code| builder.add(row, code));
         }
@@ -102,7 +103,7 @@ impl Sets {
             None => error,
         })?;
         let (mut builder, mut missing) = (Builder::default(), Vec::new());
-        let mut codes = vec![None; tags.levels.len()];
+        let mut codes = vec![None; tags.keys.len()];
         for (row, own) in (0..).zip(&lists) {
             let Some(own) = own else {
                 let code = builder.code(hasher.hash(None));
@@ -111,8 +112,8 @@ impl Sets {
                 continue;
             };
             for tag in tags.codes[own.clone()].iter().map(|&tag| tag as usize) {
-                if tags.levels.is_valid(tag) {
-                    let new = || builder.code(hasher.hash(Some(tags.levels.value(tag))));
+                if let Some(name) = tags.name(tags.keys[tag]) {
+                    let new = || builder.code(hasher.hash(Some(name)));
                     let code = *codes[tag].get_or_insert_with(new);
                     builder.add(row, code);
                 }

@@ -19,7 +19,7 @@ const RUN_CHUNKS: usize = 8;
 const RUNS_PER_PARTITION: usize = 16;
 /// Each mini-batch of the first epoch has this many times the rows before it.
 const STEP_GROWTH: usize = 2;
-/// See [`online_steps`].
+/// See [`taking_turns`].
 const TURN_CHUNKS: usize = 4;
 
 /// Rows in a decoded batch of this many columns.
@@ -110,17 +110,15 @@ pub fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
     steps
 }
 
-/// The sample, and then the rest of `order` as one step for a solver that takes chunk after chunk.
+/// `order` for a solver that takes chunk after chunk. It starts with the sample.
 ///
 /// With `mixed`, the two halves of `order` take turns, so that two workers read on without a seek.
 /// The turns are short, as a chunk that is read ahead is held whole.
-pub fn online_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
+pub fn taking_turns(order: &[Chunk], mixed: bool) -> Vec<Chunk> {
     let (first, second) = order.split_at(if mixed { order.len().div_ceil(2) } else { order.len() });
-    let part = |half: &[Chunk], rows: Range<usize>| {
-        half[rows.start.min(half.len())..rows.end.min(half.len())].to_vec()
-    };
-    let both = |rows: Range<usize>| [part(first, rows.clone()), part(second, rows)].concat();
-    let turns = (1..first.len()).step_by(TURN_CHUNKS).map(|start| both(start..start + TURN_CHUNKS));
-    let rest = Vec::from_iter(turns.flatten());
-    [both(0..1)].into_iter().chain((!rest.is_empty()).then_some(rest)).collect()
+    let later = (1..first.len()).step_by(TURN_CHUNKS).map(|start| (start, TURN_CHUNKS));
+    let turns = [(0, 1)].into_iter().chain(later);
+    let turns = turns
+        .flat_map(|(start, length)| [first, second].map(|it| it.iter().skip(start).take(length)));
+    turns.flatten().cloned().collect()
 }

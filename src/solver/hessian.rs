@@ -84,6 +84,18 @@ impl Hessian {
         if self.gram.is_full() { 1.0 } else { self.preconditioner().overlap() }
     }
 
+    /// What a step from `coef` adds to the gradient of the quadratic model. One that was shortened
+    /// for the overlap of the terms counts in full, as the overlap makes up the rest.
+    pub fn answered(&self, coef: &[f64], gradient: &[f64], change: &[f64]) -> Vec<f64> {
+        let overlap = self.overlap();
+        if !self.gram.has_border() {
+            return self.gram.times(change).into_iter().map(|pull| overlap * pull).collect();
+        }
+        let steepest = self.penalty.steepest(coef, &self.penalty.smooth_gradient(coef, gradient));
+        let pull = |at: usize| -steepest[at] - overlap * self.penalty.l2[at] * change[at];
+        (0..change.len()).map(|at| if change[at] == 0.0 { 0.0 } else { pull(at) }).collect()
+    }
+
     /// Whether some term is explained by others without being constant.
     pub fn is_collinear(&self) -> bool {
         self.preconditioner().aliased().iter().any(|&term| self.gram.get(term, term) > 0.0)

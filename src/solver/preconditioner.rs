@@ -2,14 +2,15 @@
 //!
 //! This is a Cholesky factorisation of H scaled to a unit diagonal. It takes the terms in their
 //! reported order and passes over any that the earlier ones explain. Terms outside the matrix's
-//! full block are divided by their diagonal.
+//! full block are divided by their diagonal, or if they are on its border by the part of that which
+//! the block leaves unexplained: a partial Cholesky factorisation.
 
 use faer::linalg::matmul::matmul;
 use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Accum, Mat, Par};
 use serde::{Deserialize, Serialize};
 
-use super::dot;
+use super::{add_scaled, dot};
 use crate::design::{CONSTANT, Layout, triangle};
 use crate::stats::Gram;
 
@@ -18,6 +19,8 @@ use crate::stats::Gram;
 const ROUNDING: f64 = 2e-12;
 /// A term with more than this share unexplained is independent, whatever the rounding.
 pub const CLEARLY_INDEPENDENT: f64 = 1e-3;
+/// A term on the border is taken to have at least this share unexplained.
+const LEAST_ON_BORDER: f64 = 1e-6;
 /// Vectors solved for at once, which makes the work a product of matrices.
 pub const PANEL: usize = 128;
 
@@ -31,6 +34,8 @@ pub struct Preconditioner {
     lower: Vec<f64>,
     /// Each term outside the block, and 1 / diagonal.
     diagonal: Vec<(usize, f64)>,
+    /// For the first of those, which are on the border, their rows of the factor.
+    border: Vec<Vec<f64>>,
     pub(super) aliased: Vec<usize>,
     /// A bound on how many times too long a step can be for ignoring the cross products.
     overlap: f64,
@@ -58,6 +63,7 @@ impl Preconditioner {
             kept: Vec::new(),
             lower: Vec::with_capacity(triangle(block)),
             diagonal: Vec::new(),
+            border: Vec::new(),
             aliased: Vec::new(),
             overlap: 1.0,
             inflation: 1.0,
@@ -94,11 +100,29 @@ impl Preconditioner {
             (block..gram.terms()).filter(|&it| diagonal(it) > 0.0 && !layout.is_pinned(it));
         this.diagonal = outside.map(|term| (term, diagonal(term).recip())).collect();
         if !this.diagonal.is_empty() {
-            let lone = layout.numeric.iter().flat_map(|column| [Some(column.term), column.missing]);
-            let lone = lone.flatten().filter(|&term| term >= block).count();
-            this.overlap = (1 + layout.factors.len() + lone) as f64;
+            let mut flags =
+                Vec::from_iter(layout.numeric.iter().filter_map(|column| column.missing));
+            flags.dedup();
+            this.factorise_border(gram);
+            // The block takes out what many terms share, which leaves them this much at the most.
+            let bordering = this.border.len().div_ceil(block.max(1));
+            this.overlap = (1 + layout.factors.len() + flags.len() + bordering) as f64;
         }
         this
+    }
+
+    fn factorise_border(&mut self, gram: &Gram) {
+        let is_free = |term: usize| self.diagonal.binary_search_by_key(&term, |it| it.0).is_ok();
+        let lines = Vec::from_iter(gram.border().filter(|&(term, _)| is_free(term)));
+        for panel in lines.chunks(PANEL) {
+            let entry = |i: usize, at: usize| panel[at].1[self.kept[i].0] * self.kept[i].1;
+            let mut rows = Mat::from_fn(self.kept.len(), panel.len(), entry);
+            self.forward_panel(&mut rows);
+            self.border.extend((0..panel.len()).map(|at| rows.col_as_slice(at).to_vec()));
+        }
+        for ((_, inverse), row) in self.diagonal.iter_mut().zip(&self.border) {
+            *inverse /= (1.0 - dot(row, row) * *inverse).max(LEAST_ON_BORDER);
+        }
     }
 
     fn consider(&mut self, candidate: Candidate, layout: &Layout) {
@@ -178,17 +202,25 @@ impl Preconditioner {
 
     /// H⁻¹·v over the full block, and 0 for every other term.
     fn solve_block(&self, v: &[f64]) -> Vec<f64> {
+        self.finish_solving(self.start_solving(v))
+    }
+
+    fn start_solving(&self, v: &[f64]) -> Vec<f64> {
         let mut x: Vec<f64> = self.kept.iter().map(|&(term, scale)| v[term] * scale).collect();
         self.forward(&mut x, 0);
-        self.finish_solving(x)
+        x
     }
 
     /// H⁻¹·v, and 0 for the aliased terms.
     pub fn solve(&self, v: &[f64]) -> Vec<f64> {
-        let mut solution = self.solve_block(v);
-        for &(term, inverse) in &self.diagonal {
-            solution[term] = v[term] * inverse;
-        }
+        let mut x = self.start_solving(v);
+        let explained = self.border.iter().map(|row| dot(row, &x)).chain(std::iter::repeat(0.0));
+        let outside = self.diagonal.iter().zip(explained);
+        let outside =
+            Vec::from_iter(outside.map(|(&(term, by), part)| (term, (v[term] - part) * by)));
+        self.border.iter().zip(&outside).for_each(|(row, &(_, y))| add_scaled(&mut x, -y, row));
+        let mut solution = self.finish_solving(x);
+        outside.into_iter().for_each(|(term, y)| solution[term] = y);
         solution
     }
 

@@ -19,6 +19,9 @@ use crate::stats::{Curvature, Request, Sums};
 const LEAST_CONTRACTION: f64 = 0.25;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
+/// Past this many numeric columns an exact H costs several epochs, and is worth it only if an epoch
+/// leaves more than this share.
+const WIDE: (usize, f64) = (256, 0.6);
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
 /// After this many steps L-BFGS has met the flat directions that a block H hides, and the fit need
@@ -171,7 +174,8 @@ impl ExactGradients {
             decrement: None,
         };
         this.plan_refresh(false, problem);
-        if this.drift > MOST_DRIFT.powi(4) {
+        let is_wide = problem.layout.numeric.len() > WIDE.0;
+        if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 }) {
             // Such an H can't even say which rows are unusual.
             this.refresh = Refresh::Exactly;
         }
@@ -248,7 +252,8 @@ impl ExactGradients {
             distance *= (8.0 * error + (self.drift - 1.0)).clamp(LEAST_CONTRACTION, 1.0);
         }
         let earlier = self.decrement.replace(step.decrement);
-        let is_slow = earlier.is_some_and(|it| step.decrement > SLOW_CONTRACTION.powi(2) * it);
+        let slow = if problem.layout.numeric.len() > WIDE.0 { WIDE.1 } else { SLOW_CONTRACTION };
+        let is_slow = earlier.is_some_and(|it| step.decrement > slow.powi(2) * it);
         let is_block = !self.hessian.gram().is_full() && !is_quadratic;
         self.plan_refresh((is_slow && !is_block) || !self.descent.runaway.is_empty(), problem);
         Ok(distance)

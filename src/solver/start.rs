@@ -22,7 +22,7 @@ const EXACT_COLUMNS: usize = 24;
 /// Rows times numeric columns squared that a step over all the data would spend on its Gram matrix.
 const GRAM_BUDGET: u64 = 1 << 29;
 /// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
-const LEAST_ROWS_PER_COLUMN: u64 = 64;
+const LEAST_ROWS_PER_COLUMN: u64 = 20;
 /// A term with less than this share unexplained by earlier ones is nearly collinear with them.
 const NEARLY_COLLINEAR: f64 = 1e-4;
 const MOST_SAMPLE_PASSES: u32 = 30;
@@ -30,6 +30,9 @@ const MOST_SAMPLE_PASSES: u32 = 30;
 const SAMPLE_TOLERANCE: f64 = 5.0;
 /// The prior's precision for a standardised number, beside that for a level.
 const NUMERIC_PRIOR: f64 = 0.01;
+/// Many numbers overfit the first rows, whose gradients then mislead for the rest of the epoch. So in
+/// epoch 1 it grows as the square of their count, and is 1 at this count.
+const CROWD: f64 = 140.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum Phase {
@@ -197,13 +200,9 @@ impl Start {
             return;
         }
         let (share, drift) = shorten(hessian, &step.change, problem);
+        let answered = hessian.answered(&self.coef, &self.gradient, &step.change);
         add_scaled(&mut self.coef, share, &step.change);
-        // A block H gives a step shortened for the overlap of the terms, which makes up the rest.
-        add_scaled(
-            &mut self.gradient,
-            share * hessian.overlap(),
-            &hessian.gram().times(&step.change),
-        );
+        add_scaled(&mut self.gradient, share, &answered);
 
         let rows = problem.moments.rows as f64;
         self.thinning_noise += thinning_noise(request, rows - self.rows);
@@ -253,12 +252,17 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
 /// Until every row has been seen, the fit has the [`weak_prior`].
 fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
     layout.pin(problem.constants());
-    Hessian::new(gram, layout, weak_prior(problem))
+    let crowding = (layout.numeric.len() as f64 / CROWD).powi(2);
+    Hessian::new(gram, layout, prior(NUMERIC_PRIOR.max(crowding), problem))
 }
 
 /// A level with few rows may have no events, and so an infinite best coefficient. This is the
 /// objective's penalty, with each term also drawn to 0 by a prior worth about one event.
 pub fn weak_prior(problem: &Problem) -> Penalty {
+    prior(NUMERIC_PRIOR, problem)
+}
+
+fn prior(of_numbers: f64, problem: &Problem) -> Penalty {
     let (family, moments) = (problem.objective.family, problem.moments);
     let mut penalty = problem.penalty();
     if family.is_exponential() {
@@ -268,7 +272,7 @@ pub fn weak_prior(problem: &Problem) -> Penalty {
         for (term, l2) in penalty.l2.iter_mut().enumerate().skip(1) {
             let mean_square = moments.terms[term].squares / moments.weight();
             *l2 += precision
-                * if problem.layout.is_indicator(term) { 1.0 } else { NUMERIC_PRIOR * mean_square };
+                * if problem.layout.is_indicator(term) { 1.0 } else { of_numbers * mean_square };
         }
     }
     penalty

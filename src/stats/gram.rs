@@ -5,8 +5,12 @@ use serde::{Deserialize, Serialize};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
+/// The most terms in a block that has a border. They stand for what the others have in common.
+const MOST_BORDERED: usize = 512;
+
 /// All of XᵀDX up to `most_full` terms. Past that it keeps the block of the constant and numeric
-/// terms, and only the diagonal of the rest.
+/// terms, and only the diagonal of the rest. If even those are too many, the block is of the first few,
+/// and it keeps a *border* too: their products with the other numeric terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gram {
     /// How many terms are the constant or numeric.
@@ -14,7 +18,7 @@ pub struct Gram {
     most_full: usize,
     /// How many terms `lower` covers.
     block: usize,
-    /// The lower triangle row by row, so that a new term is appended.
+    /// The lower triangle row by row, so that a new term is appended. Then the border, likewise.
     lower: Vec<f64>,
     /// The diagonal of the terms after `block`.
     diagonal: Vec<f64>,
@@ -29,8 +33,11 @@ impl Gram {
     pub const MOST_TERMS: usize = 1 << 16;
 
     pub fn new(dense: usize, most_full: usize) -> Self {
-        let block = dense.min(most_full);
-        let (lower, diagonal) = (vec![0.0; triangle(block)], vec![0.0; dense - block]);
+        // With its border it is then no larger than a full one, and its side is of whole vectors.
+        let bordered = (triangle(Self::MAX_FULL_TERMS) / dense).min(MOST_BORDERED) / LANES * LANES;
+        let block = if dense <= most_full { dense } else { bordered };
+        let lower = vec![0.0; triangle(block) + (dense - block) * block];
+        let diagonal = vec![0.0; dense - block];
         Self { dense, most_full, block, lower, diagonal }
     }
 
@@ -67,6 +74,20 @@ impl Gram {
         self.diagonal.is_empty()
     }
 
+    pub fn has_border(&self) -> bool {
+        self.block < self.dense
+    }
+
+    /// Each term on the border, and its products with those of the block.
+    pub fn border(&self) -> impl Iterator<Item = (usize, &[f64])> {
+        (self.block..).zip(self.lower[triangle(self.block)..].chunks_exact(self.block.max(1)))
+    }
+
+    pub fn size(&self) -> usize {
+        8 * (self.lower.len() + self.diagonal.len())
+    }
+
+    /// Here and in [`Gram::times`] the border counts as 0.
     pub fn get(&self, i: usize, j: usize) -> f64 {
         let (low, high) = (i.min(j), i.max(j));
         match high.checked_sub(self.block) {
@@ -170,6 +191,8 @@ impl Gram {
         for (entry, added) in self.lower.iter_mut().zip(&other.lower[..triangle(shared)]) {
             *entry += added;
         }
+        let border = &other.lower[triangle(other.block)..];
+        self.lower[triangle(self.block)..].iter_mut().zip(border).for_each(|(sum, it)| *sum += it);
         for (from, &to) in renumber.iter().enumerate().skip(shared) {
             if let Some(rest) = to.checked_sub(self.block) {
                 self.diagonal[rest] += other.get(from, from);

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::design::kernels::{ColumnSums, Kernels, centred_value};
-use crate::design::{Batch, CONSTANT, Dense, Values};
+use crate::design::{Batch, CONSTANT, Coded, Dense, Values};
 use crate::family::Outcomes;
 
 /// Weighted sums for one term x. A missing number counts as its column's centre.
@@ -111,6 +111,28 @@ impl Moments {
                     outcomes.target[row],
                     outcomes.weight_of(row),
                 );
+            }
+        }
+    }
+
+    /// Adds the levels of factors that were left out of a batch.
+    pub fn add_coded<'a>(&mut self, factors: impl Iterator<Item = &'a Coded>, outcomes: &Outcomes) {
+        let of_row =
+            |(row, y): (usize, &f64)| [outcomes.weight_of(row), outcomes.weight_of(row) * y];
+        let of_rows = Vec::from_iter(outcomes.target.iter().enumerate().map(of_row));
+        for factor in factors {
+            if let Some(values) = &factor.values {
+                for (row, (&code, &x)) in factor.codes.iter().zip(values).enumerate() {
+                    let term = factor.places[code as usize] as usize;
+                    self.terms[term].add(x, outcomes.target[row], outcomes.weight_of(row));
+                }
+                continue;
+            }
+            for (&term, [weight, target]) in factor.places.iter().zip(factor.totals(&of_rows)) {
+                let (sum, squares) = (weight, weight);
+                let level =
+                    Moment { weight, target, sum, squares, furthest: 1.0, is_narrow: false };
+                self.terms[term as usize].merge(&level);
             }
         }
     }

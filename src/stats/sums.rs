@@ -109,7 +109,7 @@ impl Sums {
 
     pub fn bytes(&self) -> usize {
         let terms = self.gradient.len();
-        let gram = self.gram.as_ref().map_or(0, |gram| Gram::bytes(terms, gram.block()));
+        let gram = self.gram.as_ref().map_or(0, Gram::size);
         let precise = self.precise.as_ref().map_or(0, |_| 2 * Gram::bytes(terms, terms));
         Self::BYTES_PER_TERM * terms + gram + precise + self.table.bytes()
     }
@@ -121,10 +121,19 @@ impl Sums {
         self.precise.iter_mut().for_each(|gram| gram.grow(terms));
     }
 
-    pub fn add_moments(&mut self, batch: &Batch, outcomes: &Outcomes, terms: usize) {
+    /// For a batch whose factors are among `coded`.
+    pub fn add_moments(
+        &mut self,
+        batch: &Batch,
+        coded: &[Coded],
+        outcomes: &Outcomes,
+        terms: usize,
+    ) {
         let unused = &mut vec![0.0; 1 + batch.dense.len()];
         self.moments.grow(terms);
         self.moments.add(batch, outcomes, &batch.add_dense_gradient(&outcomes.target, unused));
+        let factors = coded.iter().filter(|column| !column.is_hashed && column.rows.is_none());
+        self.moments.add_coded(factors, outcomes);
     }
 
     /// Adds a batch whose terms all lie below `terms`, and its hashed columns. The last argument is

@@ -1,7 +1,7 @@
 //! The model file: JSON, with a version and a checksum around the model itself.
 
 use std::fs::File;
-use std::io::{BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
 use serde::Deserialize;
@@ -16,12 +16,13 @@ const FORMAT: &str = "streamfit-model";
 const VERSION: u64 = 1;
 
 #[derive(Deserialize)]
-struct Envelope {
+struct Envelope<'a> {
     format: String,
     version: u64,
     /// Of the text of `model`, byte for byte.
     checksum: String,
-    model: Box<RawValue>,
+    #[serde(borrow)]
+    model: &'a RawValue,
 }
 
 fn checksum(text: &str) -> String {
@@ -44,12 +45,18 @@ pub fn stage_model(fit: &Fit, path: &Path) -> Result<Replacement> {
 
 pub fn read_model(path: &Path) -> Result<Fit> {
     let refuse = |problem: String| Error::new(ErrorKind::Model, problem).in_file(path);
-    let unreadable = |error: serde_json::Error| match error.is_io() {
-        true => Error::io(path, "read it", std::io::Error::from(error)),
-        false => refuse(format!("this is not a streamfit model, or it is damaged: {error}")),
+    let unreadable = |error: serde_json::Error| {
+        refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
     };
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
-    let envelope: Envelope = serde_json::from_reader(BufReader::new(file)).map_err(unreadable)?;
+    // Anything else, which may be a data file of any size, fails at its first byte.
+    let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
+    let read = match reader.fill_buf() {
+        Ok([b'{', ..]) => reader.read_to_end(&mut bytes),
+        _ => reader.take(64).read_to_end(&mut bytes),
+    };
+    read.map_err(|error| Error::io(path, "read it", error))?;
+    let envelope: Envelope = serde_json::from_slice(&bytes).map_err(unreadable)?;
     if envelope.format != FORMAT {
         return Err(refuse("this is not a streamfit model".to_owned()));
     }

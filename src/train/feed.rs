@@ -20,7 +20,8 @@ impl Trainer<'_> {
                 Span::MiniBatches => {
                     pass.merged.is_multiple_of(memory::shuffled_chunks(&self.data))
                 }
-                Span::Online => pass.steps > 0,
+                // The sample has a chunk from each half of the order.
+                Span::Online => pass.merged > usize::from(self.options.shuffle),
                 _ => true,
             }
     }
@@ -34,7 +35,7 @@ impl Trainer<'_> {
                 gd.feed(rows, max_steps, &state.layout, &mut pass.as_read)?;
             }
             Solver::Hashed(hashed) if span == Span::Online => {
-                if state.layout.terms != state.terms.count() || pass.steps == 0 {
+                if state.layout.terms != state.terms.count() {
                     state.layout = state.terms.layout();
                 }
                 pass.moments.grow(state.layout.terms);

@@ -59,6 +59,7 @@ impl Trainer<'_> {
             if matches!(span, Span::MiniBatches | Span::Online)
                 && self.rules.out_of_steps(state.solver.steps())
             {
+                state.layout = state.terms.layout();
                 return self.end_epoch(state).map(Continue);
             }
         }
@@ -117,7 +118,7 @@ impl Trainer<'_> {
         }
         match span {
             Span::Sample | Span::Growing => plan::growing_steps(&order, self.options.shuffle),
-            Span::Online => plan::online_steps(&order, self.options.shuffle),
+            Span::Online => vec![plan::taking_turns(&order, self.options.shuffle)],
             Span::Survey | Span::Whole | Span::MiniBatches => vec![order],
         }
     }
@@ -127,7 +128,7 @@ impl Trainer<'_> {
         let is_gd = self.options.solver == options::Solver::Gd;
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
-            Span::Growing | Span::Online if state.pass.steps > 0 => self.data.clear_cache(),
+            Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
             Span::Survey if is_gd => self.data.cache_up_to(self.pipeline.budget().cache),
             _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
                 self.data.cache_up_to(0);
@@ -164,7 +165,16 @@ impl Trainer<'_> {
         };
         let usual_bytes = memory::usual_bytes(&state.terms, request, &wanted, &self.data);
         let (terms, seed) = (state.terms.clone(), self.options.seed);
-        let task = Task { data: &self.data, request, terms, limits, room, seed, wanted };
+        let task = Task {
+            data: &self.data,
+            request,
+            terms,
+            limits,
+            room,
+            seed,
+            wanted,
+            memos: Default::default(),
+        };
         let stage =
             if span.is_in_epoch() { Stage::Epoch(state.epochs + 1) } else { Stage::Preparing };
         let total_rows = plan::total_rows(if span == Span::Sample { &order[..end] } else { order });

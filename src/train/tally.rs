@@ -1,11 +1,15 @@
 //! A worker's job: answering the solver's request for one chunk.
 
+use std::collections::HashMap;
+use std::sync::Mutex;
+use std::thread::{self, ThreadId};
+
 use super::data::Data;
 use crate::design::{Examples, Rows};
-use crate::encode::{Binder, Counts, Findings, Limits, Part, Terms};
+use crate::encode::{Binder, Counts, Findings, Limits, Memos, Part, Terms};
 use crate::error::Result;
 use crate::family::Outcomes;
-use crate::pipeline::{Chunk, Product};
+use crate::pipeline::{Chunk, Product, lock};
 use crate::random::{Purpose, Random};
 use crate::source::Cursor;
 use crate::stats::{Request, Sums};
@@ -30,6 +34,8 @@ pub struct Task<'a> {
     pub room: usize,
     pub seed: u64,
     pub wanted: Wanted,
+    /// Each worker's, from one chunk to the next.
+    pub memos: Mutex<HashMap<ThreadId, Memos>>,
 }
 
 /// Each batch, in the form that the solver wants.
@@ -62,6 +68,7 @@ pub struct Tally {
 impl Task<'_> {
     pub fn tally(&self, chunk: &Chunk, cursor: &mut Cursor) -> Result<Tally> {
         let mut binder = Binder::new(&self.terms);
+        binder.memos = Some(lock(&self.memos).remove(&thread::current().id()).unwrap_or_default());
         binder.codes_all = matches!(self.wanted, Wanted::Examples);
         if self.limits.hashes {
             binder.most_levels = self.limits.levels;
@@ -77,7 +84,7 @@ impl Task<'_> {
                 return Ok(());
             }
             if let Wanted::Examples = self.wanted {
-                sums.add_moments(&batch, outcomes, terms);
+                sums.add_moments(&batch, &coded, outcomes, terms);
                 kept.examples.push((Examples::new(&batch, coded), outcomes.clone()));
                 return Ok(());
             }
@@ -91,7 +98,9 @@ impl Task<'_> {
             }
             Ok(())
         })?;
-        Ok(Tally { sums, findings: binder.findings, counts, kept })
+        let (findings, memos) = binder.finish();
+        lock(&self.memos).insert(thread::current().id(), memos);
+        Ok(Tally { sums, findings, counts, kept })
     }
 }
 

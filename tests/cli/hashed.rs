@@ -181,7 +181,7 @@ fn wide_columns_can_be_crossed_with_each_other_and_with_a_number() {
     let scratch = Scratch::with(&draw(1));
     scratch.write("test.parquet", &draw(2));
     let report = scratch.train("data.parquet --formula y~a*b+x:a").exits(0).json();
-    assert_eq!(report["hashed"], json!(["a", "a:b", "a:x"]));
+    assert_eq!(report["hashed"], json!(["a", "a:b", "x:a"]));
     assert!(number(&scratch.evaluate("test.parquet")["r2"]) > 0.98);
 }
 

@@ -27,7 +27,16 @@ pub fn weight([unshrunk, curvature]: Cell, pull: Pull) -> f64 {
 
 impl Cells {
     pub fn new(bits: u32) -> Self {
-        Self { bits, slots: vec![[0.0; 2]; 1 << bits], terms: Vec::new() }
+        let slots = vec![[0.0; 2]; 1 << bits];
+        // Slots are visited at random, and with small pages nearly every visit walks the page tables.
+        #[cfg(target_os = "linux")]
+        // SAFETY: the advice changes no contents, and is refused if the range is not mapped.
+        unsafe {
+            let start = slots.as_ptr().map_addr(|it| it.next_multiple_of(1 << 16));
+            let length = size_of_val(slots.as_slice()).saturating_sub(1 << 16);
+            libc::madvise(start.cast_mut().cast(), length, libc::MADV_HUGEPAGE);
+        }
+        Self { bits, slots, terms: Vec::new() }
     }
 
     /// With the copies that are made of the slots in use.

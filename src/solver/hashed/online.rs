@@ -81,12 +81,11 @@ impl Numbers {
         for (mean, added) in self.gradient.iter_mut().zip(gradient) {
             *mean = (*mean * before + added) / self.curvature;
         }
-        let step = self
-            .hessian
-            .step(&self.coef, &Vec::from_iter(self.gradient.iter().map(|it| it * size)));
+        let sized = Vec::from_iter(self.gradient.iter().map(|mean| mean * size));
+        let (step, overlap) = (self.hessian.step(&self.coef, &sized), self.hessian.overlap());
         // What a shortened step leaves undone was done by other columns, so it is not owed.
-        let overlap = self.hessian.overlap();
-        add_scaled(&mut self.gradient, overlap / size, &gram.times(&step.change));
+        let answered = self.hessian.answered(&self.coef, &sized, &step.change);
+        add_scaled(&mut self.gradient, size.recip(), &answered);
         Step { decrement: step.decrement * self.curvature / (size * overlap), ..step }
     }
 }
