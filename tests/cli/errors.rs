@@ -78,11 +78,11 @@ fn no_rows_and_no_files_are_clear_errors() {
 }
 
 #[test]
-fn too_many_levels_are_refused_by_column() {
+fn gd_refuses_too_many_levels_by_column() {
     let ids = strings(each(1001, |row| row.to_string()));
     let scratch = Scratch::with(&table([("id", ids), ("y", floats(&Dice::new(1).normals(1001)))]));
     scratch
-        .train("data.parquet")
+        .train("data.parquet --solver gd")
         .exits(1)
         .says("\"id\" has more than 1,000 levels; raise --max-levels");
     scratch.train("data.parquet --max-levels 1001").exits(0);
