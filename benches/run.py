@@ -158,16 +158,17 @@ def wide(bench: Bench, workload: str, with_peers: bool) -> None:
     ours = {"`--epochs 1`": f"{common} --epochs 1", "Default": common}
     data = bench.work / workload
     commands = {name: bench.train(workload, flags) for name, flags in ours.items()}
-    commands["`predict`, on the training rows"] = [
-        *[bench.programs["streamfit"], "predict", data / "train", "--json", "--quiet"],
-        *["--model", bench.model(workload, common), "--output", bench.work / "scores.arrow"],
-    ]
+    model, scores = bench.model(workload, common), bench.work / "scores.arrow"
+    predict: Command = ["predict", data / "train", "--model", model, "--output", scores, "--json"]
+    commands["`predict`, on the training rows"] = [bench.programs["streamfit"], *predict, "--quiet"]
     floors = bench.floors(workload)
     runs = in_turn(floors | commands, min(bench.rounds, 5))
     runs["Decoding floor"] = min((runs.pop(name) for name in floors), key=lambda run: run.seconds)
     for name, flags in ours.items():
-        scores = bench.ask("evaluate", data / "test.parquet", "--model", bench.model(workload, flags))
-        runs[name].printed["test_loss"] = scores["log_loss"]
+        scored = bench.ask(
+            "evaluate", data / "test.parquet", "--model", bench.model(workload, flags)
+        )
+        runs[name].printed["test_loss"] = scored["log_loss"]
     for name, peer in WIDE_PEERS[workload].items() if with_peers else []:
         runs[name] = bench.peer(peer, workload)
     rows = [

@@ -79,7 +79,7 @@ pub fn summary(summary: &Summary) -> String {
             ("hashed", Some(printable(&hashed.features.join(", ")))),
             ("slots used", Some(format!("{} of 2^{}", HumanCount(hashed.slots_used), hashed.bits))),
             ("nonzero weights", Some(HumanCount(hashed.nonzero_weights).to_string())),
-            ("prior", Some(format!("{:.1} rows", hashed.prior_rows))),
+            ("prior", Some(format!("{:.2} rows", hashed.prior_rows))),
         ]),
         None => {
             "For standard errors, train to convergence with --solver newton, and no --l1 or --l2.\n"

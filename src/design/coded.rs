@@ -49,6 +49,12 @@ impl Coded {
         };
         match (&self.rows, &self.values) {
             (None, None) => self.codes.iter().zip(of_rows).for_each(|(&code, &it)| add(code, it)),
+            (Some(rows), None) => {
+                self.codes
+                    .iter()
+                    .zip(rows)
+                    .for_each(|(&code, &row)| add(code, of_rows[row as usize]));
+            }
             _ => {
                 for (at, &code) in self.codes.iter().enumerate() {
                     let ([gradient, curvature], x) = (of_rows[self.row(at)], self.value(at));

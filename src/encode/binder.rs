@@ -170,17 +170,19 @@ impl<'t> Binder<'t> {
         };
         memos.resize_with(memos.len().max(feature + 1), || None);
         memos[feature].take_if(|memo| !memo.is_for(&factor.names));
+        let (keys, is_hashed) = (0..=factor.names.len() as u32, self.terms.is_hashed(feature));
         let memo = memos[feature].get_or_insert_with(|| Memo {
             names: factor.names.clone(),
-            places: vec![0; factor.names.len() + 1],
+            // Hashing every name in order is quicker than fetching half of them at random. A term
+            // is given only to a level that some row has.
+            places: keys
+                .map(|key| if is_hashed { 1 + find(self, factor.name(key)) } else { 0 })
+                .collect(),
         });
-        let (mut new, mut count) = (vec![0; factor.keys.len() + 1], 0);
-        for &key in &factor.keys {
-            new[count] = key;
-            count += usize::from(memo.places[key as usize] == 0);
-        }
-        for &key in &new[..count] {
-            memo.places[key as usize] = 1 + find(self, factor.name(key));
+        for &key in factor.keys.iter().filter(|_| !is_hashed) {
+            if memo.places[key as usize] == 0 {
+                memo.places[key as usize] = 1 + find(self, factor.name(key));
+            }
         }
         let places = factor.keys.iter().map(|&key| memo.places[key as usize] - 1).collect();
         self.memos = Some(Memos(memos));

@@ -3,7 +3,9 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, PrimitiveArray, StringArray, UInt32Array};
+use arrow::array::{
+    Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder, UInt32Array,
+};
 use arrow::compute::{cast, take};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type};
 use arrow::error::ArrowError;
@@ -99,32 +101,37 @@ impl Factor {
             Some(values) => values.iter().map(|value| u32::from(!value.is_nan())).collect(),
             None => vec![1; rows],
         };
-        let mut cells: Vec<Option<Vec<Option<&str>>>> = vec![None, Some(Vec::new())];
-        for factor in factors {
+        // Whether each cell has a number, and its levels, one cell after another.
+        let (mut has_value, mut cells) = (vec![false, true], Vec::<Option<&str>>::new());
+        for (depth, factor) in factors.iter().enumerate() {
             let (levels, width) = (Vec::from_iter(factor.levels()), factor.keys.len());
-            let pair = |(&cell, &level): (&u32, &u32)| match cells[cell as usize] {
-                Some(_) => cell as usize * width + level as usize,
-                None => cell as usize * width,
+            let pair = |(&cell, &level): (&u32, &u32)| {
+                cell as usize * width + if has_value[cell as usize] { level as usize } else { 0 }
             };
-            let pairs: Vec<usize> = codes.iter().zip(&*factor.codes).map(pair).collect();
-            let used;
-            (codes, used) = renumber(pairs.into_iter(), cells.len() * width);
-            let cell = |pair: usize| {
-                Some([cells[pair / width].as_deref()?, &[levels[pair % width]]].concat())
+            let pairs = codes.iter().zip(&*factor.codes).map(pair);
+            let (renumbered, used) = renumber(pairs, has_value.len() * width);
+            let cell = |&pair: &usize| {
+                cells[pair / width * depth..][..depth].iter().copied().chain([levels[pair % width]])
             };
-            cells = used.into_iter().map(cell).collect();
+            cells = used.iter().flat_map(cell).collect();
+            has_value = used.iter().map(|pair| has_value[pair / width]).collect();
+            codes = renumbered;
         }
-        let is_whole: Vec<bool> =
-            cells.iter().map(|it| it.as_ref().is_some_and(|it| !it.contains(&None))).collect();
+        let (mut levels, mut key) = (StringBuilder::new(), Vec::new());
+        let mut is_whole = Vec::new();
+        for (cell, has_value) in cells.chunks(factors.len()).zip(has_value) {
+            key.clear();
+            let is_written = has_value && serde_json::to_writer(&mut key, cell).is_ok();
+            levels.append_option(str::from_utf8(&key).ok().filter(|_| is_written));
+            is_whole.push(has_value && !cell.contains(&None));
+        }
         let missing = (0..)
             .zip(&codes)
             .filter(|&(_, &code)| !is_whole[code as usize])
             .map(|(row, _)| row)
             .collect();
         values.iter_mut().flatten().filter(|value| value.is_nan()).for_each(|value| *value = 1.0);
-        let levels =
-            cells.into_iter().map(|cell| Some(serde_json::json!(cell?).to_string())).collect();
-        Self { missing, values, ..Self::with_levels(codes, levels) }
+        Self { missing, values, ..Self::with_levels(codes, levels.finish()) }
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {

@@ -1,7 +1,7 @@
 //! Numeric columns: borrowed if they are floats without nulls, and otherwise converted.
 
 use arrow::array::{Array, AsArray, PrimitiveArray};
-use arrow::buffer::{Buffer, ScalarBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use arrow::compute::cast;
 use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Float32Type, Float64Type};
 
@@ -137,10 +137,12 @@ impl Numeric {
     }
 
     fn new(floats: Floats) -> Self {
-        let values = floats.values();
-        let extent = Kernels::best().extent(values);
-        let searched = if extent.has_nan { floats.len() as u32 } else { 0 };
-        let missing = (0..searched).filter(|&row| values.get(row as usize).is_nan()).collect();
+        let extent = Kernels::best().extent(floats.values());
+        let missing = match &floats {
+            _ if !extent.has_nan => Vec::new(),
+            Floats::F32(values) => places_of(values, f32::is_nan),
+            Floats::F64(values) => places_of(values, f64::is_nan),
+        };
         Self { floats, extent, missing }
     }
 
@@ -176,6 +178,14 @@ impl Numeric {
             Floats::F64(x) => Floats::F64(rows.iter().map(|&row| x[row as usize]).collect()),
         })
     }
+}
+
+/// By way of a bitmap, as a branch on each value would often be mispredicted.
+fn places_of<T: Copy>(values: &[T], holds: impl Fn(T) -> bool) -> Vec<u32> {
+    let bits = BooleanBuffer::collect_bool(values.len(), |at| holds(values[at]));
+    let mut places = Vec::with_capacity(bits.count_set_bits());
+    places.extend(bits.set_indices_u32());
+    places
 }
 
 fn nulls_as<T: ArrowPrimitiveType>(

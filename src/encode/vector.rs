@@ -66,7 +66,7 @@ impl Vectors {
             rows.iter().enumerate().filter_map(|(row, it)| Some((row, it.as_ref()?.len())));
         if let Some((row, length)) = lengths.into_iter().find(|&(_, length)| length != width) {
             return Err(Error::data(format!(
-                "has {}, but its lists must all have {width}; a list of ids needs --categorical",
+                "has {}, but its lists must all have {width}; --exclude it, or if they are ids make it --categorical",
                 counted(length as u64, "value")
             ))
             .at_row(row as u64));

@@ -40,7 +40,9 @@ impl Descent {
             search: Search::default(),
             settled: None,
             separation: Separation::default(),
-            fallback: (!problem.objective.is_least_squares()).then(|| problem.null_intercept()),
+            fallback: (!problem.objective.is_least_squares()
+                || (problem.objective.l1 > 0.0 && !hessian.gram().is_full()))
+            .then(|| problem.null_intercept()),
             runaway: Vec::new(),
         };
         (descent, hessian)

@@ -63,8 +63,11 @@ impl Hessian {
     }
 
     pub fn into_preconditioner(mut self) -> Preconditioner {
-        let new = || Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2);
-        self.factors.take().unwrap_or_else(new)
+        self.factors.take().unwrap_or_else(|| self.factorise())
+    }
+
+    fn factorise(&self) -> Preconditioner {
+        Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2, self.penalty.has_l1())
     }
 
     pub fn layout(&self) -> &Layout {
@@ -76,7 +79,7 @@ impl Hessian {
     }
 
     pub fn preconditioner(&self) -> &Preconditioner {
-        self.factors.get_or_init(|| Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2))
+        self.factors.get_or_init(|| self.factorise())
     }
 
     /// How many times shorter [`Hessian::step`] makes a step, for want of the cross products.
@@ -88,7 +91,7 @@ impl Hessian {
     /// for the overlap of the terms counts in full, as the overlap makes up the rest.
     pub fn answered(&self, coef: &[f64], gradient: &[f64], change: &[f64]) -> Vec<f64> {
         let overlap = self.overlap();
-        if !self.gram.has_border() {
+        if !self.gram.has_border() || self.penalty.has_l1() {
             return self.gram.times(change).into_iter().map(|pull| overlap * pull).collect();
         }
         let steepest = self.penalty.steepest(coef, &self.penalty.smooth_gradient(coef, gradient));

@@ -83,7 +83,7 @@ impl Newton {
             Stage::Starting(start) => start.request(self.family, rows, total_rows),
             Stage::Passing(passes) => passes.request(self.family, self.std_errors),
         };
-        Request { most_full: usize::MAX, ..request }
+        Request { is_full: true, ..request }
     }
 
     pub fn step(

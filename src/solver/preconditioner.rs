@@ -71,8 +71,9 @@ impl Preconditioner {
         }
     }
 
-    /// Of H with `ridge` added to its diagonal.
-    pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64]) -> Self {
+    /// Of H with `ridge` added to its diagonal. With `is_clipped`, steps are to be cut short at 0
+    /// term by term, which would undo what the terms on a border cancel among themselves.
+    pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64], is_clipped: bool) -> Self {
         let block = gram.block();
         let mut this = Self::empty(gram.terms(), block);
         let diagonal = |term: usize| gram.get(term, term) + ridge[term];
@@ -103,9 +104,12 @@ impl Preconditioner {
             let mut flags =
                 Vec::from_iter(layout.numeric.iter().filter_map(|column| column.missing));
             flags.dedup();
-            this.factorise_border(gram);
-            // The block takes out what many terms share, which leaves them this much at the most.
-            let bordering = this.border.len().div_ceil(block.max(1));
+            let mut bordering = gram.border().count();
+            if !is_clipped {
+                this.factorise_border(gram);
+                // The block takes out what many terms share, which leaves about this much.
+                bordering = bordering.div_ceil(block.max(1));
+            }
             this.overlap = (1 + layout.factors.len() + flags.len() + bordering) as f64;
         }
         this

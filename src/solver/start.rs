@@ -229,7 +229,7 @@ impl Start {
             self.drift = f64::MAX;
         }
         self.coef.resize(problem.layout.terms, 0.0);
-        let empty = || Gram::new(1 + problem.layout.numeric.len(), Gram::MAX_FULL_TERMS);
+        let empty = || Gram::bounded(1 + problem.layout.numeric.len());
         problem.hessian(self.hessian.take().map_or_else(empty, Hessian::into_gram))
     }
 

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
+/// At this size a triangle takes 16 MiB, and a factorisation a fraction of a second.
+const USUAL_FULL_TERMS: usize = 2048;
+/// Correlated numbers repay a larger one, up to the length of the longest common embeddings.
+const MOST_FULL_NUMBERS: usize = 4352;
 /// The most terms in a block that has a border. They stand for what the others have in common.
 const MOST_BORDERED: usize = 512;
 
@@ -25,20 +29,26 @@ pub struct Gram {
 }
 
 impl Gram {
-    /// The `most_full` of `sgd` and `gd`. At this size the triangle takes 16 MiB and a factorisation
-    /// a fraction of a second.
-    pub const MAX_FULL_TERMS: usize = 2048;
+    /// That of `sgd` and `gd`, with this many terms that are the constant or numeric.
+    pub fn most_full(dense: usize) -> usize {
+        if dense > MOST_FULL_NUMBERS { USUAL_FULL_TERMS } else { USUAL_FULL_TERMS.max(dense + 256) }
+    }
 
     /// The most in any full matrix, so that a place in its triangle fits in 32 bits.
     pub const MOST_TERMS: usize = 1 << 16;
 
     pub fn new(dense: usize, most_full: usize) -> Self {
         // With its border it is then no larger than a full one, and its side is of whole vectors.
-        let bordered = (triangle(Self::MAX_FULL_TERMS) / dense).min(MOST_BORDERED) / LANES * LANES;
+        let bordered = (triangle(USUAL_FULL_TERMS) / dense).min(MOST_BORDERED) / LANES * LANES;
         let block = if dense <= most_full { dense } else { bordered };
         let lower = vec![0.0; triangle(block) + (dense - block) * block];
         let diagonal = vec![0.0; dense - block];
         Self { dense, most_full, block, lower, diagonal }
+    }
+
+    /// For `sgd` and `gd`.
+    pub fn bounded(dense: usize) -> Self {
+        Self::new(dense, Self::most_full(dense))
     }
 
     /// A full matrix, from its packed lower triangle.

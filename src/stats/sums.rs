@@ -37,8 +37,8 @@ pub struct Request {
     pub table: Option<TableRequest>,
     pub curvature: Curvature,
     pub weighting: Weighting,
-    /// See [`Gram`].
-    pub most_full: usize,
+    /// Whether the Gram matrix is to be full, however large.
+    pub is_full: bool,
     pub wants_moments: bool,
     /// Also scores the model that has this intercept and nothing else.
     pub null: Option<f64>,
@@ -47,6 +47,11 @@ pub struct Request {
 }
 
 impl Request {
+    /// See [`Gram`].
+    pub fn most_full(&self, dense: usize) -> usize {
+        if self.is_full { usize::MAX } else { Gram::most_full(dense) }
+    }
+
     pub fn new(family: Family, coef: Vec<f64>, curvature: Curvature) -> Self {
         Self {
             family,
@@ -54,7 +59,7 @@ impl Request {
             table: None,
             curvature,
             weighting: Weighting::Observed { outlier_share: 1.0 },
-            most_full: Gram::MAX_FULL_TERMS,
+            is_full: false,
             wants_moments: false,
             null: None,
             dispersion: None,
@@ -197,8 +202,8 @@ impl Sums {
     }
 
     fn gram(&mut self, batch: &Batch, request: &Request) -> &mut Gram {
-        let gram =
-            self.gram.get_or_insert_with(|| Gram::new(1 + batch.dense.len(), request.most_full));
+        let dense = 1 + batch.dense.len();
+        let gram = self.gram.get_or_insert_with(|| Gram::new(dense, request.most_full(dense)));
         gram.grow(self.gradient.len());
         gram
     }

@@ -52,7 +52,9 @@ fn chunk_rows(data: &Data) -> u64 {
 
 /// A chunk's rows, as they are given to the solver of hashed columns in epoch 1.
 fn example_bytes(data: &Data) -> u64 {
-    chunk_rows(data) * (data.row_bytes() + data.recipe.row_bytes())
+    // Any column may also have a level, or an indicator of missing values, for each row.
+    let columns = data.recipe.features.iter().filter(|feature| feature.items_after() == 0).count();
+    chunk_rows(data) * (data.row_bytes() + 8 * columns as u64)
 }
 
 /// The most levels that a row has in `hashed` columns.
@@ -73,7 +75,10 @@ pub fn usual_bytes(terms: &Terms, request: &Request, wanted: &Wanted, data: &Dat
         Curvature::Exact | Curvature::Thinned(_) => 1,
         Curvature::Precise => 2,
     };
-    (Sums::BYTES_PER_TERM * terms + matrices * Gram::bytes(terms, request.most_full)) as u64 + rows
+    (Sums::BYTES_PER_TERM * terms
+        + matrices * Gram::bytes(terms, request.most_full(1 + data.recipe.numeric_features())))
+        as u64
+        + rows
 }
 
 /// What a budget allows for.
@@ -96,7 +101,9 @@ impl Room {
     /// Refuses at once a limit that `sgd` or `gd` could outgrow.
     pub fn first(options: &TrainOptions, data: &Data, machine: &Machine) -> Result<Self> {
         if options.solver != Solver::Newton {
-            Self { terms: usize::MAX, is_precise: false, hashing: None }.budget(
+            let features = data.recipe.features.iter().filter(|it| it.is_set()).count();
+            let hashing = (features > 0).then_some(Hashing { features, used: None });
+            Self { terms: usize::MAX, is_precise: false, hashing }.budget(
                 options,
                 data,
                 machine,
@@ -114,7 +121,7 @@ impl Room {
     ) -> Self {
         let is_online = hashing.is_some_and(|it| it.used.is_none());
         let stops_growing =
-            is_online || (options.solver != Solver::Newton && terms >= Gram::MAX_FULL_TERMS);
+            is_online || (options.solver != Solver::Newton && terms >= Gram::most_full(0));
         Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise, hashing }
     }
 
@@ -141,6 +148,9 @@ impl Room {
                 Count(terms as u64),
             )),
             _ if self.hashing.is_some() => error.with_postscript(", or a lower --hash-bits"),
+            Solver::Sgd if data.recipe.numeric_features() < data.recipe.features.len() => {
+                error.with_postscript(", unless a column proves to need hashing")
+            }
             _ => error,
         })
     }
@@ -152,13 +162,17 @@ impl Room {
             ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
         let batch_rows = rows.min(data.catalog.reading.batch_rows as u64);
 
+        let most_full = Gram::most_full(1 + numeric);
+        let keeps_gram = self.hashing.is_some() && options.l1 > 0.0;
         // The solver's Gram matrix and its factor, and the step's. `newton` copies one more.
         let (block, held) = match options.solver {
             Solver::Newton => (self.terms.min(terms), if self.is_precise { 6 } else { 4 }),
             _ if self.hashing.is_some_and(|it| it.used.is_none()) => {
-                ((1 + numeric).min(Gram::MAX_FULL_TERMS), 7)
+                ((1 + numeric).min(most_full), 7)
             }
-            Solver::Sgd | Solver::Gd => (self.terms.min(terms).min(Gram::MAX_FULL_TERMS), 3),
+            Solver::Sgd | Solver::Gd => {
+                (self.terms.min(terms).min(most_full), 3 + u64::from(keeps_gram))
+            }
         };
         let gram = Gram::bytes(terms, block) as u64;
         let mut fixed =

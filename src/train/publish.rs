@@ -65,7 +65,7 @@ impl Trainer<'_> {
             explain_hashing(&hashed, observer);
         }
         let is_searched = self.options.solver == Solver::Newton || self.options.is_penalised();
-        if state.layout.terms > Gram::MAX_FULL_TERMS && !is_searched {
+        if state.layout.terms > Gram::most_full(1 + state.layout.numeric.len()) && !is_searched {
             observer(Event::Note(format!(
                 "with {} the predictions are right, but collinear levels are not searched for",
                 counted(coefficients.len() as u64, "coefficient"),
@@ -77,7 +77,7 @@ impl Trainer<'_> {
 fn explain_hashing(hashed: &HashedSummary, observer: Observer) {
     let &HashedSummary { bits, slots_used, prior_rows, .. } = hashed;
     observer(Event::Note(format!(
-        "hashed {} into {} of 2^{bits} slots, with a prior worth {prior_rows:.1} rows",
+        "hashed {} into {} of 2^{bits} slots, with a prior worth {prior_rows:.2} rows",
         Vec::from_iter(hashed.features.iter().map(|name| format!("{name:?}"))).join(", "),
         Count(slots_used),
     )));

@@ -133,6 +133,37 @@ fn rows_sorted_by_the_target_reach_the_same_fit() {
 }
 
 #[test]
+fn a_sample_with_no_events_does_not_settle_the_prior() {
+    let data = Ratings::new(2 * MANY, 5000, 9);
+    let mut dice = Dice::new(10);
+    let effects = Dice::new(0).normals(5000);
+    let mut rows =
+        each(2 * MANY, |row| (dice.poisson((effects[data.id[row]] - 2.0).exp()), data.id[row]));
+    rows.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let ids = strings(each(rows.len(), |row| rows[row].1.to_string()));
+    let scratch =
+        Scratch::with(&table([("id", ids), ("y", floats(&each(rows.len(), |row| rows[row].0)))]));
+    scratch.train("data.parquet --family poisson --no-shuffle").exits(0);
+    // The effects have a variance of 1, and a row's curvature is its mean.
+    assert_close(number(&scratch.summary()["hashed"]["prior_rows"]), 1.0 / (-1.5f64).exp(), 0.4);
+}
+
+#[test]
+fn an_id_of_the_row_does_no_harm_however_slight_the_noise() {
+    let draw = |seed: u64| {
+        let data = Ratings::new(100_000, 2500, seed);
+        let y = each(100_000, |row| data.truth[row] + 0.1 * (data.y[row] - data.truth[row]));
+        let (own, known) = (strings(each(100_000, |row| format!("{seed}-{row}"))), data.table());
+        let columns = ["x", "group", "id"].map(|name| (name, known[name].clone()));
+        table(columns.into_iter().chain([("own", own), ("y", floats(&y))]))
+    };
+    let scratch = Scratch::with(&draw(11));
+    scratch.write("test.parquet", &draw(12));
+    scratch.train("data.parquet").exits(0);
+    assert!(scratch.loss("test.parquet") < 1.06 * 0.01);
+}
+
+#[test]
 fn a_column_that_passes_the_limit_in_the_last_rows_is_hashed_from_the_first() {
     let id = each(MANY, |row| (if row < MANY - 50 { row % 990 } else { row }) as i64);
     let y = each(MANY, |row| (id[row] % 7) as f64);

@@ -101,7 +101,7 @@ fn a_list_of_ids_is_a_set_of_tags_if_it_is_called_categorical() {
 
 #[test]
 fn correlated_embeddings_reach_the_optimum_on_either_side_of_the_full_preconditioner() {
-    for (rows, width) in [(40_000, 300), (9000, 2200)] {
+    for (rows, width) in [(40_000, 300), (12_000, 4400)] {
         let mut dice = Dice::new(3);
         let (loadings, slopes) = (each(5, |_| dice.normals(width)), dice.normals(width));
         let x = each(rows, |_| {

@@ -18,6 +18,9 @@ use crate::stats::{Curvature, Request, Sums};
 use online::Online;
 use refine::Refine;
 
+/// No prior is worth fewer rows. With less, the few rows that share a slot would sway the fit.
+const LEAST_PRIOR: f64 = 0.1;
+
 /// What a solver has learnt of the hashed columns.
 pub struct Hashing {
     pub table: Table,

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::cells::{Cell, Cells, weight};
-use super::refine::Refine;
+use super::refine::{Prior, Refine};
 use super::{Pull, Settings, Units};
 use crate::design::kernels::Kernels;
 use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
@@ -21,6 +21,10 @@ use crate::stats::{Gram, Thinning};
 const STRIDE: usize = 32;
 /// It is factorised again once the rows have grown by this factor.
 const REFRESH_GROWTH: f64 = 1.25;
+/// With more numeric terms, an L1 step for each mini-batch costs too much, and waits for later epochs.
+const MOST_SHRUNK: usize = 64;
+/// The sample was unlike the rest if its mean is this many typical changes in `eta` from theirs.
+const UNLIKE: f64 = 0.7;
 /// On the scale of a logarithm, no step moves a level, or any row, further than these.
 const FURTHEST: (f64, f64) = (1.0, 5.0);
 
@@ -64,6 +68,9 @@ impl Numbers {
         layout.pin(problem.constants());
         let mut penalty = problem.penalty();
         penalty.l1.truncate(width);
+        if width > MOST_SHRUNK {
+            penalty.l1.fill(0.0);
+        }
         penalty.l2.truncate(width);
         Hessian::new(gram, layout, penalty)
     }
@@ -100,6 +107,8 @@ pub struct Online {
     pub pulls: [Pull; 2],
     /// The feature of each indicator term.
     pub owners: Vec<usize>,
+    /// That of the sample's null model.
+    pub first_intercept: f64,
 }
 
 /// A step's curvature, in three parts.
@@ -260,6 +269,13 @@ impl Online {
         let table = Table { slots: slots.into(), weights: Floats(weights).into() };
         let hessian = Numbers::hessian(self.numbers.gram.clone(), problem);
         let aliased = [hessian.preconditioner().aliased(), &problem.constants()].concat();
-        Refine::new(coef, table, aliased, (self.units.clone(), self.pulls[1].l2), problem)
+        let (rows, units) = (problem.moments.rows as f64, self.units.clone());
+        let prior = Prior {
+            precision: self.pulls[1].l2,
+            is_doubtful: (problem.null_intercept() - self.first_intercept).abs()
+                > UNLIKE * units.eta,
+            row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),
+        };
+        Refine::new(coef, table, aliased, (units, prior), problem)
     }
 }

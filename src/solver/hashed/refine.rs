@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::joint::Joint;
-use super::{Hashing, Pull, Units};
+use super::{Hashing, LEAST_PRIOR, Pull, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::family::Family;
 use crate::solver::penalty::{Penalty, shrink};
@@ -28,6 +28,9 @@ const SLOT_BYTES: u64 = 60;
 const IDLE_EPOCHS: u32 = 2;
 /// Unless the loss is quadratic, its curvature is gathered again after this many steps.
 const REFRESHES: [u32; 3] = [3, 12, 40];
+/// A doubtful prior is estimated again up to this many times, until it moves by under this factor.
+const MOST_ESTIMATES: u32 = 4;
+const SETTLED_PRIOR: f64 = 1.3;
 /// The furthest that a line is followed, in lengths of the step tried.
 const LONGEST_STEP: f64 = 100.0;
 
@@ -54,13 +57,30 @@ pub struct Refine {
     fallback: Option<f64>,
     /// The terms' factors, and the table's curvatures.
     preconditioner: Option<(Preconditioner, Floats)>,
+    /// Under an L1 penalty it is factorised for each step, without the terms that stay at 0.
+    gram: Option<Gram>,
     wants_curvature: bool,
+    /// The share of the whole step that is being tried, and what the whole is expected to gain.
+    length: f64,
+    promised: f64,
+    /// How many more times the prior may be estimated from the weights.
+    estimates_left: u32,
+    /// The mean curvature of a row, which is 1 if the sample was typical.
+    row_curvature: f64,
     /// Changes in the coefficients and in the gradient, oldest first.
     history: VecDeque<(Joint, Joint)>,
     steps: u32,
     idle_epochs: u32,
     /// The deviance at `best`, if the last point tried was worse.
     kept_loss: Option<f64>,
+}
+
+/// What epoch 1 found.
+pub struct Prior {
+    pub precision: f64,
+    /// Whether it was chosen on a sample that proved to be unlike the other rows.
+    pub is_doubtful: bool,
+    pub row_curvature: f64,
 }
 
 fn history(used: usize) -> usize {
@@ -72,7 +92,7 @@ impl Refine {
         coef: Vec<f64>,
         Table { slots, weights }: Table,
         aliased: Vec<usize>,
-        (units, prior): (Units, f64),
+        (units, prior): (Units, Prior),
         problem: &Problem,
     ) -> Self {
         let pull = units.penalty(problem.moments.weight(), problem);
@@ -83,14 +103,19 @@ impl Refine {
         Self {
             slots,
             penalty,
-            pull: Pull { l2: pull.l2.max(prior), ..pull },
+            pull: Pull { l2: pull.l2.max(prior.precision), ..pull },
             units,
             structure: Structure::with_aliased(aliased),
             coef: Joint { terms: coef, slots: weights },
             best: None,
             fallback: Some(problem.null_intercept()),
             preconditioner: None,
+            gram: None,
             wants_curvature: true,
+            length: 1.0,
+            promised: 0.0,
+            estimates_left: if prior.is_doubtful && pull.l1 == 0.0 { MOST_ESTIMATES } else { 0 },
+            row_curvature: prior.row_curvature,
             history: VecDeque::new(),
             steps: 0,
             idle_epochs: 0,
@@ -179,19 +204,59 @@ impl Refine {
         };
         // A perfect fit's loss falls for ever, so it is taken as no less than this for a row.
         let least = 1e-9 * problem.moments.rows as f64;
-        let helped =
-            !(gain < (problem.tolerance / 10.0).powi(2) * size.max(least) && size.is_finite());
+        let helped = !(gain.abs() < (problem.tolerance / 10.0).powi(2) * size.max(least)
+            && size.is_finite());
         self.idle_epochs = if helped { 0 } else { self.idle_epochs + 1 };
         if self.kept_loss.is_none() {
             if let Some((gram, diagonal)) = curvature.take() {
-                self.preconditioner = Some((self.factorise(gram, problem), diagonal));
+                let (rows, unit) =
+                    (problem.moments.rows as f64, self.units.loss / self.units.eta.powi(2));
+                self.row_curvature =
+                    (gram.get(CONSTANT, CONSTANT) / (rows * unit)).max(f64::MIN_POSITIVE);
+                self.preconditioner = Some((self.factorise(&gram, problem), diagonal));
+                self.gram = (self.pull.l1 > 0.0).then_some(gram);
+            } else if let Some(factors) = self.gram.as_ref().map(|it| self.factorise(it, problem)) {
+                self.preconditioner = self.preconditioner.take().map(|(_, it)| (factors, it));
             }
             self.steps += 1;
             self.wants_curvature =
                 !problem.objective.is_least_squares() && REFRESHES.contains(&self.steps);
-            self.advance(problem);
         }
+        if self.idle_epochs >= IDLE_EPOCHS && self.estimates_left > 0 {
+            self.estimate_prior(&sums, problem);
+        }
+        self.advance(problem);
         Ok(self.idle_epochs >= IDLE_EPOCHS)
+    }
+
+    /// MacKay's (1992) rule: the prior's variance is the weights' sum of squares, over the number of
+    /// them that the rows determine.
+    fn estimate_prior(&mut self, sums: &Sums, problem: &Problem) {
+        let (Some(best), Some((_, Floats(diagonal)))) = (&mut self.best, &self.preconditioner)
+        else {
+            return;
+        };
+        let now = self.pull.l2;
+        let determined: f64 =
+            diagonal.iter().map(|&it| f64::from(it) / (f64::from(it) + now)).sum();
+        let squares: f64 = best.coef.slots.0.iter().map(|&it| f64::from(it).powi(2)).sum();
+        let dispersion = match problem.objective.family.has_unit_dispersion() {
+            true => problem.moments.mean_weight(),
+            false => problem.spread(sums) / (problem.moments.rows as f64 - determined).max(1.0),
+        };
+        let least = self.units.penalty(problem.moments.weight(), problem).l2;
+        let next = (dispersion / self.units.loss * determined / squares)
+            .max(least)
+            .max(LEAST_PRIOR * self.row_curvature);
+        self.estimates_left -= 1;
+        if next.is_normal() && (next / now).ln().abs() > SETTLED_PRIOR.ln() {
+            let (coef, terms) = (&best.coef, best.coef.terms.len());
+            let added = |at: usize| if at < terms { 0.0 } else { (next - now) * coef.get(at) };
+            best.gradient = coef.like(|at| best.gradient.get(at) + added(at));
+            best.objective += 0.5 * (next - now) * squares;
+            (self.pull.l2, self.idle_epochs, self.length) = (next, 0, 1.0);
+            self.history.clear();
+        }
     }
 
     /// Keeps the better point, and gives how much the step gained or was expected to. If it gained
@@ -202,7 +267,7 @@ impl Refine {
         let turn = tried.gradient.clone().plus(-1.0, &best.gradient);
         let curvature = step.dot(&turn);
         let curves_up = curvature.is_normal() && curvature > 0.0;
-        let mut gain = (-rise).max(-0.5 * slope);
+        let mut gain = (-rise).max(self.promised);
         if curves_up && problem.objective.is_least_squares() && problem.objective.l1 == 0.0 {
             // Two gradients give the best point on the line, which makes this conjugate gradients.
             drop(tried);
@@ -212,16 +277,20 @@ impl Refine {
                 (best.coef.plus(length, &step), best.gradient.plus(length, &turn));
             self.best = Some(Point { coef, gradient, objective: best.objective - gain });
         } else if rise <= 0.0 && curvature.is_finite() {
-            self.best = Some(tried);
+            (self.best, self.length) = (Some(tried), (4.0 * self.length).min(1.0));
         } else {
             // The least of the parabola with that slope and rise.
             let share = -0.5 * slope / (rise - slope);
-            self.coef =
-                best.coef.clone().plus(if share > 0.1 { share.min(0.5) } else { 0.1 }, &step);
+            self.length *= if share > 0.1 { share.min(0.5) } else { 0.1 };
             self.kept_loss =
                 Some(2.0 * self.units.loss * (best.objective - self.penalty_of(&best.coef)));
             self.best = Some(best);
-            return gain;
+            // So short a step has failed only by rounding.
+            return if self.length < 1e-6 && rise.abs() < 1e-9 * tried.objective {
+                0.0
+            } else {
+                gain
+            };
         }
         if curves_up {
             if self.history.len() == history(self.used()) {
@@ -232,14 +301,23 @@ impl Refine {
         gain
     }
 
-    fn factorise(&self, mut gram: Gram, problem: &Problem) -> Preconditioner {
+    fn factorise(&self, gram: &Gram, problem: &Problem) -> Preconditioner {
         let mut layout = problem.layout.clone();
         layout.pin(self.structure.aliased.iter().copied());
-        gram.grow(layout.terms);
+        if let Some(Point { coef, gradient, .. }) = &self.best {
+            let stays =
+                |&at: &usize| coef.terms[at] == 0.0 && gradient.terms[at].abs() < self.pull(at).l1;
+            layout.pin(Vec::from_iter((0..layout.terms).filter(stays)));
+        }
         // An L1 penalty shares an effect among collinear terms, so none may be passed over.
         let slack = |term| if self.pull(term).l1 > 0.0 { 1e-3 * gram.get(term, term) } else { 0.0 };
         let ridge = |term: usize| self.units.loss * self.pull(term).l2 + slack(term);
-        Preconditioner::new(&gram, &layout, &Vec::from_iter((0..layout.terms).map(ridge)))
+        Preconditioner::new(
+            gram,
+            &layout,
+            &Vec::from_iter((0..layout.terms).map(ridge)),
+            self.pull.l1 > 0.0,
+        )
     }
 
     /// Chooses the next point to try.
@@ -277,10 +355,13 @@ impl Refine {
             let excess = turn.dot(&direction) / curvature;
             direction = direction.plus(share - excess, step);
         }
+        self.promised = 0.5 * steepest.dot(&direction).abs();
         self.coef = direction.like(|at| {
             let coef = best.coef.get(at);
-            let (next, side) =
-                (coef - direction.get(at), if coef == 0.0 { -steepest.get(at) } else { coef });
+            let (next, side) = (
+                coef - self.length * direction.get(at),
+                if coef == 0.0 { -steepest.get(at) } else { coef },
+            );
             if self.pull(at).l1 > 0.0 && next * side <= 0.0 { 0.0 } else { next }
         });
     }
@@ -306,7 +387,7 @@ impl Refine {
 
     pub fn solution(&self, problem: &Problem) -> Solution {
         let (table, scales) = (self.table(self.fitted()), self.units.scales.clone());
-        let hashing = Some(Hashing { table, scales, prior: self.pull.l2 });
+        let hashing = Some(Hashing { table, scales, prior: self.pull.l2 / self.row_curvature });
         Solution { hashing, ..self.structure.solution(self.coef(), problem.layout) }
     }
 }

@@ -5,8 +5,8 @@
 
 use super::cells::Cells;
 use super::online::{Numbers, Online};
-use super::{Pull, Settings, Units};
-use crate::design::{CONSTANT, Examples};
+use super::{LEAST_PRIOR, Pull, Settings, Units};
+use crate::design::{CONSTANT, Examples, Slots};
 use crate::family::Outcomes;
 use crate::random::{Purpose, Random};
 use crate::solver::{Problem, dot};
@@ -19,6 +19,8 @@ const BATCH_ROWS: (usize, usize) = (8, 4096);
 const USUAL_PRIOR: f64 = 10.0;
 /// The standard deviation of the logarithm of the best prior, from one data set to another.
 const PRIOR_SPREAD: f64 = 2.0;
+/// See [`lone_levels`]: the distinct levels for each row.
+const LONE_SHARE: f64 = 0.9;
 /// The candidates are the usual prior times powers of this, up to this many either way.
 const GRID: (f64, i32) = (3.0, 8);
 
@@ -53,7 +55,7 @@ struct Null {
 
 impl Null {
     fn of(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Self {
-        let gram = Gram::new(1 + problem.layout.numeric.len(), Gram::MAX_FULL_TERMS);
+        let gram = Gram::bounded(1 + problem.layout.numeric.len());
         let mut null =
             Self { gram, loss: 0.0, pearson: 0.0, squares: vec![(0.0, 0.0); settings.features] };
         for (examples, outcomes) in batches {
@@ -100,16 +102,29 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
     let weak = if is_exponential { dispersion / units.loss } else { 1.0 };
     let Pull { l1, l2 } =
         units.penalty(settings.total_rows as f64 * moments.mean_weight(), problem);
-    let pulls = |power: f64| {
-        let prior = USUAL_PRIOR * weak * GRID.0.powf(power);
-        [Pull { l1, l2: l2.max(weak) }, Pull { l1, l2: l2.max(prior) }]
+    let (usual, lone) = (USUAL_PRIOR * weak, lone_levels(batches, settings));
+    let scales = units.scales.clone();
+    let try_out = |online: &mut Online, power: f64| {
+        let prior = (usual * GRID.0.powf(power)).max(LEAST_PRIOR).max(l2);
+        online.pulls = [Pull { l1, l2: l2.max(weak) }, Pull { l1, l2: prior }];
+        // Nothing shows how such a column's levels differ, so its prior is no weaker than the usual.
+        for &feature in &lone {
+            online.units.scales[feature] = scales[feature] * (prior / usual).min(1.0).sqrt();
+        }
     };
-    let (numbers, cells) = (Numbers::new(null.gram, problem), Cells::new(settings.bits));
-    let mut online =
-        Online { settings, units, numbers, cells, pulls: pulls(0.0), owners: Vec::new() };
+    let mut online = Online {
+        settings,
+        units,
+        numbers: Numbers::new(null.gram, problem),
+        cells: Cells::new(settings.bits),
+        pulls: [Pull { l1, l2 }; 2],
+        owners: Vec::new(),
+        first_intercept: problem.null_intercept(),
+    };
+    let mut power = 0.0;
     if is_informative {
         let mut loss_at = |power: i32| {
-            online.pulls = pulls(power.into());
+            try_out(&mut online, power.into());
             trial(&mut online, batches, problem)
         };
         let usual = loss_at(0);
@@ -119,9 +134,22 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
             let loss = if power == 0 { usual } else { loss_at(power) };
             loss / noise + (f64::from(power) * GRID.0.ln() / PRIOR_SPREAD).powi(2)
         };
-        online.pulls = pulls(least(score));
+        power = least(score);
     }
+    try_out(&mut online, power);
     online
+}
+
+/// The hashed features in which hardly any level comes twice, such as an id of the row.
+fn lone_levels(batches: &[(Examples, Outcomes)], settings: Settings) -> Vec<usize> {
+    let columns = || batches.iter().flat_map(|(examples, _)| &examples.coded);
+    let is_lone = |&feature: &usize| {
+        let own = || columns().filter(move |it| it.feature == feature && it.is_hashed);
+        let least = LONE_SHARE * own().map(|it| it.codes.len()).sum::<usize>() as f64;
+        let slots = || own().flat_map(|it| &it.places).map(|&slot| slot as usize);
+        slots().count() as f64 > least && Slots::new(settings.bits, slots()).count() as f64 > least
+    };
+    (0..settings.features).filter(is_lone).collect()
 }
 
 /// The progressive loss of the sample, judged by its later rows. `online` is left as it was.
