@@ -99,32 +99,38 @@ fn a_list_of_ids_is_a_set_of_tags_if_it_is_called_categorical() {
     assert!(number(&scratch.evaluate("data.parquet")["r2"]) > 0.9999);
 }
 
+/// Items that mostly follow five factors, and a target that is linear in them.
+fn embeddings(rows: usize, width: usize) -> (Scratch, Vec<Vec<f64>>, Vec<f64>) {
+    let mut dice = Dice::new(3);
+    let (loadings, slopes) = (each(width, |_| dice.normals(5)), dice.normals(width));
+    let x = each(rows, |_| {
+        let factors = dice.normals(5);
+        each(width, |at| dice.uniform() + dot(&factors, &loadings[at]))
+    });
+    let noise = dice.normals(rows);
+    let y = each(rows, |row| noise[row] + dot(&x[row], &slopes));
+    let (scratch, e) = (Scratch::new(), lists(x.iter().cloned().map(Some).collect()));
+    scratch.write("data.arrow", &table([("e", e), ("y", floats(&y))]));
+    (scratch, x, y)
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
 #[test]
-fn correlated_embeddings_reach_the_optimum_on_either_side_of_the_full_preconditioner() {
-    for (rows, width) in [(40_000, 300), (12_000, 4400)] {
-        let mut dice = Dice::new(3);
-        let (loadings, slopes) = (each(5, |_| dice.normals(width)), dice.normals(width));
-        let x = each(rows, |_| {
-            let factors = dice.normals(5);
-            each(width, |at| {
-                dice.uniform() + (0..5).map(|it| factors[it] * loadings[it][at]).sum::<f64>()
-            })
-        });
-        let noise = dice.normals(rows);
-        let y = each(rows, |row| {
-            noise[row] + (0..width).map(|at| x[row][at] * slopes[at]).sum::<f64>()
-        });
-        let scratch = Scratch::new();
-        scratch.write(
-            "data.arrow",
-            &table([("e", lists(x.into_iter().map(Some).collect())), ("y", floats(&y))]),
-        );
-        scratch.train("data.arrow").exits(0);
-        // Least squares leaves the noise less its part in the span of the columns.
-        let left = (noise.iter().map(|it| it * it).sum::<f64>() - width as f64) / rows as f64;
-        assert!(
-            (scratch.loss("data.arrow") - left).abs()
-                < 4.0 * (2.0 * width as f64).sqrt() / rows as f64
-        );
+fn correlated_embeddings_reach_a_zero_gradient_on_either_side_of_the_full_preconditioner() {
+    for (rows, width, l2) in [(40_000, 300, 0.0), (2500, 4400, 1.0)] {
+        let (scratch, x, y) = embeddings(rows, width);
+        scratch.train(&format!("data.arrow --l2 {l2} --no-standardize --tolerance 0.001")).exits(0);
+        let coef = scratch.estimates();
+        let errors = each(rows, |row| coef[0] + dot(&x[row], &coef[1..]) - y[row]);
+        for at in 0..width {
+            let gradient = (0..rows).map(|row| errors[row] * x[row][at]).sum::<f64>() / rows as f64;
+            assert!(
+                (gradient + l2 * coef[1 + at]).abs() < 1e-4,
+                "{width} wide: {gradient} at {at}"
+            );
+        }
     }
 }
