@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::penalty::Penalty;
+use super::penalty::{Penalty, stops_at_zero};
 use super::preconditioner::Preconditioner;
 use super::{Problem, dot, lasso};
 use crate::design::{CONSTANT, Layout};
@@ -120,8 +120,7 @@ impl Hessian {
         Step { change, decrement, is_whole: self.gram.is_full() }
     }
 
-    /// −length·direction, except that under an L1 penalty no coefficient passes 0, or leaves it
-    /// uphill (Andrew and Gao, 2007).
+    /// −length·direction, but for each coefficient that [`stops_at_zero`].
     pub fn along(
         &self,
         coef: &[f64],
@@ -131,12 +130,8 @@ impl Hessian {
     ) -> Vec<f64> {
         let change = |term: usize| {
             let (coef, change) = (coef[term], -length * direction[term]);
-            let side = if coef == 0.0 { -steepest[term] } else { coef };
-            if self.penalty.l1[term] > 0.0 && (coef + change) * side <= 0.0 {
-                -coef
-            } else {
-                change
-            }
+            let stops = stops_at_zero(coef, coef + change, steepest[term], self.penalty.l1[term]);
+            if stops { -coef } else { change }
         };
         (0..coef.len()).map(change).collect()
     }

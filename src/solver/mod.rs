@@ -130,7 +130,7 @@ impl Solver {
     ) -> Result<(), Diverged> {
         match self {
             Self::Sgd(sgd) => sgd.step(request, sums, coverage, problem),
-            Self::Hashed(hashed) => hashed.step(sums, coverage, problem),
+            Self::Hashed(hashed) => hashed.step(sums, problem),
             Self::Gd(gd) => gd.step(request, sums, problem),
             Self::Newton(newton) => newton.step(request, sums, coverage, problem),
         }

@@ -34,12 +34,22 @@ impl Penalty {
 
     /// The smallest subgradient of the whole objective, which is 0 at the optimum.
     pub fn steepest(&self, coef: &[f64], smooth_gradient: &[f64]) -> Vec<f64> {
-        let entry = |((&coef, &gradient), &l1): ((&f64, &f64), &f64)| match coef == 0.0 {
-            true => shrink(gradient, l1),
-            false => gradient + l1.copysign(coef),
-        };
+        let entry = |((&coef, &gradient), &l1)| least_slope(coef, gradient, l1);
         coef.iter().zip(smooth_gradient).zip(&self.l1).map(entry).collect()
     }
+}
+
+/// One entry of [`Penalty::steepest`].
+#[inline]
+pub fn least_slope(coef: f64, smooth_gradient: f64, l1: f64) -> f64 {
+    if coef == 0.0 { shrink(smooth_gradient, l1) } else { smooth_gradient + l1.copysign(coef) }
+}
+
+/// Whether an L1 penalty holds at 0 a coefficient that a step would take to `next`. None may pass 0,
+/// or leave it uphill (Andrew and Gao, 2007).
+#[inline]
+pub fn stops_at_zero(coef: f64, next: f64, steepest: f64, l1: f64) -> bool {
+    l1 > 0.0 && next * if coef == 0.0 { -steepest } else { coef } <= 0.0
 }
 
 /// `value` moved towards 0 by up to `amount`.

@@ -65,10 +65,8 @@ impl Search {
                 (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);
             }
             if !(sums.is_finite() && rise <= rounding) {
-                // The least of the parabola with that slope and rise.
-                let share = -0.5 * slope / (rise - slope);
                 coef.copy_from_slice(&best.coef);
-                add_scaled(coef, if share > 0.1 { share.min(0.5) } else { 0.1 }, &step);
+                add_scaled(coef, share_to_retry(slope, rise), &step);
                 self.outlier_share = (4.0 * self.outlier_share).min(1.0);
                 self.is_retrying = true;
                 return false;
@@ -85,4 +83,10 @@ impl Search {
         self.best =
             Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), loss: sums.loss });
     }
+}
+
+/// How much of a failed step to try next: the least of the parabola with its slope and rise.
+pub fn share_to_retry(slope: f64, rise: f64) -> f64 {
+    let share = -0.5 * slope / (rise - slope);
+    if share > 0.1 { share.min(0.5) } else { 0.1 }
 }

@@ -19,6 +19,15 @@ fn lake() -> Scratch {
     scratch
 }
 
+/// Each of `runs` is a number of threads and a memory limit.
+fn assert_same_bytes(scratch: &Scratch, flags: &str, runs: &[(usize, &str)]) {
+    let models = Vec::from_iter(runs.iter().map(|(threads, limit)| {
+        scratch.train(&format!("lake {flags} --threads {threads} --memory-limit {limit}")).exits(0);
+        scratch.bytes("model.json")
+    }));
+    assert!(models.iter().all(|model| *model == models[0]), "{flags}");
+}
+
 #[test]
 fn any_threads_and_memory_limit_give_the_same_bytes() {
     let scratch = lake();
@@ -28,16 +37,9 @@ fn any_threads_and_memory_limit_give_the_same_bytes() {
         "--solver gd --epochs 2",
         "--solver gd --batch-size 500 --epochs 2 --features x0,late,k",
     ] {
-        let models =
-            [(1, "4GiB"), (2, "256MiB"), (2, "4GiB"), (8, "256MiB"), (8, "4GiB"), (8, "4GiB")].map(
-                |(threads, limit)| {
-                    scratch
-                        .train(&format!("lake {flags} --threads {threads} --memory-limit {limit}"))
-                        .exits(0);
-                    scratch.bytes("model.json")
-                },
-            );
-        assert!(models.iter().all(|model| *model == models[0]), "{flags}");
+        let runs =
+            [(1, "4GiB"), (2, "256MiB"), (2, "4GiB"), (8, "256MiB"), (8, "4GiB"), (8, "4GiB")];
+        assert_same_bytes(&scratch, flags, &runs);
     }
 }
 
@@ -46,13 +48,7 @@ fn so_does_every_family_and_penalty_and_so_do_hashed_text_and_list_columns() {
     let (narrow, wide) = (crate::support::lake(), wide_lake());
     let runs = OBJECTIVES.map(|flags| (&narrow, flags)).into_iter();
     for (scratch, flags) in runs.chain(WIDE.map(|flags| (&wide, flags))) {
-        let models = [(1, "4GiB"), (2, "256MiB"), (8, "4GiB")].map(|(threads, limit)| {
-            scratch
-                .train(&format!("lake {flags} --threads {threads} --memory-limit {limit}"))
-                .exits(0);
-            scratch.bytes("model.json")
-        });
-        assert!(models.iter().all(|model| *model == models[0]), "{flags}");
+        assert_same_bytes(scratch, flags, &[(1, "4GiB"), (2, "256MiB"), (8, "4GiB")]);
     }
 }
 

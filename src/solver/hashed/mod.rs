@@ -11,7 +11,7 @@ mod sample;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coverage, Diverged, Problem, Solution, Span};
+use super::{Diverged, Problem, Solution, Span};
 use crate::design::{Examples, Table};
 use crate::family::{Family, Outcomes};
 use crate::stats::{Curvature, Request, Sums};
@@ -137,18 +137,13 @@ impl Hashed {
         as_read.loss += loss;
     }
 
-    pub fn step(
-        &mut self,
-        sums: Sums,
-        coverage: Coverage,
-        problem: &Problem,
-    ) -> Result<(), Diverged> {
+    pub fn step(&mut self, sums: Sums, problem: &Problem) -> Result<(), Diverged> {
         match &mut self.stage {
             Stage::Sampling => self.stage = Stage::Waiting,
-            Stage::Online(online) if coverage != Coverage::Part => {
+            Stage::Online(online) => {
                 self.stage = Stage::Refining(online.finish(problem).into());
             }
-            Stage::Waiting | Stage::Online(_) => {}
+            Stage::Waiting => {}
             Stage::Refining(refine) => {
                 self.steps += 1;
                 self.converged = refine.step(sums, problem)?;

@@ -111,15 +111,12 @@ pub struct Online {
     pub first_intercept: f64,
 }
 
-/// A step's curvature, in three parts.
-#[derive(Default)]
+/// A step's curvature, were the columns orthogonal.
 struct Bend {
-    /// Over all the rows so far, were the columns orthogonal.
+    /// Over all the rows so far.
     apart: f64,
     /// The mini-batch's share of that.
     own: f64,
-    /// Over the mini-batch, as it is.
-    together: f64,
 }
 
 impl Online {
@@ -177,16 +174,15 @@ impl Online {
         batch.add_gradient(&points.slope, &mut gradient);
         let step = self.numbers.step(&gradient, kernels.sum(&curvatures));
         let mut moves = batch.eta(&step.change);
-        let mut bend = Bend { apart: step.decrement, own: bend_of(&moves), together: 0.0 };
+        let mut bend = Bend { apart: step.decrement, own: bend_of(&moves) };
         let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
         let changes =
             examples.coded.iter().zip(read).map(|(column, cells)| {
                 self.propose(column, cells, &of_rows, &mut moves, &mut bend)
             });
         let changes = Vec::from_iter(changes);
-        bend.together = bend_of(&moves);
 
-        let mut share = bend.apart / ((bend.apart - bend.own).max(0.0) + bend.together);
+        let mut share = bend.apart / ((bend.apart - bend.own).max(0.0) + bend_of(&moves));
         if family.is_exponential() {
             let extent = kernels.extent(crate::design::Values::F64(&moves));
             share = share.min(FURTHEST.1 / extent.max.max(-extent.min));

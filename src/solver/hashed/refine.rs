@@ -12,8 +12,9 @@ use super::joint::Joint;
 use super::{Hashing, LEAST_PRIOR, Pull, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::family::Family;
-use crate::solver::penalty::{Penalty, shrink};
+use crate::solver::penalty::{Penalty, least_slope, stops_at_zero};
 use crate::solver::preconditioner::Preconditioner;
+use crate::solver::search::share_to_retry;
 use crate::solver::start::weak_prior;
 use crate::solver::structure::Structure;
 use crate::solver::{Diverged, Problem, Solution};
@@ -150,20 +151,17 @@ impl Refine {
         self.penalty.l1.get(at).map_or(self.pull, |&l1| Pull { l1, l2: self.penalty.l2[at] })
     }
 
-    fn total(&self, entry: impl Fn(usize, Pull) -> f64) -> f64 {
-        (0..self.coef.len()).map(|at| entry(at, self.pull(at))).sum()
-    }
-
     fn penalty_of(&self, coef: &Joint) -> f64 {
-        self.total(|at, Pull { l1, l2 }| (l1 + 0.5 * l2 * coef.get(at).abs()) * coef.get(at).abs())
+        let entry = |at: usize| {
+            let (Pull { l1, l2 }, size) = (self.pull(at), coef.get(at).abs());
+            (l1 + 0.5 * l2 * size) * size
+        };
+        (0..coef.len()).map(entry).sum()
     }
 
     /// The smallest subgradient.
     fn steepest_at(&self, Point { coef, gradient, .. }: &Point) -> Joint {
-        coef.like(|at| match coef.get(at) {
-            0.0 => shrink(gradient.get(at), self.pull(at).l1),
-            coef => gradient.get(at) + self.pull(at).l1.copysign(coef),
-        })
+        coef.like(|at| least_slope(coef.get(at), gradient.get(at), self.pull(at).l1))
     }
 
     /// Says whether the fit has converged.
@@ -279,9 +277,7 @@ impl Refine {
         } else if rise <= 0.0 && curvature.is_finite() {
             (self.best, self.length) = (Some(tried), (4.0 * self.length).min(1.0));
         } else {
-            // The least of the parabola with that slope and rise.
-            let share = -0.5 * slope / (rise - slope);
-            self.length *= if share > 0.1 { share.min(0.5) } else { 0.1 };
+            self.length *= share_to_retry(slope, rise);
             self.kept_loss =
                 Some(2.0 * self.units.loss * (best.objective - self.penalty_of(&best.coef)));
             self.best = Some(best);
@@ -358,11 +354,8 @@ impl Refine {
         self.promised = 0.5 * steepest.dot(&direction).abs();
         self.coef = direction.like(|at| {
             let coef = best.coef.get(at);
-            let (next, side) = (
-                coef - self.length * direction.get(at),
-                if coef == 0.0 { -steepest.get(at) } else { coef },
-            );
-            if self.pull(at).l1 > 0.0 && next * side <= 0.0 { 0.0 } else { next }
+            let next = coef - self.length * direction.get(at);
+            if stops_at_zero(coef, next, steepest.get(at), self.pull(at).l1) { 0.0 } else { next }
         });
     }
 
