@@ -44,6 +44,11 @@ impl CheckpointFile {
         &self.newest
     }
 
+    /// A run that was killed in the middle of a save leaves only the one before.
+    pub fn exists(&self) -> bool {
+        self.newest.exists() || self.previous.exists()
+    }
+
     pub fn save(&self, contents: &impl Serialize) -> Result<()> {
         let failed = |error| Error::io(&self.newest, "write it", error);
         let mut file = Replacement::new(&self.newest)?;

@@ -35,7 +35,8 @@ pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<
     let start = match &job.checkpoints {
         Some(file) => checkpoint::resume(file, options, &mut inputs, observer)?,
         None => {
-            if let Some(path) = options.checkpoint_place().filter(|path| path.exists()) {
+            let left = options.checkpoint_place().map(CheckpointFile::new);
+            if let Some(path) = left.as_ref().filter(|it| it.exists()).map(CheckpointFile::path) {
                 observer(Event::Warning(format!(
                     "leaving {}, which a run without --no-checkpoint would finish and publish",
                     path.display()

@@ -167,6 +167,14 @@ fn a_second_run_exits_4_until_the_first_dies() {
 }
 
 #[test]
+fn no_checkpoint_warns_of_one_that_a_kill_caught_between_its_renames() {
+    let scratch = lake();
+    pause(&scratch);
+    fs::rename(scratch.path(CHECKPOINT), scratch.path("model.json.checkpoint.previous")).unwrap();
+    scratch.train("lake --no-checkpoint").exits(0).says("leaving model.json.checkpoint");
+}
+
+#[test]
 fn files_added_since_are_left_for_the_next_run() {
     let scratch = lake();
     let (bytes, _) = unbroken(&scratch, "");
