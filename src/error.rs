@@ -41,7 +41,11 @@ struct Details {
     message: String,
     path: Option<PathBuf>,
     row: Option<u64>,
+    /// In a CSV file that has yet to be cut into rows.
+    line: Option<u64>,
     column: Option<String>,
+    /// Whether the file can't be read at all, whatever the job.
+    is_unreadable: bool,
     report: Option<Report>,
 }
 
@@ -59,6 +63,11 @@ impl Error {
     /// The row at fault, counted from 1 in its file.
     pub fn row(&self) -> Option<u64> {
         self.0.row
+    }
+
+    /// The line at fault, counted from 1, if the text of a CSV file could not be read.
+    pub fn line(&self) -> Option<u64> {
+        self.0.line
     }
 
     /// The column at fault.
@@ -83,7 +92,16 @@ impl Error {
 
     pub(crate) fn new(kind: ErrorKind, message: impl fmt::Display) -> Self {
         let message = message.to_string();
-        Self(Box::new(Details { kind, message, path: None, row: None, column: None, report: None }))
+        Self(Box::new(Details {
+            kind,
+            message,
+            path: None,
+            row: None,
+            line: None,
+            column: None,
+            is_unreadable: false,
+            report: None,
+        }))
     }
 
     pub(crate) fn data(message: impl fmt::Display) -> Self {
@@ -105,10 +123,19 @@ impl Error {
         self
     }
 
-    /// Turns a row within a batch into a row within its file.
-    pub(crate) fn after_rows(mut self, rows: u64) -> Self {
-        self.0.row = self.0.row.map(|row| row + rows);
+    pub(crate) fn at_line(mut self, line: u64) -> Self {
+        self.0.line = Some(line);
         self
+    }
+
+    pub(crate) fn unreadable(mut self) -> Self {
+        self.0.is_unreadable = true;
+        self
+    }
+
+    /// The file that `--skip-bad-files` would leave out.
+    pub(crate) fn unreadable_file(&self) -> Option<&Path> {
+        self.path().filter(|_| self.0.is_unreadable)
     }
 
     pub(crate) fn in_column(mut self, column: &str) -> Self {
@@ -124,6 +151,9 @@ impl fmt::Display for Error {
         }
         if let Some(row) = self.row() {
             write!(f, "row {}: ", Count(row))?;
+        }
+        if let Some(line) = self.line() {
+            write!(f, "line {}: ", Count(line))?;
         }
         if let Some(column) = self.column() {
             write!(f, "column {column:?} ")?;

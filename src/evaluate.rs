@@ -9,10 +9,11 @@ use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::family::Family;
+use crate::machine::Machine;
 use crate::model::{Model, Scorer, Surprises};
 use crate::options::EvaluateOptions;
-use crate::pipeline::{Chunk, Machine, Needs, Pipeline, Product, plan};
-use crate::source::{Catalog, Cursor, Reading, discover};
+use crate::pipeline::{Chunk, Needs, Pipeline, Product, plan};
+use crate::source::{Cursor, Skipped};
 use crate::stats::{Errors, Ranked, Ranking};
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
@@ -22,7 +23,7 @@ use crate::stats::{Errors, Ranked, Ranking};
 pub struct Evaluation {
     /// The rows scored.
     pub rows: u64,
-    /// The rows skipped, by reason: `missing_target`, `missing_feature` or `zero_weight`.
+    /// The rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// The mean deviance, which for least squares is the mean squared error.
     pub loss: f64,
@@ -53,25 +54,34 @@ impl Model {
         options: &EvaluateOptions,
         mut on_event: impl FnMut(Event),
     ) -> Result<Evaluation> {
-        let observer: Observer = &mut on_event;
         let scorer = Scorer::new(&self.0, Reads::Everything);
-        let recipe = &scorer.recipe;
-        let machine = Machine::new(&options.resources);
-        let batch_rows = plan::batch_rows(recipe.width());
-        let catalog = Catalog::open(
-            discover(&options.inputs, &[], observer)?,
-            recipe.columns.clone(),
-            Reading { batch_rows, map_files: options.resources.map_files },
-            machine.footer_room(),
-            &mut |_, schema| recipe.check(schema),
+        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+            self.measure(&scorer, options, skipped, observer)
+        })
+    }
+
+    fn measure(
+        &self,
+        scorer: &Scorer,
+        options: &EvaluateOptions,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<Evaluation> {
+        let (recipe, machine) = (&scorer.recipe, Machine::new(&options.resources));
+        let (catalog, chunks) = scorer.open(
+            (&options.inputs, &[]),
+            (&options.input, &machine),
+            &[],
+            skipped,
+            observer,
         )?;
-        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows));
         let is_binomial = recipe.response.family == Family::Binomial;
         let typical = Family::Binomial.link(self.0.training.mean_target);
         let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(&catalog) };
         if is_binomial {
             needs.fixed += Ranking::BYTES;
-            needs.result += size_of::<Ranked>() as u64 * plan::chunk_rows(batch_rows);
+            needs.result +=
+                size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
         }
         let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
 
@@ -81,7 +91,7 @@ impl Model {
             cursor.read(&catalog, chunk.rows.clone(), |piece| {
                 let encoded =
                     recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
-                scored.add(&scorer, &encoded, |eta| {
+                scored.add(scorer, &encoded, |eta| {
                     if is_binomial {
                         ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
                     }
@@ -94,7 +104,7 @@ impl Model {
         pipeline.run(&chunks, needs.result, score, |_, (more, ranked)| {
             scored.merge(&more);
             ranking.add(&ranked);
-            observer(scored.progress(Stage::Scoring, catalog.rows()));
+            observer(scored.progress(Stage::Scoring, catalog.rows));
             Ok(ControlFlow::Continue(()))
         })?;
         scored.counts.warn(observer);

@@ -18,6 +18,8 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
+    /// Reading the text of CSV files. The rows in all are then an estimate.
+    Parsing,
     /// Reading the sample, or the means and scales, before the first epoch.
     Preparing,
     /// An epoch, counted from 1.

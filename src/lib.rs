@@ -32,7 +32,10 @@ mod error;
 mod evaluate;
 mod event;
 mod family;
+mod filter;
 mod formula;
+mod inspect;
+mod machine;
 mod model;
 mod options;
 mod pipeline;
@@ -50,10 +53,11 @@ pub use error::{Error, ErrorKind, Result};
 pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
 pub use family::Family;
+pub use inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use model::{Coefficient, HashedSummary, Model, Summary};
 pub use options::{
-    BatchSize, Checkpoints, EvaluateOptions, Missing, PredictOptions, Resources, Schedule, Solver,
-    StdErrors, TrainOptions,
+    BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
+    PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
 pub use solver::stop::StopReason;
 pub use train::{Report, Trained, train};

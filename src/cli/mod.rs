@@ -87,6 +87,10 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             let summary = Model::load(model)?.summary();
             show(json, &summary, &tables::summary(&summary))?;
         }
+        Command::Inspect(args) => {
+            let inspection = streamfit::inspect(&args.into(), |event| reporter.event(event))?;
+            show(json, &inspection, &tables::inspection(&inspection))?;
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "streamfit", &mut script);

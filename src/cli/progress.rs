@@ -101,6 +101,7 @@ impl Reporter {
         let status = format!("{} rows/s{loss}, {left:#} left", HumanCount(rate as u64));
         let name = match stage {
             Stage::Epoch(number) => format!("epoch {number}"),
+            Stage::Parsing => "parsing".to_owned(),
             Stage::Preparing => "preparing".to_owned(),
             Stage::Validating => "validating".to_owned(),
             _ => "scoring".to_owned(),

@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use indicatif::HumanCount;
-use streamfit::{Coefficient, Evaluation, StdErrors, Summary, Trained};
+use streamfit::{Coefficient, Evaluation, Inspection, StdErrors, Summary, Trained};
 
 /// To seven significant digits.
 pub fn number(value: f64) -> String {
@@ -57,6 +57,29 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
         ("auc", evaluation.auc.map(number)),
         ("accuracy", evaluation.accuracy.map(number)),
     ])
+}
+
+pub fn inspection(inspection: &Inspection) -> String {
+    let rows = inspection.rows.map(|rows| HumanCount(rows).to_string());
+    let about = facts([
+        ("files", Some(HumanCount(inspection.files as u64).to_string())),
+        ("rows", rows.or(Some("not known until the CSV is read".to_owned()))),
+        ("size", Some(bytesize::ByteSize(inspection.bytes).to_string())),
+    ]);
+    let names = Vec::from_iter(inspection.columns.iter().map(|column| printable(&column.name)));
+    let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(60);
+    let columns = names.iter().zip(&inspection.columns).map(|(name, column)| {
+        let data_type = printable(column.data_type.as_deref().unwrap_or("conflicting types"));
+        let partition = if column.partition { ", from folders" } else { "" };
+        let lacking = match column.files_lacking {
+            0 => String::new(),
+            files => format!(", absent from {} of the files", HumanCount(files as u64)),
+        };
+        format!("{name:width$}  {data_type}{partition}{lacking}\n")
+    });
+    let conflicts =
+        inspection.conflicts.iter().map(|it| format!("\nconflict: {}\n", printable(&it.message)));
+    format!("{about}\n{}", String::from_iter(columns.chain(conflicts)))
 }
 
 pub fn summary(summary: &Summary) -> String {

@@ -1,4 +1,4 @@
-//! From the options and the first file's columns to a recipe.
+//! From the options and the files' columns to a recipe.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,6 +12,7 @@ use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
 use crate::options::TrainOptions;
+use crate::source::{ASIDE, find_column};
 
 /// The distinct variables, each with the reference level that was asked for.
 #[derive(Default)]
@@ -151,20 +152,37 @@ impl Chooser<'_> {
             None => self.schema.fields().iter().map(|field| field.name()).collect(),
         };
 
+        // A struct stands for its fields.
+        let is_struct = |name: &str| matches!(type_of(name, self.schema), Ok(DataType::Struct(_)));
+        let fields_of = |name: &String| {
+            let prefix = format!("{name}.");
+            let all = self.schema.fields().iter().map(|field| field.name());
+            is_struct(name)
+                .then(|| all.filter(move |it| it.starts_with(&prefix)))
+                .into_iter()
+                .flatten()
+        };
+        passed.extend(options.exclude.iter().flat_map(fields_of));
+        let candidates =
+            candidates.into_iter().flat_map(|name| [name].into_iter().chain(fields_of(name)));
+        let candidates =
+            Vec::from_iter(candidates.filter(|name| !is_struct(name) && passed.insert(name)));
+
         let mut others = Vec::new();
-        for name in candidates.into_iter().filter(|name| passed.insert(name)) {
-            let data_type = type_of(name, self.schema)?;
+        for name in candidates {
+            let field = self.schema.field(find_column(self.schema, name)?);
+            let data_type = field.data_type();
             let leaving = |reason: &str| format!("leaving out column {name:?}: {reason}");
             match self.kind_of(name)? {
-                _ if name.starts_with("__index_level_") && !named.contains(name) => {
-                    observer(Event::Note(leaving("it is a pandas index")));
+                _ if let Some(reason) =
+                    field.metadata().get(ASIDE).filter(|_| !named.contains(name)) =>
+                {
+                    observer(Event::Note(leaving(reason)));
                 }
                 Some(kind) => others.push(self.variables.add(Variable::column(name, kind))),
                 None if named.contains(name) => return Err(self.unusable(name)),
                 None if data_type.is_null() => {
-                    observer(Event::Warning(leaving(
-                        "it has no values and no type in the first file",
-                    )));
+                    observer(Event::Warning(leaving("it has no values and no type in any file")));
                 }
                 None => observer(Event::Note(leaving(&format!(
                     "its type, {data_type}, cannot be a feature"

@@ -16,6 +16,7 @@ mod selection;
 mod sets;
 mod terms;
 mod vector;
+mod wanted;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings, Memos};
@@ -29,6 +30,7 @@ use sets::Sets;
 pub use terms::{Adopted, Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use vector::Vectors;
 pub use vector::first_width;
+pub use wanted::training_wants;
 
 use crate::family::Outcomes;
 

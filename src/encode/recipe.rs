@@ -2,15 +2,15 @@
 
 use std::collections::HashMap;
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::Schema;
 
-use super::compute::{Columns, Holds, require, type_of};
+use super::compute::{Columns, Holds, require};
 use super::factor::Factor;
 use super::numeric::Numeric;
 use super::sets::{Hasher, Sets};
 use super::vector::Vectors;
 use super::{Column, Encoded, Feature, Kind, Reads, Response, Variable};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::formula::Expr;
 use crate::options::Missing;
 use crate::source::Piece;
@@ -24,7 +24,7 @@ pub struct Recipe {
     pub intercept: bool,
     pub response: Response,
     pub missing: Missing,
-    reads: Reads,
+    pub(super) reads: Reads,
     /// The columns to decode: the features', then the response's.
     pub columns: Vec<String>,
     places: HashMap<String, usize>,
@@ -79,14 +79,14 @@ impl Recipe {
     }
 
     /// Each once.
-    fn variables(&self) -> impl Iterator<Item = &Variable> {
+    pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
         let mut seen = std::collections::HashSet::new();
         let features = self.features.iter().filter(|feature| feature.items_after() == 0);
         features.flat_map(|it| &it.variables).filter(move |it| seen.insert(&it.name))
     }
 
-    /// Refuses a file whose columns are absent, or of the wrong types.
-    pub fn check(&self, schema: &Schema) -> Result<()> {
+    /// Refuses columns that are absent, or of the wrong types.
+    pub(super) fn check(&self, schema: &Schema) -> Result<()> {
         for variable in self.variables() {
             let (holds, words) = match variable.kind {
                 Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
@@ -101,22 +101,6 @@ impl Recipe {
             })?;
         }
         self.response.check(self.reads, schema)
-    }
-
-    /// Refuses levels that are booleans in one file and numbers in another, as true is not 1.
-    pub fn check_spelling(&self, first: &Schema, other: &Schema) -> Result<()> {
-        let levels =
-            self.variables().filter(|it| it.kind == Kind::NumberLevels).map(|it| &it.value);
-        for value in levels.chain(self.response.positive.as_ref().map(|_| &self.response.target)) {
-            let Expr::Column(name) = value else { continue };
-            let (here, there) = (type_of(name, other)?, type_of(name, first)?);
-            if (*here == DataType::Boolean) != (*there == DataType::Boolean) && !here.is_null() {
-                let problem =
-                    format!("has levels of type {here}, but of type {there} in the first file");
-                return Err(Error::data(problem).in_column(name));
-            }
-        }
-        Ok(())
     }
 
     /// Every row of `piece`, for predicting.
@@ -138,7 +122,7 @@ impl Recipe {
         work: impl FnOnce(&Columns) -> Result<T>,
     ) -> Result<T> {
         work(&Columns { places: &self.places, arrays: &piece.columns, rows: piece.rows })
-            .map_err(|error| error.after_rows(piece.first_row).in_file(&piece.file.path))
+            .map_err(|error| piece.blame(error))
     }
 
     pub(super) fn encode_unchecked(&self, columns: &Columns) -> Result<Encoded> {

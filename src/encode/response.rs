@@ -54,12 +54,18 @@ impl Response {
     }
 
     /// Each column that goes with the target, and what it is.
-    fn companions(&self, reads: Reads) -> impl Iterator<Item = (&String, &'static str)> {
+    pub(super) fn companions(&self, reads: Reads) -> impl Iterator<Item = (&String, &'static str)> {
         let weight =
             self.weight.iter().filter(move |_| reads == Reads::Everything).map(|it| (it, "weight"));
         let offsets = self.offset.iter().map(|it| (it, "offset"));
         let exposures = self.exposure.iter().map(|it| (it, "exposure"));
         weight.chain(offsets.chain(exposures).filter(move |_| reads != Reads::Nothing))
+    }
+
+    /// The target's column, if it holds text.
+    pub(super) fn text_target(&self) -> Vec<&String> {
+        let is_text = self.positive.as_ref().is_some_and(|it| it.is_text);
+        if is_text { self.target.columns() } else { Vec::new() }
     }
 
     pub(super) fn columns(&self, reads: Reads) -> Vec<&String> {

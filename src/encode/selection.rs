@@ -9,6 +9,7 @@ use super::compute::Columns;
 use super::{Encoded, Recipe};
 use crate::error::{Error, Result, counted};
 use crate::event::{Event, Observer};
+use crate::filter::Fates;
 use crate::options::Missing;
 use crate::source::Piece;
 
@@ -19,7 +20,7 @@ pub enum Part {
     Validation,
 }
 
-/// Which of a file's rows are for validation.
+/// Which rows are for validation, besides those that the filters say are.
 #[derive(Clone, Copy, Debug)]
 pub enum Holdout {
     None,
@@ -34,11 +35,13 @@ pub struct Counts {
     pub missing_target: u64,
     pub missing_feature: u64,
     pub zero_weight: u64,
+    #[serde(default)]
+    pub filtered: u64,
 }
 
 impl Counts {
     pub fn read(&self) -> u64 {
-        self.used + self.held_out + self.missing_target + self.missing_feature + self.zero_weight
+        self.used + self.held_out + self.reasons().map(|(rows, ..)| rows).sum::<u64>()
     }
 
     pub fn merge(&mut self, other: &Counts) {
@@ -47,6 +50,7 @@ impl Counts {
         self.missing_target += other.missing_target;
         self.missing_feature += other.missing_feature;
         self.zero_weight += other.zero_weight;
+        self.filtered += other.filtered;
     }
 
     /// For each reason that arose: the rows skipped, its key in a report, and what they have.
@@ -55,12 +59,14 @@ impl Counts {
             (self.missing_target, "missing_target", "no target"),
             (self.missing_feature, "missing_feature", "a missing feature"),
             (self.zero_weight, "zero_weight", "a weight of 0"),
+            (self.filtered, "filtered", "values that --where does not keep"),
         ];
         reasons.into_iter().filter(|&(rows, ..)| rows > 0)
     }
 
     pub fn warn(&self, observer: Observer) {
-        for (rows, _, reason) in self.reasons() {
+        // Filtering was asked for.
+        for (rows, _, reason) in (Self { filtered: 0, ..*self }).reasons() {
             observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
         }
     }
@@ -86,9 +92,12 @@ impl Recipe {
                 Missing::Drop | Missing::Error => encoded.complete_rows(),
             };
             let is_clean = self.response.is_clean(&encoded.outcomes);
-            let whole = match (holdout, part) {
-                (Holdout::None, Part::Training) => Some(&mut counts.used),
-                (Holdout::All, Part::Validation) => Some(&mut counts.held_out),
+            counts.filtered += piece.dropped as u64;
+            let whole = match (holdout, piece.fates, part) {
+                (Holdout::None, Fates::KEPT, Part::Training) => Some(&mut counts.used),
+                (Holdout::All, _, Part::Validation) | (_, Fates::VALIDATES, Part::Validation) => {
+                    Some(&mut counts.held_out)
+                }
                 _ => None,
             };
             if let Some(count) = whole.filter(|_| is_clean && complete.is_none()) {
@@ -143,15 +152,16 @@ impl Holdout {
     fn test(self, piece: &Piece) -> impl Fn(usize) -> bool {
         let file_seed = match self {
             Self::Share { seed, .. } => {
-                XxHash3_64::oneshot_with_seed(seed, piece.file.name.as_bytes())
+                XxHash3_64::oneshot_with_seed(seed, piece.file.found().name.as_bytes())
             }
             Self::None | Self::All => 0,
         };
         move |row| match self {
+            _ if piece.validates(row) => true,
             Self::None => false,
             Self::All => true,
             Self::Share { fraction, .. } => {
-                let number = (piece.first_row + row as u64).to_le_bytes();
+                let number = piece.number(row).to_le_bytes();
                 XxHash3_64::oneshot_with_seed(file_seed, &number)
                     < (fraction * 2f64.powi(64)) as u64
             }

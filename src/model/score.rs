@@ -1,17 +1,20 @@
 //! Predicting from a model, with a fallback for what training never saw.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fit, FittedFeature};
 use crate::design::{Batch, Coded, Slots, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
-use crate::error::counted;
+use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
-use crate::options::Missing;
-use crate::pipeline::Needs;
-use crate::source::Catalog;
+use crate::filter::Fates;
+use crate::machine::Machine;
+use crate::options::{InputOptions, Missing};
+use crate::pipeline::{Chunk, Needs, plan};
+use crate::source::{Access, Catalog, Lake, Skipped};
 
 pub struct Scorer {
     pub recipe: Recipe,
@@ -90,6 +93,30 @@ impl Scorer {
             fallbacks.push(Fallback { unseen, null });
         }
         Self { recipe, terms, coef, fallbacks, table, scales }
+    }
+
+    /// Plans the reading of the model's columns, and then those to `keep`, in the rows of `inputs`.
+    pub fn open(
+        &self,
+        (inputs, outputs): (&[PathBuf], &[PathBuf]),
+        (options, machine): (&InputOptions, &Machine),
+        keep: &[String],
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<(Catalog, Vec<Chunk>)> {
+        let (recipe, filters) = (&self.recipe, options.check(None)?);
+        let (wants, machine) = (recipe.wants(&filters, keep), machine.clone());
+        let access = Access { options, filters, wants, machine, stop: Default::default() };
+        let lake = Lake::find(inputs, outputs, &access, skipped, observer)?;
+        recipe.check_lake(&lake)?;
+        let (columns, batch_rows) =
+            ([&recipe.columns, keep].concat(), plan::batch_rows(recipe.width() + keep.len()));
+        let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
+        recipe.check_absences(&catalog, observer)?;
+        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), |fates| {
+            fates != Fates::DROPPED
+        });
+        Ok((catalog, chunks))
     }
 
     /// The memory for the model in all its forms, and for scoring a batch of unseen levels.

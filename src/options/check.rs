@@ -141,7 +141,7 @@ impl TrainOptions {
             return refuse("--checkpoint and --model must differ");
         }
         if self.patience.is_some() && !self.validates() {
-            return refuse("--patience needs --holdout or --validate");
+            return refuse("--patience needs --holdout, --validate or --validate-where");
         }
         Ok(())
     }

@@ -1,6 +1,8 @@
 //! What a caller can choose.
 
 mod check;
+mod input;
+mod scoring;
 
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
@@ -8,6 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
+pub use input::{CsvOptions, InputOptions, Quoting};
+pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
 use serde::{Deserialize, Serialize};
 
 use crate::family::Family;
@@ -90,6 +94,8 @@ pub struct Resources {
     /// The most resident memory, in bytes, with an allowance for a small program around the job.
     /// By default 1 GiB, or half the container's limit if that is less.
     pub memory_limit: Option<u64>,
+    /// Where parsed CSV is kept while a job runs. By default, the system's folder for such files.
+    pub temp_dir: Option<PathBuf>,
     pub(crate) map_files: bool,
 }
 
@@ -131,8 +137,10 @@ impl Default for Checkpoints {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrainOptions {
-    /// Files, folders and globs.
+    /// Files, folders and globs, here or as `s3://` addresses.
     pub inputs: Vec<PathBuf>,
+    /// Which of their rows are read, and how. The filter does not apply to `validate`.
+    pub input: InputOptions,
     /// The column to predict.
     pub target: String,
     /// Instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
@@ -206,6 +214,8 @@ pub struct TrainOptions {
     pub holdout: Option<f64>,
     /// Files, folders and globs to keep for validation.
     pub validate: Vec<PathBuf>,
+    /// The rows of the inputs to keep for validation, whatever their filter, as a SQL condition.
+    pub validate_where: Option<String>,
     /// Stop after this many epochs without a better validation loss, and keep the best model.
     pub patience: Option<u64>,
 
@@ -223,6 +233,7 @@ impl TrainOptions {
     ) -> Self {
         Self {
             inputs: inputs.into_iter().map(Into::into).collect(),
+            input: InputOptions::default(),
             target: target.into(),
             formula: None,
             model: None,
@@ -257,6 +268,7 @@ impl TrainOptions {
             shuffle: true,
             holdout: None,
             validate: Vec::new(),
+            validate_where: None,
             patience: None,
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),
@@ -281,7 +293,7 @@ impl TrainOptions {
     }
 
     pub(crate) fn validates(&self) -> bool {
-        self.holdout.is_some() || !self.validate.is_empty()
+        self.holdout.is_some() || !self.validate.is_empty() || self.validate_where.is_some()
     }
 
     pub(crate) fn checkpoint_path(&self) -> Option<PathBuf> {
@@ -291,57 +303,5 @@ impl TrainOptions {
     /// Where a checkpoint would be, whether or not this run takes any.
     pub(crate) fn checkpoint_place(&self) -> Option<PathBuf> {
         self.checkpoints.path.clone().or_else(|| Some(beside(self.model.as_ref()?, "checkpoint")))
-    }
-}
-
-/// What to score, and where the predictions go. Start from [`PredictOptions::new`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct PredictOptions {
-    /// Files, folders and globs.
-    pub inputs: Vec<PathBuf>,
-    /// A `.parquet`, `.arrow`, `.feather` or `.csv` file, or `-` for CSV on standard output.
-    pub output: PathBuf,
-    /// Input columns to write ahead of the column `prediction`.
-    pub keep: Vec<String>,
-    /// Leave out the offset and the exposure, and need no columns for them.
-    pub rate: bool,
-    /// Threads and memory.
-    pub resources: Resources,
-}
-
-impl PredictOptions {
-    /// The defaults, for writing a prediction for each row of `inputs` to `output`.
-    pub fn new(
-        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
-        output: impl Into<PathBuf>,
-    ) -> Self {
-        Self {
-            inputs: inputs.into_iter().map(Into::into).collect(),
-            output: output.into(),
-            keep: Vec::new(),
-            rate: false,
-            resources: Resources::default(),
-        }
-    }
-}
-
-/// What to measure a model on. Start from [`EvaluateOptions::new`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct EvaluateOptions {
-    /// Files, folders and globs.
-    pub inputs: Vec<PathBuf>,
-    /// Threads and memory.
-    pub resources: Resources,
-}
-
-impl EvaluateOptions {
-    /// The defaults, for measuring on every row of `inputs`.
-    pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        Self {
-            inputs: inputs.into_iter().map(Into::into).collect(),
-            resources: Resources::default(),
-        }
     }
 }

@@ -1,22 +1,15 @@
 //! Sharing out the memory limit before any row is read.
 
-use std::num::NonZeroUsize;
-
-use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
-
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
-use crate::options::Resources;
+use crate::machine::{FOOTER_SHARE, Machine};
 use crate::source::Catalog;
 
 const MIB: u64 = 1 << 20;
-const DEFAULT_LIMIT: u64 = 1 << 30;
 /// The program's code, its main threads' stacks and the allocator's bookkeeping.
 const PROGRAM_BYTES: u64 = 24 * MIB;
 /// A worker's stack, and what its decompressors and its heap keep between uses.
 const THREAD_BYTES: u64 = 2 * MIB;
-/// Footers are kept in up to one part in this many of the limit.
-const FOOTER_SHARE: u64 = 8;
 /// Results that each worker may run ahead by, when memory allows.
 const RESULTS_AHEAD: u64 = 128;
 
@@ -44,29 +37,7 @@ pub struct Budget {
     pub cache: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Machine {
-    threads: u64,
-    memory_limit: u64,
-    pub maps_files: bool,
-}
-
 impl Machine {
-    pub fn new(resources: &Resources) -> Self {
-        let threads = resources.threads.or_else(|| std::thread::available_parallelism().ok());
-        let half_the_container = || container_limit().map_or(u64::MAX, |limit| limit / 2);
-        Self {
-            threads: threads.map_or(1, NonZeroUsize::get) as u64,
-            memory_limit: (resources.memory_limit)
-                .unwrap_or_else(|| DEFAULT_LIMIT.min(half_the_container())),
-            maps_files: resources.map_files,
-        }
-    }
-
-    pub fn footer_room(&self) -> u64 {
-        self.memory_limit / FOOTER_SHARE
-    }
-
     /// As many workers as fit, or an error that gives the limit at which one would.
     pub fn budget(
         &self,
@@ -118,12 +89,4 @@ impl Machine {
         let results = workers * needs.result + ahead;
         Ok(Budget { workers: workers as usize, results, result: needs.result, cache })
     }
-}
-
-fn container_limit() -> Option<u64> {
-    let process = sysinfo::get_current_pid().ok()?;
-    let mut system = System::new().ok()?;
-    let only = ProcessesToUpdate::Some(&[process]);
-    system.refresh_processes_specifics(only, false, ProcessRefreshKind::nothing().without_tasks());
-    Some(system.process(process)?.cgroup_limits()?.total_memory)
 }

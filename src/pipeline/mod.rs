@@ -16,7 +16,7 @@ use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-pub use budget::{Budget, Machine, Needs};
+pub use budget::{Budget, Needs};
 use crossbeam_channel::bounded;
 pub use plan::Chunk;
 use rayon::{ThreadPool, ThreadPoolBuilder};

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use crate::filter::Fates;
 use crate::random::Random;
 use crate::source::SourceFile;
 
@@ -37,6 +38,8 @@ pub struct Chunk {
     pub rows: Range<u64>,
     /// Whether it begins a partition, and so needs no seek.
     pub opens: bool,
+    /// What the filters can make of its rows.
+    pub fates: Fates,
 }
 
 impl Chunk {
@@ -49,17 +52,22 @@ pub fn total_rows(chunks: &[Chunk]) -> u64 {
     chunks.iter().map(Chunk::len).sum()
 }
 
-/// The rows of `files`, in order, in chunks of up to `chunk_rows`.
-pub fn cut(files: &[SourceFile], chunk_rows: u64) -> Vec<Chunk> {
+/// The partitions of `files` whose fates are `wanted`, in order, in chunks of up to `chunk_rows`.
+pub fn cut(files: &[SourceFile], chunk_rows: u64, wanted: impl Fn(Fates) -> bool) -> Vec<Chunk> {
     let mut chunks: Vec<Chunk> = Vec::new();
-    for rows in files.iter().flat_map(SourceFile::partitions) {
+    for (rows, fates) in files.iter().flat_map(SourceFile::partitions).filter(|it| wanted(it.1)) {
         match chunks.last_mut() {
-            Some(last) if last.opens && rows.end - last.rows.start <= chunk_rows => {
-                last.rows.end = rows.end;
+            Some(last)
+                if last.opens
+                    && last.rows.end == rows.start
+                    && rows.end - last.rows.start <= chunk_rows =>
+            {
+                (last.rows.end, last.fates) = (rows.end, last.fates | fates);
             }
             _ => chunks.extend(rows.clone().step_by(chunk_rows as usize).map(|start| Chunk {
                 rows: start..rows.end.min(start + chunk_rows),
                 opens: start == rows.start,
+                fates,
             })),
         }
     }

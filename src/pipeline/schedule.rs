@@ -64,9 +64,12 @@ impl<'a> Schedule<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::filter::Fates;
 
     fn one_partition(chunks: u64) -> Vec<Chunk> {
-        (0..chunks).map(|at| Chunk { rows: at * 10..at * 10 + 10, opens: at == 0 }).collect()
+        (0..chunks)
+            .map(|at| Chunk { rows: at * 10..at * 10 + 10, opens: at == 0, fates: Fates::KEPT })
+            .collect()
     }
 
     #[test]

@@ -1,6 +1,5 @@
 //! Columns that are copied from the input to the output.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
@@ -11,27 +10,31 @@ use arrow_select::dictionary::garbage_collect_any_dictionary;
 
 use super::PREDICTION;
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::{find_column, read_schema};
+use crate::source::Catalog;
 
 /// The most text that is spelt out from dictionaries at once.
 pub const EXPANDED_BYTES: usize = 2 << 20;
 
-/// The kept columns, typed as in the first file, and then the prediction.
-pub fn output_schema(first: &Path, keep: &[String]) -> Result<SchemaRef> {
-    let schema = read_schema(first)?;
-    let mut fields = Vec::new();
-    for (at, name) in keep.iter().enumerate() {
-        if name == PREDICTION || keep[..at].contains(name) {
-            let problem = format!("--keep would give the output two columns named {name:?}");
-            return Err(Error::new(ErrorKind::Options, problem));
-        }
-        let field = schema.field(find_column(&schema, name).map_err(|error| error.in_file(first))?);
-        // Each batch has a dictionary of its own, which an Arrow file can't hold.
-        let data_type = value_type(field.data_type()).clone();
-        fields.push(field.clone().with_data_type(data_type).with_nullable(true));
+pub fn check(keep: &[String]) -> Result<()> {
+    match keep
+        .iter()
+        .enumerate()
+        .find(|&(at, name)| name == PREDICTION || keep[..at].contains(name))
+    {
+        Some((_, name)) => Err(Error::new(
+            ErrorKind::Options,
+            format!("--keep would give the output two columns named {name:?}"),
+        )),
+        None => Ok(()),
     }
-    fields.push(Field::new(PREDICTION, DataType::Float64, true));
-    Ok(Arc::new(Schema::new(fields)))
+}
+
+/// The kept columns, which are the catalog's from `first` on, and then the prediction.
+pub fn output_schema(catalog: &Catalog, first: usize, keep: &[String]) -> SchemaRef {
+    // Each batch has a dictionary of its own, which an Arrow file can't hold.
+    let field = |(name, at)| Field::new(name, value_type(catalog.data_type(at)).clone(), true);
+    let prediction = Field::new(PREDICTION, DataType::Float64, true);
+    Arc::new(Schema::new(Vec::from_iter(keep.iter().zip(first..).map(field).chain([prediction]))))
 }
 
 fn value_type(data_type: &DataType) -> &DataType {

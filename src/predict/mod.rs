@@ -4,46 +4,55 @@ mod kept;
 mod output;
 
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::SchemaRef;
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
 use crate::encode::Reads;
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
+use crate::machine::Machine;
 use crate::model::{Model, Scorer, Surprises};
 use crate::options::{Missing, PredictOptions};
-use crate::pipeline::{Chunk, Machine, Pipeline, Product, plan};
-use crate::source::{Catalog, Cursor, Piece, Reading, discover};
+use crate::pipeline::{Chunk, Pipeline, Product, plan};
+use crate::source::{Cursor, Piece, Skipped};
 
 const PREDICTION: &str = "prediction";
 
 impl Model {
-    /// Writes a float64 column `prediction` for every input row, in input order, and returns how
+    /// Writes a float64 column `prediction` for every row that the filter keeps, in input order, and returns how
     /// many rows that was. The output appears only once it is complete.
     pub fn predict(
         &self,
         options: &PredictOptions,
         mut on_event: impl FnMut(Event),
     ) -> Result<u64> {
-        let observer: Observer = &mut on_event;
-        let format = Format::of(&options.output)?;
         let scorer =
             Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
-        let files = discover(&options.inputs, std::slice::from_ref(&options.output), observer)?;
-        let schema = output_schema(&files[0].path, &options.keep)?;
+        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+            Self::write(&scorer, options, skipped, observer)
+        })
+    }
 
-        let machine = Machine::new(&options.resources);
-        let columns = [&scorer.recipe.columns[..], &options.keep].concat();
-        let batch_rows = plan::batch_rows(scorer.recipe.width() + options.keep.len());
-        let reading = Reading { batch_rows, map_files: options.resources.map_files };
-        let check = &mut |_: &Path, schema: &Schema| scorer.recipe.check(schema);
-        let catalog = Catalog::open(files, columns, reading, machine.footer_room(), check)?;
+    fn write(
+        scorer: &Scorer,
+        options: &PredictOptions,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<u64> {
+        let (format, machine) = (Format::of(&options.output)?, Machine::new(&options.resources));
+        kept::check(&options.keep)?;
+        let paths = (&options.inputs[..], std::slice::from_ref(&options.output));
+        let (catalog, chunks) =
+            scorer.open(paths, (&options.input, &machine), &options.keep, skipped, observer)?;
+        let (schema, batch_rows) = (
+            output_schema(&catalog, scorer.recipe.columns.len(), &options.keep),
+            catalog.reading.batch_rows,
+        );
         if catalog.has_file(&options.output) {
             return Err(Error::io(
                 &options.output,
@@ -52,24 +61,26 @@ impl Model {
             ));
         }
 
-        let kept = scorer.recipe.columns.len()..;
+        let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + options.keep.len();
         let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
         let chunk_rows = plan::chunk_rows(batch_rows);
-        let chunks = plan::cut(&catalog.files, chunk_rows);
         let mut needs = scorer.needs(&catalog);
-        needs.result = row_bytes * chunk_rows.min(catalog.rows());
+        needs.result = row_bytes * chunk_rows.min(catalog.rows);
         needs.batch += row_bytes * batch_rows as u64;
-        needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows());
+        needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
         needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
         let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
 
+        if format == Format::Stdout {
+            skipped.forbid();
+        }
         let mut output = Output::new(&options.output, format, schema.clone())?;
         let work = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut predicted = Predicted::default();
-            let add = |piece: Piece| predicted.add(&scorer, &piece, &schema);
+            let add = |piece: Piece| predicted.add(scorer, &piece, &schema);
             cursor.read(&catalog, chunk.rows.clone(), add).map(|()| predicted)
         };
-        let (mut rows, total_rows) = (0, catalog.rows());
+        let (mut written, mut rows, total_rows) = (0, 0, catalog.rows);
         let mut surprises = Surprises::default();
         pipeline.run(&chunks, needs.result, work, |chunk, predicted| {
             for batch in predicted.batches.iter().flat_map(|columns| kept::expand(columns, &schema))
@@ -79,6 +90,7 @@ impl Model {
                 }
             }
             surprises.merge(&predicted.surprises);
+            written += predicted.batches.iter().map(|columns| columns[0].len() as u64).sum::<u64>();
             rows += chunk.len();
             observer(Event::Progress(Progress {
                 stage: Stage::Scoring,
@@ -90,7 +102,7 @@ impl Model {
         })?;
         output.finish(observer)?;
         scorer.warn(&surprises, "row", observer);
-        Ok(rows)
+        Ok(written)
     }
 }
 
@@ -106,8 +118,7 @@ impl Predicted {
         let encoded = scorer.recipe.encode(piece)?;
         let mu = scorer.mu(&encoded, &mut self.surprises);
         if let Some(row) = mu.iter().position(|mu| !mu.is_finite()) {
-            let error = Error::data("the prediction overflows");
-            return Err(error.at_row(piece.first_row + row as u64).in_file(&piece.file.path));
+            return Err(piece.blame(Error::data("the prediction overflows").at_row(row as u64)));
         }
         let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
         let prediction = Float64Array::new(mu.into(), complete.flatten().map(NullBuffer::new));
@@ -117,7 +128,7 @@ impl Predicted {
             copy_as(column, field.data_type()).map_err(|error| {
                 Error::data(format!("cannot be kept as {}: {error}", field.data_type()))
                     .in_column(field.name())
-                    .in_file(&piece.file.path)
+                    .in_file(&piece.file.found().path)
             })
         });
         let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;

@@ -1,16 +1,23 @@
-//! What the footers say: every file's partitions, and what reading them costs.
+//! A plan for reading some of a lake's columns: every file's partitions, what the filters make of
+//! each, and what reading them costs.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use arrow::datatypes::Schema;
+use arrow::array::new_null_array;
+use arrow::datatypes::DataType;
 
-use super::fingerprint::Stamp;
-use super::open_file::OpenFile;
-use super::{Footer, Found, Reading, decoding, find_column};
-use crate::error::{Error, Result};
+use super::csv::{self, Conversion};
+use super::footer::{Footer, Format};
+use super::lake::Entry;
+use super::projection::{Origin, Projection, Wanted, repeat};
+use super::spill::{Extent, Spill};
+use super::widen::widen;
+use super::{Access, Found, Lake, Partition, Reading, decoding, in_order, s3};
+use crate::error::{Error, Result, counted, listed};
+use crate::event::{Event, Observer};
+use crate::filter::{Fates, Filters, Known};
 
 /// More rows than any run would finish. A count past it comes from a damaged footer.
 const MAX_ROWS: u64 = 1 << 40;
@@ -18,31 +25,44 @@ const MAX_ROWS: u64 = 1 << 40;
 const MAX_VALUE_BYTES: u64 = 1 << 31;
 
 pub struct SourceFile {
-    pub path: PathBuf,
-    /// See [`Found::name`].
-    pub name: String,
+    pub(super) entry: Entry,
     /// Its rows, numbered across all files.
     pub rows: Range<u64>,
-    /// The row at which each of its partitions ends.
-    pub(super) partition_ends: Vec<u64>,
-    pub stamp: Stamp,
-    /// Kept if there was room, and otherwise read again when the file is opened.
-    pub(super) footer: Option<Arc<Footer>>,
+    /// The row at which each of its partitions ends, and what the filters can make of its rows.
+    pub(super) partitions: Vec<(u64, Fates)>,
+    /// For CSV, where each partition is in the spill.
+    pub(super) extents: Vec<Extent>,
     pub(super) was_read: AtomicBool,
 }
 
 impl SourceFile {
-    pub fn partitions(&self) -> impl Iterator<Item = Range<u64>> {
-        let starts = std::iter::once(self.rows.start).chain(self.partition_ends.iter().copied());
-        starts.zip(&self.partition_ends).map(|(start, &end)| start..end)
+    pub fn found(&self) -> &Found {
+        &self.entry.found
+    }
+
+    pub fn stamp(&self) -> super::fingerprint::Stamp {
+        self.entry.stamp
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (Range<u64>, Fates)> {
+        let starts = std::iter::once(self.rows.start).chain(self.partitions.iter().map(|it| it.0));
+        starts.zip(&self.partitions).map(|(start, &(end, fates))| (start..end, fates))
     }
 }
 
 pub struct Catalog {
     pub files: Vec<SourceFile>,
-    /// The columns that are decoded, in the order in which they are handed on.
-    pub(super) columns: Vec<String>,
+    /// The columns that are handed on, in that order, and then those of the filters.
+    pub(super) columns: Vec<Wanted>,
+    pub(super) handed_on: usize,
+    pub(super) filters: Filters,
+    pub(super) spill: Option<Spill>,
     pub reading: Reading,
+    /// The rows of the partitions that are read, and of those that the filters rule out.
+    pub rows: u64,
+    pub pruned_rows: u64,
+    /// For each column, the files that lack it.
+    absences: Vec<Vec<usize>>,
     /// The most memory that one cursor holds.
     pub stream_bytes: u64,
     /// The file that takes that much.
@@ -58,81 +78,193 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Reads every footer, so that a file that lacks a column or that `check` refuses fails now.
-    /// Footers are kept while they fit in `footer_room`.
+    /// For `columns` of the lake's `files`. Any of those that are CSV are parsed now.
     pub fn open(
-        found: Vec<Found>,
-        columns: Vec<String>,
-        reading: Reading,
-        footer_room: u64,
-        check: &mut dyn FnMut(&Path, &Schema) -> Result<()>,
+        lake: &Lake,
+        files: Range<usize>,
+        columns: &[String],
+        batch_rows: usize,
+        access: &Access,
+        observer: Observer,
     ) -> Result<Self> {
+        let (entries, names) = (&lake.files[files], columns.iter().chain(access.filters.columns()));
+        let wanted = names.map(|name| Wanted::new(name, lake)).collect::<Result<Vec<_>>>()?;
+        let others = || entries.iter().skip(1).map(|entry| entry.footer_bytes);
         let mut catalog = Self {
-            files: Vec::new(),
-            row_bytes: vec![0; columns.len()],
-            columns,
-            reading,
+            files: Vec::with_capacity(entries.len()),
+            absences: vec![Vec::new(); wanted.len()],
+            row_bytes: vec![0; wanted.len()],
+            columns: wanted,
+            handed_on: columns.len(),
+            filters: access.filters.clone(),
+            spill: None,
+            reading: Reading { batch_rows, map_files: access.machine.maps_files },
+            rows: 0,
+            pruned_rows: 0,
             stream_bytes: 0,
             hungriest: PathBuf::new(),
-            has_parquet: false,
-            least_footer_bytes: 0,
-            footer_bytes: 0,
+            has_parquet: entries.iter().any(|entry| entry.format == Format::Parquet),
+            least_footer_bytes: entries[0].footer_bytes + others().max().unwrap_or(0),
+            footer_bytes: others().sum(),
         };
-        let mut largest_footer = 0;
-        for Found { path, name } in found {
-            let file = OpenFile::new(&path)?;
-            let footer = Footer::read(&path, &file)?;
-            check(&path, footer.schema()).map_err(|error| error.in_file(&path))?;
-            let projection = catalog.projection(&path, footer.schema())?;
-            let partitions = decoding(&path, || match &footer {
-                Footer::Parquet(footer) => footer.partitions(&file, &projection.decoded, reading),
-                Footer::Arrow(footer) => footer.partitions(&file, &projection.decoded, reading),
-            })?;
-
-            let mut rows = catalog.rows()..catalog.rows();
-            let mut partition_ends = Vec::new();
-            // Half as much again for its encoded form, and for the gaps between its many parts.
-            let footer_bytes = footer.bytes() * 3 / 2;
-            if catalog.files.is_empty() {
-                catalog.least_footer_bytes = footer_bytes;
-            } else {
-                catalog.footer_bytes += footer_bytes;
-                largest_footer = footer_bytes.max(largest_footer);
-            }
-            let is_kept = catalog.footer_bytes <= footer_room;
-            for partition in partitions {
-                rows.end = rows.end.saturating_add(partition.rows);
-                partition_ends.push(rows.end);
-                let stream_bytes =
-                    partition.stream_bytes.saturating_add(if is_kept { 0 } else { footer_bytes });
-                if stream_bytes > catalog.stream_bytes {
-                    (catalog.stream_bytes, catalog.hungriest) = (stream_bytes, path.clone());
-                }
-                for (most, &at) in catalog.row_bytes.iter_mut().zip(&projection.order) {
-                    *most = partition.row_bytes[at].clamp(*most, MAX_VALUE_BYTES);
-                }
-            }
-            if rows.end > MAX_ROWS {
-                return Err(Error::data("the inputs declare more than 2^40 rows").in_file(&path));
-            }
-            catalog.has_parquet |= matches!(footer, Footer::Parquet(_));
-            let footer = is_kept.then(|| Arc::new(footer));
-            catalog.files.push(SourceFile {
-                path,
-                name,
-                rows,
-                partition_ends,
-                stamp: file.stamp,
-                footer,
-                was_read: false.into(),
-            });
+        let mut conversions = Vec::new();
+        if entries.iter().any(|entry| entry.format == Format::Csv) {
+            let spill = catalog.spill.insert(Spill::new(&access.machine.temp_dir)?);
+            conversions = csv::convert(entries, &catalog.columns, spill, access, observer)?;
         }
-        catalog.least_footer_bytes += largest_footer;
+        let mut conversions = conversions.into_iter();
+        for group in entries.chunks(64) {
+            let group =
+                Vec::from_iter(group.iter().map(|entry| (entry, conversions.next().flatten())));
+            let mut plans = Vec::new();
+            let plan = |(entry, conversion): &(&Entry, Option<Conversion>)| {
+                access.check_stop().and_then(|()| catalog.plan(entry, conversion.as_ref()))
+            };
+            let keep = |_: &_, plan: Result<_>| plan.map(|plan| plans.push(plan));
+            in_order(&group, |(entry, _)| entry.found.is_remote(), plan, keep)?;
+            for ((entry, conversion), plan) in group.into_iter().zip(plans) {
+                catalog.add(entry, plan, conversion)?;
+            }
+        }
         Ok(catalog)
     }
 
-    pub fn rows(&self) -> u64 {
-        self.files.last().map_or(0, |file| file.rows.end)
+    fn plan(&self, entry: &Entry, conversion: Option<&Conversion>) -> Result<Plan> {
+        let (file, found) = (entry.open()?, &entry.found);
+        let footer = entry.footer(&file, self.columns.len() > self.handed_on)?;
+        let projection = Projection::new(&self.columns, found, footer.schema());
+        let partitions = decoding(found, || match &*footer {
+            Footer::Parquet(footer) => footer.partitions(&file, &projection.stored, self.reading),
+            Footer::Arrow(footer) => footer.partitions(&file, &projection.stored, self.reading),
+            Footer::Csv(_) => Ok(conversion.map_or_else(Vec::new, Conversion::partitions)),
+        })?;
+        let count = partitions.len();
+        let known = |name: &str| match (&projection.origins[self.filter_column(name)?], &*footer) {
+            (Origin::Folder(value), _) => repeat(value, count).ok().map(Known::Values),
+            (Origin::Absent, _) => Some(Known::Values(new_null_array(&DataType::Null, count))),
+            (&Origin::Stored(at), Footer::Parquet(footer)) => footer.bounds(&projection.stored[at]),
+            (Origin::Stored(_), _) => None,
+        };
+        let fates = match found.validates {
+            true => vec![Fates::VALIDATES; count],
+            // Statistics that can't be used rule nothing out, and any other fault shows in the rows.
+            false => self
+                .filters
+                .fates(count, &known)
+                .or_else(|_| self.filters.fates(count, &|_| None))?,
+        };
+        Ok(Plan {
+            origins: projection.origins,
+            partitions: partitions.into_iter().zip(fates).collect(),
+        })
+    }
+
+    pub(super) fn filter_column(&self, name: &str) -> Option<usize> {
+        (self.handed_on..self.columns.len()).find(|&at| self.columns[at].name == name)
+    }
+
+    fn add(&mut self, entry: &Entry, plan: Plan, conversion: Option<Conversion>) -> Result<()> {
+        let start = self.rows + self.pruned_rows;
+        let (mut end, mut partitions) = (start, Vec::with_capacity(plan.partitions.len()));
+        for (partition, fates) in &plan.partitions {
+            end = end.saturating_add(partition.rows);
+            if end > MAX_ROWS {
+                let problem = "the inputs declare more than 2^40 rows";
+                return Err(Error::data(problem).unreadable().in_file(&entry.found.path));
+            }
+            partitions.push((end, *fates));
+            match *fates {
+                Fates::DROPPED => self.pruned_rows += partition.rows,
+                _ => self.allow_for(entry, partition, *fates, &plan.origins),
+            }
+        }
+        let used = if entry.found.validates { self.handed_on } else { self.columns.len() };
+        for (at, origin) in plan.origins[..used].iter().enumerate() {
+            match (origin, &conversion) {
+                (Origin::Absent, _) if end > start => self.absences[at].push(self.files.len()),
+                (&Origin::Stored(stored), Some(conversion)) => {
+                    let known = &mut self.columns[at].data_type;
+                    *known = widen(known, &conversion.types[stored]).unwrap_or(known.clone());
+                }
+                _ => {}
+            }
+        }
+        let extents = conversion.map_or_else(Vec::new, |it| it.extents());
+        let (entry, was_read) = (entry.clone(), false.into());
+        self.files.push(SourceFile { entry, rows: start..end, partitions, extents, was_read });
+        Ok(())
+    }
+
+    fn allow_for(
+        &mut self,
+        entry: &Entry,
+        partition: &Partition,
+        fates: Fates,
+        origins: &[Origin],
+    ) {
+        self.rows += partition.rows;
+        let mut row = 0;
+        for (most, origin) in self.row_bytes.iter_mut().zip(origins) {
+            let bytes = match origin {
+                &Origin::Stored(at) => partition.row_bytes[at].min(MAX_VALUE_BYTES),
+                Origin::Folder(value) => {
+                    value.to_data().get_slice_memory_size().unwrap_or(0) as u64 + 8
+                }
+                Origin::Absent => 8,
+            };
+            (*most, row) = (bytes.max(*most), row + bytes);
+        }
+        let batch_rows = partition.rows.min(self.reading.batch_rows as u64);
+        let held = [
+            partition.stream_bytes,
+            if entry.footer.is_none() { entry.footer_bytes } else { 0 },
+            // A copy of the rows that are kept, and the tests' own.
+            if fates.is_settled() { 0 } else { batch_rows * (2 * row + 64) },
+            if entry.found.is_remote() { s3::AHEAD_BYTES } else { 0 },
+        ];
+        let held = held.into_iter().fold(0, u64::saturating_add);
+        if held > self.stream_bytes {
+            (self.stream_bytes, self.hungriest) = (held, entry.found.path.clone());
+        }
+    }
+
+    /// The type that holds the values of a column that is handed on.
+    pub fn data_type(&self, column: usize) -> &DataType {
+        &self.columns[column].data_type
+    }
+
+    /// Warns of columns that some files lack, or refuses those that `is_needed`.
+    pub fn check_absences(
+        &self,
+        is_needed: impl Fn(&str) -> bool,
+        observer: Observer,
+    ) -> Result<()> {
+        let mut groups: Vec<(&Vec<usize>, Vec<&str>)> = Vec::new();
+        for (column, files) in self.columns.iter().zip(&self.absences).filter(|it| !it.1.is_empty())
+        {
+            if is_needed(&column.name) {
+                let error =
+                    Error::data("is in other files but not in this one, and cannot be missing");
+                return Err(error
+                    .in_column(&column.name)
+                    .in_file(&self.files[files[0]].found().path));
+            }
+            match groups.iter_mut().find(|(others, _)| *others == files) {
+                Some((_, names)) if names.contains(&&*column.name) => {}
+                Some((_, names)) => names.push(&column.name),
+                None => groups.push((files, vec![&column.name])),
+            }
+        }
+        for (files, names) in groups {
+            observer(Event::Warning(format!(
+                "{} {} absent from {}, and so missing there: {}",
+                listed(&names),
+                if names.len() == 1 { "is" } else { "are" },
+                counted(files.len() as u64, "file"),
+                listed(files.iter().map(|&at| &self.files[at].found().path)),
+            )));
+        }
+        Ok(())
     }
 
     /// How many files have had rows decoded.
@@ -140,40 +272,36 @@ impl Catalog {
         self.files.iter().filter(|file| file.was_read.load(Ordering::Relaxed)).count()
     }
 
-    /// Fails if a file has been written or removed since its footer was read.
-    pub fn check_unchanged(&self) -> Result<()> {
-        self.files.iter().try_for_each(|file| file.stamp.check(&file.path))
+    /// Fails if a file has been written or removed since its footer was read. Every read from S3
+    /// checks that itself, so objects are asked about only `at_last`.
+    pub fn check_unchanged(&self, at_last: bool) -> Result<()> {
+        let is_asked = |file: &SourceFile| at_last && file.found().is_remote();
+        let check = |file: &SourceFile| match &file.found().object {
+            Some(object) if at_last => object.check().map_err(|it| it.in_file(&file.found().path)),
+            _ => file.stamp().check(file.found()),
+        };
+        in_order(&self.files, is_asked, check, |_, result| result)
     }
 
     pub fn has_file(&self, path: &Path) -> bool {
-        let Ok(path) = path.canonicalize() else { return false };
-        self.files.iter().any(|file| file.path.canonicalize().is_ok_and(|file| file == path))
+        path.canonicalize()
+            .is_ok_and(|path| self.files.iter().any(|it| it.found().identity() == path))
     }
 
-    /// The memory that the list of files and partitions takes, footers aside.
+    /// The memory that the lists of files and partitions take, footers aside, and S3's client.
     pub fn bytes(&self) -> u64 {
         let bytes = |file: &SourceFile| {
-            let names = file.path.as_os_str().len() + file.name.len();
-            2 * (size_of::<SourceFile>() + names + 8 * file.partition_ends.len())
+            let names = file.found().path.as_os_str().len() + file.found().name.len();
+            3 * (size_of::<SourceFile>() + names) + 64 * file.partitions.len()
         };
-        self.files.iter().map(bytes).sum::<usize>() as u64
-    }
-
-    pub(super) fn projection(&self, path: &Path, schema: &Schema) -> Result<Projection> {
-        let find = |name: &String| find_column(schema, name).map_err(|error| error.in_file(path));
-        let wanted = self.columns.iter().map(find).collect::<Result<Vec<_>>>()?;
-        let mut decoded = wanted.clone();
-        decoded.sort_unstable();
-        decoded.dedup();
-        let order = wanted.iter().map(|column| decoded.partition_point(|other| other < column));
-        Ok(Projection { order: order.collect(), decoded })
+        let is_remote = self.files.iter().any(|file| file.found().is_remote());
+        let absences = 16 * self.absences.iter().map(Vec::len).sum::<usize>();
+        (self.files.iter().map(bytes).sum::<usize>() + absences) as u64
+            + u64::from(is_remote) * s3::CLIENT_BYTES
     }
 }
 
-/// The catalog's columns in one file.
-pub(super) struct Projection {
-    /// Their places in the file, ascending.
-    pub decoded: Vec<usize>,
-    /// Where each of the catalog's columns is among those.
-    pub order: Vec<usize>,
+struct Plan {
+    origins: Vec<Origin>,
+    partitions: Vec<(Partition, Fates)>,
 }

@@ -1,25 +1,65 @@
 //! Reading any range of a catalog's rows, with one file open at a time.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use arrow::array::ArrayRef;
-use arrow::ipc::reader::FileDecoder;
+use arrow::array::{ArrayRef, BooleanArray};
+use arrow::compute::FilterBuilder;
 
-use super::catalog::Projection;
+use super::footer::Footer;
 use super::open_file::OpenFile;
-use super::{Batches, Catalog, Footer, SourceFile, decoding};
-use crate::error::Result;
+use super::projection::Projection;
+use super::{Batches, Catalog, SourceFile, decoding, ipc, s3};
+use crate::error::{Error, Result};
+use crate::filter::{Fates, Known};
 
-/// One decoded batch.
+/// One decoded batch, less the rows that the filters drop.
 pub struct Piece<'a> {
     pub file: &'a SourceFile,
-    /// Counted from 0 in its file.
-    pub first_row: u64,
     pub rows: usize,
+    pub dropped: usize,
     /// In the catalog's order.
     pub columns: Vec<ArrayRef>,
+    /// Counted from 0 in its file.
+    first_row: u64,
+    /// What the filters make of the rows as a whole.
+    pub fates: Fates,
+    /// If that is not settled, each row's place in the batch, and its own fate.
+    each: Vec<(u32, Fates)>,
+}
+
+impl Piece<'_> {
+    /// Counted from 0 in its file.
+    pub fn number(&self, row: usize) -> u64 {
+        self.first_row + self.each.get(row).map_or(row as u64, |it| it.0.into())
+    }
+
+    pub fn validates(&self, row: usize) -> bool {
+        self.each.get(row).map_or(self.fates, |it| it.1) == Fates::VALIDATES
+    }
+
+    /// Turns a row of this piece into a row of its file.
+    pub fn blame(&self, error: Error) -> Error {
+        let row = error.row().map(|row| self.number(row as usize - 1));
+        row.into_iter().fold(error, Error::at_row).in_file(&self.file.found().path)
+    }
+
+    fn filter(&mut self, catalog: &Catalog) -> Result<()> {
+        let known =
+            |name: &str| Some(Known::Values(self.columns[catalog.filter_column(name)?].clone()));
+        let fates = catalog.filters.fates(self.rows, &known)?;
+        let kept: BooleanArray = fates.iter().map(|&it| it != Fates::DROPPED).collect();
+        self.each = (0..).zip(fates).filter(|it| it.1 != Fates::DROPPED).collect();
+        self.fates = self.each.iter().map(|it| it.1).reduce(|a, b| a | b).unwrap_or(Fates::KEPT);
+        (self.rows, self.dropped) = (self.each.len(), self.rows - self.each.len());
+        let filter = FilterBuilder::new(&kept).optimize().build();
+        for column in &mut self.columns[..catalog.handed_on] {
+            *column = filter.filter(column).map_err(Error::data)?;
+        }
+        Ok(())
+    }
 }
 
 /// Keeps its place, so that reading on from where it stopped needs no seek.
@@ -27,6 +67,8 @@ pub struct Piece<'a> {
 pub struct Cursor {
     file: Option<Current>,
     stream: Option<Stream>,
+    /// Small objects that are on their way from S3, by their place in the catalog.
+    ahead: VecDeque<(usize, OpenFile)>,
 }
 
 struct Current {
@@ -35,13 +77,14 @@ struct Current {
     footer: Arc<Footer>,
     projection: Projection,
     /// For an Arrow file, once its dictionaries are loaded.
-    decoder: Option<FileDecoder>,
+    decoder: Option<ipc::Decoder>,
 }
 
 struct Stream {
     batches: Batches,
     /// The rows of the partition that are still to come.
     rows: Range<u64>,
+    fates: Fates,
 }
 
 impl Cursor {
@@ -62,7 +105,7 @@ impl Cursor {
         // Rows of a file that changed meanwhile must not be used, and its errors would mislead.
         let first = catalog.files.partition_point(|file| file.rows.end <= rows.start);
         let mut read = catalog.files[first..].iter().take_while(|file| file.rows.start < rows.end);
-        read.try_for_each(|file| file.stamp.check(&file.path)).and(outcome)
+        read.try_for_each(|file| file.stamp().check(file.found())).and(outcome)
     }
 
     fn read_unchecked<'a>(
@@ -77,61 +120,90 @@ impl Cursor {
             // A stream that is of no use is dropped first, so that two are never held at once.
             let stream = self.stream.take().filter(|stream| stream.rows.start == rows.start);
             let current = match self.file.take().filter(|current| current.index == index) {
-                Some(current) => self.file.insert(current),
-                None => self.file.insert(Current::open(catalog, index)?),
+                Some(current) => current,
+                None => self.open(catalog, index, rows.end)?,
             };
+            let current = self.file.insert(current);
             let mut stream = stream.map_or_else(|| current.seek(catalog, rows.start), Ok)?;
 
             let expected = (stream.rows.end - rows.start).min(catalog.reading.batch_rows as u64);
-            let batch = decoding(&source.path, || match stream.batches.next().transpose()? {
-                Some(batch) if batch.num_rows() as u64 == expected => Ok(batch),
-                _ => Err("it does not hold the rows that its footer declares".into()),
-            })?;
-            let columns = current.projection.order.iter().map(|&at| batch.column(at).clone());
-            take(Piece {
+            let columns =
+                decoding(source.found(), || match stream.batches.next().transpose()? {
+                    Some(batch) if batch.num_rows() as u64 == expected => {
+                        current.projection.columns(&batch)
+                    }
+                    _ => Err("it does not hold the rows that its footer declares".into()),
+                })?;
+            let mut piece = Piece {
                 file: source,
+                rows: expected as usize,
+                dropped: 0,
+                columns,
                 first_row: rows.start - source.rows.start,
-                rows: batch.num_rows(),
-                columns: columns.collect(),
-            })?;
+                fates: stream.fates,
+                each: Vec::new(),
+            };
+            if !stream.fates.is_settled() {
+                piece.filter(catalog).map_err(|error| error.in_file(&source.found().path))?;
+            }
+            piece.columns.truncate(catalog.handed_on);
+            take(piece)?;
             rows.start += expected;
             stream.rows.start += expected;
             self.stream = Some(stream).filter(|stream| !stream.rows.is_empty());
         }
         Ok(())
     }
+
+    /// Also sends for the small objects that follow it before the row `end`.
+    fn open(&mut self, catalog: &Catalog, index: usize, end: u64) -> Result<Current> {
+        let coming = (index..catalog.files.len()).take(s3::AHEAD_OBJECTS);
+        let coming = coming.take_while(|&at| catalog.files[at].rows.start < end);
+        self.ahead.retain(|(at, _)| (index..index + s3::AHEAD_OBJECTS).contains(at));
+        for at in coming {
+            let entry = &catalog.files[at].entry;
+            let is_small = entry.stamp.bytes <= s3::AHEAD_BYTES / s3::AHEAD_OBJECTS as u64;
+            let is_sent = self.ahead.iter().any(|(other, _)| *other == at);
+            if entry.found.is_remote()
+                && is_small
+                && !is_sent
+                && catalog.files[at].extents.is_empty()
+            {
+                self.ahead.push_back((
+                    at,
+                    entry.open()?.expecting(std::iter::once(0..entry.stamp.bytes)),
+                ));
+            }
+        }
+        let source = &catalog.files[index];
+        let fetched = self.ahead.iter().find(|(at, _)| *at == index).map(|it| it.1.clone());
+        let file = fetched.map_or_else(|| source.entry.open(), Ok)?;
+        let footer = source.entry.footer(&file, false)?;
+        let projection = Projection::new(&catalog.columns, source.found(), footer.schema());
+        source.was_read.store(true, Ordering::Relaxed);
+        Ok(Current { index, file, footer, projection, decoder: None })
+    }
 }
 
 impl Current {
-    fn open(catalog: &Catalog, index: usize) -> Result<Self> {
-        let source = &catalog.files[index];
-        let file = OpenFile::new(&source.path)?;
-        source.stamp.expect(file.stamp, &source.path)?;
-        let footer = match &source.footer {
-            Some(footer) => footer.clone(),
-            None => Arc::new(Footer::read(&source.path, &file)?),
-        };
-        let projection = catalog.projection(&source.path, footer.schema())?;
-        source.was_read.store(true, Ordering::Relaxed);
-        Ok(Self { index, file, footer, projection, decoder: None })
-    }
-
     fn seek(&mut self, catalog: &Catalog, row: u64) -> Result<Stream> {
         let source = &catalog.files[self.index];
-        let ends = &source.partition_ends;
-        let partition = ends.partition_point(|&end| end <= row);
-        let skip = row - partition.checked_sub(1).map_or(source.rows.start, |before| ends[before]);
-        let (file, columns, reading) = (&self.file, &self.projection.decoded, catalog.reading);
-        let batches = decoding(&source.path, || match &*self.footer {
-            Footer::Parquet(footer) => footer.open(file, columns, partition, skip, reading),
-            Footer::Arrow(footer) => {
-                let decoder = match &mut self.decoder {
-                    Some(decoder) => decoder,
-                    unloaded => unloaded.insert(footer.decoder(file, columns)?),
-                };
-                footer.open(file, decoder, partition, skip, reading)
+        let at = source.partitions.partition_point(|&(end, _)| end <= row);
+        let skip = row - at.checked_sub(1).map_or(source.rows.start, |it| source.partitions[it].0);
+        let (file, columns, reading) = (&self.file, &self.projection.stored, catalog.reading);
+        let batches = match (&*self.footer, &catalog.spill) {
+            (Footer::Parquet(footer), _) => {
+                decoding(source.found(), || footer.open(file, columns, at, skip, reading))?
             }
-        })?;
-        Ok(Stream { batches, rows: row..ends[partition] })
+            (Footer::Arrow(footer), _) => decoding(source.found(), || {
+                footer
+                    .load(&mut self.decoder, file, columns, at)?
+                    .open(footer, file, at, skip, reading)
+            })?,
+            (Footer::Csv(_), Some(spill)) => spill.open(source.extents[at], skip, reading)?,
+            (Footer::Csv(_), None) => unreachable!("a catalog with CSV files has a spill"),
+        };
+        let (end, fates) = source.partitions[at];
+        Ok(Stream { batches, rows: row..end, fates })
     }
 }

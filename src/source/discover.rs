@@ -1,31 +1,46 @@
-//! From files, folders and globs to a sorted list of files.
+//! From files, folders and globs, here or in S3, to a sorted list of files.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use walkdir::WalkDir;
 
-use super::Format;
+use super::footer::Format;
+use super::open_file::OpenFile;
+use super::{Access, s3};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::store::belongs_to;
 
-const EXTENSIONS: [&str; 6] = ["parquet", "parq", "pq", "arrow", "feather", "ipc"];
+/// How the names end of checksums, folder markers and files that are still being written.
+const TEMPORARY: [&str; 9] =
+    [".crc", "_$folder$", ".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_", "~"];
+/// A table in these formats keeps files that are no longer part of it.
+const TABLE_LOGS: [&str; 2] = ["_delta_log", ".hoodie"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Found {
+    /// Or its `s3://` address.
     pub path: PathBuf,
     /// The path below the input that led to it, with `/` between its parts. It stays the same
     /// when the whole input is moved.
     pub name: String,
+    /// Whether all its rows are for validation.
+    pub validates: bool,
+    pub(super) object: Option<Arc<s3::Object>>,
 }
 
 impl Found {
     fn new(path: PathBuf, root: &Path) -> Self {
         let below = path.strip_prefix(root).unwrap_or(&path);
         let parts: Vec<_> = below.iter().map(OsStr::to_string_lossy).collect();
-        Self { name: parts.join("/"), path }
+        Self { name: parts.join("/"), path, validates: false, object: None }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.object.is_some()
     }
 
     /// The same for every path that leads to this file.
@@ -34,43 +49,64 @@ impl Found {
     }
 
     /// The same for every path to this entry of its folder. A link is an entry of its own.
-    fn entry(&self) -> (Option<PathBuf>, Option<&OsStr>) {
-        let folder = self.path.parent().map(|folder| Path::new(".").join(folder));
-        (folder.and_then(|folder| folder.canonicalize().ok()), self.path.file_name())
+    fn entry(&self) -> (PathBuf, Option<&OsStr>) {
+        let folder = Path::new(".").join(self.path.parent().unwrap_or(&self.path));
+        (folder.canonicalize().unwrap_or(folder), self.path.file_name())
     }
 }
 
+#[derive(Default)]
+struct Search {
+    found: Vec<Found>,
+    ignored: Vec<PathBuf>,
+    logs: HashSet<PathBuf>,
+}
+
 /// `outputs` may lie among the inputs without being warned of.
-pub fn discover(inputs: &[PathBuf], outputs: &[PathBuf], observer: Observer) -> Result<Vec<Found>> {
+pub fn discover(
+    inputs: &[PathBuf],
+    outputs: &[PathBuf],
+    access: &Access,
+    observer: Observer,
+) -> Result<Vec<Found>> {
     if inputs.is_empty() {
         return Err(Error::new(ErrorKind::Options, "no input was given"));
     }
-    let mut found = Vec::new();
-    let mut ignored = Vec::new();
+    let (mut search, mut buckets) = (Search::default(), s3::Buckets::default());
     for input in inputs {
-        let (before, ignored_before) = (found.len(), ignored.len());
-        if input.is_dir() {
-            search(input, input, &mut found, &mut ignored)?;
+        let (before, ignored_before) = (search.found.len(), search.ignored.len());
+        if let Some(address) = input.to_str().filter(|it| it.starts_with("s3://")) {
+            search.bucket(address, &mut buckets, access).map_err(|error| error.in_file(input))?;
+        } else if input.is_dir() {
+            search.folder(input, input)?;
         } else if let Some(pattern) = input.to_str().filter(|_| is_glob(input) && !input.exists()) {
-            expand(pattern, &mut found, &mut ignored)?;
+            search.glob(pattern)?;
         } else {
-            found.push(Found::new(input.clone(), input.parent().unwrap_or(Path::new(""))));
+            input.metadata().map_err(|error| Error::io(input, "open it", error))?;
+            search.found.push(Found::new(input.clone(), input.parent().unwrap_or(Path::new(""))));
         }
-        if found.len() == before {
-            let others = match &ignored[ignored_before..] {
+        if search.found.len() == before {
+            let others = match &search.ignored[ignored_before..] {
                 [] => String::new(),
                 others => format!(", only {}", listed(others)),
             };
-            let message = format!("found no Parquet or Arrow file{others}");
+            let message = format!("found no Parquet, Arrow or CSV file{others}");
             return Err(Error::new(ErrorKind::Io, message).in_file(input));
         }
     }
+    let Search { mut found, mut ignored, logs } = search;
     ignored.retain(|path| !outputs.iter().any(|own| belongs_to(path, own)));
     if !ignored.is_empty() {
         observer(Event::Warning(format!(
-            "ignoring {} in neither Parquet nor Arrow format: {}",
+            "ignoring {} not in Parquet, Arrow or CSV format: {}",
             counted(ignored.len() as u64, "file"),
             listed(&ignored),
+        )));
+    }
+    if !logs.is_empty() {
+        observer(Event::Warning(format!(
+            "a table's log is not read, so files that it has removed or replaced count too: {}",
+            listed(&logs),
         )));
     }
     found.sort_by(|a, b| a.path.cmp(&b.path));
@@ -82,52 +118,119 @@ fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '['])
 }
 
-/// Writers mark their bookkeeping and unfinished work so: `_SUCCESS`, `_temporary`, `.a.crc`.
-/// A partition folder such as `_day=3` is data all the same.
-fn is_hidden(name: &OsStr) -> bool {
-    let name = name.to_string_lossy();
-    name.starts_with('.') || (name.starts_with('_') && !name.contains('='))
+/// The folders of `pattern` that come before its first wildcard.
+fn root_of(pattern: &str) -> PathBuf {
+    Path::new(pattern).iter().take_while(|part| !is_glob(Path::new(part))).collect()
 }
 
-fn expand(pattern: &str, found: &mut Vec<Found>, ignored: &mut Vec<PathBuf>) -> Result<()> {
-    let parts = Path::new(pattern).iter();
-    let root: PathBuf = parts.take_while(|part| !is_glob(Path::new(part))).collect();
-    // Matches come without the pattern's leading "./".
-    let root = root.strip_prefix(".").unwrap_or(&root);
-    let matches = glob::glob(pattern)
-        .map_err(|error| Error::new(ErrorKind::Options, error).in_file(Path::new(pattern)))?;
-    for path in matches {
-        let path = path.map_err(|error| Error::io(error.path(), "list it", error.error()))?;
-        let path = path.strip_prefix(".").unwrap_or(&path);
-        if !path.strip_prefix(root).is_ok_and(|below| below.iter().any(is_hidden)) {
-            search(path, root, found, ignored)?;
+impl Search {
+    /// Writers mark their bookkeeping and unfinished work so: `_SUCCESS`, `_temporary`, `.a.crc`.
+    /// A partition folder such as `_day=3` is data all the same.
+    fn is_hidden(&mut self, path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        if TABLE_LOGS.contains(&&*name) {
+            self.logs.insert(path.to_owned());
         }
+        let is_partition = name.contains('=') && !name.ends_with("_$folder$");
+        let is_marked = name.starts_with('_') || TEMPORARY.iter().any(|end| name.ends_with(end));
+        name.starts_with('.') || name.starts_with("~$") || (is_marked && !is_partition)
     }
-    Ok(())
-}
 
-fn search(
-    top: &Path,
-    root: &Path,
-    found: &mut Vec<Found>,
-    ignored: &mut Vec<PathBuf>,
-) -> Result<()> {
-    let entries = WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry.file_name())) {
-        let entry = entry.map_err(|error| Error::io(top, "search it", error))?;
-        if !entry.file_type().is_file() {
-            continue;
-        }
-        let path = entry.into_path();
-        let extension = path.extension().unwrap_or_default();
-        // A file named as data is taken even if it is damaged, so that it fails by name.
-        if EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
-            || Format::of_file(&path)?.is_some()
-        {
-            found.push(Found::new(path, root));
-        } else {
-            ignored.push(path);
-        }
+    fn is_hidden_below(&mut self, path: &Path, root: &Path) -> bool {
+        let mut below = path.ancestors().take_while(|it| it.starts_with(root) && *it != root);
+        below.any(|it| self.is_hidden(it))
     }
-    Ok(())
+
+    fn glob(&mut self, pattern: &str) -> Result<()> {
+        let root = root_of(pattern);
+        // Matches come without the pattern's leading "./".
+        let root = root.strip_prefix(".").unwrap_or(&root);
+        let matches = glob::glob(pattern)
+            .map_err(|error| Error::new(ErrorKind::Options, error).in_file(Path::new(pattern)))?;
+        for path in matches {
+            let path = path.map_err(|error| Error::io(error.path(), "list it", error.error()))?;
+            let path = path.strip_prefix(".").unwrap_or(&path);
+            if self.is_hidden_below(path, root) {
+                continue;
+            }
+            // A pattern that spells out an extension, as `*.txt` does, asks for such files.
+            match path.extension().is_some_and(|it| Path::new(pattern).extension() == Some(it)) {
+                true if path.is_file() => self.found.push(Found::new(path.to_owned(), root)),
+                _ => self.folder(path, root)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn folder(&mut self, top: &Path, root: &Path) -> Result<()> {
+        let mut entries = WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter();
+        while let Some(entry) = entries.next() {
+            let path = match entry {
+                Ok(entry) if entry.depth() > 0 && self.is_hidden(entry.path()) => {
+                    if entry.file_type().is_dir() {
+                        entries.skip_current_dir();
+                    }
+                    continue;
+                }
+                Ok(entry) if entry.file_type().is_file() => entry.into_path(),
+                Ok(_) => continue,
+                Err(error) => match error.path().filter(|it| it.is_symlink() && !it.exists()) {
+                    Some(broken) if self.is_hidden(broken) => continue,
+                    Some(broken) => broken.to_owned(),
+                    None => return Err(Error::io(top, "search it", error)),
+                },
+            };
+            // A file that is named as data, or may be data, is taken even if it is damaged, so
+            // that it fails by name.
+            let file = Found::new(path, root);
+            let is_foreign = || {
+                OpenFile::new(&file).is_ok_and(|it| matches!(Format::of_contents(&it), Ok(None)))
+            };
+            match Format::of_name(&file.path.to_string_lossy()).is_none() && is_foreign() {
+                true => self.ignored.push(file.path),
+                false => self.found.push(file),
+            }
+        }
+        Ok(())
+    }
+
+    fn bucket(&mut self, address: &str, buckets: &mut s3::Buckets, access: &Access) -> Result<()> {
+        let top = root_of(address);
+        let pattern =
+            is_glob(Path::new(address)).then(|| glob::Pattern::new(address.trim_end_matches('/')));
+        let pattern = pattern.transpose().map_err(|error| Error::new(ErrorKind::Options, error))?;
+        let by_parts =
+            glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let below_bucket = Vec::from_iter(top.iter().skip(1).map(OsStr::to_string_lossy));
+        let Some((bucket, key)) = below_bucket.split_first() else {
+            return Err(Error::new(ErrorKind::Options, "an address is s3://BUCKET/PREFIX"));
+        };
+        let may_be_object = pattern.is_none() && !address.ends_with('/') && !key.is_empty();
+        for object in buckets.find(bucket, &key.join("/"), may_be_object, access)? {
+            let path = PathBuf::from(format!("s3://{bucket}/{}", object.key()));
+            let is_named = path == top;
+            let matches = |pattern: &glob::Pattern| {
+                path.ancestors().any(|it| pattern.matches_path_with(it, by_parts))
+            };
+            // Some tools mark a folder with an empty object.
+            let is_marker = object.stamp().bytes == 0 && Format::of_name(object.key()).is_none();
+            if !is_named
+                && (is_marker
+                    || !pattern.as_ref().is_none_or(matches)
+                    || self.is_hidden_below(&path, &top))
+            {
+                continue;
+            }
+            // Hive and Athena give their files no extension.
+            let is_asked_for =
+                path.extension().is_none_or(|it| Path::new(address).extension() == Some(it));
+            if is_asked_for || Format::of_name(object.key()).is_some() {
+                let root = if is_named { top.parent().unwrap_or(&top) } else { &top };
+                self.found.push(Found { object: Some(Arc::new(object)), ..Found::new(path, root) });
+            } else {
+                self.ignored.push(path);
+            }
+        }
+        Ok(())
+    }
 }

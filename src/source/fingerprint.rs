@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::Found;
 use super::open_file::OpenFile;
 use crate::error::{Error, ErrorKind, Result};
 
@@ -17,7 +18,7 @@ const TAIL_BYTES: u64 = 64 << 10;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub bytes: u64,
-    /// Seconds and nanoseconds.
+    /// Seconds and nanoseconds. For an object in S3, a hash of its ETag.
     modified: (i64, i64),
 }
 
@@ -26,21 +27,27 @@ impl Stamp {
         Self { bytes: about.len(), modified: (about.mtime(), about.mtime_nsec()) }
     }
 
-    /// Fails if the file at `path` no longer has this stamp.
-    pub fn check(&self, path: &Path) -> Result<()> {
+    #[cfg(feature = "s3")]
+    pub fn of_object(bytes: u64, tag: &str) -> Self {
+        Self { bytes, modified: (XxHash3_64::oneshot(tag.as_bytes()) as i64, 0) }
+    }
+
+    /// Fails if a local file no longer has this stamp.
+    pub fn check(&self, found @ Found { path, .. }: &Found) -> Result<()> {
         match path.metadata() {
+            _ if found.is_remote() => Ok(()),
             Ok(about) => self.expect(Self::of(&about), path),
             Err(error) => Err(Error::io(path, "read it any more", error)),
         }
     }
 
     pub fn expect(&self, found: Stamp, path: &Path) -> Result<()> {
-        if found == *self {
-            return Ok(());
-        }
-        let problem = "the file changed during the run; run again once it is complete";
-        Err(Error::new(ErrorKind::Io, problem).in_file(path))
+        if found == *self { Ok(()) } else { Err(changed().in_file(path)) }
     }
+}
+
+pub fn changed() -> Error {
+    Error::new(ErrorKind::Io, "the file changed during the run; run again once it is complete")
 }
 
 /// What identifies a file's contents from one run to the next. It never reaches a seed or a model.
@@ -51,11 +58,11 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn of(path: &Path) -> Result<Self> {
-        let file = OpenFile::new(path)?;
-        let length = file.stamp.bytes.min(TAIL_BYTES);
+    pub fn of(found: &Found) -> Result<Self> {
+        let file = OpenFile::new(found)?;
+        let length = if found.is_remote() { 0 } else { file.stamp.bytes.min(TAIL_BYTES) };
         let tail = file.read(file.stamp.bytes - length, length);
-        let tail = tail.map_err(|error| Error::io(path, "read it", error))?;
+        let tail = tail.map_err(|error| Error::io(&found.path, "read it", error).unreadable())?;
         Ok(Self { stamp: file.stamp, tail: XxHash3_64::oneshot(&tail) })
     }
 }

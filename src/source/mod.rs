@@ -1,32 +1,74 @@
-//! Input files as one numbered sequence of rows, cut into partitions: Parquet's row groups and
-//! Arrow's record batches.
+//! Input files as one table, and as one numbered sequence of rows cut into partitions: Parquet's
+//! row groups, Arrow's record batches and blocks of CSV.
+//!
+//! [`discover`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
+//! plans the reading of some of those columns, and a [`Cursor`] reads them.
 
 mod catalog;
+mod csv;
 mod cursor;
 mod discover;
 mod fingerprint;
+mod folders;
+mod footer;
 mod ipc;
+mod lake;
+mod nodes;
 mod open_file;
 mod parquet;
+mod projection;
+#[cfg_attr(not(feature = "s3"), path = "s3/absent.rs")]
+mod s3;
+mod skipped;
+mod spill;
+mod table;
+mod wants;
+mod widen;
 
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::Schema;
 pub use catalog::{Catalog, SourceFile};
 pub use cursor::{Cursor, Piece};
 pub use discover::{Found, discover};
 pub use fingerprint::Fingerprint;
-use open_file::OpenFile;
+pub use folders::Folders;
+pub use lake::Lake;
+pub use skipped::Skipped;
+pub use table::ASIDE;
+pub use wants::{Use, Wants};
 
-use crate::error::{Error, Result, caught, listed};
+use crate::error::{Error, ErrorKind, Result, caught, listed};
+use crate::filter::Filters;
+use crate::machine::Machine;
+use crate::options::InputOptions;
 
 /// A decoder's complaint, before the file's name is put to it.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Decoded<T> = std::result::Result<T, Fault>;
 type Batches = Box<dyn Iterator<Item = Decoded<RecordBatch>> + Send>;
+
+/// What a job asks of its inputs.
+#[derive(Clone)]
+pub struct Access<'a> {
+    pub options: &'a InputOptions,
+    pub filters: Filters,
+    pub wants: Wants,
+    pub machine: Machine,
+    /// Set when the job is to stop.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Access<'_> {
+    fn check_stop(&self) -> Result<()> {
+        match self.stop.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Stopped, "stopped while opening the inputs")),
+            false => Ok(()),
+        }
+    }
+}
 
 /// How files are read.
 #[derive(Clone, Copy, Debug)]
@@ -37,70 +79,12 @@ pub struct Reading {
 }
 
 /// What a file's footer says of one partition.
-struct Partition {
+pub struct Partition {
     rows: u64,
     /// The most memory that reading it holds at once.
     stream_bytes: u64,
     /// The mean size of a value, for each column that is decoded.
     row_bytes: Vec<u64>,
-}
-
-#[derive(Clone, Copy)]
-enum Format {
-    Parquet,
-    Arrow,
-}
-
-impl Format {
-    fn of_file(path: &Path) -> Result<Option<Self>> {
-        let mut magic = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(6).read_to_end(&mut magic))
-            .map_err(|error| Error::io(path, "read it", error))?;
-        Ok(match magic.as_slice() {
-            [b'P', b'A', b'R', b'1', ..] => Some(Self::Parquet),
-            b"ARROW1" => Some(Self::Arrow),
-            _ => None,
-        })
-    }
-}
-
-enum Footer {
-    Parquet(parquet::Footer),
-    Arrow(ipc::Footer),
-}
-
-impl Footer {
-    fn read(path: &Path, file: &OpenFile) -> Result<Self> {
-        match Format::of_file(path)? {
-            Some(Format::Parquet) => {
-                decoding(path, || parquet::Footer::read(file).map(Self::Parquet))
-            }
-            Some(Format::Arrow) => decoding(path, || ipc::Footer::read(file).map(Self::Arrow)),
-            None if file.stamp.bytes == 0 => Err(Error::data("the file is empty").in_file(path)),
-            None => Err(Error::data("this is not a Parquet or Arrow IPC file").in_file(path)),
-        }
-    }
-
-    /// The columns as the file declares them.
-    fn schema(&self) -> &SchemaRef {
-        match self {
-            Self::Parquet(footer) => &footer.schema,
-            Self::Arrow(footer) => &footer.schema,
-        }
-    }
-
-    fn bytes(&self) -> u64 {
-        match self {
-            Self::Parquet(footer) => footer.bytes(),
-            Self::Arrow(footer) => footer.bytes(),
-        }
-    }
-}
-
-/// The columns of one file.
-pub fn read_schema(path: &Path) -> Result<SchemaRef> {
-    Ok(Footer::read(path, &OpenFile::new(path)?)?.schema().clone())
 }
 
 /// Where the column `name` is, or an error that suggests the nearest name.
@@ -109,7 +93,7 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     let mut matches = names().enumerate().filter(|(_, other)| *other == name);
     let problem = match (matches.next(), matches.next()) {
         (Some((index, _)), None) => return Ok(index),
-        (Some(_), Some(_)) => "appears more than once; rename or exclude it".to_owned(),
+        (Some(_), Some(_)) => return Err(repeated(name)),
         (None, _) => {
             let likeness = |other: &&str| {
                 strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase())
@@ -124,13 +108,50 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     Err(Error::data(problem).in_column(name))
 }
 
-/// Runs a decoder, and blames the file for its errors and panics.
-fn decoding<T>(path: &Path, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
+fn repeated(name: &str) -> Error {
+    Error::data("appears more than once; rename or exclude it").in_column(name)
+}
+
+/// Runs a decoder, and blames the file for its errors and panics, unless S3 failed it.
+fn decoding<T>(found: &Found, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
     let cause = match caught(decode) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(fault)) => fault.to_string(),
         Err(panic) => panic,
     };
-    Err(Error::data(format!("cannot decode it: {cause}; it may be corrupt or cut short"))
-        .in_file(path))
+    let error = found.object.as_ref().and_then(|object| object.failure()).unwrap_or_else(|| {
+        Error::data(format!("cannot decode it: {cause}; it may be corrupt or cut short"))
+            .unreadable()
+    });
+    Err(error.in_file(&found.path))
+}
+
+/// Hands `take` what `work` makes of each item, in order. Items that wait on S3 go several at once.
+fn in_order<T: Sync, U: Send>(
+    items: &[T],
+    is_remote: impl Fn(&T) -> bool,
+    work: impl Fn(&T) -> U + Sync,
+    mut take: impl FnMut(&T, U) -> Result<()>,
+) -> Result<()> {
+    const AT_ONCE: usize = 16;
+    for group in items.chunks(AT_ONCE) {
+        std::thread::scope(|threads| {
+            let start = |item| is_remote(item).then(|| threads.spawn(|| work(item)));
+            let started = Vec::from_iter(group.iter().map(start));
+            group.iter().zip(started).try_for_each(|(item, thread)| {
+                match thread.map(|it| it.join()) {
+                    Some(Ok(result)) => take(item, result),
+                    Some(Err(panic)) => std::panic::resume_unwind(panic),
+                    None => take(item, work(item)),
+                }
+            })
+        })?;
+    }
+    Ok(())
+}
+
+/// `whole` from its row `skip` on, in batches.
+fn slices(whole: RecordBatch, skip: usize, rows: usize) -> impl Iterator<Item = RecordBatch> {
+    let end = whole.num_rows();
+    (skip..end).step_by(rows).map(move |first| whole.slice(first, rows.min(end - first)))
 }

@@ -1,34 +1,65 @@
-//! A file that is read by position.
+//! A file, or an object in S3, that is read by position.
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 
 use rustix::buffer::spare_capacity;
 use rustix::io::{pread, retry_on_intr};
 
 use super::fingerprint::Stamp;
+use super::{Found, s3};
 use crate::error::{Error, Result};
 
 #[derive(Clone)]
 pub struct OpenFile {
-    pub file: Arc<File>,
+    handle: Handle,
     pub stamp: Stamp,
 }
 
+#[derive(Clone)]
+enum Handle {
+    Local(Arc<File>),
+    Remote(Arc<s3::Download>),
+}
+
 impl OpenFile {
-    pub fn new(path: &Path) -> Result<Self> {
-        let failed = |error| Error::io(path, "open it", error);
+    pub fn new(Found { path, object, .. }: &Found) -> Result<Self> {
+        if let Some(object) = object {
+            let handle = Handle::Remote(Arc::new(s3::Download::new(object, Vec::new())));
+            return Ok(Self { handle, stamp: object.stamp() });
+        }
+        let failed = |error| Error::io(path, "open it", error).unreadable();
         // Opening a pipe would wait for a writer.
         if !path.metadata().map_err(failed)?.is_file() {
             return Err(Error::io(path, "read it", "it is not a regular file"));
         }
         let file = File::open(path).map_err(failed)?;
-        let about = file.metadata().map_err(failed)?;
-        let stamp = Stamp::of(&about);
-        Ok(Self { file: Arc::new(file), stamp })
+        let stamp = Stamp::of(&file.metadata().map_err(failed)?);
+        Ok(Self { handle: Handle::Local(Arc::new(file)), stamp })
+    }
+
+    pub fn local(&self) -> Option<&File> {
+        if let Handle::Local(file) = &self.handle { Some(file) } else { None }
+    }
+
+    /// The same file, for reading each of `ranges` from its start. S3 is then read ahead.
+    pub fn expecting(&self, ranges: impl Iterator<Item = Range<u64>>) -> Self {
+        let handle = match &self.handle {
+            Handle::Remote(download) if !download.holds_all() => {
+                let within = ranges.map(|range| range.start..range.end.min(self.stamp.bytes));
+                Handle::Remote(Arc::new(s3::Download::new(download.object(), within.collect())))
+            }
+            handle => handle.clone(),
+        };
+        Self { handle, stamp: self.stamp }
+    }
+
+    /// The most memory that [`OpenFile::expecting`] these ranges holds.
+    pub fn ahead_bytes(&self, ranges: impl Iterator<Item = Range<u64>>) -> u64 {
+        if self.local().is_some() { 0 } else { s3::Download::bytes(ranges.collect()) }
     }
 
     /// Refuses a range that a damaged footer has put outside the file.
@@ -41,30 +72,43 @@ impl OpenFile {
 
     pub fn read(&self, start: u64, length: u64) -> io::Result<Vec<u8>> {
         self.check(start, length)?;
-        let mut bytes = Vec::with_capacity(length as usize);
-        // Unlike the standard library's, this `pread` needs no zeroed buffer.
-        while bytes.len() < length as usize {
-            let at = start + bytes.len() as u64;
-            if retry_on_intr(|| pread(&*self.file, spare_capacity(&mut bytes), at))? == 0 {
-                return Err(io::ErrorKind::UnexpectedEof.into());
+        match self.local() {
+            Some(file) => read_exactly(file, start, length),
+            None => {
+                let mut bytes = vec![0; length as usize];
+                self.reader(start).read_exact(&mut bytes).map(|()| bytes)
             }
         }
-        Ok(bytes)
     }
 
     pub fn reader(&self, position: u64) -> ReaderAt {
-        ReaderAt { file: self.file.clone(), position }
+        ReaderAt { handle: self.handle.clone(), position }
     }
 }
 
+pub fn read_exactly(file: &File, start: u64, length: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length as usize);
+    // Unlike the standard library's, this `pread` needs no zeroed buffer.
+    while bytes.len() < length as usize {
+        let at = start + bytes.len() as u64;
+        if retry_on_intr(|| pread(file, spare_capacity(&mut bytes), at))? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(bytes)
+}
+
 pub struct ReaderAt {
-    file: Arc<File>,
+    handle: Handle,
     position: u64,
 }
 
 impl Read for ReaderAt {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let read = self.file.read_at(buffer, self.position)?;
+        let read = match &self.handle {
+            Handle::Local(file) => file.read_at(buffer, self.position)?,
+            Handle::Remote(download) => download.read_at(buffer, self.position)?,
+        };
         self.position += read as u64;
         Ok(read)
     }

@@ -1,27 +1,35 @@
 //! Parquet, streamed page by page.
 
 use std::io::BufReader;
+use std::iter::once;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::PageType;
+use parquet::basic::{PageType, Type};
 use parquet::column::page::PageReader;
 use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaDataOptions, ParquetMetaDataReader, ParquetStatisticsPolicy,
+    RowGroupMetaData,
 };
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::nodes::Node;
 use super::open_file::{OpenFile, ReaderAt};
 use super::{Batches, Decoded, Partition, Reading};
+use crate::filter::Known;
 
 /// Most page headers fit in this, and reading more would copy part of each page twice.
 const HEADER_BYTES: usize = 256;
+/// This much of the end of an object is fetched at once.
+const USUAL_FOOTER_BYTES: u64 = 64 << 10;
 /// Writers aim for pages of this size or less, unless they write one page to a column chunk.
 const USUAL_PAGE_BYTES: u64 = 1 << 20;
 /// A column's decoders and their scratch space.
@@ -52,12 +60,14 @@ pub struct Footer {
 }
 
 impl Footer {
-    pub fn read(file: &OpenFile) -> Decoded<Self> {
+    pub fn read(file: &OpenFile, statistics: bool) -> Decoded<Self> {
+        use ParquetStatisticsPolicy::{KeepAll, SkipAll};
         let options = ParquetMetaDataOptions::new()
             .with_encoding_stats_as_mask(false)
-            .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
+            .with_column_stats_policy(if statistics { KeepAll } else { SkipAll });
+        let tail = file.stamp.bytes.saturating_sub(USUAL_FOOTER_BYTES)..file.stamp.bytes;
         let metadata = ParquetMetaDataReader::new().with_metadata_options(Some(options));
-        let metadata = Arc::new(metadata.parse_and_finish(file)?);
+        let metadata = Arc::new(metadata.parse_and_finish(&file.expecting(once(tail)))?);
         let declared = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
         let schema = declared.schema().clone();
         let fields: Vec<Field> = schema.fields().iter().map(|field| as_read(field)).collect();
@@ -66,31 +76,67 @@ impl Footer {
         Ok(Self { schema, reader: ArrowReaderMetadata::try_new(metadata, options)? })
     }
 
+    /// The reader has the columns in two more forms of its own.
     pub fn bytes(&self) -> u64 {
-        self.reader.metadata().memory_size() as u64
+        let notes = self.schema.metadata().iter().map(|(_, note)| note.len()).sum::<usize>();
+        (self.reader.metadata().memory_size() + 3 * self.schema.fields().size() + 2 * notes) as u64
     }
 
-    fn mask(&self, columns: &[usize]) -> ProjectionMask {
-        ProjectionMask::roots(self.reader.parquet_schema(), columns.iter().copied())
+    fn groups(&self) -> &[RowGroupMetaData] {
+        self.reader.metadata().row_groups()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.groups().iter().all(|group| group.num_rows() == 0)
+    }
+
+    /// What the statistics say of a column in each row group.
+    pub fn bounds(&self, node: &Node) -> Option<Known> {
+        let (leaf, leaves) = (node.leaves.start, self.reader.parquet_schema());
+        let field = match node.field.data_type() {
+            DataType::Dictionary(_, values) => &Field::new("", (**values).clone(), true),
+            nested if nested.is_nested() => return None,
+            _ => &*node.field,
+        };
+        let all = || self.groups().iter().map(|group| group.column(leaf).statistics());
+        // Old writers ordered bytes and unsigned numbers as if they were signed.
+        let is_signed = leaves.column(leaf).physical_type() != Type::BYTE_ARRAY
+            && leaves.column(leaf).physical_type() != Type::FIXED_LEN_BYTE_ARRAY
+            && !field.data_type().is_unsigned_integer();
+        if !is_signed
+            && all().flatten().any(|it| it.is_min_max_deprecated() && it.min_bytes_opt().is_some())
+        {
+            return None;
+        }
+        let converter = StatisticsConverter::from_column_index(leaf, field, leaves).ok()?;
+        let nulls = || all().map(|statistics| statistics?.null_count_opt());
+        let is_float = field.data_type().is_floating();
+        let rows = self.groups().iter().map(|group| group.num_rows() as u64);
+        Some(Known::Bounds {
+            min: converter.row_group_mins(self.groups()).ok()?,
+            max: converter.row_group_maxes(self.groups()).ok()?,
+            // NaN is not counted among the nulls.
+            may_be_null: nulls().map(|count| is_float || count != Some(0)).collect(),
+            may_be_set: nulls()
+                .zip(rows)
+                .map(|(count, rows)| count != Some(rows) || rows == 0)
+                .collect(),
+        })
     }
 
     pub fn partitions(
         &self,
         file: &OpenFile,
-        columns: &[usize],
+        columns: &[Node],
         reading: Reading,
     ) -> Decoded<Vec<Partition>> {
-        let leaves = self.reader.parquet_schema();
         let mut partitions = Vec::new();
-        for group in self.reader.metadata().row_groups() {
+        for group in self.groups() {
             let rows = u64::try_from(group.num_rows())?;
             let mut partition =
                 Partition { rows, stream_bytes: 0, row_bytes: vec![0; columns.len()] };
-            for (leaf, chunk) in group.columns().iter().enumerate() {
-                let Ok(at) = columns.binary_search(&leaves.get_column_root_idx(leaf)) else {
-                    continue;
-                };
-                if rows > 0 {
+            for (at, node) in columns.iter().enumerate().filter(|_| rows > 0) {
+                for chunk in group.columns().get(node.leaves.clone()).ok_or("it lacks a column")? {
                     let row_bytes = row_bytes(chunk, rows);
                     let batch = row_bytes.saturating_mul(rows.min(reading.batch_rows as u64));
                     partition.stream_bytes +=
@@ -98,6 +144,8 @@ impl Footer {
                     partition.row_bytes[at] += row_bytes;
                 }
             }
+            partition.stream_bytes +=
+                if rows > 0 { file.ahead_bytes(ranges(group, columns)) } else { 0 };
             partitions.push(partition);
         }
         let rows: u64 = partitions.iter().map(|partition| partition.rows).sum();
@@ -113,14 +161,16 @@ impl Footer {
     pub fn open(
         &self,
         file: &OpenFile,
-        columns: &[usize],
+        columns: &[Node],
         group: usize,
         skip: u64,
         reading: Reading,
     ) -> Decoded<Batches> {
+        let file = file.expecting(ranges(&self.groups()[group], columns));
+        let leaves = columns.iter().flat_map(|node| node.leaves.clone());
         let mut builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(file.clone(), self.reader.clone())
-                .with_projection(self.mask(columns))
+            ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.reader.clone())
+                .with_projection(ProjectionMask::leaves(self.reader.parquet_schema(), leaves))
                 .with_row_groups(vec![group])
                 .with_batch_size(reading.batch_rows);
         if skip > 0 {
@@ -130,8 +180,18 @@ impl Footer {
     }
 }
 
+/// Where in the file `columns` are.
+fn ranges(group: &RowGroupMetaData, columns: &[Node]) -> impl Iterator<Item = Range<u64>> {
+    let chunks = columns.iter().flat_map(|node| &group.columns()[node.leaves.clone()]);
+    chunks.map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length)
+}
+
 fn as_read(field: &Field) -> Field {
     let values = match field.data_type() {
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|field| as_read(field)).collect();
+            return field.clone().with_data_type(DataType::Struct(fields));
+        }
         DataType::Dictionary(_, values) => values,
         plain => plain,
     };
@@ -163,7 +223,8 @@ fn page_bytes(file: &OpenFile, chunk: &ColumnChunkMetaData, rows: u64) -> Decode
         Some(stats) => (stats.iter().filter(|stat| stat.page_type != PageType::DICTIONARY_PAGE))
             .map(|stat| stat.count.max(0) as u64)
             .sum(),
-        None if whole <= USUAL_PAGE_BYTES => 1,
+        // Counting them in S3 would take a request for each.
+        None if whole <= USUAL_PAGE_BYTES || file.local().is_none() => 1,
         None => count_data_pages(file, chunk, rows)?,
     };
     // Pages are uneven, and the next is read before the last is let go.

@@ -6,11 +6,13 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::inputs::{self, Identity, Input};
+use super::inputs::{self, Identity, Input, Selection};
 use super::state::State;
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer};
-use crate::options::{BatchSize, TrainOptions};
+use crate::filter::{Conditions, Filters};
+use crate::options::{BatchSize, CsvOptions, InputOptions, TrainOptions};
+use crate::source::{Access, Found, Skipped};
 use crate::store::{CheckpointFile, Loaded};
 
 /// The contents of a checkpoint file. A change to the types in it is a new version of the format,
@@ -19,7 +21,12 @@ use crate::store::{CheckpointFile, Loaded};
 pub struct Checkpoint<'a> {
     /// See [`settings`].
     pub settings: BTreeMap<String, String>,
+    #[serde(default)]
+    pub conditions: Cow<'a, Conditions>,
     pub files: Cow<'a, [Identity]>,
+    /// The paths of the files that were left out as unreadable.
+    #[serde(default)]
+    pub skipped: Cow<'a, [String]>,
     /// A hash of the plan in which the state's position is counted.
     pub plan: u64,
     pub state: Cow<'a, State>,
@@ -49,6 +56,8 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
     let TrainOptions {
         inputs: _,
         validate: _,
+        validate_where: _,
+        input,
         model: _,
         resources: _,
         checkpoints: _,
@@ -86,6 +95,10 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         holdout,
         patience,
     } = options;
+    // A checkpoint has its own filters and its own files.
+    let InputOptions { filter: _, skip_bad_files: _, s3_instance_credentials: _, csv } = input;
+    let CsvOptions { delimiter, decimal, encoding, quoting, header_line, null: nulls, date_format } =
+        csv;
     let batch_rows = match batch_size {
         Some(BatchSize::Rows(rows)) => Some(rows),
         Some(BatchSize::Full) | None => None,
@@ -124,35 +137,65 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         ("--no-shuffle", json!(!shuffle)),
         ("--holdout", json!(holdout)),
         ("--patience", json!(patience)),
+        ("--delimiter", json!(delimiter)),
+        ("--decimal", json!(decimal)),
+        ("--encoding", json!(encoding)),
+        ("--quoting", json!(quoting)),
+        ("--header-line", json!(header_line)),
+        ("--null", json!(nulls)),
+        ("--date-format", json!(date_format)),
     ]
 }
 
-/// Decides how the run begins. If it resumes, `inputs` become the checkpoint's own files.
-pub fn resume(
+/// Decides how the run begins, and with which of `all` the files. If it resumes, those are the
+/// checkpoint's own, under its own filters.
+pub fn resume<'a>(
     file: &CheckpointFile,
-    options: &TrainOptions,
-    inputs: &mut Vec<Input>,
+    options: &'a TrainOptions,
+    (all, access): (&[Found], Access<'a>),
+    skipped: &mut Skipped,
     observer: Observer,
-) -> Result<Start> {
+) -> Result<(Start, Selection<'a>)> {
     let Loaded { contents, faults } = file.load::<Checkpoint>()?;
-    let reason = match contents.map(|checkpoint| (fit_to(&checkpoint, options, inputs), checkpoint))
-    {
-        None if faults.is_empty() => return Ok(Start::Fresh),
+    let reason = match contents {
+        None if faults.is_empty() => {
+            return Ok((Start::Fresh, Selection::new(all, access, skipped, observer)?));
+        }
         None => faults.join(", and "),
-        Some((Err(reason), _)) => reason,
-        Some((Ok(places), checkpoint)) => {
-            for fault in faults {
-                observer(Event::Warning(format!("{fault}; using the checkpoint before it")));
+        Some(checkpoint) => {
+            let filters = Filters::parse(checkpoint.conditions.clone().into_owned())?;
+            let mut selection =
+                Selection::new(all, super::access(options, filters)?, skipped, observer)?;
+            match fit_to(&checkpoint, options, &selection.inputs) {
+                Err(reason) => reason,
+                Ok(places) => {
+                    for fault in faults {
+                        observer(Event::Warning(format!(
+                            "{fault}; using the checkpoint before it"
+                        )));
+                    }
+                    warn_of_filters(&checkpoint.conditions, &access.filters.written, observer);
+                    keep_only(
+                        &places,
+                        &checkpoint.skipped,
+                        &mut selection.inputs,
+                        skipped,
+                        observer,
+                    );
+                    let state = checkpoint.state.into_owned().into();
+                    return Ok((Start::Resumed { state, plan: checkpoint.plan }, selection));
+                }
             }
-            keep_only(&places, inputs, observer);
-            return Ok(Start::Resumed {
-                state: checkpoint.state.into_owned().into(),
-                plan: checkpoint.plan,
-            });
         }
     };
-    observer(Event::Warning(format!("starting afresh, not from the checkpoint: {reason}")));
-    Ok(Start::Discarded(reason))
+    Ok((Start::discarded(reason, observer), Selection::new(all, access, skipped, observer)?))
+}
+
+impl Start {
+    pub fn discarded(reason: String, observer: Observer) -> Self {
+        observer(Event::Warning(format!("starting afresh, not from the checkpoint: {reason}")));
+        Self::Discarded(reason)
+    }
 }
 
 /// Where the checkpoint's files are among `inputs`, or why it is of some other run.
@@ -167,6 +210,19 @@ fn fit_to(
             [before, now].map(|all| all.get(flag).map_or("the default", String::as_str));
         return Err(format!("{flag} has changed from {before} to {now}"));
     }
+    // A rolling window moves its filters. Adding or removing one makes it another job.
+    let Conditions { keep, validate } = &*checkpoint.conditions;
+    for (flag, before, now) in [
+        ("--where", keep, &options.input.filter),
+        ("--validate-where", validate, &options.validate_where),
+    ] {
+        if before.is_some() != now.is_some() {
+            return Err(format!(
+                "{flag} has been {}",
+                if now.is_some() { "added" } else { "removed" }
+            ));
+        }
+    }
     let places = inputs::locate(&checkpoint.files, inputs)?;
     // Validation files may be added like any others, but a run can't begin to have them halfway.
     if !options.validate.is_empty() && !checkpoint.files.iter().any(|file| file.validates) {
@@ -175,10 +231,38 @@ fn fit_to(
     Ok(places)
 }
 
-fn keep_only(places: &[usize], inputs: &mut Vec<Input>, observer: Observer) {
+fn warn_of_filters(before: &Conditions, now: &Conditions, observer: Observer) {
+    for (flag, before, now) in [
+        ("--where", &before.keep, &now.keep),
+        ("--validate-where", &before.validate, &now.validate),
+    ] {
+        if let Some(own) = before.as_ref().filter(|_| before != now) {
+            observer(Event::Warning(format!(
+                "finishing the checkpoint under its own {flag} {own:?}; the new one applies from the next run"
+            )));
+        }
+    }
+}
+
+fn keep_only(
+    places: &[usize],
+    bad: &[String],
+    inputs: &mut Vec<Input>,
+    skipped: &mut Skipped,
+    observer: Observer,
+) {
     let mut all: Vec<Option<Input>> = inputs.drain(..).map(Some).collect();
     inputs.extend(places.iter().filter_map(|&at| all[at].take()));
-    let added: Vec<_> = all.into_iter().flatten().map(|input| input.found.path).collect();
+    let others = all.into_iter().flatten().map(|input| input.found.path);
+    let (bad, added): (Vec<_>, Vec<_>) =
+        others.partition(|path| bad.contains(&path.display().to_string()));
+    for path in bad {
+        observer(Event::Warning(format!(
+            "skipping {}, as the checkpoint's run did",
+            path.display()
+        )));
+        skipped.files.insert(path);
+    }
     if !added.is_empty() {
         observer(Event::Warning(format!(
             "finishing the checkpoint's own files, and leaving {} added since for the next run: {}",

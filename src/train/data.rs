@@ -1,29 +1,32 @@
 //! A run's input: its files, its recipe, and the encoded rows of any chunk.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
-use std::path::Path;
-use std::sync::atomic::Ordering;
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use arrow::datatypes::Schema;
-
-use super::inputs::Input;
+use super::inputs::{Identity, Selection};
 use crate::encode::{Counts, Encoded, Holdout, Part, Recipe, first_width};
-use crate::error::{Error, ErrorKind, Result, listed};
-use crate::event::{Event, Observer};
+use crate::error::{Error, Result};
+use crate::event::Observer;
+use crate::filter::{Conditions, Fates};
 use crate::options::{Solver, TrainOptions};
-use crate::pipeline::{Chunk, Machine, Needs, lock, plan};
-use crate::source::{Catalog, Cursor, Found, Reading, find_column, read_schema};
+use crate::pipeline::{Chunk, Needs, lock, plan};
+use crate::source::{Access, Catalog, Cursor, Lake, Skipped, find_column};
 
 pub struct Data {
     pub recipe: Recipe,
     /// The training files, then the validation files.
     pub catalog: Catalog,
     pub chunk_rows: u64,
-    /// The chunks of the training files, in file order.
+    /// The chunks that can hold training rows, in file order.
     pub training: Vec<Chunk>,
-    /// The chunks of the validation files.
+    /// The chunks that can hold validation rows, and no training rows.
     pub validation: Vec<Chunk>,
+    /// For each of the catalog's files.
+    pub identities: Vec<Identity>,
+    pub conditions: Conditions,
+    /// The files that their folders ruled out, and the names of those left out as unreadable.
+    pub files_pruned: usize,
+    pub files_skipped: Vec<String>,
     holdout: Holdout,
     cache: Mutex<Cache>,
 }
@@ -45,70 +48,36 @@ struct Cached {
 impl Data {
     pub fn open(
         options: &TrainOptions,
-        inputs: Vec<Input>,
-        machine: &Machine,
+        Selection { access, folders, mut inputs, pruned }: Selection,
+        skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {
-        let training_files = inputs.iter().filter(|input| !input.identity.validates).count();
-        let stamps: Vec<_> = inputs.iter().map(|input| input.identity.fingerprint.stamp).collect();
-        let files: Vec<Found> = inputs.into_iter().map(|input| input.found).collect();
-        let first = files[0].path.clone();
-        let schema = read_schema(&first)?;
+        let files = Vec::from_iter(inputs.iter().map(|input| input.found.clone()));
+        let lake = Lake::open(&files, folders, &access, skipped, observer)?;
+        inputs.retain(|input| !skipped.files.contains(&input.found.path));
         let recipe =
-            Recipe::choose(&schema, options, &|name| list_width(&files, name, machine), observer)
-                .map_err(|it| it.in_file(&first))?;
-        if let Some(tags) =
-            recipe.features.iter().find(|it| it.is_set() && options.solver != Solver::Sgd)
-        {
-            let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
-            return Err(Error::data(problem).in_column(&tags.name).in_file(&first));
-        }
-
-        let mut unused = BTreeSet::new();
-        let known: HashSet<&String> = schema.fields().iter().map(|field| field.name()).collect();
-        let mut check = |_: &Path, other: &Schema| {
-            if options.checkpoints.stop.load(Ordering::Relaxed) {
-                return Err(Error::new(ErrorKind::Stopped, "stopped while reading the footers"));
-            }
-            let names = other.fields().iter().map(|field| field.name());
-            unused.extend(names.filter(|name| !known.contains(name)).cloned());
-            recipe.check(other).and_then(|()| recipe.check_spelling(&schema, other))
-        };
+            choose(options, &lake, &access, observer).map_err(|error| lake.blame(error))?;
         let batch_rows = plan::batch_rows(recipe.width());
-        let reading = Reading { batch_rows, map_files: options.resources.map_files };
-        let catalog = Catalog::open(
-            files,
-            recipe.columns.clone(),
-            reading,
-            machine.footer_room(),
-            &mut check,
-        )?;
-        for (file, stamp) in catalog.files.iter().zip(stamps) {
-            stamp.expect(file.stamp, &file.path)?;
-        }
-        for name in options.exclude.iter().filter(|name| !known.contains(name)) {
-            if !unused.contains(name) {
-                find_column(&schema, name).map_err(|error| error.in_file(&first))?;
-            }
-        }
-        unused.retain(|name| !options.exclude.contains(name));
-        if !unused.is_empty() && options.features.is_none() {
-            observer(Event::Warning(format!(
-                "not using columns that the first file, {}, lacks: {}",
-                first.display(),
-                listed(&unused),
-            )));
+        let catalog =
+            Catalog::open(&lake, lake.all(), &recipe.columns, batch_rows, &access, observer)?;
+        recipe.check_absences(&catalog, observer)?;
+        for (file, input) in catalog.files.iter().zip(&inputs) {
+            input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
         }
 
         let chunk_rows = plan::chunk_rows(batch_rows);
-        let (training, validation) = catalog.files.split_at(training_files);
-        let training = plan::cut(training, chunk_rows);
+        let training = plan::cut(&catalog.files, chunk_rows, |fates| fates.has(Fates::KEPT));
+        let only_validates = |fates: Fates| fates.has(Fates::VALIDATES) && !fates.has(Fates::KEPT);
         // A share that comes to less than a row would be met, if at all, by chance.
         let holdout =
             options.holdout.filter(|share| share * plan::total_rows(&training) as f64 >= 1.0);
         Ok(Self {
             training,
-            validation: plan::cut(validation, chunk_rows),
+            validation: plan::cut(&catalog.files, chunk_rows, only_validates),
+            identities: inputs.into_iter().map(|input| input.identity).collect(),
+            conditions: access.filters.written,
+            files_pruned: pruned,
+            files_skipped: skipped.names(),
             holdout: holdout
                 .map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed: options.seed }),
             cache: Mutex::default(),
@@ -125,13 +94,10 @@ impl Data {
 
     /// The chunks that can hold validation rows.
     pub fn validation_chunks(&self) -> Vec<Chunk> {
-        let shared = if matches!(self.holdout, Holdout::None) { &[] } else { &self.training[..] };
-        [shared, &self.validation].concat()
-    }
-
-    /// Whether it is of the validation files.
-    pub fn is_validation(&self, chunk: &Chunk) -> bool {
-        self.validation.first().is_some_and(|first| first.rows.start <= chunk.rows.start)
+        let is_shared = |chunk: &&Chunk| {
+            !matches!(self.holdout, Holdout::None) || chunk.fates.has(Fates::VALIDATES)
+        };
+        self.training.iter().filter(is_shared).chain(&self.validation).cloned().collect()
     }
 
     /// From now on keeps the chunks that are read, until the cache holds `bytes`.
@@ -160,13 +126,12 @@ impl Data {
             return batches.iter().try_for_each(take).map(|()| *counts);
         }
 
-        let holdout = if self.is_validation(chunk) { Holdout::All } else { self.holdout };
         let mut counts = Counts::default();
         let mut kept = Vec::new();
         cursor.read(&self.catalog, chunk.rows.clone(), |piece| {
-            let encoded = self.recipe.select(&piece, holdout, part, &mut counts)?;
+            let encoded = self.recipe.select(&piece, self.holdout, part, &mut counts)?;
             if encoded.rows > 0 {
-                take(&encoded).map_err(|error| error.in_file(&piece.file.path))?;
+                take(&encoded).map_err(|error| error.in_file(&piece.file.found().path))?;
                 kept.extend(keep.then(|| encoded.detach()));
             }
             Ok(())
@@ -183,21 +148,40 @@ impl Data {
     }
 }
 
+fn choose(
+    options: &TrainOptions,
+    lake: &Lake,
+    access: &Access,
+    observer: Observer,
+) -> Result<Recipe> {
+    // A conflict would otherwise show as a column of the wrong type.
+    let is_used = |name: &&String| access.wants.is_named(name) && !options.exclude.contains(name);
+    let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);
+    named.try_for_each(|name| lake.check_column(name).map(drop))?;
+    options.exclude.iter().try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
+    let recipe =
+        Recipe::choose(&lake.schema, options, &|name| list_width(lake, name, access), observer)?;
+    if let Some(tags) =
+        recipe.features.iter().find(|it| it.is_set() && options.solver != Solver::Sgd)
+    {
+        let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
+        return Err(Error::data(problem).in_column(&tags.name));
+    }
+    recipe.check_lake(lake).map(|()| recipe)
+}
+
 /// The length of the first list in column `name` that is not empty.
-fn list_width(files: &[Found], name: &str, machine: &Machine) -> Result<Option<usize>> {
-    let reading =
-        Reading { batch_rows: plan::batch_rows(usize::MAX), map_files: machine.maps_files };
-    for file in files {
+fn list_width(lake: &Lake, name: &str, access: &Access) -> Result<Option<usize>> {
+    let (batch_rows, columns) = (plan::batch_rows(usize::MAX), [name.to_owned()]);
+    for file in lake.all() {
         let catalog =
-            Catalog::open(vec![file.clone()], vec![name.to_owned()], reading, 0, &mut |_, _| {
-                Ok(())
-            })?;
-        machine.budget(&catalog, 1, Needs::default(), &mut |_| {})?;
+            Catalog::open(lake, file..file + 1, &columns, batch_rows, access, &mut |_| {})?;
+        access.machine.budget(&catalog, 1, Needs::default(), &mut |_| {})?;
         let (mut cursor, mut width) = (Cursor::default(), None);
-        for batch in plan::cut(&catalog.files, reading.batch_rows as u64) {
+        for batch in plan::cut(&catalog.files, batch_rows as u64, |fates| fates != Fates::DROPPED) {
             cursor.read(&catalog, batch.rows, |piece| {
                 let found = first_width(&piece.columns[0]);
-                width = width.or(found.map_err(|it| it.in_column(name).in_file(&file.path))?);
+                width = width.or(found.map_err(|it| piece.blame(it.in_column(name)))?);
                 Ok(())
             })?;
             if width.is_some() {

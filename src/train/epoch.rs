@@ -9,6 +9,7 @@ use crate::encode::{Counts, Part, Reads};
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::evaluate::Scored;
 use crate::event::{Epoch, Event, Observer, Stage};
+use crate::filter::Fates;
 use crate::model::{Fit, Scorer, Training};
 use crate::pipeline::{Chunk, plan};
 use crate::solver::Diverged;
@@ -40,7 +41,12 @@ impl Trainer<'_> {
             .map(|(rows, _, reason)| format!("{} with {reason}", counted(rows, "row")));
         let held_out =
             (counts.held_out > 0).then(|| format!("{} held out", counted(counts.held_out, "row")));
-        let reasons: Vec<String> = skipped.chain(held_out).collect();
+        let is_filtered = self.data.conditions != Default::default() && counts.filtered == 0;
+        let filtered = is_filtered.then(|| "no other row that the filters leave".to_owned());
+        let mut reasons: Vec<String> = skipped.chain(held_out).collect();
+        reasons.extend(
+            filtered.map(|it| if reasons.is_empty() { it.replace("other ", "") } else { it }),
+        );
         let cause = if reasons.is_empty() { "no rows".to_owned() } else { reasons.join(", and ") };
         let error = Error::data(format!("there are no rows to train on: the input has {cause}"));
         match self.options.inputs.as_slice() {
@@ -51,7 +57,7 @@ impl Trainer<'_> {
 
     /// Also ends an epoch that `max_steps` has cut short. [`Trainer::review`] comes next.
     pub(super) fn end_epoch(&self, state: &mut State) -> Result<()> {
-        self.data.catalog.check_unchanged()?;
+        self.data.catalog.check_unchanged(false)?;
         self.keep_first_pass(state)?;
         let pass = std::mem::take(&mut state.pass);
         let moments = state.moments.as_ref().unwrap_or(&pass.moments);
@@ -176,7 +182,7 @@ impl Trainer<'_> {
             let review = state.review.get_or_insert_default();
             review.merged += 1;
             review.scored.merge(&scored);
-            if self.data.is_validation(chunk) {
+            if !chunk.fates.has(Fates::KEPT) {
                 review.file_counts.merge(&scored.counts);
             }
             observer(review.scored.progress(Stage::Validating, total_rows));

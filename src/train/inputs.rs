@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::options::TrainOptions;
-use crate::source::{Fingerprint, Found, discover};
+use crate::source::{Access, Fingerprint, Folders, Found, Skipped, discover};
 
 pub struct Input {
     pub found: Found,
@@ -23,14 +23,24 @@ pub struct Identity {
     pub fingerprint: Fingerprint,
 }
 
+/// The files that one pair of filters leaves.
+pub struct Selection<'a> {
+    pub access: Access<'a>,
+    pub folders: Folders,
+    /// The training files, then the validation files.
+    pub inputs: Vec<Input>,
+    /// How many were ruled out by their folders, and not opened.
+    pub pruned: usize,
+}
+
 /// The training files, then the validation files.
-pub fn find(options: &TrainOptions, observer: Observer) -> Result<Vec<Input>> {
+pub fn find(options: &TrainOptions, access: &Access, observer: Observer) -> Result<Vec<Found>> {
     let outputs =
         Vec::from_iter(options.model.clone().into_iter().chain(options.checkpoint_place()));
-    let mut training = discover(&options.inputs, &outputs, observer)?;
-    let validation = match options.validate.as_slice() {
+    let mut training = discover(&options.inputs, &outputs, access, observer)?;
+    let mut validation = match options.validate.as_slice() {
         [] => Vec::new(),
-        inputs => discover(inputs, &outputs, observer)?,
+        inputs => discover(inputs, &outputs, access, observer)?,
     };
     if !validation.is_empty() {
         let held_out: HashSet<_> = validation.iter().map(Found::identity).collect();
@@ -39,12 +49,30 @@ pub fn find(options: &TrainOptions, observer: Observer) -> Result<Vec<Input>> {
     if training.is_empty() {
         return Err(Error::data("every input is also in --validate, so none is left to train on"));
     }
-    let roles = training.into_iter().map(|file| (file, false));
-    let input = |(found, validates): (Found, bool)| {
-        let fingerprint = Fingerprint::of(&found.path)?;
-        Ok(Input { identity: Identity { name: found.name.clone(), validates, fingerprint }, found })
-    };
-    roles.chain(validation.into_iter().map(|file| (file, true))).map(input).collect()
+    validation.iter_mut().for_each(|file| file.validates = true);
+    Ok([training, validation].concat())
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(
+        all: &[Found],
+        access: Access<'a>,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<Self> {
+        let folders = Folders::of(all, &access);
+        let mut files =
+            Vec::from_iter(all.iter().filter(|it| !skipped.files.contains(&it.path)).cloned());
+        let (pruned, mut inputs) = (folders.prune(&mut files, &access), Vec::new());
+        for found in files {
+            if let Some(fingerprint) = skipped.tolerate(Fingerprint::of(&found), observer)? {
+                let identity =
+                    Identity { name: found.name.clone(), validates: found.validates, fingerprint };
+                inputs.push(Input { found, identity });
+            }
+        }
+        Ok(Self { access, folders, inputs, pruned })
+    }
 }
 
 /// Where each of `covered` is among `inputs`, or why one is not there.

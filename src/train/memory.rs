@@ -11,8 +11,9 @@ use crate::design::kernels::LANES;
 use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
+use crate::machine::Machine;
 use crate::options::{BatchSize, Solver, TrainOptions};
-use crate::pipeline::{Budget, Machine, Needs, plan};
+use crate::pipeline::{Budget, Needs, plan};
 use crate::solver::{self, Hashed};
 use crate::stats::{Curvature, Gram, Request, Sums};
 
@@ -40,14 +41,14 @@ pub fn shuffled_chunks(data: &Data) -> usize {
 
 /// The sample is kept from its own pass to the first step, unless it is as quick to read again.
 pub fn sample_bytes(data: &Data) -> u64 {
-    let rows = data.catalog.rows().min(2 * data.chunk_rows);
+    let rows = data.catalog.rows.min(2 * data.chunk_rows);
     // A column that is yet to be hashed has names for most of its rows.
     let names = 8 * (data.recipe.features.len() - data.recipe.numeric_features()) as u64;
     if data.catalog.has_parquet { (data.row_bytes() + names) * rows * 9 / 8 + (1 << 20) } else { 0 }
 }
 
 fn chunk_rows(data: &Data) -> u64 {
-    data.chunk_rows.min(data.catalog.rows())
+    data.chunk_rows.min(data.catalog.rows)
 }
 
 /// A chunk's rows, as they are given to the solver of hashed columns in epoch 1.
@@ -156,7 +157,7 @@ impl Room {
     }
 
     fn needs(self, options: &TrainOptions, data: &Data) -> Needs {
-        let (recipe, rows) = (&data.recipe, data.catalog.rows());
+        let (recipe, rows) = (&data.recipe, data.catalog.rows);
         let (numeric, terms) = (recipe.numeric_features(), self.most_terms(options, data));
         let names =
             ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
@@ -214,7 +215,7 @@ impl Room {
     fn most_terms(self, options: &TrainOptions, data: &Data) -> usize {
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
         let factors = features - numeric - self.hashing.map_or(0, |it| it.features);
-        let levels = factors.saturating_mul(options.max_levels.min(data.catalog.rows() as usize));
+        let levels = factors.saturating_mul(options.max_levels.min(data.catalog.rows as usize));
         levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
     }
 }

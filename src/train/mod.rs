@@ -19,20 +19,23 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use data::Data;
-use inputs::Input;
 pub use job::train;
 use memory::Room;
 use serde::Serialize;
 use state::State;
 
 use crate::design::Layout;
+use crate::encode::training_wants;
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
+use crate::filter::Filters;
+use crate::machine::Machine;
 use crate::model::{Fit, Model};
 use crate::options::{Solver, TrainOptions};
-use crate::pipeline::{Machine, Pipeline};
+use crate::pipeline::Pipeline;
 use crate::solver::Problem;
 use crate::solver::stop::{Rules, StopReason};
+use crate::source::Access;
 use crate::stats::Moments;
 
 /// The distance at which the fit has converged, in standard errors.
@@ -61,10 +64,16 @@ pub struct Report {
     pub rows_used: u64,
     /// Those kept for validation.
     pub rows_held_out: u64,
-    /// Those skipped, by reason: `missing_target`, `missing_feature` or `zero_weight`.
+    /// Those skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
     pub rows_skipped: BTreeMap<String, u64>,
-    /// The input and validation files.
+    /// The rows of the row groups that the filters ruled out, which were not read.
+    pub rows_pruned: u64,
+    /// The input and validation files, but for those skipped.
     pub files: usize,
+    /// Those that the filters ruled out by their folders, which were not opened.
+    pub files_pruned: usize,
+    /// The files that were left out as unreadable.
+    pub files_skipped: Vec<String>,
     /// Those whose rows were decoded.
     pub files_read: usize,
     /// Passes over the training rows, the sample and `gd`'s standardising pass aside.
@@ -97,7 +106,10 @@ impl Report {
             rows_used: 0,
             rows_held_out: 0,
             rows_skipped: BTreeMap::new(),
+            rows_pruned: 0,
             files,
+            files_pruned: 0,
+            files_skipped: Vec::new(),
             files_read: 0,
             epochs: 0,
             steps: 0,
@@ -111,6 +123,16 @@ impl Report {
             seconds: 0.0,
         }
     }
+}
+
+fn access(options: &TrainOptions, filters: Filters) -> Result<Access<'_>> {
+    Ok(Access {
+        options: &options.input,
+        wants: training_wants(options, &filters)?,
+        filters,
+        machine: Machine::new(&options.resources),
+        stop: options.checkpoints.stop.clone(),
+    })
 }
 
 /// Is asked, wherever the state is whole, whether to stop there for now.
@@ -128,9 +150,8 @@ struct Trainer<'a> {
 }
 
 impl<'a> Trainer<'a> {
-    fn new(options: &'a TrainOptions, inputs: Vec<Input>, observer: Observer) -> Result<Self> {
+    fn new(options: &'a TrainOptions, data: Data, observer: Observer) -> Result<Self> {
         let machine = Machine::new(&options.resources);
-        let data = Data::open(options, inputs, &machine, observer)?;
         let room = Room::first(options, &data, &machine)?;
         let budget = room.budget(options, &data, &machine, observer)?;
         let rules = Rules {
@@ -200,6 +221,9 @@ impl<'a> Trainer<'a> {
             rows_used: counts.used,
             rows_held_out: counts.held_out,
             rows_skipped: counts.skipped(),
+            rows_pruned: self.data.catalog.pruned_rows,
+            files_pruned: self.data.files_pruned,
+            files_skipped: self.data.files_skipped.clone(),
             files_read: self.data.catalog.files_read(),
             epochs: state.epochs,
             steps: state.solver.steps(),
@@ -212,7 +236,7 @@ impl<'a> Trainer<'a> {
                 .collect(),
             train_loss: state.train_loss,
             validation_loss: fit.and_then(|fit| fit.training.validation_loss),
-            ..Report::empty(self.data.catalog.files.len(), stop_reason)
+            ..Report::empty(self.data.catalog.files.len() + self.data.files_pruned, stop_reason)
         }
     }
 }

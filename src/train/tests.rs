@@ -11,6 +11,7 @@ use parquet::arrow::ArrowWriter;
 use super::*;
 use crate::options::{BatchSize, Solver};
 use crate::random::{Purpose, Random};
+use crate::source::Skipped;
 
 /// Wide enough to be thinned, with nulls, and with levels and a column that first appear late.
 fn write_data(path: &Path) {
@@ -33,15 +34,26 @@ fn write_data(path: &Path) {
     writer.close().unwrap();
 }
 
+fn trainer(options: &TrainOptions) -> Trainer<'_> {
+    let (access, mut skipped) =
+        (access(options, Filters::default()).unwrap(), Skipped::new(&options.input));
+    let files = inputs::find(options, &access, &mut |_| {}).unwrap();
+    let selection = inputs::Selection::new(&files, access, &mut skipped, &mut |_| {}).unwrap();
+    Trainer::new(
+        options,
+        Data::open(options, selection, &mut skipped, &mut |_| {}).unwrap(),
+        &mut |_| {},
+    )
+    .unwrap()
+}
+
 /// Stops after every merged chunk and every step, and goes on from the serialised state alone.
 fn train_in_pieces(options: &TrainOptions) -> (Fit, usize) {
     let mut options = options.clone();
     let mut saved: Option<Vec<u8>> = None;
     for lives in 1.. {
         options.resources.threads = NonZeroUsize::new(1 + lives % 3);
-        let trainer =
-            Trainer::new(&options, inputs::find(&options, &mut |_| {}).unwrap(), &mut |_| {})
-                .unwrap();
+        let trainer = trainer(&options);
         let mut state = match &saved {
             Some(bytes) => ciborium::from_reader(bytes.as_slice()).unwrap(),
             None => State::new(&options, &trainer.data),
@@ -60,8 +72,7 @@ fn a_position_in_another_plan_restarts_the_epoch_and_reaches_the_same_optimum() 
     write_data(&folder.path().join("data.parquet"));
     let options = TrainOptions::new([folder.path()], "y");
     let unbroken = train(&options, |_| {}).unwrap().report;
-    let trainer =
-        Trainer::new(&options, inputs::find(&options, &mut |_| {}).unwrap(), &mut |_| {}).unwrap();
+    let trainer = trainer(&options);
     for pauses in [1, 3, 9, 14, 22] {
         let (mut state, mut left) = (State::new(&options, &trainer.data), pauses);
         let pause = &mut |_: &State| {

@@ -73,7 +73,7 @@ fn no_rows_and_no_files_are_clear_errors() {
             .says("3 rows with no target");
     }
     scratch.train("absent.parquet").exits(1).says("absent.parquet: cannot open it");
-    scratch.train("*.arrow").exits(1).says("found no Parquet or Arrow file");
+    scratch.train("*.arrow").exits(1).says("found no Parquet, Arrow or CSV file");
     scratch.train("blank.parquet --exclude x0").exits(1).says("nothing to fit");
 }
 

@@ -3,14 +3,17 @@
 mod accuracy;
 mod config;
 mod corruption;
+mod csv;
 mod errors;
 mod failures;
 mod families;
 mod features;
+mod filters;
 mod formulas;
 mod gd;
 mod hashed;
 mod inputs;
+mod lakes;
 mod least_squares;
 mod newton;
 mod nist;
@@ -18,7 +21,10 @@ mod real_data;
 mod references;
 mod repeatability;
 mod resuming;
+#[cfg(feature = "s3")]
+mod s3;
 mod scoring;
 mod stopping;
 mod support;
 mod vectors;
+mod writers;

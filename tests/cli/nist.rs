@@ -26,17 +26,14 @@ fn fit(name: &str, copies: usize) -> (Value, Value) {
     let all: Value =
         serde_json::from_slice(&fs::read(outside("nist/certified.json")).unwrap()).unwrap();
     let text = fs::read_to_string(outside(&format!("nist/{name}.csv"))).unwrap();
-    let lines: Vec<Vec<&str>> = text.lines().map(|line| line.split(',').collect()).collect();
-    let column =
-        |at: usize| Vec::from_iter(lines[1..].iter().map(|line| line[at].parse::<f64>().unwrap()));
-    let columns =
-        lines[0].iter().enumerate().map(|(at, name)| (name, floats(&column(at).repeat(copies))));
-    let scratch = Scratch::with(&table(columns));
+    let (header, rows) = text.split_once('\n').unwrap();
+    let scratch = Scratch::new();
+    scratch.put("data.csv", format!("{header}\n{}", rows.repeat(copies)));
     let terms =
         all[name]["model"]["terms"].as_array().unwrap().iter().map(|it| it.as_str().unwrap());
     let terms: String =
         terms.map(|it| if it == "1" { "+1".to_owned() } else { format!("+I({it})") }).collect();
-    scratch.train(&format!("data.parquet --formula y~0{terms} --solver newton")).exits(0);
+    scratch.train(&format!("data.csv --formula y~0{terms} --solver newton")).exits(0);
     (scratch.summary(), all[name].clone())
 }
 

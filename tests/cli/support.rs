@@ -1,7 +1,7 @@
 //! A scratch folder in which to write tables and run the command.
 
 use std::fs::{self, File};
-use std::io::{self, Seek};
+use std::io::{self, Seek, Write};
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
@@ -273,6 +273,10 @@ impl Scratch {
         File::create(self.path(name)).unwrap()
     }
 
+    pub fn put(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        self.create(name).write_all(bytes.as_ref()).unwrap();
+    }
+
     pub fn bytes(&self, name: &str) -> Vec<u8> {
         fs::read(self.path(name)).unwrap()
     }
@@ -307,12 +311,21 @@ impl Scratch {
         concat_batches(&schema, &batches).unwrap()
     }
 
-    /// Starts the command, with `line` split at its spaces, by way of the program `wrapper` if any.
+    /// Starts the command, by way of the program `wrapper` if any. `line` is split at its spaces,
+    /// but for those between « and ».
     pub fn start_under(&self, wrapper: &[&str], line: &str) -> Running {
         let words = wrapper.iter().copied().chain([env!("CARGO_BIN_EXE_streamfit")]);
-        let words: Vec<&str> = words.chain(line.split_whitespace()).collect();
+        let parts = line.split(['«', '»']).enumerate();
+        let parts =
+            parts.flat_map(
+                |(at, it)| if at % 2 == 1 { vec![it] } else { it.split_whitespace().collect() },
+            );
+        let words: Vec<&str> = words.chain(parts).collect();
         let mut command = Command::new(words[0]);
         command.args(&words[1..]).env_remove("RUST_BACKTRACE").current_dir(self.0.path());
+        for (name, _) in std::env::vars().filter(|(name, _)| name.starts_with("AWS_")) {
+            command.env_remove(name);
+        }
         let [stdout, stderr] = [(); 2].map(|()| tempfile::tempfile().unwrap());
         command.stdout(stdout.try_clone().unwrap()).stderr(stderr.try_clone().unwrap());
         Running { child: command.spawn().unwrap(), stdout, stderr }
@@ -359,6 +372,27 @@ impl Scratch {
 
     pub fn estimates(&self) -> Vec<f64> {
         self.coefficients().iter().map(|it| number(&it["estimate"])).collect()
+    }
+
+    /// Asserts that the model has these coefficients, and no others, in any order.
+    #[track_caller]
+    pub fn assert_estimates(&self, expected: &Value, relative: f64) {
+        let coefficients = self.coefficients();
+        assert_eq!(coefficients.len(), expected.as_object().unwrap().len(), "{:?}", self.names());
+        for it in coefficients {
+            assert_close(
+                number(&it["estimate"]),
+                number(&expected[it["name"].as_str().unwrap()]),
+                relative,
+            );
+        }
+    }
+
+    pub fn named_estimates(&self) -> Value {
+        self.coefficients()
+            .iter()
+            .map(|it| (it["name"].as_str().unwrap(), it["estimate"].clone()))
+            .collect()
     }
 
     pub fn aliased(&self) -> Vec<String> {

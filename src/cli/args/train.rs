@@ -1,56 +1,17 @@
-//! The command line, and its translation into the library's options.
+//! The options of `train`.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{Args, Parser, Subcommand, ValueEnum};
-use streamfit::{BatchSize, EvaluateOptions, PredictOptions, Resources, TrainOptions};
+use clap::{Args, ValueEnum};
+use streamfit::{BatchSize, TrainOptions};
 
-/// Linear regression and GLMs on Parquet and Arrow data larger than memory.
-#[derive(Parser)]
-#[command(version, max_term_width = 100, after_help = EXIT_STATUSES)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Command,
-    /// Print the result as one JSON object
-    #[arg(long, global = true, help_heading = "Output")]
-    pub json: bool,
-    /// Print only results, warnings and errors
-    #[arg(long, short, global = true, help_heading = "Output")]
-    pub quiet: bool,
-}
-
-const EXIT_STATUSES: &str = "\
-Exit status:
-  0  done
-  1  failed; the previous model is untouched
-  2  the command line is wrong
-  3  the fit did not converge, and is at MODEL.rejected
-  4  another run is training this model
-  75 stopped with a checkpoint; run the same command to go on";
-
-#[derive(Subcommand)]
-pub enum Command {
-    /// Fit a model
-    Train(Box<Train>),
-    /// Write a prediction for every row
-    Predict(Predict),
-    /// Measure a model on rows that have the target
-    Evaluate(Evaluate),
-    /// Show a model's coefficients
-    Summary {
-        /// The model file
-        model: PathBuf,
-    },
-    /// Print a completion script for a shell
-    Completions { shell: clap_complete::Shell },
-}
+use super::common::{Input, Running, choices};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
 pub struct Train {
-    /// Parquet or Arrow files, folders or globs
+    /// Parquet, Arrow or CSV files, folders or globs, here or in s3://
     #[arg(required = true, value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// The column to predict
@@ -67,6 +28,8 @@ pub struct Train {
     config: Option<PathBuf>,
     #[command(flatten)]
     columns: Columns,
+    #[command(flatten)]
+    input: Input,
     #[command(flatten)]
     objective: Objective,
     #[command(flatten)]
@@ -206,6 +169,9 @@ struct Validation {
     /// A file, folder or glob for validation; may be repeated
     #[arg(long, value_name = "INPUT")]
     validate: Vec<PathBuf>,
+    /// Rows of the inputs for validation, whether or not --where keeps them
+    #[arg(long, value_name = "EXPR")]
+    validate_where: Option<String>,
     /// Stop after N epochs without a better validation loss, and keep the best
     #[arg(long, value_name = "N")]
     patience: Option<u64>,
@@ -228,68 +194,6 @@ struct Resuming {
     max_time: Option<Duration>,
 }
 
-#[derive(Args)]
-#[command(next_help_heading = "Running")]
-struct Running {
-    /// Worker threads [default: all cores]
-    #[arg(long, value_name = "N")]
-    threads: Option<NonZeroUsize>,
-    /// Peak resident memory, such as 512MiB [default: 1GiB, or half the container's limit if less]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    memory_limit: Option<u64>,
-}
-
-#[derive(Args)]
-pub struct Predict {
-    /// Parquet or Arrow files, folders or globs
-    #[arg(required = true, value_name = "INPUT")]
-    inputs: Vec<PathBuf>,
-    /// The model file
-    #[arg(long, value_name = "PATH")]
-    pub model: PathBuf,
-    /// A .parquet, .arrow, .feather or .csv file, or - for CSV on standard output
-    #[arg(long, value_name = "PATH")]
-    pub output: PathBuf,
-    /// Input columns to copy to the output
-    #[arg(long, value_name = "LIST", value_delimiter = ',')]
-    keep: Vec<String>,
-    /// Leave out the offset and the exposure
-    #[arg(long)]
-    rate: bool,
-    #[command(flatten)]
-    running: Running,
-}
-
-#[derive(Args)]
-pub struct Evaluate {
-    /// Parquet or Arrow files, folders or globs
-    #[arg(required = true, value_name = "INPUT")]
-    inputs: Vec<PathBuf>,
-    /// The model file
-    #[arg(long, value_name = "PATH")]
-    pub model: PathBuf,
-    #[command(flatten)]
-    running: Running,
-}
-
-/// A clap copy of one of the library's enums, which keeps clap out of the library's interface.
-macro_rules! choices {
-    ($name:ident: $($choice:ident),+) => {
-        #[derive(Clone, Copy, ValueEnum)]
-        enum $name {
-            $($choice),+
-        }
-
-        impl From<$name> for streamfit::$name {
-            fn from(choice: $name) -> Self {
-                match choice {
-                    $($name::$choice => Self::$choice),+
-                }
-            }
-        }
-    };
-}
-
 choices!(Missing: Indicator, Drop, Error);
 choices!(Solver: Sgd, Gd, Newton);
 choices!(StdErrors: Classical, Hc1);
@@ -299,23 +203,6 @@ fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
     match text {
         "full" => Ok(BatchSize::Full),
         rows => rows.parse().map(BatchSize::Rows).map_err(|_| "expected 1 or more, or \"full\""),
-    }
-}
-
-fn size(text: &str) -> Result<u64, &'static str> {
-    let size = text.parse::<bytesize::ByteSize>();
-    size.map(|size| size.as_u64()).map_err(|_| "expected a size such as 512MiB or 4GiB")
-}
-
-impl From<Running> for Resources {
-    fn from(running: Running) -> Self {
-        let mut resources = Resources::default();
-        resources.threads = running.threads;
-        resources.memory_limit = running.memory_limit;
-        // SAFETY: inputs are not to be written during a run. If one shrinks all the same, the
-        // handler in `process` ends the command before anything is published.
-        unsafe { resources.map_files() };
-        resources
     }
 }
 
@@ -353,6 +240,7 @@ impl TryFrom<Train> for TrainOptions {
             objective,
             model,
             columns,
+            input,
             solving,
             validation,
             resuming,
@@ -360,6 +248,7 @@ impl TryFrom<Train> for TrainOptions {
             config: _,
         } = args;
         let mut options = TrainOptions::new(inputs, target.unwrap_or_default());
+        options.input = input.into();
         options.formula = formula;
         options.model = Some(model);
         options.features = columns.features;
@@ -392,6 +281,7 @@ impl TryFrom<Train> for TrainOptions {
         options.shuffle = !solving.no_shuffle;
         options.holdout = validation.holdout;
         options.validate = validation.validate;
+        options.validate_where = validation.validate_where;
         options.patience = validation.patience;
         options.checkpoints.enabled = !resuming.no_checkpoint;
         options.checkpoints.path = resuming.checkpoint;
@@ -399,23 +289,5 @@ impl TryFrom<Train> for TrainOptions {
         options.checkpoints.max_time = resuming.max_time;
         options.resources = running.into();
         Ok(options)
-    }
-}
-
-impl From<Predict> for PredictOptions {
-    fn from(args: Predict) -> Self {
-        let mut options = PredictOptions::new(args.inputs, args.output);
-        options.keep = args.keep;
-        options.rate = args.rate;
-        options.resources = args.running.into();
-        options
-    }
-}
-
-impl From<Evaluate> for EvaluateOptions {
-    fn from(args: Evaluate) -> Self {
-        let mut options = EvaluateOptions::new(args.inputs);
-        options.resources = args.running.into();
-        options
     }
 }

@@ -1,0 +1,130 @@
+//! The command line, and its translation into the library's options.
+
+mod common;
+mod train;
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use common::{Input, Running};
+use streamfit::{EvaluateOptions, InspectOptions, PredictOptions};
+use train::Train;
+
+/// Linear regression and GLMs on Parquet, Arrow and CSV data larger than memory.
+#[derive(Parser)]
+#[command(version, max_term_width = 100, after_help = EXIT_STATUSES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print the result as one JSON object
+    #[arg(long, global = true, help_heading = "Output")]
+    pub json: bool,
+    /// Print only results, warnings and errors
+    #[arg(long, short, global = true, help_heading = "Output")]
+    pub quiet: bool,
+}
+
+const EXIT_STATUSES: &str = "\
+Exit status:
+  0  done
+  1  failed; the previous model is untouched
+  2  the command line is wrong
+  3  the fit did not converge, and is at MODEL.rejected
+  4  another run is training this model
+  75 stopped with a checkpoint; run the same command to go on";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Fit a model
+    Train(Box<Train>),
+    /// Write a prediction for every row
+    Predict(Predict),
+    /// Measure a model on rows that have the target
+    Evaluate(Evaluate),
+    /// Show a model's coefficients
+    Summary {
+        /// The model file
+        model: PathBuf,
+    },
+    /// Show the inputs' files, rows, columns and conflicts, from their footers
+    Inspect(Inspect),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Args)]
+pub struct Predict {
+    /// Parquet, Arrow or CSV files, folders or globs, here or in s3://
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The model file
+    #[arg(long, value_name = "PATH")]
+    pub model: PathBuf,
+    /// A .parquet, .arrow, .feather or .csv file, or - for CSV on standard output
+    #[arg(long, value_name = "PATH")]
+    pub output: PathBuf,
+    /// Input columns to copy to the output
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    keep: Vec<String>,
+    /// Leave out the offset and the exposure
+    #[arg(long)]
+    rate: bool,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(Args)]
+pub struct Evaluate {
+    /// Parquet, Arrow or CSV files, folders or globs, here or in s3://
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The model file
+    #[arg(long, value_name = "PATH")]
+    pub model: PathBuf,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    running: Running,
+}
+
+#[derive(Args)]
+pub struct Inspect {
+    /// Parquet, Arrow or CSV files, folders or globs, here or in s3://
+    #[arg(required = true, value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    running: Running,
+}
+
+impl From<Predict> for PredictOptions {
+    fn from(args: Predict) -> Self {
+        let mut options = PredictOptions::new(args.inputs, args.output);
+        options.keep = args.keep;
+        options.rate = args.rate;
+        options.input = args.input.into();
+        options.resources = args.running.into();
+        options
+    }
+}
+
+impl From<Evaluate> for EvaluateOptions {
+    fn from(args: Evaluate) -> Self {
+        let mut options = EvaluateOptions::new(args.inputs);
+        options.input = args.input.into();
+        options.resources = args.running.into();
+        options
+    }
+}
+
+impl From<Inspect> for InspectOptions {
+    fn from(args: Inspect) -> Self {
+        let mut options = InspectOptions::new(args.inputs);
+        options.input = args.input.into();
+        options.resources = args.running.into();
+        options
+    }
+}

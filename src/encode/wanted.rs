@@ -1,0 +1,75 @@
+//! What a job tells the sources about the columns that it will use, and asks of them in return.
+
+use super::{Kind, Reads, Recipe};
+use crate::error::Result;
+use crate::event::Observer;
+use crate::filter::Filters;
+use crate::formula::{Expr, Formula};
+use crate::options::{Missing, TrainOptions};
+use crate::source::{Catalog, Lake, Use, Wants};
+
+/// For training, before the columns are known.
+pub fn training_wants(options: &TrainOptions, filters: &Filters) -> Result<Wants> {
+    let formula = options.formula.as_deref().map(Formula::parse).transpose()?;
+    let target = match formula.as_ref().map(|it| &it.target) {
+        Some(Expr::Column(name)) => name,
+        _ => &options.target,
+    };
+    let labelled = options.positive.as_ref().map(|label| {
+        let is_typed = label.parse::<f64>().is_ok() || label.parse::<bool>().is_ok();
+        (target, if is_typed { Use::Labels } else { Use::Text })
+    });
+    let mentions = formula.iter().flat_map(|it| &it.mentions).filter(|it| it.as_levels);
+    let levels = mentions
+        .filter_map(|it| if let Expr::Column(name) = &it.value { Some(name) } else { None });
+    let roles = [&options.weight, &options.offset, &options.exposure].into_iter().flatten();
+    let typed = (formula.iter().flat_map(|it| &it.columns).map(|(name, _)| name))
+        .chain(roles.chain([target]).chain(options.features.iter().flatten()))
+        .chain(filters.columns());
+    let named = (options.text.iter().map(|name| (name, Use::Text)).chain(labelled))
+        .chain(options.categorical.iter().chain(levels).map(|name| (name, Use::Labels)))
+        .chain(typed.filter(|name| !name.is_empty()).map(|name| (name, Use::Typed)))
+        .chain(options.exclude.iter().map(|name| (name, Use::Unread)));
+    let has_others = options.features.is_none() && formula.as_ref().is_none_or(Formula::has_others);
+    Ok(Wants::new(named, if has_others { Use::Typed } else { Use::Unread }))
+}
+
+impl Recipe {
+    /// For scoring, with the columns to `keep`.
+    pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
+        let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
+        let text = text.flat_map(|it| it.value.columns()).chain(self.response.text_target());
+        let typed = self.columns.iter().chain(filters.columns());
+        let named = (text.map(|name| (name, Use::Text)))
+            .chain(typed.map(|name| (name, Use::Typed)))
+            .chain(keep.iter().map(|name| (name, Use::Labels)));
+        Wants::new(named, Use::Unread)
+    }
+
+    /// Refuses columns that are absent, of the wrong types, or at odds between files.
+    pub fn check_lake(&self, lake: &Lake) -> Result<()> {
+        self.columns
+            .iter()
+            .filter(|name| lake.has(name))
+            .try_for_each(|it| lake.check_column(it).map(drop))?;
+        self.check(&lake.schema).map_err(|error| lake.blame(error))?;
+        let levels =
+            self.variables().filter(|it| it.kind == Kind::NumberLevels).map(|it| &it.value);
+        let labels = self.response.positive.as_ref().filter(|_| self.reads == Reads::Everything);
+        levels.chain(labels.map(|_| &self.response.target)).try_for_each(|value| match value {
+            Expr::Column(name) => lake.check_spelling(name),
+            _ => Ok(()),
+        })
+    }
+
+    /// Warns of columns that some files lack, and refuses those in which no value may be missing.
+    pub fn check_absences(&self, catalog: &Catalog, observer: Observer) -> Result<()> {
+        let is_needed = |name: &str| {
+            let is_feature =
+                || self.variables().any(|it| it.value.columns().iter().any(|it| *it == name));
+            self.response.companions(self.reads).any(|(it, _)| it == name)
+                || (self.missing == Missing::Error && is_feature())
+        };
+        catalog.check_absences(is_needed, observer)
+    }
+}

@@ -1,0 +1,212 @@
+//! One test of a column, on its values or on their bounds.
+
+use std::cmp::Ordering;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_comparator, new_null_array};
+use arrow::compute::{CastOptions, SortOptions, cast, cast_with_options, sort};
+use arrow::datatypes::{DataType, Float64Type, TimeUnit};
+use arrow::error::ArrowError;
+
+use super::{ANY, FALSE, Known, Literal, Lookup, NULL, TRUE, Test};
+use crate::error::{Error, Result};
+use crate::formula::Comparison;
+
+/// Holds any integer, and any decimal of up to 38 digits, exactly.
+const EXACT: DataType = DataType::Decimal256(76, 38);
+
+type Computed<T> = std::result::Result<T, ArrowError>;
+
+pub fn results(column: &str, test: &Test, count: usize, known: Lookup) -> Result<Vec<u8>> {
+    let Some(own) = known(column) else { return Ok(vec![ANY; count]) };
+    let (Known::Values(values) | Known::Bounds { min: values, .. }) = &own;
+    let literals = match test {
+        Test::IsNull => return is_null(&own).map_err(Error::data),
+        _ if values.data_type().is_null() => return Ok(vec![NULL; count]),
+        Test::CompareColumn(how, other) => {
+            return match (&own, known(other)) {
+                (Known::Values(left), Some(Known::Values(right))) => {
+                    compare_columns(left, *how, &right, other)
+                }
+                _ => Ok(vec![ANY; count]),
+            };
+        }
+        Test::In(literals) => literals.as_slice(),
+        Test::Compare(_, literal) => std::slice::from_ref(literal),
+    };
+    let how = if let Test::Compare(how, _) = test { *how } else { Comparison::Equal };
+    let literals = typed(literals, values.data_type())?;
+    against_literals(&own, how, &literals).map_err(Error::data)
+}
+
+/// NaN is as missing as null is.
+fn is_null(known: &Known) -> Computed<Vec<u8>> {
+    Ok(match known {
+        Known::Values(values) => {
+            let nulls = match plain(values.data_type()).is_floating() {
+                true => convert(values, &DataType::Float64)?.logical_nulls(),
+                false => values.logical_nulls(),
+            };
+            let result =
+                |row| if nulls.as_ref().is_some_and(|it| it.is_null(row)) { TRUE } else { FALSE };
+            (0..values.len()).map(result).collect()
+        }
+        Known::Bounds { may_be_null, may_be_set, .. } => (may_be_null.iter().zip(may_be_set))
+            .map(|(&null, &set)| (u8::from(null) * TRUE) | (u8::from(set) * FALSE))
+            .collect(),
+    })
+}
+
+/// The sorted `literals` cut the line into places: the even ones lie between them, and the odd
+/// ones are the literals themselves. A test has one result all through a place.
+fn against_literals(known: &Known, how: Comparison, literals: &ArrayRef) -> Computed<Vec<u8>> {
+    let places = |values: &ArrayRef| -> Computed<Vec<Option<usize>>> {
+        let values = convert(values, literals.data_type())?;
+        let order = make_comparator(literals, &values, SortOptions::default())?;
+        let indices = Vec::from_iter(0..literals.len());
+        let place = |row: usize| match indices.binary_search_by(|&at| order(at, row)) {
+            Ok(at) => 2 * at + 1,
+            Err(at) => 2 * at,
+        };
+        Ok((0..values.len()).map(|row| values.is_valid(row).then(|| place(row))).collect())
+    };
+    let result = |place: usize| match place {
+        0 => holds(how, Ordering::Less),
+        _ if place % 2 == 1 => holds(how, Ordering::Equal),
+        _ => holds(how, Ordering::Greater),
+    };
+    Ok(match known {
+        Known::Values(values) => {
+            places(values)?.into_iter().map(|place| place.map_or(NULL, result)).collect()
+        }
+        Known::Bounds { min, max, may_be_null, may_be_set } => {
+            let (lows, highs) = (places(min)?, places(max)?);
+            let results = |at: usize| {
+                let span = lows[at].unwrap_or(0)..=highs[at].unwrap_or(2 * literals.len());
+                // Bounds that are out of order say nothing.
+                let set = span.take(3).map(result).reduce(|a, b| a | b).unwrap_or(TRUE | FALSE);
+                (u8::from(may_be_set[at]) * set) | (u8::from(may_be_null[at]) * NULL)
+            };
+            (0..min.len()).map(results).collect()
+        }
+    })
+}
+
+fn compare_columns(
+    left: &ArrayRef,
+    how: Comparison,
+    right: &ArrayRef,
+    name: &str,
+) -> Result<Vec<u8>> {
+    if right.data_type().is_null() {
+        return Ok(vec![NULL; left.len()]);
+    }
+    let (ours, theirs) = (domains(left.data_type()), domains(right.data_type()));
+    let is_time = |all: &[DataType]| all.first().is_some_and(DataType::is_temporal);
+    let common = ours.iter().find(|it| theirs.contains(it) || (is_time(&ours) && is_time(&theirs)));
+    let common = common.ok_or_else(|| {
+        let (own, other) = (plain(left.data_type()), plain(right.data_type()));
+        Error::data(format!(
+            "has type {own}, so it cannot be compared with {name:?}, of type {other}"
+        ))
+    })?;
+    let compare = || {
+        let (left, right) = (convert(left, common)?, convert(right, common)?);
+        let order = make_comparator(&left, &right, SortOptions::default())?;
+        let result = |row: usize| match left.is_valid(row) && right.is_valid(row) {
+            true => holds(how, order(row, row)),
+            false => NULL,
+        };
+        Computed::Ok((0..left.len()).map(result).collect())
+    };
+    compare().map_err(Error::data)
+}
+
+fn holds(how: Comparison, order: Ordering) -> u8 {
+    let holds = match how {
+        Comparison::Equal => order.is_eq(),
+        Comparison::Unequal => order.is_ne(),
+        Comparison::Less => order.is_lt(),
+        Comparison::AtMost => order.is_le(),
+        Comparison::Greater => order.is_gt(),
+        Comparison::AtLeast => order.is_ge(),
+    };
+    if holds { TRUE } else { FALSE }
+}
+
+fn plain(data_type: &DataType) -> &DataType {
+    if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
+}
+
+/// The types in which a column can be compared, the best first.
+fn domains(data_type: &DataType) -> Vec<DataType> {
+    use DataType::{Boolean, Date32, Date64, Float64, Int64, Timestamp, UInt64, Utf8};
+    match plain(data_type) {
+        text if text.is_string() => vec![Utf8],
+        exact if exact.is_decimal() || *exact == UInt64 => vec![EXACT, Float64],
+        whole if whole.is_integer() || *whole == Boolean => vec![Int64, EXACT, Float64],
+        float if float.is_floating() => vec![Float64],
+        finest @ Timestamp(TimeUnit::Nanosecond, zone) => {
+            vec![finest.clone(), Timestamp(TimeUnit::Microsecond, zone.clone())]
+        }
+        Timestamp(_, zone) => vec![Timestamp(TimeUnit::Microsecond, zone.clone())],
+        Date32 | Date64 => vec![Timestamp(TimeUnit::Microsecond, None)],
+        _ => Vec::new(),
+    }
+}
+
+/// `literals`, sorted, in a type that a column of `data_type` can be compared in.
+fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
+    let (own, domains) = (plain(data_type), domains(data_type));
+    let wants_numbers = own.is_numeric() || *own == DataType::Boolean;
+    let convert_all = |literals: &[Literal], domain: &DataType| {
+        if !wants_numbers && literals.iter().any(|it| it.is_number) {
+            return None;
+        }
+        let text: ArrayRef =
+            Arc::new(StringArray::from_iter_values(literals.iter().map(|it| &it.text)));
+        // 0.1 stands for the float32 that is nearest to it.
+        let rounded = if own.is_floating() {
+            convert(&text, &DataType::Float64).and_then(|it| cast(&it, own))
+        } else {
+            Ok(text)
+        };
+        let all = convert(&rounded.ok()?, domain).ok()?;
+        sort(&all, None).ok().filter(|all| all.null_count() == 0)
+    };
+    domains.iter().find_map(|domain| convert_all(literals, domain)).ok_or_else(|| {
+        let fits = |it: &&Literal| {
+            domains.iter().any(|domain| convert_all(std::slice::from_ref(it), domain).is_some())
+        };
+        let Literal { text, is_number } =
+            literals.iter().find(|it| !fits(it)).unwrap_or(&literals[0]);
+        let advice = match own {
+            _ if own.is_string() => "; text goes in single quotes",
+            _ if !domains.is_empty() && !wants_numbers => {
+                "; write '2026-01-31' or '2026-01-31 08:00:00'"
+            }
+            _ => "",
+        };
+        let quote = if *is_number { "" } else { "'" };
+        Error::data(format!(
+            "has type {own}, so it cannot be compared with {quote}{text}{quote}{advice}"
+        ))
+    })
+}
+
+/// Arrow orders floats by their bits, so NaN is made null and −0 is made 0.
+fn convert(values: &ArrayRef, domain: &DataType) -> Computed<ArrayRef> {
+    let values = match values.data_type() {
+        DataType::Null => return Ok(new_null_array(domain, values.len())),
+        DataType::Boolean => &cast(values, &DataType::Int64)?,
+        _ => values,
+    };
+    let values =
+        cast_with_options(values, domain, &CastOptions { safe: false, ..Default::default() })?;
+    Ok(match values.as_primitive_opt::<Float64Type>() {
+        Some(floats) => {
+            Arc::new(floats.unary_opt::<_, Float64Type>(|x| (!x.is_nan()).then_some(x + 0.0)))
+        }
+        None => values,
+    })
+}

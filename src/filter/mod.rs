@@ -1,0 +1,172 @@
+//! `--where` and `--validate-where`.
+//!
+//! One evaluation serves folders, row groups and rows. It gives each the set of results that its
+//! rows can have, in SQL's three-valued logic. For a row, that set has one member.
+
+mod compare;
+mod parse;
+
+use std::ops::BitOr;
+
+use arrow::array::ArrayRef;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::formula::Comparison;
+
+/// A set of these bits is what a test can come to.
+const TRUE: u8 = 1;
+const FALSE: u8 = 2;
+const NULL: u8 = 4;
+const ANY: u8 = TRUE | FALSE | NULL;
+
+#[derive(Clone, Debug)]
+enum Filter {
+    Test(String, Test),
+    Not(Box<Filter>),
+    All(Vec<Filter>),
+    Any(Vec<Filter>),
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    IsNull,
+    In(Vec<Literal>),
+    Compare(Comparison, Literal),
+    CompareColumn(Comparison, String),
+}
+
+#[derive(Clone, Debug)]
+struct Literal {
+    text: String,
+    is_number: bool,
+}
+
+/// What is known of a column in each of some rows, row groups or files.
+pub enum Known {
+    Values(ArrayRef),
+    /// A bound that is null is not known.
+    Bounds {
+        min: ArrayRef,
+        max: ArrayRef,
+        may_be_null: Vec<bool>,
+        may_be_set: Vec<bool>,
+    },
+}
+
+pub type Lookup<'a> = &'a dyn Fn(&str) -> Option<Known>;
+
+impl Filter {
+    fn columns<'a>(&'a self, all: &mut Vec<&'a String>) {
+        match self {
+            Self::Test(left, Test::CompareColumn(_, right)) => all.extend([left, right]),
+            Self::Test(column, _) => all.push(column),
+            Self::Not(inner) => inner.columns(all),
+            Self::All(parts) | Self::Any(parts) => parts.iter().for_each(|it| it.columns(all)),
+        }
+    }
+
+    fn results(&self, count: usize, known: Lookup) -> Result<Vec<u8>> {
+        // One side that is `settling` decides the whole. It is `neutral` only if both sides are.
+        let join = |parts: &[Filter], settling: u8, neutral: u8| {
+            parts.iter().try_fold(vec![neutral; count], |mut all, part| {
+                for (a, b) in all.iter_mut().zip(part.results(count, known)?) {
+                    let is_null = *a & !settling != 0 && b & !settling != 0 && (*a | b) & NULL != 0;
+                    *a = (*a | b) & settling | *a & b & neutral | if is_null { NULL } else { 0 };
+                }
+                Ok(all)
+            })
+        };
+        match self {
+            Self::Test(column, test) => {
+                compare::results(column, test, count, known).map_err(|it| it.in_column(column))
+            }
+            Self::Not(inner) => {
+                let swap = |it: u8| it & NULL | (it & TRUE) << 1 | (it & FALSE) >> 1;
+                Ok(inner.results(count, known)?.into_iter().map(swap).collect())
+            }
+            Self::All(parts) => join(parts, FALSE, TRUE),
+            Self::Any(parts) => join(parts, TRUE, FALSE),
+        }
+    }
+}
+
+/// What the filters can make of some rows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fates(u8);
+
+impl Fates {
+    pub const KEPT: Self = Self(1);
+    pub const VALIDATES: Self = Self(2);
+    pub const DROPPED: Self = Self(4);
+
+    pub fn has(self, fate: Self) -> bool {
+        self.0 & fate.0 != 0
+    }
+
+    /// Whether every row has the same fate.
+    pub fn is_settled(self) -> bool {
+        self.0.is_power_of_two()
+    }
+}
+
+impl BitOr for Fates {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// The filters as they were written.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub keep: Option<String>,
+    pub validate: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Filters {
+    pub written: Conditions,
+    keep: Option<Filter>,
+    validate: Option<Filter>,
+}
+
+impl Filters {
+    pub fn parse(written: Conditions) -> Result<Self> {
+        let parse = |text: &Option<String>, flag| {
+            text.as_deref().map(|text| parse::filter(text, flag)).transpose()
+        };
+        let keep = parse(&written.keep, "--where")?;
+        Ok(Self { keep, validate: parse(&written.validate, "--validate-where")?, written })
+    }
+
+    /// Each once.
+    pub fn columns(&self) -> Vec<&String> {
+        let mut all = Vec::new();
+        self.keep.iter().chain(&self.validate).for_each(|filter| filter.columns(&mut all));
+        all.sort_unstable();
+        all.dedup();
+        all
+    }
+
+    /// For each of `count` rows, row groups or files.
+    pub fn fates(&self, count: usize, known: Lookup) -> Result<Vec<Fates>> {
+        let results = |filter: &Option<Filter>, otherwise: u8| {
+            filter
+                .as_ref()
+                .map_or_else(|| Ok(vec![otherwise; count]), |it| it.results(count, known))
+        };
+        let fates = |(keeps, validates): (u8, u8)| {
+            let others = if validates == TRUE { 0 } else { keeps };
+            let bit = |possible: u8, fate: Fates| if possible != 0 { fate.0 } else { 0 };
+            Fates(
+                bit(others & TRUE, Fates::KEPT)
+                    | bit(others & !TRUE, Fates::DROPPED)
+                    | bit(validates & TRUE, Fates::VALIDATES),
+            )
+        };
+        let both = results(&self.keep, TRUE)?.into_iter().zip(results(&self.validate, FALSE)?);
+        Ok(both.map(fates).collect())
+    }
+}

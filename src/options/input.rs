@@ -1,0 +1,89 @@
+//! How inputs are read, whatever the job.
+
+use serde::Serialize;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::filter::{Conditions, Filters};
+
+/// Which rows are read, and how. Start from [`InputOptions::default`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct InputOptions {
+    /// The rows to keep, as a SQL condition such as `day >= '2026-01-01' and x is not null`.
+    pub filter: Option<String>,
+    /// Leave out files that cannot be read, with a warning for each.
+    pub skip_bad_files: bool,
+    /// If the environment has no credentials for S3, ask the cloud instance's metadata service.
+    pub s3_instance_credentials: bool,
+    /// For CSV files.
+    pub csv: CsvOptions,
+}
+
+/// How CSV files are written. What is left as `None` is worked out from each file.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct CsvOptions {
+    /// What separates the fields: an ASCII character.
+    pub delimiter: Option<char>,
+    /// The decimal mark: `.` or `,`.
+    pub decimal: Option<char>,
+    /// A label such as `windows-1252`. By default it is UTF-8, or what a byte-order mark says.
+    pub encoding: Option<String>,
+    /// How fields are quoted.
+    pub quoting: Quoting,
+    /// The line that names the columns, counted from 1.
+    pub header_line: Option<u64>,
+    /// What stands for a missing value, besides an empty field. By default `NA`, `NULL` and the like.
+    pub null: Option<Vec<String>>,
+    /// How dates are written, such as `%d/%m/%Y`.
+    pub date_format: Option<String>,
+}
+
+/// How the fields of a CSV file are quoted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Quoting {
+    /// In double quotes, with one inside written twice.
+    #[default]
+    Double,
+    /// In double quotes, with a backslash before one inside, as Spark writes them.
+    Backslash,
+    /// Not at all: a quote is a character like any other.
+    None,
+}
+
+impl InputOptions {
+    /// Checks what needs no data, and gives the filters.
+    pub(crate) fn check(&self, validate_where: Option<&String>) -> Result<Filters> {
+        let CsvOptions { delimiter, decimal, encoding, header_line, date_format, .. } = &self.csv;
+        let is_format = |format: &String| {
+            format.contains('%') && chrono::format::StrftimeItems::new(format).parse().is_ok()
+        };
+        let problem = match () {
+            () if delimiter.is_some_and(|it| !it.is_ascii() || "\"\r\n".contains(it)) => {
+                "--delimiter must be an ASCII character other than a quote or a line end"
+            }
+            () if decimal.is_some_and(|it| !".,".contains(it)) => "--decimal must be . or ,",
+            () if encoding.is_some() && self.csv.named_encoding().is_none() => {
+                "--encoding must be a name such as utf-8, utf-16le or windows-1252"
+            }
+            () if *header_line == Some(0) => "--header-line must be 1 or more",
+            () if date_format.as_ref().is_some_and(|it| !is_format(it)) => {
+                "--date-format must be a pattern such as %d/%m/%Y"
+            }
+            () => {
+                let (keep, validate) = (self.filter.clone(), validate_where.cloned());
+                return Filters::parse(Conditions { keep, validate });
+            }
+        };
+        Err(Error::new(ErrorKind::Options, problem))
+    }
+}
+
+impl CsvOptions {
+    pub(crate) fn named_encoding(&self) -> Option<&'static encoding_rs::Encoding> {
+        let label = self.encoding.as_ref()?.to_lowercase().replace("latin-", "latin");
+        encoding_rs::Encoding::for_label_no_replacement(label.as_bytes())
+    }
+}

@@ -1,0 +1,269 @@
+//! A file's text, cut into blocks of whole rows that can be parsed side by side.
+
+use std::io::{self, BufRead, BufReader, Read};
+use std::iter::once;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use csv::{ByteRecord, Reader};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::bufread::MultiGzDecoder;
+use memchr::{memchr, memchr_iter, memchr2, memrchr2};
+
+use super::dialect::Dialect;
+use crate::error::{Error, ErrorKind, Result, counted};
+use crate::options::{CsvOptions, Quoting};
+use crate::source::open_file::{OpenFile, ReaderAt};
+use crate::source::{Found, decoding};
+
+/// The blocks are the partitions, so a change to this changes the order in which rows are summed.
+pub const BLOCK_BYTES: usize = 2 << 20;
+const MOST_ROW_BYTES: usize = 8 << 20;
+
+pub struct Blocks {
+    found: Found,
+    text: Box<dyn Read + Send>,
+    /// What has been read and not yet handed out. It starts a row.
+    rest: Vec<u8>,
+    is_at_end: bool,
+    /// The line that `rest` starts.
+    pub line: u64,
+    /// How much of the file has been read, as it is stored.
+    consumed: Arc<AtomicU64>,
+}
+
+pub struct Block {
+    pub bytes: Vec<u8>,
+    pub line: u64,
+}
+
+struct Counted(ReaderAt, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).inspect(|&count| _ = self.1.fetch_add(count as u64, Ordering::Relaxed))
+    }
+}
+
+impl Blocks {
+    pub fn open(found: &Found, file: &OpenFile, options: &CsvOptions) -> Result<Self> {
+        let consumed = Arc::new(AtomicU64::new(0));
+        let stored = file.expecting(once(0..file.stamp.bytes)).reader(0);
+        let mut stored = BufReader::with_capacity(64 << 10, Counted(stored, consumed.clone()));
+        let bytes = decoding(found, || -> crate::source::Decoded<Box<dyn Read + Send>> {
+            Ok(match stored.fill_buf()? {
+                [0x1f, 0x8b, ..] => Box::new(MultiGzDecoder::new(stored)),
+                [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..0x60, 0x2a, 0x4d, 0x18, ..] => {
+                    Box::new(zstd::Decoder::with_buffer(stored)?)
+                }
+                _ => Box::new(stored),
+            })
+        })?;
+        let mut decoder = DecodeReaderBytesBuilder::new();
+        let encoding = options.named_encoding().filter(|&it| it != encoding_rs::UTF_8);
+        let text = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(bytes);
+        let (found, text) = (found.clone(), Box::new(text));
+        Ok(Self { found, text, rest: Vec::new(), is_at_end: false, line: 1, consumed })
+    }
+
+    pub fn consumed(&self) -> u64 {
+        self.consumed.load(Ordering::Relaxed)
+    }
+
+    /// What comes next: at least `count` bytes, if there are so many.
+    pub fn peek(&mut self, count: usize) -> Result<&[u8]> {
+        let wanted = count.saturating_sub(self.rest.len());
+        if !self.is_at_end {
+            self.rest.reserve(wanted);
+            let mut more = self.text.by_ref().take(wanted as u64);
+            self.is_at_end =
+                decoding(&self.found, || Ok(more.read_to_end(&mut self.rest)?))? < wanted;
+        }
+        Ok(&self.rest)
+    }
+
+    pub fn skip_to_line(&mut self, line: u64) -> Result<()> {
+        let mut count = BLOCK_BYTES;
+        while self.line < line && !self.peek(count)?.is_empty() {
+            let is_end = |&at: &usize| {
+                self.rest[at] == b'\n' || self.rest.get(at + 1).is_some_and(|&it| it != b'\n')
+            };
+            let ends = memchr::memchr2_iter(b'\n', b'\r', &self.rest).filter(is_end);
+            let (lines, end) = ends
+                .take((line - self.line) as usize)
+                .fold((0, 0), |(lines, _), at| (lines + 1, at + 1));
+            let end = if lines == 0 && self.is_at_end { self.rest.len() } else { end };
+            self.rest.drain(..end);
+            self.line += lines;
+            count = if end == 0 { self.longer()? } else { BLOCK_BYTES };
+        }
+        Ok(())
+    }
+
+    /// How much to read next, in the search for the end of a row.
+    fn longer(&self) -> Result<usize> {
+        if self.rest.len() < MOST_ROW_BYTES {
+            return Ok(self.rest.len() + BLOCK_BYTES);
+        }
+        let problem = "the row is longer than the limit of 8MiB, or a quote in it is never closed";
+        Err(Error::new(ErrorKind::Limit, problem).at_line(self.line))
+    }
+
+    pub fn next(&mut self, dialect: Dialect) -> Result<Option<Block>> {
+        let mut count = BLOCK_BYTES;
+        while !self.peek(count)?.is_empty() {
+            let end =
+                whole_rows(&self.rest, dialect, self.is_at_end).map_err(|(at, problem)| {
+                    Error::data(problem).at_line(self.line + lines_in(&self.rest[..at]))
+                })?;
+            if end > 0 {
+                let rest = self.rest.split_off(end);
+                let block =
+                    Block { bytes: std::mem::replace(&mut self.rest, rest), line: self.line };
+                self.line += lines_in(&block.bytes);
+                return Ok(Some(block));
+            }
+            count = self.longer()?;
+        }
+        Ok(None)
+    }
+}
+
+/// How many lines end in `bytes`.
+pub fn lines_in(bytes: &[u8]) -> u64 {
+    let lone_returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n'));
+    (memchr_iter(b'\n', bytes).count() + lone_returns.count()) as u64
+}
+
+/// How many of `bytes` make whole rows; or the place of a quote that would swallow rows, and why.
+fn whole_rows(
+    bytes: &[u8],
+    dialect: Dialect,
+    is_all: bool,
+) -> std::result::Result<usize, (usize, &'static str)> {
+    let is_edge = |byte: u8| [dialect.delimiter, b'\n', b'\r'].contains(&byte);
+    // A last return may be half of a line's end.
+    let bytes = if is_all { bytes } else { bytes.strip_suffix(b"\r").unwrap_or(bytes) };
+    let (mut at, mut end) = (0, 0);
+    loop {
+        let mut quotes = memchr_iter(b'"', &bytes[at..]).map(|it| at + it);
+        let open = quotes
+            .find(|&it| it == 0 || is_edge(bytes[it - 1]))
+            .filter(|_| dialect.quoting != Quoting::None);
+        end = memrchr2(b'\n', b'\r', &bytes[at..open.unwrap_or(bytes.len())])
+            .map_or(end, |it| at + it + 1);
+        let Some(open) = open else { return Ok(if is_all { bytes.len() } else { end }) };
+        let Some(close) = closing_quote(bytes, open, dialect.quoting) else {
+            let problem = "a quote opens here and is never closed; close it, or see --quoting";
+            return if is_all { Err((open, problem)) } else { Ok(end) };
+        };
+        at = close + 1;
+        if bytes[at..].iter().find(|&&it| it != b' ' || is_edge(it)).is_some_and(|&it| !is_edge(it))
+        {
+            if bytes[close - 1] == b'\\' && dialect.quoting == Quoting::Double {
+                return Err((close, "a quote has a backslash before it; give --quoting backslash"));
+            } else if memchr2(b'\n', b'\r', &bytes[open..close]).is_some() {
+                return Err((
+                    open,
+                    "a quote opens here and closes within a later line's field; see --quoting",
+                ));
+            }
+        }
+    }
+}
+
+fn closing_quote(bytes: &[u8], open: usize, quoting: Quoting) -> Option<usize> {
+    let mut at = open + 1;
+    loop {
+        at += match quoting {
+            Quoting::Backslash => memchr2(b'"', b'\\', bytes.get(at..)?)?,
+            _ => memchr(b'"', bytes.get(at..)?)?,
+        };
+        if bytes[at] == b'"' && bytes.get(at + 1) != Some(&b'"') {
+            return Some(at);
+        }
+        at += 2;
+    }
+}
+
+/// A block's rows, one at a time. Those that are empty are passed over.
+pub struct Records<'a> {
+    block: &'a Block,
+    reader: Reader<&'a [u8]>,
+    record: ByteRecord,
+    widths: (usize, usize),
+    /// Those passed over that had separators or quotes.
+    pub empty_rows: u64,
+}
+
+impl<'a> Records<'a> {
+    pub fn new(block: &'a Block, dialect: Dialect, widths: (usize, usize)) -> Self {
+        let reader = csv::ReaderBuilder::new()
+            .has_headers(false)
+            .flexible(true)
+            .delimiter(dialect.delimiter)
+            .quoting(dialect.quoting != Quoting::None)
+            .escape((dialect.quoting == Quoting::Backslash).then_some(b'\\'))
+            .from_reader(block.bytes.as_slice());
+        Self { block, reader, record: ByteRecord::new(), widths, empty_rows: 0 }
+    }
+
+    pub fn advance(&mut self) -> Result<bool> {
+        while self.reader.read_byte_record(&mut self.record).map_err(Error::data)? {
+            let (filled, (least, most)) = (self.filled(), self.widths);
+            if filled == 0 {
+                self.empty_rows += u64::from(self.record.len() > 1 || self.record[0].is_empty());
+            } else if self.record.len() < least || filled > most {
+                let problem = format!(
+                    "the row has {}, but the header has {most}; correct or remove it, or see \
+                     --delimiter and --header-line",
+                    counted(self.record.len() as u64, "field"),
+                );
+                return Err(Error::data(problem).at_line(self.line()));
+            } else {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    pub fn fields(&self) -> usize {
+        self.record.len()
+    }
+
+    /// The row's fields, up to the last that is not empty.
+    pub fn filled(&self) -> usize {
+        (0..self.record.len()).rposition(|at| !self.cell(at).is_empty()).map_or(0, |at| at + 1)
+    }
+
+    /// Without its padding, and without quotes that the padding hid from the parser.
+    #[inline]
+    pub fn cell(&self, at: usize) -> &[u8] {
+        let padded = self.record.get(at).unwrap_or_default();
+        if padded
+            .first()
+            .zip(padded.last())
+            .is_none_or(|(a, z)| (b'!'..0xa0).contains(z) && (b'!'..0xc2).contains(a))
+        {
+            return padded;
+        }
+        match str::from_utf8(padded).map_or(padded.trim_ascii(), |it| it.trim().as_bytes()) {
+            [b'"', inner @ .., b'"'] if padded[0] == b' ' => inner.trim_ascii(),
+            cell => cell,
+        }
+    }
+
+    /// Where the row starts.
+    pub fn line(&self) -> u64 {
+        let (bytes, start) =
+            (&self.block.bytes, self.record.position().map_or(0, |it| it.byte() as usize));
+        let blank = bytes[start..].iter().take_while(|it| b"\r\n".contains(it)).count();
+        self.block.line + lines_in(&bytes[..start + blank])
+    }
+
+    /// The line after the row.
+    pub fn next_line(&self) -> u64 {
+        let read = &self.block.bytes[..self.reader.position().byte() as usize];
+        self.block.line + lines_in(read) + u64::from(!matches!(read.last(), Some(b'\n' | b'\r')))
+    }
+}

@@ -1,0 +1,179 @@
+//! Reading one field as missing, as a number, as a truth value or as text.
+
+use crate::options::CsvOptions;
+
+const NULLS: [&str; 11] =
+    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "NaT"];
+const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
+
+/// What is wrong with a field, in words that follow its column's name.
+pub type Flaw = String;
+
+/// A file's decimal mark.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mark {
+    Point,
+    Comma,
+    /// Nothing shows it, but `1.234` is unlikely to be a thousand.
+    LikelyPoint,
+    Unknown,
+}
+
+/// In a column of text, where a word such as `None` may well be a level.
+pub fn is_null_text(cell: &[u8], options: &CsvOptions) -> bool {
+    match &options.null {
+        _ if cell.is_empty() => true,
+        Some(marks) => marks.iter().any(|mark| mark.as_bytes() == cell),
+        None => cell.len() <= 4 && NULLS.iter().any(|mark| mark.as_bytes() == cell),
+    }
+}
+
+/// In a column of any other type.
+pub fn is_null(cell: &[u8], options: &CsvOptions) -> bool {
+    let is_usual =
+        || NULLS.iter().chain(&["none"]).any(|it| it.as_bytes().eq_ignore_ascii_case(cell));
+    is_null_text(cell, options) || (cell.len() <= 4 && is_usual())
+}
+
+pub fn text(cell: &[u8]) -> Result<&str, Flaw> {
+    str::from_utf8(cell).map_err(|_| {
+        format!(
+            "has {}, which is not UTF-8; give the file's --encoding, such as windows-1252",
+            shown(cell)
+        )
+    })
+}
+
+pub fn truth(cell: &[u8]) -> Option<bool> {
+    [false, true]
+        .into_iter()
+        .find(|it| cell.eq_ignore_ascii_case(if *it { b"true" } else { b"false" }))
+}
+
+pub fn shown(cell: &[u8]) -> String {
+    format!("{:?}", format!("{:.40}", String::from_utf8_lossy(cell)))
+}
+
+pub fn stray(cell: &[u8], others: &str) -> Flaw {
+    format!(
+        "is {}, but its other values are {others}; correct it, or name it in --null if it means \
+         missing, or the column in --categorical",
+        shown(cell)
+    )
+}
+
+/// A number as people write it: `1,234.5`, `1.234,5`, `−3`, `(3)`, `$3` or `3%`.
+pub struct Spelt {
+    /// Its value if the decimal mark is a point, and if it is a comma.
+    pub by_point: Option<f64>,
+    pub by_comma: Option<f64>,
+    pub currency: Option<char>,
+}
+
+impl Spelt {
+    pub fn read(cell: &[u8]) -> Option<Self> {
+        let text = str::from_utf8(cell)
+            .ok()
+            .filter(|it| it.len() < 400 && it.contains(|it: char| it.is_ascii_digit()))?;
+        let bracketed = text.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
+        let (mut text, mut sign) = bracketed.map_or((text, None), |inner| (inner, Some("-")));
+        let mut currency = None;
+        // The sign and the currency come in either order.
+        while let Some(first) = text.chars().next() {
+            match first {
+                '-' | '−' | '+' if sign.is_none() => {
+                    sign = Some(if first == '+' { "" } else { "-" })
+                }
+                _ if CURRENCIES.contains(&first) && currency.is_none() => currency = Some(first),
+                _ => break,
+            }
+            text = text[first.len_utf8()..].trim_start();
+        }
+        let mut exponent = "";
+        match text.chars().next_back()? {
+            '%' => exponent = "e-2",
+            last if CURRENCIES.contains(&last) && currency.is_none() => currency = Some(last),
+            _ => {}
+        }
+        let text =
+            text.strip_suffix(|it| it == '%' || Some(it) == currency).unwrap_or(text).trim_end();
+        let value = |mark: char, other: char| {
+            let (whole, rest) = text.split_at(text.find([mark, 'e', 'E']).unwrap_or(text.len()));
+            let groups = Vec::from_iter(whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '’']));
+            // India groups by twos above the last three.
+            let is_grouped = match groups.as_slice() {
+                [first, middle @ .., last] => {
+                    (1..=3).contains(&first.len())
+                        && !first.starts_with('0')
+                        && last.len() == 3
+                        && middle.iter().all(|it| (2..=3).contains(&it.len()))
+                }
+                _ => true,
+            };
+            let digits = groups.concat();
+            let plain =
+                [sign.unwrap_or(""), &digits, &rest.replacen(mark, ".", 1), exponent].concat();
+            plain
+                .parse()
+                .ok()
+                .filter(|_| is_grouped && digits.bytes().all(|it| it.is_ascii_digit()))
+        };
+        let (by_point, by_comma) = (value('.', ','), value(',', '.'));
+        by_point.or(by_comma).map(|_| Self { by_point, by_comma, currency })
+    }
+}
+
+/// `None` if it is missing.
+#[inline]
+pub fn number(
+    cell: &[u8],
+    mark: Mark,
+    currency: Option<char>,
+    options: &CsvOptions,
+) -> Result<Option<f64>, Flaw> {
+    let plain = match mark {
+        _ if options.null.is_some() && is_null_text(cell, options) => return Ok(None),
+        Mark::Point | Mark::LikelyPoint => lexical_core::parse::<f64>(cell).ok(),
+        _ if cell.contains(&b'.') => None,
+        Mark::Unknown => lexical_core::parse(cell).ok(),
+        Mark::Comma => {
+            const COMMA: lexical_core::ParseFloatOptions =
+                lexical_core::ParseFloatOptions::builder().decimal_point(b',').build_strict();
+            lexical_core::parse_with_options::<f64, { lexical_core::format::STANDARD }>(
+                cell, &COMMA,
+            )
+            .ok()
+        }
+    };
+    match plain {
+        Some(value) => Ok(Some(value)),
+        None if is_null(cell, options) => Ok(None),
+        None => spelt_number(cell, mark, currency).map(Some),
+    }
+}
+
+fn spelt_number(cell: &[u8], mark: Mark, currency: Option<char>) -> Result<f64, Flaw> {
+    let spelt = Spelt::read(cell).ok_or_else(|| stray(cell, "numbers"))?;
+    if spelt.currency.is_some() && spelt.currency != currency {
+        return Err(stray(cell, "not in that currency"));
+    }
+    let value = match (mark, spelt.by_point, spelt.by_comma) {
+        (Mark::Point, value, _) | (Mark::Comma, _, value) => value,
+        (Mark::LikelyPoint, value @ Some(_), _) if !cell.contains(&b',') => value,
+        (_, Some(point), Some(comma)) if point != comma => {
+            return Err(format!(
+                "is {}, which is {point} with --decimal . and {comma} with --decimal , so give one",
+                shown(cell)
+            ));
+        }
+        (Mark::LikelyPoint, value, _) => value,
+        (Mark::Unknown, point, comma) => point.or(comma),
+    };
+    value.ok_or_else(|| {
+        let mark = if mark == Mark::Comma { "comma" } else { "point" };
+        format!(
+            "is {}, but the file's decimal mark is taken to be a {mark}; see --decimal",
+            shown(cell)
+        )
+    })
+}

@@ -1,0 +1,109 @@
+//! How a file separates its fields, and which of its lines names them.
+
+use csv_nose::{SampleSize, Sniffer};
+
+use super::blocks::{BLOCK_BYTES, Block, Blocks, Records};
+use super::cells::{self, Spelt};
+use crate::error::{Error, Result};
+use crate::options::{CsvOptions, Quoting};
+
+/// The header is among this many rows, unless it is given.
+const OPENING_ROWS: usize = 100;
+/// The delimiter is judged on whole lines up to about this size, as judging is slow.
+const SNIFFED_BYTES: usize = 4 << 10;
+const DELIMITERS: &[u8] = b",;\t|";
+
+#[derive(Clone, Copy)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quoting: Quoting,
+}
+
+pub struct Opening {
+    pub dialect: Dialect,
+    pub names: Vec<String>,
+    /// The line after the header.
+    pub first_line: u64,
+    pub has_title: bool,
+}
+
+/// Leaves `blocks` at the line after the header.
+pub fn read(blocks: &mut Blocks, options: &CsvOptions) -> Result<Opening> {
+    blocks.skip_to_line(options.header_line.unwrap_or(1))?;
+    let block =
+        Block { line: blocks.line, bytes: blocks.peek(4 * BLOCK_BYTES).map(opening)?.to_vec() };
+    if block.bytes.iter().take(1024).any(|&byte| byte == 0) {
+        let problem = "this is not a Parquet or Arrow IPC file, nor text in UTF-8; if it is CSV, give its \
+                       --encoding, such as utf-16le";
+        return Err(Error::data(problem).unreadable());
+    }
+    let delimiter = options.delimiter.map_or_else(|| sniff(&block.bytes), |it| it as u8);
+    let dialect = Dialect { delimiter, quoting: options.quoting };
+    let titles = if options.header_line.is_some() { 0 } else { titles(&block, dialect)? };
+
+    let mut records = Records::new(&block, dialect, (0, usize::MAX));
+    for _ in 0..=titles {
+        if !records.advance()? {
+            return Ok(Opening { dialect, names: Vec::new(), first_line: 1, has_title: false });
+        }
+    }
+    let names = (0..records.fields()).map(|at| cells::text(records.cell(at)).map(str::to_owned));
+    let names = names.collect::<std::result::Result<Vec<_>, _>>();
+    let names =
+        names.map_err(|flaw| Error::data(format!("the header {flaw}")).at_line(records.line()))?;
+    if options.header_line.is_none() && is_data(&names) {
+        let problem = "the header looks like a row of numbers; add a line that names the columns, \
+                       or give its number as --header-line";
+        return Err(Error::data(problem).at_line(records.line()));
+    }
+    let first_line = records.next_line();
+    blocks.skip_to_line(first_line)?;
+    Ok(Opening { dialect, names, first_line, has_title: titles > 0 })
+}
+
+/// The first lines, with some to spare for those that are empty.
+fn opening(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr2_iter(b'\n', b'\r', text).nth(10 * OPENING_ROWS).unwrap_or(text.len())]
+}
+
+fn sniff(text: &[u8]) -> u8 {
+    let has_delimiter = |line: &&[u8]| line.iter().any(|byte| DELIMITERS.contains(byte));
+    let mut sample = Vec::new();
+    for (at, line) in text.split(|byte| b"\r\n".contains(byte)).filter(has_delimiter).enumerate() {
+        if at >= 10 && sample.len() > SNIFFED_BYTES {
+            break;
+        }
+        sample.extend(line.iter().chain(b"\n"));
+    }
+    let present = Vec::from_iter(DELIMITERS.iter().copied().filter(|it| sample.contains(it)));
+    if present.len() < 2 {
+        return present.first().copied().unwrap_or(b',');
+    }
+    let sniffed = Sniffer::new().sample_size(SampleSize::All).sniff_bytes(&sample);
+    sniffed
+        .ok()
+        .map(|it| it.dialect.delimiter)
+        .filter(|it| present.contains(it))
+        .unwrap_or(present[0])
+}
+
+/// How many rows come before the header, which is the first that is as full as a typical one.
+fn titles(block: &Block, dialect: Dialect) -> Result<usize> {
+    let (mut records, mut filled) = (Records::new(block, dialect, (0, usize::MAX)), Vec::new());
+    while filled.len() < OPENING_ROWS && records.advance()? {
+        filled.push(records.filled());
+    }
+    let mut later = filled[filled.len() / 2..].to_vec();
+    later.sort_unstable();
+    let typical = later.get(later.len().saturating_sub(1) / 2).copied().unwrap_or(0);
+    Ok(filled.iter().position(|&it| it >= typical).unwrap_or(0))
+}
+
+/// Years, and the numbers that pandas gives columns, are names all the same.
+fn is_data(names: &[String]) -> bool {
+    let numbers = Vec::from_iter(names.iter().filter(|it| Spelt::read(it.as_bytes()).is_some()));
+    let follows = |pair: &[&String]| {
+        pair[0].parse::<u32>().is_ok_and(|it| pair[1].parse() == Ok(u64::from(it) + 1))
+    };
+    2 * numbers.len() > names.len() && !numbers.windows(2).all(follows)
+}

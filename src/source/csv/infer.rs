@@ -1,0 +1,202 @@
+//! A column's type, from what most of its values are. One stray word does not make text of it.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, TimeUnit};
+
+use super::cells::{self, Mark, Spelt};
+use super::dates::{self, FORMATS};
+use super::dialect::Dialect;
+use crate::options::CsvOptions;
+use crate::source::{Use, Wants};
+
+/// A column is looked at until it has shown this many values.
+const ENOUGH_VALUES: u64 = 20;
+const MOST_DISTINCT: usize = 50;
+/// No date is longer, with its time and zone.
+const LONGEST_DATE: usize = 48;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Empty,
+    Numbers {
+        are_whole: bool,
+        currency: Option<char>,
+    },
+    Truths,
+    /// With more than one format, it is not known which is meant.
+    Moments {
+        formats: Vec<String>,
+        has_time: bool,
+        has_zone: bool,
+    },
+    Text,
+}
+
+impl Kind {
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Empty => DataType::Null,
+            Self::Numbers { are_whole: true, .. } => DataType::Int64,
+            Self::Numbers { .. } => DataType::Float64,
+            Self::Truths => DataType::Boolean,
+            Self::Moments { has_time: false, .. } => DataType::Date32,
+            Self::Moments { has_zone, .. } => {
+                DataType::Timestamp(TimeUnit::Microsecond, has_zone.then(|| "UTC".into()))
+            }
+            Self::Text => DataType::Utf8,
+        }
+    }
+}
+
+pub struct Tally {
+    usage: Use,
+    is_named: bool,
+    values: u64,
+    numbers: u64,
+    whole: u64,
+    /// Numbers that would lose something as such: `007`, or an id of thirty digits.
+    codes: u64,
+    truths: u64,
+    /// By format, the first of which is the user's.
+    moments: [u64; 1 + FORMATS.len()],
+    has_time: bool,
+    has_zone: bool,
+    currency: Option<char>,
+    /// Numbers that can only be read with a decimal point, and only with a comma.
+    marks: (u64, u64),
+    /// The first few, and whether each is a number.
+    distinct: HashMap<Vec<u8>, bool>,
+}
+
+fn formats(options: &CsvOptions) -> impl Iterator<Item = Option<&str>> {
+    [options.date_format.as_deref()].into_iter().chain(FORMATS.map(Some))
+}
+
+impl Tally {
+    pub fn new(name: &str, wants: &Wants) -> Self {
+        let is_named = wants.is_named(name);
+        Self {
+            usage: if name.is_empty() && !is_named { Use::Unread } else { wants.of(name) },
+            is_named,
+            values: 0,
+            numbers: 0,
+            whole: 0,
+            codes: 0,
+            truths: 0,
+            moments: Default::default(),
+            has_time: false,
+            has_zone: false,
+            currency: None,
+            marks: (0, 0),
+            distinct: HashMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, cell: &[u8], options: &CsvOptions) {
+        if cells::is_null(cell, options) {
+            return;
+        }
+        self.values += 1;
+        let is_number = self.add_number(cell);
+        self.truths += u64::from(cells::truth(cell).is_some());
+        if self.distinct.len() < MOST_DISTINCT && !self.distinct.contains_key(cell) {
+            self.distinct.insert(cell.to_vec(), is_number);
+        }
+        if cell.len() > LONGEST_DATE || !cell.iter().any(u8::is_ascii_digit) {
+            return;
+        }
+        let tried = formats(options).take(if is_number { 1 } else { usize::MAX });
+        for (count, format) in self.moments.iter_mut().zip(tried) {
+            if let Some(moment) = format.and_then(|format| dates::read(cell, format)) {
+                *count += 1;
+                (self.has_time, self.has_zone) =
+                    (self.has_time | moment.has_time, self.has_zone | moment.has_zone);
+            }
+        }
+    }
+
+    fn add_number(&mut self, cell: &[u8]) -> bool {
+        let is_whole = lexical_core::parse::<i64>(cell).is_ok();
+        let is_padded = matches!(cell, [b'0', b'0'..=b'9', ..] | [b'+', ..]);
+        // Only a point with three digits after it can be anything but a decimal point.
+        let point = cell.iter().rposition(|&byte| byte == b'.');
+        if is_whole
+            || (point.is_none_or(|at| at + 4 != cell.len())
+                && lexical_core::parse::<f64>(cell).is_ok())
+        {
+            self.marks.0 += u64::from(point.is_some());
+        } else {
+            let Some(Spelt { by_point, by_comma, currency }) = Spelt::read(cell) else {
+                return false;
+            };
+            self.marks.0 += u64::from(by_comma.is_none());
+            self.marks.1 += u64::from(by_point.is_none());
+            self.currency = self.currency.or(currency);
+        }
+        self.numbers += 1;
+        self.whole += u64::from(is_whole);
+        self.codes +=
+            u64::from(is_padded || (!is_whole && !cell.iter().any(|it| b".,".contains(it))));
+        true
+    }
+
+    /// Whether later rows could change its kind in a way that the job would notice.
+    pub fn is_open(&self, options: &CsvOptions) -> bool {
+        match (self.usage, self.kind(options)) {
+            (Use::Unread | Use::Text, _) => false,
+            (Use::Labels, kind) => kind != Kind::Text,
+            (Use::Typed, Kind::Moments { formats, .. }) if formats.len() > 1 => self.is_named,
+            (Use::Typed, _) => self.values < ENOUGH_VALUES,
+        }
+    }
+
+    pub fn kind(&self, options: &CsvOptions) -> Kind {
+        let is_most = |count: u64| match self.usage {
+            Use::Labels => count == self.values,
+            _ => 2 * count >= self.values,
+        };
+        // A word that stands for a missing value can be the commonest value.
+        let is_mostly_numbers = is_most(self.numbers)
+            || (self.usage != Use::Labels
+                && 2 * self.distinct.values().filter(|it| **it).count() > self.distinct.len());
+        let best = self.moments.iter().copied().max().unwrap_or(0);
+        match self.usage {
+            Use::Text => Kind::Text,
+            _ if self.values == 0 => Kind::Empty,
+            Use::Typed | Use::Unread if is_most(best) => {
+                let fitting = formats(options)
+                    .zip(self.moments)
+                    .filter(|it| it.1 == best)
+                    .filter_map(|it| it.0);
+                let formats = fitting
+                    .take(if self.moments[0] == best { 1 } else { 2 })
+                    .map(str::to_owned)
+                    .collect();
+                Kind::Moments { formats, has_time: self.has_time, has_zone: self.has_zone }
+            }
+            Use::Labels if self.codes > 0 => Kind::Text,
+            _ if is_mostly_numbers => {
+                Kind::Numbers { are_whole: self.whole == self.numbers, currency: self.currency }
+            }
+            _ if is_most(self.truths) => Kind::Truths,
+            _ => Kind::Text,
+        }
+    }
+}
+
+/// The decimal mark that most of a file's numbers show.
+pub fn mark(tallies: &[Tally], dialect: Dialect, options: &CsvOptions) -> Mark {
+    let numeric = tallies.iter().filter(|it| matches!(it.kind(options), Kind::Numbers { .. }));
+    let (points, commas) =
+        numeric.fold((0, 0), |(points, commas), it| (points + it.marks.0, commas + it.marks.1));
+    match options.decimal {
+        Some(',') => Mark::Comma,
+        Some(_) => Mark::Point,
+        None if commas > points => Mark::Comma,
+        None if points > 0 => Mark::Point,
+        // Spreadsheets use semicolons where the decimal mark is a comma.
+        None if dialect.delimiter == b';' => Mark::Unknown,
+        None => Mark::LikelyPoint,
+    }
+}

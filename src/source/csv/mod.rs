@@ -1,0 +1,94 @@
+//! CSV and its kin. A file's first rows stand in for a footer: they give its dialect and the types
+//! of its columns. The columns that a job uses are then parsed once, into the spill.
+
+mod blocks;
+mod builder;
+mod cells;
+mod convert;
+mod dates;
+mod dialect;
+mod infer;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::datatypes::{Field, Schema, SchemaRef};
+use blocks::{Blocks, Records};
+use cells::Mark;
+pub use convert::{Conversion, convert};
+use dialect::Dialect;
+use infer::{Kind, Tally};
+
+use super::open_file::OpenFile;
+use super::{ASIDE, Access, Found};
+use crate::error::Result;
+
+/// Every column's type is judged on this many rows, and on more if those leave it open.
+const SAMPLE_ROWS: usize = 1000;
+
+pub struct Header {
+    pub columns: Arc<Columns>,
+    dialect: Dialect,
+    mark: Mark,
+    /// The line after the header.
+    first_line: u64,
+    /// Whether lines above the header were passed over without being asked for.
+    pub has_title: bool,
+    pub is_empty: bool,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+pub struct Columns {
+    pub schema: SchemaRef,
+    /// For each field of the schema, its place in a row and how it is read.
+    kinds: Vec<(usize, Kind)>,
+    /// The fewest and the most fields in a row, empty ones at its end aside.
+    widths: (usize, usize),
+}
+
+impl Header {
+    pub fn read(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+        Self::sniff(found, file, access).map_err(|error| error.in_file(&found.path))
+    }
+
+    fn sniff(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+        let options = &access.options.csv;
+        let mut blocks = Blocks::open(found, file, options)?;
+        let dialect::Opening { dialect, names, first_line, has_title } =
+            dialect::read(&mut blocks, options)?;
+        let widths =
+            (names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1), names.len());
+        let mut tallies = Vec::from_iter(names.iter().map(|name| Tally::new(name, &access.wants)));
+        let (mut open, mut rows) = (Vec::from_iter(0..names.len()), 0);
+        while !open.is_empty()
+            && let Some(block) = blocks.next(dialect)?
+        {
+            access.check_stop()?;
+            let mut records = Records::new(&block, dialect, widths);
+            while !open.is_empty() && records.advance()? {
+                open.iter().for_each(|&at| tallies[at].add(records.cell(at), options));
+                rows += 1;
+                if rows % SAMPLE_ROWS == 0 {
+                    open.retain(|&at| tallies[at].is_open(options));
+                }
+            }
+        }
+
+        let (mut fields, mut kinds) = (Vec::new(), Vec::new());
+        for (at, (name, tally)) in names.iter().zip(&tallies).enumerate() {
+            let kind = tally.kind(options);
+            let aside = match name.as_str() {
+                "" if kind == Kind::Empty => continue,
+                "" => Some("it has no name, as a frame's index does not"),
+                _ => name.starts_with("Unnamed: ").then_some("it is a pandas index"),
+            };
+            let name = if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };
+            let aside = HashMap::from_iter(aside.map(|it| (ASIDE.to_owned(), it.to_owned())));
+            fields.push(Field::new(name, kind.data_type(), true).with_metadata(aside));
+            kinds.push((at, kind));
+        }
+        let mark = infer::mark(&tallies, dialect, options);
+        let columns = Arc::new(Columns { schema: Arc::new(Schema::new(fields)), kinds, widths });
+        Ok(Self { columns, dialect, mark, first_line, has_title, is_empty: rows == 0 })
+    }
+}

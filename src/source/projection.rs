@@ -1,0 +1,101 @@
+//! Where one file has each of the columns that a job reads.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, DictionaryArray, Int32Array, NullArray, RecordBatch, new_null_array};
+use arrow::compute::take;
+use arrow::datatypes::{DataType, Schema};
+
+use super::folders::Folder;
+use super::nodes::{Node, nodes, pick};
+use super::{Decoded, Found, Lake};
+use crate::error::Result;
+
+/// One of the columns that a job reads.
+pub struct Wanted {
+    pub name: String,
+    /// It holds the values of every file.
+    pub data_type: DataType,
+    spellings: Vec<String>,
+    folder: Option<Folder>,
+}
+
+pub enum Origin {
+    /// Its place among the projection's `stored`.
+    Stored(usize),
+    /// One value, for every row.
+    Folder(ArrayRef),
+    Absent,
+}
+
+pub struct Projection {
+    /// What is decoded.
+    pub stored: Vec<Node>,
+    /// For each of the job's columns.
+    pub origins: Vec<Origin>,
+    /// Where each of `stored` is in a decoded batch.
+    paths: Option<Vec<Vec<usize>>>,
+}
+
+impl Wanted {
+    pub fn new(name: &str, lake: &Lake) -> Result<Self> {
+        let column = lake.check_column(name)?;
+        Ok(Self {
+            name: name.to_owned(),
+            data_type: column.data_type().unwrap_or(DataType::Null),
+            spellings: column.spellings.clone(),
+            folder: lake.folders.named(name).cloned(),
+        })
+    }
+}
+
+impl Projection {
+    pub fn new(wanted: &[Wanted], found: &Found, schema: &Schema) -> Self {
+        let all = nodes(schema);
+        let by_name: HashMap<&str, usize> = (all.iter().map(|it| &*it.name).zip(0..)).collect();
+        let (mut stored, mut places) = (Vec::new(), HashMap::new());
+        let origin = |column: &Wanted| {
+            let own = column.spellings.iter().find_map(|it| by_name.get(&**it));
+            let folder = column.folder.as_ref().filter(|it| own.is_none() || !it.is_incidental);
+            match (folder.and_then(|it| it.value(found)), own) {
+                (Some(value), _) => Origin::Folder(value),
+                (None, None) => Origin::Absent,
+                (None, Some(&at)) => Origin::Stored(*places.entry(at).or_insert_with(|| {
+                    stored.push(all[at].clone());
+                    stored.len() - 1
+                })),
+            }
+        };
+        Self { origins: wanted.iter().map(origin).collect(), stored, paths: None }
+    }
+
+    /// The job's columns, from a batch of the stored ones.
+    pub fn columns(&mut self, batch: &RecordBatch) -> Decoded<Vec<ArrayRef>> {
+        let paths = match &mut self.paths {
+            Some(paths) => paths,
+            unknown => {
+                let decoded = nodes(batch.schema_ref()).into_iter();
+                let mut paths: HashMap<_, _> = decoded.map(|it| (it.name, it.path)).collect();
+                let paths = self.stored.iter().map(|node| paths.remove(&node.name));
+                unknown.insert(paths.collect::<Option<_>>().ok_or("a column has no data")?)
+            }
+        };
+        let column = |origin: &Origin| match origin {
+            Origin::Stored(at) => pick(batch, &paths[*at]),
+            Origin::Folder(value) => repeat(value, batch.num_rows()),
+            Origin::Absent => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
+        };
+        self.origins.iter().map(column).collect()
+    }
+}
+
+/// `value`, an array of one, `count` times.
+pub fn repeat(value: &ArrayRef, count: usize) -> Decoded<ArrayRef> {
+    let keys = Int32Array::from(vec![0; count]);
+    Ok(match value.data_type() {
+        data_type if value.logical_null_count() > 0 => new_null_array(data_type, count),
+        DataType::Utf8 => Arc::new(DictionaryArray::try_new(keys, value.clone())?),
+        _ => take(value, &keys, None)?,
+    })
+}

@@ -1,0 +1,66 @@
+//! What stands in for S3 in a build without it. No object can exist.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Access;
+use super::fingerprint::Stamp;
+use crate::error::{Error, ErrorKind, Result};
+
+pub const AHEAD_OBJECTS: usize = 1;
+pub const AHEAD_BYTES: u64 = 0;
+pub const CLIENT_BYTES: u64 = 0;
+
+#[derive(Default)]
+pub struct Buckets {}
+
+pub enum Object {}
+
+pub struct Download(Arc<Object>);
+
+impl Buckets {
+    pub fn find(&mut self, _: &str, _: &str, _: bool, _: &Access) -> Result<Vec<Object>> {
+        Err(Error::new(ErrorKind::Options, "this build lacks the s3 feature"))
+    }
+}
+
+impl Object {
+    pub fn key(&self) -> &str {
+        match *self {}
+    }
+
+    pub fn stamp(&self) -> Stamp {
+        match *self {}
+    }
+
+    pub fn failure(&self) -> Option<Error> {
+        match *self {}
+    }
+
+    pub fn check(&self) -> Result<()> {
+        match *self {}
+    }
+}
+
+impl Download {
+    pub fn new(object: &Arc<Object>, _: Vec<Range<u64>>) -> Self {
+        Self(object.clone())
+    }
+
+    pub fn bytes(_: Vec<Range<u64>>) -> u64 {
+        0
+    }
+
+    pub fn object(&self) -> &Arc<Object> {
+        &self.0
+    }
+
+    pub fn holds_all(&self) -> bool {
+        match *self.0 {}
+    }
+
+    pub fn read_at(&self, _: &mut [u8], _: u64) -> io::Result<usize> {
+        match *self.0 {}
+    }
+}

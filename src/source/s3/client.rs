@@ -1,0 +1,134 @@
+//! A connection to one bucket, with threads of its own to wait on the network.
+
+use std::error::Error as _;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, bounded};
+use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::client::{HttpError, HttpErrorKind};
+use object_store::limit::LimitStore;
+use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
+use tokio::runtime::{Builder, Runtime};
+use tokio::task::AbortHandle;
+
+use crate::error::{Error, ErrorKind, Result};
+use crate::source::Access;
+
+const MOST_REQUESTS: usize = 48;
+const MOST_THREADS: u64 = 8;
+/// The library retries a request that fails, but not every reply that breaks off.
+const ATTEMPTS: usize = 10;
+
+pub type Reply<T> = object_store::Result<T>;
+type Store = Arc<LimitStore<AmazonS3>>;
+
+pub struct Client {
+    store: Store,
+    runtime: Option<Runtime>,
+}
+
+/// A request, which is given up if this is dropped.
+pub struct Pending<T> {
+    reply: Receiver<Reply<T>>,
+    task: Option<AbortHandle>,
+}
+
+impl Client {
+    pub fn new(bucket: &str, access: &Access) -> Result<Self> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            Error::new(ErrorKind::Io, format!("cannot reach S3: {cause}"))
+        };
+        let backoff =
+            BackoffConfig { max_backoff: Duration::from_secs(10), ..BackoffConfig::default() };
+        let retry = RetryConfig { backoff, max_retries: 15, ..RetryConfig::default() };
+        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        if !has_credentials(&builder) && !access.options.s3_instance_credentials {
+            return Err(failed(
+                &"there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
+                  AWS_SKIP_SIGNATURE=true for a public bucket, or give --s3-instance-credentials",
+            ));
+        }
+        let endpoint =
+            [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
+        if endpoint.is_some_and(|it| it.starts_with("http://")) {
+            builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
+        }
+        let store = LimitStore::new(builder.build().map_err(|it| failed(&it))?, MOST_REQUESTS);
+        let threads = access.machine.threads.min(MOST_THREADS) as usize;
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(threads)
+            .thread_name("s3")
+            .enable_all()
+            .build();
+        Ok(Self { store: Arc::new(store), runtime: Some(runtime.map_err(|it| failed(&it))?) })
+    }
+
+    pub fn start<T: Send + 'static, F: Future<Output = Reply<T>> + Send>(
+        &self,
+        request: impl Fn(Store) -> F + Send + 'static,
+    ) -> Pending<T> {
+        let ((sender, reply), store) = (bounded(1), self.store.clone());
+        let task = async move {
+            for attempt in 1.. {
+                match request(store.clone()).await {
+                    Err(error) if attempt < ATTEMPTS && broke_off(&error) => {}
+                    reply => return drop(sender.send(reply)),
+                }
+            }
+        };
+        Pending { reply, task: self.runtime.as_ref().map(|it| it.spawn(task).abort_handle()) }
+    }
+}
+
+impl Drop for Client {
+    /// Waiting for it would panic in a caller that is itself asynchronous.
+    fn drop(&mut self) {
+        self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
+    }
+}
+
+impl<T> Pending<T> {
+    pub fn wait(&self) -> Reply<T> {
+        let lost = |error| object_store::Error::Generic { store: "S3", source: Box::new(error) };
+        self.reply.recv().map_err(lost)?
+    }
+}
+
+impl<T> Drop for Pending<T> {
+    fn drop(&mut self) {
+        self.task.iter().for_each(AbortHandle::abort);
+    }
+}
+
+/// With none of these, the library would ask the instance's metadata service.
+fn has_credentials(builder: &AmazonS3Builder) -> bool {
+    let ways: [&[Key]; 5] = [
+        &[Key::AccessKeyId],
+        &[Key::SecretAccessKey],
+        &[Key::WebIdentityTokenFile, Key::RoleArn],
+        &[Key::ContainerCredentialsRelativeUri],
+        &[Key::ContainerCredentialsFullUri, Key::ContainerAuthorizationTokenFile],
+    ];
+    let unsigned = builder.get_config_value(&Key::SkipSignature).unwrap_or_default();
+    ["true", "1"].contains(&&*unsigned.to_lowercase())
+        || ways.iter().any(|keys| keys.iter().all(|key| builder.get_config_value(key).is_some()))
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(error.source(), |it| (*it).source())
+}
+
+fn broke_off(error: &object_store::Error) -> bool {
+    let mut kinds =
+        causes(error).filter_map(|it| it.downcast_ref::<HttpError>()).map(HttpError::kind);
+    kinds.any(|kind| !matches!(kind, HttpErrorKind::Connect | HttpErrorKind::Timeout))
+}
+
+/// On one line, and with the cause at the bottom, which the library's own message leaves out.
+pub fn explain(error: &object_store::Error) -> String {
+    let (text, root) = (error.to_string(), causes(error).last().map(ToString::to_string));
+    let root =
+        root.filter(|root| !text.contains(root)).map_or(String::new(), |it| format!(": {it}"));
+    (text + &root).replace('\n', " ")
+}

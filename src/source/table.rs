@@ -1,0 +1,191 @@
+//! The columns of all the files, matched by name.
+
+use std::collections::{HashMap, HashSet};
+
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::folders::Folders;
+use super::footer::Footer;
+use super::nodes::{Node, nodes};
+use super::widen::widen;
+use super::{Found, Use, Wants};
+
+/// In a field's metadata: why the column is not a feature unless it is named.
+pub const ASIDE: &str = "streamfit.aside";
+
+#[derive(Debug, Default)]
+pub struct Column {
+    pub name: String,
+    /// How the files spell it.
+    pub(super) spellings: Vec<String>,
+    /// Each type that it has.
+    pub types: Vec<Sighting>,
+    /// How many files have it.
+    pub files: usize,
+    /// The first file that has it twice.
+    pub repeated_in: Option<usize>,
+    aside: Option<String>,
+    is_trained_on: bool,
+    last_file: Option<usize>,
+}
+
+#[derive(Debug)]
+pub struct Sighting {
+    pub data_type: DataType,
+    /// The first file that has this type.
+    pub file: usize,
+    /// Whether it is only ever the reading of some text.
+    is_inferred: bool,
+}
+
+#[derive(Debug, Default)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    /// By each of their spellings.
+    places: HashMap<String, usize>,
+    /// By their names in lower case.
+    folded: HashMap<String, usize>,
+}
+
+impl Column {
+    /// The type that holds all its values, or two sightings that are at odds.
+    pub fn data_type(&self) -> Result<DataType, [&Sighting; 2]> {
+        self.types.iter().try_fold(DataType::Null, |all, next| {
+            widen(&all, &next.data_type).ok_or_else(|| {
+                let other =
+                    self.types.iter().find(|it| widen(&it.data_type, &next.data_type).is_none());
+                [other.unwrap_or(&self.types[0]), next]
+            })
+        })
+    }
+
+    /// Whether its type is only the reading of some text in any file.
+    pub(super) fn is_inferred(&self) -> bool {
+        self.types.iter().any(|it| it.is_inferred)
+    }
+
+    fn field(&self) -> Field {
+        // Of types that conflict, one that can be a feature, so that the column is not passed over.
+        let data_type = self.data_type().unwrap_or_else(|[a, b]| {
+            let is_plain = a.data_type.is_numeric() || a.data_type.is_string();
+            if is_plain { a } else { b }.data_type.clone()
+        });
+        let aside = match &self.aside {
+            None if !self.is_trained_on => Some("only validation files have it".to_owned()),
+            aside => aside.clone(),
+        };
+        let metadata = HashMap::from_iter(aside.map(|reason| (ASIDE.to_owned(), reason)));
+        Field::new(&self.name, data_type, true).with_metadata(metadata)
+    }
+}
+
+impl Table {
+    /// Adds the columns of the file numbered `file`.
+    pub(super) fn add(&mut self, file: usize, found: &Found, footer: &Footer, folders: &Folders) {
+        let (own, indices) = (nodes(footer.schema()), pandas_indices(footer.schema()));
+        let present = Vec::from_iter(folders.0.iter().filter(|it| it.value(found).is_some()));
+        let is_overridden = |node: &&Node| {
+            present.iter().any(|it| !it.is_incidental && it.name.eq_ignore_ascii_case(&node.name))
+        };
+        let names: HashSet<&str> = own.iter().map(|node| node.name.as_str()).collect();
+        let is_text = matches!(footer, Footer::Csv(_));
+        for node in own.iter().filter(|it| !is_overridden(it)) {
+            let column = self.sight(&node.name, node.field.data_type(), is_text, file, &names);
+            column.is_trained_on |= !found.validates;
+            if indices.contains(&node.name) || node.name.starts_with("__index_level_") {
+                column.aside = Some("it is a pandas index".to_owned());
+            } else if let Some(reason) = node.field.metadata().get(ASIDE).filter(|_| is_text) {
+                column.aside = Some(reason.to_string());
+            }
+        }
+        for folder in present {
+            if folder.is_incidental && names.iter().any(|it| it.eq_ignore_ascii_case(&folder.name))
+            {
+                continue;
+            }
+            let column = self.sight(&folder.name, &folder.data_type, true, file, &HashSet::new());
+            if folder.is_incidental && column.files == 1 {
+                column.aside = Some("it is a folder that holds all the inputs".to_owned());
+            }
+            column.is_trained_on |= !found.validates;
+        }
+    }
+
+    /// A name that is new but for its case is the same column, unless the file has both spellings.
+    fn sight(
+        &mut self,
+        name: &str,
+        data_type: &DataType,
+        is_inferred: bool,
+        file: usize,
+        siblings: &HashSet<&str>,
+    ) -> &mut Column {
+        let place = self.places.get(name).copied().unwrap_or_else(|| {
+            let is_free =
+                |&at: &usize| !self.columns[at].spellings.iter().any(|it| siblings.contains(&**it));
+            let alike = self.folded.get(&name.to_lowercase()).copied().filter(is_free);
+            let place = alike.unwrap_or(self.columns.len());
+            if alike.is_none() {
+                self.columns.push(Column { name: name.to_owned(), ..Column::default() });
+            }
+            self.folded.entry(name.to_lowercase()).or_insert(place);
+            self.places.insert(name.to_owned(), place);
+            self.columns[place].spellings.push(name.to_owned());
+            place
+        });
+        let column = &mut self.columns[place];
+        if column.last_file.replace(file) == Some(file) {
+            column.repeated_in.get_or_insert(file);
+            return column;
+        }
+        column.files += 1;
+        match column.types.iter_mut().find(|it| it.data_type == *data_type) {
+            Some(known) => known.is_inferred &= is_inferred,
+            None => column.types.push(Sighting { data_type: data_type.clone(), file, is_inferred }),
+        }
+        column
+    }
+
+    /// Spells the names as the job does, and reads labels as text everywhere if they are anywhere.
+    pub(super) fn settle(&mut self, wants: &Wants) {
+        for (at, column) in self.columns.iter_mut().enumerate() {
+            let wanted =
+                column.spellings.iter().map(|it| wants.spelling(it)).find(|it| **it != column.name);
+            if let Some(wanted) = wanted.filter(|&it| wants.spelling(&column.name) == it)
+                && *self.places.entry(wanted.to_owned()).or_insert(at) == at
+            {
+                column.name = wanted.to_owned();
+            }
+            let is_text = |it: &Sighting| {
+                widen(&it.data_type, &DataType::Utf8).is_some() && !it.data_type.is_null()
+            };
+            if wants.of(&column.name) == Use::Labels && column.types.iter().any(is_text) {
+                column
+                    .types
+                    .iter_mut()
+                    .filter(|it| it.is_inferred)
+                    .for_each(|it| it.data_type = DataType::Utf8);
+            }
+        }
+    }
+
+    pub(super) fn column(&self, name: &str) -> Option<&Column> {
+        self.places.get(name).map(|&at| &self.columns[at])
+    }
+
+    pub(super) fn schema(&self) -> Schema {
+        Schema::new(Vec::from_iter(self.columns.iter().map(Column::field)))
+    }
+}
+
+/// The columns in which pandas has stored a frame's index.
+fn pandas_indices(schema: &Schema) -> Vec<String> {
+    #[derive(serde::Deserialize)]
+    struct Pandas {
+        index_columns: Vec<serde_json::Value>,
+    }
+    let pandas =
+        schema.metadata().get("pandas").and_then(|it| serde_json::from_str::<Pandas>(it).ok());
+    let names = pandas.iter().flat_map(|it| &it.index_columns).filter_map(|it| it.as_str());
+    names.map(str::to_owned).collect()
+}
