@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import pyarrow as pa
+import pyarrow.csv
 import pyarrow.parquet as pq
 
 HERE = Path(__file__).parent
@@ -50,6 +51,27 @@ def small_files(work: Path, out: Path) -> None:
         pq.write_table(part, out / f"train/part-{number:05}.parquet", row_group_size=100)
 
 
+def tiny_files(work: Path, out: Path) -> None:
+    """20,000 files of 50 rows."""
+    table = dense_rows(work, 1_000_000)
+    for number in range(20_000):
+        pq.write_table(table.slice(50 * number, 50), out / f"train/part-{number:05}.parquet")
+
+
+def text(work: Path, out: Path) -> None:
+    pyarrow.csv.write_csv(dense_rows(work, 2_000_000), out / "train/all.csv")
+    os.link(work / "dense/test.parquet", out / "test.parquet")
+
+
+def daily(work: Path, out: Path) -> None:
+    """30 partitions of 300,000 rows."""
+    table = dense_rows(work, 9_000_000)
+    for day in range(30):
+        folder = out / f"train/day=2026-01-{day + 1:02}"
+        folder.mkdir()
+        pq.write_table(table.slice(300_000 * day, 300_000), folder / "part-0.parquet")
+
+
 def tenfold(name: str) -> Maker:
     def make(work: Path, out: Path) -> None:
         for file in (work / name / "train").iterdir():
@@ -71,6 +93,9 @@ LAYOUTS: dict[str, Maker] = {
     "one-row-group": one_row_group,
     "one-record-batch": one_record_batch,
     "small-files": small_files,
+    "tiny-files": tiny_files,
+    "dense-csv": text,
+    "daily": daily,
     "dense-x10": tenfold("dense"),
     "dense-arrow-x10": tenfold("dense-arrow"),
 }

@@ -1,10 +1,10 @@
 """Make the workloads, time streamfit beside the decoding floor and its peers, and print the
 tables of docs/performance.md.
 
-    python benches/run.py WORK_DIR [--rounds N] [--only speed,glm,wide,checkpoints,memory]
-        [--no-peers]
+    python benches/run.py WORK_DIR [--rounds N] [--no-peers]
+        [--only speed,glm,wide,lakes,checkpoints,memory]
 
-WORK_DIR takes about 18 GB, and is reused by later runs. Needs GNU time, the packages in
+WORK_DIR takes about 21 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
 """
 
@@ -13,17 +13,14 @@ import json
 import resource
 import subprocess
 import sys
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from bench import Bench, costs, table
+from lakes import lakes
 from layouts import make_all
-from measure import ROOT, Command, Measured, build, in_turn, once
+from measure import Command, build, in_turn
 from optimum import Optimum
 
-FLOOR_BATCH_ROWS = [2048, 4096, 8192, 32_768]
-# The allocator settings that the command gives itself, so that the floor may have them too.
-TUNED_MALLOC = ["env", "MALLOC_MMAP_THRESHOLD_=4194304", "MALLOC_TRIM_THRESHOLD_=268435456"]
 PEERS = {
     "NumPy streamed normal equations": ("numpy-gram", "dense"),
     "scikit-learn SGD, one epoch": ("sklearn-sgd", "dense"),
@@ -35,49 +32,6 @@ WIDE_PEERS = {
     "clicks": {"Vowpal Wabbit, one pass from its cache": "vw"},
     "embed": {"scikit-learn SGD, one epoch": "sklearn-sgd", "glum": "glum"},
 }
-
-
-@dataclass
-class Bench:
-    work: Path
-    programs: dict[str, Path]
-    rounds: int
-
-    def model(self, layout: str, flags: str) -> Path:
-        return self.work / f"{layout}{flags.replace(' ', '')}.json"
-
-    def train(self, layout: str, flags: str) -> Command:
-        inputs: Command = [self.work / layout / "train", "--model", self.model(layout, flags)]
-        options = f"--target y --json --quiet {flags}".split()
-        return [self.programs["streamfit"], "train", *inputs, *options]
-
-    def ask(self, *arguments: str | Path) -> Any:
-        command: list[str | Path] = [self.programs["streamfit"], *arguments, "--json", "--quiet"]
-        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-    def floors(self, layout: str = "dense") -> dict[str, Command]:
-        files = sorted((self.work / layout / "train").iterdir())
-        return {
-            f"floor {rows} {len(malloc)}": [*malloc, self.programs["floor"], 2, rows, *files]
-            for rows in ([256, 512] if layout == "embed" else FLOOR_BATCH_ROWS)
-            for malloc in ([], TUNED_MALLOC)
-        }
-
-    def peer(self, name: str, workload: str) -> Measured:
-        """As the peer times itself: without Python's imports, its conversions or its scoring."""
-        script = ROOT / "benches/peers.py"
-        printed = once([sys.executable, script, name, workload, self.work / workload]).printed
-        return Measured(printed["seconds"], printed.get("peak_mib", 0), printed)
-
-
-def table(title: str, heads: list[str], rows: list[list[str]]) -> None:
-    print(f"\n### {title}\n")
-    for row in [heads, ["---"] * len(heads), *rows]:
-        print(f"| {' | '.join(row)} |", flush=True)
-
-
-def costs(run: Measured) -> list[str]:
-    return [f"{run.seconds:.2f} s", f"{run.peak_mib:,.0f} MiB" if run.peak_mib else ""]
 
 
 def speed(bench: Bench, with_peers: bool) -> None:
@@ -247,7 +201,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="speed,glm,wide,checkpoints,memory")
+    parser.add_argument("--only", default="speed,glm,wide,lakes,checkpoints,memory")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
 
@@ -260,6 +214,8 @@ def main() -> None:
     if "wide" in args.only:
         for workload in WIDE_PEERS:
             wide(bench, workload, not args.no_peers)
+    if "lakes" in args.only:
+        lakes(bench, not args.no_peers)
     if "checkpoints" in args.only:
         checkpoints(bench)
     if "memory" in args.only:

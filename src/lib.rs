@@ -1,4 +1,5 @@
-//! Linear regression and GLMs by parallel mini-batch SGD, on Parquet and Arrow data larger than memory.
+//! Linear regression and GLMs by parallel mini-batch SGD, on Parquet, Arrow and CSV data larger
+//! than memory.
 //!
 //! [`train`] streams the files, finds the exact optimum with no tuning, and returns a
 //! [`Model`], which can [`predict`](Model::predict), [`evaluate`](Model::evaluate) and be

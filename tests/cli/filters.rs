@@ -97,11 +97,12 @@ fn random_conditions_keep_the_rows_that_sql_would_whatever_is_pruned() {
 #[test]
 fn each_type_is_compared_exactly() {
     let (scratch, big) = (Scratch::new(), 1 << 60);
+    let money = strings(vec![Some("1.1"), Some("1.2"), Some("-3")]);
     let data = table([
         ("y", floats(&[0.0, 1.0, 2.0])),
         ("id", Arc::new(Int64Array::from(vec![big, big + 1, -1])) as ArrayRef),
         ("f", Arc::new(Float32Array::from(vec![0.1, -0.0, f32::NAN]))),
-        ("money", cast(&floats(&[1.1, 1.2, -3.0]), &DataType::Decimal128(38, 18)).unwrap()),
+        ("money", cast(&money, &DataType::Decimal128(38, 18)).unwrap()),
         ("two words", strings(vec![Some("it's"), Some("é"), None])),
         ("flag", Arc::new(BooleanArray::from(vec![Some(true), Some(false), None]))),
         ("day", Arc::new(Date32Array::from(vec![20_454, 20_455, 20_456]))),

@@ -1,0 +1,57 @@
+"""What every part of the benchmark uses: its commands, and its tables."""
+
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from measure import ROOT, Command, Measured, once
+
+FLOOR_BATCH_ROWS = [2048, 4096, 8192, 32_768]
+# The allocator settings that the command gives itself, so that the floor may have them too.
+TUNED_MALLOC = ["env", "MALLOC_MMAP_THRESHOLD_=4194304", "MALLOC_TRIM_THRESHOLD_=268435456"]
+
+
+@dataclass
+class Bench:
+    work: Path
+    programs: dict[str, Path]
+    rounds: int
+
+    def model(self, layout: str, flags: str) -> Path:
+        return self.work / f"{layout}{flags.replace(' ', '')}.json"
+
+    def train(self, layout: str, flags: str) -> Command:
+        inputs: Command = [self.work / layout / "train", "--model", self.model(layout, flags)]
+        options = f"--target y --json --quiet {flags}".split()
+        return [self.programs["streamfit"], "train", *inputs, *options]
+
+    def ask(self, *arguments: str | Path) -> Any:
+        command: list[str | Path] = [self.programs["streamfit"], *arguments, "--json", "--quiet"]
+        return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+
+    def floors(self, layout: str = "dense") -> dict[str, Command]:
+        files = sorted((self.work / layout / "train").iterdir())
+        return {
+            f"floor {rows} {len(malloc)}": [*malloc, self.programs["floor"], 2, rows, *files]
+            for rows in ([256, 512] if layout == "embed" else FLOOR_BATCH_ROWS)
+            for malloc in ([], TUNED_MALLOC)
+        }
+
+    def peer(self, name: str, workload: str) -> Measured:
+        """As the peer times itself: without Python's imports, its conversions or its scoring."""
+        script = ROOT / "benches/peers.py"
+        printed = once([sys.executable, script, name, workload, self.work / workload]).printed
+        return Measured(printed["seconds"], printed.get("peak_mib", 0), printed)
+
+
+def table(title: str, heads: list[str], rows: list[list[str]]) -> None:
+    print(f"\n### {title}\n")
+    for row in [heads, ["---"] * len(heads), *rows]:
+        print(f"| {' | '.join(row)} |", flush=True)
+
+
+def costs(run: Measured) -> list[str]:
+    return [f"{run.seconds:.2f} s", f"{run.peak_mib:,.0f} MiB" if run.peak_mib else ""]

@@ -1,0 +1,39 @@
+"""CSV, partition pruning and many small files."""
+
+import sys
+
+from bench import Bench, costs, table
+from measure import in_turn
+
+LIMIT_MIB = 1024
+
+
+def lakes(bench: Bench, with_peers: bool) -> None:
+    one_day = [*bench.train("daily", "--threads 2"), "--where", "day = '2026-01-17'"]
+    commands = {
+        "`dense` as CSV": bench.train("dense-csv", "--threads 2"),
+        "30 partitions": bench.train("daily", "--threads 2"),
+        "30 partitions, `--where` keeping one": one_day,
+        "20,000 files": bench.train("tiny-files", "--threads 2"),
+    }
+    runs = in_turn(commands, min(bench.rounds, 3))
+    if any(run.peak_mib > LIMIT_MIB for run in runs.values()):
+        sys.exit("a run went over its memory limit")
+    test, model = bench.work / "dense/test.parquet", bench.model("dense-csv", "--threads 2")
+    losses = {"`dense` as CSV": f"{bench.ask('evaluate', test, '--model', model)['loss']:,.0f}"}
+    rows = [
+        [
+            name,
+            f"{run.printed['rows_used']:,}",
+            f"{run.printed['files_read']:,}",
+            *costs(run),
+            losses.get(name, ""),
+        ]
+        for name, run in runs.items()
+    ]
+    if with_peers:
+        peer = bench.peer("pandas-csv", "dense-csv")
+        name = "The same by pandas and scikit-learn"
+        rows.insert(1, [name, *rows[0][1:3], *costs(peer), f"{peer.printed['test_loss']:,.0f}"])
+    heads = ["Input", "Rows", "Files read", "Time", "Peak memory", "Test loss"]
+    table("Default fits on lakes", heads, rows)
