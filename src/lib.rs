@@ -42,6 +42,7 @@ mod options;
 mod pipeline;
 mod predict;
 mod random;
+mod report;
 mod solver;
 mod source;
 mod stats;
@@ -55,13 +56,13 @@ pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
 pub use family::Family;
 pub use inspect::{Conflict, InspectedColumn, Inspection, inspect};
-pub use model::{Coefficient, HashedSummary, Model, Summary};
+pub use model::{Change, Coefficient, Diff, Drift, HashedSummary, Model, Summary};
 pub use options::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
 pub use solver::stop::StopReason;
-pub use train::{Report, Trained, train};
+pub use train::{Rejection, Report, Trained, train};
 
 /// For this project's benchmarks. It may change in any release.
 #[doc(hidden)]

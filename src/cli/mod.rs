@@ -11,12 +11,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::process::ExitCode;
 
-use args::{Cli, Command};
+use args::{Cli, Command, ExportFormat};
 use clap::{CommandFactory, Parser};
 use indicatif::HumanCount;
 use progress::Reporter;
 use serde::Serialize;
-use streamfit::{ErrorKind, Model, StopReason, TrainOptions};
+use streamfit::{ErrorKind, Event, Model, Rejection, TrainOptions, Trained};
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -91,6 +91,21 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             let inspection = streamfit::inspect(&args.into(), |event| reporter.event(event))?;
             show(json, &inspection, &tables::inspection(&inspection))?;
         }
+        Command::Diff { old, new } => {
+            let diff = Model::load(old)?.diff(&Model::load(new)?);
+            diff.warnings.iter().for_each(|it| reporter.event(Event::Warning(it.clone())));
+            show(json, &diff, &tables::diff(&diff))?;
+        }
+        Command::Export { model, format: ExportFormat::Sql, output } => {
+            let model = Model::load(model)?;
+            if output == Path::new("-") {
+                let sql = model.to_sql()?;
+                show(json, &serde_json::json!({ "sql": sql }), &format!("{sql}\n"))?;
+            } else {
+                model.save_sql(&output)?;
+                show(json, &serde_json::json!({ "output": output.to_string_lossy() }), "")?;
+            }
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "streamfit", &mut script);
@@ -127,17 +142,26 @@ fn train(
             Ok(Status::Stopped)
         }
         Err(error) => Err(error.into()),
-        Ok(trained) if trained.report.stop_reason == StopReason::NotConverged => {
-            let problem = format!(
-                "the fit did not converge in {} epochs, so it is at {} and any previous model is \
-                 untouched; give --epochs to allow more, or to accept such a fit",
-                trained.report.epochs,
-                trained.saved_at.unwrap_or_default().display(),
-            );
-            Err(Failure(Status::Rejected, problem))
+        Ok(trained) => {
+            rejection(trained).map_or(Ok(Status::Done), |it| Err(Failure(Status::Rejected, it)))
         }
-        Ok(_) => Ok(Status::Done),
     }
+}
+
+fn rejection(Trained { report, saved_at, .. }: Trained) -> Option<String> {
+    let path = saved_at.unwrap_or_default();
+    let outcome = format!("so it is at {} and any previous model is untouched", path.display());
+    Some(match report.rejected? {
+        Rejection::NotConverged => format!(
+            "the fit did not converge in {} epochs, {outcome}; give --epochs to allow more, or to accept such a fit",
+            report.epochs,
+        ),
+        _ => format!(
+            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase, {outcome}",
+            tables::number(report.validation_loss?),
+            tables::number(report.previous_validation_loss?),
+        ),
+    })
 }
 
 fn show(json: bool, result: &impl Serialize, text: &str) -> Result<(), Failure> {

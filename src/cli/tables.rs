@@ -1,7 +1,7 @@
 //! Results as text for people.
 
 use indicatif::HumanCount;
-use streamfit::{Coefficient, Evaluation, Inspection, StdErrors, Summary, Trained};
+use streamfit::{Coefficient, Diff, Drift, Evaluation, Inspection, StdErrors, Summary, Trained};
 
 /// To seven significant digits.
 pub fn number(value: f64) -> String {
@@ -42,6 +42,7 @@ pub fn training(trained: &Trained) -> String {
         ("epochs", Some(report.epochs.to_string())),
         ("train loss", report.train_loss.map(number)),
         ("validation loss", report.validation_loss.map(number)),
+        ("previous model's", report.previous_validation_loss.map(number)),
         ("seconds", Some(format!("{:.2}", report.seconds))),
     ])
 }
@@ -80,6 +81,43 @@ pub fn inspection(inspection: &Inspection) -> String {
     let conflicts =
         inspection.conflicts.iter().map(|it| format!("\nconflict: {}\n", printable(&it.message)));
     format!("{about}\n{}", String::from_iter(columns.chain(conflicts)))
+}
+
+pub fn diff(diff: &Diff) -> String {
+    let mut lines =
+        vec![["coefficient", "old", "new", "change", "in std errors"].map(str::to_owned).to_vec()];
+    lines.extend(diff.coefficients.iter().map(|it| {
+        let moved = it.change_in_std_errors.map_or(String::new(), |it| format!("{it:+.2}"));
+        vec![printable(&it.name), number(it.old), number(it.new), number(it.change), moved]
+    }));
+    let names = |all: &[String]| Some(printable(&all.join(", "))).filter(|it| !it.is_empty());
+    let drifts = |all: &[Drift]| {
+        names(&Vec::from_iter(
+            all.iter().map(|it| format!("{} ({} to {})", it.name, number(it.old), number(it.new))),
+        ))
+    };
+    let others = facts([
+        ("features added", names(&diff.features_added)),
+        ("features removed", names(&diff.features_removed)),
+        ("levels added", names(&diff.levels_added)),
+        ("levels removed", names(&diff.levels_removed)),
+        ("means shifted", drifts(&diff.means_shifted)),
+        ("missing rates shifted", drifts(&diff.missing_rates_shifted)),
+    ]);
+    let gap = if others.is_empty() { "" } else { "\n" };
+    format!("{}\n{gap}{others}", aligned(&lines).join("\n"))
+}
+
+/// Each line's first cell on the left, and its others on the right of their columns.
+fn aligned(lines: &[Vec<String>]) -> Vec<String> {
+    let widest = |at: usize| lines.iter().map(|cells| cells[at].chars().count()).max().unwrap_or(0);
+    let widths = Vec::from_iter((0..lines[0].len()).map(widest));
+    let line = |cells: &Vec<String>| {
+        let others =
+            cells.iter().zip(&widths).skip(1).map(|(cell, width)| format!("  {cell:>width$}"));
+        format!("{:1$}{2}", cells[0], widths[0].min(60), String::from_iter(others).trim_end())
+    };
+    lines.iter().map(line).collect()
 }
 
 pub fn summary(summary: &Summary) -> String {
@@ -131,26 +169,20 @@ fn coefficients(summary: &Summary) -> String {
     let statistic =
         if matches!(summary.family.as_str(), "binomial" | "poisson") { "z" } else { "t" };
     let heads = ["estimate", "std error", statistic, "p", "2.5%", "97.5%"].map(str::to_owned);
-    let mut lines = vec![("coefficient".to_owned(), heads, "")];
-    lines.extend(summary.coefficients.iter().map(|it| {
-        let note = match (it.aliased, it.separated) {
-            (true, _) => "  aliased",
-            (_, true) => "  separated",
-            _ => "",
-        };
-        (printable(&it.name), cells(it), note)
-    }));
-
-    let width = lines.iter().map(|(name, ..)| name.chars().count()).max().unwrap_or(0).min(60);
     let shown = if summary.std_errors.is_some() { 6 } else { 1 };
-    let widest = |at: usize| lines.iter().map(|(_, cells, _)| cells[at].len()).max().unwrap_or(0);
-    let widths: Vec<usize> = (0..shown).map(widest).collect();
-    let line = |(name, cells, note): &(String, [String; 6], &str)| {
-        let cells: String =
-            cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:>width$}")).collect();
-        format!("{name:width$}{}{note}\n", cells.trim_end())
-    };
-    lines.iter().map(line).collect()
+    let line = |name: &str, cells: [String; 6]| [&[printable(name)], &cells[..shown]].concat();
+    let mut lines = vec![line("coefficient", heads)];
+    lines.extend(summary.coefficients.iter().map(|it| line(&it.name, cells(it))));
+    let notes = summary.coefficients.iter().map(|it| match (it.aliased, it.separated) {
+        (true, _) => "  aliased\n",
+        (_, true) => "  separated\n",
+        _ => "\n",
+    });
+    aligned(&lines)
+        .into_iter()
+        .zip(["\n"].into_iter().chain(notes))
+        .map(|(line, note)| line + note)
+        .collect()
 }
 
 fn cells(coefficient: &Coefficient) -> [String; 6] {

@@ -39,7 +39,7 @@ impl Findings {
 }
 
 pub struct Binder<'t> {
-    terms: &'t Terms,
+    pub(super) terms: &'t Terms,
     pub findings: Findings,
     /// A feature with more levels than this has outgrown its terms.
     pub most_levels: usize,
@@ -81,6 +81,11 @@ impl<'t> Binder<'t> {
     /// How many terms there are with the new ones.
     pub fn count(&self) -> usize {
         self.findings.new.end
+    }
+
+    /// Rises whenever it meets a term or chooses a centre.
+    pub fn revision(&self) -> usize {
+        self.count() + self.findings.centres.iter().flatten().count()
     }
 
     /// Also gives what another binder can use: a name's slot is the same for all.
@@ -153,7 +158,9 @@ impl<'t> Binder<'t> {
 
     fn add_dense<'e>(&mut self, column: Dense<'e>, batch: &mut Batch<'e>) {
         let known = &mut self.findings.centres[batch.dense.len()];
-        *known = known.or_else(|| centre(&column, batch.rows));
+        // Where a missing number reads as 0, even a batch with no values depends on the centre.
+        let of_no_values = self.terms.zero_gaps.then_some(0.0);
+        *known = known.or_else(|| centre(&column, batch.rows).or(of_no_values));
         batch.dense.push(Dense { centre: known.unwrap_or(0.0), ..column });
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use arrow::array::ArrayRef;
 use arrow::datatypes::Schema;
 
 use super::compute::{Columns, Holds, require};
@@ -86,7 +87,7 @@ impl Recipe {
     }
 
     /// Refuses columns that are absent, or of the wrong types.
-    pub(super) fn check(&self, schema: &Schema) -> Result<()> {
+    pub fn check(&self, schema: &Schema) -> Result<()> {
         for variable in self.variables() {
             let (holds, words) = match variable.kind {
                 Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
@@ -113,6 +114,12 @@ impl Recipe {
             }
             Ok(encoded)
         })
+    }
+
+    /// Every row of `piece`, from `arrays` in place of its own columns.
+    pub fn encode_from(&self, piece: &Piece, arrays: &[ArrayRef]) -> Result<Encoded> {
+        let columns = Columns { places: &self.places, arrays, rows: piece.rows };
+        self.encode_unchecked(&columns).map_err(|error| piece.blame(error))
     }
 
     /// Runs `work`, and places its error in the file.

@@ -53,6 +53,24 @@ impl Response {
         })
     }
 
+    /// Such as `a poisson model of "claims"`.
+    pub fn describe(&self) -> String {
+        let shape = match self.family {
+            Family::Tweedie { power } => format!(" (power {power})"),
+            Family::Huber { delta } => format!(" (delta {delta})"),
+            _ => String::new(),
+        };
+        let label = self.positive.as_ref().map_or(String::new(), |it| format!(" = {:?}", it.label));
+        format!("a {}{shape} model of {:?}{label}", self.family.name(), self.target.name())
+    }
+
+    /// Whether the two predict the same thing, on the same scale.
+    pub fn has_same_link(&self, other: &Self) -> bool {
+        let link = |it: &Self| (it.family.is_exponential(), it.family.log_power().is_some());
+        let [label, other_label] = [self, other].map(|it| it.positive.as_ref().map(|it| &it.label));
+        self.target == other.target && label == other_label && link(self) == link(other)
+    }
+
     /// Each column that goes with the target, and what it is.
     pub(super) fn companions(&self, reads: Reads) -> impl Iterator<Item = (&String, &'static str)> {
         let weight =

@@ -21,10 +21,15 @@ pub enum Part {
 }
 
 /// Which rows are for validation, besides those that the filters say are.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Holdout {
+    #[default]
     None,
-    Share { fraction: f64, seed: u64 },
+    Share {
+        fraction: f64,
+        seed: u64,
+    },
     All,
 }
 
@@ -85,6 +90,17 @@ impl Recipe {
         part: Part,
         counts: &mut Counts,
     ) -> Result<Encoded> {
+        self.select_rows(piece, holdout, part, counts).map(|(encoded, _)| encoded)
+    }
+
+    /// Also gives their places in `piece`, unless they are all its rows.
+    pub fn select_rows(
+        &self,
+        piece: &Piece,
+        holdout: Holdout,
+        part: Part,
+        counts: &mut Counts,
+    ) -> Result<(Encoded, Option<Vec<u32>>)> {
         self.with_columns(piece, |columns| {
             let encoded = self.encode_unchecked(columns)?;
             let complete = match self.missing {
@@ -102,10 +118,11 @@ impl Recipe {
             };
             if let Some(count) = whole.filter(|_| is_clean && complete.is_none()) {
                 *count += encoded.rows as u64;
-                return Ok(encoded);
+                return Ok((encoded, None));
             }
 
-            let is_held_out = holdout.test(piece);
+            let is_drawn = holdout.draw(piece);
+            let is_held_out = |row: usize| piece.validates(row) || is_drawn(row);
             let mut rows = Vec::with_capacity(encoded.rows);
             for (row, y) in encoded.outcomes.target.iter().enumerate() {
                 if y.is_nan() || encoded.outcomes.weight_of(row) == 0.0 {
@@ -131,7 +148,7 @@ impl Recipe {
                 *count += 1;
                 rows.extend((side == Some(part)).then_some(row as u32));
             }
-            Ok(encoded.select(&rows))
+            Ok((encoded.select(&rows), Some(rows)))
         })
     }
 
@@ -149,7 +166,7 @@ impl Recipe {
 impl Holdout {
     /// Whether each row of `piece` is held out. That depends on nothing but the seed, the file's
     /// name below its input and the row's number, so it holds as other files come and go.
-    fn test(self, piece: &Piece) -> impl Fn(usize) -> bool {
+    pub fn draw(self, piece: &Piece) -> impl Fn(usize) -> bool {
         let file_seed = match self {
             Self::Share { seed, .. } => {
                 XxHash3_64::oneshot_with_seed(seed, piece.file.found().name.as_bytes())
@@ -157,7 +174,6 @@ impl Holdout {
             Self::None | Self::All => 0,
         };
         move |row| match self {
-            _ if piece.validates(row) => true,
             Self::None => false,
             Self::All => true,
             Self::Share { fraction, .. } => {

@@ -160,6 +160,17 @@ impl Terms {
         self.features.iter().filter(|it| it.is_numeric()).map(|it| it.name.as_str())
     }
 
+    /// Each numeric term, its feature, and the feature that has its indicator of missing values.
+    pub(super) fn numeric(&self) -> impl Iterator<Item = (usize, usize, usize)> {
+        let numeric = self.features.iter().enumerate().filter(|it| it.1.is_numeric());
+        (1..).zip(numeric).map(|(term, (at, feature))| (term, at, at + feature.items_after()))
+    }
+
+    /// Each later term, its feature, and its level or `None` for missing values.
+    pub(super) fn indicators(&self) -> impl Iterator<Item = (usize, usize, Option<&str>)> {
+        self.vocabulary.entries().into_iter().map(|(term, at, level)| (term as usize, at, level))
+    }
+
     pub fn missing(&self, feature: usize) -> Option<usize> {
         self.vocabulary.find(feature, None).map(|term| term as usize)
     }

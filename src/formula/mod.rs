@@ -6,6 +6,7 @@
 mod expand;
 mod expr;
 mod parse;
+pub mod sql;
 #[cfg(test)]
 mod tests;
 mod token;

@@ -1,10 +1,11 @@
 //! From a solver's coefficients to a model.
 
 use super::{Effect, Estimate, Fit, FittedFeature, Hashed, Level, Training};
-use crate::design::CONSTANT;
+use crate::design::{CONSTANT, Slots};
 use crate::encode::{Recipe, Terms};
 use crate::solver::stop::DEFAULT_EPOCHS;
 use crate::solver::{Problem, Solution, separated_levels};
+use crate::stats::Moment;
 
 impl Fit {
     pub fn new(
@@ -38,9 +39,13 @@ impl Fit {
             let effect = if let Some(column) = column {
                 let absent = column.missing.map_or(0.0, |term| moments.terms[term].weight);
                 let weight = (moments.weight() - absent).max(0.0);
-                let mean =
-                    column.centre + moments.terms[column.term].sum / weight.max(f64::MIN_POSITIVE);
-                Effect::Numeric { mean, slope: Estimate { weight, ..estimate(column.term) } }
+                let Moment { sum, squares, .. } = moments.terms[column.term];
+                let [mean, square] = [sum, squares].map(|it| it / weight.max(f64::MIN_POSITIVE));
+                Effect::Numeric {
+                    mean: column.centre + mean,
+                    deviation: (square - mean * mean).max(0.0).sqrt().min(f64::MAX),
+                    slope: Estimate { weight, ..estimate(column.term) },
+                }
             } else if let Some(hashing) = solution.hashing.as_ref().filter(|_| terms.is_hashed(at))
             {
                 Effect::Hashed { scale: hashing.scales[at] }
@@ -75,6 +80,14 @@ impl Fit {
             measures: solution.inference.map(|inference| inference.measures),
             hashed: solution.hashing.map(|it| Hashed { prior: it.prior, table: it.table }),
         }
+    }
+
+    /// The memory that it takes, with a scorer and a copy or two.
+    pub fn bytes(&self) -> u64 {
+        let table =
+            |it: &Hashed| Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64;
+        let names = self.estimates().map(|(name, ..)| 512 + 4 * name.len() as u64);
+        names.sum::<u64>() + self.hashed.as_ref().map_or(0, table)
     }
 
     pub fn is_finite(&self) -> bool {

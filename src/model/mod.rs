@@ -1,13 +1,20 @@
 //! The fitted model.
 
 mod build;
+mod diff;
+mod guess;
+mod provenance;
+mod rebase;
 mod score;
 mod significance;
+mod sql;
 mod summary;
 
 use std::ops::Not;
 use std::path::Path;
 
+pub use diff::{Change, Diff, Drift};
+pub(crate) use provenance::Provenance;
 pub(crate) use score::{Scorer, Surprises};
 use serde::{Deserialize, Serialize};
 pub use summary::{Coefficient, HashedSummary, Summary};
@@ -40,7 +47,7 @@ impl Model {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fit {
     #[serde(flatten)]
-    response: Response,
+    pub response: Response,
     missing: Missing,
     intercept: Option<Estimate>,
     features: Vec<FittedFeature>,
@@ -71,6 +78,8 @@ pub(crate) struct Training {
     pub stop_reason: Option<StopReason>,
     pub train_loss: f64,
     pub validation_loss: Option<f64>,
+    #[serde(default)]
+    pub rows_from: Provenance,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -96,6 +105,9 @@ enum Effect {
     Numeric {
         /// Of the values present.
         mean: f64,
+        /// Their standard deviation.
+        #[serde(default)]
+        deviation: f64,
         slope: Estimate,
     },
     Categorical {

@@ -20,16 +20,16 @@ pub struct Scorer {
     pub recipe: Recipe,
     terms: Terms,
     coef: Vec<f64>,
-    fallbacks: Vec<Fallback>,
+    pub(super) fallbacks: Vec<Fallback>,
     table: Option<Table>,
     /// For each feature that is hashed.
     scales: Vec<f64>,
 }
 
 /// A feature's coefficients for what training never saw. Each is a mean over the training rows.
-struct Fallback {
-    unseen: f64,
-    null: f64,
+pub(super) struct Fallback {
+    pub unseen: f64,
+    pub null: f64,
 }
 
 /// How many rows had a value that training never saw, by feature and by whether it was null.
@@ -67,7 +67,7 @@ impl Scorer {
         let (mut fallbacks, mut scales) = (Vec::<Fallback>::new(), vec![0.0; fit.features.len()]);
         for (at, feature) in fit.features.iter().enumerate() {
             let (levels, null) = match &feature.effect {
-                Effect::Numeric { mean, slope } => {
+                Effect::Numeric { mean, slope, .. } => {
                     // A list is null as a whole, and its last item answers for them all.
                     let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
                     let earlier = fallbacks.last().filter(|_| follows).map_or(0.0, |it| it.null);

@@ -19,7 +19,8 @@ impl TrainOptions {
         self.check_columns()?;
         self.check_objective()?;
         self.check_solver()?;
-        self.check_running()
+        self.check_running()?;
+        self.check_retraining()
     }
 
     fn check_columns(&self) -> Result<()> {
@@ -124,6 +125,23 @@ impl TrainOptions {
             return refuse(format!("--learning-rate must be above 0, not {rate}"));
         }
         Ok(())
+    }
+
+    fn check_retraining(&self) -> Result<()> {
+        if self.cache.is_some() && self.solver != Solver::Newton {
+            return refuse("--cache needs --solver newton");
+        }
+        let others = || self.model.clone().into_iter().chain(self.checkpoint_place());
+        if self.report.as_ref().is_some_and(|it| others().any(|other| belongs_to(it, &other))) {
+            return refuse("--report must differ from --model and --checkpoint");
+        }
+        match self.max_loss_increase {
+            Some(share) if !(share.is_finite() && share > -1.0) => {
+                refuse(format!("--max-loss-increase must be a fraction such as 0.02, not {share}"))
+            }
+            Some(_) if self.model.is_none() => refuse("--max-loss-increase needs --model"),
+            _ => Ok(()),
+        }
     }
 
     fn check_running(&self) -> Result<()> {

@@ -145,7 +145,7 @@ pub struct TrainOptions {
     pub target: String,
     /// Instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
     pub formula: Option<String>,
-    /// Where to publish the model. One that did not converge goes to `PATH.rejected` instead.
+    /// Where to publish the model. One that is rejected goes to `PATH.rejected` instead.
     pub model: Option<PathBuf>,
     /// The columns to learn from. By default, all but the target.
     pub features: Option<Vec<String>>,
@@ -209,6 +209,11 @@ pub struct TrainOptions {
     pub seed: u64,
     /// Whether the rows are shuffled, as they are by default.
     pub shuffle: bool,
+    /// A model to start from, if the file exists.
+    pub warm_start: Option<PathBuf>,
+    /// For [`Solver::Newton`]: a folder for each file's statistics, so that a later run reads only
+    /// what has changed.
+    pub cache: Option<PathBuf>,
 
     /// The share of the rows to keep for validation.
     pub holdout: Option<f64>,
@@ -218,6 +223,10 @@ pub struct TrainOptions {
     pub validate_where: Option<String>,
     /// Stop after this many epochs without a better validation loss, and keep the best model.
     pub patience: Option<u64>,
+    /// Reject a model whose validation loss is over 1 + this times that of the one at `model`.
+    pub max_loss_increase: Option<f64>,
+    /// Where to write an HTML page on how the run went.
+    pub report: Option<PathBuf>,
 
     /// Stopping and resuming.
     pub checkpoints: Checkpoints,
@@ -266,10 +275,14 @@ impl TrainOptions {
             max_steps: None,
             seed: 0,
             shuffle: true,
+            warm_start: None,
+            cache: None,
             holdout: None,
             validate: Vec::new(),
             validate_where: None,
             patience: None,
+            max_loss_increase: None,
+            report: None,
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),
         }

@@ -37,7 +37,7 @@ impl Descent {
         let descent = Self {
             structure: Structure::find(&hessian, &mut coef, problem),
             coef,
-            search: Search::default(),
+            search: start.next_search(),
             settled: None,
             separation: Separation::default(),
             fallback: (!problem.objective.is_least_squares()

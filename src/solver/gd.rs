@@ -59,6 +59,9 @@ pub struct Gd {
     /// How far the L1 penalty could have moved any w in this epoch, and how far it has moved each.
     /// What was not used stays due, so noise can't lift a w off 0 (Tsuruoka and others, 2009).
     shrinkage: (f64, Vec<f64>),
+    /// Whether this epoch began at a warm start, which is yet to prove better than w = 0.
+    #[serde(default)]
+    is_on_trial: bool,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
@@ -84,6 +87,7 @@ impl Gd {
             batch_gradient: Vec::new(),
             batch_rows: 0,
             shrinkage: Default::default(),
+            is_on_trial: false,
             steps: 0,
             converged: false,
         }
@@ -104,6 +108,17 @@ impl Gd {
 
     pub fn coef(&self) -> &[f64] {
         &self.coef
+    }
+
+    /// After the survey.
+    pub fn start_from(&mut self, coef: &[f64], layout: &Layout) {
+        let Some(Survey { scaling, .. }) = &self.survey else { return };
+        self.coef = scaling.coef_about_origins(coef, layout);
+        // No update would ever move these.
+        let left_out = self.coef.iter_mut().zip(&scaling.factors).filter(|it| *it.1 == 0.0);
+        left_out.for_each(|(coef, _)| *coef = 0.0);
+        self.is_on_trial = true;
+        self.restart_epoch();
     }
 
     pub fn request(&self, layout: &Layout) -> Request {
@@ -132,6 +147,13 @@ impl Gd {
     ) -> Result<(), Diverged> {
         let (layout, batch_rows) = (problem.layout, self.settings.batch_rows);
         let Some(survey) = &self.survey else { return self.start(sums, problem) };
+        if std::mem::take(&mut self.is_on_trial)
+            && !(sums.is_finite() && sums.loss <= survey.at_zero.loss)
+        {
+            self.coef.fill(0.0);
+            self.restart_epoch();
+            return Ok(());
+        }
         if self.adapts() {
             let rise = sums.loss - self.sound.1
                 + 2.0 * problem.penalty().change(&self.sound.0, &self.epoch_start);

@@ -26,13 +26,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::design::Layout;
 use crate::design::kernels::Kernels;
-use crate::stats::{Request, Sums};
+use crate::stats::{Gram, Request, Sums};
 pub use gd::Gd;
 pub use hashed::{Hashed, Hashing};
 pub use inference::{Inference, Measures};
 pub use newton::Newton;
 pub use problem::{Objective, Problem};
 use scaling::Scaling;
+pub use search::LEAST_OUTLIER_SHARE;
 pub use separation::separated_levels;
 pub use sgd::Sgd;
 
@@ -136,6 +137,15 @@ impl Solver {
         }
     }
 
+    /// That of `sgd` or `newton`, while it lasts.
+    pub fn start(&mut self) -> Option<&mut start::Start> {
+        match self {
+            Self::Sgd(sgd) => sgd.start(),
+            Self::Newton(newton) => newton.start(),
+            Self::Hashed(_) | Self::Gd(_) => None,
+        }
+    }
+
     /// Forgets its place in the epoch, and keeps its coefficients.
     pub fn restart_epoch(&mut self) {
         each!(self, solver => solver.restart_epoch());
@@ -144,6 +154,10 @@ impl Solver {
     /// How many updates there have been.
     pub fn steps(&self) -> u64 {
         each!(self, solver => solver.steps)
+    }
+
+    pub fn coef(&self) -> &[f64] {
+        each!(self, solver => solver.coef())
     }
 
     pub fn converged(&self) -> bool {
@@ -163,7 +177,7 @@ impl Solver {
     /// The largest entry of the objective's mean gradient, for standardised columns.
     pub fn steepest(&self, as_read: &Sums, problem: &Problem) -> f64 {
         let (layout, penalty) = (problem.layout, problem.penalty());
-        let mut coef = each!(self, solver => solver.coef()).to_vec();
+        let mut coef = self.coef().to_vec();
         coef.resize(layout.terms, 0.0);
         let scaling = Scaling::standard(problem.moments, layout);
         let mut gradient = as_read.gradient.clone();
@@ -190,6 +204,12 @@ impl Solver {
             Self::Gd(gd) => gd.check_end(layout),
         }
     }
+}
+
+/// vᵀ·`gram`⁻¹·v, over the terms that `gram` tells apart.
+pub fn inverse_form(gram: Gram, layout: Layout, v: &[f64]) -> f64 {
+    let none = penalty::Penalty::none(layout.terms);
+    hessian::Hessian::new(gram, layout, none).step(&vec![0.0; v.len()], v).decrement
 }
 
 fn dot(a: &[f64], b: &[f64]) -> f64 {

@@ -71,6 +71,20 @@ impl Newton {
         Self { family, std_errors, total_rows, stage, steps: 0, converged: false }
     }
 
+    /// For a run that starts near the optimum, and whose every pass a cache answers.
+    pub fn start_near(&mut self) {
+        self.stage = Stage::Starting(Start::near().into());
+    }
+
+    pub fn start(&mut self) -> Option<&mut Start> {
+        if let Stage::Starting(start) = &mut self.stage { Some(start) } else { None }
+    }
+
+    /// Whether its coefficients are finite ones, fit for a later run to start from.
+    pub fn is_at_rest(&self) -> bool {
+        self.converged && matches!(&self.stage, Stage::Passing(it) if it.descent.runaway.is_empty())
+    }
+
     pub fn span(&self) -> Span {
         match &self.stage {
             Stage::Starting(start) => start.span(),

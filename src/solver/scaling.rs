@@ -55,9 +55,18 @@ impl Scaling {
 
     /// Coefficients about the origins, as coefficients about the centres.
     pub fn coef_about_centres(&self, coef: &[f64], layout: &Layout) -> Vec<f64> {
+        self.move_coef(coef, layout, 1.0)
+    }
+
+    /// The other way.
+    pub fn coef_about_origins(&self, coef: &[f64], layout: &Layout) -> Vec<f64> {
+        self.move_coef(coef, layout, -1.0)
+    }
+
+    fn move_coef(&self, coef: &[f64], layout: &Layout, sign: f64) -> Vec<f64> {
         let mut moved = coef.to_vec();
         for (column, origin) in layout.numeric.iter().zip(&self.origins) {
-            let amount = coef[column.term] * (column.centre - origin);
+            let amount = sign * coef[column.term] * (column.centre - origin);
             moved[CONSTANT] += amount;
             if let Some(missing) = layout.uncentred_rows(column) {
                 moved[missing] -= amount;

@@ -17,6 +17,8 @@ pub struct Best {
     pub coef: Vec<f64>,
     gradient: Vec<f64>,
     pub loss: f64,
+    #[serde(default)]
+    slack: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -37,6 +39,11 @@ impl Default for Search {
 }
 
 impl Search {
+    /// For a descent that begins near the optimum.
+    pub fn near() -> Self {
+        Self { outlier_share: LEAST_OUTLIER_SHARE, ..Self::default() }
+    }
+
     pub fn weighting(&self) -> Weighting {
         Weighting::Observed { outlier_share: self.outlier_share }
     }
@@ -64,7 +71,7 @@ impl Search {
             if matches!(family, Family::Huber { .. }) && rise.abs() <= rounding {
                 (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);
             }
-            if !(sums.is_finite() && rise <= rounding) {
+            if !(sums.is_finite() && rise <= rounding + sums.slack + best.slack) {
                 coef.copy_from_slice(&best.coef);
                 add_scaled(coef, share_to_retry(slope, rise), &step);
                 self.outlier_share = (4.0 * self.outlier_share).min(1.0);
@@ -80,8 +87,9 @@ impl Search {
         if !std::mem::take(&mut self.is_retrying) {
             self.outlier_share = (self.outlier_share / 4.0).max(LEAST_OUTLIER_SHARE);
         }
+        let &Sums { loss, slack, .. } = sums;
         self.best =
-            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), loss: sums.loss });
+            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), loss, slack });
     }
 }
 

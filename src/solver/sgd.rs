@@ -129,6 +129,10 @@ impl Sgd {
         Ok(())
     }
 
+    pub fn start(&mut self) -> Option<&mut Start> {
+        if let Stage::Starting(start) = &mut self.stage { Some(start) } else { None }
+    }
+
     pub fn restart_epoch(&mut self) {
         if let Stage::Starting(start) = &mut self.stage {
             start.restart_epoch();

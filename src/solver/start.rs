@@ -5,6 +5,8 @@
 //!    model of the loss so far, and the coefficients move to that model's least. For least squares
 //!    with an exact Gram matrix this is recursive least squares, which ends at the optimum in any
 //!    row order.
+//!
+//! From a warm start the first rows would only lead away, so the coefficients move once, at the end.
 
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +45,8 @@ enum Phase {
     Epoch,
     /// The epoch in one step: after a survey, or if its place in the plan was lost.
     Whole,
+    /// Finding the curvature alone, as the coefficients are near the optimum already.
+    Near,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -62,6 +66,8 @@ pub struct Start {
     pub drift: f64,
     /// Whether the loss overflowed, after which the rest of the epoch is of no use.
     is_spoilt: bool,
+    #[serde(default)]
+    is_warm: bool,
 }
 
 /// One random row in every few, if the Gram matrix of `rows` can be estimated so.
@@ -92,11 +98,25 @@ pub fn thinning_noise(request: &Request, rows: f64) -> f64 {
 }
 
 impl Start {
+    pub fn near() -> Self {
+        Self { phase: Phase::Near, search: Search::near(), ..Self::default() }
+    }
+
+    /// Comes before each step of a warm start, with the point at which its sums were taken.
+    pub fn start_from(&mut self, coef: Vec<f64>) {
+        (self.coef, self.is_warm) = (coef, true);
+    }
+
+    /// For the descent that follows.
+    pub fn next_search(&self) -> Search {
+        if self.phase == Phase::Near { Search::near() } else { Search::default() }
+    }
+
     pub fn span(&self) -> Span {
         match self.phase {
             Phase::Sample => Span::Sample,
             Phase::Epoch => Span::Growing,
-            Phase::Survey => Span::Survey,
+            Phase::Survey | Phase::Near => Span::Survey,
             Phase::Whole => Span::Whole,
         }
     }
@@ -132,6 +152,7 @@ impl Start {
         if self.phase == Phase::Sample {
             self.sample_passes += 1;
             if sums.weight > 0.0
+                && !self.is_warm
                 && problem.objective.family.is_exponential()
                 && problem.is_one_sided()
             {
@@ -146,8 +167,10 @@ impl Start {
             return false;
         }
         self.is_spoilt |= !sums.is_finite();
-        if sums.weight > 0.0 && !self.is_spoilt {
-            self.mini_batch_step(request, sums, problem);
+        if self.phase == Phase::Near && !self.is_spoilt {
+            self.hessian = sums.gram.map(|gram| problem.hessian(gram));
+        } else if sums.weight > 0.0 && !self.is_spoilt {
+            self.mini_batch_step(request, sums, coverage, problem);
         }
         coverage != Coverage::Part
     }
@@ -164,6 +187,10 @@ impl Start {
         let hessian = with_prior(gram, layout, problem);
         let is_last = self.sample_passes >= MOST_SAMPLE_PASSES;
         if !sums.is_finite() && self.search.best.is_none() {
+            return true;
+        }
+        if self.is_warm {
+            (self.hessian, self.drift) = (Some(hessian), 1.0);
             return true;
         }
         if !self.search.accepts(&mut self.coef, &sums, hessian.penalty(), problem.objective.family)
@@ -183,7 +210,13 @@ impl Start {
         is_done || is_last || problem.objective.is_least_squares()
     }
 
-    fn mini_batch_step(&mut self, request: &Request, sums: Sums, problem: &Problem) {
+    fn mini_batch_step(
+        &mut self,
+        request: &Request,
+        sums: Sums,
+        coverage: Coverage,
+        problem: &Problem,
+    ) {
         let gram = match (self.hessian.take().map(Hessian::into_gram), sums.gram) {
             (Some(mut gram), Some(added)) => {
                 gram.merge(&added, &Vec::from_iter(0..added.terms()));
@@ -199,7 +232,9 @@ impl Start {
         if self.is_spoilt {
             return;
         }
-        let (share, drift) = shorten(hessian, &step.change, problem);
+        let waits = self.is_warm && coverage == Coverage::Part;
+        let (share, drift) =
+            if waits { (0.0, 1.0) } else { shorten(hessian, &step.change, problem) };
         let answered = hessian.answered(&self.coef, &self.gradient, &step.change);
         add_scaled(&mut self.coef, share, &step.change);
         add_scaled(&mut self.gradient, share, &answered);
@@ -229,6 +264,10 @@ impl Start {
             self.drift = f64::MAX;
         }
         self.coef.resize(problem.layout.terms, 0.0);
+        if self.is_warm {
+            // They are pinned where they stand.
+            problem.constants().into_iter().for_each(|term| self.coef[term] = 0.0);
+        }
         let empty = || Gram::bounded(1 + problem.layout.numeric.len());
         problem.hessian(self.hessian.take().map_or_else(empty, Hessian::into_gram))
     }

@@ -189,8 +189,8 @@ impl Catalog {
                 _ => {}
             }
         }
+        let (entry, was_read) = (entry.clone(), conversion.is_some().into());
         let extents = conversion.map_or_else(Vec::new, |it| it.extents());
-        let (entry, was_read) = (entry.clone(), false.into());
         self.files.push(SourceFile { entry, rows: start..end, partitions, extents, was_read });
         Ok(())
     }

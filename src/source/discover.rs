@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -41,6 +42,12 @@ impl Found {
 
     pub fn is_remote(&self) -> bool {
         self.object.is_some()
+    }
+
+    /// When a local file was last written or touched. Unlike its other times, no program can set it.
+    pub fn changed_at(&self) -> Option<(i64, i64)> {
+        let about = self.path.metadata().ok().filter(|_| !self.is_remote())?;
+        Some((about.ctime(), about.ctime_nsec()))
     }
 
     /// The same for every path that leads to this file.

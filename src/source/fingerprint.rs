@@ -58,6 +58,12 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
+    /// Tells files apart by their contents alone, so that a model may hold it.
+    pub fn mark(&self, found: &Found) -> u32 {
+        let contents = if found.is_remote() { self.stamp.modified.0 as u64 } else { self.tail };
+        XxHash3_64::oneshot_with_seed(contents, &self.stamp.bytes.to_le_bytes()) as u32
+    }
+
     pub fn of(found: &Found) -> Result<Self> {
         let file = OpenFile::new(found)?;
         let length = if found.is_remote() { 0 } else { file.stamp.bytes.min(TAIL_BYTES) };

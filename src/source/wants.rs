@@ -31,6 +31,16 @@ impl Wants {
         wants
     }
 
+    /// Also reads these columns, unless it has its own use for them.
+    pub fn also(&mut self, others: Self) {
+        for (name, how) in others.named {
+            if self.of(&name) == Use::Unread {
+                let name = self.spellings.entry(name.to_lowercase()).or_insert(name);
+                self.named.insert(name.clone(), how);
+            }
+        }
+    }
+
     /// How the job spells `name`, which may differ in case.
     pub fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
         match self.named.contains_key(name) {

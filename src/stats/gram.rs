@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::triangle::{Shift, select};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
@@ -122,6 +123,19 @@ impl Gram {
             product[i] = entry * v[i];
         }
         product
+    }
+
+    /// Of a full matrix, as are the next two. The constant and numeric terms must be kept.
+    pub fn select(&self, terms: &[usize]) -> Self {
+        Self::from_triangle(self.dense, terms.len(), select(&self.lower, terms))
+    }
+
+    pub fn shift(&mut self, shift: &Shift) {
+        shift.matrix(&mut self.lower, self.block, shift.from - shift.to);
+    }
+
+    pub fn scale(&mut self, factor: f64) {
+        self.lower.iter_mut().for_each(|entry| *entry *= factor);
     }
 
     pub fn grow(&mut self, terms: usize) {

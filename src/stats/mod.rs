@@ -1,5 +1,7 @@
 //! Sums over rows, in `f64`, that can be computed apart and merged.
 
+mod binned;
+mod expansion;
 mod gram;
 mod metrics;
 mod moments;
@@ -8,7 +10,10 @@ mod ranking;
 mod sums;
 mod table;
 mod thinning;
+mod triangle;
 
+pub use binned::Binned;
+pub use expansion::{Movement, exp_remainder};
 pub use gram::Gram;
 pub use metrics::Errors;
 pub use moments::{Moment, Moments};
@@ -17,3 +22,4 @@ pub use ranking::{Ranked, Ranking};
 pub use sums::{Curvature, NullSums, Request, Sums, Weighting};
 pub use table::{TableRequest, TableSums};
 pub use thinning::Thinning;
+pub use triangle::Shift;

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Shift;
 use crate::design::kernels::{ColumnSums, Kernels, centred_value};
 use crate::design::{Batch, CONSTANT, Coded, Dense, Values};
 use crate::family::Outcomes;
@@ -67,6 +68,15 @@ impl Moments {
 
     pub fn grow(&mut self, terms: usize) {
         self.terms.resize(terms.max(self.terms.len()), Moment::default());
+    }
+
+    /// `missing` is the indicator of the column's missing values.
+    pub fn shift(&mut self, shift: &Shift, missing: Option<usize>) {
+        let present = self.weight() - missing.map_or(0.0, |term| self.terms[term].weight);
+        let (moment, by) = (&mut self.terms[shift.term], shift.from - shift.to);
+        moment.squares += by * (2.0 * moment.sum + by * present);
+        moment.sum += by * present;
+        moment.furthest += by.abs();
     }
 
     /// `unweighted` has the sums of each dense column.

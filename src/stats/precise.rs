@@ -6,6 +6,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Gram;
+use super::triangle::{Shift, select};
 use crate::design::{Batch, Rows, Wide, triangle};
 
 const TILE_ROWS: usize = 256;
@@ -41,6 +42,17 @@ impl PreciseGram {
             total += x * (before + before + self.get(i, i) * x);
         }
         total.rounded()
+    }
+
+    pub fn select(&self, terms: &[usize]) -> Self {
+        let gradient = terms.iter().map(|&term| self.gradient[term]).collect();
+        Self { lower: select(&self.lower, terms), gradient, ..*self }
+    }
+
+    pub fn shift(&mut self, shift: &Shift) {
+        let by = Wide::sum(shift.from, -shift.to);
+        shift.matrix(&mut self.lower, self.gradient.len(), by);
+        shift.vector(&mut self.gradient, by);
     }
 
     pub fn grow(&mut self, terms: usize) {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gram, Moment, Moments, PreciseGram, TableRequest, TableSums, Thinning};
+use super::{Gram, Moment, Moments, PreciseGram, Shift, TableRequest, TableSums, Thinning};
 use crate::design::kernels::Kernels;
 use crate::design::{Batch, Coded};
 use crate::family::{Family, Outcomes, Points};
@@ -102,6 +102,9 @@ pub struct Sums {
     pub moments: Moments,
     pub null: NullSums,
     pub fitness: Fitness,
+    /// How far `loss` may be off, if it was foretold from sums at other coefficients.
+    #[serde(default)]
+    pub slack: f64,
 }
 
 impl Sums {
@@ -124,6 +127,26 @@ impl Sums {
         self.gradient.resize(terms.max(self.gradient.len()), 0.0);
         self.gram.iter_mut().for_each(|gram| gram.grow(terms));
         self.precise.iter_mut().for_each(|gram| gram.grow(terms));
+    }
+
+    /// With only these terms, numbered in this order.
+    pub fn select(&self, terms: &[usize]) -> Self {
+        let moments = terms.iter().map(|&term| self.moments.terms[term]).collect();
+        Self {
+            gradient: terms.iter().map(|&term| self.gradient[term]).collect(),
+            table: TableSums::default(),
+            gram: self.gram.as_ref().map(|gram| gram.select(terms)),
+            precise: self.precise.as_ref().map(|gram| gram.select(terms)),
+            moments: Moments { terms: moments, ..self.moments },
+            ..*self
+        }
+    }
+
+    /// The moments aside.
+    pub fn shift(&mut self, shift: &Shift) {
+        shift.vector(&mut self.gradient, shift.from - shift.to);
+        self.gram.iter_mut().for_each(|gram| gram.shift(shift));
+        self.precise.iter_mut().for_each(|gram| gram.shift(shift));
     }
 
     /// For a batch whose factors are among `coded`.
@@ -265,18 +288,24 @@ impl Sums {
     pub fn merge(&mut self, other: &Sums, renumber: &[usize]) {
         self.merge_gradient(other, renumber);
         self.table.merge(&other.table);
-        if let Some(added) = &other.gram {
-            self.gram.get_or_insert_with(|| added.empty_like()).merge(added, renumber);
-        }
-        if let Some(added) = &other.precise {
-            self.precise.get_or_insert_default().merge(added, renumber);
-        }
+        self.merge_matrices(other, renumber);
+        self.slack += other.slack;
         self.null.loss += other.null.loss;
         self.null.slope += other.null.slope;
         self.null.curvature += other.null.curvature;
         self.fitness.pearson += other.fitness.pearson;
         self.fitness.curvature += other.fitness.curvature;
         self.fitness.likelihood += other.fitness.likelihood;
+    }
+
+    /// The same, for the Gram matrices alone.
+    pub fn merge_matrices(&mut self, other: &Sums, renumber: &[usize]) {
+        if let Some(added) = &other.gram {
+            self.gram.get_or_insert_with(|| added.empty_like()).merge(added, renumber);
+        }
+        if let Some(added) = &other.precise {
+            self.precise.get_or_insert_default().merge(added, renumber);
+        }
     }
 
     /// The same, for the weight, the loss and the gradient alone.

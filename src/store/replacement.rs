@@ -66,6 +66,12 @@ impl Replacement {
     }
 }
 
+pub fn write_text(path: &Path, text: &str) -> Result<()> {
+    let mut file = Replacement::new(path)?;
+    file.write_all(text.as_bytes()).map_err(|error| Error::io(path, "write it", error))?;
+    file.commit()
+}
+
 fn staging_prefix(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     format!("{}.streamfit-", name.trim_start_matches('.'))

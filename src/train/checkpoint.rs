@@ -61,6 +61,10 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         model: _,
         resources: _,
         checkpoints: _,
+        max_loss_increase: _,
+        report: _,
+        warm_start,
+        cache,
         target,
         formula,
         family,
@@ -137,6 +141,8 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         ("--no-shuffle", json!(!shuffle)),
         ("--holdout", json!(holdout)),
         ("--patience", json!(patience)),
+        ("--warm-start", json!(warm_start.is_some())),
+        ("--cache", json!(cache.is_some())),
         ("--delimiter", json!(delimiter)),
         ("--decimal", json!(decimal)),
         ("--encoding", json!(encoding)),
@@ -164,8 +170,9 @@ pub fn resume<'a>(
         None => faults.join(", and "),
         Some(checkpoint) => {
             let filters = Filters::parse(checkpoint.conditions.clone().into_owned())?;
-            let mut selection =
-                Selection::new(all, super::access(options, filters)?, skipped, observer)?;
+            let mut own = super::access(options, filters)?;
+            own.wants.also(access.wants.clone());
+            let mut selection = Selection::new(all, own, skipped, observer)?;
             match fit_to(&checkpoint, options, &selection.inputs) {
                 Err(reason) => reason,
                 Ok(places) => {

@@ -3,11 +3,13 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::gate::Gate;
 use super::inputs::{Identity, Selection};
 use crate::encode::{Counts, Encoded, Holdout, Part, Recipe, first_width};
 use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::filter::{Conditions, Fates};
+use crate::model::Provenance;
 use crate::options::{Solver, TrainOptions};
 use crate::pipeline::{Chunk, Needs, lock, plan};
 use crate::source::{Access, Catalog, Cursor, Lake, Skipped, find_column};
@@ -27,7 +29,9 @@ pub struct Data {
     /// The files that their folders ruled out, and the names of those left out as unreadable.
     pub files_pruned: usize,
     pub files_skipped: Vec<String>,
-    holdout: Holdout,
+    pub holdout: Holdout,
+    /// The catalog's: the recipe's, and then any others that the gate needs.
+    pub columns: Vec<String>,
     cache: Mutex<Cache>,
 }
 
@@ -49,6 +53,7 @@ impl Data {
     pub fn open(
         options: &TrainOptions,
         Selection { access, folders, mut inputs, pruned }: Selection,
+        gate: Option<&Gate>,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {
@@ -58,15 +63,19 @@ impl Data {
         let recipe =
             choose(options, &lake, &access, observer).map_err(|error| lake.blame(error))?;
         let batch_rows = plan::batch_rows(recipe.width());
-        let catalog =
-            Catalog::open(&lake, lake.all(), &recipe.columns, batch_rows, &access, observer)?;
+        let mut columns = recipe.columns.clone();
+        gate.iter().try_for_each(|gate| gate.add_columns(&mut columns, &lake, observer))?;
+        let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
         recipe.check_absences(&catalog, observer)?;
         for (file, input) in catalog.files.iter().zip(&inputs) {
             input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
         }
 
         let chunk_rows = plan::chunk_rows(batch_rows);
-        let training = plan::cut(&catalog.files, chunk_rows, |fates| fates.has(Fates::KEPT));
+        // The cache needs each file's own sums.
+        let together = if options.cache.is_some() { 1 } else { catalog.files.len() };
+        let cut = |files| plan::cut(files, chunk_rows, |fates| fates.has(Fates::KEPT));
+        let training = Vec::from_iter(catalog.files.chunks(together).flat_map(cut));
         let only_validates = |fates: Fates| fates.has(Fates::VALIDATES) && !fates.has(Fates::KEPT);
         // A share that comes to less than a row would be met, if at all, by chance.
         let holdout =
@@ -81,6 +90,7 @@ impl Data {
             holdout: holdout
                 .map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed: options.seed }),
             cache: Mutex::default(),
+            columns,
             recipe,
             catalog,
             chunk_rows,
@@ -90,6 +100,15 @@ impl Data {
     /// The most memory that a row takes once encoded.
     pub fn row_bytes(&self) -> u64 {
         self.recipe.row_bytes() + self.recipe.set_bytes(&self.catalog.row_bytes)
+    }
+
+    pub fn provenance(&self) -> Provenance {
+        let files = self.catalog.files.iter().zip(&self.identities);
+        let kept = files.filter(|(file, _)| file.partitions().any(|it| it.1.has(Fates::KEPT)));
+        let is_partial =
+            kept.clone().any(|(file, _)| file.partitions().any(|it| it.1 != Fates::KEPT));
+        let marks = kept.map(|(file, identity)| identity.fingerprint.mark(file.found()));
+        Provenance::new(marks.collect(), is_partial.then(|| self.conditions.clone()), self.holdout)
     }
 
     /// The chunks that can hold validation rows.

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::state::{Review, State};
+use super::state::{Loss, Review, State};
 use super::{Pause, Trainer};
 use crate::design::CONSTANT;
 use crate::encode::{Counts, Part, Reads};
@@ -103,6 +103,8 @@ impl Trainer<'_> {
         }
         let train_loss = state.train_loss.unwrap_or(0.0);
         observer(Event::Epoch(Epoch { number: state.epochs, train_loss, validation_loss }));
+        let epochs = state.epochs as f64;
+        state.history.push(Loss { epochs, train: train_loss, validation: validation_loss });
         state.stop = self.stop_reason(state);
         if state.stop.is_some() && state.best.is_none() {
             state.check_sound()?;
@@ -142,6 +144,7 @@ impl Trainer<'_> {
             stop_reason: None,
             train_loss: state.train_loss.unwrap_or(0.0),
             validation_loss: None,
+            rows_from: self.data.provenance(),
         };
         let fit = Fit::new(
             &self.data.recipe,

@@ -35,8 +35,8 @@ pub struct Selection<'a> {
 
 /// The training files, then the validation files.
 pub fn find(options: &TrainOptions, access: &Access, observer: Observer) -> Result<Vec<Found>> {
-    let outputs =
-        Vec::from_iter(options.model.clone().into_iter().chain(options.checkpoint_place()));
+    let outputs = [&options.model, &options.checkpoint_place(), &options.cache, &options.report];
+    let outputs = Vec::from_iter(outputs.into_iter().flatten().cloned());
     let mut training = discover(&options.inputs, &outputs, access, observer)?;
     let mut validation = match options.validate.as_slice() {
         [] => Vec::new(),

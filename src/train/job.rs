@@ -1,19 +1,22 @@
 //! A run from start to finish: the lock, resuming, checkpoints as it goes, and publishing.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use super::appraisal::Appraisal;
 use super::checkpoint::{self, Checkpoint, Start};
 use super::data::Data;
+use super::gate::{self, Gate};
 use super::inputs::{self, Selection};
 use super::state::State;
-use super::{Report, Trained, Trainer, access, publish};
-use crate::error::{Error, ErrorKind, Result};
+use super::{Rejection, Report, Trained, Trainer, access, publish};
+use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::model::{Fit, Model};
 use crate::options::TrainOptions;
+use crate::report::{self, Notes};
 use crate::solver::stop::StopReason;
 use crate::source::{Access, Found, Skipped};
 use crate::store::{CheckpointFile, Lock, Replacement, beside, clear_leftovers};
@@ -23,71 +26,179 @@ use crate::store::{CheckpointFile, Lock, Replacement, beside, clear_leftovers};
 /// It goes on from a checkpoint if there is one for these options and files. If it is told to stop
 /// or runs out of time, it writes one and returns an error of kind [`ErrorKind::Stopped`].
 ///
-/// A fit that uses up the default epochs is not an error: its report says
-/// [`StopReason::NotConverged`], and it is saved as `PATH.rejected`.
+/// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report says
+/// why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
 pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let observer: Observer = &mut on_event;
     options.check()?;
     let access = access(options, options.input.check(options.validate_where.as_ref())?)?;
-    let checkpoints = options.checkpoint_path().map(CheckpointFile::new);
-    let job = Job { options, started: Instant::now(), checkpoints };
-    let _locks = job.claim_outputs()?;
-    let files = inputs::find(options, &access, observer)?;
-    job.refuse_overwriting(&files)?;
-    Skipped::retrying(&options.input, observer, |skipped, observer| {
-        job.attempt(&files, access.clone(), skipped, observer).map_err(|error| match error.kind() {
-            ErrorKind::Stopped if error.report().is_none() => {
-                job.stopped(Report::empty(files.len(), StopReason::Signal))
-            }
-            _ => error,
-        })
-    })
+    let started = Instant::now();
+    let _locks = claim_outputs(options)?;
+    let (mut notes, mut warnings) = (Notes::default(), Vec::new());
+    let observer: Observer = &mut |event| {
+        if let Event::Warning(warning) = &event {
+            warnings.extend(options.report.as_ref().map(|_| warning.clone()));
+        }
+        on_event(event);
+    };
+    let outcome = gate::existing(options).and_then(|existing| {
+        let checkpoints = options.checkpoint_path().map(CheckpointFile::new);
+        let gate = Gate::new(options, existing.as_ref())?;
+        let job = Job { options, started, checkpoints, existing: existing.as_ref(), gate };
+        job.carry_out(access, &mut notes, observer)
+    });
+    if let Some(path) = &options.report
+        && let Err(error) =
+            report::write(path, options, outcome.as_ref(), &Notes { warnings, ..notes })
+    {
+        // The model may be in place by now, which an error would deny.
+        on_event(Event::Warning(error.to_string()));
+    }
+    outcome
+}
+
+/// The model, the checkpoint and the report.
+fn outputs(options: &TrainOptions) -> impl Iterator<Item = PathBuf> {
+    [options.model.clone(), options.checkpoint_path(), options.report.clone()].into_iter().flatten()
+}
+
+/// Takes the locks, and finds out now, not after hours, if an output can't be written.
+fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
+    outputs(options).try_for_each(|path| Replacement::new(&path).map(drop))?;
+    options.report.iter().try_for_each(|path| report::check_path(path))?;
+    let guarded = || outputs(options).filter(|path| Some(path) != options.report.as_ref());
+    let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
+    for path in outputs(options) {
+        clear_leftovers(&path);
+        clear_leftovers(&beside(&path, "rejected"));
+    }
+    Ok(locks)
 }
 
 struct Job<'a> {
     options: &'a TrainOptions,
     started: Instant,
     checkpoints: Option<CheckpointFile>,
+    /// The model that is to be replaced.
+    existing: Option<&'a Model>,
+    gate: Option<Gate<'a>>,
 }
 
 impl<'a> Job<'a> {
+    fn carry_out(
+        &self,
+        mut access: Access<'a>,
+        notes: &mut Notes,
+        observer: Observer,
+    ) -> Result<Trained> {
+        self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
+        let files = inputs::find(self.options, &access, observer)?;
+        self.refuse_overwriting(&files)?;
+        Skipped::retrying(&self.options.input, observer, |skipped, observer| {
+            let outcome = self.attempt(&files, access.clone(), skipped, notes, observer);
+            outcome.map_err(|error| match error.kind() {
+                ErrorKind::Stopped if error.report().is_none() => {
+                    self.stopped(Report::empty(files.len(), StopReason::Signal))
+                }
+                _ => error,
+            })
+        })
+    }
+
     fn attempt(
         &self,
         files: &[Found],
         access: Access<'a>,
         skipped: &mut Skipped,
+        notes: &mut Notes,
         observer: Observer,
     ) -> Result<Trained> {
-        let options = self.options;
         let (start, data) = self.begin(files, access, skipped, observer)?;
-        let trainer = Trainer::new(options, data, observer)?;
+        self.gate.iter().try_for_each(|gate| gate.check(&data))?;
+        let trainer = Trainer::new(self.options, data, self.existing, observer)?;
         let resumed = matches!(start, Start::Resumed { .. });
         let (mut state, checkpoint_discarded) = match start {
-            Start::Fresh => (State::new(options, &trainer.data), None),
-            Start::Discarded(reason) => (State::new(options, &trainer.data), Some(reason)),
+            Start::Fresh => (trainer.first_state(observer)?, None),
+            Start::Discarded(reason) => (trainer.first_state(observer)?, Some(reason)),
             Start::Resumed { state, plan } => (trainer.take_up(*state, plan, observer), None),
         };
-        let (fit, reason) = self.run(&trainer, &mut state, observer)?;
-        let mut report = Report {
+        let ended = self.run(&trainer, &mut state, observer);
+        notes.history.clone_from(&state.history);
+        let (fit, reason) = ended?;
+        let report = |fit: Option<&Fit>, reason| Report {
             resumed,
-            checkpoint_discarded,
-            ..trainer.report(&state, fit.as_ref(), reason)
+            checkpoint_discarded: checkpoint_discarded.clone(),
+            ..trainer.report(&state, fit, reason)
         };
-        let Some(fit) = fit else { return Err(self.stopped(report)) };
+        let Some(fit) = fit else { return Err(self.stopped(report(None, reason))) };
+        let Some(appraisal) = self.appraise(&trainer, &fit, observer)? else {
+            self.save(&trainer, &state)?;
+            return Err(self.stopped(report(None, StopReason::Signal)));
+        };
 
         trainer.data.catalog.check_unchanged(true)?;
+        trainer.close_cache(&state, observer)?;
+        let mut report = report(Some(&fit), reason);
         trainer.explain(&state, &fit, &report, observer);
+        self.judge(&appraisal, &mut report, observer);
         let model = Model(fit);
-        let publish = |path| publish::publish(&model, reason, path, observer);
-        let saved_at = options.model.as_deref().map(publish).transpose().inspect_err(|_| {
-            // If this succeeds, the next run has only to publish. If not, the first error is the one to tell.
-            let _ = self.save(&trainer, &state);
-        })?;
+        notes.calibration = appraisal.calibration;
+        notes.diff =
+            self.existing.filter(|_| self.options.report.is_some()).map(|it| it.diff(&model));
+        let publish =
+            |path| publish::publish((&model, self.existing), report.rejected, path, observer);
+        let saved_at =
+            self.options.model.as_deref().map(publish).transpose().inspect_err(|_| {
+                // If this succeeds, the next run has only to publish. If not, the first error is the one to tell.
+                let _ = self.save(&trainer, &state);
+            })?;
+        self.remove_checkpoint(observer);
+        report.seconds = self.started.elapsed().as_secs_f64();
+        Ok(Trained { model, report, saved_at })
+    }
+
+    /// Gives nothing if the run is told to stop. `max_time` is let pass, as this can't be resumed.
+    fn appraise(
+        &self,
+        trainer: &Trainer,
+        fit: &Fit,
+        observer: Observer,
+    ) -> Result<Option<Appraisal>> {
+        let must_stop = || self.options.checkpoints.stop.load(Ordering::Relaxed);
+        let outcome = match &self.gate {
+            Some(_) if fit.training.validation_loss.is_none() => Err(gate::no_rows()),
+            gate => trainer.appraise(fit, gate.as_ref(), &must_stop, observer),
+        };
+        if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
+            // Every later run would finish it on the same rows, and fail alike.
+            self.remove_checkpoint(observer);
+        }
+        outcome
+    }
+
+    /// Decides whether the model is rejected.
+    fn judge(&self, appraisal: &Appraisal, report: &mut Report, observer: Observer) {
+        let previous = appraisal.existing.loss();
+        let most = previous.zip(self.options.max_loss_increase).map(|(loss, by)| loss * (1.0 + by));
+        report.previous_validation_loss = previous.filter(|loss| loss.is_finite());
+        report.rejected = match report.validation_loss.zip(most) {
+            _ if report.stop_reason == StopReason::NotConverged => Some(Rejection::NotConverged),
+            Some((loss, most)) if loss > most => Some(Rejection::LossIncreased),
+            _ => None,
+        };
+        if let Some(gate) = self.gate.as_ref().filter(|_| appraisal.rows_seen > 0) {
+            observer(Event::Warning(format!(
+                "the existing model {} was trained on {} of the {}, so the gate favours it",
+                gate.path.display(),
+                Count(appraisal.rows_seen),
+                counted(appraisal.existing.rows, "validation row"),
+            )));
+        }
+    }
+
+    fn remove_checkpoint(&self, observer: Observer) {
         if let Some(Err(error)) = self.checkpoints.as_ref().map(CheckpointFile::remove) {
             observer(Event::Warning(error.to_string()));
         }
-        report.seconds = self.started.elapsed().as_secs_f64();
-        Ok(Trained { model, report, saved_at })
     }
 
     fn begin(
@@ -117,7 +228,7 @@ impl<'a> Job<'a> {
             }
         };
         let covered = selection.inputs.len();
-        let data = Data::open(options, selection, skipped, observer)?;
+        let data = Data::open(options, selection, self.gate.as_ref(), skipped, observer)?;
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
         match &start {
             Start::Resumed { state, .. }
@@ -130,34 +241,17 @@ impl<'a> Job<'a> {
                     observer,
                 );
                 let selection = Selection::new(files, access, skipped, observer)?;
-                Ok((start, Data::open(options, selection, skipped, observer)?))
+                Ok((start, Data::open(options, selection, self.gate.as_ref(), skipped, observer)?))
             }
             _ => Ok((start, data)),
         }
     }
 
-    /// The model and the checkpoint.
-    fn outputs(&self) -> impl Iterator<Item = &Path> {
-        let checkpoint = self.checkpoints.as_ref().map(CheckpointFile::path);
-        self.options.model.as_deref().into_iter().chain(checkpoint)
-    }
-
-    /// Takes the locks, and finds out now, not after hours, if an output can't be written.
-    fn claim_outputs(&self) -> Result<Vec<Lock>> {
-        self.outputs().try_for_each(|path| Replacement::new(path).map(drop))?;
-        let locks = self.outputs().map(Lock::take).collect::<Result<_>>()?;
-        for path in self.outputs() {
-            clear_leftovers(path);
-            clear_leftovers(&beside(path, "rejected"));
-        }
-        Ok(locks)
-    }
-
     fn refuse_overwriting(&self, inputs: &[Found]) -> Result<()> {
-        for path in self.outputs() {
+        for path in outputs(self.options) {
             if path.canonicalize().is_ok_and(|it| inputs.iter().any(|input| input.identity() == it))
             {
-                return Err(Error::io(path, "write there", "it is one of the inputs"));
+                return Err(Error::io(&path, "write there", "it is one of the inputs"));
             }
         }
         Ok(())

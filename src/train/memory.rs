@@ -4,6 +4,7 @@
 //! permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
 use super::Trainer;
+use super::cache::HELD_BYTES;
 use super::data::Data;
 use super::state::State;
 use super::tally::Wanted;
@@ -15,7 +16,7 @@ use crate::machine::Machine;
 use crate::options::{BatchSize, Solver, TrainOptions};
 use crate::pipeline::{Budget, Needs, plan};
 use crate::solver::{self, Hashed};
-use crate::stats::{Curvature, Gram, Request, Sums};
+use crate::stats::{Binned, Curvature, Gram, Request, Sums};
 
 /// For each term, across the solver's vectors, the copies of the list of terms and the model.
 const STATE_BYTES_PER_TERM: u64 = 1536;
@@ -89,6 +90,8 @@ pub struct Room {
     /// Whether that is with sums of twice the digits.
     is_precise: bool,
     hashing: Option<Hashing>,
+    /// For the model that is to be replaced.
+    existing_bytes: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,21 +103,28 @@ struct Hashing {
 
 impl Room {
     /// Refuses at once a limit that `sgd` or `gd` could outgrow.
-    pub fn first(options: &TrainOptions, data: &Data, machine: &Machine) -> Result<Self> {
+    pub fn first(
+        options: &TrainOptions,
+        data: &Data,
+        machine: &Machine,
+        existing_bytes: u64,
+    ) -> Result<Self> {
+        let least = Self { terms: 0, is_precise: false, hashing: None, existing_bytes };
         if options.solver != Solver::Newton {
             let features = data.recipe.features.iter().filter(|it| it.is_set()).count();
             let hashing = (features > 0).then_some(Hashing { features, used: None });
-            Self { terms: usize::MAX, is_precise: false, hashing }.budget(
+            Self { terms: usize::MAX, hashing, ..least }.budget(
                 options,
                 data,
                 machine,
                 &mut |_| {},
             )?;
         }
-        Ok(Self::new(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false, None))
+        Ok(least.with(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false, None))
     }
 
-    fn new(
+    fn with(
+        self,
         options: &TrainOptions,
         terms: usize,
         is_precise: bool,
@@ -123,7 +133,7 @@ impl Room {
         let is_online = hashing.is_some_and(|it| it.used.is_none());
         let stops_growing =
             is_online || (options.solver != Solver::Newton && terms >= Gram::most_full(0));
-        Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise, hashing }
+        Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise, hashing, ..self }
     }
 
     pub fn budget(
@@ -180,6 +190,14 @@ impl Room {
             held * gram + STATE_BYTES_PER_TERM * terms as u64 + 3 * names + sample_bytes(data);
         let mut result =
             (gram << u32::from(self.is_precise)) + RESULT_BYTES_PER_TERM * terms as u64 + names;
+        fixed += self.existing_bytes;
+        if options.cache.is_some() {
+            // The sum of the entries, and one as it was stored and as it is moved.
+            fixed += HELD_BYTES as u64 + 4 * result;
+        }
+        if options.report.is_some() {
+            (fixed, result) = (fixed + 2 * Binned::BYTES, result.max(2 * Binned::BYTES));
+        }
         if let Some(BatchSize::Rows(_)) = options.batch_size {
             fixed += row_major_bytes(data) * shuffled_chunks(data).min(data.training.len()) as u64;
             result += row_major_bytes(data);
@@ -240,7 +258,7 @@ impl Trainer<'_> {
         }
         let is_precise = is_precise || now.is_precise;
         let plan = |terms: usize| {
-            let room = Room::new(self.options, terms, is_precise, hashing);
+            let room = now.with(self.options, terms, is_precise, hashing);
             room.budget(self.options, &self.data, &self.machine, &mut |_| {}).map(|it| (room, it))
         };
         // Some to spare, since each new plan throws away what the workers had read ahead.

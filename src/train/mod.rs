@@ -1,27 +1,32 @@
 //! The training job.
 
+mod appraisal;
+mod cache;
 mod checkpoint;
 mod data;
 mod epoch;
 mod feed;
+mod gate;
 mod inputs;
 mod job;
 mod memory;
+mod outcome;
 mod publish;
 mod state;
 mod step;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod warm;
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::path::PathBuf;
 
+use cache::Cache;
 use data::Data;
 pub use job::train;
 use memory::Room;
-use serde::Serialize;
+pub use outcome::{Rejection, Report, Trained};
+pub(crate) use state::Loss;
 use state::State;
 
 use crate::design::Layout;
@@ -41,89 +46,6 @@ use crate::stats::Moments;
 /// The distance at which the fit has converged, in standard errors.
 const DEFAULT_TOLERANCE: f64 = 0.05;
 const NEWTON_TOLERANCE: f64 = 1e-6;
-
-/// The outcome of [`train`].
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Trained {
-    /// The fit. Check `report.stop_reason` before relying on it.
-    pub model: Model,
-    /// How the run went.
-    pub report: Report,
-    /// Where the model was written, if the options named a path.
-    pub saved_at: Option<PathBuf>,
-}
-
-/// How a training run went. Rows are counted for one pass, validation files included.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct Report {
-    /// Those used, held out and skipped.
-    pub rows_read: u64,
-    /// Those trained on.
-    pub rows_used: u64,
-    /// Those kept for validation.
-    pub rows_held_out: u64,
-    /// Those skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
-    pub rows_skipped: BTreeMap<String, u64>,
-    /// The rows of the row groups that the filters ruled out, which were not read.
-    pub rows_pruned: u64,
-    /// The input and validation files, but for those skipped.
-    pub files: usize,
-    /// Those that the filters ruled out by their folders, which were not opened.
-    pub files_pruned: usize,
-    /// The files that were left out as unreadable.
-    pub files_skipped: Vec<String>,
-    /// Those whose rows were decoded.
-    pub files_read: usize,
-    /// Passes over the training rows, the sample and `gd`'s standardising pass aside.
-    pub epochs: u64,
-    /// Updates of the coefficients.
-    pub steps: u64,
-    /// Whether the model is estimated to be within the tolerance of the optimum.
-    pub converged: bool,
-    /// The features whose levels were hashed.
-    pub hashed: Vec<String>,
-    /// Why training ended.
-    pub stop_reason: StopReason,
-    /// Whether the run went on from a checkpoint.
-    pub resumed: bool,
-    /// Why a checkpoint was not used, if there was one.
-    pub checkpoint_discarded: Option<String>,
-    /// The mean loss in the last epoch, each row scored as it was read, if one has ended.
-    pub train_loss: Option<f64>,
-    /// The model's mean loss on the validation rows, if there were any.
-    pub validation_loss: Option<f64>,
-    /// The time taken.
-    pub seconds: f64,
-}
-
-impl Report {
-    /// For a run that stopped before it read a row.
-    fn empty(files: usize, stop_reason: StopReason) -> Self {
-        Self {
-            rows_read: 0,
-            rows_used: 0,
-            rows_held_out: 0,
-            rows_skipped: BTreeMap::new(),
-            rows_pruned: 0,
-            files,
-            files_pruned: 0,
-            files_skipped: Vec::new(),
-            files_read: 0,
-            epochs: 0,
-            steps: 0,
-            converged: false,
-            hashed: Vec::new(),
-            stop_reason,
-            resumed: false,
-            checkpoint_discarded: None,
-            train_loss: None,
-            validation_loss: None,
-            seconds: 0.0,
-        }
-    }
-}
 
 fn access(options: &TrainOptions, filters: Filters) -> Result<Access<'_>> {
     Ok(Access {
@@ -147,12 +69,18 @@ struct Trainer<'a> {
     pipeline: Pipeline,
     /// What the pipeline's budget allows for.
     room: Cell<Room>,
+    cache: Option<Cache>,
 }
 
 impl<'a> Trainer<'a> {
-    fn new(options: &'a TrainOptions, data: Data, observer: Observer) -> Result<Self> {
+    fn new(
+        options: &'a TrainOptions,
+        data: Data,
+        existing: Option<&Model>,
+        observer: Observer,
+    ) -> Result<Self> {
         let machine = Machine::new(&options.resources);
-        let room = Room::first(options, &data, &machine)?;
+        let room = Room::first(options, &data, &machine, existing.map_or(0, |it| it.0.bytes()))?;
         let budget = room.budget(options, &data, &machine, observer)?;
         let rules = Rules {
             epochs: options.epochs,
@@ -162,7 +90,8 @@ impl<'a> Trainer<'a> {
             patience: options.patience,
         };
         let pipeline = Pipeline::new(budget)?;
-        Ok(Self { options, rules, data, machine, pipeline, room: room.into() })
+        let cache = options.cache.as_ref().map(|it| Cache::open(it, options, &data)).transpose()?;
+        Ok(Self { options, rules, data, machine, pipeline, room: room.into(), cache })
     }
 
     fn problem<'s>(&self, layout: &'s Layout, moments: &'s Moments) -> Problem<'s> {

@@ -8,12 +8,11 @@ use crate::error::{Count, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::model::{Fit, HashedSummary, Model};
 use crate::options::Solver;
-use crate::solver::stop::StopReason;
 use crate::stats::Gram;
 use crate::store::{beside, stage_model};
 
 use super::state::State;
-use super::{Report, Trainer};
+use super::{Rejection, Report, Trainer};
 
 /// The share of the slots in use past which most levels share theirs.
 const MOST_LOAD: f64 = 0.5;
@@ -91,17 +90,17 @@ fn explain_hashing(hashed: &HashedSummary, observer: Observer) {
     }
 }
 
-/// Saves `model` at `path`, or beside it if it did not converge, and says where.
+/// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and says where.
 pub fn publish(
-    model: &Model,
-    reason: StopReason,
+    (model, existing): (&Model, Option<&Model>),
+    rejected: Option<Rejection>,
     path: &Path,
     observer: Observer,
 ) -> Result<PathBuf> {
-    if reason == StopReason::NotConverged {
+    if rejected.is_some() {
         return save(model, beside(path, "rejected"), observer);
     }
-    if let Ok(old) = Model::load(path) {
+    if let Some(old) = existing {
         for change in changes(&old.0, &model.0) {
             observer(Event::Warning(format!("the model replacing {} {change}", path.display())));
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::data::Data;
 use crate::design::Layout;
-use crate::encode::{Counts, Terms};
+use crate::encode::{Counts, Guess, Terms};
 use crate::evaluate::Scored;
 use crate::model::Fit;
 use crate::options::{self, BatchSize, TrainOptions};
@@ -36,6 +36,19 @@ pub struct State {
     /// one with the best validation loss, or once training has ended.
     pub best: Option<Fit>,
     pub stop: Option<StopReason>,
+    /// A warm start, until the solver has taken it over.
+    #[serde(default)]
+    pub guess: Option<Guess>,
+    #[serde(default)]
+    pub history: Vec<Loss>,
+}
+
+/// A point on the loss curve.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Loss {
+    pub epochs: f64,
+    pub train: f64,
+    pub validation: Option<f64>,
 }
 
 /// The pass under way. Chunks are numbered by their place in its plan.
@@ -51,6 +64,18 @@ pub struct Pass {
     pub as_read: Sums,
     /// The same, if this is the first pass.
     pub moments: Moments,
+    pub counts: Counts,
+    /// The file that is being read for the cache.
+    #[serde(default)]
+    pub unfinished: Unfinished,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Unfinished {
+    /// The name that its entry is to have.
+    pub name: String,
+    pub merged: usize,
+    pub sums: Sums,
     pub counts: Counts,
 }
 
@@ -95,6 +120,8 @@ impl State {
             options::Solver::Sgd => Solver::Sgd(Sgd::new(options.family)),
             options::Solver::Newton => {
                 let std_errors = (!is_penalised).then_some(options.std_errors);
+                // With a cache, the kind of sums must not change as the rows come and go.
+                let rows = if options.cache.is_some() { u64::MAX } else { rows };
                 Solver::Newton(Newton::new(options.family, std_errors, rows))
             }
             options::Solver::Gd => Solver::Gd(Box::new(Gd::new(gd::Settings {
@@ -121,6 +148,8 @@ impl State {
             train_loss: None,
             best: None,
             stop: None,
+            guess: None,
+            history: Vec::new(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use twox_hash::XxHash3_64;
 
-use super::state::State;
+use super::state::{Loss, State};
 use super::tally::{Kept, Tally, Task, Wanted};
 use super::{Pause, Trainer, memory};
 use crate::encode::{Adopted, Limits};
@@ -36,6 +36,7 @@ impl Trainer<'_> {
         observer: Observer,
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
+        state.hand_over_guess();
         let span = state.solver.span();
         let steps = self.steps(span, state.epochs);
         let start = steps[..state.pass.steps].iter().map(Vec::len).sum();
@@ -43,8 +44,14 @@ impl Trainer<'_> {
         let rows = plan::total_rows(&order[start..end]);
         let mut request = state.solver.request(rows, plan::total_rows(&order), &state.layout);
         request.wants_moments = state.moments.is_none();
-        self.set_cache(span, state);
+        self.keep_decoded(span, state);
 
+        if state.pass.merged == 0
+            && matches!(span, Span::Whole | Span::Survey)
+            && self.answer_from_cache(state, &request, observer, pause)?.is_break()
+        {
+            return Ok(Break(()));
+        }
         while state.pass.merged < end {
             let is_precise = matches!(request.curvature, Curvature::Precise);
             self.make_room(state, is_precise, observer)?;
@@ -76,6 +83,7 @@ impl Trainer<'_> {
         if span != Span::Sample && coverage != Coverage::Part {
             self.keep_first_pass(state)?;
         }
+        state.hand_over_guess();
         let moments = state.moments.as_ref().unwrap_or(&state.pass.moments);
         state.solver.step(&request, sums, coverage, &self.problem(&state.layout, moments))?;
         state.pass.steps += 1;
@@ -84,7 +92,11 @@ impl Trainer<'_> {
             _ if coverage != Coverage::Part || self.rules.out_of_steps(state.solver.steps()) => {
                 self.end_epoch(state)?;
             }
-            _ => {}
+            _ => {
+                let epochs = state.epochs as f64 + end as f64 / order.len() as f64;
+                let point = |train| Loss { epochs, train, validation: None };
+                state.history.extend(state.pass.loss().map(point));
+            }
         }
         Ok(Continue(()))
     }
@@ -123,12 +135,13 @@ impl Trainer<'_> {
         }
     }
 
-    fn set_cache(&self, span: Span, state: &State) {
+    fn keep_decoded(&self, span: Span, state: &State) {
         let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
         let is_gd = self.options.solver == options::Solver::Gd;
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
             Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
+            _ if self.cache.is_some() => self.data.clear_cache(),
             Span::Survey if is_gd => self.data.cache_up_to(self.pipeline.budget().cache),
             _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
                 self.data.cache_up_to(0);
@@ -137,13 +150,32 @@ impl Trainer<'_> {
         }
     }
 
-    fn limits(&self) -> Limits {
+    pub(super) fn limits(&self) -> Limits {
         let advice = match self.options.solver {
             options::Solver::Sgd => "",
             options::Solver::Newton | options::Solver::Gd => " (--solver sgd hashes such columns)",
         };
         let hashes = self.options.solver == options::Solver::Sgd;
         Limits { levels: self.options.max_levels, hashes, advice }
+    }
+
+    pub(super) fn task<'t>(
+        &'t self,
+        state: &State,
+        request: &'t Request,
+        wanted: Wanted,
+    ) -> Task<'t> {
+        Task {
+            data: &self.data,
+            request,
+            guess: state.sums_at_guess().cloned(),
+            terms: state.terms.clone(),
+            limits: self.limits(),
+            room: self.room.get().terms,
+            seed: self.options.seed,
+            wanted,
+            memos: Default::default(),
+        }
     }
 
     /// Merges the step's chunks up to `end`. It may stop short, and is then called again.
@@ -157,24 +189,13 @@ impl Trainer<'_> {
         pause: Pause,
     ) -> Result<Gathered> {
         let span = state.solver.span();
-        let (limits, room) = (self.limits(), self.room.get().terms);
         let wanted = match &state.solver {
             Solver::Gd(gd) if span == Span::MiniBatches => Wanted::Rows(gd.origins().to_vec()),
             _ if span == Span::Online => Wanted::Examples,
             _ => Wanted::Sums,
         };
         let usual_bytes = memory::usual_bytes(&state.terms, request, &wanted, &self.data);
-        let (terms, seed) = (state.terms.clone(), self.options.seed);
-        let task = Task {
-            data: &self.data,
-            request,
-            terms,
-            limits,
-            room,
-            seed,
-            wanted,
-            memos: Default::default(),
-        };
+        let task = self.task(state, request, wanted);
         let stage =
             if span.is_in_epoch() { Stage::Epoch(state.epochs + 1) } else { Stage::Preparing };
         let total_rows = plan::total_rows(if span == Span::Sample { &order[..end] } else { order });
@@ -184,8 +205,8 @@ impl Trainer<'_> {
         let mut window = Kept::default();
         let mut gathered = Gathered::Some;
         let merge = |_: &Chunk, tally: Tally| {
-            let renumber = match state.terms.adopt(&tally.findings, limits)? {
-                Adopted::Terms(renumber) if state.terms.count() <= room => renumber,
+            let renumber = match state.terms.adopt(&tally.findings, task.limits)? {
+                Adopted::Terms(renumber) if state.terms.count() <= task.room => renumber,
                 Adopted::Terms(_) | Adopted::Stale => return Ok(Break(())),
                 Adopted::Outgrown(features) => {
                     gathered = Gathered::Outgrown(features);
@@ -232,6 +253,7 @@ impl Trainer<'_> {
             )));
         }
         let hashed = state.terms.hashed() | &features;
-        *state = State::hashing(hashed, self.options, &self.data);
+        *state =
+            State { guess: state.guess.take(), ..State::hashing(hashed, self.options, &self.data) };
     }
 }

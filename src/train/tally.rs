@@ -1,12 +1,13 @@
 //! A worker's job: answering the solver's request for one chunk.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
 use super::data::Data;
 use crate::design::{Examples, Rows};
-use crate::encode::{Binder, Counts, Findings, Limits, Memos, Part, Terms};
+use crate::encode::{Binder, Counts, Findings, Guess, Limits, Memos, Part, Terms};
 use crate::error::Result;
 use crate::family::Outcomes;
 use crate::pipeline::{Chunk, Product, lock};
@@ -27,6 +28,8 @@ pub enum Wanted {
 pub struct Task<'a> {
     pub data: &'a Data,
     pub request: &'a Request,
+    /// In place of the request's coefficients.
+    pub guess: Option<Guess>,
     /// A copy, so that the merge can add to the original.
     pub terms: Terms,
     pub limits: Limits,
@@ -76,6 +79,7 @@ impl Task<'_> {
         let mut random = Random::new(self.seed, Purpose::Thinning, 0, chunk.rows.start);
         let mut ordinal = chunk.rows.start / self.data.catalog.reading.batch_rows as u64;
         let (mut sums, mut kept) = (Sums::default(), Kept::default());
+        let (mut request, mut revision) = (Cow::Borrowed(self.request), None);
         let counts = self.data.read(chunk, Part::Training, cursor, |encoded| {
             let ((mut batch, coded), outcomes) = (binder.bind(encoded), &encoded.outcomes);
             binder.check(self.limits)?;
@@ -88,7 +92,12 @@ impl Task<'_> {
                 kept.examples.push((Examples::new(&batch, coded), outcomes.clone()));
                 return Ok(());
             }
-            sums.add((&batch, &coded), outcomes, terms, self.request, (&mut random, ordinal));
+            if let Some(guess) = &self.guess
+                && revision.replace(binder.revision()) != revision
+            {
+                request.to_mut().coef = guess.coef(&binder);
+            }
+            sums.add((&batch, &coded), outcomes, terms, &request, (&mut random, ordinal));
             ordinal += 1;
             if let Wanted::Rows(origins) = &self.wanted {
                 batch.dense.iter_mut().zip(origins).for_each(|(column, &it)| column.centre = it);

@@ -41,7 +41,8 @@ fn trainer(options: &TrainOptions) -> Trainer<'_> {
     let selection = inputs::Selection::new(&files, access, &mut skipped, &mut |_| {}).unwrap();
     Trainer::new(
         options,
-        Data::open(options, selection, &mut skipped, &mut |_| {}).unwrap(),
+        Data::open(options, selection, None, &mut skipped, &mut |_| {}).unwrap(),
+        None,
         &mut |_| {},
     )
     .unwrap()

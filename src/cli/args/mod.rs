@@ -5,7 +5,7 @@ mod train;
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use common::{Input, Running};
 use streamfit::{EvaluateOptions, InspectOptions, PredictOptions};
 use train::Train;
@@ -29,7 +29,7 @@ Exit status:
   0  done
   1  failed; the previous model is untouched
   2  the command line is wrong
-  3  the fit did not converge, and is at MODEL.rejected
+  3  the fit did not converge or the gate refused it; it is at MODEL.rejected
   4  another run is training this model
   75 stopped with a checkpoint; run the same command to go on";
 
@@ -48,8 +48,31 @@ pub enum Command {
     },
     /// Show the inputs' files, rows, columns and conflicts, from their footers
     Inspect(Inspect),
+    /// Show how the coefficients, levels and columns moved from one model to another
+    Diff {
+        /// The earlier model file
+        old: PathBuf,
+        /// The later model file
+        new: PathBuf,
+    },
+    /// Write a model as one SQL expression
+    Export {
+        /// The model file
+        model: PathBuf,
+        /// What to write
+        #[arg(long, default_value = "sql")]
+        format: ExportFormat,
+        /// The file to write, or - for standard output
+        #[arg(long, value_name = "PATH")]
+        output: PathBuf,
+    },
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum ExportFormat {
+    Sql,
 }
 
 #[derive(Args)]

@@ -158,10 +158,16 @@ struct Solving {
     /// Take the rows in input order
     #[arg(long)]
     no_shuffle: bool,
+    /// Start from this model's coefficients, if the file exists
+    #[arg(long, value_name = "MODEL")]
+    warm_start: Option<PathBuf>,
+    /// For newton: keep each file's statistics here, and read only what has changed
+    #[arg(long, value_name = "DIR")]
+    cache: Option<PathBuf>,
 }
 
 #[derive(Args)]
-#[command(next_help_heading = "Validation")]
+#[command(next_help_heading = "Validation and publishing")]
 struct Validation {
     /// Keep this share of the rows for validation
     #[arg(long, value_name = "FRACTION")]
@@ -175,6 +181,12 @@ struct Validation {
     /// Stop after N epochs without a better validation loss, and keep the best
     #[arg(long, value_name = "N")]
     patience: Option<u64>,
+    /// Exit 3 if the validation loss is over the existing model's by more than this fraction
+    #[arg(long, value_name = "F")]
+    max_loss_increase: Option<f64>,
+    /// Write an HTML page on how the run went
+    #[arg(long, value_name = "PATH")]
+    report: Option<PathBuf>,
 }
 
 #[derive(Args)]
@@ -279,6 +291,10 @@ impl TryFrom<Train> for TrainOptions {
         options.max_steps = solving.max_steps;
         options.seed = solving.seed;
         options.shuffle = !solving.no_shuffle;
+        options.warm_start = solving.warm_start;
+        options.cache = solving.cache;
+        options.max_loss_increase = validation.max_loss_increase;
+        options.report = validation.report;
         options.holdout = validation.holdout;
         options.validate = validation.validate;
         options.validate_where = validation.validate_where;

@@ -152,6 +152,13 @@ impl Hashed {
         Ok(())
     }
 
+    /// After epoch 1, which has found the slots in use and the prior.
+    pub fn start_from(&mut self, coef: Vec<f64>, table: &Table, scale: (usize, f64)) {
+        if let Stage::Refining(refine) = &mut self.stage {
+            refine.start_from(coef, table, scale);
+        }
+    }
+
     /// Rows that come twice only count double in epoch 1, which later epochs put right.
     pub fn restart_epoch(&mut self) {}
 

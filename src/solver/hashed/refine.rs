@@ -132,6 +132,16 @@ impl Refine {
         self.slots.count()
     }
 
+    /// Slots that `table` lacks keep their weights. `scale` is one feature's there.
+    pub fn start_from(&mut self, terms: Vec<f64>, table: &Table, (feature, scale): (usize, f64)) {
+        let factor = (scale / self.units.scales[feature]) as f32;
+        let weight = |(slot, &own): (usize, &f32)| {
+            table.slots.index(slot as u32).map_or(own, |at| factor * table.weights.0[at as usize])
+        };
+        self.coef =
+            Joint::new(terms, self.slots.used().zip(&self.coef.slots.0).map(weight).collect());
+    }
+
     fn table(&self, coef: &Joint) -> Table {
         Table { slots: self.slots.clone(), weights: coef.slots.clone() }
     }

@@ -1,0 +1,81 @@
+//! Sums over some rows that carry their own levels and centres, and so can join those of any run
+//! with the same features.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Counts, Limits, Terms};
+use crate::error::Result;
+use crate::stats::{Shift, Sums};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Portion {
+    /// For each numeric feature.
+    centres: Vec<Option<f64>>,
+    /// For each later term, its feature and its level, or `None` for missing values.
+    names: Vec<(usize, Option<String>)>,
+    /// Where the sums were taken.
+    pub coef: Vec<f64>,
+    /// With their moments.
+    pub sums: Sums,
+    pub counts: Counts,
+}
+
+impl Portion {
+    /// Keeps the terms that some row has, so that no level outlives its rows.
+    pub fn new(terms: &Terms, coef: &[f64], mut sums: Sums, counts: Counts) -> Self {
+        sums.grow(terms.count());
+        sums.moments.grow(terms.count());
+        let (mut kept, mut names) = (Vec::from_iter(0..=terms.centres.len()), Vec::new());
+        for (term, at, level) in
+            terms.indicators().filter(|it| sums.moments.terms[it.0].weight > 0.0)
+        {
+            kept.push(term);
+            names.push((at, level.map(str::to_owned)));
+        }
+        let coef = kept.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0)).collect();
+        Self { centres: terms.centres.clone(), names, coef, sums: sums.select(&kept), counts }
+    }
+
+    pub fn bytes(&self) -> usize {
+        let names = self.names.iter().map(|it| 48 + it.1.as_ref().map_or(0, String::len));
+        self.sums.bytes() + names.sum::<usize>()
+    }
+
+    /// Gives `terms` its levels, and any centres that they lack. Returns its terms' numbers there.
+    pub fn enrol(&self, terms: &mut Terms, limits: Limits) -> Result<Vec<usize>> {
+        let known = terms.count();
+        terms.centres.iter_mut().zip(&self.centres).for_each(|(ours, &it)| *ours = ours.or(it));
+        let later = self.names.iter().map(|(at, level)| terms.find_or_add(*at, level.as_deref()));
+        let renumber = (0..=self.centres.len()).chain(later).collect();
+        if terms.count() > known {
+            terms.check(None, limits)?;
+        }
+        Ok(renumber)
+    }
+
+    /// Measures its columns from the centres of `terms`.
+    pub fn recentre(&mut self, terms: &Terms) {
+        let dense = 1 + self.centres.len();
+        let gaps = (dense..).zip(&self.names).filter(|it| it.1.1.is_none());
+        let gaps = Vec::from_iter(gaps.map(|(term, &(at, _))| (at, term)));
+        for (term, _, owner) in terms.numeric() {
+            let pair = self.centres[term - 1].zip(terms.centres[term - 1]);
+            let Some((from, to)) = pair.filter(|(from, to)| from != to) else { continue };
+            let missing = gaps.iter().find(|it| it.0 == owner).map(|it| it.1);
+            let shift = Shift { term, from, to, uncentred: missing.filter(|_| !terms.zero_gaps) };
+            self.sums.shift(&shift);
+            self.sums.moments.shift(&shift, missing);
+            shift.coef(&mut self.coef);
+        }
+        self.centres.clone_from(&terms.centres);
+    }
+
+    /// Its terms that are 1 in some rows and 0 in the rest.
+    pub fn indicators(&self, terms: &Terms) -> impl Iterator<Item = usize> {
+        let names = (1 + self.centres.len()..).zip(&self.names);
+        let holds_1 = |(at, level): &(usize, Option<_>)| {
+            level.is_none() || terms.features[*at].is_partition()
+        };
+        names.filter(move |it| holds_1(it.1)).map(|it| it.0)
+    }
+}

@@ -1,0 +1,119 @@
+//! Expressions as SQL. Each gives a double, or null where training would see a missing value.
+
+use arrow::array::timezone::Tz;
+use chrono::{DateTime, Offset, TimeZone};
+
+use super::{Comparison, Expr, Function, Operator, TimePart};
+
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+pub fn string(text: &str) -> String {
+    format!("'{}'", text.replace('\'', "''"))
+}
+
+/// With an exponent, as a plain fraction would be read as a decimal, which can overflow.
+pub fn number(value: f64) -> String {
+    if value.is_sign_negative() { format!("({value:e})") } else { format!("{value:e}") }
+}
+
+fn double(sql: &str) -> String {
+    format!("CAST({sql} AS DOUBLE PRECISION)")
+}
+
+fn truth(condition: &str) -> String {
+    double(&format!("CAST({condition} AS INTEGER)"))
+}
+
+impl Expr {
+    pub fn sql(&self) -> String {
+        match self {
+            Self::Column(name) => {
+                // The range leaves out NaN, for which no one test works everywhere.
+                let value = double(&identifier(name));
+                format!("CASE WHEN {value} BETWEEN -1e308 AND 1e308 THEN {value} END")
+            }
+            Self::Number(value) => number(*value),
+            Self::Text(text) => string(text),
+            Self::Negative(inner) => format!("(0e0 - {})", inner.sql()),
+            Self::Not(inner) => truth(&format!("{} = 0", inner.sql())),
+            Self::Call(function, inner) => call(*function, &inner.sql()),
+            Self::Binary(operator, left, right) => binary(*operator, left, right),
+            Self::Time { part, column, zone } => {
+                double(&time_part(*part, &identifier(column), zone.as_deref()))
+            }
+        }
+    }
+}
+
+fn call(function: Function, x: &str) -> String {
+    match function {
+        Function::Identity => x.to_owned(),
+        Function::Log => format!("LN({x})"),
+        Function::Log2 => format!("(LN({x}) / LN(2e0))"),
+        Function::Log10 => format!("(LN({x}) / LN(1e1))"),
+        Function::Log1p => format!("LN(1e0 + {x})"),
+        Function::Exp => format!("EXP({x})"),
+        Function::Sqrt => format!("SQRT({x})"),
+        Function::Abs => format!("ABS({x})"),
+    }
+}
+
+fn binary(operator: Operator, left: &Expr, right: &Expr) -> String {
+    // Columns that are compared with text, or with each other, may hold text or times.
+    let is_bare = |it: &Expr| matches!(it, Expr::Column(_) | Expr::Text(_));
+    let as_it_is = matches!(operator, Operator::Compare(_)) && is_bare(left) && is_bare(right);
+    let [a, b] = [left, right].map(|side| match side {
+        Expr::Column(name) if as_it_is => identifier(name),
+        _ => side.sql(),
+    });
+    let sign = match operator {
+        Operator::Or => return truth(&format!("{a} <> 0 OR {b} <> 0")),
+        Operator::And => return truth(&format!("{a} <> 0 AND {b} <> 0")),
+        Operator::Power => return format!("POWER({a}, {b})"),
+        Operator::Add => "+",
+        Operator::Subtract => "-",
+        Operator::Multiply => "*",
+        Operator::Divide => "/",
+        Operator::Compare(Comparison::Equal) => "=",
+        Operator::Compare(Comparison::Unequal) => "<>",
+        Operator::Compare(Comparison::Less) => "<",
+        Operator::Compare(Comparison::AtMost) => "<=",
+        Operator::Compare(Comparison::Greater) => ">",
+        Operator::Compare(Comparison::AtLeast) => ">=",
+    };
+    let sql = format!("({a} {sign} {b})");
+    if matches!(operator, Operator::Compare(_)) { truth(&sql) } else { sql }
+}
+
+/// With no zone it is cut from the ISO text, as SQLite has no `EXTRACT`.
+fn time_part(part: TimePart, column: &str, zone: Option<&str>) -> String {
+    if let Some(zone) = zone {
+        let fixed = zone.parse::<Tz>().ok().filter(|_| zone.starts_with(['+', '-']));
+        let offset = fixed.map(|it| it.offset_from_utc_datetime(&DateTime::UNIX_EPOCH.naive_utc()));
+        let (seconds, zone) = offset.map_or((0, zone), |it| (it.fix().local_minus_utc(), "UTC"));
+        let field = match part {
+            TimePart::Month => "MONTH",
+            TimePart::Weekday => "ISODOW",
+            TimePart::Hour => "HOUR",
+        };
+        let instant = format!("TO_TIMESTAMP(EXTRACT(EPOCH FROM {column}) + ({seconds}))");
+        return format!("EXTRACT({field} FROM {instant} AT TIME ZONE {})", string(zone));
+    }
+    let digits = |from: u8, count: u8| {
+        format!("CAST(SUBSTR(CAST({column} AS VARCHAR), {from}, {count}) AS INTEGER)")
+    };
+    let month = digits(6, 2);
+    match part {
+        TimePart::Month => month,
+        TimePart::Hour => digits(12, 2),
+        TimePart::Weekday => {
+            // Zeller's congruence, in years that begin in March.
+            let year = format!("({} - CAST({month} < 3 AS INTEGER))", digits(1, 4));
+            let leaps = format!("FLOOR({year} / 4e0) - FLOOR({year} / 1e2) + FLOOR({year} / 4e2)");
+            let days = format!("FLOOR((13 * (({month} + 9) % 12) + 2) / 5e0) + {}", digits(9, 2));
+            format!("CAST({year} + {leaps} + {days} + 1 AS INTEGER) % 7 + 1")
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! What changed from one model to the next.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::Serialize;
+
+use super::{Effect, Estimate, Fit, FittedFeature, Model, rebase};
+
+/// A mean has drifted once it has moved by this many standard deviations.
+const MEAN_DRIFT: f64 = 0.1;
+/// The same for the share of the values that are missing.
+const MISSING_DRIFT: f64 = 0.01;
+
+/// How two models differ, once they are on the same reference levels.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diff {
+    /// Those that both have, the ones that moved furthest first.
+    pub coefficients: Vec<Change>,
+    /// The features that only the new model has.
+    pub features_added: Vec<String>,
+    /// Those that only the old has.
+    pub features_removed: Vec<String>,
+    /// Of the features that both have, the levels that only the new has, such as `carrier[AA]`.
+    pub levels_added: Vec<String>,
+    /// Those that only the old has.
+    pub levels_removed: Vec<String>,
+    /// The numeric features whose mean moved by a tenth of their standard deviation or more.
+    pub means_shifted: Vec<Drift>,
+    /// The features whose share of missing values moved by 0.01 or more.
+    pub missing_rates_shifted: Vec<Drift>,
+    /// Why the coefficients mean different things in the two, if they do.
+    pub warnings: Vec<String>,
+}
+
+/// How one coefficient moved.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// As in the new model's summary.
+    pub name: String,
+    /// Its old estimate.
+    pub old: f64,
+    /// Its new estimate.
+    pub new: f64,
+    /// The new less the old.
+    pub change: f64,
+    /// The change over the new model's standard error, or failing that the old one's.
+    pub change_in_std_errors: Option<f64>,
+}
+
+/// How something measured of a feature's training rows moved.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Drift {
+    /// The feature.
+    pub name: String,
+    /// In the old model's rows.
+    pub old: f64,
+    /// In the new model's.
+    pub new: f64,
+}
+
+impl Model {
+    /// What changed from this model to `new`.
+    pub fn diff(&self, new: &Model) -> Diff {
+        let (mut old, mut new) = (self.0.clone(), new.0.clone());
+        rebase::align(&mut old, &mut new);
+        let olds: HashMap<_, _> = old.features.iter().map(|it| (&it.name, it)).collect();
+        let pairs =
+            Vec::from_iter(new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it))));
+        let only_in = |a: &Fit, b: &Fit| {
+            let others: HashSet<&str> = b.feature_names().collect();
+            a.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
+        };
+        let is_alike = old.response.has_same_link(&new.response);
+        let [was, is] = [&old, &new].map(|fit| fit.response.describe());
+        Diff {
+            coefficients: changes(&old, &new),
+            features_added: only_in(&new, &old),
+            features_removed: only_in(&old, &new),
+            levels_added: pairs.iter().flat_map(|(old, new)| new.levels_not_in(old)).collect(),
+            levels_removed: pairs.iter().flat_map(|(old, new)| old.levels_not_in(new)).collect(),
+            means_shifted: pairs.iter().filter_map(|(old, new)| mean_drift(old, new)).collect(),
+            missing_rates_shifted: pairs
+                .iter()
+                .filter_map(|(old, new)| missing_drift(old, new))
+                .collect(),
+            warnings: Vec::from_iter(
+                (!is_alike).then(|| format!("the old model is {was}, and the new is {is}")),
+            ),
+        }
+    }
+}
+
+fn changes(old: &Fit, new: &Fit) -> Vec<Change> {
+    let olds: HashMap<String, Estimate> = old.estimates().map(|(name, it, _)| (name, it)).collect();
+    let numeric = new.features.iter().filter_map(|it| match it.effect {
+        Effect::Numeric { deviation, .. } => Some((&it.name, deviation)),
+        _ => None,
+    });
+    let deviations: HashMap<_, _> = numeric.collect();
+    let change = |(name, now, _): (String, Estimate, bool)| {
+        let before = olds.get(&name)?;
+        let change = now.estimate - before.estimate;
+        let std_error =
+            now.std_error.or(before.std_error).filter(|_| !now.separated && !before.separated);
+        let change_in_std_errors = std_error.map(|it| change / it).filter(|it| it.is_finite());
+        Some(Change { name, old: before.estimate, new: now.estimate, change, change_in_std_errors })
+    };
+    let mut changes = Vec::from_iter(new.estimates().filter(|it| !it.2).filter_map(change));
+    // Without a standard error, by the move in a typical row's `eta`.
+    let size = |it: &Change| {
+        (
+            it.change_in_std_errors.map(f64::abs),
+            it.change.abs() * deviations.get(&it.name).unwrap_or(&1.0),
+        )
+    };
+    changes.sort_by(|a, b| size(b).partial_cmp(&size(a)).unwrap_or(std::cmp::Ordering::Equal));
+    changes
+}
+
+fn mean_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
+    let [before, now] = [old, new].map(|it| match it.effect {
+        Effect::Numeric { mean, deviation, slope } if slope.weight > 0.0 => Some((mean, deviation)),
+        _ => None,
+    });
+    let ((before, deviation), (now, _)) = before.zip(now)?;
+    let has_drifted = now != before && (now - before).abs() >= MEAN_DRIFT * deviation;
+    has_drifted.then(|| Drift { name: new.name.clone(), old: before, new: now })
+}
+
+fn missing_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
+    let (before, now) = old.missing_rate().zip(new.missing_rate())?;
+    let name = new.feature().whole_name();
+    ((now - before).abs() >= MISSING_DRIFT).then_some(Drift { name, old: before, new: now })
+}
+
+impl FittedFeature {
+    fn missing_rate(&self) -> Option<f64> {
+        let present = match &self.effect {
+            _ if self.variables.len() > 1 => return None,
+            Effect::Numeric { slope, .. } => slope.weight,
+            Effect::Categorical { levels, .. } => levels.iter().map(|it| it.effect.weight).sum(),
+            Effect::Hashed { .. } => return None,
+        };
+        Some(self.missing.map_or(0.0, |it| it.weight / (it.weight + present)))
+    }
+
+    fn levels_not_in(&self, other: &Self) -> Vec<String> {
+        if [self, other].iter().any(|it| matches!(it.effect, Effect::Hashed { .. })) {
+            return Vec::new();
+        }
+        let (feature, others) =
+            (self.feature(), HashSet::<_>::from_iter(other.levels().iter().map(|it| &it.level)));
+        let own = self.levels().iter().filter(|it| !others.contains(&it.level));
+        let missing =
+            (self.missing.is_some() && other.missing.is_none()).then(|| feature.missing_name());
+        own.map(|it| feature.level_name(&it.level, self.missing.is_some())).chain(missing).collect()
+    }
+}

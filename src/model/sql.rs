@@ -1,0 +1,170 @@
+//! A model as one SQL expression.
+
+use std::path::Path;
+
+use super::score::{Fallback, Scorer};
+use super::{Effect, FittedFeature, Model};
+use crate::encode::{Kind, Reads, Variable};
+use crate::error::{Error, ErrorKind, Result};
+use crate::family::Family;
+use crate::formula::Expr;
+use crate::formula::sql::{identifier, number, string};
+use crate::options::Missing;
+use crate::store;
+
+/// A longer sum is split by brackets, as engines refuse an expression that is 1,000 deep.
+const LONGEST_SUM: usize = 32;
+
+impl Model {
+    /// One SQL expression over the input's columns that gives what [`Model::predict`] does. A model
+    /// with hashed or list columns is refused.
+    pub fn to_sql(&self) -> Result<String> {
+        let (fit, response) = (&self.0, &self.0.response);
+        let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
+        for (feature, fallback) in
+            fit.features.iter().zip(&Scorer::new(fit, Reads::Nothing).fallbacks)
+        {
+            parts.push(feature.sql(fallback, fit.missing == Missing::Drop)?);
+        }
+        let column = |name: &String| Expr::Column(name.clone()).sql();
+        parts.extend(response.offset.iter().map(column));
+        parts.extend(response.exposure.iter().map(|name| format!("LN({})", column(name))));
+        while parts.len() > 1 || !parts[0].starts_with("(\n") {
+            parts = parts
+                .chunks(LONGEST_SUM)
+                .map(|it| format!("(\n  {}\n)", it.join("\n  + ")))
+                .collect();
+        }
+        let eta = &parts[0];
+        let sql = match response.family {
+            Family::Binomial => format!("(1e0 / (1e0 + EXP(0e0 - {eta})))"),
+            family if family.is_exponential() => format!("EXP{eta}"),
+            _ => eta.clone(),
+        };
+        match sql.contains('\0') {
+            true => Err(Error::new(
+                ErrorKind::Model,
+                "a name or a level holds a NUL character, which SQL cannot",
+            )),
+            false => Ok(sql),
+        }
+    }
+
+    /// Writes that expression. Readers of `path` see the old file or the new, never a part of either.
+    pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        if Self::load(path).is_ok() {
+            return Err(Error::io(path, "write SQL there", "it is a model"));
+        }
+        store::write_text(path, &(self.to_sql()? + "\n"))
+    }
+}
+
+impl FittedFeature {
+    /// What it adds to `eta`. If it `drops` rows, that is null wherever a value is missing.
+    fn sql(&self, fallback: &Fallback, drops: bool) -> Result<String> {
+        let feature = self.feature();
+        let refuse = |problem: &str| {
+            Err(Error::new(ErrorKind::Model, problem).in_column(&feature.whole_name()))
+        };
+        let null = if drops {
+            "NULL".to_owned()
+        } else {
+            number(self.missing.map_or(fallback.null, |it| it.estimate))
+        };
+        let numbers = Vec::from_iter(feature.numbers().map(|it| it.value.sql()));
+        let coefficient = match &self.effect {
+            Effect::Hashed { .. } => {
+                return refuse(
+                    "is hashed, which SQL cannot express; train without it, or with a higher --max-levels",
+                );
+            }
+            _ if self.variables[0].item.is_some() => {
+                return refuse(
+                    "is a list, which has no one spelling in SQL; train on a column for each item",
+                );
+            }
+            Effect::Numeric { slope, .. } => number(slope.estimate),
+            Effect::Categorical { levels, .. } => {
+                let cells = Vec::from_iter(levels.iter().map(|it| feature.cell(&it.level)));
+                let factors = (0..).zip(feature.factors()).map(|(at, variable)| {
+                    Factor::new(
+                        variable,
+                        cells.iter().filter_map(|cell: &Vec<_>| cell[at].as_deref()).collect(),
+                    )
+                });
+                let factors = Vec::from_iter(factors);
+                let mut cases = Vec::new();
+                if drops || !feature.is_product() {
+                    cases.extend(
+                        factors.iter().map(|it| format!("WHEN {} THEN {null}", it.test(None))),
+                    );
+                }
+                for (cell, level) in cells.iter().zip(levels) {
+                    let tests = Vec::from_iter(
+                        factors.iter().zip(cell).map(|(it, level)| it.test(level.as_deref())),
+                    );
+                    cases.push(format!(
+                        "WHEN {} THEN {}",
+                        tests.join(" AND "),
+                        number(level.effect.estimate)
+                    ));
+                }
+                match cases.is_empty() {
+                    true => number(fallback.unseen),
+                    false => format!(
+                        "CASE\n    {}\n    ELSE {} END",
+                        cases.join("\n    "),
+                        number(fallback.unseen)
+                    ),
+                }
+            }
+        };
+        Ok(match numbers.is_empty() {
+            true => coefficient,
+            false => format!("COALESCE({coefficient} * {}, {null})", numbers.join(" * ")),
+        })
+    }
+}
+
+/// A categorical variable, as it is compared with its levels.
+struct Factor<'a> {
+    sql: String,
+    is_text: bool,
+    levels: Vec<&'a str>,
+}
+
+impl<'a> Factor<'a> {
+    fn new(variable: &Variable, levels: Vec<&'a str>) -> Self {
+        let is_text = variable.kind == Kind::TextLevels;
+        let is_long = |level: &&str| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
+        let sql = match &variable.value {
+            Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
+            // As doubles, neighbours would be one level.
+            Expr::Column(name) if levels.iter().any(is_long) => identifier(name),
+            value => value.sql(),
+        };
+        Self { sql, is_text, levels }
+    }
+
+    fn test(&self, level: Option<&str>) -> String {
+        let sql = &self.sql;
+        let Some(level) = level else { return format!("{sql} IS NULL") };
+        match level.parse::<f64>() {
+            _ if self.is_text => format!("{sql} = {}", string(level)),
+            _ if level.parse::<i128>().is_ok() => format!("{sql} = {level}"),
+            Ok(value) => {
+                // The level 0.1 of a column of `f32` is another number once it is widened.
+                let widened = f64::from(value as f32);
+                let may_be_narrow = (value as f32).to_string() == level
+                    && widened != value
+                    && !self.levels.contains(&&*widened.to_string());
+                match may_be_narrow {
+                    true => format!("{sql} IN ({}, {})", number(value), number(widened)),
+                    false => format!("{sql} = {}", number(value)),
+                }
+            }
+            Err(_) => format!("{sql} = {}", u8::from(level == "true")),
+        }
+    }
+}

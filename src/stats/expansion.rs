@@ -1,0 +1,65 @@
+//! Foretelling sums at other coefficients, without the rows.
+//!
+//! Suppose that a row's curvature changes by e^(tilt·d) when its `eta` moves by d, and that over the
+//! rows d is normally distributed. The sums then follow from the gradient and the Gram matrix. For
+//! least squares the tilt is 0, and they are exact.
+
+use super::{Gram, NullSums, Sums};
+use crate::design::CONSTANT;
+use crate::design::kernels::Kernels;
+
+/// What a change in the coefficients does to `eta`, in means weighted by the rows' curvatures.
+pub struct Movement {
+    /// The sum of the curvatures.
+    pub weight: f64,
+    pub mean: f64,
+    pub mean_square: f64,
+    /// XᵀDX·change
+    pub pull: Vec<f64>,
+}
+
+impl Movement {
+    pub fn new(gram: &Gram, change: &[f64]) -> Self {
+        let (weight, pull) = (gram.get(CONSTANT, CONSTANT), gram.times(change));
+        let mean = |sum: f64| if weight == 0.0 { 0.0 } else { sum / weight };
+        let mean_square = mean(Kernels::best().dot(change, &pull)).abs();
+        Self { weight, mean: mean(pull[CONSTANT]), mean_square, pull }
+    }
+}
+
+/// (eᶻ − 1 − z) / z²
+pub fn exp_remainder(z: f64) -> f64 {
+    if z.abs() < 1e-4 { 0.5 + z / 6.0 } else { (z.exp_m1() - z) / (z * z) }
+}
+
+/// For moves of this mean and variance: the factor on the curvatures, and for each unit of
+/// curvature the rise in the slope and in half the loss, beyond the first order.
+fn tilted(tilt: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
+    let lead = mean + 0.5 * tilt * variance;
+    let (z, remainder) = (tilt * lead, exp_remainder(tilt * lead));
+    (z.exp(), lead * (1.0 + z * remainder), lead * lead * remainder + 0.5 * variance)
+}
+
+impl Sums {
+    /// Moves the loss, the gradient and the Gram matrix.
+    pub fn foretell(&mut self, change: &[f64], moved: &Movement, tilt: f64) {
+        let Some(gram) = &mut self.gram else { return };
+        let variance = moved.mean_square - moved.mean * moved.mean;
+        let (factor, slope, rise) = tilted(tilt, moved.mean, variance);
+        let rise = Kernels::best().dot(&self.gradient, change) + moved.weight * rise;
+        self.loss = (self.loss + 2.0 * rise).max(0.0);
+        for (term, (sum, pull)) in self.gradient.iter_mut().zip(&moved.pull).enumerate() {
+            *sum += factor * pull + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
+        }
+        gram.scale(factor);
+    }
+}
+
+impl NullSums {
+    pub fn foretell(&mut self, change: f64, tilt: f64) {
+        let (factor, slope, rise) = tilted(tilt, change, 0.0);
+        self.loss += 2.0 * (self.slope * change + self.curvature * rise);
+        self.slope += self.curvature * slope;
+        self.curvature *= factor;
+    }
+}

@@ -1,0 +1,157 @@
+//! A file's sums at coefficients other than those that it was read with, and how wrong they may be.
+//!
+//! Errors are squared lengths of the error in the gradient, measured by the inverse of the file's
+//! Gram matrix. Their sum over the files, in units of the dispersion, bounds the squared error of
+//! the fit in standard errors.
+
+use serde::{Deserialize, Serialize};
+
+use crate::design::{CONSTANT, Layout};
+use crate::encode::{Portion, Terms};
+use crate::family::Family;
+use crate::solver::inverse_form;
+use crate::stats::{Movement, Sums, exp_remainder};
+
+/// The rounding error that moving least squares sums leaves, as a share of the move, with a wide
+/// margin for columns that are nearly collinear.
+const ROUNDING: f64 = 3e-12;
+/// The row that lies furthest out is taken to have up to this many times the mean curvature.
+const HEAVIEST_ROW: f64 = 30.0;
+/// A level that moves this far has become separated, or is so no longer.
+const LEAP: f64 = 30.0;
+/// A Gram matrix that is wanted for itself is good to about 1% until `eta` has moved this far.
+const MOST_MOVE: f64 = 0.1;
+
+/// What the cache keeps for one file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub portion: Portion,
+    /// The intercept of the null model that was scored with it.
+    pub null: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Doubt {
+    /// From single levels and rows that have moved far. It is near the truth.
+    known: f64,
+    /// From the spread of the other rows' moves. The truth depends on how skewed those are.
+    rough: f64,
+}
+
+impl Doubt {
+    pub fn nominal(self) -> f64 {
+        self.known + self.rough
+    }
+
+    /// Given how real errors have compared with nominal ones.
+    pub fn error(self, ratio: f64) -> f64 {
+        let error = self.known.max(ratio * self.nominal());
+        if self.nominal().is_nan() { f64::INFINITY } else { error }
+    }
+}
+
+/// The rate at which the logarithm of a typical row's curvature rises with `eta`.
+fn tilt(family: Family, sums: &Sums) -> f64 {
+    match family.log_power() {
+        Some(power) => 3.0 - 2.0 * power,
+        None if family == Family::Binomial => 1.0 - 2.0 * sums.moments.mean_target(),
+        None => 0.0,
+    }
+}
+
+impl Entry {
+    /// From its own coefficients to `coef`, among which its terms are at `places`.
+    fn change(&self, coef: &[f64], places: &[usize]) -> Vec<f64> {
+        let to = places.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0));
+        to.zip(&self.portion.coef).map(|(to, from)| to - from).collect()
+    }
+
+    /// Moves its sums to `coef`, and those of the null model to `null`.
+    pub fn foretell(
+        &mut self,
+        (coef, null): (&[f64], f64),
+        places: &[usize],
+        terms: &Terms,
+        family: Family,
+    ) -> Doubt {
+        let change = self.change(coef, places);
+        let Some(gram) = &self.portion.sums.gram else { return Doubt::default() };
+        let moved = Movement::new(gram, &change);
+        let doubt = match family {
+            Family::Gaussian => {
+                let sizes = change.iter().enumerate().map(|(at, it)| it * it * gram.get(at, at));
+                Doubt { known: ROUNDING * ROUNDING * sizes.sum::<f64>(), rough: 0.0 }
+            }
+            _ => self.doubt(&change, &moved, terms, family),
+        };
+        let sums = &mut self.portion.sums;
+        let tilt = tilt(family, sums);
+        sums.null.foretell(null - self.null, tilt);
+        if family == Family::Gamma {
+            // It depends on the dispersion, in a way that no few sums can follow.
+            sums.fitness.likelihood = f64::NAN;
+        }
+        if change.iter().all(|&it| it == 0.0) {
+            return Doubt::default();
+        }
+        sums.foretell(&change, &moved, tilt);
+        sums.slack = (doubt.nominal() * moved.weight * moved.mean_square).sqrt();
+        if sums.is_finite() { doubt } else { Doubt { known: f64::INFINITY, rough: 0.0 } }
+    }
+
+    fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, family: Family) -> Doubt {
+        let sums = &self.portion.sums;
+        let (moments, curvature) =
+            (&sums.moments, |term| sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+        // Huber's curvatures change as residuals cross delta.
+        let is_huber = matches!(family, Family::Huber { .. });
+        let steepness = if is_huber { (sums.weight / sums.clipped).sqrt() } else { 1.0 };
+        let remainder =
+            |by: f64| (steepness * by * by * exp_remainder(steepness * by.abs())).powi(2);
+
+        let (mut of_levels, mut is_level) = (0.0, vec![false; change.len()]);
+        for term in self.portion.indicators(terms) {
+            let weight = if is_huber { moments.terms[term].weight } else { curvature(term) };
+            if !is_huber && change[term].abs() > LEAP {
+                of_levels = f64::INFINITY;
+            } else if curvature(term) > 0.0 {
+                of_levels += weight * remainder(moved.pull[term] / curvature(term) - moved.mean);
+            }
+            is_level[term] = true;
+        }
+        let heaviest = HEAVIEST_ROW * moved.weight / moments.rows as f64;
+        let of_a_row = (CONSTANT + 1..change.len()).filter(|&term| !is_level[term]).map(|term| {
+            let furthest = moments.terms[term].furthest;
+            heaviest.min(curvature(term) / furthest.powi(2)) * remainder(change[term] * furthest)
+        });
+        // Only these families' curvatures all follow a move that every row shares.
+        let is_followed = matches!(family.log_power(), Some(1.0 | 2.0));
+        let shared = if is_followed { moved.mean * moved.mean } else { 0.0 };
+        let weight = if is_huber { sums.weight } else { moved.weight };
+        Doubt {
+            known: of_levels + of_a_row.fold(0.0, f64::max),
+            rough: weight * remainder((moved.mean_square - shared).max(0.0).sqrt()),
+        }
+    }
+
+    /// For an entry that is wanted for its Gram matrix alone: whether that still holds at `coef`.
+    /// The logarithms of its rows' weights rise with `eta` at up to this `rate`.
+    pub fn follow(&mut self, coef: &[f64], places: &[usize], terms: &Terms, rate: f64) -> bool {
+        let change = self.change(coef, places);
+        let sums = &mut self.portion.sums;
+        let rounded = sums.precise.as_ref().map(|gram| gram.rounded());
+        let Some(gram) = rounded.as_ref().or(sums.gram.as_ref()) else { return true };
+        let moved = Movement::new(gram, &change);
+        sums.gram.iter_mut().for_each(|gram| gram.scale((rate * moved.mean).exp()));
+        let mut levels = self.portion.indicators(terms);
+        rate == 0.0
+            || (rate * moved.mean_square.sqrt() <= MOST_MOVE
+                && levels.all(|it| change[it].abs() < LEAP))
+    }
+}
+
+/// The real error in `foretold`, given the sums that reading the rows gave.
+pub fn error_in(foretold: &[f64], real: &Sums, layout: Layout) -> f64 {
+    let error = Vec::from_iter(foretold.iter().zip(&real.gradient).map(|(a, b)| a - b));
+    real.gram.clone().map_or(0.0, |gram| inverse_form(gram, layout, &error))
+}

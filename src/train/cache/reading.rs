@@ -1,0 +1,143 @@
+//! Making the entries of some files from their rows.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::Question;
+use super::entries::Kind;
+use super::forecast::{Entry, error_in};
+use crate::encode::{Adopted, Portion};
+use crate::error::Result;
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::pipeline::{Chunk, plan};
+use crate::solver::LEAST_OUTLIER_SHARE;
+use crate::stats::{Curvature, Request, Sums, Weighting};
+use crate::train::state::{State, Unfinished};
+use crate::train::tally::{Tally, Wanted};
+use crate::train::{Pause, Trainer, memory};
+
+impl Trainer<'_> {
+    /// Makes their main entries, or those `for_gram`. Breaks if `pause` asks to.
+    pub(super) fn read_files(
+        &self,
+        files: &[usize],
+        for_gram: bool,
+        question: &mut Question,
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let (cache, asked) = (question.cache, question.request);
+        let kind = question.gram.filter(|_| for_gram).unwrap_or(question.main);
+        // An entry has all that any later request may want.
+        let request = Request {
+            curvature: if kind == Kind::Precise { Curvature::Precise } else { Curvature::Exact },
+            weighting: match kind {
+                Kind::Expected => Weighting::Expected,
+                _ => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
+            },
+            wants_moments: true,
+            null: Some(cache.null.get()),
+            dispersion: asked.dispersion.or(Some(1.0)),
+            ..asked.clone()
+        };
+        let chunks_of = |file: usize| &self.data.training[cache.files[file].chunks.clone()];
+        let mut left = files.to_vec();
+        left.sort_by_key(|&file| cache.name(file, kind) != state.pass.unfinished.name);
+        let total_rows = files.iter().map(|&file| plan::total_rows(chunks_of(file))).sum();
+        let (stage, mut rows, mut done) = (Stage::Epoch(state.epochs + 1), 0, 0);
+
+        while let Some(&first) = left.get(done) {
+            if state.pass.unfinished.name != cache.name(first, kind) {
+                state.pass.unfinished = Unfinished::default();
+            }
+            let chunks = left[done..].iter().flat_map(|&file| chunks_of(file));
+            let chunks = Vec::from_iter(chunks.skip(state.pass.unfinished.merged).cloned());
+            self.make_room(state, kind == Kind::Precise, observer)?;
+            let usual_bytes =
+                memory::usual_bytes(&state.terms, &request, &Wanted::Sums, &self.data);
+            let (task, mut paused) = (self.task(state, &request, Wanted::Sums), false);
+            let merge = |chunk: &Chunk, tally: Tally| {
+                let renumber = match state.terms.adopt(&tally.findings, task.limits)? {
+                    Adopted::Terms(renumber) if state.terms.count() <= task.room => renumber,
+                    _ => return Ok(Break(())),
+                };
+                let (file, unfinished) = (left[done], &mut state.pass.unfinished);
+                unfinished.name = cache.name(file, kind);
+                unfinished.sums.merge(&tally.sums, &renumber);
+                unfinished.sums.moments.merge(&tally.sums.moments, &renumber);
+                unfinished.counts.merge(&tally.counts);
+                unfinished.merged += 1;
+                if unfinished.merged == chunks_of(file).len() {
+                    self.finish_file(file, for_gram, question, state)?;
+                    done += 1;
+                }
+                rows += chunk.len();
+                observer(Event::Progress(Progress { stage, rows, total_rows, loss: None }));
+                paused = pause(state)?;
+                Ok(if paused { Break(()) } else { Continue(()) })
+            };
+            self.pipeline.run(
+                &chunks,
+                usual_bytes,
+                |chunk, cursor| task.tally(chunk, cursor),
+                merge,
+            )?;
+            if paused {
+                return Ok(Break(()));
+            }
+        }
+        Ok(Continue(()))
+    }
+
+    fn finish_file(
+        &self,
+        file: usize,
+        for_gram: bool,
+        question: &mut Question,
+        state: &mut State,
+    ) -> Result<()> {
+        let Unfinished { mut sums, counts, .. } = std::mem::take(&mut state.pass.unfinished);
+        let (cache, coef) = (question.cache, question.coef(state));
+        sums.grow(state.terms.count());
+        if !for_gram && !cache.read.borrow().contains(&file) {
+            self.check_forecast(file, &sums, question, state)?;
+        }
+        let portion = Portion::new(&state.terms, &coef, sums, counts);
+        let kind = match question.gram.filter(|_| for_gram) {
+            Some(kind) => kind,
+            None => question.kind_for(&portion.enrol(&mut state.terms, self.limits())?),
+        };
+        question.fresh.insert((file, for_gram));
+        cache.put(file, kind, &Entry { portion, null: cache.null.get() })
+    }
+
+    /// Compares what the file's old entry foretold, if it has one, with its `real` sums.
+    fn check_forecast(
+        &self,
+        file: usize,
+        real: &Sums,
+        question: &Question,
+        state: &mut State,
+    ) -> Result<()> {
+        /// Each check factorises a Gram matrix, and this many tell enough.
+        const MOST_CHECKED: usize = 16;
+        let cache = question.cache;
+        if cache.checked.get().1 > 0.0 && cache.read.borrow().len() > MOST_CHECKED {
+            return Ok(());
+        }
+        let Some((mut entry, places)) = self.main_entry(question, file, state)? else {
+            return Ok(());
+        };
+        entry.portion.recentre(&state.terms);
+        let point = (&*question.coef(state), cache.null.get());
+        let nominal = entry.foretell(point, &places, &state.terms, self.options.family).nominal();
+        let mut foretold = Sums::default();
+        foretold.grow(state.terms.count());
+        foretold.merge_gradient(&entry.portion.sums, &places);
+        let error = error_in(&foretold.gradient, real, state.terms.layout());
+        if error.is_finite() && nominal.is_finite() {
+            cache.checked.update(|(errors, nominals)| (errors + error, nominals + nominal));
+        }
+        Ok(())
+    }
+}
