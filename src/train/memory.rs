@@ -192,8 +192,8 @@ impl Room {
             (gram << u32::from(self.is_precise)) + RESULT_BYTES_PER_TERM * terms as u64 + names;
         fixed += self.existing_bytes;
         if options.cache.is_some() {
-            // The sum of the entries, and one as it was stored and as it is moved.
-            fixed += HELD_BYTES as u64 + 4 * result;
+            // The sum of the entries, one as it was stored and as it is moved, and the checks.
+            fixed += HELD_BYTES as u64 + 6 * result;
         }
         if options.report.is_some() {
             (fixed, result) = (fixed + 2 * Binned::BYTES, result.max(2 * Binned::BYTES));

@@ -1,6 +1,7 @@
 //! The command, run as a user runs it.
 
 mod accuracy;
+mod cache;
 mod config;
 mod corruption;
 mod csv;
@@ -17,6 +18,7 @@ mod lakes;
 mod least_squares;
 mod newton;
 mod nist;
+mod publishing;
 mod real_data;
 mod references;
 mod repeatability;
@@ -27,4 +29,5 @@ mod scoring;
 mod stopping;
 mod support;
 mod vectors;
+mod warm;
 mod writers;

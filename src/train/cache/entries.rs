@@ -6,7 +6,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::forecast::Entry;
+use super::forecast::{Checks, Entry};
 use super::keys::{self, Keyed};
 use crate::encode::Guess;
 use crate::error::Result;
@@ -35,6 +35,7 @@ pub enum Kind {
 struct Optimum {
     guess: Guess,
     null: f64,
+    was_precise: bool,
 }
 
 pub struct Cache {
@@ -47,8 +48,9 @@ pub struct Cache {
     pub damaged: RefCell<HashSet<usize>>,
     /// The null model's intercept, as the solver last gave it.
     pub null: Cell<f64>,
-    /// The real errors of forecasts that have been checked, and their nominal errors.
-    pub checked: Cell<(f64, f64)>,
+    pub checks: RefCell<Checks>,
+    /// Whether the last run needed twice the digits, and whether this one has.
+    pub was_precise: Cell<bool>,
     pub has_given_precise: Cell<bool>,
 }
 
@@ -62,16 +64,18 @@ impl Cache {
             read: RefCell::default(),
             damaged: RefCell::default(),
             null: Cell::default(),
-            checked: Cell::default(),
+            checks: RefCell::default(),
+            was_precise: Cell::default(),
             has_given_precise: Cell::default(),
         })
     }
 
     pub fn last_optimum(&self) -> Option<Guess> {
-        let Fetched::Whole(Optimum { guess, null }) = self.shelf.fetch(OPTIMUM) else {
+        let Fetched::Whole(Optimum { guess, null, was_precise }) = self.shelf.fetch(OPTIMUM) else {
             return None;
         };
         self.null.set(null);
+        self.was_precise.set(was_precise);
         // With no entry to build on, the usual start is the quicker and the safer.
         (0..self.files.len()).any(|file| self.has(file)).then_some(guess)
     }
@@ -81,9 +85,13 @@ impl Cache {
         let wanted = self.files.iter().map(|file| file.key.as_str()).chain([OPTIMUM]).collect();
         // A few are spared, for a run that goes back a day or two.
         self.shelf.prune(&wanted, self.files.len() / 4);
+        let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
         match optimum {
-            Some(guess) => self.shelf.put(OPTIMUM, &Optimum { guess, null: self.null.get() }),
-            None => Ok(self.shelf.remove(OPTIMUM)),
+            Some(guess) => self.shelf.put(OPTIMUM, &Optimum { guess, null, was_precise }),
+            None => {
+                self.shelf.remove(OPTIMUM);
+                Ok(())
+            }
         }
     }
 
@@ -137,6 +145,7 @@ impl Cache {
 
     pub fn forget_all(&self) {
         self.held.take();
+        self.checks.take();
         self.held_bytes.take();
         self.shelf.prune(&HashSet::new(), 0);
     }

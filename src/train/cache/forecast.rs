@@ -75,6 +75,8 @@ impl Entry {
         family: Family,
     ) -> Doubt {
         let change = self.change(coef, places);
+        let tilt = tilt(family, &self.portion.sums);
+        self.portion.sums.null.foretell(null - self.null, tilt);
         let Some(gram) = &self.portion.sums.gram else { return Doubt::default() };
         let moved = Movement::new(gram, &change);
         let doubt = match family {
@@ -85,8 +87,6 @@ impl Entry {
             _ => self.doubt(&change, &moved, terms, family),
         };
         let sums = &mut self.portion.sums;
-        let tilt = tilt(family, sums);
-        sums.null.foretell(null - self.null, tilt);
         if family == Family::Gamma {
             // It depends on the dispersion, in a way that no few sums can follow.
             sums.fitness.likelihood = f64::NAN;
@@ -150,8 +150,32 @@ impl Entry {
     }
 }
 
-/// The real error in `foretold`, given the sums that reading the rows gave.
-pub fn error_in(foretold: &[f64], real: &Sums, layout: Layout) -> f64 {
-    let error = Vec::from_iter(foretold.iter().zip(&real.gradient).map(|(a, b)| a - b));
-    real.gram.clone().map_or(0.0, |gram| inverse_form(gram, layout, &error))
+/// The forecasts that have been compared with the rows.
+#[derive(Default)]
+pub struct Checks {
+    pub count: usize,
+    /// The gradient holds their errors. Those that are mere noise cancel here, as they do in the fit.
+    errors: Sums,
+    nominal: f64,
+}
+
+impl Checks {
+    /// The terms of `foretold` are at `places` among those of `real`.
+    pub fn add(&mut self, (foretold, doubt): (&Sums, Doubt), places: &[usize], real: &Sums) {
+        if real.is_finite() && doubt.nominal().is_normal() {
+            self.errors.merge(real, &Vec::from_iter(0..real.gradient.len()));
+            places
+                .iter()
+                .zip(&foretold.gradient)
+                .for_each(|(&at, it)| self.errors.gradient[at] -= it);
+            (self.count, self.nominal) = (self.count + 1, self.nominal + doubt.nominal());
+        }
+    }
+
+    /// Of the real errors to the nominal.
+    pub fn ratio(&mut self, layout: Layout) -> Option<f64> {
+        self.errors.grow(layout.terms);
+        let real = inverse_form(self.errors.gram.clone()?, layout, &self.errors.gradient);
+        Some(real / self.nominal).filter(|it| it.is_finite())
+    }
 }

@@ -20,13 +20,13 @@ use crate::encode::Guess;
 use crate::error::{Error, Result, counted};
 use crate::event::{Event, Observer};
 use crate::family::Family;
-use crate::solver::Solver;
+use crate::solver::{Solver, Span};
 use crate::stats::{Curvature, Request, Weighting};
 
 /// Until a forecast has been checked, real errors are taken to be this many times the nominal.
 const UNCHECKED_RATIO: f64 = 16.0;
 /// However well the forecasts that were checked did, the others are not trusted beyond this.
-const LEAST_RATIO: f64 = 0.0025;
+const LEAST_RATIO: f64 = 1e-3;
 /// Sums that were taken this far from a column's mean, for its spread, have lost too many digits.
 const MOST_CANCELLATION: f64 = 1e6;
 /// Huber's curvatures are those of the loss itself up to this share for the outliers.
@@ -71,6 +71,12 @@ impl<'a> Question<'a> {
         };
         let (main, gram) = match request.curvature {
             Curvature::Precise if family == Family::Gaussian => (Kind::Precise, None),
+            _ if family == Family::Gaussian
+                && state.solver.span() == Span::Survey
+                && cache.was_precise.get() =>
+            {
+                (Kind::Precise, None)
+            }
             // Once is for telling which terms are aliased. More means that forecasts are too rough.
             Curvature::Precise if is_expected || cache.has_given_precise.get() => return None,
             Curvature::Precise => (Kind::Plain, Some(Kind::Precise)),
@@ -86,8 +92,16 @@ impl<'a> Question<'a> {
         if places.iter().any(|term| self.hidden.contains(term)) { Kind::Hidden } else { self.main }
     }
 
+    fn is_precise(&self) -> bool {
+        self.main == Kind::Precise || self.gram == Some(Kind::Precise)
+    }
+
+    /// Least squares is summed precisely from zero, which leaves nothing to foretell.
     fn coef(&self, state: &State) -> Vec<f64> {
-        state.guessed().unwrap_or_else(|| self.request.coef.clone())
+        match self.main {
+            Kind::Precise => Vec::new(),
+            _ => state.guessed().unwrap_or_else(|| self.request.coef.clone()),
+        }
     }
 }
 
@@ -131,7 +145,10 @@ impl Trainer<'_> {
             } else {
                 due = [self.stale_files(cache, &survey, state), Vec::new()];
                 if due[0].is_empty() {
-                    cache.has_given_precise.update(|it| it || question.gram == Some(Kind::Precise));
+                    cache.has_given_precise.update(|it| {
+                        it || (question.is_precise()
+                            && matches!(request.curvature, Curvature::Precise))
+                    });
                     state.pass = Pass { merged: self.data.training.len(), ..survey.pass };
                     return Ok(Continue(()));
                 }
@@ -182,11 +199,7 @@ impl Trainer<'_> {
                 survey.lacking[0].push(file);
                 continue;
             };
-            self.make_room(
-                state,
-                matches!(question.request.curvature, Curvature::Precise),
-                observer,
-            )?;
+            self.make_room(state, question.is_precise(), observer)?;
             let moments = &entry.portion.sums.moments.terms[1..];
             survey.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
             entry.portion.recentre(&state.terms);
@@ -224,6 +237,11 @@ impl Trainer<'_> {
         if let Some(precise) = step.precise.as_mut().filter(|_| question.gram.is_some()) {
             precise.gradient = step.gradient.iter().map(|&sum| sum.into()).collect();
         }
+        if !matches!(question.request.curvature, Curvature::Precise)
+            && let Some(precise) = step.precise.take()
+        {
+            step.gram = Some(precise.rounded());
+        }
         Ok(survey)
     }
 
@@ -252,9 +270,9 @@ impl Trainer<'_> {
         };
         let unit = self.problem(&state.layout, moments).unit_of_distance(step, 0.0, 0);
         let allowed = if unit.is_finite() { tolerance * tolerance * unit } else { 0.0 };
-        let (real, nominal) = cache.checked.get();
-        let is_checked = nominal > 0.0 || self.options.family == Family::Gaussian;
-        let ratio = if is_checked { (real / nominal).max(LEAST_RATIO) } else { UNCHECKED_RATIO };
+        let mut checks = cache.checks.borrow_mut();
+        let ratio =
+            checks.ratio(state.terms.layout()).map_or(UNCHECKED_RATIO, |it| it.max(LEAST_RATIO));
 
         let beyond = |ratio: f64| {
             let mut errors =
@@ -268,11 +286,9 @@ impl Trainer<'_> {
             Vec::from_iter(errors.into_iter().skip_while(is_allowed).map(|it| it.0))
         };
         let mut stale = beyond(ratio);
-        if !is_checked && !stale.is_empty() {
-            // Reading the worst shows how good the others are.
-            let at_best = beyond(LEAST_RATIO);
-            stale = if at_best.is_empty() { stale.split_off(stale.len() - 1) } else { at_best };
-        }
+        // Each file that is read shows better how good the others are, so they go a few at a time.
+        let most = beyond(LEAST_RATIO).len().max(checks.count / 2 + 1);
+        stale.drain(..stale.len().saturating_sub(most));
         stale.sort_unstable();
         stale
     }

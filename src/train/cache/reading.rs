@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::Question;
 use super::entries::Kind;
-use super::forecast::{Entry, error_in};
+use super::forecast::Entry;
 use crate::encode::{Adopted, Portion};
 use crate::error::Result;
 use crate::event::{Event, Observer, Progress, Stage};
@@ -55,7 +55,8 @@ impl Trainer<'_> {
             self.make_room(state, kind == Kind::Precise, observer)?;
             let usual_bytes =
                 memory::usual_bytes(&state.terms, &request, &Wanted::Sums, &self.data);
-            let (task, mut paused) = (self.task(state, &request, Wanted::Sums), false);
+            let (mut task, mut paused) = (self.task(state, &request, Wanted::Sums), false);
+            task.guess.take_if(|_| question.main == Kind::Precise);
             let merge = |chunk: &Chunk, tally: Tally| {
                 let renumber = match state.terms.adopt(&tally.findings, task.limits)? {
                     Adopted::Terms(renumber) if state.terms.count() <= task.room => renumber,
@@ -119,24 +120,11 @@ impl Trainer<'_> {
         question: &Question,
         state: &mut State,
     ) -> Result<()> {
-        /// Each check factorises a Gram matrix, and this many tell enough.
-        const MOST_CHECKED: usize = 16;
-        let cache = question.cache;
-        if cache.checked.get().1 > 0.0 && cache.read.borrow().len() > MOST_CHECKED {
-            return Ok(());
-        }
-        let Some((mut entry, places)) = self.main_entry(question, file, state)? else {
-            return Ok(());
-        };
-        entry.portion.recentre(&state.terms);
-        let point = (&*question.coef(state), cache.null.get());
-        let nominal = entry.foretell(point, &places, &state.terms, self.options.family).nominal();
-        let mut foretold = Sums::default();
-        foretold.grow(state.terms.count());
-        foretold.merge_gradient(&entry.portion.sums, &places);
-        let error = error_in(&foretold.gradient, real, state.terms.layout());
-        if error.is_finite() && nominal.is_finite() {
-            cache.checked.update(|(errors, nominals)| (errors + error, nominals + nominal));
+        if let Some((mut entry, places)) = self.main_entry(question, file, state)? {
+            entry.portion.recentre(&state.terms);
+            let point = (&*question.coef(state), question.cache.null.get());
+            let doubt = entry.foretell(point, &places, &state.terms, self.options.family);
+            question.cache.checks.borrow_mut().add((&entry.portion.sums, doubt), &places, real);
         }
         Ok(())
     }
