@@ -9,11 +9,11 @@ LIMIT_MIB = 1024
 
 
 def lakes(bench: Bench, with_peers: bool) -> None:
-    one_day = [*bench.train("daily", "--threads 2"), "--where", "day = '2026-01-17'"]
+    daily = [*bench.train("daily", "--threads 2"), "--where"]
     commands = {
         "`dense` as CSV": bench.train("dense-csv", "--threads 2"),
-        "30 partitions": bench.train("daily", "--threads 2"),
-        "30 partitions, `--where` keeping one": one_day,
+        "30 partitions": [*daily, "day < '2026-01-31'"],
+        "One of them, by `--where`": [*daily, "day = '2026-01-17'"],
         "20,000 files": bench.train("tiny-files", "--threads 2"),
     }
     runs = in_turn(commands, min(bench.rounds, 3))

@@ -63,13 +63,18 @@ def text(work: Path, out: Path) -> None:
     os.link(work / "dense/test.parquet", out / "test.parquet")
 
 
-def daily(work: Path, out: Path) -> None:
-    """30 partitions of 300,000 rows."""
-    table = dense_rows(work, 9_000_000)
-    for day in range(30):
-        folder = out / f"train/day=2026-01-{day + 1:02}"
-        folder.mkdir()
-        pq.write_table(table.slice(300_000 * day, 300_000), folder / "part-0.parquet")
+def daily(name: str) -> Maker:
+    """31 partitions."""
+
+    def make(work: Path, out: Path) -> None:
+        table = pq.read_table(work / name / "train")
+        rows = len(table) // 31
+        for day in range(31):
+            folder = out / f"train/day=2026-01-{day + 1:02}"
+            folder.mkdir()
+            pq.write_table(table.slice(rows * day, rows), folder / "part-0.parquet")
+
+    return make
 
 
 def tenfold(name: str) -> Maker:
@@ -95,7 +100,8 @@ LAYOUTS: dict[str, Maker] = {
     "small-files": small_files,
     "tiny-files": tiny_files,
     "dense-csv": text,
-    "daily": daily,
+    "daily": daily("dense"),
+    "daily-claims": daily("claims"),
     "dense-x10": tenfold("dense"),
     "dense-arrow-x10": tenfold("dense-arrow"),
 }

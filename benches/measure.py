@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -39,12 +40,17 @@ def once(command: Command) -> Measured:
         return Measured(seconds, int(peak.read()) / 1024, json.loads(output or "{}"))
 
 
-def in_turn(commands: dict[str, Command], rounds: int) -> dict[str, Measured]:
+def in_turn(
+    commands: dict[str, Command], rounds: int, prepare: Callable[[], None] = lambda: None
+) -> dict[str, Measured]:
     """Median time and highest peak of each. They take turns, so that drift is shared out.
 
-    A first, uncounted round fills the page cache.
+    A first, uncounted round fills the page cache. `prepare` comes before each round.
     """
-    runs = [{name: once(command) for name, command in commands.items()} for _ in range(rounds + 1)]
+    runs = []
+    for _ in range(rounds + 1):
+        prepare()
+        runs.append({name: once(command) for name, command in commands.items()})
     return {
         name: Measured(
             statistics.median(run[name].seconds for run in runs[1:]),

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-NASTY = "it's \"x\"; -- <script>"
+NASTY = 'it\'s "x"; -- <script>'
 LEVELS = ["plain", "o'clock", 'say "a"', "--", "<script>", "'); DROP TABLE t; --", "a\\", "é\n"]
 
 

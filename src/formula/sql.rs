@@ -30,9 +30,9 @@ impl Expr {
     pub fn sql(&self) -> String {
         match self {
             Self::Column(name) => {
-                // The range leaves out NaN, for which no one test works everywhere.
+                // This leaves out NaN. DuckDB would settle a test of the range from statistics.
                 let value = double(&identifier(name));
-                format!("CASE WHEN {value} BETWEEN -1e308 AND 1e308 THEN {value} END")
+                format!("CASE WHEN {value} - {value} = 0 THEN {value} END")
             }
             Self::Number(value) => number(*value),
             Self::Text(text) => string(text),

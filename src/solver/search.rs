@@ -65,8 +65,11 @@ impl Search {
             let slope = dot(&best.gradient, &step) + penalised;
             let mean_slope = 0.5 * (slope + dot(&sums.gradient, &step) + penalised);
             let is_rough = family.is_exponential() && mean_slope < 0.0;
-            let mut rounding =
-                best.loss.abs() * if is_rough { LOSS_ROUNDING.1 } else { LOSS_ROUNDING.0 };
+            let mut rounding = match is_rough {
+                // A perfect fit's loss is nothing but rounding.
+                true => LOSS_ROUNDING.1 * best.loss.abs() + LOSS_ROUNDING.0 * sums.weight,
+                false => LOSS_ROUNDING.0 * best.loss.abs(),
+            };
             // Far outliers drown any change in Huber's loss, but not in its gradient.
             if matches!(family, Family::Huber { .. }) && rise.abs() <= rounding {
                 (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::footer::Format;
 use super::open_file::OpenFile;
-use super::{Access, s3};
+use super::{Access, in_order, s3};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::store::belongs_to;
@@ -187,13 +187,8 @@ impl Search {
                     None => return Err(Error::io(top, "search it", error)),
                 },
             };
-            // A file that is named as data, or may be data, is taken even if it is damaged, so
-            // that it fails by name.
             let file = Found::new(path, root);
-            let is_foreign = || {
-                OpenFile::new(&file).is_ok_and(|it| matches!(Format::of_contents(&it), Ok(None)))
-            };
-            match Format::of_name(&file.path.to_string_lossy()).is_none() && is_foreign() {
+            match is_foreign(&file) {
                 true => self.ignored.push(file.path),
                 false => self.found.push(file),
             }
@@ -213,6 +208,7 @@ impl Search {
             return Err(Error::new(ErrorKind::Options, "an address is s3://BUCKET/PREFIX"));
         };
         let may_be_object = pattern.is_none() && !address.ends_with('/') && !key.is_empty();
+        let mut unknown = Vec::new();
         for object in buckets.find(bucket, &key.join("/"), may_be_object, access)? {
             let path = PathBuf::from(format!("s3://{bucket}/{}", object.key()));
             let is_named = path == top;
@@ -228,16 +224,27 @@ impl Search {
             {
                 continue;
             }
-            // Hive and Athena give their files no extension.
-            let is_asked_for =
-                path.extension().is_none_or(|it| Path::new(address).extension() == Some(it));
-            if is_asked_for || Format::of_name(object.key()).is_some() {
-                let root = if is_named { top.parent().unwrap_or(&top) } else { &top };
-                self.found.push(Found { object: Some(Arc::new(object)), ..Found::new(path, root) });
-            } else {
-                self.ignored.push(path);
-            }
+            let is_asked_for = is_named
+                || path.extension().is_some_and(|it| Path::new(address).extension() == Some(it));
+            let root = if is_named { top.parent().unwrap_or(&top) } else { &top };
+            let is_sure = is_asked_for || Format::of_name(object.key()).is_some();
+            let file = Found { object: Some(Arc::new(object)), ..Found::new(path, root) };
+            if is_sure { &mut self.found } else { &mut unknown }.push(file);
         }
-        Ok(())
+        // Hive and Athena give their files no extension.
+        in_order(&unknown, Found::is_remote, is_foreign, |file, is_foreign| {
+            match is_foreign {
+                true => self.ignored.push(file.path.clone()),
+                false => self.found.push(file.clone()),
+            }
+            access.check_stop()
+        })
     }
+}
+
+/// A file that is named as data, or may be data, is taken even if it is damaged, so that it fails
+/// by name.
+fn is_foreign(file: &Found) -> bool {
+    Format::of_name(&file.path.to_string_lossy()).is_none()
+        && OpenFile::new(file).is_ok_and(|it| matches!(Format::of_contents(&it), Ok(None)))
 }

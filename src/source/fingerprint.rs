@@ -50,7 +50,7 @@ pub fn changed() -> Error {
     Error::new(ErrorKind::Io, "the file changed during the run; run again once it is complete")
 }
 
-/// What identifies a file's contents from one run to the next. It never reaches a seed or a model.
+/// What identifies a file's contents from one run to the next. Its times never reach a seed or a model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub stamp: Stamp,
@@ -59,16 +59,18 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     /// Tells files apart by their contents alone, so that a model may hold it.
-    pub fn mark(&self, found: &Found) -> u32 {
-        let contents = if found.is_remote() { self.stamp.modified.0 as u64 } else { self.tail };
-        XxHash3_64::oneshot_with_seed(contents, &self.stamp.bytes.to_le_bytes()) as u32
+    pub fn mark(&self) -> u32 {
+        XxHash3_64::oneshot_with_seed(self.tail, &self.stamp.bytes.to_le_bytes()) as u32
     }
 
     pub fn of(found: &Found) -> Result<Self> {
         let file = OpenFile::new(found)?;
-        let length = if found.is_remote() { 0 } else { file.stamp.bytes.min(TAIL_BYTES) };
-        let tail = file.read(file.stamp.bytes - length, length);
-        let tail = tail.map_err(|error| Error::io(&found.path, "read it", error).unreadable())?;
-        Ok(Self { stamp: file.stamp, tail: XxHash3_64::oneshot(&tail) })
+        let length = file.stamp.bytes.min(TAIL_BYTES);
+        let tail = file.read(file.stamp.bytes - length, length).map_err(|error| {
+            let remote = found.object.as_ref().and_then(|object| object.failure());
+            remote.unwrap_or_else(|| Error::io(&found.path, "read it", error).unreadable())
+        });
+        let tail = XxHash3_64::oneshot(&tail.map_err(|error| error.in_file(&found.path))?);
+        Ok(Self { stamp: file.stamp, tail })
     }
 }

@@ -1,6 +1,7 @@
 //! Hive's partition folders, `day=2026-01-31`, as columns.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Date32Array, Int64Array, StringArray};
@@ -87,10 +88,16 @@ impl Folder {
         let first = training().find_map(|file| folder.text(file));
         let is_incidental = training()
             .all(|file| !is_below(file) && folder.text(file).is_none_or(|it| Some(it) == first));
+        // 01234 beside 1234 shows that they are codes.
+        let mut spellings = HashMap::new();
+        let is_integer = |text: String| {
+            text.parse::<i64>().is_ok_and(|it| *spellings.entry(it).or_insert(text.clone()) == text)
+        };
+        let is_integer = values().all(is_integer);
         let data_type = match access.wants.of(&folder.name) {
             _ if values().next().is_none() => DataType::Null,
             Use::Text => DataType::Utf8,
-            _ if values().all(|it| it.parse::<i64>().is_ok()) => DataType::Int64,
+            _ if is_integer => DataType::Int64,
             Use::Typed | Use::Unread if values().all(|it| date(&it).is_some()) => DataType::Date32,
             _ => DataType::Utf8,
         };

@@ -127,7 +127,7 @@ fn decoding<T>(found: &Found, decode: impl FnOnce() -> Decoded<T>) -> Result<T> 
 }
 
 /// Hands `take` what `work` makes of each item, in order. Items that wait on S3 go several at once.
-fn in_order<T: Sync, U: Send>(
+pub fn in_order<T: Sync, U: Send>(
     items: &[T],
     is_remote: impl Fn(&T) -> bool,
     work: impl Fn(&T) -> U + Sync,

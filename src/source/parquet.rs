@@ -5,7 +5,7 @@ use std::iter::once;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
@@ -69,7 +69,7 @@ impl Footer {
         let metadata = ParquetMetaDataReader::new().with_metadata_options(Some(options));
         let metadata = Arc::new(metadata.parse_and_finish(&file.expecting(once(tail)))?);
         let declared = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
-        let schema = declared.schema().clone();
+        let schema = with_long_times(&declared);
         let fields: Vec<Field> = schema.fields().iter().map(|field| as_read(field)).collect();
         let hint = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         let options = ArrowReaderOptions::new().with_schema(hint);
@@ -184,6 +184,23 @@ impl Footer {
 fn ranges(group: &RowGroupMetaData, columns: &[Node]) -> impl Iterator<Item = Range<u64>> {
     let chunks = columns.iter().flat_map(|node| &group.columns()[node.leaves.clone()]);
     chunks.map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length)
+}
+
+/// INT96 times go far beyond the years that nanoseconds can count, and Spark writes 9999-12-31.
+fn with_long_times(declared: &ArrowReaderMetadata) -> SchemaRef {
+    let (schema, stored) =
+        (declared.schema(), declared.parquet_schema().root_schema().get_fields());
+    let fields =
+        schema.fields().iter().zip(stored).map(|(field, stored)| match field.data_type() {
+            DataType::Timestamp(_, zone)
+                if stored.is_primitive() && stored.get_physical_type() == Type::INT96 =>
+            {
+                Field::clone(field)
+                    .with_data_type(DataType::Timestamp(TimeUnit::Microsecond, zone.clone()))
+            }
+            _ => Field::clone(field),
+        });
+    Arc::new(Schema::new_with_metadata(Vec::from_iter(fields), schema.metadata().clone()))
 }
 
 fn as_read(field: &Field) -> Field {

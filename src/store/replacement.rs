@@ -21,6 +21,9 @@ pub struct Replacement {
 
 impl Replacement {
     pub fn new(path: &Path) -> Result<Self> {
+        if path.starts_with("s3://") {
+            return Err(Error::io(path, "write it", "outputs must be local"));
+        }
         if !folder_of(path).is_dir() {
             return Err(Error::io(path, "write it", "its folder does not exist"));
         }

@@ -107,7 +107,7 @@ impl Data {
         let kept = files.filter(|(file, _)| file.partitions().any(|it| it.1.has(Fates::KEPT)));
         let is_partial =
             kept.clone().any(|(file, _)| file.partitions().any(|it| it.1 != Fates::KEPT));
-        let marks = kept.map(|(file, identity)| identity.fingerprint.mark(file.found()));
+        let marks = kept.map(|(_, identity)| identity.fingerprint.mark());
         Provenance::new(marks.collect(), is_partial.then(|| self.conditions.clone()), self.holdout)
     }
 

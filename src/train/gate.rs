@@ -135,7 +135,7 @@ impl<'a> Gate<'a> {
     /// How many of these rows of `piece` the existing model was trained on.
     pub fn rows_seen(&self, piece: &Piece, rows: &[u32], data: &Data) -> u64 {
         let file = data.catalog.files.partition_point(|it| it.rows.end <= piece.file.rows.start);
-        let mark = data.identities[file].fingerprint.mark(piece.file.found());
+        let mark = data.identities[file].fingerprint.mark();
         if self.marks.binary_search(&mark).is_err() {
             return 0;
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::options::TrainOptions;
-use crate::source::{Access, Fingerprint, Folders, Found, Skipped, discover};
+use crate::source::{Access, Fingerprint, Folders, Found, Skipped, discover, in_order};
 
 pub struct Input {
     pub found: Found,
@@ -64,13 +64,14 @@ impl<'a> Selection<'a> {
         let mut files =
             Vec::from_iter(all.iter().filter(|it| !skipped.files.contains(&it.path)).cloned());
         let (pruned, mut inputs) = (folders.prune(&mut files, &access), Vec::new());
-        for found in files {
-            if let Some(fingerprint) = skipped.tolerate(Fingerprint::of(&found), observer)? {
+        in_order(&files, Found::is_remote, Fingerprint::of, |found, fingerprint| {
+            if let Some(fingerprint) = skipped.tolerate(fingerprint, observer)? {
                 let identity =
                     Identity { name: found.name.clone(), validates: found.validates, fingerprint };
-                inputs.push(Input { found, identity });
+                inputs.push(Input { found: found.clone(), identity });
             }
-        }
+            Ok(())
+        })?;
         Ok(Self { access, folders, inputs, pruned })
     }
 }

@@ -34,7 +34,7 @@ fn write_data(path: &Path) {
     writer.close().unwrap();
 }
 
-fn trainer(options: &TrainOptions) -> Trainer<'_> {
+pub(super) fn trainer(options: &TrainOptions) -> Trainer<'_> {
     let (access, mut skipped) =
         (access(options, Filters::default()).unwrap(), Skipped::new(&options.input));
     let files = inputs::find(options, &access, &mut |_| {}).unwrap();

@@ -69,7 +69,9 @@ impl State {
     pub fn hand_over_guess(&mut self) {
         let Some(coef) = self.guessed() else { return };
         match (self.solver.span(), &mut self.solver) {
-            (Span::Survey, Solver::Gd(_)) | (Span::Online, _) => return,
+            (Span::Survey, Solver::Gd(_)) | (Span::Sample | Span::Online, Solver::Hashed(_)) => {
+                return;
+            }
             (_, Solver::Gd(gd)) => gd.start_from(&coef, &self.layout),
             (_, Solver::Hashed(hashed)) => {
                 let Some(Guess { features, table: Some(table), .. }) = self.guess.take() else {

@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Instant;
 
-use arrow::array::RecordBatch;
+use arrow::array::{Int64Array, RecordBatch};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use serde_json::Value;
 
@@ -71,7 +72,9 @@ fn window(days: u64, rows: usize) -> Scratch {
 fn day_with_own_level(day: u64, rows: usize) -> RecordBatch {
     let own =
         strings(each(rows, |row| if row % 4 == 0 { format!("d{day:03}") } else { "z".into() }));
-    let stamp = floats(&each(rows, |row| 1.7e9 + 86_400.0 * day as f64 + row as f64));
+    let stamp = Arc::new(Int64Array::from(each(rows, |row| {
+        1_700_000_000 + 86_400 * day as i64 + row as i64
+    })));
     let rest = day_of_data(day, rows);
     table(
         ["a", "b", "k", "y"]

@@ -240,3 +240,38 @@ fn codes_stay_text_where_the_model_or_their_zeros_say_so() {
     scratch.train("old.csv --null «»").exits(0);
     assert!(scratch.names().contains(&"zip[NA]".to_owned()));
 }
+
+#[test]
+fn what_may_be_misread_is_refused_or_warned_of() {
+    let scratch = Scratch::new();
+    let train = |rows: usize, field: &dyn Fn(usize) -> String, separator: &str, flags: &str| {
+        let lines = (0..rows)
+            .map(|row| format!("{}{separator}{}{separator}{}\n", row % 7, field(row), row % 5));
+        scratch.put("a.csv", ["x", "v", "y\n"].join(separator) + &String::from_iter(lines));
+        scratch.train(&format!("a.csv {flags}"))
+    };
+    let ditto = |row: usize| if row % 20 == 10 { "\"" } else { "a" }.to_owned();
+    train(40, &ditto, ",", "")
+        .exits(0)
+        .says("line 12: the text between two quotes looks like rows");
+    train(40, &|row| format!("{row} kg"), ",", "").exits(0).says("numbers with a unit");
+    train(40, &|row| format!("R$ {row}"), ",", "").exits(0).says("numbers with a unit");
+    let late = |row: usize| if row < 3000 { "-".to_owned() } else { format!("{},5", row % 9) };
+    train(4000, &late, ";", "").exits(1).says("mostly numbers");
+    train(40, &|row| ["999", "1.537"][row % 2].to_owned(), "\t", "").exits(1).says("--decimal");
+    let flags = "--features x --where v<'2026-02-01' --date-format";
+    train(40, &|_| "28/01/2026".to_owned(), ",", &format!("{flags} %m/%d/%Y"))
+        .exits(1)
+        .says("dates as %m/%d/%Y");
+    let zoned =
+        train(40, &|_| "2026-02-01_01:00+0200".to_owned(), ",", &format!("{flags} %F_%R%z"));
+    assert_eq!(zoned.exits(0).json()["rows_used"], 40);
+    train(40, &|row| ["1.1", "1.10"][row % 2].to_owned(), ",", "--categorical v").exits(0);
+    assert_eq!(scratch.names()[2], "v[1.10]");
+
+    scratch.put("cut.csv", "x,v,y\n1,1.10,3\n4,1");
+    scratch
+        .train("a.csv cut.csv --categorical v --skip-bad-files")
+        .exits(0)
+        .says("skipping cut.csv");
+}

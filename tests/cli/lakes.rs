@@ -201,3 +201,17 @@ fn a_stream_may_replace_its_dictionaries_and_may_not_be_cut_short() {
     scratch.put("data.stream", &bytes[..bytes.len() - 20]);
     scratch.train("data.stream").exits(1).says("cut short");
 }
+
+#[test]
+#[ignore = "needs the outside data"]
+fn times_that_spark_wrote_beyond_the_range_of_nanoseconds_keep_their_year() {
+    let scratch = Scratch::with_file(outside("parquet-testing/int96_from_spark.parquet"));
+    scratch.write("other.parquet", &day_of_data(1, 100));
+    scratch.train("other.parquet --features b").exits(0);
+    let both = "int96_from_spark.parquet other.parquet";
+    scratch.write("other.parquet", &table([("b", floats(&[1.0]))]));
+    let run = scratch.run(&format!(
+        "predict {both} --model model.json --keep a --output - --where a<'9999-12-31T23:00:00'"
+    ));
+    assert!(run.exits(0).stdout.contains("9999-12-31T03:00:00"));
+}

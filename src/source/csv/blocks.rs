@@ -194,6 +194,9 @@ pub struct Records<'a> {
     widths: (usize, usize),
     /// Those passed over that had separators or quotes.
     pub empty_rows: u64,
+    /// The line of the first row with a quoted field that looks like rows itself.
+    pub swallowing: Option<u64>,
+    delimiter: u8,
 }
 
 impl<'a> Records<'a> {
@@ -205,7 +208,15 @@ impl<'a> Records<'a> {
             .quoting(dialect.quoting != Quoting::None)
             .escape((dialect.quoting == Quoting::Backslash).then_some(b'\\'))
             .from_reader(block.bytes.as_slice());
-        Self { block, reader, record: ByteRecord::new(), widths, empty_rows: 0 }
+        Self {
+            block,
+            reader,
+            record: ByteRecord::new(),
+            widths,
+            empty_rows: 0,
+            swallowing: None,
+            delimiter: dialect.delimiter,
+        }
     }
 
     pub fn advance(&mut self) -> Result<bool> {
@@ -219,12 +230,32 @@ impl<'a> Records<'a> {
                      --delimiter and --header-line",
                     counted(self.record.len() as u64, "field"),
                 );
-                return Err(Error::data(problem).at_line(self.line()));
+                let (error, text) = (Error::data(problem).at_line(self.line()), &self.block.bytes);
+                let is_cut_short = self.reader.position().byte() == text.len() as u64
+                    && !matches!(text.last(), Some(b'\n' | b'\r'));
+                return Err(if is_cut_short && self.record.len() < least {
+                    error.unreadable()
+                } else {
+                    error
+                });
             } else {
+                if self.swallowing.is_none() && self.has_rows_within() {
+                    self.swallowing = Some(self.line());
+                }
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// As when two ditto marks in one column are taken for a pair of quotes.
+    fn has_rows_within(&self) -> bool {
+        let first = self.record.position().map_or(0, |it| it.line());
+        let is_rows = |field: &[u8]| {
+            let separators = memchr_iter(self.delimiter, field).count() as u64;
+            separators > 0 && separators == lines_in(field) * (self.record.len() as u64 - 1)
+        };
+        self.reader.position().line() > first + 1 && self.record.iter().any(is_rows)
     }
 
     pub fn fields(&self) -> usize {

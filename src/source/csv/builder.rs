@@ -12,6 +12,7 @@ use arrow::datatypes::DataType;
 use super::cells::{self, Flaw, Mark};
 use super::dates;
 use super::infer::Kind;
+use super::seen::Seen;
 use crate::error::{Error, Result};
 use crate::options::CsvOptions;
 
@@ -33,26 +34,6 @@ enum Values {
     /// And whether any has a time of day.
     Moments(TimestampMicrosecondBuilder, bool),
     Text(StringBuilder),
-}
-
-/// What a column of text held.
-#[derive(Clone, Default)]
-pub struct Seen {
-    pub words: u64,
-    pub numbers: u64,
-    /// Words such as `NA` that were taken for missing values.
-    pub nulls: u64,
-    /// The line of the first word, and the word.
-    pub first_word: Option<(u64, Vec<u8>)>,
-}
-
-impl Seen {
-    pub fn merge(&mut self, later: Self) {
-        self.words += later.words;
-        self.numbers += later.numbers;
-        self.nulls += later.nulls;
-        self.first_word = self.first_word.take().or(later.first_word);
-    }
 }
 
 impl<'a> Builder<'a> {
@@ -95,14 +76,7 @@ impl<'a> Builder<'a> {
             }
             Values::Text(all) => {
                 all.append_value(cells::text(cell)?);
-                if lexical_core::parse::<f64>(cell).is_ok() {
-                    self.seen.numbers += 1;
-                } else {
-                    self.seen.words += 1;
-                    self.seen
-                        .first_word
-                        .get_or_insert_with(|| (line(), cell[..cell.len().min(160)].to_vec()));
-                }
+                self.seen.add(cell, line);
             }
             Values::Empty(count) if is_null() => *count += 1,
             Values::Empty(_) => return Err(cells::stray(cell, "missing")),

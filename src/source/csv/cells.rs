@@ -4,7 +4,7 @@ use crate::options::CsvOptions;
 
 const NULLS: [&str; 11] =
     ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "NaT"];
-const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
+pub const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 /// What is wrong with a field, in words that follow its column's name.
 pub type Flaw = String;

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use arrow::array::{RecordBatch, RecordBatchOptions};
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::blocks::{Block, Blocks, Records};
-use super::builder::{Builder, Seen};
+use super::blocks::{Block, Blocks, Records, lines_in};
+use super::builder::Builder;
 use super::infer::Kind;
+use super::seen::Seen;
 use super::{Header, cells};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
@@ -65,6 +66,8 @@ struct Parsed {
     empty_rows: u64,
     /// Whether its last row starts with a word for a total.
     ends_in_total: bool,
+    /// See [`Records::swallowing`].
+    swallowing: Option<u64>,
 }
 
 struct Job<'a> {
@@ -191,7 +194,10 @@ impl<'a> Job<'a> {
                 let added = builder.add(records.cell(at), || records.line());
                 added.map_err(|flaw| Error::data(flaw).in_column(name).at_line(records.line()))?;
             }
-            let is_total = |word: &&str| records.cell(0).eq_ignore_ascii_case(word.as_bytes());
+            let is_total = |word: &&str| {
+                let first = records.cell(0);
+                first.strip_suffix(b":").unwrap_or(first).eq_ignore_ascii_case(word.as_bytes())
+            };
             (rows, ends_in_total) =
                 (rows + 1, ["total", "totals", "grand total", "sum"].iter().any(is_total));
         }
@@ -211,19 +217,28 @@ impl<'a> Job<'a> {
             let bytes = array.to_data().get_slice_memory_size().unwrap_or(0) / rows.max(1);
             (array.data_type().clone(), bytes as u64 + 8, seen)
         });
-        let (extent, empty_rows) = (self.spill.write(&batch)?, records.empty_rows);
+        // With one column, a blank line may be a row whose value is missing.
+        let empty_rows = match header.columns.widths {
+            (_, 1) => lines_in(block.bytes.trim_ascii_end())
+                .saturating_add(1)
+                .saturating_sub(rows.max(1) as u64),
+            _ => records.empty_rows,
+        };
+        let extent = self.spill.write(&batch)?;
         Ok(Parsed {
             rows: rows as u64,
             extent,
             columns: columns.collect(),
             empty_rows,
             ends_in_total,
+            swallowing: records.swallowing,
         })
     }
 
     fn finish(&self, merged: Vec<Merged>, observer: Observer) -> Result<Vec<Option<Conversion>>> {
         let (mut conversions, mut nulls) = (Vec::new(), BTreeMap::<&str, u64>::new());
         let (mut empty_rows, mut with_empty_rows, mut with_totals) = (0, Vec::new(), Vec::new());
+        let mut amounts = BTreeMap::new();
         for (file, (entry, merged)) in self.files.iter().zip(merged).enumerate() {
             let path = &entry.found.path;
             // The errors of a file that changed meanwhile would mislead.
@@ -232,7 +247,7 @@ impl<'a> Job<'a> {
             let plan = header(entry).map(|header| self.plan(file, header));
             for (&(name, ..), seen) in plan.iter().flatten().zip(&merged.seen) {
                 if let Some((line, word)) =
-                    seen.first_word.as_ref().filter(|_| seen.numbers > seen.words)
+                    seen.first_word.as_ref().filter(|_| seen.is_mostly_numbers())
                     && self.access.wants.of(name) == Use::Typed
                 {
                     return Err(Error::data(cells::stray(word, "mostly numbers"))
@@ -240,7 +255,17 @@ impl<'a> Job<'a> {
                         .at_line(*line)
                         .in_file(path));
                 }
+                if seen.is_mostly_amounts() && self.access.wants.of(name) == Use::Typed {
+                    amounts.entry(name).or_insert(path);
+                }
                 *nulls.entry(name).or_default() += seen.nulls;
+            }
+            if let Some(line) = merged.swallowing {
+                observer(Event::Warning(format!(
+                    "{}: line {line}: the text between two quotes looks like rows, and is read as one \
+                     field; if the quotes are stray, give --quoting none",
+                    path.display()
+                )));
             }
             empty_rows += merged.empty_rows;
             with_empty_rows.extend((merged.empty_rows > 0).then_some(path));
@@ -250,6 +275,13 @@ impl<'a> Job<'a> {
             conversions.push(plan.map(|_| conversion));
         }
         let mut warn = |warning| observer(Event::Warning(warning));
+        for (name, path) in amounts {
+            warn(format!(
+                "{}: column {name:?} looks like numbers with a unit, and is read as levels; remove the \
+                 unit, or name it in --categorical",
+                path.display()
+            ));
+        }
         if empty_rows > 0 {
             warn(format!(
                 "passed over {} with no value in {}",
@@ -284,6 +316,7 @@ struct Merged {
     seen: Vec<Seen>,
     empty_rows: u64,
     ends_in_total: bool,
+    swallowing: Option<u64>,
     error: Option<Error>,
 }
 
@@ -302,6 +335,7 @@ impl Merged {
     fn merge(&mut self, parsed: Parsed) {
         let Conversion { types, blocks, row_bytes } = &mut self.conversion;
         self.empty_rows += parsed.empty_rows;
+        self.swallowing = self.swallowing.or(parsed.swallowing);
         if parsed.rows == 0 {
             return;
         }

@@ -1,6 +1,6 @@
 //! Dates and times, as programs and spreadsheets spell them.
 
-use chrono::{Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
+use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 
 /// `%B` takes a month's short name too.
 pub const FORMATS: [&str; 16] = [
@@ -44,6 +44,11 @@ pub fn read(cell: &[u8], format: &str) -> Option<Moment> {
         || (format == "%d.%m.%y" && text.len() - rest.len() < 8)
     {
         return None;
+    }
+    if format.contains('z')
+        && let Ok(at) = DateTime::parse_from_str(text, format)
+    {
+        return Some(moment(at.naive_local(), true, Some(at.offset().local_minus_utc())));
     }
     if rest.is_empty() {
         let timed = format

@@ -52,8 +52,16 @@ pub fn read(blocks: &mut Blocks, options: &CsvOptions) -> Result<Opening> {
     let names =
         names.map_err(|flaw| Error::data(format!("the header {flaw}")).at_line(records.line()))?;
     if options.header_line.is_none() && is_data(&names) {
-        let problem = "the header looks like a row of numbers; add a line that names the columns, \
-                       or give its number as --header-line";
+        let problem = match titles {
+            0 => {
+                "the header looks like a row of numbers; add a line that names the columns, \
+                  or give its number as --header-line"
+            }
+            _ => {
+                "this looks like a row of numbers, but the line above has fewer names than it has \
+                  fields; name every column, or see --delimiter and --header-line"
+            }
+        };
         return Err(Error::data(problem).at_line(records.line()));
     }
     let first_line = records.next_line();

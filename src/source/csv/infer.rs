@@ -55,7 +55,7 @@ pub struct Tally {
     values: u64,
     numbers: u64,
     whole: u64,
-    /// Numbers that would lose something as such: `007`, or an id of thirty digits.
+    /// Numbers that would lose something as such: `007`, `1.10`, or an id of thirty digits.
     codes: u64,
     truths: u64,
     /// By format, the first of which is the user's.
@@ -136,8 +136,11 @@ impl Tally {
         }
         self.numbers += 1;
         self.whole += u64::from(is_whole);
-        self.codes +=
-            u64::from(is_padded || (!is_whole && !cell.iter().any(|it| b".,".contains(it))));
+        let ends_in_zero = cell.ends_with(b"0")
+            && point.is_some_and(|at| cell[at + 1..].iter().any(|&it| it != b'0'));
+        self.codes += u64::from(
+            is_padded || ends_in_zero || (!is_whole && !cell.iter().any(|it| b".,".contains(it))),
+        );
         true
     }
 
@@ -169,10 +172,14 @@ impl Tally {
                     .zip(self.moments)
                     .filter(|it| it.1 == best)
                     .filter_map(|it| it.0);
-                let formats = fitting
+                let mut formats: Vec<String> = fitting
                     .take(if self.moments[0] == best { 1 } else { 2 })
                     .map(str::to_owned)
                     .collect();
+                // Where the day could be the month, the user's format is the only one.
+                if !formats[0].starts_with("%Y") && !formats[0].contains("%B") {
+                    formats = options.date_format.clone().map_or(formats, |own| vec![own]);
+                }
                 Kind::Moments { formats, has_time: self.has_time, has_zone: self.has_zone }
             }
             Use::Labels if self.codes > 0 => Kind::Text,
@@ -188,8 +195,9 @@ impl Tally {
 /// The decimal mark that most of a file's numbers show.
 pub fn mark(tallies: &[Tally], dialect: Dialect, options: &CsvOptions) -> Mark {
     let numeric = tallies.iter().filter(|it| matches!(it.kind(options), Kind::Numbers { .. }));
-    let (points, commas) =
-        numeric.fold((0, 0), |(points, commas), it| (points + it.marks.0, commas + it.marks.1));
+    let (points, commas) = numeric
+        .clone()
+        .fold((0, 0), |(points, commas), it| (points + it.marks.0, commas + it.marks.1));
     match options.decimal {
         Some(',') => Mark::Comma,
         Some(_) => Mark::Point,
@@ -197,6 +205,12 @@ pub fn mark(tallies: &[Tally], dialect: Dialect, options: &CsvOptions) -> Mark {
         None if points > 0 => Mark::Point,
         // Spreadsheets use semicolons where the decimal mark is a comma.
         None if dialect.delimiter == b';' => Mark::Unknown,
+        // Three decimals beside none at all may well be thousands.
+        None if dialect.delimiter != b','
+            && numeric.clone().any(|it| (1..it.numbers).contains(&it.whole)) =>
+        {
+            Mark::Unknown
+        }
         None => Mark::LikelyPoint,
     }
 }

@@ -8,6 +8,7 @@ mod convert;
 mod dates;
 mod dialect;
 mod infer;
+mod seen;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -79,7 +80,7 @@ impl Header {
             let kind = tally.kind(options);
             let aside = match name.as_str() {
                 "" if kind == Kind::Empty => continue,
-                "" => Some("it has no name, as a frame's index does not"),
+                "" => Some("it has no name, so it is likely a frame's index"),
                 _ => name.starts_with("Unnamed: ").then_some("it is a pandas index"),
             };
             let name = if name.is_empty() { format!("column_{}", at + 1) } else { name.clone() };

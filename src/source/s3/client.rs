@@ -2,6 +2,7 @@
 
 use std::error::Error as _;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
@@ -19,6 +20,8 @@ const MOST_REQUESTS: usize = 48;
 const MOST_THREADS: u64 = 8;
 /// The library retries a request that fails, but not every reply that breaks off.
 const ATTEMPTS: usize = 10;
+/// A job that is to stop waits this long for a reply, which would let it write a checkpoint.
+const GRACE: Duration = Duration::from_secs(3);
 
 pub type Reply<T> = object_store::Result<T>;
 type Store = Arc<LimitStore<AmazonS3>>;
@@ -26,13 +29,27 @@ type Store = Arc<LimitStore<AmazonS3>>;
 pub struct Client {
     store: Store,
     runtime: Option<Runtime>,
+    stop: Arc<AtomicBool>,
 }
 
 /// A request, which is given up if this is dropped.
 pub struct Pending<T> {
     reply: Receiver<Reply<T>>,
     task: Option<AbortHandle>,
+    stop: Arc<AtomicBool>,
 }
+
+/// A request that was given up, as the job is to stop.
+#[derive(Debug)]
+pub struct GivenUp;
+
+impl std::fmt::Display for GivenUp {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("stopped while waiting for S3")
+    }
+}
+
+impl std::error::Error for GivenUp {}
 
 impl Client {
     pub fn new(bucket: &str, access: &Access) -> Result<Self> {
@@ -51,6 +68,32 @@ impl Client {
         }
         let endpoint =
             [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
+        // The library would panic on these.
+        let settings = [
+            ("the bucket's name", Some(bucket.to_owned())),
+            ("AWS_ENDPOINT_URL", endpoint.clone()),
+        ];
+        let keys = [
+            ("AWS_ACCESS_KEY_ID", Key::AccessKeyId),
+            ("AWS_SESSION_TOKEN", Key::Token),
+            ("AWS_REGION", Key::Region),
+        ];
+        for (name, value) in settings
+            .into_iter()
+            .chain(keys.map(|(name, key)| (name, builder.get_config_value(&key))))
+        {
+            if value.is_some_and(|it| !it.bytes().all(|it| it.is_ascii_graphic())) {
+                return Err(failed(&format!(
+                    "{name} has a space or some other character that it may not"
+                )));
+            }
+        }
+        if endpoint
+            .as_ref()
+            .is_some_and(|it| !it.starts_with("http://") && !it.starts_with("https://"))
+        {
+            return Err(failed(&"AWS_ENDPOINT_URL must start with http:// or https://"));
+        }
         if endpoint.is_some_and(|it| it.starts_with("http://")) {
             builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
         }
@@ -61,7 +104,11 @@ impl Client {
             .thread_name("s3")
             .enable_all()
             .build();
-        Ok(Self { store: Arc::new(store), runtime: Some(runtime.map_err(|it| failed(&it))?) })
+        Ok(Self {
+            store: Arc::new(store),
+            runtime: Some(runtime.map_err(|it| failed(&it))?),
+            stop: access.stop.clone(),
+        })
     }
 
     pub fn start<T: Send + 'static, F: Future<Output = Reply<T>> + Send>(
@@ -77,7 +124,11 @@ impl Client {
                 }
             }
         };
-        Pending { reply, task: self.runtime.as_ref().map(|it| it.spawn(task).abort_handle()) }
+        Pending {
+            reply,
+            task: self.runtime.as_ref().map(|it| it.spawn(task).abort_handle()),
+            stop: self.stop.clone(),
+        }
     }
 }
 
@@ -90,8 +141,16 @@ impl Drop for Client {
 
 impl<T> Pending<T> {
     pub fn wait(&self) -> Reply<T> {
-        let lost = |error| object_store::Error::Generic { store: "S3", source: Box::new(error) };
-        self.reply.recv().map_err(lost)?
+        let lost = |source| Err(object_store::Error::Generic { store: "S3", source });
+        loop {
+            let was_stopping = self.stop.load(Ordering::Relaxed);
+            match self.reply.recv_timeout(GRACE) {
+                Ok(reply) => return reply,
+                Err(error) if error.is_disconnected() => return lost(Box::new(error)),
+                Err(_) if was_stopping => return lost(Box::new(GivenUp)),
+                Err(_) => {}
+            }
+        }
     }
 }
 
@@ -130,5 +189,10 @@ pub fn explain(error: &object_store::Error) -> String {
     let (text, root) = (error.to_string(), causes(error).last().map(ToString::to_string));
     let root =
         root.filter(|root| !text.contains(root)).map_or(String::new(), |it| format!(": {it}"));
-    (text + &root).replace('\n', " ")
+    let all = (text + &root).replace('\n', " ");
+    // A refusal comes as XML, inside a long account of the request.
+    let tag = |name: &str| Some(all.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
+    tag("Code")
+        .zip(tag("Message"))
+        .map_or(all.clone(), |(code, message)| format!("{code}: {message}"))
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
-use client::{Client, Pending, Reply, explain};
+use client::{Client, GivenUp, Pending, Reply, explain};
 pub use download::Download;
 use futures_util::TryStreamExt;
 use object_store::path::Path;
@@ -115,6 +115,9 @@ impl Object {
 fn failure(doing: &str, error: &object_store::Error) -> Error {
     match error {
         object_store::Error::Precondition { .. } => changed(),
+        object_store::Error::Generic { source, .. } if source.is::<GivenUp>() => {
+            Error::new(ErrorKind::Stopped, source)
+        }
         _ => Error::new(ErrorKind::Io, format!("cannot {doing}: {}", explain(error))),
     }
 }

@@ -5,6 +5,8 @@ mod entries;
 mod forecast;
 mod keys;
 mod reading;
+#[cfg(test)]
+mod tests;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};

@@ -35,6 +35,7 @@ impl Trainer<'_> {
                 Kind::Expected => Weighting::Expected,
                 _ => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
             },
+            coef: question.coef(state),
             wants_moments: true,
             null: Some(cache.null.get()),
             dispersion: asked.dispersion.or(Some(1.0)),

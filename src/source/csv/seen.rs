@@ -1,0 +1,78 @@
+//! What a column that is read as text held, in case it was meant as numbers.
+
+use super::cells::{CURRENCIES, Spelt};
+
+#[derive(Clone, Default)]
+pub struct Seen {
+    words: u64,
+    numbers: u64,
+    /// Words such as `15 kg` and `R$ 15`.
+    amounts: u64,
+    /// Words such as `NA` that were taken for missing values.
+    pub nulls: u64,
+    /// The line of the first word, and the word.
+    pub first_word: Option<(u64, Vec<u8>)>,
+    has_other_words: bool,
+    /// The least and the greatest.
+    range: Option<(f64, f64)>,
+}
+
+impl Seen {
+    #[inline]
+    pub fn add(&mut self, cell: &[u8], line: impl Fn() -> u64) {
+        let starts_as_number = matches!(cell, [b'0'..=b'9' | b'-', ..]);
+        let by_comma = || Spelt::read(cell).filter(|it| it.currency.is_none())?.by_comma;
+        let number = lexical_core::parse::<f64>(cell).ok();
+        if let Some(number) =
+            number.or_else(|| (starts_as_number && cell.contains(&b',')).then(by_comma)?)
+        {
+            self.numbers += 1;
+            return self.widen((number, number));
+        }
+        self.words += 1;
+        self.amounts += u64::from(is_amount(cell));
+        let start = &cell[..cell.len().min(160)];
+        self.has_other_words |=
+            self.first_word.get_or_insert_with(|| (line(), start.to_vec())).1 != start;
+    }
+
+    fn widen(&mut self, (low, high): (f64, f64)) {
+        self.range = Some(self.range.map_or((low, high), |it| (it.0.min(low), it.1.max(high))));
+    }
+
+    pub fn merge(&mut self, later: Self) {
+        self.words += later.words;
+        self.numbers += later.numbers;
+        self.amounts += later.amounts;
+        self.nulls += later.nulls;
+        later.range.into_iter().for_each(|range| self.widen(range));
+        let firsts = self.first_word.as_ref().zip(later.first_word.as_ref());
+        self.has_other_words |= later.has_other_words || firsts.is_some_and(|(a, b)| a.1 != b.1);
+        self.first_word = self.first_word.take().or(later.first_word);
+    }
+
+    /// One word that stands for a missing value can be the commonest value.
+    pub fn is_mostly_numbers(&self) -> bool {
+        self.numbers > self.words
+            || (!self.has_other_words && self.range.is_some_and(|it| it.0 < it.1))
+    }
+
+    pub fn is_mostly_amounts(&self) -> bool {
+        self.has_other_words && 2 * self.amounts > self.words
+    }
+}
+
+fn is_amount(cell: &[u8]) -> bool {
+    let Some(text) = str::from_utf8(cell).ok().filter(|it| it.len() < 24) else { return false };
+    let is_number = |it: &str| {
+        it.starts_with(|it: char| it.is_ascii_digit()) && Spelt::read(it.as_bytes()).is_some()
+    };
+    match text.split_once(' ') {
+        Some((number, unit)) if is_number(number) => unit.len() <= 4 && !unit.contains([' ', '-']),
+        _ => {
+            text.contains(CURRENCIES)
+                && text.ends_with(|it: char| it.is_ascii_digit() || it == ')')
+                && !text.contains('-')
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! A cache of format version 1 stays in use.
+
+use std::fs;
+
+use super::entries::Kind;
+use super::keys;
+use crate::options::{Solver, TrainOptions};
+use crate::train::tests::trainer;
+use crate::train::train;
+
+#[test]
+fn the_stored_cache_answers_for_its_file_unread() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut options = TrainOptions::new(["fixtures/houses.parquet"], "price");
+    options.solver = Solver::Newton;
+    let fresh = train(&options, |_| {}).unwrap().model.summary();
+    options.cache = Some(folder.path().to_owned());
+
+    // An entry's name holds its file's times, which no checkout keeps.
+    let trainer = trainer(&options);
+    let job = format!("streamfit-{:032x}", keys::job(&options, &trainer.data));
+    let entry = trainer.cache.unwrap().name(0, Kind::Plain) + ".cached";
+    for (from, to) in [("optimum.cached", "optimum.cached"), ("entry.cached", &entry)] {
+        fs::copy(format!("fixtures/cache-v1/{job}/{from}"), folder.path().join(&job).join(to))
+            .unwrap();
+    }
+    let cached = train(&options, |_| {}).unwrap();
+    assert_eq!((cached.report.files_read, cached.report.rows_used), (0, 2000));
+    for (a, b) in cached.model.summary().coefficients.iter().zip(&fresh.coefficients) {
+        assert!((a.estimate / b.estimate - 1.0).abs() < 1e-9);
+    }
+}
