@@ -227,7 +227,17 @@ impl Start {
         };
         let hessian = self.hessian.insert(with_prior(gram, problem.layout.clone(), problem));
         add_scaled(&mut self.gradient, 1.0, &sums.gradient);
-        let step = hessian.step(&self.coef, &self.gradient);
+        let mut gradient = self.gradient.clone();
+        if self.is_warm {
+            // The prior then draws the terms to where they started, and not to 0.
+            let added =
+                hessian.penalty().l2.iter().zip(problem.penalty().l2).map(|(all, own)| all - own);
+            gradient
+                .iter_mut()
+                .zip(added.zip(&self.coef))
+                .for_each(|(sum, (l2, coef))| *sum -= l2 * coef);
+        }
+        let step = hessian.step(&self.coef, &gradient);
         self.is_spoilt = !step.change.iter().all(|change| change.is_finite());
         if self.is_spoilt {
             return;

@@ -105,7 +105,7 @@ impl Cache {
         format!("{}.{kind}", self.files[file].key)
     }
 
-    pub fn has(&self, file: usize) -> bool {
+    fn has(&self, file: usize) -> bool {
         [Kind::Plain, Kind::Precise].iter().any(|&kind| self.shelf.has(&self.name(file, kind)))
     }
 

@@ -121,10 +121,7 @@ impl Trainer<'_> {
             return Ok(Continue(()));
         };
         cache.null.set(request.null.unwrap_or(cache.null.get()));
-        // New files come first, so that the centres are taken from rows, and keep up with the data.
-        let new =
-            (0..cache.files.len()).filter(|&file| state.moments.is_none() && !cache.has(file));
-        let mut due = [Vec::from_iter(new), Vec::new()];
+        let mut due = [Vec::new(), Vec::new()];
         // Each round reads a file, and another run that shares the cache can undo few of them.
         for _ in 0..4 * cache.files.len() + 4 {
             for (files, for_gram) in due.iter().zip([false, true]) {
