@@ -10,7 +10,7 @@ use crate::train::Report;
 pub type Result<T> = std::result::Result<T, Error>;
 
 /// What kind of thing went wrong.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// The options are out of range or contradict each other, whatever the data.

@@ -26,6 +26,11 @@
 
 #![warn(missing_docs)]
 
+// So that the command names the library as any other program would.
+extern crate self as streamfit;
+
+mod cli;
+mod cluster;
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod design;
 mod encode;
@@ -64,9 +69,5 @@ pub use options::{
 pub use solver::stop::StopReason;
 pub use train::{Rejection, Report, Trained, train};
 
-/// For this project's benchmarks. It may change in any release.
 #[doc(hidden)]
-pub mod internals {
-    pub use crate::design::kernels::Kernels;
-    pub use crate::design::{Batch, Dense, Tile, Values};
-}
+pub mod internals;

@@ -1,7 +1,5 @@
 //! The `streamfit` command.
 
-mod cli;
-
 fn main() -> std::process::ExitCode {
-    cli::main()
+    streamfit::internals::main(std::env::args_os().collect()).into()
 }

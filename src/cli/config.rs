@@ -11,8 +11,7 @@ use toml::{Table, Value};
 use super::args::Cli;
 
 /// The command line, with the options from its `--config` file if it has one.
-pub fn arguments() -> Result<Vec<OsString>, String> {
-    let mut arguments: Vec<OsString> = std::env::args_os().collect();
+pub fn arguments(mut arguments: Vec<OsString>) -> Result<Vec<OsString>, String> {
     let matches =
         Cli::command().ignore_errors(true).try_get_matches_from(&arguments).unwrap_or_default();
     let mut strict = Cli::command();

@@ -2,21 +2,24 @@
 
 mod args;
 mod config;
+mod flags;
 mod process;
 mod progress;
 mod tables;
 
+use std::ffi::OsString;
 use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
-use std::process::ExitCode;
 
 use args::{Cli, Command, ExportFormat};
 use clap::{CommandFactory, Parser};
+pub use flags::{evaluate_options, predict_options, train_options};
 use indicatif::HumanCount;
 use progress::Reporter;
 use serde::Serialize;
 use streamfit::{ErrorKind, Event, Model, Rejection, TrainOptions, Trained};
+pub use tables::summary as summary_text;
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -41,8 +44,9 @@ impl From<streamfit::Error> for Failure {
     }
 }
 
-pub fn main() -> ExitCode {
-    let cli = Cli::parse_from(config::arguments().unwrap_or_else(|problem| {
+/// Runs the command, and gives its exit status.
+pub fn main(arguments: Vec<OsString>) -> u8 {
+    let cli = Cli::parse_from(config::arguments(arguments).unwrap_or_else(|problem| {
         clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{problem}\n")).exit()
     }));
     process::set_up();
@@ -56,7 +60,7 @@ pub fn main() -> ExitCode {
         reporter.line(&format!("error: {problem}"));
         status
     });
-    ExitCode::from(status as u8)
+    status as u8
 }
 
 fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
@@ -143,21 +147,23 @@ fn train(
         }
         Err(error) => Err(error.into()),
         Ok(trained) => {
-            rejection(trained).map_or(Ok(Status::Done), |it| Err(Failure(Status::Rejected, it)))
+            rejection(&trained).map_or(Ok(Status::Done), |it| Err(Failure(Status::Rejected, it)))
         }
     }
 }
 
-fn rejection(Trained { report, saved_at, .. }: Trained) -> Option<String> {
-    let path = saved_at.unwrap_or_default();
-    let outcome = format!("so it is at {} and any previous model is untouched", path.display());
+/// Why the model was not published, if it was not.
+pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
+    let outcome = saved_at.as_ref().map_or(String::new(), |path| {
+        format!(", so it is at {} and any previous model is untouched", path.display())
+    });
     Some(match report.rejected? {
         Rejection::NotConverged => format!(
-            "the fit did not converge in {} epochs, {outcome}; give --epochs to allow more, or to accept such a fit",
+            "the fit did not converge in {} epochs{outcome}; give --epochs to allow more, or to accept such a fit",
             report.epochs,
         ),
         _ => format!(
-            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase, {outcome}",
+            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase{outcome}",
             tables::number(report.validation_loss?),
             tables::number(report.previous_validation_loss?),
         ),

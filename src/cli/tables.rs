@@ -120,6 +120,7 @@ fn aligned(lines: &[Vec<String>]) -> Vec<String> {
     lines.iter().map(line).collect()
 }
 
+/// As the command prints it.
 pub fn summary(summary: &Summary) -> String {
     let is_gaussian = summary.family == "gaussian";
     let penalty = |strength: f64| (strength > 0.0).then(|| strength.to_string());

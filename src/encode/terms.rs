@@ -171,6 +171,12 @@ impl Terms {
         self.vocabulary.entries().into_iter().map(|(term, at, level)| (term as usize, at, level))
     }
 
+    /// For a run whose every level is known. A column that has shown no value stays uncentred.
+    pub fn close(&mut self, limits: Limits) -> Result<()> {
+        self.centres.iter_mut().for_each(|centre| *centre = centre.or(Some(0.0)));
+        self.check(None, limits)
+    }
+
     pub fn missing(&self, feature: usize) -> Option<usize> {
         self.vocabulary.find(feature, None).map(|term| term as usize)
     }

@@ -1,5 +1,6 @@
 //! The fitted model.
 
+mod average;
 mod build;
 mod diff;
 mod guess;
@@ -13,6 +14,7 @@ mod summary;
 use std::ops::Not;
 use std::path::Path;
 
+pub(crate) use average::Average;
 pub use diff::{Change, Diff, Drift};
 pub(crate) use provenance::Provenance;
 pub(crate) use score::{Scorer, Surprises};

@@ -1,9 +1,12 @@
 //! How inputs are read, whatever the job.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Conditions, Filters};
+use crate::source::Frame;
 
 /// Which rows are read, and how. Start from [`InputOptions::default`].
 #[derive(Clone, Debug, Default)]
@@ -17,6 +20,8 @@ pub struct InputOptions {
     pub s3_instance_credentials: bool,
     /// For CSV files.
     pub csv: CsvOptions,
+    /// Each is the input that has its name.
+    pub(crate) frames: Vec<Arc<Frame>>,
 }
 
 /// How CSV files are written. What is left as `None` is worked out from each file.

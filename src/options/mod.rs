@@ -14,6 +14,7 @@ pub use input::{CsvOptions, InputOptions, Quoting};
 pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
 use serde::{Deserialize, Serialize};
 
+use crate::cluster::Cluster;
 use crate::family::Family;
 use crate::store::beside;
 
@@ -232,6 +233,11 @@ pub struct TrainOptions {
     pub checkpoints: Checkpoints,
     /// Threads and memory.
     pub resources: Resources,
+
+    /// What answers for all the rows, if the inputs are only a sample of them.
+    pub(crate) cluster: Option<Cluster>,
+    /// The features that are hashed however few levels they prove to have.
+    pub(crate) hashed: Vec<usize>,
 }
 
 impl TrainOptions {
@@ -285,6 +291,8 @@ impl TrainOptions {
             report: None,
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),
+            cluster: None,
+            hashed: Vec::new(),
         }
     }
 

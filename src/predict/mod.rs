@@ -6,9 +6,9 @@ mod output;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Float64Array};
+use arrow::array::{ArrayRef, AsArray, Float64Array};
 use arrow::buffer::NullBuffer;
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{Float64Type, SchemaRef};
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
@@ -18,8 +18,8 @@ use crate::event::{Event, Observer, Progress, Stage};
 use crate::machine::Machine;
 use crate::model::{Model, Scorer, Surprises};
 use crate::options::{Missing, PredictOptions};
-use crate::pipeline::{Chunk, Pipeline, Product, plan};
-use crate::source::{Cursor, Piece, Skipped};
+use crate::pipeline::{Budget, Chunk, Needs, Pipeline, Product, plan};
+use crate::source::{Catalog, Cursor, Piece, Skipped};
 
 const PREDICTION: &str = "prediction";
 
@@ -35,6 +35,46 @@ impl Model {
             Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
         Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
             Self::write(&scorer, options, skipped, observer)
+        })
+    }
+
+    /// In place of writing them. NaN stands for null.
+    pub(crate) fn predictions(
+        &self,
+        options: &PredictOptions,
+        observer: Observer,
+    ) -> Result<Vec<f64>> {
+        let scorer =
+            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
+        Skipped::retrying(&options.input, observer, |skipped, observer| {
+            let (machine, mut all) = (Machine::new(&options.resources), Vec::new());
+            let (catalog, chunks) = scorer.open(
+                (&options.inputs, &[]),
+                (&options.input, &machine),
+                &[],
+                skipped,
+                observer,
+            )?;
+            let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
+            let budget = machine.budget(
+                &catalog,
+                chunks.len(),
+                Needs { result, ..scorer.needs(&catalog) },
+                observer,
+            )?;
+            let take = |columns: &[ArrayRef]| {
+                all.extend(
+                    columns[0]
+                        .as_primitive::<Float64Type>()
+                        .iter()
+                        .map(|it| it.unwrap_or(f64::NAN)),
+                );
+                Ok(ControlFlow::Continue(()))
+            };
+            let schema = output_schema(&catalog, 0, &[]);
+            let surprises = run(&scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
+            scorer.warn(&surprises, "row", observer);
+            Ok(all)
         })
     }
 
@@ -69,41 +109,56 @@ impl Model {
         needs.batch += row_bytes * batch_rows as u64;
         needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
         needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
-        let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
+        let budget = machine.budget(&catalog, chunks.len(), needs, observer)?;
 
         if format == Format::Stdout {
             skipped.forbid();
         }
         let mut output = Output::new(&options.output, format, schema.clone())?;
-        let work = |chunk: &Chunk, cursor: &mut Cursor| {
-            let mut predicted = Predicted::default();
-            let add = |piece: Piece| predicted.add(scorer, &piece, &schema);
-            cursor.read(&catalog, chunk.rows.clone(), add).map(|()| predicted)
-        };
-        let (mut written, mut rows, total_rows) = (0, 0, catalog.rows);
-        let mut surprises = Surprises::default();
-        pipeline.run(&chunks, needs.result, work, |chunk, predicted| {
-            for batch in predicted.batches.iter().flat_map(|columns| kept::expand(columns, &schema))
-            {
+        let mut written = 0;
+        let write = |columns: &[ArrayRef]| {
+            for batch in kept::expand(columns, &schema) {
                 if output.write(&batch?)?.is_break() {
                     return Ok(ControlFlow::Break(()));
                 }
             }
-            surprises.merge(&predicted.surprises);
-            written += predicted.batches.iter().map(|columns| columns[0].len() as u64).sum::<u64>();
-            rows += chunk.len();
-            observer(Event::Progress(Progress {
-                stage: Stage::Scoring,
-                rows,
-                total_rows,
-                loss: None,
-            }));
+            written += columns[0].len() as u64;
             Ok(ControlFlow::Continue(()))
-        })?;
+        };
+        let surprises = run(scorer, (&catalog, &chunks), budget, &schema, write, observer)?;
         output.finish(observer)?;
         scorer.warn(&surprises, "row", observer);
         Ok(written)
     }
+}
+
+/// Hands `take` the columns of `schema` for each batch, in order, until it breaks.
+fn run(
+    scorer: &Scorer,
+    (catalog, chunks): (&Catalog, &[Chunk]),
+    budget: Budget,
+    schema: &SchemaRef,
+    mut take: impl FnMut(&[ArrayRef]) -> Result<ControlFlow<()>>,
+    observer: Observer,
+) -> Result<Surprises> {
+    let work = |chunk: &Chunk, cursor: &mut Cursor| {
+        let mut predicted = Predicted::default();
+        let add = |piece: Piece| predicted.add(scorer, &piece, schema);
+        cursor.read(catalog, chunk.rows.clone(), add).map(|()| predicted)
+    };
+    let (mut surprises, mut rows, total_rows) = (Surprises::default(), 0, catalog.rows);
+    Pipeline::new(budget)?.run(chunks, budget.result, work, |chunk, predicted| {
+        for columns in &predicted.batches {
+            if take(columns)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        surprises.merge(&predicted.surprises);
+        rows += chunk.len();
+        observer(Event::Progress(Progress { stage: Stage::Scoring, rows, total_rows, loss: None }));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(surprises)
 }
 
 #[derive(Default)]

@@ -137,6 +137,7 @@ impl Catalog {
             Footer::Parquet(footer) => footer.partitions(&file, &projection.stored, self.reading),
             Footer::Arrow(footer) => footer.partitions(&file, &projection.stored, self.reading),
             Footer::Csv(_) => Ok(conversion.map_or_else(Vec::new, Conversion::partitions)),
+            Footer::Frame(frame) => Ok(frame.partitions(&projection.stored)),
         })?;
         let count = partitions.len();
         let known = |name: &str| match (&projection.origins[self.filter_column(name)?], &*footer) {

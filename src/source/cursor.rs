@@ -200,6 +200,7 @@ impl Current {
                     .load(&mut self.decoder, file, columns, at)?
                     .open(footer, file, at, skip, reading)
             })?,
+            (Footer::Frame(frame), _) => frame.open(at, skip, reading)?,
             (Footer::Csv(_), Some(spill)) => spill.open(source.extents[at], skip, reading)?,
             (Footer::Csv(_), None) => unreachable!("a catalog with CSV files has a spill"),
         };

@@ -10,7 +10,7 @@ use walkdir::WalkDir;
 
 use super::footer::Format;
 use super::open_file::OpenFile;
-use super::{Access, in_order, s3};
+use super::{Access, Frame, in_order, s3};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::store::belongs_to;
@@ -31,13 +31,19 @@ pub struct Found {
     /// Whether all its rows are for validation.
     pub validates: bool,
     pub(super) object: Option<Arc<s3::Object>>,
+    /// If it is no file at all.
+    pub(super) frame: Option<Arc<Frame>>,
 }
 
 impl Found {
     fn new(path: PathBuf, root: &Path) -> Self {
         let below = path.strip_prefix(root).unwrap_or(&path);
         let parts: Vec<_> = below.iter().map(OsStr::to_string_lossy).collect();
-        Self { name: parts.join("/"), path, validates: false, object: None }
+        Self { name: parts.join("/"), path, validates: false, object: None, frame: None }
+    }
+
+    pub fn of_frame(frame: Arc<Frame>) -> Self {
+        Self { frame: Some(frame.clone()), ..Self::new(frame.name.clone(), Path::new("")) }
     }
 
     pub fn is_remote(&self) -> bool {
@@ -82,7 +88,9 @@ pub fn discover(
     let (mut search, mut buckets) = (Search::default(), s3::Buckets::default());
     for input in inputs {
         let (before, ignored_before) = (search.found.len(), search.ignored.len());
-        if let Some(address) = input.to_str().filter(|it| it.starts_with("s3://")) {
+        if let Some(frame) = access.options.frames.iter().find(|frame| frame.name == *input) {
+            search.found.push(Found::of_frame(frame.clone()));
+        } else if let Some(address) = input.to_str().filter(|it| it.starts_with("s3://")) {
             search.bucket(address, &mut buckets, access).map_err(|error| error.in_file(input))?;
         } else if input.is_dir() {
             search.folder(input, input)?;

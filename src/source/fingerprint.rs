@@ -7,8 +7,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use super::Found;
 use super::open_file::OpenFile;
+use super::{Found, Frame};
 use crate::error::{Error, ErrorKind, Result};
 
 /// The end of a file that is hashed. It holds the footer, or the last row groups of a long one.
@@ -27,6 +27,10 @@ impl Stamp {
         Self { bytes: about.len(), modified: (about.mtime(), about.mtime_nsec()) }
     }
 
+    pub fn of_frame(frame: &Frame) -> Self {
+        Self { bytes: 0, modified: (frame.hashes().0 as i64, 0) }
+    }
+
     #[cfg(feature = "s3")]
     pub fn of_object(bytes: u64, tag: &str) -> Self {
         Self { bytes, modified: (XxHash3_64::oneshot(tag.as_bytes()) as i64, 0) }
@@ -35,7 +39,7 @@ impl Stamp {
     /// Fails if a local file no longer has this stamp.
     pub fn check(&self, found @ Found { path, .. }: &Found) -> Result<()> {
         match path.metadata() {
-            _ if found.is_remote() => Ok(()),
+            _ if found.is_remote() || found.frame.is_some() => Ok(()),
             Ok(about) => self.expect(Self::of(&about), path),
             Err(error) => Err(Error::io(path, "read it any more", error)),
         }
@@ -65,6 +69,9 @@ impl Fingerprint {
 
     pub fn of(found: &Found) -> Result<Self> {
         let file = OpenFile::new(found)?;
+        if let Some(frame) = &found.frame {
+            return Ok(Self { stamp: file.stamp, tail: frame.hashes().1 });
+        }
         let length = file.stamp.bytes.min(TAIL_BYTES);
         let tail = file.read(file.stamp.bytes - length, length).map_err(|error| {
             let remote = found.object.as_ref().and_then(|object| object.failure());

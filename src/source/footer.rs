@@ -1,15 +1,18 @@
 //! What a file says of itself before any row is read, in whichever format.
 
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
 
 use super::open_file::OpenFile;
-use super::{Access, Found, csv, decoding, ipc, parquet};
+use super::{Access, Found, Frame, csv, decoding, ipc, parquet};
 use crate::error::{Error, Result};
 
 pub enum Footer {
     Parquet(parquet::Footer),
     Arrow(ipc::Footer),
     Csv(csv::Header),
+    Frame(Arc<Frame>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -18,6 +21,7 @@ pub enum Format {
     Arrow,
     ArrowStream,
     Csv,
+    Frame,
 }
 
 impl Format {
@@ -48,6 +52,9 @@ impl Format {
 
 impl Footer {
     pub fn read(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+        if let Some(frame) = &found.frame {
+            return Ok(Self::Frame(frame.clone()));
+        }
         let named = Format::of_name(&found.name);
         let format = match named {
             // This saves a request.
@@ -67,7 +74,7 @@ impl Footer {
         }
     }
 
-    /// For the formats other than CSV. Parquet's statistics are large, so they are read on request.
+    /// For Parquet and Arrow. Parquet's statistics are large, so they are read on request.
     pub fn read_as(
         format: Format,
         found: &Found,
@@ -77,7 +84,7 @@ impl Footer {
         decoding(found, || match format {
             Format::Parquet => parquet::Footer::read(file, statistics).map(Self::Parquet),
             Format::ArrowStream => ipc::Footer::of_stream(file).map(Self::Arrow),
-            Format::Arrow | Format::Csv => ipc::Footer::read(file).map(Self::Arrow),
+            Format::Arrow | Format::Csv | Format::Frame => ipc::Footer::read(file).map(Self::Arrow),
         })
     }
 
@@ -87,6 +94,7 @@ impl Footer {
             Self::Arrow(footer) if footer.is_stream => Format::ArrowStream,
             Self::Arrow(_) => Format::Arrow,
             Self::Csv(_) => Format::Csv,
+            Self::Frame(_) => Format::Frame,
         }
     }
 
@@ -96,6 +104,7 @@ impl Footer {
             Self::Parquet(footer) => &footer.schema,
             Self::Arrow(footer) => &footer.schema,
             Self::Csv(header) => &header.columns.schema,
+            Self::Frame(frame) => &frame.schema,
         }
     }
 
@@ -105,6 +114,7 @@ impl Footer {
             Self::Parquet(footer) => footer.is_empty(),
             Self::Arrow(footer) => footer.is_empty(),
             Self::Csv(header) => header.is_empty,
+            Self::Frame(frame) => frame.rows() == 0,
         }
     }
 
@@ -113,7 +123,7 @@ impl Footer {
         let own = match self {
             Self::Parquet(footer) => footer.bytes(),
             Self::Arrow(footer) => footer.bytes(),
-            Self::Csv(_) => size_of::<Self>() as u64,
+            Self::Csv(_) | Self::Frame(_) => size_of::<Self>() as u64,
         };
         own * 3 / 2
     }

@@ -101,7 +101,8 @@ impl Lake {
                 first_empty = Some((at, footer.clone()));
             }
             held += if at == 0 { 0 } else { footer_bytes };
-            let is_kept = held <= access.machine.footer_room() || format == Format::Csv;
+            let is_kept = held <= access.machine.footer_room()
+                || matches!(format, Format::Csv | Format::Frame);
             let (found, footer) = (found.clone(), is_kept.then_some(footer));
             lake.files.push(Entry { found, stamp, format, footer, footer_bytes, is_empty });
             Ok(())
@@ -225,6 +226,7 @@ impl Lake {
                 }
                 Footer::Arrow(it) => decoding(&entry.found, || it.partitions(&file, &[], reading))?,
                 Footer::Csv(_) => return Ok(entry.is_empty.then_some(0)),
+                Footer::Frame(frame) => return Ok(Some(frame.rows())),
             };
             Ok(Some(partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.rows))))
         };

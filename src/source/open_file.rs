@@ -23,10 +23,15 @@ pub struct OpenFile {
 enum Handle {
     Local(Arc<File>),
     Remote(Arc<s3::Download>),
+    /// A frame has no bytes to read.
+    None,
 }
 
 impl OpenFile {
-    pub fn new(Found { path, object, .. }: &Found) -> Result<Self> {
+    pub fn new(Found { path, object, frame, .. }: &Found) -> Result<Self> {
+        if let Some(frame) = frame {
+            return Ok(Self { handle: Handle::None, stamp: Stamp::of_frame(frame) });
+        }
         if let Some(object) = object {
             let handle = Handle::Remote(Arc::new(s3::Download::new(object, Vec::new())));
             return Ok(Self { handle, stamp: object.stamp() });
@@ -108,6 +113,7 @@ impl Read for ReaderAt {
         let read = match &self.handle {
             Handle::Local(file) => file.read_at(buffer, self.position)?,
             Handle::Remote(download) => download.read_at(buffer, self.position)?,
+            Handle::None => 0,
         };
         self.position += read as u64;
         Ok(read)

@@ -1,4 +1,4 @@
-//! Parsed text, kept on disk as Arrow so that no pass parses it again.
+//! Parsed text, and streams that can be read only once, kept on disk as Arrow for every pass.
 //!
 //! The file has no name, so it goes with the process however that ends.
 
@@ -60,5 +60,5 @@ impl Spill {
 }
 
 fn failure(folder: &Path, fault: Fault) -> Error {
-    Error::io(folder, "keep parsed CSV there", format!("{fault}; choose another --temp-dir"))
+    Error::io(folder, "keep rows there", format!("{fault}; choose another --temp-dir"))
 }

@@ -9,16 +9,17 @@ use crate::family::{Family, Outcomes, Points};
 use crate::random::Random;
 
 /// How much of the Gram matrix XᵀDX a solver wants.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Curvature {
     None,
     Exact,
+    #[serde(skip)]
     Thinned(Thinning),
     Precise,
 }
 
 /// What D holds for each row.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Weighting {
     /// Its weight times its curvature, with this share for an outlier under Huber's loss.
     Observed { outlier_share: f64 },
@@ -28,12 +29,13 @@ pub enum Weighting {
     Score,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub family: Family,
     /// Where the loss and its gradient are taken.
     pub coef: Vec<f64>,
     /// The weights of the hashed columns there. Without them, those columns are passed over.
+    #[serde(skip)]
     pub table: Option<TableRequest>,
     pub curvature: Curvature,
     pub weighting: Weighting,

@@ -29,25 +29,22 @@ fn checksum(text: &str) -> String {
     format!("xxh3:{:016x}", XxHash3_64::oneshot(text.as_bytes()))
 }
 
+pub fn model_text(fit: &Fit) -> Result<String> {
+    let model = serde_json::to_string_pretty(fit).map_err(|it| Error::new(ErrorKind::Model, it))?;
+    let checksum = checksum(&model);
+    Ok(format!(
+        r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
+    ) + "\n")
+}
+
 /// Writes the model's file, ready to be committed.
 pub fn stage_model(fit: &Fit, path: &Path) -> Result<Replacement> {
-    let failed = |error: std::io::Error| Error::io(path, "write it", error);
-    let model = serde_json::to_string_pretty(fit).map_err(|error| failed(error.into()))?;
-    let checksum = checksum(&model);
-    let mut file = Replacement::new(path)?;
-    writeln!(
-        file,
-        r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
-    )
-    .map_err(failed)?;
+    let (text, mut file) = (model_text(fit)?, Replacement::new(path)?);
+    file.write_all(text.as_bytes()).map_err(|error| Error::io(path, "write it", error))?;
     Ok(file)
 }
 
 pub fn read_model(path: &Path) -> Result<Fit> {
-    let refuse = |problem: String| Error::new(ErrorKind::Model, problem).in_file(path);
-    let unreadable = |error: serde_json::Error| {
-        refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
-    };
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
     // Anything else, which may be a data file of any size, fails at its first byte.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
@@ -56,7 +53,15 @@ pub fn read_model(path: &Path) -> Result<Fit> {
         _ => reader.take(64).read_to_end(&mut bytes),
     };
     read.map_err(|error| Error::io(path, "read it", error))?;
-    let envelope: Envelope = serde_json::from_slice(&bytes).map_err(unreadable)?;
+    parse_model(&bytes).map_err(|error| error.in_file(path))
+}
+
+pub fn parse_model(bytes: &[u8]) -> Result<Fit> {
+    let refuse = |problem: String| Error::new(ErrorKind::Model, problem);
+    let unreadable = |error: serde_json::Error| {
+        refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
+    };
+    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
     if envelope.format != FORMAT {
         return Err(refuse("this is not a streamfit model".to_owned()));
     }

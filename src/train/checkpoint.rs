@@ -63,6 +63,8 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         checkpoints: _,
         max_loss_increase: _,
         report: _,
+        cluster: _,
+        hashed: _,
         warm_start,
         cache,
         target,
@@ -100,7 +102,8 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         patience,
     } = options;
     // A checkpoint has its own filters and its own files.
-    let InputOptions { filter: _, skip_bad_files: _, s3_instance_credentials: _, csv } = input;
+    let InputOptions { filter: _, skip_bad_files: _, s3_instance_credentials: _, frames: _, csv } =
+        input;
     let CsvOptions { delimiter, decimal, encoding, quoting, header_line, null: nulls, date_format } =
         csv;
     let batch_rows = match batch_size {

@@ -62,7 +62,7 @@ fn outputs(options: &TrainOptions) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Takes the locks, and finds out now, not after hours, if an output can't be written.
-fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
+pub fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
     outputs(options).try_for_each(|path| Replacement::new(&path).map(drop))?;
     options.report.iter().try_for_each(|path| report::check_path(path))?;
     let guarded = || outputs(options).filter(|path| Some(path) != options.report.as_ref());

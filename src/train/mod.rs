@@ -12,6 +12,7 @@ mod job;
 mod memory;
 mod outcome;
 mod publish;
+mod remote;
 mod state;
 mod step;
 mod tally;
@@ -26,6 +27,7 @@ use data::Data;
 pub use job::train;
 use memory::Room;
 pub use outcome::{Rejection, Report, Trained};
+pub use remote::{fit_part, publish_average, recipe};
 pub(crate) use state::Loss;
 use state::State;
 

@@ -93,7 +93,7 @@ pub struct Review {
 
 impl State {
     pub fn new(options: &TrainOptions, data: &Data) -> Self {
-        Self::hashing([], options, data)
+        Self::hashing(options.hashed.iter().copied(), options, data)
     }
 
     /// At the start of a run in which these features are known to have too many levels.
@@ -106,7 +106,8 @@ impl State {
         let mut terms =
             Terms::new(recipe.features.clone(), recipe.intercept, is_penalised, options.hash_bits);
         features.into_iter().for_each(|feature| terms.hash(feature));
-        let rows = plan::total_rows(&data.training);
+        let rows =
+            options.cluster.as_ref().map_or(plan::total_rows(&data.training), |it| it.census.rows);
         let solver = match options.solver {
             options::Solver::Sgd if !terms.hashed().is_empty() => {
                 Solver::Hashed(Hashed::new(hashed::Settings {

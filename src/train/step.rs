@@ -36,6 +36,10 @@ impl Trainer<'_> {
         observer: Observer,
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
+        if self.options.cluster.is_some() && state.solver.span() == Span::Growing {
+            // A cluster's passes are whole.
+            state.solver.restart_epoch();
+        }
         state.hand_over_guess();
         let span = state.solver.span();
         let steps = self.steps(span, state.epochs);
@@ -46,11 +50,11 @@ impl Trainer<'_> {
         request.wants_moments = state.moments.is_none();
         self.keep_decoded(span, state);
 
-        if state.pass.merged == 0
-            && matches!(span, Span::Whole | Span::Survey)
-            && self.answer_from_cache(state, &request, observer, pause)?.is_break()
-        {
-            return Ok(Break(()));
+        if state.pass.merged == 0 && matches!(span, Span::Whole | Span::Survey) {
+            self.answer_from_cluster(state, &mut request, observer)?;
+            if self.answer_from_cache(state, &request, observer, pause)?.is_break() {
+                return Ok(Break(()));
+            }
         }
         while state.pass.merged < end {
             let is_precise = matches!(request.curvature, Curvature::Precise);

@@ -1,0 +1,123 @@
+"""Training, and the fitted model."""
+
+import json
+from typing import TYPE_CHECKING, Any, Unpack
+
+from streamfit import _native
+from streamfit._data import Data, Input, as_input
+from streamfit._errors import OptionsError, RejectedError
+from streamfit._options import Path, PredictOptions, ReadOptions, TrainOptions, flags
+from streamfit._progress import Reporter
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+class Summary(dict[str, Any]):
+    """The fields of `streamfit summary --json`. It shows as the command's table."""
+
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
+
+
+class Model:
+    """A fitted linear model or GLM, from `train` or `load`. It can be pickled."""
+
+    _fit: _native.Model
+    report: dict[str, Any] | None
+    """The fields of `streamfit train --json`, or `None` for a model that was loaded."""
+
+    def __init__(self) -> None:
+        raise TypeError("a Model comes from streamfit.train or streamfit.load")
+
+    @property
+    def coefficients(self) -> dict[str, float]:
+        """Each one's estimate by its name, in the columns' own units."""
+        return {it["name"]: it["estimate"] for it in self.summary()["coefficients"]}
+
+    def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[np.float64]":
+        """The expected target of each row, in order. NaN stands for null."""
+        import numpy as np
+
+        given = flags(options, PredictOptions)
+        with Reporter(options.get("quiet", False)) as reporter:
+            return np.frombuffer(self._fit.predict(as_input(data), given, reporter))
+
+    def evaluate(self, data: Data, **options: Unpack[ReadOptions]) -> dict[str, Any]:
+        """The fields of `streamfit evaluate --json`."""
+        given = flags(options, ReadOptions)
+        with Reporter(options.get("quiet", False)) as reporter:
+            return dict(json.loads(self._fit.evaluate(as_input(data), given, reporter)))
+
+    def summary(self) -> Summary:
+        """The coefficients, with their standard errors where known, and how the fit went."""
+        fields, text = self._fit.summary()
+        summary = Summary(json.loads(fields))
+        summary._text = text.rstrip()
+        return summary
+
+    def save(self, path: Path) -> None:
+        """Writes the file that the command reads. It is replaced whole or not at all."""
+        self._fit.save(path)
+
+    def __repr__(self) -> str:
+        summary = self.summary()
+        about = f"{summary['family']} model of {summary['target']!r}"
+        return f"<streamfit {about}, with {len(summary['coefficients']):,} coefficients>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"file": self._fit.text(), "report": self.report}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._fit, self.report = _native.Model.parse(state["file"]), state["report"]
+
+
+# Pickles name it so, and must outlive the layout of these files.
+Model.__module__ = "streamfit"
+
+
+def _model(fit: _native.Model, report: dict[str, Any] | None) -> Model:
+    model = Model.__new__(Model)
+    model._fit, model.report = fit, report
+    return model
+
+
+def load(path: Path) -> Model:
+    """Reads a model file, from this release or any earlier one."""
+    return _model(_native.Model.load(path), None)
+
+
+def train(data: Data, target: str | None = None, **options: Unpack[TrainOptions]) -> Model:
+    """Fits a linear model or a GLM.
+
+    `data` is a path, a list of paths, or anything with the Arrow stream interface. The options
+    are those of `streamfit train --help`, in snake case. With `model=PATH` the run is locked,
+    checkpointed and published as the command's is.
+    """
+    given = arguments(target, options)
+    with Reporter(options.get("quiet", False)) as reporter:
+        return accepted(_native.train(as_input(data), *given, reporter))
+
+
+def arguments(
+    target: str | None, options: TrainOptions
+) -> tuple[list[str], Path | None, Input | None]:
+    """The flags, the model's path and the validation rows."""
+    if target is None and options.get("formula") is None:
+        raise OptionsError("give a target or a formula")
+    given = flags(options, TrainOptions) + ([] if target is None else [f"--target={target}"])
+    validate = options.get("validate")
+    return given, options.get("model"), None if validate is None else as_input(validate)
+
+
+def accepted(outcome: tuple[_native.Model, str, str | None]) -> Model:
+    fit, report, rejection = outcome
+    model = _model(fit, json.loads(report))
+    if rejection is not None:
+        error = RejectedError(rejection)
+        error.model = model
+        raise error
+    return model

@@ -1,0 +1,119 @@
+"""The command line's options, in snake case."""
+
+import datetime
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
+
+from streamfit._errors import OptionsError
+
+Path = str | os.PathLike[str]
+Names = Sequence[str]
+Duration = str | float | datetime.timedelta
+
+
+class ReadOptions(TypedDict, total=False):
+    where: str | None
+    skip_bad_files: bool
+    s3_instance_credentials: bool
+    delimiter: str | None
+    decimal: str | None
+    encoding: str | None
+    quoting: Literal["double", "backslash", "none"]
+    header_line: int | None
+    null: Names | None
+    date_format: str | None
+    threads: int | None
+    memory_limit: int | str | None
+    temp_dir: Path | None
+    quiet: bool
+
+
+class PredictOptions(ReadOptions, total=False):
+    rate: bool
+
+
+class TrainOptions(ReadOptions, total=False):
+    formula: str | None
+    model: Path | None
+    features: Names | None
+    exclude: Names | None
+    categorical: Names | None
+    no_intercept: bool
+    missing: Literal["indicator", "drop", "error"]
+    max_levels: int | None
+    hash_bits: int | None
+    text: Names | None
+    family: Literal["gaussian", "binomial", "poisson", "gamma", "tweedie", "huber"]
+    power: float | None
+    delta: float | None
+    positive: str | float | None
+    weight: str | None
+    offset: str | None
+    exposure: str | None
+    l1: float
+    l2: float
+    no_standardize: bool
+    std_errors: Literal["classical", "hc1"]
+    solver: Literal["sgd", "gd", "newton"]
+    epochs: int | None
+    tolerance: float | None
+    batch_size: int | Literal["full"] | None
+    learning_rate: float | None
+    schedule: Literal["constant", "inverse-time", "inverse-sqrt", "exponential"]
+    decay: float | None
+    stop_gradient: float | None
+    stop_loss_change: float | None
+    max_steps: int | None
+    seed: int
+    no_shuffle: bool
+    warm_start: Path | None
+    cache: Path | None
+    holdout: float | None
+    validate: Any
+    validate_where: str | None
+    patience: int | None
+    max_loss_increase: float | None
+    report: Path | None
+    checkpoint: Path | None
+    checkpoint_every: Duration | None
+    no_checkpoint: bool
+    max_time: Duration | None
+
+
+def flags(options: Mapping[str, Any], known: type) -> list[str]:
+    """As the command would be given them, but for those that are no mere text."""
+    found = []
+    for name, value in options.items():
+        kind, flag = known.__annotations__.get(name), "--" + name.replace("_", "-")
+        if kind is None:
+            raise OptionsError(_unknown(name, known))
+        if value is None or name in ("model", "validate", "quiet"):
+            continue
+        if kind is bool:
+            found += [flag] if value else []
+        elif kind == Names | None and not isinstance(value, str):
+            if name == "features" and len(value) == 0:
+                raise OptionsError("features is empty")
+            # An empty field is null whatever else is.
+            items = [""] if name == "null" and len(value) == 0 else value
+            found += [f"{flag}={item}" for item in items]
+        else:
+            found.append(f"{flag}={_text(value, kind)}")
+    return found
+
+
+def _text(value: Any, kind: Any) -> str:
+    if kind == Duration | None and not isinstance(value, str):
+        seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+        return f"{round(1000 * seconds)}ms"
+    if isinstance(value, bool):
+        return str(value).lower()
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _unknown(name: str, known: type) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(name, known.__annotations__, 1)
+    return f"there is no option {name!r}" + "".join(f"; did you mean {it!r}?" for it in nearest)

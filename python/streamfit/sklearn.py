@@ -1,0 +1,172 @@
+"""Estimators for scikit-learn.
+
+`X` is an array of numbers, or a data frame, whose strings become levels. NaN is a missing value.
+"""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import streamfit
+
+__all__ = ["Classifier", "Regressor"]
+
+_TARGET, _WEIGHT = "(target)", "(weight)"
+
+
+class _Estimator(BaseEstimator):
+    def _table(self, X: Any, reset: bool) -> Any:
+        """Columns are matched by their places, and named as in `fit`."""
+        if hasattr(X, "columns") and hasattr(X, "__arrow_c_stream__"):
+            validate_data(self, X, reset=reset, skip_check_array=True)
+            is_pandas = hasattr(X, "iloc")
+            table = pa.Table.from_pandas(X, preserve_index=False) if is_pandas else pa.table(X)
+            columns = table.columns
+        else:
+            kinds = [np.float64, np.float32]
+            X = validate_data(self, X, reset=reset, dtype=kinds, ensure_all_finite="allow-nan")
+            columns = list(np.ascontiguousarray(X.T))
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(len(columns))])
+        return pa.table(columns, names=list(names))
+
+    def _target(self, y: Any) -> NDArray[Any]:
+        if y is None:
+            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+        return column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
+
+    def _fit(self, table: Any, y: ArrayLike, sample_weight: Any, **fixed: Any) -> Self:
+        check_consistent_length(table, y)
+        table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
+        options = self.get_params() | fixed
+        if sample_weight is not None:
+            weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64)
+            if weights.shape != (len(table),):
+                raise ValueError(f"sample_weight has shape {weights.shape}, not ({len(table)},)")
+            if not weights.any():
+                raise ValueError("sample_weight is zero in every row")
+            table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
+        options["no_intercept"] = not options.pop("fit_intercept")
+        try:
+            self.model_ = streamfit.train(table, _TARGET, quiet=True, **options)
+        except streamfit.RejectedError as error:
+            warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
+            self.model_ = error.model
+        estimates = self.model_.coefficients
+        self.intercept_ = estimates.pop("(intercept)", 0.0)
+        self.coef_ = np.fromiter(estimates.values(), np.float64)
+        self.coef_names_ = np.array(list(estimates), object)
+        return self
+
+    def _predict(self, X: Any) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        limits = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
+        return self.model_.predict(self._table(X, reset=False), quiet=True, **limits)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class Regressor(RegressorMixin, _Estimator):
+    """A linear model or a GLM. The parameters are the options of `streamfit.train`.
+
+    After `fit` it has `model_`, `intercept_`, and the other estimates in `coef_`, which
+    `coef_names_` names.
+    """
+
+    def __init__(
+        self,
+        *,
+        family: str = "gaussian",
+        power: float | None = None,
+        delta: float | None = None,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+        categorical: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
+        max_levels: int | None = None,
+        solver: str = "sgd",
+        epochs: int | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.family, self.power, self.delta = family, power, delta
+        self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
+        self.categorical, self.text, self.max_levels = categorical, text, max_levels
+        self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
+        self.threads, self.memory_limit = threads, memory_limit
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        return self._fit(self._table(X, reset=True), self._target(y), sample_weight)
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        return self._predict(X)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = self.family in ("poisson", "gamma", "tweedie")
+        return tags
+
+
+class Classifier(ClassifierMixin, _Estimator):
+    """Logistic regression for two classes. It is unpenalised unless `l1` or `l2` is given.
+
+    After `fit` it has what `Regressor` has, for the log odds of the second of `classes_`.
+    """
+
+    def __init__(
+        self,
+        *,
+        l1: float = 0.0,
+        l2: float = 0.0,
+        fit_intercept: bool = True,
+        categorical: Sequence[str] | None = None,
+        text: Sequence[str] | None = None,
+        max_levels: int | None = None,
+        solver: str = "sgd",
+        epochs: int | None = None,
+        tolerance: float | None = None,
+        seed: int = 0,
+        threads: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> None:
+        self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
+        self.categorical, self.text, self.max_levels = categorical, text, max_levels
+        self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
+        self.threads, self.memory_limit = threads, memory_limit
+
+    def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
+        table, y = self._table(X, reset=True), self._target(y)
+        check_classification_targets(y)
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) > 2:
+            raise ValueError("Only binary classification is supported. See OneVsRestClassifier.")
+        if len(self.classes_) < 2:
+            raise ValueError("y has only one class")
+        return self._fit(table, codes, sample_weight, family="binomial")
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        second = self._predict(X)
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        is_second = self._predict(X) > 0.5
+        return np.asarray(self.classes_[is_second.astype(int)])
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,126 @@
+"""Training and predicting on Spark. streamfit must be installed on the executors too."""
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any, Unpack
+
+import pyarrow as pa
+from pyspark import StorageLevel, TaskContext
+from pyspark.sql import DataFrame, functions
+from pyspark.sql.types import DoubleType, StructField, StructType
+
+from streamfit import _native
+from streamfit._errors import DataError
+from streamfit._model import Model, accepted, arguments
+from streamfit._options import TrainOptions
+from streamfit._progress import Reporter
+
+__all__ = ["predict", "train"]
+
+# The driver starts from a fit to this many rows, or to as many as hold this many values.
+_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 16, 1 << 22
+# Up to this many answers go to the driver as they are.
+_FEW_PARTS = 8
+_ANSWERS = "part long, answer binary"
+
+
+def train(
+    dataframe: DataFrame, target: str | None = None, **options: Unpack[TrainOptions]
+) -> Model:
+    """Fits a linear model or a GLM, with the options of `streamfit.train`.
+
+    The solver is `newton`, and the fit is that of one machine. If a column is hashed, each part of
+    the rows is fitted alone and the fits are averaged, which is approximate.
+    """
+    if not options.get("no_checkpoint"):
+        options.setdefault("checkpoint_every", 0)
+    given = arguments(target, options)
+    sample = dataframe.limit(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(dataframe.columns))).toArrow()
+    passes = _Passes(dataframe)
+    try:
+        with Reporter(options.get("quiet", False)) as reporter:
+            return accepted(_native.train_on_cluster(sample, *given, reporter, passes.ask))
+    finally:
+        passes.close()
+
+
+def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFrame:
+    """`dataframe` with one more column, `prediction`. `rate` leaves out offset and exposure."""
+    if "prediction" in map(str.lower, dataframe.columns):
+        raise DataError("the data frame has a column 'prediction' already; drop or rename it")
+    # An absent column is then refused now, and not in a task.
+    model.predict(dataframe.limit(0).toArrow(), rate=rate, quiet=True)
+
+    def score(batches: Iterable[Any]) -> Iterator[Any]:
+        for batch in batches:
+            scores = model.predict(batch, rate=rate, threads=1, quiet=True)
+            yield batch.append_column("prediction", pa.array(scores, from_pandas=True))
+
+    fields = [*dataframe.schema.fields, StructField("prediction", DoubleType())]
+    return dataframe.mapInArrow(score, StructType(fields))
+
+
+class _Passes:
+    """Turning Spark's rows into Arrow costs more than the sums do, so it is done once and kept."""
+
+    def __init__(self, dataframe: DataFrame) -> None:
+        self.dataframe = dataframe
+        self.packed: DataFrame | None = None
+        self.parts = 0
+
+    def ask(self, question: bytes, columns: list[str], shuffles: bool) -> bytes:
+        if self.packed is None:
+            self.packed = self._used(columns).mapInArrow(_pack, "rows binary")
+            self.packed.persist(StorageLevel.MEMORY_AND_DISK)
+            self.parts = self.packed.select(functions.spark_partition_id()).distinct().count()
+        rows, parts = self.packed, self.parts
+        if shuffles:
+            # A range is cut into as many parts as there are cores.
+            cores = self.dataframe.sparkSession.range(1 << 16).select(functions.spark_partition_id())
+            parts = cores.distinct().count()
+            rows = self._used(columns).repartition(parts).mapInArrow(_pack, "rows binary")
+
+        answers = rows.mapInArrow(lambda packed: _answer(question, packed), _ANSWERS)
+        if parts > _FEW_PARTS:
+            size = math.isqrt(parts)
+            groups = answers.groupBy((answers.part / size).cast("long"))
+            answers = groups.applyInArrow(_merge, _ANSWERS)
+        return _native.merge([bytes(row.answer) for row in sorted(answers.collect())])
+
+    def _used(self, columns: list[str]) -> DataFrame:
+        def is_used(name: str) -> bool:
+            # A struct's fields are the columns `name.field`.
+            return any(f"{it}.".lower().startswith(f"{name}.".lower()) for it in columns)
+
+        names = filter(is_used, self.dataframe.columns)
+        return self.dataframe.select(*("`" + name.replace("`", "``") + "`" for name in names))
+
+    def close(self) -> None:
+        if self.packed is not None:
+            self.packed.unpersist()
+
+
+def _pack(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
+        columns = [it.dictionary_encode() if it.type == pa.string() else it for it in batch.columns]
+        batch, sink = pa.record_batch(columns, batch.schema.names), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, batch.schema) as writer:
+            writer.write_batch(batch)
+        yield pa.record_batch({"rows": pa.array([sink.getvalue().to_pybytes()], pa.binary())})
+
+
+def _answer(question: bytes, packed: Iterable[Any]) -> Iterator[Any]:
+    streams = (pa.ipc.open_stream(rows.as_buffer()) for batch in packed for rows in batch[0])
+    first, context = next(streams, None), TaskContext.get()
+    if first is not None and context is not None:
+        batches = (batch for each in [[first], streams] for stream in each for batch in stream)
+        reader, part = pa.RecordBatchReader.from_batches(first.schema, batches), context.partitionId()
+        answer = _native.answer(question, f"partition {part}", reader)
+        yield pa.record_batch({"part": [part], "answer": [answer]})
+
+
+def _merge(answers: Any) -> Any:
+    """In the order of the parts, so that the sum is the same whichever task ends first."""
+    answers = answers.sort_by("part")
+    merged = _native.merge(answers["answer"].to_pylist())
+    return pa.table({"part": answers["part"][:1], "answer": [merged]})

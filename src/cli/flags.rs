@@ -1,0 +1,67 @@
+//! The command's flags as options, for the Python package, which has the same ones.
+
+use clap::{CommandFactory, FromArgMatches};
+use streamfit::{EvaluateOptions, PredictOptions, Resources, TrainOptions};
+
+use super::args::{Cli, Command};
+
+/// A list is given as a flag for each item, so that names may hold commas.
+fn parse(
+    command: &str,
+    required: &[&str],
+    input: &str,
+    flags: &[String],
+) -> Result<Command, String> {
+    let cli =
+        Cli::command().mut_subcommand(command, |it| it.mut_args(|arg| arg.value_delimiter(None)));
+    let words = ["streamfit", command].into_iter().chain(required.iter().copied());
+    let matches = cli
+        .try_get_matches_from(words.chain(flags.iter().map(String::as_str)).chain(["--", input]));
+    let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
+    parsed.map(|cli| cli.command).map_err(|error| {
+        let text = error.to_string();
+        let lines = text
+            .lines()
+            .map(str::trim)
+            .take_while(|it| !it.starts_with("Usage:") && !it.starts_with("For more"));
+        let lines = lines.filter(|it| !it.is_empty() && !it.contains("as a value, use"));
+        Vec::from_iter(lines).join(" ").trim_start_matches("error: ").to_owned()
+    })
+}
+
+/// A library must not map files, as it can't handle the signal if one shrinks.
+fn unmapped(resources: &mut Resources) {
+    resources.map_files = false;
+}
+
+/// Those of `train`, for one input and with no model.
+pub fn train_options(input: &str, flags: &[String]) -> Result<TrainOptions, String> {
+    let Command::Train(args) = parse("train", &["--model=-"], input, flags)? else {
+        unreachable!("it is named")
+    };
+    let mut options = TrainOptions::try_from(*args)?;
+    options.model = None;
+    unmapped(&mut options.resources);
+    Ok(options)
+}
+
+/// Those of `predict`, for one input.
+pub fn predict_options(input: &str, flags: &[String]) -> Result<PredictOptions, String> {
+    let Command::Predict(args) = parse("predict", &["--model=-", "--output=-"], input, flags)?
+    else {
+        unreachable!("it is named")
+    };
+    let mut options = PredictOptions::from(args);
+    unmapped(&mut options.resources);
+    Ok(options)
+}
+
+/// Those of `evaluate`, for one input.
+pub fn evaluate_options(input: &str, flags: &[String]) -> Result<EvaluateOptions, String> {
+    let Command::Evaluate(args) = parse("evaluate", &["--model=-"], input, flags)? else {
+        unreachable!("it is named")
+    };
+    let mut options = EvaluateOptions::from(args);
+    unmapped(&mut options.resources);
+    Ok(options)
+}

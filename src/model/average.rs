@@ -1,0 +1,143 @@
+//! The mean of models that were fitted to random parts of the same rows.
+//!
+//! A level or a slot is averaged over the parts that have it. One that is rare has all its rows in
+//! a few of them, and the others know nothing of it.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Estimate, Fit, FittedFeature, Hashed, rebase};
+use crate::design::{Floats, Slots, Table};
+use crate::encode::Counts;
+
+#[derive(Serialize, Deserialize)]
+pub struct Average {
+    fit: Fit,
+    counts: Counts,
+    /// For each slot in use, the rows of the parts that have it.
+    slot_rows: Floats,
+}
+
+impl From<(Fit, Counts)> for Average {
+    fn from((fit, counts): (Fit, Counts)) -> Self {
+        let slots = fit.hashed.as_ref().map_or(0, |it| it.table.slots.count());
+        Self { slot_rows: Floats(vec![counts.used as f32; slots]), fit, counts }
+    }
+}
+
+fn mix(own: &mut f64, other: f64, share: f64) {
+    *own += share * (other - *own);
+}
+
+impl Estimate {
+    /// Gives the other's share.
+    fn merge(&mut self, other: &Self) -> f64 {
+        self.weight += other.weight;
+        let share = other.weight / self.weight.max(f64::MIN_POSITIVE);
+        mix(&mut self.estimate, other.estimate, share);
+        self.aliased &= other.aliased;
+        self.separated &= other.separated;
+        share
+    }
+}
+
+impl FittedFeature {
+    fn merge(&mut self, other: &Self, share: f64) {
+        match (&mut self.missing, other.missing) {
+            (Some(own), Some(other)) => _ = own.merge(&other),
+            (own, other) => *own = own.or(other),
+        }
+        let feature = self.feature();
+        match (&mut self.effect, &other.effect) {
+            (
+                Effect::Numeric { mean, deviation, slope },
+                Effect::Numeric { mean: other_mean, deviation: other_deviation, slope: other },
+            ) => {
+                let share = slope.merge(other);
+                mix(mean, *other_mean, share);
+                mix(deviation, *other_deviation, share);
+            }
+            (
+                Effect::Categorical { mean_effect, levels },
+                Effect::Categorical { mean_effect: other, levels: others },
+            ) => {
+                mix(mean_effect, *other, share);
+                let places: HashMap<String, usize> =
+                    levels.iter().map(|it| it.level.clone()).zip(0..).collect();
+                for other in others {
+                    match places.get(&other.level) {
+                        Some(&at) => {
+                            levels[at].effect.merge(&other.effect);
+                            levels[at].reference &= other.reference;
+                        }
+                        None => levels.push(other.clone()),
+                    }
+                }
+                let order = feature.sort(levels.iter().map(|it| it.level.as_str()).zip(0..));
+                *levels = order.iter().map(|it| levels[it.term].clone()).collect();
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Fit {
+    /// That of its first hashed feature. The others' keep in step with it.
+    fn scale(&self) -> f64 {
+        let scale = |it: &FittedFeature| {
+            if let Effect::Hashed { scale } = it.effect { Some(scale) } else { None }
+        };
+        self.features.iter().find_map(scale).unwrap_or(1.0)
+    }
+}
+
+impl Average {
+    pub fn merge(&mut self, mut other: Self) {
+        rebase::align(&mut other.fit, &mut self.fit);
+        self.counts.merge(&other.counts);
+        let share = other.counts.used as f64 / self.counts.used as f64;
+        let factor = (other.fit.scale() / self.fit.scale()) as f32;
+        let (fit, more) = (&mut self.fit, &other.fit);
+        fit.intercept.iter_mut().zip(&more.intercept).for_each(|(own, other)| _ = own.merge(other));
+        fit.features
+            .iter_mut()
+            .zip(&more.features)
+            .for_each(|(own, other)| own.merge(other, share));
+        let training = &mut fit.training;
+        (training.rows, training.epochs) =
+            (self.counts.used, training.epochs.max(more.training.epochs));
+        mix(&mut training.mean_target, more.training.mean_target, share);
+        mix(&mut training.train_loss, more.training.train_loss, share);
+        if !more.training.converged {
+            training.stop_reason = more.training.stop_reason;
+        }
+
+        let (Some(Hashed { prior, table }), Some(more)) = (&mut fit.hashed, &more.hashed) else {
+            return;
+        };
+        mix(prior, more.prior, share);
+        let slots =
+            Slots::new(table.slots.bits(), table.slots.used().chain(more.table.slots.used()));
+        let entry = |table: &Table, rows: &Floats, slot: usize| {
+            table
+                .slots
+                .index(slot as u32)
+                .map_or((0.0, 0.0), |at| (table.weights.0[at as usize], rows.0[at as usize]))
+        };
+        let mean = |slot: usize| {
+            let ((own, rows), (other, other_rows)) =
+                (entry(table, &self.slot_rows, slot), entry(&more.table, &other.slot_rows, slot));
+            (own + other_rows / (rows + other_rows) * (factor * other - own), rows + other_rows)
+        };
+        let (weights, rows): (Vec<f32>, Vec<f32>) = slots.used().map(mean).unzip();
+        (*table, self.slot_rows) =
+            (Table { slots: slots.into(), weights: Floats(weights).into() }, Floats(rows));
+    }
+
+    /// It is near the optimum, but not at it.
+    pub fn finish(mut self) -> (Fit, Counts) {
+        (self.fit.training.converged, self.fit.training.rows_from) = (false, Default::default());
+        (self.fit, self.counts)
+    }
+}
