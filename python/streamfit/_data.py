@@ -36,7 +36,9 @@ def as_input(data: Any) -> Input:
     if _is(data, "pandas", "DataFrame"):
         return _of_pandas(data)
     if hasattr(data, "__arrow_c_stream__"):
-        return data, _is(data, "pyarrow", "Table", "RecordBatch") or _is(data, "polars", "DataFrame")
+        return data, _is(data, "pyarrow", "Table", "RecordBatch") or _is(
+            data, "polars", "DataFrame"
+        )
     if isinstance(data, list | tuple) and all(isinstance(it, str | os.PathLike) for it in data):
         return [os.fspath(path) for path in data]
     raise TypeError(

@@ -40,19 +40,26 @@ class _Estimator(BaseEstimator):
 
     def _target(self, y: Any) -> NDArray[Any]:
         if y is None:
-            raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None")
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
         return column_or_1d(check_array(y, ensure_2d=False, dtype=None, input_name="y"), warn=True)
 
-    def _fit(self, table: Any, y: ArrayLike, sample_weight: Any, **fixed: Any) -> Self:
+    def _weights(self, sample_weight: ArrayLike | None, rows: int) -> Any:
+        if sample_weight is None:
+            return None
+        weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64)
+        if weights.shape != (rows,):
+            raise ValueError(f"sample_weight has the shape {weights.shape}, not ({rows},)")
+        if not weights.any():
+            raise ValueError("sample_weight is zero in every row")
+        return weights
+
+    def _fit(self, table: Any, y: ArrayLike, weights: Any, **fixed: Any) -> Self:
         check_consistent_length(table, y)
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
         options = self.get_params() | fixed
-        if sample_weight is not None:
-            weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64)
-            if weights.shape != (len(table),):
-                raise ValueError(f"sample_weight has shape {weights.shape}, not ({len(table)},)")
-            if not weights.any():
-                raise ValueError("sample_weight is zero in every row")
+        if weights is not None:
             table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
         options["no_intercept"] = not options.pop("fit_intercept")
         try:
@@ -110,7 +117,8 @@ class Regressor(RegressorMixin, _Estimator):
         self.threads, self.memory_limit = threads, memory_limit
 
     def fit(self, X: Any, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        return self._fit(self._table(X, reset=True), self._target(y), sample_weight)
+        table, y = self._table(X, reset=True), self._target(y)
+        return self._fit(table, y, self._weights(sample_weight, len(y)))
 
     def predict(self, X: Any) -> NDArray[np.float64]:
         return self._predict(X)
@@ -154,9 +162,10 @@ class Classifier(ClassifierMixin, _Estimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) > 2:
             raise ValueError("Only binary classification is supported. See OneVsRestClassifier.")
-        if len(self.classes_) < 2:
-            raise ValueError("y has only one class")
-        return self._fit(table, codes, sample_weight, family="binomial")
+        weights = self._weights(sample_weight, len(y))
+        if len(np.unique(codes if weights is None else codes[weights != 0])) < 2:
+            raise ValueError("y has only one class in the rows that count")
+        return self._fit(table, codes, weights, family="binomial")
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         second = self._predict(X)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any, Unpack
 
 import pyarrow as pa
@@ -51,13 +52,20 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
     # An absent column is then refused now, and not in a task.
     model.predict(dataframe.limit(0).toArrow(), rate=rate, quiet=True)
 
+    names, numbered = dataframe.columns, _numbered(dataframe)
+
     def score(batches: Iterable[Any]) -> Iterator[Any]:
         for batch in batches:
-            scores = model.predict(batch, rate=rate, threads=1, quiet=True)
+            scores = model.predict(batch.rename_columns(names), rate=rate, threads=1, quiet=True)
             yield batch.append_column("prediction", pa.array(scores, from_pandas=True))
 
-    fields = [*dataframe.schema.fields, StructField("prediction", DoubleType())]
-    return dataframe.mapInArrow(score, StructType(fields))
+    fields = [*numbered.schema.fields, StructField("prediction", DoubleType())]
+    return numbered.mapInArrow(score, StructType(fields)).toDF(*names, "prediction")
+
+
+def _numbered(dataframe: DataFrame) -> DataFrame:
+    """`mapInArrow` fails on a name with a dot or a backtick."""
+    return dataframe.toDF(*(f"c{at}" for at in range(len(dataframe.columns))))
 
 
 class _Passes:
@@ -70,40 +78,45 @@ class _Passes:
 
     def ask(self, question: bytes, columns: list[str], shuffles: bool) -> bytes:
         if self.packed is None:
-            self.packed = self._used(columns).mapInArrow(_pack, "rows binary")
+            self.packed = _packed(self.dataframe, columns)
             self.packed.persist(StorageLevel.MEMORY_AND_DISK)
             self.parts = self.packed.select(functions.spark_partition_id()).distinct().count()
         rows, parts = self.packed, self.parts
         if shuffles:
             # A range is cut into as many parts as there are cores.
-            cores = self.dataframe.sparkSession.range(1 << 16).select(functions.spark_partition_id())
+            cores = self.dataframe.sparkSession.range(1 << 16).select(
+                functions.spark_partition_id()
+            )
             parts = cores.distinct().count()
-            rows = self._used(columns).repartition(parts).mapInArrow(_pack, "rows binary")
+            rows = _packed(self.dataframe.repartition(parts), columns)
 
-        answers = rows.mapInArrow(lambda packed: _answer(question, packed), _ANSWERS)
+        answers = rows.mapInArrow(partial(_answer, question), _ANSWERS)
         if parts > _FEW_PARTS:
             size = math.isqrt(parts)
             groups = answers.groupBy((answers.part / size).cast("long"))
             answers = groups.applyInArrow(_merge, _ANSWERS)
         return _native.merge([bytes(row.answer) for row in sorted(answers.collect())])
 
-    def _used(self, columns: list[str]) -> DataFrame:
-        def is_used(name: str) -> bool:
-            # A struct's fields are the columns `name.field`.
-            return any(f"{it}.".lower().startswith(f"{name}.".lower()) for it in columns)
-
-        names = filter(is_used, self.dataframe.columns)
-        return self.dataframe.select(*("`" + name.replace("`", "``") + "`" for name in names))
-
     def close(self) -> None:
         if self.packed is not None:
             self.packed.unpersist()
 
 
-def _pack(batches: Iterable[Any]) -> Iterator[Any]:
+def _packed(dataframe: DataFrame, columns: list[str]) -> DataFrame:
+    """A row for each batch of `columns`, among which `a.b` may be a field of the struct `a`."""
+    used = {
+        at: name
+        for at, name in enumerate(dataframe.columns)
+        if any(f"{it}.".lower().startswith(f"{name}.".lower()) for it in columns)
+    }
+    chosen = _numbered(dataframe).select(*(f"c{at}" for at in used))
+    return chosen.mapInArrow(partial(_pack, list(used.values())), "rows binary")
+
+
+def _pack(names: list[str], batches: Iterable[Any]) -> Iterator[Any]:
     for batch in batches:
         columns = [it.dictionary_encode() if it.type == pa.string() else it for it in batch.columns]
-        batch, sink = pa.record_batch(columns, batch.schema.names), pa.BufferOutputStream()
+        batch, sink = pa.record_batch(columns, names), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, batch.schema) as writer:
             writer.write_batch(batch)
         yield pa.record_batch({"rows": pa.array([sink.getvalue().to_pybytes()], pa.binary())})
@@ -114,7 +127,10 @@ def _answer(question: bytes, packed: Iterable[Any]) -> Iterator[Any]:
     first, context = next(streams, None), TaskContext.get()
     if first is not None and context is not None:
         batches = (batch for each in [[first], streams] for stream in each for batch in stream)
-        reader, part = pa.RecordBatchReader.from_batches(first.schema, batches), context.partitionId()
+        reader, part = (
+            pa.RecordBatchReader.from_batches(first.schema, batches),
+            context.partitionId(),
+        )
         answer = _native.answer(question, f"partition {part}", reader)
         yield pa.record_batch({"part": [part], "answer": [answer]})
 

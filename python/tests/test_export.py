@@ -83,7 +83,7 @@ def check(folder, flags, engines, train=None, new=None):
         f"--formula|I(y > 1) ~ a * k + `{NASTY}` * k + b:a + b:C(n)|--family|binomial|--offset|e",
         f"--formula|y ~ a:k + `{NASTY}`:k|--missing|drop",
         "--formula|y ~ log(b) + log2(b + 1) + log10(e) + log1p(b^2) + sqrt(abs(a)) + exp(-a / 2)",
-        "--formula|y ~ I(a > 0 & !flag) + I(k == 'p' OR b < 1) + C(a >= b * 1) + I(n / 2 - -b)",
+        "--formula|y ~ I(a > 0 & !flag) + I(k == 'p' OR b < 1) + C(a >= b) + I(n / 2 - -b)",
         "--formula|y ~ month(t) + weekday(day) + hour(t) + I(day > '2001-02-03')",
     ],
 )

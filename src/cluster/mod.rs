@@ -97,10 +97,17 @@ pub fn train(
 ) -> Result<Trained> {
     let sample = Arc::new(sample);
     options.input.frames.push(sample.clone());
-    check(&options)?;
+    let may_be_newton = !is_chosen && options.text.is_empty();
+    check(&TrainOptions {
+        solver: if may_be_newton { Solver::Newton } else { options.solver },
+        ..options.clone()
+    })?;
     let mut cluster = Cluster { ask, recipe: train::recipe(&options)?, census: Census::default() };
     if let Answer::Census(census) = cluster.ask(Task::Census { max_levels: options.max_levels })? {
         cluster.census = census;
+    }
+    if cluster.census.rows == 0 {
+        return Err(Error::data("there are no rows to train on"));
     }
     sample.stand_for(cluster.census.digest);
 

@@ -84,7 +84,15 @@ fn binary(operator: Operator, left: &Expr, right: &Expr) -> String {
         Operator::Compare(Comparison::AtLeast) => ">=",
     };
     let sql = format!("({a} {sign} {b})");
-    if matches!(operator, Operator::Compare(_)) { truth(&sql) } else { sql }
+    match (left, right) {
+        (Expr::Column(_), Expr::Column(_)) if as_it_is => {
+            let [a, b] =
+                [a, b].map(|it| format!("LOWER(CAST({it} AS VARCHAR)) NOT IN ('nan', '-nan')"));
+            format!("CASE WHEN {a} AND {b} THEN {} END", truth(&sql))
+        }
+        _ if matches!(operator, Operator::Compare(_)) => truth(&sql),
+        _ => sql,
+    }
 }
 
 /// With no zone it is cut from the ISO text, as SQLite has no `EXTRACT`.

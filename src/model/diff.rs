@@ -67,18 +67,14 @@ impl Model {
         let (mut old, mut new) = (self.0.clone(), new.0.clone());
         rebase::align(&mut old, &mut new);
         let olds: HashMap<_, _> = old.features.iter().map(|it| (&it.name, it)).collect();
-        let pairs =
-            Vec::from_iter(new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it))));
-        let only_in = |a: &Fit, b: &Fit| {
-            let others: HashSet<&str> = b.feature_names().collect();
-            a.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
-        };
+        let pairs = new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it)));
+        let pairs = Vec::from_iter(pairs.filter(|(old, new)| old.identity() == new.identity()));
         let is_alike = old.response.has_same_link(&new.response);
         let [was, is] = [&old, &new].map(|fit| fit.response.describe());
         Diff {
             coefficients: changes(&old, &new),
-            features_added: only_in(&new, &old),
-            features_removed: only_in(&old, &new),
+            features_added: new.features_not_in(&old),
+            features_removed: old.features_not_in(&new),
             levels_added: pairs.iter().flat_map(|(old, new)| new.levels_not_in(old)).collect(),
             levels_removed: pairs.iter().flat_map(|(old, new)| old.levels_not_in(new)).collect(),
             means_shifted: pairs.iter().filter_map(|(old, new)| mean_drift(old, new)).collect(),
@@ -90,6 +86,18 @@ impl Model {
                 (!is_alike).then(|| format!("the old model is {was}, and the new is {is}")),
             ),
         }
+    }
+}
+
+impl Fit {
+    /// A column of numbers that is now of levels is another feature.
+    pub(crate) fn features_not_in(&self, other: &Self) -> Vec<String> {
+        let others: HashSet<_> = other.features.iter().map(FittedFeature::identity).collect();
+        self.features
+            .iter()
+            .filter(|it| !others.contains(&it.identity()))
+            .map(|it| it.name.clone())
+            .collect()
     }
 }
 
@@ -106,18 +114,18 @@ fn changes(old: &Fit, new: &Fit) -> Vec<Change> {
         let std_error =
             now.std_error.or(before.std_error).filter(|_| !now.separated && !before.separated);
         let change_in_std_errors = std_error.map(|it| change / it).filter(|it| it.is_finite());
-        Some(Change { name, old: before.estimate, new: now.estimate, change, change_in_std_errors })
+        // The standard error that it would have alone serves for the order, if there is no other.
+        let alone =
+            (new.training.train_loss / now.weight).sqrt() / deviations.get(&name).unwrap_or(&1.0);
+        let size = change_in_std_errors.unwrap_or(change / alone).abs().max(0.0);
+        Some((
+            size,
+            Change { name, old: before.estimate, new: now.estimate, change, change_in_std_errors },
+        ))
     };
     let mut changes = Vec::from_iter(new.estimates().filter(|it| !it.2).filter_map(change));
-    // Without a standard error, by the move in a typical row's `eta`.
-    let size = |it: &Change| {
-        (
-            it.change_in_std_errors.map(f64::abs),
-            it.change.abs() * deviations.get(&it.name).unwrap_or(&1.0),
-        )
-    };
-    changes.sort_by(|a, b| size(b).partial_cmp(&size(a)).unwrap_or(std::cmp::Ordering::Equal));
-    changes
+    changes.sort_by(|a, b| b.0.total_cmp(&a.0));
+    changes.into_iter().map(|(_, change)| change).collect()
 }
 
 fn mean_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
@@ -137,6 +145,10 @@ fn missing_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
 }
 
 impl FittedFeature {
+    fn identity(&self) -> (&str, bool) {
+        (&self.name, matches!(self.effect, Effect::Numeric { .. }))
+    }
+
     fn missing_rate(&self) -> Option<f64> {
         let present = match &self.effect {
             _ if self.variables.len() > 1 => return None,

@@ -53,9 +53,7 @@ impl Model {
     /// Writes that expression. Readers of `path` see the old file or the new, never a part of either.
     pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        if Self::load(path).is_ok() {
-            return Err(Error::io(path, "write SQL there", "it is a model"));
-        }
+        store::check_replacing(path, "sql", &["(", "EXP("])?;
         store::write_text(path, &(self.to_sql()? + "\n"))
     }
 }

@@ -4,7 +4,6 @@ mod calibration;
 mod charts;
 mod tables;
 
-use std::io::Read;
 use std::path::Path;
 
 pub use calibration::Calibration;
@@ -27,21 +26,6 @@ pub struct Notes {
 }
 
 type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
-
-/// A page is written even if the run fails, so it must not be able to take the place of an input.
-pub fn check_path(path: &Path) -> Result<()> {
-    let mut start = Vec::new();
-    let _ = std::fs::File::open(path).and_then(|file| file.take(1).read_to_end(&mut start));
-    match start.as_slice() {
-        [] | [b'<'] => Ok(()),
-        _ if path.extension().is_some_and(|it| it == "html") => Ok(()),
-        _ => Err(Error::io(
-            path,
-            "write the report there",
-            "it would replace a file that is not HTML",
-        )),
-    }
-}
 
 pub fn write(path: &Path, options: &TrainOptions, outcome: Outcome, notes: &Notes) -> Result<()> {
     let (class, verdict, reason) = verdict(options, outcome, notes);

@@ -41,6 +41,21 @@ fn tilted(tilt: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
 }
 
 impl Sums {
+    /// Moves the coefficient of the indicator `term` alone. If `tilt` is right for its rows, the loss
+    /// and the gradient are exact however far it goes. Gives the factor on their curvatures.
+    pub fn move_level(&mut self, term: usize, change: f64, tilt: f64) -> f64 {
+        let Some(gram) = &mut self.gram else { return 1.0 };
+        let ((factor, slope, rise), before) = (tilted(tilt, change, 0.0), self.gradient[term]);
+        self.loss += 2.0 * (before * change + gram.get(term, term) * rise);
+        gram.reweigh(term, factor)
+            .into_iter()
+            .for_each(|(at, sum)| self.gradient[at] += slope * sum);
+        if self.moments.terms[term].target == 0.0 && tilt == 1.0 {
+            self.gradient[term] = factor * before;
+        }
+        factor
+    }
+
     /// Moves the loss, the gradient and the Gram matrix.
     pub fn foretell(&mut self, change: &[f64], moved: &Movement, tilt: f64) {
         let Some(gram) = &mut self.gram else { return };

@@ -138,6 +138,24 @@ impl Gram {
         self.lower.iter_mut().for_each(|entry| *entry *= factor);
     }
 
+    /// Multiplies the weights of the rows that have the indicator `term` by `factor`, as if their
+    /// other terms were all at those rows' means. Gives the matrix's line for `term` as it was.
+    pub fn reweigh(&mut self, term: usize, factor: f64) -> Vec<(usize, f64)> {
+        let line = Vec::from_iter(
+            (0..self.block).map(|at| (at, self.get(at, term))).filter(|it| it.1 != 0.0),
+        );
+        let weight = self.get(term, term);
+        for (end, &(i, of_i)) in line.iter().enumerate() {
+            let added = (factor - 1.0) * (of_i / weight);
+            line[..=end].iter().for_each(|&(j, of_j)| self.lower[triangle(i) + j] += added * of_j);
+        }
+        // These are exact, however small the factor.
+        line.iter().for_each(|&(at, was)| {
+            self.lower[triangle(at.max(term)) + at.min(term)] = factor * was
+        });
+        line
+    }
+
     pub fn grow(&mut self, terms: usize) {
         if terms <= self.terms() {
             return;

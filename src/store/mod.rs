@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub use checkpoint_file::{CheckpointFile, Loaded};
 pub use lock::Lock;
 pub use model_file::{model_text, parse_model, read_model, stage_model};
-pub use replacement::{Replacement, clear_leftovers, write_text};
+pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};
 pub use shelf::{Fetched, Shelf};
 
 /// `path` with a further extension.

@@ -1,7 +1,7 @@
 //! A file that takes its name only once it is complete and on disk.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
@@ -66,6 +66,23 @@ impl Replacement {
             return Err(failed(error));
         }
         Ok(File::open(folder_of(&path)).and_then(|folder| folder.sync_all()).map_err(failed).err())
+    }
+}
+
+/// Refuses a `path` that was likely named by mistake: a file with another extension and another start.
+pub fn check_replacing(path: &Path, extension: &str, starts: &[&str]) -> Result<()> {
+    let mut start = Vec::new();
+    if path.is_file() && path.extension().is_none_or(|it| it != extension) {
+        let read = File::open(path).and_then(|file| file.take(8).read_to_end(&mut start));
+        read.map_err(|error| Error::io(path, "read it", error))?;
+    }
+    match start.is_empty() || starts.iter().any(|it| start.starts_with(it.as_bytes())) {
+        true => Ok(()),
+        false => Err(Error::io(
+            path,
+            "write it",
+            format!("it would replace a file that is not {}", extension.to_uppercase()),
+        )),
     }
 }
 

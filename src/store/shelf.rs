@@ -17,7 +17,7 @@ const FORMAT: &str = "streamfit-cache ";
 const PREFIX: &str = "streamfit-";
 const EXTENSION: &str = "cached";
 const UNFINISHED: &str = "tmp";
-/// Another job's folder goes once it has been left alone this long.
+/// What another job has left goes once it has been left alone this long.
 const IDLE: Duration = Duration::from_secs(35 * 24 * 3600);
 
 pub struct Shelf(PathBuf);
@@ -40,8 +40,17 @@ impl Shelf {
         self.0.join(name).with_added_extension(EXTENSION)
     }
 
-    pub fn has(&self, name: &str) -> bool {
-        self.path(name).exists()
+    /// The names that start with `prefix` and a dot, sorted. Any that are idle are removed.
+    pub fn recent(&self, prefix: &str) -> Vec<String> {
+        let all = own(&self.0, EXTENSION)
+            .filter(|it| it.path().file_prefix().is_some_and(|it| it == prefix));
+        let (idle, recent): (Vec<_>, Vec<_>) = all.partition(is_idle);
+        remove(idle.into_iter());
+        let mut names = Vec::from_iter(
+            recent.iter().filter_map(|it| Some(it.path().file_stem()?.to_str()?.to_owned())),
+        );
+        names.sort_unstable();
+        names
     }
 
     pub fn fetch<T: DeserializeOwned>(&self, name: &str) -> Fetched<T> {
@@ -70,7 +79,7 @@ impl Shelf {
 
     /// Removes the files whose names do not start with one of `wanted` and a dot, but for the
     /// `spare` newest; what killed runs have left; and idle jobs' folders.
-    pub fn prune(&self, wanted: &HashSet<&str>, spare: usize) {
+    pub fn prune(&self, wanted: &HashSet<String>, spare: usize) {
         let is_wanted = |entry: &DirEntry| {
             entry.path().file_prefix().is_some_and(|it| wanted.contains(&*it.to_string_lossy()))
         };
@@ -80,7 +89,7 @@ impl Shelf {
 
         let others = entries(self.0.parent().unwrap_or(&self.0)).filter(|entry| {
             entry.file_name().to_string_lossy().starts_with(PREFIX)
-                && modified(entry).and_then(|it| it.elapsed().ok()).is_some_and(|it| it > IDLE)
+                && is_idle(entry)
                 && own(&entry.path(), EXTENSION).next().is_some()
         });
         for folder in others.map(|entry| entry.path()) {
@@ -100,6 +109,10 @@ fn own(folder: &Path, extension: &'static str) -> impl Iterator<Item = DirEntry>
 
 fn modified(entry: &DirEntry) -> Option<SystemTime> {
     entry.metadata().and_then(|it| it.modified()).ok()
+}
+
+fn is_idle(entry: &DirEntry) -> bool {
+    modified(entry).and_then(|it| it.elapsed().ok()).is_some_and(|it| it > IDLE)
 }
 
 fn remove(files: impl Iterator<Item = DirEntry>) {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::Trainer;
 use super::gate::Gate;
 use crate::encode::{Counts, Encoded, Part, Reads};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::family::Outcomes;
 use crate::model::{Fit, Scorer, Surprises};
@@ -16,6 +16,10 @@ use crate::stats::{Binned, Errors};
 
 /// With no validation rows, the report is drawn from at most this many chunks of the training rows.
 const SAMPLE_CHUNKS: usize = 16;
+/// A loss past this comes from a prediction that was cut off at the largest number.
+const MOST_LOSS: f64 = 1e250;
+/// Among this many rows, it is not by chance that one has most of the loss.
+const MANY_ROWS: u64 = 100;
 
 #[derive(Default)]
 pub struct Appraisal {
@@ -23,7 +27,33 @@ pub struct Appraisal {
     pub existing: Errors,
     /// Those of them that it was trained on.
     pub rows_seen: u64,
+    /// Its greatest loss in one row, and an error with no words that places the row.
+    worst: Option<(f64, Error)>,
     pub calibration: Calibration,
+}
+
+impl Appraisal {
+    fn note_row(&mut self, row: Option<(f64, Error)>) {
+        if row.as_ref().map(|it| it.0) > self.worst.as_ref().map(|it| it.0) {
+            self.worst = row;
+        }
+    }
+
+    /// Fails if one row has taken both losses past what can be compared, and warns if it decides.
+    fn check_worst_row(&mut self, new_loss: f64, observer: Observer) -> Result<()> {
+        let Some((loss, row)) = self.worst.take() else { return Ok(()) };
+        if loss.min(new_loss) > MOST_LOSS {
+            return Err(row.with_postscript(
+                "the loss of both models overflows here, so the gate can't compare them",
+            ));
+        }
+        if self.existing.rows >= MANY_ROWS && loss > 0.5 * self.existing.deviance {
+            let problem =
+                "this row has most of the existing model's validation loss, and so sways the gate";
+            observer(Event::Warning(row.with_postscript(problem).to_string()));
+        }
+        Ok(())
+    }
 }
 
 impl Product for Appraisal {
@@ -49,25 +79,29 @@ impl Trainer<'_> {
             None => (Part::Training, self.sample()),
         };
         let family = self.options.family;
-        let add = |appraisal: &mut Appraisal,
-                   piece: &Piece,
-                   (encoded, rows): (Encoded, Option<Vec<u32>>)| {
-            if let Some(scorer) = &scorer {
-                let mu = scorer.mu(&encoded, &mut Surprises::default());
-                appraisal.calibration.add(family, &mu, &encoded.outcomes);
-            }
-            if let Some(gate) = gate.filter(|_| part == Part::Validation && encoded.rows > 0) {
-                let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
-                let outcomes = Outcomes { offset: None, ..encoded.outcomes };
-                appraisal.existing.merge(&Errors::of(
-                    family,
-                    gate.eta(piece, &rows, data)?,
-                    &outcomes,
-                ));
-                appraisal.rows_seen += gate.rows_seen(piece, &rows, data);
-            }
-            Ok(())
-        };
+        let add =
+            |appraisal: &mut Appraisal,
+             piece: &Piece,
+             (encoded, rows): (Encoded, Option<Vec<u32>>)| {
+                if let Some(scorer) = &scorer {
+                    let mu = scorer.mu(&encoded, &mut Surprises::default());
+                    appraisal.calibration.add(family, &mu, &encoded.outcomes);
+                }
+                if let Some(gate) = gate.filter(|_| part == Part::Validation && encoded.rows > 0) {
+                    let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
+                    let outcomes = Outcomes { offset: None, ..encoded.outcomes };
+                    let eta = gate.eta(piece, &rows, data)?;
+                    let mut losses = family.points(eta.clone(), &outcomes, 0.0).deviance;
+                    outcomes.weigh(&mut losses);
+                    let worst = losses.into_iter().zip(&rows).max_by(|a, b| a.0.total_cmp(&b.0));
+                    appraisal.note_row(worst.map(|(loss, &row)| {
+                        (loss, piece.blame(Error::data("").at_row(row.into())))
+                    }));
+                    appraisal.existing.merge(&Errors::of(family, eta, &outcomes));
+                    appraisal.rows_seen += gate.rows_seen(piece, &rows, data);
+                }
+                Ok(())
+            };
         let work = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut appraisal = Appraisal::default();
             appraisal.calibration.origin = family.link(fit.training.mean_target);
@@ -82,6 +116,7 @@ impl Trainer<'_> {
         self.pipeline.run(&chunks, Binned::BYTES, work, |chunk, more| {
             all.existing.merge(&more.existing);
             all.rows_seen += more.rows_seen;
+            all.note_row(more.worst);
             all.calibration.merge(&more.calibration);
             rows += chunk.len();
             observer(Event::Progress(Progress {
@@ -92,6 +127,7 @@ impl Trainer<'_> {
             }));
             Ok(if must_stop() { Break(()) } else { Continue(()) })
         })?;
+        all.check_worst_row(fit.training.validation_loss.unwrap_or(0.0), observer)?;
         Ok((rows == total_rows).then_some(all))
     }
 

@@ -24,15 +24,22 @@ pub struct Gate<'a> {
     fit: &'a Fit,
 }
 
-pub fn no_rows() -> Error {
-    Error::data("--max-loss-increase has no validation rows to compare the models on")
+pub fn no_rows(condition: Option<&String>) -> Error {
+    let cause = condition.map_or(String::new(), |it| {
+        format!(": no row with a target meets --validate-where {it:?}")
+    });
+    Error::data(format!(
+        "--max-loss-increase has no validation rows to compare the models on{cause}"
+    ))
 }
 
 /// The model that the run would replace. Only the gate minds if it can't be read.
 pub fn existing(options: &TrainOptions) -> Result<Option<Model>> {
     let is_gated = options.max_loss_increase.is_some();
     if is_gated && !options.validates() {
-        return Err(no_rows().with_postscript("; give --holdout, --validate or --validate-where"));
+        return Err(
+            no_rows(None).with_postscript("; give --holdout, --validate or --validate-where")
+        );
     }
     let Some(path) = options.model.as_ref().filter(|path| path.exists()) else { return Ok(None) };
     match Model::load(path) {
@@ -108,7 +115,11 @@ impl<'a> Gate<'a> {
                 format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");
             return Err(Error::data(problem).in_file(self.path));
         }
-        if data.validation_chunks().is_empty() { Err(no_rows()) } else { Ok(()) }
+        if data.validation_chunks().is_empty() {
+            Err(no_rows(data.conditions.validate.as_ref()))
+        } else {
+            Ok(())
+        }
     }
 
     /// The existing model's `eta`, with its own offset, for these rows of `piece`.

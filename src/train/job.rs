@@ -19,7 +19,7 @@ use crate::options::TrainOptions;
 use crate::report::{self, Notes};
 use crate::solver::stop::StopReason;
 use crate::source::{Access, Found, Skipped};
-use crate::store::{CheckpointFile, Lock, Replacement, beside, clear_leftovers};
+use crate::store::{CheckpointFile, Lock, Replacement, beside, check_replacing, clear_leftovers};
 
 /// Fits a linear model or a GLM, and publishes it if the options name a path.
 ///
@@ -64,7 +64,8 @@ fn outputs(options: &TrainOptions) -> impl Iterator<Item = PathBuf> {
 /// Takes the locks, and finds out now, not after hours, if an output can't be written.
 pub fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
     outputs(options).try_for_each(|path| Replacement::new(&path).map(drop))?;
-    options.report.iter().try_for_each(|path| report::check_path(path))?;
+    // The page is written even if the run fails, before the inputs are known.
+    options.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
     let guarded = || outputs(options).filter(|path| Some(path) != options.report.as_ref());
     let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
     for path in outputs(options) {
@@ -145,7 +146,7 @@ impl<'a> Job<'a> {
         notes.diff =
             self.existing.filter(|_| self.options.report.is_some()).map(|it| it.diff(&model));
         let publish =
-            |path| publish::publish((&model, self.existing), report.rejected, path, observer);
+            |path| publish::publish(&model, self.existing, report.rejected, path, observer);
         let saved_at =
             self.options.model.as_deref().map(publish).transpose().inspect_err(|_| {
                 // If this succeeds, the next run has only to publish. If not, the first error is the one to tell.
@@ -165,7 +166,9 @@ impl<'a> Job<'a> {
     ) -> Result<Option<Appraisal>> {
         let must_stop = || self.options.checkpoints.stop.load(Ordering::Relaxed);
         let outcome = match &self.gate {
-            Some(_) if fit.training.validation_loss.is_none() => Err(gate::no_rows()),
+            Some(_) if fit.training.validation_loss.is_none() => {
+                Err(gate::no_rows(trainer.data.conditions.validate.as_ref()))
+            }
             gate => trainer.appraise(fit, gate.as_ref(), &must_stop, observer),
         };
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {

@@ -92,7 +92,8 @@ fn explain_hashing(hashed: &HashedSummary, observer: Observer) {
 
 /// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and says where.
 pub fn publish(
-    (model, existing): (&Model, Option<&Model>),
+    model: &Model,
+    existing: Option<&Model>,
     rejected: Option<Rejection>,
     path: &Path,
     observer: Observer,
@@ -110,10 +111,6 @@ pub fn publish(
 
 /// How the features differ, in words.
 fn changes(old: &Fit, new: &Fit) -> Vec<String> {
-    let only_in = |a: &Fit, b: &Fit| -> Vec<String> {
-        let others: HashSet<&str> = b.feature_names().collect();
-        a.feature_names().filter(|name| !others.contains(name)).map(str::to_owned).collect()
-    };
     let [before, now] = [old, new].map(|fit| {
         let hashed = fit.hashed_summary().into_iter();
         HashMap::<_, _>::from_iter(
@@ -124,8 +121,8 @@ fn changes(old: &Fit, new: &Fit) -> Vec<String> {
     let rehashed =
         new.feature_names().filter(|&it| kept.contains(it) && before.get(it) != now.get(it));
     let changes = [
-        (only_in(new, old), "adds features"),
-        (only_in(old, new), "drops features"),
+        (new.features_not_in(old), "adds features"),
+        (old.features_not_in(new), "drops features"),
         (rehashed.map(str::to_owned).collect(), "hashes features differently"),
     ];
     let changes = changes.into_iter().filter(|(names, _)| !names.is_empty());

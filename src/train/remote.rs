@@ -77,6 +77,7 @@ pub fn publish_average(
     observer: Observer,
     average: impl FnOnce() -> Result<(Fit, Counts)>,
 ) -> Result<Trained> {
+    options.check()?;
     if options.validates() || options.report.is_some() || options.warm_start.is_some() {
         let problem =
             "--validate, --report and --warm-start do not apply to hashed columns on a cluster";
@@ -100,7 +101,7 @@ pub fn publish_average(
     };
     let model = Model(fit);
     let publish =
-        |path| publish::publish((&model, existing.as_ref()), report.rejected, path, observer);
+        |path| publish::publish(&model, existing.as_ref(), report.rejected, path, observer);
     let saved_at = options.model.as_deref().map(publish).transpose()?;
     Ok(Trained { model, report, saved_at })
 }

@@ -149,6 +149,36 @@ fn thirty_nights_of_drifting_counts_stay_accurate_on_few_reads() {
 }
 
 #[test]
+fn levels_with_few_events_or_none_cost_few_reads() {
+    let (scratch, mut dice, mut reads) = (Scratch::new(), Dice::new(1), 0);
+    for today in 0..36 {
+        let x = dice.normals(5000);
+        let level =
+            strings(each(5000, |_| format!("{:02}", dice.uniform().powf(-0.7).min(50.0) as u32)));
+        let y = floats(&each(5000, |row| dice.poisson(0.07 * (0.3 * x[row]).exp())));
+        scratch.write(&day(today), &table([("x", floats(&x)), ("level", level), ("y", y)]));
+        if today >= 30 {
+            fs::remove_file(scratch.path(&day(today - 30))).unwrap();
+            reads += assert_near(&scratch, "--family poisson") * u64::from(today > 30);
+        }
+    }
+    assert!(reads <= 5 * 6, "{reads} reads");
+}
+
+#[test]
+fn models_of_other_files_share_a_folder_without_evicting_each_other() {
+    let scratch = window(8, 500);
+    for (round, read) in [4, 0].into_iter().enumerate() {
+        for (model, days) in [("a", "[0-3]"), ("b", "[4-7]")] {
+            let line = format!(
+                "train lake/00{days}.parquet --target y --solver newton --cache cache --model {model} --json"
+            );
+            assert_eq!(scratch.run(&line).exits(0).json()["files_read"], read, "in round {round}");
+        }
+    }
+}
+
+#[test]
 fn every_family_is_as_accurate_from_the_cache() {
     for flags in [
         "--formula I(y>3)~a+b+k --family binomial",
@@ -219,8 +249,9 @@ fn a_column_that_has_left_its_old_values_loses_no_digits() {
 fn a_damaged_entry_is_made_again() {
     let scratch = window(5, 1000);
     assert_exact(&scratch, "");
-    let all =
-        Vec::from_iter(entries(&scratch).into_iter().filter(|it| !it.ends_with("optimum.cached")));
+    let all = Vec::from_iter(
+        entries(&scratch).into_iter().filter(|it| it.to_string_lossy().ends_with(".plain.cached")),
+    );
     let mut bytes = fs::read(&all[0]).unwrap();
     bytes[200] ^= 1;
     fs::write(&all[0], bytes).unwrap();

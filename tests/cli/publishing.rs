@@ -126,6 +126,19 @@ fn a_comparison_that_cannot_be_made_fails_and_keeps_the_model() {
 }
 
 #[test]
+fn one_wild_validation_row_is_named() {
+    let scratch = published();
+    let flags = format!("{GATED} --formula abs(y)~b --family poisson");
+    fs::remove_file(scratch.path("model.json")).unwrap();
+    scratch.train(&flags).exits(0);
+    for (b, status, words) in [(-100.0, 0, "sways the gate"), (-1e5, 1, "overflows")] {
+        let b = floats(&each(200, |row| if row == 6 { b } else { 0.0 }));
+        scratch.write("new.parquet", &table([("b", b), ("y", floats(&[1.0; 200]))]));
+        scratch.train(&flags).exits(status).says("new.parquet: row 7: ").says(words);
+    }
+}
+
+#[test]
 fn a_column_that_has_left_the_lake_is_missing_for_the_existing_model() {
     let scratch = published();
     for name in ["lake/1.parquet", "new.parquet"] {
@@ -265,10 +278,7 @@ fn diff_names_what_moved_came_and_went() {
 fn export_refuses_what_sql_cannot_say_and_never_overwrites_a_model() {
     let scratch = Scratch::with(&day_of_data(1, 500));
     scratch.train("data.parquet").exits(0);
-    scratch
-        .run("export model.json --format sql --output model.json")
-        .exits(1)
-        .says("it is a model");
+    scratch.run("export model.json --format sql --output model.json").exits(1).says("not SQL");
     scratch.run("export model.json --format sql --output model.sql").exits(0);
     assert_eq!(
         scratch.run("export model.json --output -").stdout.as_bytes(),

@@ -16,7 +16,7 @@ use crate::train::data::Data;
 
 /// The most memory for entries. Any others are fetched again in each pass.
 pub const HELD_BYTES: usize = 16 << 20;
-const OPTIMUM: &str = "optimum";
+const ENDING: &str = "ending";
 
 /// Which of a file's entries is meant. Most files only ever have the first.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,16 +30,21 @@ pub enum Kind {
     Precise,
 }
 
-/// Where the last run ended.
+/// What a run leaves when it ends. Runs on other files leave their own, and keep their own entries.
 #[derive(Serialize, Deserialize)]
-struct Optimum {
-    guess: Guess,
+struct Ending {
+    /// A hash of the model's path.
+    model: u64,
+    /// The keys of its files.
+    files: Vec<String>,
+    optimum: Option<Guess>,
     null: f64,
     was_precise: bool,
 }
 
 pub struct Cache {
     shelf: Shelf,
+    model: u64,
     pub files: Vec<Keyed>,
     held: RefCell<HashMap<String, Entry>>,
     held_bytes: Cell<usize>,
@@ -58,6 +63,7 @@ impl Cache {
     pub fn open(folder: &Path, options: &TrainOptions, data: &Data) -> Result<Self> {
         Ok(Self {
             shelf: Shelf::open(folder, keys::job(options, data))?,
+            model: keys::model(options),
             files: keys::files(data),
             held: RefCell::default(),
             held_bytes: Cell::default(),
@@ -70,29 +76,45 @@ impl Cache {
         })
     }
 
-    pub fn last_optimum(&self) -> Option<Guess> {
-        let Fetched::Whole(Optimum { guess, null, was_precise }) = self.shelf.fetch(OPTIMUM) else {
-            return None;
-        };
-        self.null.set(null);
-        self.was_precise.set(was_precise);
-        // With no entry to build on, the usual start is the quicker and the safer.
-        (0..self.files.len()).any(|file| self.has(file)).then_some(guess)
+    /// Each with its name, and the share of its files and this run's that both have.
+    fn endings(&self) -> impl Iterator<Item = (String, Ending, f64)> {
+        let own: HashSet<&String> = self.files.iter().map(|file| &file.key).collect();
+        self.shelf.recent(ENDING).into_iter().filter_map(move |name| {
+            let Fetched::Whole(ending) = self.shelf.fetch::<Ending>(&name) else { return None };
+            let shared = ending.files.iter().filter(|key| own.contains(key)).count();
+            let likeness =
+                shared as f64 / (self.files.len() + ending.files.len() - shared).max(1) as f64;
+            Some((name, ending, likeness))
+        })
     }
 
-    /// Keeps the optimum, if the run found one, and lets go of files that are no longer inputs.
+    /// That of the run whose files were most like these. With none in common, the usual start is
+    /// the quicker and the safer.
+    pub fn last_optimum(&self) -> Option<Guess> {
+        let (_, ending, _) =
+            self.endings().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
+        self.null.set(ending.null);
+        self.was_precise.set(ending.was_precise);
+        ending.optimum
+    }
+
+    /// Takes the place of the run before it, and lets go of the entries that no run wants.
     pub fn close(&self, optimum: Option<Guess>) -> Result<()> {
-        let wanted = self.files.iter().map(|file| file.key.as_str()).chain([OPTIMUM]).collect();
-        // A few are spared, for a run that goes back a day or two.
-        self.shelf.prune(&wanted, self.files.len() / 4);
-        let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
-        match optimum {
-            Some(guess) => self.shelf.put(OPTIMUM, &Optimum { guess, null, was_precise }),
-            None => {
-                self.shelf.remove(OPTIMUM);
-                Ok(())
+        let files = Vec::from_iter(self.files.iter().map(|file| file.key.clone()));
+        let mut wanted: HashSet<String> =
+            files.iter().cloned().chain([ENDING.to_owned()]).collect();
+        for (name, ending, likeness) in self.endings() {
+            match likeness >= 0.5 || ending.model == self.model {
+                true => self.shelf.remove(&name),
+                false => wanted.extend(ending.files),
             }
         }
+        let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
+        let ending = Ending { model: self.model, files, optimum, null, was_precise };
+        self.shelf.put(&format!("{ENDING}.{:016x}", self.model), &ending)?;
+        // A few are spared, for a run that goes back a day or two.
+        self.shelf.prune(&wanted, self.files.len() / 4);
+        Ok(())
     }
 
     pub fn name(&self, file: usize, kind: Kind) -> String {
@@ -103,10 +125,6 @@ impl Cache {
             Kind::Precise => "precise",
         };
         format!("{}.{kind}", self.files[file].key)
-    }
-
-    fn has(&self, file: usize) -> bool {
-        [Kind::Plain, Kind::Precise].iter().any(|&kind| self.shelf.has(&self.name(file, kind)))
     }
 
     pub fn get(&self, file: usize, kind: Kind) -> Option<Entry> {
@@ -147,6 +165,9 @@ impl Cache {
         self.held.take();
         self.checks.take();
         self.held_bytes.take();
-        self.shelf.prune(&HashSet::new(), 0);
+        let kinds = [Kind::Plain, Kind::Hidden, Kind::Expected, Kind::Precise];
+        (0..self.files.len()).for_each(|file| {
+            kinds.into_iter().for_each(|it| self.shelf.remove(&self.name(file, it)))
+        });
     }
 }

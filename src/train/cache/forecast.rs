@@ -10,7 +10,7 @@ use crate::design::{CONSTANT, Layout};
 use crate::encode::{Portion, Terms};
 use crate::family::Family;
 use crate::solver::inverse_form;
-use crate::stats::{Movement, Sums, exp_remainder};
+use crate::stats::{Gram, Movement, Sums, exp_remainder};
 
 /// The rounding error that moving least squares sums leaves, as a share of the move, with a wide
 /// margin for columns that are nearly collinear.
@@ -19,7 +19,9 @@ const ROUNDING: f64 = 3e-12;
 const HEAVIEST_ROW: f64 = 30.0;
 /// A level that moves this far has become separated, or is so no longer.
 const LEAP: f64 = 30.0;
-/// A Gram matrix that is wanted for itself is good to about 1% until `eta` has moved this far.
+/// Below this, moving a level by itself gains nothing.
+const LEAST_LEVEL_MOVE: f64 = 0.01;
+/// A Gram matrix that is wanted for itself is good enough until `eta` has moved this far.
 const MOST_MOVE: f64 = 0.1;
 
 /// What the cache keeps for one file.
@@ -50,7 +52,12 @@ impl Doubt {
     }
 }
 
-/// The rate at which the logarithm of a typical row's curvature rises with `eta`.
+fn has_one_tilt(family: Family) -> bool {
+    matches!(family.log_power(), Some(1.0 | 2.0))
+}
+
+/// The rate at which the logarithm of a typical row's curvature rises with `eta`. Under a log link
+/// the curvature has two parts, with shares 2 − power and power − 1 and rates 2 − power and 1 − power.
 fn tilt(family: Family, sums: &Sums) -> f64 {
     match family.log_power() {
         Some(power) => 3.0 - 2.0 * power,
@@ -69,12 +76,15 @@ impl Entry {
     /// Moves its sums to `coef`, and those of the null model to `null`.
     pub fn foretell(
         &mut self,
-        (coef, null): (&[f64], f64),
+        coef: &[f64],
+        null: f64,
         places: &[usize],
         terms: &Terms,
         family: Family,
     ) -> Doubt {
-        let change = self.change(coef, places);
+        let mut change = self.change(coef, places);
+        let is_unmoved = change.iter().all(|&it| it == 0.0);
+        let (of_tilts, reweighed) = self.move_levels(&mut change, terms, family);
         let tilt = tilt(family, &self.portion.sums);
         self.portion.sums.null.foretell(null - self.null, tilt);
         let Some(gram) = &self.portion.sums.gram else { return Doubt::default() };
@@ -84,19 +94,73 @@ impl Entry {
                 let sizes = change.iter().enumerate().map(|(at, it)| it * it * gram.get(at, at));
                 Doubt { known: ROUNDING * ROUNDING * sizes.sum::<f64>(), rough: 0.0 }
             }
-            _ => self.doubt(&change, &moved, terms, family),
+            _ => {
+                let Doubt { known, rough } = self.doubt(&change, &moved, terms, family);
+                let variance = (moved.mean_square - moved.mean * moved.mean).max(0.0);
+                Doubt { known: known + of_tilts + reweighed * variance, rough }
+            }
         };
         let sums = &mut self.portion.sums;
         if family == Family::Gamma {
             // It depends on the dispersion, in a way that no few sums can follow.
             sums.fitness.likelihood = f64::NAN;
         }
-        if change.iter().all(|&it| it == 0.0) {
+        if is_unmoved {
             return Doubt::default();
         }
         sums.foretell(&change, &moved, tilt);
         sums.slack = (doubt.nominal() * moved.weight * moved.mean_square).sqrt();
         if sums.is_finite() { doubt } else { Doubt { known: f64::INFINITY, rough: 0.0 } }
+    }
+
+    /// A level with few events moves far from night to night, so each that has is moved by itself,
+    /// and taken out of `change`. Gives the error from its tilt, and the weight whose place in the
+    /// Gram matrix is now a guess.
+    fn move_levels(&mut self, change: &mut [f64], terms: &Terms, family: Family) -> (f64, f64) {
+        let levels =
+            Vec::from_iter(self.portion.indicators(terms).filter(|_| family.is_exponential()));
+        let (sums, mut errors) = (&mut self.portion.sums, (0.0, 0.0));
+        let mut step = |sums: &mut Sums, change: &mut [f64], term: usize, by: f64| {
+            let (level, weight) =
+                (sums.moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+            let (tilt, tilt_error) = match family {
+                Family::Binomial => (
+                    1.0 - 2.0 * (sums.gradient[term] + level.target) / level.weight,
+                    4.0 * weight / level.weight,
+                ),
+                _ => (tilt(family, sums), f64::from(!has_one_tilt(family))),
+            };
+            if weight > 0.0
+                && by.abs() > LEAST_LEVEL_MOVE
+                && (by.abs() < LEAP || family == Family::Poisson)
+            {
+                let factor = sums.move_level(term, by, tilt);
+                change[term] -= by;
+                if tilt_error > 0.0 {
+                    errors.0 += weight * (tilt_error * by * by * exp_remainder(by.abs())).powi(2);
+                }
+                errors.1 += weight * (factor - 1.0).abs() * (1.0 - factor.min(factor.recip()));
+            }
+        };
+        // Leaps would drown the mean move of the other rows.
+        for &term in &levels {
+            if change[term].abs() > LEAP {
+                step(sums, change, term, change[term]);
+            }
+        }
+        let mean = |sums: &Sums, change: &[f64], term: usize| {
+            let of = |gram: &Gram| {
+                (0..change.len()).map(|at| gram.get(term, at) * change[at]).sum::<f64>()
+                    / gram.get(term, term)
+            };
+            sums.gram.as_ref().map_or(0.0, of)
+        };
+        let overall = mean(sums, change, CONSTANT);
+        for &term in &levels {
+            let by = mean(sums, change, term) - overall;
+            step(sums, change, term, by);
+        }
+        errors
     }
 
     fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, family: Family) -> Doubt {
@@ -124,9 +188,7 @@ impl Entry {
             let furthest = moments.terms[term].furthest;
             heaviest.min(curvature(term) / furthest.powi(2)) * remainder(change[term] * furthest)
         });
-        // Only these families' curvatures all follow a move that every row shares.
-        let is_followed = matches!(family.log_power(), Some(1.0 | 2.0));
-        let shared = if is_followed { moved.mean * moved.mean } else { 0.0 };
+        let shared = if has_one_tilt(family) { moved.mean * moved.mean } else { 0.0 };
         let weight = if is_huber { sums.weight } else { moved.weight };
         Doubt {
             known: of_levels + of_a_row.fold(0.0, f64::max),

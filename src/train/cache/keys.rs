@@ -49,6 +49,15 @@ pub fn job(options: &TrainOptions, data: &Data) -> u128 {
     ]))
 }
 
+/// With no model, a run is known by its inputs.
+pub fn model(options: &TrainOptions) -> u64 {
+    let paths = options.model.as_ref().map_or(&*options.inputs, std::slice::from_ref);
+    let absolute = paths
+        .iter()
+        .map(|it| std::path::absolute(it).unwrap_or_default().to_string_lossy().into_owned());
+    hash(&json!(Vec::from_iter(absolute))) as u64
+}
+
 pub fn files(data: &Data) -> Vec<Keyed> {
     let files = data.catalog.files.iter().zip(&data.identities);
     let keyed = files.filter_map(|(file, identity)| {

@@ -42,7 +42,7 @@ struct Question<'a> {
     main: Kind,
     /// Those that give the Gram matrix, if others do.
     gram: Option<Kind>,
-    /// The separated levels.
+    /// The separated levels, whose files need entries of another kind.
     hidden: HashSet<usize>,
     /// The files that have been read for this request, and whether for the Gram matrix.
     fresh: HashSet<(usize, bool)>,
@@ -84,7 +84,13 @@ impl<'a> Question<'a> {
             Curvature::Precise => (Kind::Plain, Some(Kind::Precise)),
             _ => (Kind::Plain, is_expected.then_some(Kind::Expected)),
         };
-        let pairs = request.coef.iter().zip(state.solver.coef()).enumerate();
+        // Poisson sums can be moved all the way there and back.
+        let pairs = request
+            .coef
+            .iter()
+            .zip(state.solver.coef())
+            .enumerate()
+            .filter(|_| family != Family::Poisson);
         let hidden = pairs.filter(|(_, (asked, own))| asked != own).map(|(term, _)| term).collect();
         Some(Self { cache, request, main, gram, hidden, fresh: HashSet::new() })
     }
@@ -203,7 +209,7 @@ impl Trainer<'_> {
             survey.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
             entry.portion.recentre(&state.terms);
             let coef = question.coef(state);
-            let doubt = entry.foretell((&coef, cache.null.get()), &places, &state.terms, family);
+            let doubt = entry.foretell(&coef, cache.null.get(), &places, &state.terms, family);
             if !question.fresh.contains(&(file, false)) {
                 survey.doubts.push((file, doubt));
             }

@@ -123,8 +123,8 @@ impl Trainer<'_> {
     ) -> Result<()> {
         if let Some((mut entry, places)) = self.main_entry(question, file, state)? {
             entry.portion.recentre(&state.terms);
-            let point = (&*question.coef(state), question.cache.null.get());
-            let doubt = entry.foretell(point, &places, &state.terms, self.options.family);
+            let (coef, null) = (question.coef(state), question.cache.null.get());
+            let doubt = entry.foretell(&coef, null, &places, &state.terms, self.options.family);
             question.cache.checks.borrow_mut().add((&entry.portion.sums, doubt), &places, real);
         }
         Ok(())

@@ -20,7 +20,7 @@ fn the_stored_cache_answers_for_its_file_unread() {
     let trainer = trainer(&options);
     let job = format!("streamfit-{:032x}", keys::job(&options, &trainer.data));
     let entry = trainer.cache.unwrap().name(0, Kind::Plain) + ".cached";
-    for (from, to) in [("optimum.cached", "optimum.cached"), ("entry.cached", &entry)] {
+    for (from, to) in [("ending.cached", "ending.0.cached"), ("entry.cached", &entry)] {
         fs::copy(format!("fixtures/cache-v1/{job}/{from}"), folder.path().join(&job).join(to))
             .unwrap();
     }

@@ -1,0 +1,84 @@
+import pickle
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from streamfit.sklearn import Classifier, Regressor
+
+pytestmark = pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
+
+EXPECTED_FAILURES = {
+    "Classifier(l2=0.01)": {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "sgd stops within 0.05 standard errors of the optimum, and the check wants 7 digits"
+        )
+    }
+}
+
+
+@parametrize_with_checks(
+    [
+        Regressor(),
+        Regressor(solver="newton"),
+        Classifier(),
+        Classifier(l2=0.01),
+        Classifier(l2=0.01, solver="newton"),
+    ],
+    expected_failed_checks=lambda estimator: EXPECTED_FAILURES.get(repr(estimator), {}),
+    xfail_strict=True,
+)
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+def rows(count=2000):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(count, 3)) * [1, 10, 0.1]
+    return X, X @ [0.5, 0.05, -3], random
+
+
+def test_the_coefficients_are_those_of_scikit_learns_own_models():
+    X, eta, random = rows()
+    weights, exact = random.uniform(0.5, 2, len(X)), {"solver": "newton-cholesky", "tol": 1e-10}
+    for ours, theirs, y in [
+        (Regressor(), LinearRegression(), eta + random.normal(size=len(X))),
+        (
+            Regressor(family="poisson"),
+            PoissonRegressor(alpha=0, **exact),
+            random.poisson(np.exp(eta)),
+        ),
+        (
+            Classifier(),
+            LogisticRegression(C=np.inf, **exact),
+            np.where(eta > random.logistic(size=len(X)), "y", "n"),
+        ),
+    ]:
+        ours.set_params(solver="newton").fit(X, y, weights)
+        theirs.fit(X, y, weights)
+        np.testing.assert_allclose(ours.coef_, np.ravel(theirs.coef_), rtol=1e-6)
+        np.testing.assert_allclose(ours.intercept_, theirs.intercept_, atol=1e-7)
+
+
+def test_a_grid_search_over_a_pipeline_picks_the_weak_penalty():
+    X, eta, random = rows()
+    for estimator, y in [(Regressor(), eta), (Classifier(), eta > random.logistic(size=len(X)))]:
+        pipeline = make_pipeline(StandardScaler(), estimator)
+        name = pipeline.steps[-1][0] + "__l1"
+        search = GridSearchCV(pipeline, {name: [10, 1e-4]}, n_jobs=2, error_score="raise").fit(X, y)
+        assert search.best_params_ == {name: 1e-4}
+        assert (pickle.loads(pickle.dumps(search)).predict(X) == search.predict(X)).all()
+
+
+@pytest.mark.parametrize("library", [pd, pl])
+def test_a_frame_may_hold_strings_and_missing_values(library):
+    X = library.DataFrame({"x": [1.0, 2, None, 4, 5, 7], "k": ["a", "b", "a", "b", "a", "b"]})
+    fitted = Regressor().fit(X, [3, 15, 0, 19, 11, 25])
+    assert list(fitted.coef_names_) == ["x", "x[missing]", "k[b]"]
+    np.testing.assert_allclose([fitted.intercept_, *fitted.coef_], [1, 2, -1, 10], atol=1e-9)

@@ -1,0 +1,153 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark import TaskContext
+
+import streamfit
+import streamfit.spark
+
+pytestmark = pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
+GAUSSIAN = {"target": "amount", "features": ["x", "far", "k", "odd.`name"]}
+POISSON = {"formula": "count ~ x * k + far", "family": "poisson", "exposure": "e"}
+
+
+@pytest.fixture(scope="module")
+def lake(tmp_path_factory):
+    """More rows than the sample. A level and the missing values come only in the last file."""
+    folder, random, rows = tmp_path_factory.mktemp("lake"), np.random.default_rng(0), 30_000
+    effects = 0.3 * random.normal(size=3000)
+    for part in range(4):
+        x, level = random.normal(size=rows), random.integers(0, 3 + (part == 3), rows)
+        ids, e = random.integers(0, 3000, rows), random.uniform(0.5, 1, rows)
+        eta = 0.3 * x + 0.2 * level
+        columns = {
+            "x": pa.array(x, mask=(random.random(rows) < 0.1) & (part == 3)),
+            "far": 1e6 + random.normal(size=rows),
+            "k": np.array(["b", "c", "d", "a"])[level],
+            "odd.`name": random.integers(0, 5, rows),
+            "id": [f"id{it}" for it in ids],
+            "e": e,
+            "count": random.poisson(e * np.exp(eta)),
+            "amount": np.exp(eta + effects[ids] + 0.3 * random.normal(size=rows)),
+        }
+        pq.write_table(pa.table(columns), folder / f"{part}.parquet")
+    return folder
+
+
+def assert_as_one_machine(frame, lake, options, rtol=1e-6, **more):
+    ours = streamfit.spark.train(frame, quiet=True, **options, **more)
+    local = streamfit.train(lake, solver="newton", quiet=True, **options)
+    assert ours.report["rows_used"] == local.report["rows_used"]
+    assert list(ours.coefficients) == list(local.coefficients)
+    for field in ["estimate"] if "solver" in more else ["estimate", "std_error"]:
+        found, wanted = (
+            [it.get(field, 0) for it in model.summary()["coefficients"]] for model in [ours, local]
+        )
+        np.testing.assert_allclose(found, wanted, rtol=rtol)
+    return ours
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        GAUSSIAN,
+        POISSON,
+        {"formula": "I(count > 0) ~ x + k", "family": "binomial", "l1": 0.001, "l2": 0.01},
+        GAUSSIAN | {"family": "gamma", "weight": "e", "std_errors": "hc1"},
+        {"formula": "count ~ x + k", "family": "tweedie", "power": 1.5, "missing": "drop"},
+        GAUSSIAN | {"family": "huber", "delta": 2},
+    ],
+)
+def test_every_family_has_the_fit_of_one_machine(spark, lake, options):
+    assert_as_one_machine(spark.read.parquet(str(lake)), lake, options)
+
+
+def test_sgd_reaches_it_too(spark, lake):
+    options = {"formula": "count ~ x + k", "family": "poisson"}
+    assert_as_one_machine(
+        spark.read.parquet(str(lake)), lake, options, solver="sgd", tolerance=1e-5
+    )
+
+
+def test_many_parts_some_of_them_empty_are_merged_in_two_levels(spark, lake):
+    frame = spark.read.parquet(str(lake)).repartition(14, "k")
+    assert_as_one_machine(frame, lake, GAUSSIAN)
+
+
+@pytest.mark.parametrize("options", [GAUSSIAN, POISSON])
+def test_a_task_that_fails_halfway_and_is_retried_changes_nothing(
+    spark, lake, options, tmp_path, monkeypatch
+):
+    def flaky(question, packed):
+        def failing():
+            for batch in packed:
+                yield batch
+                context = TaskContext.get()
+                if (context.partitionId(), context.attemptNumber()) == (0, 0):
+                    (tmp_path / str(context.stageId())).touch()
+                    raise RuntimeError("the first try fails")
+
+        return streamfit.spark._answer(question, failing())
+
+    monkeypatch.setattr(streamfit.spark, "_answer", flaky)
+    model = assert_as_one_machine(spark.read.parquet(str(lake)), lake, options)
+    assert len(list(tmp_path.iterdir())) > model.report["epochs"]
+
+
+def test_the_driver_resumes_from_its_last_pass(spark, lake, tmp_path, monkeypatch):
+    frame, passes, ask = spark.read.parquet(str(lake)), [], streamfit.spark._Passes.ask
+
+    def counted(*arguments):
+        passes.append(1)
+        if len(passes) == 4:
+            raise KeyboardInterrupt
+        return ask(*arguments)
+
+    monkeypatch.setattr(streamfit.spark._Passes, "ask", counted)
+    with pytest.raises(KeyboardInterrupt):
+        streamfit.spark.train(frame, model=tmp_path / "m", **POISSON)
+    model = assert_as_one_machine(frame, lake, POISSON, model=tmp_path / "m")
+    # Each run counts the levels, and one pass was lost.
+    assert model.report["resumed"]
+    assert len(passes) == model.report["epochs"] + 3
+
+
+def test_hashed_columns_come_near_the_fit_of_one_machine(spark, lake):
+    options = {"formula": "log(amount) ~ x + k + id"}
+    train, test = [str(lake / f"{it}.parquet") for it in [0, 1, 3]], lake / "2.parquet"
+    ours = streamfit.spark.train(spark.read.parquet(*train), **options)
+    assert (ours.report["hashed"], ours.report["rows_used"]) == (["id"], 90_000)
+    assert (
+        ours.evaluate(test)["loss"]
+        < 1.02 * streamfit.train(train, **options).evaluate(test)["loss"]
+    )
+    with pytest.raises(streamfit.LimitError, match='"id" has more levels'):
+        streamfit.spark.train(spark.read.parquet(*train), solver="newton", **options)
+
+
+def test_predict_adds_a_column(spark, lake):
+    model = streamfit.train(lake, missing="drop", quiet=True, **POISSON)
+    scored = streamfit.spark.predict(spark.read.parquet(str(lake)), model).toArrow()
+    assert scored.column_names == [*pq.read_schema(lake / "0.parquet").names, "prediction"]
+    assert scored["prediction"].null_count == scored["x"].null_count > 0
+    np.testing.assert_array_equal(scored["prediction"].to_numpy(), model.predict(scored))
+    with pytest.raises(streamfit.DataError, match='"x" does not exist'):
+        streamfit.spark.predict(spark.read.parquet(str(lake)).drop("x"), model)
+
+
+def test_a_bad_row_is_an_error_that_places_it(spark, lake):
+    with pytest.raises(streamfit.DataError, match=r'partition \d+: row \d+: column "x" is -'):
+        streamfit.spark.train(spark.read.parquet(str(lake)), "count", features=["k"], weight="x")
+    with pytest.raises(streamfit.DataError, match="no rows"):
+        streamfit.spark.train(spark.read.parquet(str(lake)).limit(0), **GAUSSIAN)
+
+
+def test_the_example_runs(spark, capsys):
+    root = Path(__file__).resolve().parents[2]
+    example = re.findall(r"```python\n(.*?)```", (root / "docs/spark.md").read_text(), re.DOTALL)[0]
+    exec(example.replace("fixtures", str(root / "fixtures")), {"spark": spark})
+    assert "prediction" in capsys.readouterr().out
