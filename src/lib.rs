@@ -26,9 +26,6 @@
 
 #![warn(missing_docs)]
 
-// So that the command names the library as any other program would.
-extern crate self as streamfit;
-
 mod cli;
 mod cluster;
 #[allow(missing_docs, reason = "public only through `internals`")]

@@ -1,7 +1,7 @@
 //! The command's flags as options, for the Python package, which has the same ones.
 
+use crate::{EvaluateOptions, PredictOptions, Resources, TrainOptions};
 use clap::{CommandFactory, FromArgMatches};
-use streamfit::{EvaluateOptions, PredictOptions, Resources, TrainOptions};
 
 use super::args::{Cli, Command};
 

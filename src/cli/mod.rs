@@ -12,13 +12,13 @@ use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use crate::{ErrorKind, Event, Model, Rejection, TrainOptions, Trained};
 use args::{Cli, Command, ExportFormat};
 use clap::{CommandFactory, Parser};
 pub use flags::{evaluate_options, predict_options, train_options};
 use indicatif::HumanCount;
 use progress::Reporter;
 use serde::Serialize;
-use streamfit::{ErrorKind, Event, Model, Rejection, TrainOptions, Trained};
 pub use tables::summary as summary_text;
 
 #[derive(Clone, Copy)]
@@ -33,8 +33,8 @@ enum Status {
 
 struct Failure(Status, String);
 
-impl From<streamfit::Error> for Failure {
-    fn from(error: streamfit::Error) -> Self {
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
         let status = match error.kind() {
             ErrorKind::Options => Status::Usage,
             ErrorKind::Locked => Status::Locked,
@@ -92,7 +92,7 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             show(json, &summary, &tables::summary(&summary))?;
         }
         Command::Inspect(args) => {
-            let inspection = streamfit::inspect(&args.into(), |event| reporter.event(event))?;
+            let inspection = crate::inspect(&args.into(), |event| reporter.event(event))?;
             show(json, &inspection, &tables::inspection(&inspection))?;
         }
         Command::Diff { old, new } => {
@@ -129,7 +129,7 @@ fn train(
         process::stop_on_signals(&options.checkpoints.stop)
             .map_err(|error| Failure(Status::Failed, format!("cannot handle signals: {error}")))?;
     }
-    let outcome = streamfit::train(options, |event| reporter.event(event));
+    let outcome = crate::train(options, |event| reporter.event(event));
     reporter.clear();
     let (report, text) = match &outcome {
         Ok(trained) if !quiet => (Some(&trained.report), tables::training(trained)),

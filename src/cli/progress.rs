@@ -3,8 +3,8 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant, SystemTime};
 
+use crate::{Event, Progress, Stage};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
-use streamfit::{Event, Progress, Stage};
 
 use super::tables::number;
 

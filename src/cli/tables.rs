@@ -1,7 +1,7 @@
 //! Results as text for people.
 
+use crate::{Coefficient, Diff, Drift, Evaluation, Inspection, StdErrors, Summary, Trained};
 use indicatif::HumanCount;
-use streamfit::{Coefficient, Diff, Drift, Evaluation, Inspection, StdErrors, Summary, Trained};
 
 /// To seven significant digits.
 pub fn number(value: f64) -> String {

@@ -28,7 +28,7 @@ pub enum Task {
         max_levels: usize,
     },
     Sums {
-        terms: Terms,
+        terms: Box<Terms>,
         request: Request,
     },
     /// A whole fit to one part, with these options, and these features hashed.

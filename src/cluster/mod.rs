@@ -58,7 +58,7 @@ impl Cluster {
 
     /// `terms` must be all that the rows have.
     pub fn sums(&self, terms: &Terms, request: &Request) -> Result<(Sums, Counts)> {
-        match self.ask(Task::Sums { terms: terms.clone(), request: request.clone() })? {
+        match self.ask(Task::Sums { terms: terms.clone().into(), request: request.clone() })? {
             Answer::Sums(sums, counts) if counts.used == self.census.rows => Ok((*sums, counts)),
             _ => Err(executor::changed()),
         }

@@ -44,8 +44,12 @@ impl Slots {
     }
 
     pub fn index(&self, slot: u32) -> Option<u32> {
-        let ([word, before], bit) = (self.words[slot as usize / 32], 1 << (slot % 32));
-        (word & bit != 0).then(|| before + (word & (bit - 1)).count_ones())
+        Self::within(self.words[slot as usize / 32], slot)
+    }
+
+    fn within([word, before]: [u32; 2], slot: u32) -> Option<u32> {
+        let bit = 1 << (slot % 32);
+        (word & bit != 0).then_some(before + (word & (bit - 1)).count_ones())
     }
 
     /// Ascending.
@@ -126,9 +130,18 @@ pub struct Table {
 impl Table {
     /// Adds the effects of a hashed column, and gives each level's index if its slot is in use.
     pub fn add_effects(&self, column: &Coded, scale: f64, eta: &mut [f64]) -> Vec<Option<u32>> {
-        let indices = Vec::from_iter(column.places.iter().map(|&slot| self.slots.index(slot)));
-        let effect = |at: u32| scale * f64::from(self.weights.0[at as usize]);
-        column.add_effects(&Vec::from_iter(indices.iter().map(|it| it.map_or(0.0, effect))), eta);
+        // Each load misses the cache, and in a loop that does nothing else many are under way at once.
+        let words =
+            Vec::from_iter(column.places.iter().map(|&slot| self.slots.words[slot as usize / 32]));
+        let indices = Vec::from_iter(
+            words.into_iter().zip(&column.places).map(|(word, &slot)| Slots::within(word, slot)),
+        );
+        let weight = |at: &Option<u32>| {
+            self.weights.0.get(at.unwrap_or(u32::MAX) as usize).map_or(0.0, |&it| it)
+        };
+        let weights = Vec::from_iter(indices.iter().map(weight));
+        column
+            .add_effects(&Vec::from_iter(weights.into_iter().map(|it| scale * f64::from(it))), eta);
         indices
     }
 

@@ -30,7 +30,7 @@ fn span(values: impl Iterator<Item = f64>) -> Option<Range<f64>> {
     let size = low.abs().max(high.abs());
     let margin = if high - low > 1e-11 * size { 0.06 * (high - low) } else { 0.01 * size };
     let margin = if margin > 1e-100 { margin } else { 1.0 };
-    (low <= high && (high - low + margin) < 1e100).then(|| low - margin..high + margin)
+    (low <= high && (high - low + margin) < 1e100).then_some(low - margin..high + margin)
 }
 
 fn chart(

@@ -18,8 +18,9 @@ use crate::random::{Purpose, Random};
 use crate::solver::{Coverage, Solver, Span};
 use crate::stats::{Curvature, Request};
 
-/// `sgd` and `newton` mostly end within this many epochs, and filling the cache costs about as much as one.
-const UNCACHED_EPOCHS: u64 = 2;
+/// `sgd` and `newton` mostly end within this many epochs, and filling the cache costs about as much as
+/// one. With hashed columns they take more, so it is filled sooner.
+const UNCACHED_EPOCHS: (u64, u64) = (4, 1);
 
 enum Gathered {
     Some,
@@ -142,12 +143,14 @@ impl Trainer<'_> {
     fn keep_decoded(&self, span: Span, state: &State) {
         let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
         let is_gd = self.options.solver == options::Solver::Gd;
+        let uncached =
+            if state.terms.hashed().is_empty() { UNCACHED_EPOCHS.0 } else { UNCACHED_EPOCHS.1 };
         match span {
             Span::Sample => self.data.cache_up_to(memory::sample_bytes(&self.data)),
             Span::Growing if state.pass.steps > 0 => self.data.clear_cache(),
             _ if self.cache.is_some() => self.data.clear_cache(),
             Span::Survey if is_gd => self.data.cache_up_to(self.pipeline.budget().cache),
-            _ if last_epoch || (state.epochs < UNCACHED_EPOCHS && !is_gd) => {
+            _ if last_epoch || (state.epochs < uncached && !is_gd) => {
                 self.data.cache_up_to(0);
             }
             _ => self.data.cache_up_to(self.pipeline.budget().cache),

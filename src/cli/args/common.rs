@@ -3,8 +3,8 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
+use crate::{InputOptions, Resources};
 use clap::{Args, ValueEnum};
-use streamfit::{InputOptions, Resources};
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -70,7 +70,7 @@ macro_rules! choices {
             $($choice),+
         }
 
-        impl From<$name> for streamfit::$name {
+        impl From<$name> for crate::$name {
             fn from(choice: $name) -> Self {
                 match choice {
                     $($name::$choice => Self::$choice),+
@@ -98,10 +98,8 @@ fn size(text: &str) -> Result<u64, &'static str> {
 
 impl From<Running> for Resources {
     fn from(running: Running) -> Self {
-        let mut resources = Resources::default();
-        resources.threads = running.threads;
-        resources.memory_limit = running.memory_limit;
-        resources.temp_dir = running.temp_dir;
+        let Running { threads, memory_limit, temp_dir, .. } = running;
+        let mut resources = Self { threads, memory_limit, temp_dir, ..Self::default() };
         // SAFETY: inputs are not to be written during a run. If one shrinks all the same, the
         // handler in `process` ends the command before anything is published.
         unsafe { resources.map_files() };
@@ -111,10 +109,8 @@ impl From<Running> for Resources {
 
 impl From<Input> for InputOptions {
     fn from(Input { filter, skip_bad_files, s3_instance_credentials, csv }: Input) -> Self {
-        let mut options = InputOptions::default();
-        options.filter = filter;
-        options.skip_bad_files = skip_bad_files;
-        options.s3_instance_credentials = s3_instance_credentials;
+        let mut options =
+            Self { filter, skip_bad_files, s3_instance_credentials, ..Self::default() };
         options.csv.delimiter = csv.delimiter;
         options.csv.decimal = csv.decimal;
         options.csv.encoding = csv.encoding;

@@ -5,9 +5,9 @@ mod train;
 
 use std::path::PathBuf;
 
+use crate::{EvaluateOptions, InspectOptions, PredictOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use common::{Input, Running};
-use streamfit::{EvaluateOptions, InspectOptions, PredictOptions};
 use train::Train;
 
 /// Linear regression and GLMs on Parquet, Arrow and CSV data larger than memory.

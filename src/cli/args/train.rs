@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use crate::{BatchSize, TrainOptions};
 use clap::{Args, ValueEnum};
-use streamfit::{BatchSize, TrainOptions};
 
 use super::common::{Input, Running, choices};
 
@@ -219,10 +219,10 @@ fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
 }
 
 impl Objective {
-    fn family(&self) -> Result<streamfit::Family, &'static str> {
+    fn family(&self) -> Result<crate::Family, &'static str> {
         Ok(match (self.family, self.power, self.delta) {
-            (Family::Tweedie, Some(power), None) => streamfit::Family::Tweedie { power },
-            (Family::Huber, None, Some(delta)) => streamfit::Family::Huber { delta },
+            (Family::Tweedie, Some(power), None) => crate::Family::Tweedie { power },
+            (Family::Huber, None, Some(delta)) => crate::Family::Huber { delta },
             (Family::Tweedie, None, _) => {
                 return Err("--family tweedie needs --power, such as 1.5");
             }
@@ -233,10 +233,10 @@ impl Objective {
                 return Err("--delta needs --family huber");
             }
             (_, Some(_), _) => return Err("--power needs --family tweedie"),
-            (Family::Gaussian, ..) => streamfit::Family::Gaussian,
-            (Family::Binomial, ..) => streamfit::Family::Binomial,
-            (Family::Poisson, ..) => streamfit::Family::Poisson,
-            (Family::Gamma, ..) => streamfit::Family::Gamma,
+            (Family::Gaussian, ..) => crate::Family::Gaussian,
+            (Family::Binomial, ..) => crate::Family::Binomial,
+            (Family::Poisson, ..) => crate::Family::Poisson,
+            (Family::Gamma, ..) => crate::Family::Gamma,
         })
     }
 }
