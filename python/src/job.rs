@@ -88,7 +88,7 @@ impl<'a, 'py> Job<'a, 'py> {
                 (Ok(Message::Event(event)), _) => self.show(event)?,
                 (Ok(Message::Ask(it, reply)), Some(ask)) => {
                     let _ =
-                        reply.send(ask.call1((it.question, it.columns, it.shuffles))?.extract()?);
+                        reply.send(ask.call1((it.question, it.columns, it.most_parts))?.extract()?);
                 }
                 (Err(RecvTimeoutError::Disconnected), _) => return Ok(()),
                 _ => {}

@@ -113,7 +113,7 @@ fn train(
     job.run(|link| streamfit::train(&options, |it| link.tell(it))).map(outcome)
 }
 
-/// `ask` takes a question, the columns and whether to shuffle, and gives the merged answer.
+/// `ask` takes a question, the columns and the most parts, and gives the merged answer.
 #[pyfunction]
 fn train_on_cluster(
     sample: Bound<PyAny>,

@@ -36,3 +36,7 @@ __all__ = [
     "load",
     "train",
 ]
+
+# Pickles and tracebacks name them so, and pickles must outlive the layout of these files.
+for _class in [Model, Error, StreamfitWarning, *Error.__subclasses__()]:
+    _class.__module__ = __name__

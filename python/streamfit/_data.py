@@ -50,7 +50,8 @@ def as_input(data: Any) -> Input:
 def _of_pandas(frame: Any) -> Input:
     import pyarrow as pa
 
-    frame, rows = frame.rename(columns=str), max(SLICE_VALUES // max(frame.shape[1], 1), 1)
+    frame, rows = frame.copy(deep=False), max(SLICE_VALUES // max(frame.shape[1], 1), 1)
+    frame.columns = [str(name) for name in frame.columns]
 
     def parts() -> Iterator[Any]:
         for start in range(0, max(len(frame), 1), rows):
@@ -58,7 +59,13 @@ def _of_pandas(frame: Any) -> Input:
             yield pa.Table.from_pandas(frame.iloc[start : start + rows], schema, False, 1)
 
     try:
-        schema, before = pa.Schema.from_pandas(frame, False), pa.total_allocated_bytes()
+        # Given rows, it would convert each column of objects whole to learn its type.
+        schema = pa.Schema.from_pandas(frame.iloc[:0], False)
+        for at, (name, column) in enumerate(frame.items()):
+            if column.dtype == object:
+                kind = pa.infer_type(column.to_numpy(), from_pandas=True)
+                schema = schema.set(at, pa.field(name, kind))
+        before = pa.total_allocated_bytes()
         first = next(rest := parts())
     except (pa.ArrowException, ValueError) as error:
         raise DataError(f"<data>: cannot convert it to Arrow: {error}") from error

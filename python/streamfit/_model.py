@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-class Summary(dict[str, Any]):
+class _Summary(dict[str, Any]):
     """The fields of `streamfit summary --json`. It shows as the command's table."""
 
     _text: str
@@ -52,10 +52,10 @@ class Model:
         with Reporter(options.get("quiet", False)) as reporter:
             return dict(json.loads(self._fit.evaluate(as_input(data), given, reporter)))
 
-    def summary(self) -> Summary:
+    def summary(self) -> dict[str, Any]:
         """The coefficients, with their standard errors where known, and how the fit went."""
         fields, text = self._fit.summary()
-        summary = Summary(json.loads(fields))
+        summary = _Summary(json.loads(fields))
         summary._text = text.rstrip()
         return summary
 
@@ -73,10 +73,6 @@ class Model:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self._fit, self.report = _native.Model.parse(state["file"]), state["report"]
-
-
-# Pickles name it so, and must outlive the layout of these files.
-Model.__module__ = "streamfit"
 
 
 def _model(fit: _native.Model, report: dict[str, Any] | None) -> Model:

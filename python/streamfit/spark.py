@@ -18,8 +18,9 @@ from streamfit._progress import Reporter
 
 __all__ = ["predict", "train"]
 
-# The driver starts from a fit to this many rows, or to as many as hold this many values.
-_SAMPLE_ROWS, _SAMPLE_VALUES = 1 << 16, 1 << 22
+# The driver starts from a fit to this many rows, or to as many as hold this many bytes.
+_SAMPLE_ROWS, _SAMPLE_BYTES = 1 << 16, 32 << 20
+_JUDGED_ROWS = 64
 # Up to this many answers go to the driver as they are.
 _FEW_PARTS = 8
 _ANSWERS = "part long, answer binary"
@@ -36,7 +37,8 @@ def train(
     if not options.get("no_checkpoint"):
         options.setdefault("checkpoint_every", 0)
     given = arguments(target, options)
-    sample = dataframe.limit(min(_SAMPLE_ROWS, _SAMPLE_VALUES // len(dataframe.columns))).toArrow()
+    row_bytes = dataframe.limit(_JUDGED_ROWS).toArrow().nbytes // _JUDGED_ROWS + 1
+    sample = dataframe.limit(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes + 1)).toArrow()
     passes = _Passes(dataframe)
     try:
         with Reporter(options.get("quiet", False)) as reporter:
@@ -76,18 +78,18 @@ class _Passes:
         self.packed: DataFrame | None = None
         self.parts = 0
 
-    def ask(self, question: bytes, columns: list[str], shuffles: bool) -> bytes:
+    def ask(self, question: bytes, columns: list[str], most_parts: int | None) -> bytes:
         if self.packed is None:
             self.packed = _packed(self.dataframe, columns)
             self.packed.persist(StorageLevel.MEMORY_AND_DISK)
             self.parts = self.packed.select(functions.spark_partition_id()).distinct().count()
         rows, parts = self.packed, self.parts
-        if shuffles:
+        if most_parts is not None:
             # A range is cut into as many parts as there are cores.
             cores = self.dataframe.sparkSession.range(1 << 16).select(
                 functions.spark_partition_id()
             )
-            parts = cores.distinct().count()
+            parts = min(cores.distinct().count(), most_parts)
             rows = _packed(self.dataframe.repartition(parts), columns)
 
         answers = rows.mapInArrow(partial(_answer, question), _ANSWERS)

@@ -204,6 +204,19 @@ print(model.report["rows_used"], peak() - before)
     assert added < 128
 
 
+def test_long_strings_are_not_copied_to_be_fingerprinted(tmp_path):
+    script = """
+import resource, sys, pyarrow as pa, streamfit
+notes = pa.concat_arrays([pa.array(["n" * 1000] * 1000, pa.string_view()) for _ in range(300)])
+data = pa.table({"note": notes, "x": range(300_000), "y": [0, 1, 5] * 100_000})
+peak = lambda: resource.getrusage(0).ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+before = peak()
+streamfit.train(data, "y", exclude=["note"], model=sys.argv[1], memory_limit="128MiB", quiet=True)
+print(peak() - before)
+"""
+    assert int(python(script, tmp_path / "m").communicate()[0]) < 128
+
+
 @pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
 @pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):

@@ -1,4 +1,5 @@
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +128,21 @@ def test_hashed_columns_come_near_the_fit_of_one_machine(spark, lake):
     )
     with pytest.raises(streamfit.LimitError, match='"id" has more levels'):
         streamfit.spark.train(spark.read.parquet(*train), solver="newton", **options)
+
+
+def test_hashed_parts_share_the_drivers_columns_references_and_errors(spark, lake):
+    frame = spark.read.parquet(str(lake / "0.parquet"))
+    frame = frame.selectExpr("*", "string(x) as row")
+    frame = frame.withColumn("event", frame.x == frame.first().x)
+    train = partial(streamfit.spark.train, frame, epochs=1, quiet=True)
+    unused = ["amount", "far", "event"]
+    assert train("count", exclude=unused).report["hashed"] == ["id", "row"]
+    assert train(formula="event ~ id", family="binomial").report["rows_used"] == 30_000
+    train(formula="count ~ C(event, ref='true') + id")
+    with pytest.raises(streamfit.DataError, match='has no level "e"'):
+        train(formula="count ~ C(k, ref='e') + id")
+    with pytest.raises(streamfit.LimitError, match="memory limit"):
+        train(formula="count ~ id", hash_bits=28, memory_limit="128MiB")
 
 
 def test_predict_adds_a_column(spark, lake):

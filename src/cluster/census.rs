@@ -7,6 +7,10 @@ use twox_hash::XxHash3_64;
 
 use crate::encode::{Binder, Encoded, Limits, Recipe, Terms};
 use crate::error::Result;
+use crate::family::Family;
+
+/// A part that is fitted alone is to have at least about this many rows of each outcome.
+const LEAST_ROWS: u64 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Census {
@@ -14,6 +18,8 @@ pub struct Census {
     pub rows: u64,
     /// Of their values, in any order, so that a checkpoint can tell if they are the same.
     pub digest: u64,
+    /// Those of some weight whose target is above the least that it can be, and below the most.
+    outcomes: [u64; 2],
     max_levels: usize,
     /// For each feature, its levels, with `None` for missing values; or nothing if they are too many.
     levels: Vec<Option<BTreeSet<Option<String>>>>,
@@ -26,8 +32,7 @@ impl Census {
     }
 
     pub fn add(&mut self, encoded: &Encoded, recipe: &Recipe) {
-        let mut terms = Terms::new(recipe.features.clone(), false, false, 1);
-        self.hashed().into_iter().for_each(|feature| terms.hash(feature));
+        let terms = self.no_levels(recipe);
         let mut binder = Binder::new(&terms);
         let (batch, _) = binder.bind(encoded);
         let mut of_terms = vec![0; terms.count()];
@@ -43,7 +48,12 @@ impl Census {
         let mix = |hash: u64, value: u64| {
             (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
         };
-        for (row, y) in outcomes.target.iter().enumerate() {
+        let family = recipe.response.family;
+        for (row, &y) in outcomes.target.iter().enumerate() {
+            if outcomes.weight_of(row) > 0.0 {
+                self.outcomes[0] += u64::from(y > 0.0 || !family.is_exponential());
+                self.outcomes[1] += u64::from(y < 1.0 || family != Family::Binomial);
+            }
             let numbers = batch
                 .dense
                 .iter()
@@ -60,6 +70,12 @@ impl Census {
         self.rows += encoded.rows as u64;
     }
 
+    fn no_levels(&self, recipe: &Recipe) -> Terms {
+        let mut terms = Terms::new(recipe.features.clone(), false, false, 1);
+        self.hashed().into_iter().for_each(|feature| terms.hash(feature));
+        terms
+    }
+
     fn add_levels(&mut self, feature: usize, more: impl IntoIterator<Item = Option<String>>) {
         self.levels[feature].take_if(|levels| {
             levels.extend(more);
@@ -69,6 +85,7 @@ impl Census {
 
     pub fn merge(&mut self, other: Self) {
         (self.rows, self.digest) = (self.rows + other.rows, self.digest.wrapping_add(other.digest));
+        self.outcomes = [0, 1].map(|at| self.outcomes[at] + other.outcomes[at]);
         for (feature, levels) in other.levels.into_iter().enumerate() {
             match levels {
                 Some(levels) => self.add_levels(feature, levels),
@@ -81,14 +98,28 @@ impl Census {
         (0..self.levels.len()).filter(|&at| self.levels[at].is_none()).collect()
     }
 
+    pub fn most_parts(&self) -> u64 {
+        (self.outcomes[0].min(self.outcomes[1]) / LEAST_ROWS).max(1)
+    }
+
+    pub fn check_references(&self, recipe: &Recipe) -> Result<()> {
+        let mut terms = self.no_levels(recipe);
+        self.give_levels(&mut terms);
+        terms.check_references()
+    }
+
     /// Gives `terms` all that the rows have.
     pub fn complete(&self, terms: &mut Terms, limits: Limits) -> Result<()> {
+        self.give_levels(terms);
+        terms.close(limits)
+    }
+
+    fn give_levels(&self, terms: &mut Terms) {
         for (feature, levels) in self.levels.iter().enumerate() {
             levels
                 .iter()
                 .flatten()
                 .for_each(|level| _ = terms.find_or_add(feature, level.as_deref()));
         }
-        terms.close(limits)
     }
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchReader};
 
-use super::Census;
 use super::answer::{Answer, Question, Task, decode, encode};
+use super::{Assignment, Census};
 use crate::encode::{Binder, Counts, Encoded, Holdout, Part, Recipe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::Filters;
@@ -29,6 +29,7 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
     let question: Question = decode(question)?;
     let mut frame = Frame::new(name, batches.schema());
     let batches = batches.map(|it| it.map_err(|error| Error::new(ErrorKind::Io, error)));
+    let recipe = question.recipe();
     let answered = match question.task {
         Task::Fit { flags, hashed } => (|| {
             let mut options = crate::cli::train_options(name, &flags)
@@ -36,11 +37,10 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
             frame.spill(&options.resources)?;
             { batches }.try_for_each(|batch| frame.push(batch?))?;
             options.input.frames.push(frame.into());
-            Ok(crate::train::fit_part(options, hashed)?
-                .map_or(Answer::Nothing, |it| Answer::Average(Average::from(it).into())))
+            let fitted = crate::train::fit_part(options, Assignment { recipe, hashed })?;
+            Ok(Answer::Average(Average::from(fitted).into()))
         })(),
         Task::Census { max_levels } => {
-            let recipe = question.recipe();
             let mut census = Census::new(&recipe, max_levels);
             let add = |encoded: &Encoded| {
                 census.add(encoded, &recipe);
@@ -66,8 +66,7 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
                 );
                 Ok(())
             };
-            read(&question.recipe(), name, batches, add)
-                .map(|counts| Answer::Sums(sums.into(), counts))
+            read(&recipe, name, batches, add).map(|counts| Answer::Sums(sums.into(), counts))
         }
     };
     match answered {

@@ -31,8 +31,17 @@ pub struct Asking {
     pub question: Vec<u8>,
     /// The columns that are needed. They are the same in every pass.
     pub columns: Vec<String>,
-    /// Whether the rows must first be dealt at random into as few parts as keep every core busy.
-    pub shuffles: bool,
+    /// If given, the rows must first be dealt at random into a part for each core, or into this
+    /// many if that is fewer.
+    pub most_parts: Option<u64>,
+}
+
+/// What all the parts must agree on, if each is fitted alone.
+#[derive(Clone, Debug)]
+pub(crate) struct Assignment {
+    pub recipe: Recipe,
+    /// The features that are hashed, however few levels this part has.
+    pub hashed: Vec<usize>,
 }
 
 #[derive(Clone)]
@@ -50,9 +59,10 @@ impl std::fmt::Debug for Cluster {
 
 impl Cluster {
     fn ask(&self, task: Task) -> Result<Answer> {
-        let shuffles = matches!(task, Task::Fit { .. });
+        let most_parts = matches!(task, Task::Fit { .. }).then(|| self.census.most_parts());
         let question = encode(&Question::new(&self.recipe, task));
-        let reply = (self.ask)(Asking { question, columns: self.recipe.columns.clone(), shuffles });
+        let reply =
+            (self.ask)(Asking { question, columns: self.recipe.columns.clone(), most_parts });
         decode::<Answer>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
     }
 
@@ -126,9 +136,11 @@ pub fn train(
                 "some columns are hashed, so each part is fitted alone and the fits are averaged"
                     .to_owned(),
             ));
+            cluster.census.check_references(&cluster.recipe)?;
+            let is_whole = |rows| rows == cluster.census.rows || options.max_steps.is_some();
             return train::publish_average(&options, observer, || {
                 match cluster.ask(Task::Fit { flags, hashed })? {
-                    Answer::Average(average) => Ok(average.finish()),
+                    Answer::Average(average) if is_whole(average.rows()) => Ok(average.finish()),
                     _ => Err(executor::changed()),
                 }
             });

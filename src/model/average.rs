@@ -82,14 +82,17 @@ impl FittedFeature {
     }
 }
 
-impl Fit {
-    /// That of its first hashed feature. The others' keep in step with it.
-    fn scale(&self) -> f64 {
-        let scale = |it: &FittedFeature| {
-            if let Effect::Hashed { scale } = it.effect { Some(scale) } else { None }
-        };
-        self.features.iter().find_map(scale).unwrap_or(1.0)
-    }
+/// What turns `other`'s hashed weights into `own`'s units. It goes by the largest scale, since that of
+/// a column whose levels hardly repeat is cut down, by an amount that differs from part to part.
+fn unit_ratio(own: &Fit, other: &Fit) -> f32 {
+    let scales = own.features.iter().zip(&other.features).filter_map(|(own, other)| {
+        match (&own.effect, &other.effect) {
+            (Effect::Hashed { scale }, Effect::Hashed { scale: other }) => Some((scale, other)),
+            _ => None,
+        }
+    });
+    let largest = scales.max_by(|a, b| a.0.min(*a.1).total_cmp(&b.0.min(*b.1)));
+    largest.map_or(1.0, |(own, other)| (other / own) as f32)
 }
 
 impl Average {
@@ -97,7 +100,7 @@ impl Average {
         rebase::align(&mut other.fit, &mut self.fit);
         self.counts.merge(&other.counts);
         let share = other.counts.used as f64 / self.counts.used as f64;
-        let factor = (other.fit.scale() / self.fit.scale()) as f32;
+        let factor = unit_ratio(&self.fit, &other.fit);
         let (fit, more) = (&mut self.fit, &other.fit);
         fit.intercept.iter_mut().zip(&more.intercept).for_each(|(own, other)| _ = own.merge(other));
         fit.features
@@ -133,6 +136,10 @@ impl Average {
         let (weights, rows): (Vec<f32>, Vec<f32>) = slots.used().map(mean).unzip();
         (*table, self.slot_rows) =
             (Table { slots: slots.into(), weights: Floats(weights).into() }, Floats(rows));
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.counts.used
     }
 
     /// It is near the optimum, but not at it.

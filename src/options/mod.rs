@@ -14,7 +14,7 @@ pub use input::{CsvOptions, InputOptions, Quoting};
 pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Assignment, Cluster};
 use crate::family::Family;
 use crate::store::beside;
 
@@ -236,8 +236,8 @@ pub struct TrainOptions {
 
     /// What answers for all the rows, if the inputs are only a sample of them.
     pub(crate) cluster: Option<Cluster>,
-    /// The features that are hashed however few levels they prove to have.
-    pub(crate) hashed: Vec<usize>,
+    /// What the driver has settled, if the inputs are one part of a cluster's rows.
+    pub(crate) assignment: Option<Assignment>,
 }
 
 impl TrainOptions {
@@ -292,7 +292,7 @@ impl TrainOptions {
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),
             cluster: None,
-            hashed: Vec::new(),
+            assignment: None,
         }
     }
 

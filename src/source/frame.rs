@@ -4,11 +4,12 @@ use std::hash::Hasher;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use arrow::array::{Array, RecordBatch};
+use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use arrow::ipc::writer::StreamWriter;
 use twox_hash::XxHash3_64;
 
+use super::compact::{compact, row_bytes};
 use super::nodes::Node;
 use super::spill::{Extent, Spill};
 use super::{Batches, Partition, Reading, slices};
@@ -96,15 +97,19 @@ impl Frame {
         if rows == 0 {
             return Ok(());
         }
-        let size = |column: &dyn Array| column.to_data().get_slice_memory_size().unwrap_or(0);
-        let row_bytes =
-            Vec::from_iter(batch.columns().iter().map(|it| (size(it) / rows) as u64 + 1));
+        let sizes = batch.columns().iter().map(|it| row_bytes(it).map_err(Error::data));
+        let row_bytes: Vec<u64> = sizes.collect::<Result<_>>()?;
+        let cut = |start: usize, length: usize| {
+            compact(&batch.slice(start, length.min(rows - start))).map_err(Error::data)
+        };
         if self.parts.is_empty() {
-            self.ends[0] = hash(&batch.slice(0, rows.min(END_ROWS)))?;
+            self.ends[0] = hash(&cut(0, END_ROWS)?)?;
         }
-        self.ends[1] = hash(&batch.slice(rows.saturating_sub(END_ROWS), rows.min(END_ROWS)))?;
-        let part_rows = (PART_BYTES / row_bytes.iter().sum::<u64>().max(1)).max(1);
-        for part in slices(batch.clone(), 0, part_rows as usize) {
+        self.ends[1] = hash(&cut(rows.saturating_sub(END_ROWS), END_ROWS)?)?;
+        let part_rows = (PART_BYTES / row_bytes.iter().sum::<u64>().max(1)).max(1) as usize;
+        let is_copied = self.hasher.is_some() || self.spill.is_some();
+        for start in (0..rows).step_by(part_rows).take_while(|_| is_copied) {
+            let part = cut(start, part_rows)?;
             if let Some(hasher) = &mut self.hasher {
                 hasher.write_u64(hash(&part)?);
             }

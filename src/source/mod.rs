@@ -5,6 +5,7 @@
 //! plans the reading of some of those columns, and a [`Cursor`] reads them.
 
 mod catalog;
+mod compact;
 mod csv;
 mod cursor;
 mod discover;

@@ -64,7 +64,7 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         max_loss_increase: _,
         report: _,
         cluster: _,
-        hashed: _,
+        assignment: _,
         warm_start,
         cache,
         target,

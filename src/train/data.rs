@@ -173,6 +173,9 @@ fn choose(
     access: &Access,
     observer: Observer,
 ) -> Result<Recipe> {
+    if let Some(assignment) = &options.assignment {
+        return Ok(assignment.recipe.clone());
+    }
     // A conflict would otherwise show as a column of the wrong type.
     let is_used = |name: &&String| access.wants.is_named(name) && !options.exclude.contains(name);
     let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);

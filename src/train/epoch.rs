@@ -28,7 +28,9 @@ impl Trainer<'_> {
         // `max_steps` may have cut the pass short.
         if state.pass.merged == self.data.training.len() {
             self.data.recipe.response.check_variety(&state.pass.moments.terms[CONSTANT])?;
-            state.terms.check_references()?;
+            if self.options.assignment.is_none() {
+                state.terms.check_references()?;
+            }
         }
         (state.moments, state.counts) =
             (Some(std::mem::take(&mut state.pass.moments)), state.pass.counts);

@@ -7,6 +7,7 @@ use super::inputs::{self, Selection};
 use super::job::claim_outputs;
 use super::state::State;
 use super::{Rejection, Report, Trained, Trainer, access, gate, publish};
+use crate::cluster::Assignment;
 use crate::encode::{Counts, Recipe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
@@ -55,20 +56,14 @@ pub fn recipe(options: &TrainOptions) -> Result<Recipe> {
     open(options).map(|data| data.recipe)
 }
 
-/// An executor's fit to its own part, unless that has no rows. It writes nothing.
-pub fn fit_part(mut options: TrainOptions, hashed: Vec<usize>) -> Result<Option<(Fit, Counts)>> {
-    (options.hashed, options.resources.threads) =
-        (hashed, options.resources.threads.or(1.try_into().ok()));
+/// An executor's fit to its own part. It writes nothing.
+pub fn fit_part(mut options: TrainOptions, assignment: Assignment) -> Result<(Fit, Counts)> {
+    options.assignment = Some(assignment);
+    options.resources.threads = options.resources.threads.or(1.try_into().ok());
     let trainer = Trainer::new(&options, open(&options)?, None, &mut |_| {})?;
     let mut state = State::new(&options, &trainer.data);
-    match trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(false)) {
-        Err(error)
-            if error.row().is_none() && state.moments.is_none() && state.pass.counts.used == 0 =>
-        {
-            Ok(None)
-        }
-        ended => Ok(ended?.map(|(fit, _)| (fit, state.counts))),
-    }
+    let ended = trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(false))?;
+    Ok((ended.expect("nothing pauses it").0, state.counts))
 }
 
 /// Publishes the mean of the parts' fits, which `average` gives.
@@ -78,9 +73,10 @@ pub fn publish_average(
     average: impl FnOnce() -> Result<(Fit, Counts)>,
 ) -> Result<Trained> {
     options.check()?;
-    if options.validates() || options.report.is_some() || options.warm_start.is_some() {
-        let problem =
-            "--validate, --report and --warm-start do not apply to hashed columns on a cluster";
+    let is_timed = options.checkpoints.max_time.is_some();
+    if options.validates() || options.report.is_some() || options.warm_start.is_some() || is_timed {
+        let problem = "--validate, --report, --warm-start and --max-time do not apply to hashed \
+            columns on a cluster";
         return Err(Error::new(ErrorKind::Options, problem));
     }
     let (started, _locks, existing) =

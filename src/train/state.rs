@@ -93,7 +93,7 @@ pub struct Review {
 
 impl State {
     pub fn new(options: &TrainOptions, data: &Data) -> Self {
-        Self::hashing(options.hashed.iter().copied(), options, data)
+        Self::hashing(options.assignment.iter().flat_map(|it| it.hashed.clone()), options, data)
     }
 
     /// At the start of a run in which these features are known to have too many levels.
