@@ -32,7 +32,7 @@ impl Census {
     }
 
     pub fn add(&mut self, encoded: &Encoded, recipe: &Recipe) {
-        let terms = self.no_levels(recipe);
+        let terms = self.no_levels(recipe, false);
         let mut binder = Binder::new(&terms);
         let (batch, _) = binder.bind(encoded);
         let mut of_terms = vec![0; terms.count()];
@@ -70,8 +70,8 @@ impl Census {
         self.rows += encoded.rows as u64;
     }
 
-    fn no_levels(&self, recipe: &Recipe) -> Terms {
-        let mut terms = Terms::new(recipe.features.clone(), false, false, 1);
+    fn no_levels(&self, recipe: &Recipe, intercept: bool) -> Terms {
+        let mut terms = Terms::new(recipe.features.clone(), intercept, false, 1);
         self.hashed().into_iter().for_each(|feature| terms.hash(feature));
         terms
     }
@@ -103,7 +103,7 @@ impl Census {
     }
 
     pub fn check_references(&self, recipe: &Recipe) -> Result<()> {
-        let mut terms = self.no_levels(recipe);
+        let mut terms = self.no_levels(recipe, recipe.intercept);
         self.give_levels(&mut terms);
         terms.check_references()
     }
