@@ -15,6 +15,8 @@ def spark():
         SPARK_LOCAL_HOSTNAME="localhost",
         SPARK_HOME=pyspark.__path__[0],
         PYSPARK_PYTHON=sys.executable,
+        # These JVMs are too short-lived for their optimising compiler to pay.
+        JAVA_TOOL_OPTIONS="-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     )
     settings = {"spark.ui.enabled": "false", "spark.task.maxFailures": "2"}
     session = (
