@@ -1,18 +1,18 @@
 """What can be given as data, and how it reaches the engine."""
 
-import itertools
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, Protocol
 
-from streamfit._errors import DataError
 from streamfit._options import Path
 
-# A pandas frame is converted in slices of about this many values.
-SLICE_VALUES = 1 << 21
-# If converting all of it would copy more than this, it goes through the spill.
-MOST_COPIED_BYTES = 16 << 20
+_ADVICE = {
+    ("pandas", "Series"): "a Series; give its .to_frame()",
+    ("polars", "Series"): "a Series; give its .to_frame()",
+    ("polars", "LazyFrame"): "a LazyFrame; give its .collect(), or .collect_batches() to stream it",
+    ("pyspark.sql", "DataFrame"): "a Spark one; use streamfit.spark, or give its .toArrow()",
+}
 
 
 class ArrowStream(Protocol):
@@ -33,42 +33,23 @@ def _is(data: object, module: str, *classes: str) -> bool:
 def as_input(data: Any) -> Input:
     if isinstance(data, str | os.PathLike):
         return [os.fspath(data)]
-    if _is(data, "pandas", "DataFrame"):
-        return _of_pandas(data)
-    if hasattr(data, "__arrow_c_stream__"):
-        return data, _is(data, "pyarrow", "Table", "RecordBatch") or _is(
-            data, "polars", "DataFrame"
-        )
     if isinstance(data, list | tuple) and all(isinstance(it, str | os.PathLike) for it in data):
         return [os.fspath(path) for path in data]
-    raise TypeError(
-        "data must be a path, a list of paths, or a table with the Arrow stream interface, "
-        f"such as a pandas or Polars data frame; not {type(data).__name__}"
-    )
+    return as_stream(data)
 
 
-def _of_pandas(frame: Any) -> Input:
-    import pyarrow as pa
+def as_stream(data: Any) -> tuple[ArrowStream, bool]:
+    # The command has no use for pyarrow, which is slow to import.
+    from streamfit._frames import of_pandas, of_polars
 
-    frame, rows = frame.copy(deep=False), max(SLICE_VALUES // max(frame.shape[1], 1), 1)
-    frame.columns = [str(name) for name in frame.columns]
-
-    def parts() -> Iterator[Any]:
-        for start in range(0, max(len(frame), 1), rows):
-            # A table, since a column that pandas keeps as Arrow may be in several chunks.
-            yield pa.Table.from_pandas(frame.iloc[start : start + rows], schema, False, 1)
-
-    try:
-        # Given rows, it would convert each column of objects whole to learn its type.
-        schema = pa.Schema.from_pandas(frame.iloc[:0], False)
-        for at, (name, column) in enumerate(frame.items()):
-            if column.dtype == object:
-                kind = pa.infer_type(column.to_numpy(), from_pandas=True)
-                schema = schema.set(at, pa.field(name, kind))
-        before = pa.total_allocated_bytes()
-        first = next(rest := parts())
-    except (pa.ArrowException, ValueError) as error:
-        raise DataError(f"<data>: cannot convert it to Arrow: {error}") from error
-    copied = (pa.total_allocated_bytes() - before) * len(frame) / max(len(first), 1)
-    batches = (batch for part in itertools.chain([first], rest) for batch in part.to_batches())
-    return pa.RecordBatchReader.from_batches(schema, batches), copied <= MOST_COPIED_BYTES
+    if _is(data, "pandas", "DataFrame"):
+        return of_pandas(data)
+    if _is(data, "polars", "DataFrame"):
+        return of_polars(data), True
+    advice = next((text for kind, text in _ADVICE.items() if _is(data, *kind)), "")
+    if advice or not hasattr(data, "__arrow_c_stream__"):
+        raise TypeError(
+            "data must be a path, a list of paths, or a table with the Arrow stream interface, "
+            f"such as a pandas or Polars data frame; not {advice or type(data).__name__}"
+        )
+    return data, _is(data, "pyarrow", "Table", "RecordBatch")

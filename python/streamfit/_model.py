@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from streamfit import _native
 from streamfit._data import Data, Input, as_input
 from streamfit._errors import OptionsError, RejectedError
-from streamfit._options import Path, PredictOptions, ReadOptions, TrainOptions, flags
+from streamfit._options import Path, PredictOptions, ReadOptions, TrainOptions, flags, text
 from streamfit._progress import Reporter
 
 if TYPE_CHECKING:
@@ -54,9 +54,9 @@ class Model:
 
     def summary(self) -> dict[str, Any]:
         """The coefficients, with their standard errors where known, and how the fit went."""
-        fields, text = self._fit.summary()
+        fields, table = self._fit.summary()
         summary = _Summary(json.loads(fields))
-        summary._text = text.rstrip()
+        summary._text = table.rstrip()
         return summary
 
     def save(self, path: Path) -> None:
@@ -104,7 +104,9 @@ def arguments(
     """The flags, the model's path and the validation rows."""
     if target is None and options.get("formula") is None:
         raise OptionsError("give a target or a formula")
-    given = flags(options, TrainOptions) + ([] if target is None else [f"--target={target}"])
+    given = flags(options, TrainOptions)
+    if target is not None:
+        given.append(f"--target={text('target', target, str)}")
     validate = options.get("validate")
     return given, options.get("model"), None if validate is None else as_input(validate)
 

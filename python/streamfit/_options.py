@@ -1,15 +1,17 @@
 """The command line's options, in snake case."""
 
 import datetime
+import numbers
 import os
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, TypedDict
+from collections.abc import Hashable, Mapping, Sequence, Sized
+from typing import Any, Literal, TypedDict, get_args
 
 from streamfit._errors import OptionsError
 
 Path = str | os.PathLike[str]
 Names = Sequence[str]
 Duration = str | float | datetime.timedelta
+_COLUMNS = ("target", "weight", "offset", "exposure")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -88,9 +90,13 @@ def flags(options: Mapping[str, Any], known: type) -> list[str]:
         kind, flag = known.__annotations__.get(name), "--" + name.replace("_", "-")
         if kind is None:
             raise OptionsError(_unknown(name, known))
+        if name == "validate" and isinstance(value, numbers.Real):
+            raise OptionsError("validate takes rows; for a fraction of the data, give holdout")
         if value is None or name in ("model", "validate", "quiet"):
             continue
         if kind is bool:
+            if not isinstance(value, Hashable) or value not in (True, False):
+                raise OptionsError(f"{name} must be True or False, not {value!r}")
             found += [flag] if value else []
         elif kind == Names | None and not isinstance(value, str):
             if name == "features" and len(value) == 0:
@@ -99,11 +105,16 @@ def flags(options: Mapping[str, Any], known: type) -> list[str]:
             items = [""] if name == "null" and len(value) == 0 else value
             found += [f"{flag}={item}" for item in items]
         else:
-            found.append(f"{flag}={_text(value, kind)}")
+            found.append(f"{flag}={text(name, value, kind)}")
     return found
 
 
-def _text(value: Any, kind: Any) -> str:
+def text(name: str, value: Any, kind: Any) -> str:
+    if isinstance(value, Sized) and not isinstance(value, str):
+        wanted = "a column's name" if name in _COLUMNS else "one value"
+        raise OptionsError(f"{name} must be {wanted}, not {type(value).__name__}")
+    if isinstance(value, float) and value.is_integer() and int in (kind, *get_args(kind)):
+        return str(int(value))
     if kind == Duration | None and not isinstance(value, str):
         seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
         return f"{round(1000 * seconds)}ms"

@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import streamfit
+from streamfit._data import as_stream
 
 __all__ = ["Classifier", "Regressor"]
 
@@ -26,17 +27,15 @@ _TARGET, _WEIGHT = "(target)", "(weight)"
 class _Estimator(BaseEstimator):
     def _table(self, X: Any, reset: bool) -> Any:
         """Columns are matched by their places, and named as in `fit`."""
-        if hasattr(X, "columns") and hasattr(X, "__arrow_c_stream__"):
+        if hasattr(type(X), "columns"):
+            table = pa.table(as_stream(X)[0])
             validate_data(self, X, reset=reset, skip_check_array=True)
-            is_pandas = hasattr(X, "iloc")
-            table = pa.Table.from_pandas(X, preserve_index=False) if is_pandas else pa.table(X)
-            columns = table.columns
         else:
             kinds = [np.float64, np.float32]
             X = validate_data(self, X, reset=reset, dtype=kinds, ensure_all_finite="allow-nan")
-            columns = list(np.ascontiguousarray(X.T))
-        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(len(columns))])
-        return pa.table(columns, names=list(names))
+            table = pa.table(list(np.ascontiguousarray(X.T)), names=[""] * X.shape[1])
+        names = getattr(self, "feature_names_in_", [f"x{at}" for at in range(table.num_columns)])
+        return table.rename_columns(list(names))
 
     def _target(self, y: Any) -> NDArray[Any]:
         if y is None:
@@ -57,11 +56,17 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, table: Any, y: ArrayLike, weights: Any, **fixed: Any) -> Self:
         check_consistent_length(table, y)
+        # Each column is a feature, even one with no values, or else is refused.
+        names = table.column_names
+        for at in np.flatnonzero([kind == pa.null() for kind in table.schema.types]):
+            table = table.set_column(at, names[at], table[at].cast(pa.float64()))
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
-        options = self.get_params() | fixed
+        options = self.get_params() | fixed | {"features": names}
         if weights is not None:
             table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
-        options["no_intercept"] = not options.pop("fit_intercept")
+        if (intercept := options.pop("fit_intercept")) not in (True, False):
+            raise ValueError(f"fit_intercept must be True or False, not {intercept!r}")
+        options["no_intercept"] = not intercept
         try:
             self.model_ = streamfit.train(table, _TARGET, quiet=True, **options)
         except streamfit.RejectedError as error:
@@ -69,6 +74,8 @@ class _Estimator(BaseEstimator):
             self.model_ = error.model
         estimates = self.model_.coefficients
         self.intercept_ = estimates.pop("(intercept)", 0.0)
+        for name in estimates.keys() & names:
+            estimates.pop(f"{name}[missing]", None)
         self.coef_ = np.fromiter(estimates.values(), np.float64)
         self.coef_names_ = np.array(list(estimates), object)
         return self
@@ -87,8 +94,8 @@ class _Estimator(BaseEstimator):
 class Regressor(RegressorMixin, _Estimator):
     """A linear model or a GLM. The parameters are the options of `streamfit.train`.
 
-    After `fit` it has `model_`, `intercept_`, and the other estimates in `coef_`, which
-    `coef_names_` names.
+    After `fit` it has `model_`, `intercept_`, and in `coef_` an estimate for each column of numbers
+    and each level, which `coef_names_` names.
     """
 
     def __init__(

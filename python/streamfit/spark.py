@@ -8,10 +8,11 @@ from typing import Any, Unpack
 import pyarrow as pa
 from pyspark import StorageLevel, TaskContext
 from pyspark.sql import DataFrame, functions
-from pyspark.sql.types import DoubleType, StructField, StructType
+from pyspark.sql.types import DoubleType, StructField, StructType, UserDefinedType
 
 from streamfit import _native
 from streamfit._errors import DataError
+from streamfit._frames import unusable
 from streamfit._model import Model, accepted, arguments
 from streamfit._options import TrainOptions
 from streamfit._progress import Reporter
@@ -37,8 +38,8 @@ def train(
     if not options.get("no_checkpoint"):
         options.setdefault("checkpoint_every", 0)
     given = arguments(target, options)
-    row_bytes = dataframe.limit(_JUDGED_ROWS).toArrow().nbytes // _JUDGED_ROWS + 1
-    sample = dataframe.limit(min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes + 1)).toArrow()
+    row_bytes = _head(dataframe, _JUDGED_ROWS).nbytes // _JUDGED_ROWS + 1
+    sample = _head(dataframe, min(_SAMPLE_ROWS, _SAMPLE_BYTES // row_bytes + 1))
     passes = _Passes(dataframe)
     try:
         with Reporter(options.get("quiet", False)) as reporter:
@@ -49,10 +50,12 @@ def train(
 
 def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFrame:
     """`dataframe` with one more column, `prediction`. `rate` leaves out offset and exposure."""
+    if not isinstance(model, Model):
+        raise TypeError("model must be a Model, from train or streamfit.load")
+    # An absent column is then refused now, and not in a task.
+    model.predict(_head(dataframe, 0), rate=rate, quiet=True)
     if "prediction" in map(str.lower, dataframe.columns):
         raise DataError("the data frame has a column 'prediction' already; drop or rename it")
-    # An absent column is then refused now, and not in a task.
-    model.predict(dataframe.limit(0).toArrow(), rate=rate, quiet=True)
 
     names, numbered = dataframe.columns, _numbered(dataframe)
 
@@ -63,6 +66,18 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
 
     fields = [*numbered.schema.fields, StructField("prediction", DoubleType())]
     return numbered.mapInArrow(score, StructType(fields)).toDF(*names, "prediction")
+
+
+def _head(dataframe: DataFrame, rows: int) -> Any:
+    if not isinstance(dataframe, DataFrame):
+        raise TypeError("this takes a Spark data frame; streamfit.train and Model take other data")
+    table = dataframe.limit(rows).toArrow()
+    for at, field in enumerate(dataframe.schema.fields):
+        if isinstance(field.dataType, UserDefinedType):
+            kind = field.dataType.simpleString()
+            reason = f"has the Spark type {kind}; vector_to_array makes an array of a vector"
+            table = table.set_column(at, unusable(field.name, reason), pa.nulls(len(table), pa.bool_()))
+    return table
 
 
 def _numbered(dataframe: DataFrame) -> DataFrame:

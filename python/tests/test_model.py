@@ -76,6 +76,7 @@ def test_a_model_trained_on_files_has_the_commands_bytes(tmp_path):
         lambda it: it.to_pandas().astype({"k": object}),
         pl.DataFrame,
         lambda it: pl.DataFrame(it).cast({"k": pl.Categorical}),
+        lambda it: pl.LazyFrame(it).collect_batches(),
         duckdb.from_arrow,
     ],
 )
@@ -97,6 +98,51 @@ def test_names_may_hold_commas_and_dashes_and_need_not_be_text():
     assert model.coefficients == pytest.approx({"(intercept)": 0, "a,b": 2, "--c": 1})
 
 
+@pytest.mark.parametrize(
+    "odd",
+    [
+        pd.Series(["a", 1, None]),
+        pd.Series([1, 2**70, 3]),
+        pd.Series([1, 0, 0], dtype="Sparse[int]"),
+        pd.Series(["a", 1, 1], dtype="category"),
+        pl.Series([1, 2, 3], dtype=pl.Int128),
+    ],
+)
+def test_a_column_that_arrow_cannot_hold_is_an_error_only_if_it_is_used(odd):
+    library = pd if isinstance(odd, pd.Series) else pl
+    frame = library.DataFrame({"x": [1.0, 2, 4], "odd": odd, "y": [3.0, 5, 9]})
+    assert streamfit.train(frame, "y", exclude=["odd"]).predict(frame) == pytest.approx([3, 5, 9])
+    for options in [{"target": "y"}, {"target": "odd"}, {"formula": "y ~ log(odd)"}]:
+        with pytest.raises(streamfit.DataError, match="Arrow|Polars") as caught:
+            streamfit.train(frame, **options)
+        assert caught.value.column == "odd"
+
+
+@pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
+def test_a_column_with_no_values_is_missing_whatever_its_type():
+    model = streamfit.train(table(1000), "y")
+    wanted = model.predict(pa.table({"x": [1.0], "k": pa.nulls(1, pa.string())}))
+    assert model.predict(pd.DataFrame({"x": [1.0], "k": [np.nan]})) == wanted
+    assert model.predict(pl.DataFrame({"x": [1.0], "k": [None]})) == wanted
+
+
+def test_intervals_are_levels_and_periods_are_times():
+    frame = pd.DataFrame(
+        {
+            "band": pd.cut([1, 1, 7, 7], [0, 5, 9]),
+            "when": pd.PeriodIndex(["2020-01", "2020-02"] * 2, freq="M"),
+            "y": [1.0, 3, 11, 13],
+        }
+    )
+    assert streamfit.train(frame, formula="y ~ band + month(when)").coefficients == pytest.approx(
+        {"(intercept)": 1, "band[(5, 9]]": 10, "month(when)[2]": 2}
+    )
+
+
+def test_a_whole_float_serves_as_a_count():
+    assert streamfit.train(table(1000), "y", epochs=1.0, memory_limit=1e9).report["epochs"] == 1
+
+
 def test_errors_have_types_and_places(tmp_path):
     frame = pd.DataFrame({"x": [1.0, 2, 3], "w": [1, -1, 1], "y": [1.0, 2, 4]})
     with pytest.raises(streamfit.DataError, match="weights must be") as caught:
@@ -105,6 +151,10 @@ def test_errors_have_types_and_places(tmp_path):
     for kind, words, options in [
         (streamfit.OptionsError, "did you mean 'epochs'", {"epoch": 3}),
         (streamfit.OptionsError, "possible values: sgd", {"solver": "adam"}),
+        (streamfit.OptionsError, "True or False", {"no_intercept": "False"}),
+        (streamfit.OptionsError, "a column's name", {"weight": frame["w"]}),
+        (streamfit.OptionsError, "give holdout", {"validate": 0.2}),
+        (streamfit.OptionsError, "give --model", {"max_time": 5}),
         (streamfit.FileError, "folder does not exist", {"model": tmp_path / "absent/m"}),
         (streamfit.LimitError, "memory limit", {"memory_limit": 1000}),
         (streamfit.DivergedError, "learning-rate", {"solver": "gd", "learning_rate": 1e6}),
@@ -115,8 +165,13 @@ def test_errors_have_types_and_places(tmp_path):
             streamfit.train(frame, "y", quiet=True, **options)
     with pytest.raises(streamfit.ModelError):
         streamfit.load(HOUSES)
-    with pytest.raises(TypeError, match="not ndarray"):
-        streamfit.train(np.eye(3), "y")
+    for data, words in [
+        (np.eye(3), "not ndarray"),
+        (frame["y"], "to_frame"),
+        (pl.LazyFrame(frame), "collect_batches"),
+    ]:
+        with pytest.raises(TypeError, match=words):
+            streamfit.train(data, "y")
 
 
 def test_progress_goes_to_stderr_and_warnings_to_python(capsys):

@@ -80,5 +80,21 @@ def test_a_grid_search_over_a_pipeline_picks_the_weak_penalty():
 def test_a_frame_may_hold_strings_and_missing_values(library):
     X = library.DataFrame({"x": [1.0, 2, None, 4, 5, 7], "k": ["a", "b", "a", "b", "a", "b"]})
     fitted = Regressor().fit(X, [3, 15, 0, 19, 11, 25])
-    assert list(fitted.coef_names_) == ["x", "x[missing]", "k[b]"]
-    np.testing.assert_allclose([fitted.intercept_, *fitted.coef_], [1, 2, -1, 10], atol=1e-9)
+    assert list(fitted.coef_names_) == ["x", "k[b]"]
+    np.testing.assert_allclose([fitted.intercept_, *fitted.coef_], [1, 2, 10], atol=1e-9)
+    assert fitted.model_.coefficients["x[missing]"] == pytest.approx(-1)
+
+
+@pytest.mark.parametrize("convert", [np.asarray, pd.DataFrame])
+def test_coef_lines_up_with_columns_of_numbers(convert):
+    X, eta, _ = rows()
+    X = np.column_stack([np.full(len(X), np.nan), X])
+    eta[:9] -= 0.5 * X[:9, 1]
+    X[:9, 1] = np.nan
+    np.testing.assert_allclose(Regressor().fit(convert(X), eta).coef_, [0, 0.5, 0.05, -3])
+
+
+def test_no_column_is_left_out_unsaid():
+    X = pd.DataFrame({"x": [1.0, 2, 4], "day": pd.date_range("2020-01-01", periods=3)})
+    with pytest.raises(ValueError, match='"day" has type Timestamp'):
+        Regressor().fit(X, [1, 2, 3])

@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from pyspark import TaskContext
+from pyspark.ml.feature import VectorAssembler
 
 import streamfit
 import streamfit.spark
@@ -122,6 +123,7 @@ def test_hashed_columns_come_near_the_fit_of_one_machine(spark, lake):
     train, test = [str(lake / f"{it}.parquet") for it in [0, 1, 3]], lake / "2.parquet"
     ours = streamfit.spark.train(spark.read.parquet(*train), **options)
     assert (ours.report["hashed"], ours.report["rows_used"]) == (["id"], 90_000)
+    assert ours.report["stop_reason"] == "averaged"
     assert (
         ours.evaluate(test)["loss"]
         < 1.02 * streamfit.train(train, **options).evaluate(test)["loss"]
@@ -162,8 +164,19 @@ def test_a_bad_row_is_an_error_that_places_it(spark, lake):
         streamfit.spark.train(spark.read.parquet(str(lake)).limit(0), **GAUSSIAN)
 
 
+def test_a_vector_is_refused_if_it_is_used_and_so_is_a_frame_on_the_driver(spark, lake):
+    frame = spark.read.parquet(str(lake / "0.parquet")).select("x", "amount")
+    frame = VectorAssembler(inputCols=["x"], outputCol="v").transform(frame)
+    with pytest.raises(streamfit.DataError, match=r'"v" .* vector_to_array'):
+        streamfit.spark.train(frame, "amount")
+    model = streamfit.train(lake, "amount", features=["x"])
+    assert streamfit.spark.predict(frame, model).first().prediction > 0
+    with pytest.raises(TypeError, match="toArrow"):
+        model.evaluate(frame)
+
+
 def test_the_example_runs(spark, capsys):
     root = Path(__file__).resolve().parents[2]
     example = re.findall(r"```python\n(.*?)```", (root / "docs/spark.md").read_text(), re.DOTALL)[0]
-    exec(example.replace("fixtures", str(root / "fixtures")), {"spark": spark})
+    exec(example.replace("fixtures", str(root / "fixtures")), {})
     assert "prediction" in capsys.readouterr().out

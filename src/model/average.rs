@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Estimate, Fit, FittedFeature, Hashed, rebase};
 use crate::design::{Floats, Slots, Table};
 use crate::encode::Counts;
+use crate::solver::StopReason;
 
 #[derive(Serialize, Deserialize)]
 pub struct Average {
@@ -144,7 +145,10 @@ impl Average {
 
     /// It is near the optimum, but not at it.
     pub fn finish(mut self) -> (Fit, Counts) {
-        (self.fit.training.converged, self.fit.training.rows_from) = (false, Default::default());
+        let training = &mut self.fit.training;
+        (training.converged, training.rows_from) = (false, Default::default());
+        training.stop_reason.take_if(|it| *it == StopReason::Converged);
+        training.stop_reason.get_or_insert(StopReason::Averaged);
         (self.fit, self.counts)
     }
 }

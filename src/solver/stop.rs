@@ -30,6 +30,8 @@ pub enum StopReason {
     Signal,
     /// The time allowed ran out. The run can be resumed.
     MaxTime,
+    /// Parts of the rows were fitted alone on a cluster, and their converged fits were averaged.
+    Averaged,
 }
 
 impl fmt::Display for StopReason {
@@ -44,6 +46,7 @@ impl fmt::Display for StopReason {
             Self::NotConverged => "did not converge",
             Self::Signal => "stopped on request",
             Self::MaxTime => "stopped at --max-time",
+            Self::Averaged => "averaged over the parts",
         })
     }
 }

@@ -185,6 +185,9 @@ impl Lake {
         if let Some(file) = column.repeated_in {
             return Err(repeated(name).in_file(&self.files[file].found.path));
         }
+        if let Some((file, reason)) = &column.unusable {
+            return Err(Error::data(reason).in_column(name).in_file(&self.files[*file].found.path));
+        }
         let Err([first, later]) = column.data_type() else { return Ok(column) };
         let advice =
             if column.is_inferred() { "; --categorical would read it as text in CSV" } else { "" };

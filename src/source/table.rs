@@ -12,6 +12,8 @@ use super::{Found, Use, Wants};
 
 /// In a field's metadata: why the column is not a feature unless it is named.
 pub const ASIDE: &str = "streamfit.aside";
+/// In that of a frame's field: why the column that its nulls stand in for could not be handed over.
+const UNUSABLE: &str = "streamfit.unusable";
 
 #[derive(Debug, Default)]
 pub struct Column {
@@ -24,6 +26,8 @@ pub struct Column {
     pub files: usize,
     /// The first file that has it twice.
     pub repeated_in: Option<usize>,
+    /// A frame that could not hand it over, and why.
+    pub(super) unusable: Option<(usize, String)>,
     aside: Option<String>,
     is_trained_on: bool,
     last_file: Option<usize>,
@@ -96,6 +100,8 @@ impl Table {
                 column.aside = Some("it is a pandas index".to_owned());
             } else if let Some(reason) = node.field.metadata().get(ASIDE).filter(|_| is_text) {
                 column.aside = Some(reason.to_string());
+            } else if let Some(reason) = node.field.metadata().get(UNUSABLE) {
+                column.unusable = Some((file, reason.to_string()));
             }
         }
         for folder in present {

@@ -83,7 +83,7 @@ pub fn publish_average(
         (Instant::now(), claim_outputs(options)?, gate::existing(options)?);
     let (fit, counts) = average()?;
     counts.warn(observer);
-    let reason = fit.training.stop_reason.unwrap_or(StopReason::Converged);
+    let reason = fit.training.stop_reason.unwrap_or(StopReason::Averaged);
     let report = Report {
         rows_read: counts.read(),
         rows_used: counts.used,

@@ -1,0 +1,93 @@
+"""pandas and Polars data frames as Arrow."""
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+
+# A pandas frame is converted in slices of about this many values.
+SLICE_VALUES = 1 << 21
+# If converting all of it would copy more than this, it goes through the spill.
+MOST_COPIED_BYTES = 16 << 20
+
+
+def unusable(name: str, reason: str) -> Any:
+    """The field of a column of nulls, which stands in for one that is an error only if it is used."""
+    return pa.field(name, pa.bool_(), metadata={"streamfit.unusable": reason})
+
+
+def of_polars(frame: Any) -> Any:
+    """Polars exports some types in a form that only it reads."""
+    stand_ins = {}
+    for at, (name, kind) in enumerate(frame.schema.items()):
+        if str(kind) == "Null":
+            stand_ins[at] = pa.field(name, pa.null())
+        elif str(kind) in ("Int128", "UInt128", "Object"):
+            stand_ins[at] = unusable(name, f"has the Polars type {kind}; cast it to another")
+    if not stand_ins:
+        return frame
+    columns = [
+        pa.nulls(len(frame), stand_ins[at].type) if at in stand_ins else pa.chunked_array(column)
+        for at, column in enumerate(frame)
+    ]
+    fields = [
+        stand_ins.get(at) or pa.field(name, column.type)
+        for at, (name, column) in enumerate(zip(frame.columns, columns))
+    ]
+    return pa.table(columns, schema=pa.schema(fields))
+
+
+def of_pandas(frame: Any) -> tuple[Any, bool]:
+    """A stream, and whether its batches are in memory already."""
+    rows = max(SLICE_VALUES // max(frame.shape[1], 1), 1)
+    columns = [_plain(column) for _, column in frame.items()]
+    schema = pa.schema(_field(str(name), column) for name, column in zip(frame.columns, columns))
+
+    def parts() -> Iterator[Any]:
+        for start in range(0, max(len(frame), 1), rows):
+            slices = (column.iloc[start : start + rows] for column in columns)
+            # A table, since a column that pandas keeps as Arrow may be in several chunks.
+            yield pa.table(list(map(_array, slices, schema)), schema=schema)
+
+    before = pa.total_allocated_bytes()
+    first = next(rest := parts())
+    copied = (pa.total_allocated_bytes() - before) * len(frame) / max(len(first), 1)
+    batches = (batch for part in itertools.chain([first], rest) for batch in part.to_batches())
+    return pa.RecordBatchReader.from_batches(schema, batches), copied <= MOST_COPIED_BYTES
+
+
+def _plain(column: Any) -> Any:
+    """A period is the time at which it starts, and an interval is a level."""
+    import pandas as pd
+
+    if isinstance(column.dtype, pd.PeriodDtype):
+        return column.dt.start_time
+    if isinstance(column.dtype, pd.IntervalDtype):
+        column = column.astype("category")
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if is_categorical and isinstance(column.cat.categories, pd.IntervalIndex | pd.PeriodIndex):
+        return column.cat.rename_categories(str)
+    return column
+
+
+def _field(name: str, column: Any) -> Any:
+    # pandas has floats of NaN for a column with no values, whatever it would hold.
+    if column.dtype.kind == "f" and column.iloc[:1].isna().any() and column.isna().all():
+        return pa.field(name, pa.null())
+    try:
+        if column.dtype != object:
+            return pa.field(name, pa.array(column.iloc[:0]).type)
+        # Objects may be of any mix of types, which only converting them all shows.
+        kind = pa.infer_type(column.to_numpy(), from_pandas=True)
+        for start in range(0, len(column), 1 << 14):
+            pa.array(column.iloc[start : start + (1 << 14)], kind)
+        return pa.field(name, kind)
+    except (pa.ArrowException, OverflowError, TypeError) as error:
+        return unusable(name, f"cannot be converted to Arrow: {error}")
+
+
+def _array(column: Any, field: Any) -> Any:
+    if field.metadata or field.type == pa.null():
+        return pa.nulls(len(column), field.type)
+    return pa.array(column, field.type)
