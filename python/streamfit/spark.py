@@ -76,7 +76,9 @@ def _head(dataframe: DataFrame, rows: int) -> Any:
         if isinstance(field.dataType, UserDefinedType):
             kind = field.dataType.simpleString()
             reason = f"has the Spark type {kind}; vector_to_array makes an array of a vector"
-            table = table.set_column(at, unusable(field.name, reason), pa.nulls(len(table), pa.bool_()))
+            table = table.set_column(
+                at, unusable(field.name, reason), pa.nulls(len(table), pa.bool_())
+            )
     return table
 
 

@@ -151,7 +151,9 @@ impl TrainOptions {
             ));
         }
         if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
-            return refuse("--max-time needs a checkpoint to go on from; give --model or --checkpoint");
+            return refuse(
+                "--max-time needs a checkpoint to go on from; give --model or --checkpoint",
+            );
         }
         if let (Some(checkpoint), Some(model)) = (&self.checkpoints.path, &self.model)
             && (belongs_to(checkpoint, model) || belongs_to(model, checkpoint))
