@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Estimate, Fit, FittedFeature, Hashed, rebase};
 use crate::design::{Floats, Slots, Table};
 use crate::encode::Counts;
-use crate::solver::StopReason;
+use crate::solver::stop::StopReason;
 
 #[derive(Serialize, Deserialize)]
 pub struct Average {
