@@ -58,8 +58,9 @@ class _Estimator(BaseEstimator):
         check_consistent_length(table, y)
         # Each column is a feature, even one with no values, or else is refused.
         names = table.column_names
-        for at in np.flatnonzero([kind == pa.null() for kind in table.schema.types]):
-            table = table.set_column(at, names[at], table[at].cast(pa.float64()))
+        for at, kind in enumerate(table.schema.types):
+            if kind == pa.null():
+                table = table.set_column(at, names[at], table[at].cast(pa.float64()))
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
         options = self.get_params() | fixed | {"features": names}
         if weights is not None:
