@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import pyspark
@@ -30,23 +31,26 @@ def ours(rows: DataFrame) -> Scorer:
     return lambda test: streamfit.spark.predict(test, model)
 
 
-def spark_ml(rows: DataFrame) -> Scorer:
+def spark_ml(rows: DataFrame, cache: bool) -> Scorer:
     def with_offset(rows: DataFrame) -> DataFrame:
         return rows.withColumn("offset", functions.log("exposure"))
 
     strings = [name for name, kind in rows.dtypes if kind == "string"]
     numbers = [name for name in rows.columns if name not in [*strings, "y", "exposure"]]
     codes, dummies = ([f"{name}_{end}" for name in strings] for end in ["code", "dummies"])
-    pipeline = Pipeline(
+    stages = Pipeline(
         stages=[
             StringIndexer(inputCols=strings, outputCols=codes),
             OneHotEncoder(inputCols=codes, outputCols=dummies),
             VectorAssembler(inputCols=numbers + dummies, outputCol="features"),
-            GeneralizedLinearRegression(family="poisson", labelCol="y", offsetCol="offset"),
         ]
     )
-    model = pipeline.fit(with_offset(rows))
-    return lambda test: model.transform(with_offset(test))
+    encoder = stages.fit(rows)
+    encoded = encoder.transform(with_offset(rows)).select("features", "y", "offset")
+    glm = GeneralizedLinearRegression(family="poisson", labelCol="y", offsetCol="offset")
+    model = glm.fit(encoded.cache() if cache else encoded)
+    encoded.unpersist()
+    return lambda test: model.transform(encoder.transform(with_offset(test)))
 
 
 def deviance(scored: DataFrame) -> float:
@@ -64,7 +68,11 @@ def main() -> None:
     )
     builder = SparkSession.builder.master("local-cluster[2,1,1024]")
     spark = builder.config("spark.ui.enabled", "false").getOrCreate()
-    fits = {"`streamfit.spark.train`": ours, "Spark ML, with its encoding stages": spark_ml}
+    fits: dict[str, Callable[[DataFrame], Scorer]] = {
+        "`streamfit.spark.train`": ours,
+        "Spark ML, with its encoding stages": partial(spark_ml, cache=False),
+        "The same, with the encoded rows cached": partial(spark_ml, cache=True),
+    }
     times: dict[str, list[float]] = {name: [] for name in fits}
     losses = {}
     for _ in range(ROUNDS):
@@ -74,6 +82,7 @@ def main() -> None:
             times[name].append(time.perf_counter() - start)
             print(f"{name}: {times[name][-1]:.1f} s", file=sys.stderr)
             losses[name] = deviance(score(spark.read.parquet(str(claims / "test.parquet"))))
+    spark.stop()
     medians = [statistics.median(each) for each in times.values()]
     rows = [
         [name, f"{median:.1f} s", f"{losses[name]:.7f}", f"{median / medians[0]:.1f}"]
