@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
 import pyarrow as pa
-from pyspark import StorageLevel, TaskContext
-from pyspark.sql import DataFrame, functions
+from pyspark import TaskContext
+from pyspark.sql import DataFrame, SparkSession, functions
 from pyspark.sql.types import DoubleType, StructField, StructType, UserDefinedType
 
 from streamfit import _native
@@ -24,6 +25,8 @@ _SAMPLE_ROWS, _SAMPLE_BYTES = 1 << 16, 32 << 20
 _JUDGED_ROWS = 64
 # Up to this many answers go to the driver as they are.
 _FEW_PARTS = 8
+_MOST_CODES = (1 << 15) - 1
+_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 _ANSWERS = "part long, answer binary"
 
 
@@ -97,16 +100,12 @@ class _Passes:
 
     def ask(self, question: bytes, columns: list[str], most_parts: int | None) -> bytes:
         if self.packed is None:
-            self.packed = _packed(self.dataframe, columns)
-            self.packed.persist(StorageLevel.MEMORY_AND_DISK)
-            self.parts = self.packed.select(functions.spark_partition_id()).distinct().count()
+            self.packed = _packed(self.dataframe, columns).cache()
+            self.parts = _parts(self.packed)
         rows, parts = self.packed, self.parts
         if most_parts is not None:
             # A range is cut into as many parts as there are cores.
-            cores = self.dataframe.sparkSession.range(1 << 16).select(
-                functions.spark_partition_id()
-            )
-            parts = min(cores.distinct().count(), most_parts)
+            parts = min(_parts(self.dataframe.sparkSession.range(1 << 16)), most_parts)
             rows = _packed(self.dataframe.repartition(parts), columns)
 
         answers = rows.mapInArrow(partial(_answer, question), _ANSWERS)
@@ -114,11 +113,33 @@ class _Passes:
             size = math.isqrt(parts)
             groups = answers.groupBy((answers.part / size).cast("long"))
             answers = groups.applyInArrow(_merge, _ANSWERS)
-        return _native.merge([bytes(row.answer) for row in sorted(answers.collect())])
+        with _small_batches(self.dataframe.sparkSession):
+            collected = sorted(answers.collect())
+        return _native.merge([bytes(row.answer) for row in collected])
 
     def close(self) -> None:
         if self.packed is not None:
             self.packed.unpersist()
+
+
+def _parts(dataframe: DataFrame) -> int:
+    """Spark Connect has no RDD to ask."""
+    numbers = dataframe.select(functions.spark_partition_id().alias("part"))
+    return int(numbers.agg(functions.max("part")).collect()[0][0] or 0) + 1
+
+
+@contextmanager
+def _small_batches(session: SparkSession) -> Iterator[None]:
+    """A task waits for each batch to be whole, and one of Spark's usual size halves its speed."""
+    before = session.conf.get(_BATCH_BYTES, None)
+    session.conf.set(_BATCH_BYTES, 4 << 20)
+    try:
+        yield
+    finally:
+        if before is None:
+            session.conf.unset(_BATCH_BYTES)
+        else:
+            session.conf.set(_BATCH_BYTES, before)
 
 
 def _packed(dataframe: DataFrame, columns: list[str]) -> DataFrame:
@@ -133,12 +154,18 @@ def _packed(dataframe: DataFrame, columns: list[str]) -> DataFrame:
 
 
 def _pack(names: list[str], batches: Iterable[Any]) -> Iterator[Any]:
+    """Every pass copies these bytes several times, so strings become the codes of a dictionary."""
+    coded = pa.dictionary(pa.int16(), pa.string())
     for batch in batches:
-        columns = [it.dictionary_encode() if it.type == pa.string() else it for it in batch.columns]
-        batch, sink = pa.record_batch(columns, names), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, batch.schema) as writer:
-            writer.write_batch(batch)
-        yield pa.record_batch({"rows": pa.array([sink.getvalue().to_pybytes()], pa.binary())})
+        for start in range(0, len(batch), _MOST_CODES):
+            columns = [
+                it.dictionary_encode().cast(coded) if it.type == pa.string() else it
+                for it in batch.slice(start, _MOST_CODES).columns
+            ]
+            packed, sink = pa.record_batch(columns, names), pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, packed.schema) as writer:
+                writer.write_batch(packed)
+            yield pa.record_batch({"rows": pa.array([sink.getvalue().to_pybytes()], pa.binary())})
 
 
 def _answer(question: bytes, packed: Iterable[Any]) -> Iterator[Any]:
