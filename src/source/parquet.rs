@@ -72,6 +72,9 @@ impl Footer {
         let schema = with_long_times(&declared);
         let fields: Vec<Field> = schema.fields().iter().map(|field| as_read(field)).collect();
         let hint = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
+        if hint == *declared.schema() {
+            return Ok(Self { schema, reader: declared });
+        }
         let options = ArrowReaderOptions::new().with_schema(hint);
         Ok(Self { schema, reader: ArrowReaderMetadata::try_new(metadata, options)? })
     }
