@@ -80,6 +80,24 @@ def test_many_parts_some_of_them_empty_are_merged_in_two_levels(spark, lake):
     assert_as_one_machine(frame, lake, GAUSSIAN)
 
 
+def test_long_batches_are_cut_and_the_sessions_settings_are_left_as_they_were(spark):
+    limits = [f"spark.sql.execution.arrow.max{it}PerBatch" for it in ["Records", "Bytes"]]
+    frame = spark.range(70_000, numPartitions=1).selectExpr("id as y", "string(id) as k")
+    train = partial(streamfit.spark.train, frame, "y", solver="newton")
+    with pytest.raises(streamfit.LimitError, match='"k" has more levels'):
+        train()
+    assert spark.conf.get(limits[1], None) is None
+    try:
+        for limit in limits:
+            spark.conf.set(limit, 10_000_000)
+        with pytest.raises(streamfit.LimitError, match='"k" has more levels'):
+            train()
+        assert spark.conf.get(limits[1]) == "10000000"
+    finally:
+        for limit in limits:
+            spark.conf.unset(limit)
+
+
 @pytest.mark.parametrize("options", [GAUSSIAN, POISSON])
 def test_a_task_that_fails_halfway_and_is_retried_changes_nothing(
     spark, lake, options, tmp_path, monkeypatch
