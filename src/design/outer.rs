@@ -3,6 +3,8 @@
 //! Gram matrices are packed lower triangles: row i starts at `triangle(i)`. Each entry is a dot
 //! product of two columns, so nothing is transposed.
 
+use std::borrow::Cow;
+
 use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 
 use super::kernels::{Kernels, LANES, centred};
@@ -89,22 +91,19 @@ struct Packing<'a> {
 impl Packing<'_> {
     #[inline(always)]
     fn run<S: Simd, T: Copy + Into<f64>>(&self, simd: S, values: &[T], slabs: &mut [Slab]) {
-        for ((slab, roots), picks) in slabs.iter_mut().zip(self.roots).zip(self.picks.chunks(LANES))
-        {
-            let first = picks[0] as usize * self.stride;
-            let is_run =
-                self.stride == 1 && picks.get(LANES - 1) == Some(&(picks[0] + LANES as u32 - 1));
-            let x = match values[first..].first_chunk() {
-                Some(run) if is_run => *run,
-                _ => {
-                    let mut picked = [values[first]; LANES];
-                    for (x, &row) in picked.iter_mut().zip(picks) {
-                        *x = values[row as usize * self.stride];
-                    }
-                    picked
-                }
-            };
-            let x = centred::<S, T, false>(simd, &x, self.centre);
+        let Some(&first) = self.picks.first() else { return };
+        let (first, count) = (first as usize, self.picks.len());
+        let is_run = self.stride == 1 && self.picks[count - 1] as usize + 1 == first + count;
+        // In a loop that does nothing else, many loads are under way at once.
+        let picked: Cow<[T]> = match is_run {
+            true => values[first..][..count].into(),
+            false => self.picks.iter().map(|&row| values[row as usize * self.stride]).collect(),
+        };
+        let (whole, rest) = picked.as_chunks::<LANES>();
+        let mut last = [picked[count - rest.len().max(1)]; LANES];
+        last[..rest.len()].copy_from_slice(rest);
+        for (at, (slab, roots)) in slabs.iter_mut().zip(self.roots).enumerate() {
+            let x = centred::<S, T, false>(simd, whole.get(at).unwrap_or(&last), self.centre);
             let x = x.is_nan().select(f64x8::splat(simd, self.gap), x);
             (x * f64x8::load_array_ref(simd, roots)).store_array(&mut slab.0[self.place]);
         }

@@ -58,7 +58,7 @@ impl Factor {
         let keys = keys.as_primitive::<Int32Type>();
         let (null, keys_have_nulls) = (dictionary.values().len(), keys.null_count() > 0);
         let (codes, used) = match keys_have_nulls {
-            false => renumber(keys.values().iter().map(|&key| key as usize), null + 1),
+            false => renumber(keys.values().iter().map(|&key| key as usize), null),
             true => renumber(keys.iter().map(|key| key.map_or(null, |key| key as usize)), null + 1),
         };
         if let Some(names) = dictionary.values().as_string_opt() {
@@ -173,12 +173,17 @@ fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u3
     // Whether a key is new can't be foretold, so this has no branch on that.
     let (mut code_of, mut codes, mut count) = (vec![UNSEEN; bound], vec![0; keys.len()], 0);
     used.resize(1 + bound.min(keys.len()), 0);
-    for (code, key) in codes.iter_mut().zip(keys) {
+    let mut rows = codes.iter_mut().zip(keys);
+    for (code, key) in &mut rows {
         let known = code_of[key];
         (code_of[key], used[usize::from(count)]) = (known.min(count), key);
         *code = known.min(count).into();
         count += u16::from(known == UNSEEN);
+        if usize::from(count) == bound {
+            break;
+        }
     }
+    rows.for_each(|(code, key)| *code = code_of[key].into());
     used.truncate(count.into());
     (codes, used)
 }
