@@ -66,7 +66,9 @@ def main() -> None:
         SPARK_HOME=pyspark.__path__[0],
         PYSPARK_PYTHON=sys.executable,
     )
-    builder = SparkSession.builder.master("local-cluster[2,1,1024]")
+    # The heap has room for Spark ML's cache.
+    builder = SparkSession.builder.master("local-cluster[2,1,4096]")
+    builder = builder.config("spark.executor.memory", "4g")
     spark = builder.config("spark.ui.enabled", "false").getOrCreate()
     fits: dict[str, Callable[[DataFrame], Scorer]] = {
         "`streamfit.spark.train`": ours,

@@ -1,6 +1,7 @@
 """pandas and Polars data frames as Arrow."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,13 +20,14 @@ def unusable(name: str, reason: str) -> Any:
 
 def of_polars(frame: Any) -> Any:
     """Polars exports some types in a form that only it reads."""
-    stand_ins = {}
+    stand_ins, has_nulls = {}, False
     for at, (name, kind) in enumerate(frame.schema.items()):
+        has_nulls |= "Null" in _leaves(kind)
         if str(kind) == "Null":
             stand_ins[at] = pa.field(name, pa.null())
-        elif str(kind) in ("Int128", "UInt128", "Object"):
+        elif _leaves(kind) & {"Int128", "UInt128", "Object"}:
             stand_ins[at] = unusable(name, f"has the Polars type {kind}; cast it to another")
-    if not stand_ins:
+    if not (stand_ins or has_nulls):
         return frame
     columns = [
         pa.nulls(len(frame), stand_ins[at].type) if at in stand_ins else pa.chunked_array(column)
@@ -36,6 +38,13 @@ def of_polars(frame: Any) -> Any:
         for at, (name, column) in enumerate(zip(frame.columns, columns))
     ]
     return pa.table(columns, schema=pa.schema(fields))
+
+
+def _leaves(kind: Any) -> set[str]:
+    """The plain types within a Polars type."""
+    if hasattr(kind, "fields"):
+        return {leaf for field in kind.fields for leaf in _leaves(field.dtype)}
+    return _leaves(kind.inner) if hasattr(kind, "inner") else {str(kind)}
 
 
 def of_pandas(frame: Any) -> tuple[Any, bool]:
@@ -67,7 +76,8 @@ def _plain(column: Any) -> Any:
         column = column.astype("category")
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if is_categorical and isinstance(column.cat.categories, pd.IntervalIndex | pd.PeriodIndex):
-        return column.cat.rename_categories(str)
+        # One null makes floats of whole bounds.
+        return column.cat.rename_categories(lambda it: re.sub(r"\.0(?=[,)\]])", "", str(it)))
     return column
 
 
@@ -83,7 +93,7 @@ def _field(name: str, column: Any) -> Any:
         for start in range(0, len(column), 1 << 14):
             pa.array(column.iloc[start : start + (1 << 14)], kind)
         return pa.field(name, kind)
-    except (pa.ArrowException, OverflowError, TypeError) as error:
+    except (pa.ArrowException, OverflowError, TypeError, UnicodeError) as error:
         return unusable(name, f"cannot be converted to Arrow: {error}")
 
 

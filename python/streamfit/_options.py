@@ -1,9 +1,10 @@
 """The command line's options, in snake case."""
 
 import datetime
+import math
 import numbers
 import os
-from collections.abc import Hashable, Mapping, Sequence, Sized
+from collections.abc import Collection, Hashable, Mapping, Sequence, Sized
 from typing import Any, Literal, TypedDict, get_args
 
 from streamfit._errors import OptionsError
@@ -99,6 +100,8 @@ def flags(options: Mapping[str, Any], known: type) -> list[str]:
                 raise OptionsError(f"{name} must be True or False, not {value!r}")
             found += [flag] if value else []
         elif kind == Names | None and not isinstance(value, str):
+            if not isinstance(value, Collection):
+                raise OptionsError(f"{name} must be a list, not {type(value).__name__}")
             if name == "features" and len(value) == 0:
                 raise OptionsError("features is empty")
             # An empty field is null whatever else is.
@@ -117,6 +120,8 @@ def text(name: str, value: Any, kind: Any) -> str:
         return str(int(value))
     if kind == Duration | None and not isinstance(value, str):
         seconds = value.total_seconds() if isinstance(value, datetime.timedelta) else value
+        if not math.isfinite(seconds):
+            raise OptionsError(f"{name} must be finite, or None")
         return f"{round(1000 * seconds)}ms"
     if isinstance(value, bool):
         return str(value).lower()

@@ -30,6 +30,11 @@ class _Estimator(BaseEstimator):
         if hasattr(type(X), "columns"):
             table = pa.table(as_stream(X)[0])
             validate_data(self, X, reset=reset, skip_check_array=True)
+            # A column with no values needs a type to be a feature.
+            for at, own in enumerate(getattr(X, "dtypes", table.schema.types) if reset else []):
+                if table[at].type == pa.null():
+                    kind = pa.float64() if getattr(own, "kind", None) == "f" else pa.string()
+                    table = table.set_column(at, table.column_names[at], table[at].cast(kind))
         else:
             kinds = [np.float64, np.float32]
             X = validate_data(self, X, reset=reset, dtype=kinds, ensure_all_finite="allow-nan")
@@ -56,11 +61,8 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, table: Any, y: ArrayLike, weights: Any, **fixed: Any) -> Self:
         check_consistent_length(table, y)
-        # Each column is a feature, even one with no values, or else is refused.
+        # Each column is a feature, or else is refused.
         names = table.column_names
-        for at, kind in enumerate(table.schema.types):
-            if kind == pa.null():
-                table = table.set_column(at, names[at], table[at].cast(pa.float64()))
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
         options = self.get_params() | fixed | {"features": names}
         if weights is not None:
@@ -73,12 +75,14 @@ class _Estimator(BaseEstimator):
         except streamfit.RejectedError as error:
             warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
             self.model_ = error.model
-        estimates = self.model_.coefficients
-        self.intercept_ = estimates.pop("(intercept)", 0.0)
-        for name in estimates.keys() & names:
-            estimates.pop(f"{name}[missing]", None)
-        self.coef_ = np.fromiter(estimates.values(), np.float64)
-        self.coef_names_ = np.array(list(estimates), object)
+        terms = list(self.model_.summary()["coefficients"])
+        self.intercept_ = terms.pop(0)["estimate"] if intercept else 0.0
+        numbers = {it["name"] for it in terms}
+        numbers |= {it.name for it in table.schema if pa.types.is_nested(it.type)}
+        left_out = {f"{name}[missing]" for name in numbers} - set(names)
+        terms = [it for it in terms if it["name"] not in left_out]
+        self.coef_ = np.array([it["estimate"] for it in terms], np.float64)
+        self.coef_names_ = np.array([it["name"] for it in terms], object)
         return self
 
     def _predict(self, X: Any) -> NDArray[np.float64]:

@@ -105,7 +105,9 @@ def test_names_may_hold_commas_and_dashes_and_need_not_be_text():
         pd.Series([1, 2**70, 3]),
         pd.Series([1, 0, 0], dtype="Sparse[int]"),
         pd.Series(["a", 1, 1], dtype="category"),
+        pd.Series(["\ud800", "a", "b"], dtype=object),
         pl.Series([1, 2, 3], dtype=pl.Int128),
+        pl.Series([[1], [2], [3]], dtype=pl.List(pl.Int128)),
     ],
 )
 def test_a_column_that_arrow_cannot_hold_is_an_error_only_if_it_is_used(odd):
@@ -137,6 +139,26 @@ def test_intervals_are_levels_and_periods_are_times():
     assert streamfit.train(frame, formula="y ~ band + month(when)").coefficients == pytest.approx(
         {"(intercept)": 1, "band[(5, 9]]": 10, "month(when)[2]": 2}
     )
+
+
+def test_a_null_does_not_rename_intervals():
+    bands = pd.arrays.IntervalArray.from_tuples
+    model = streamfit.train(pd.DataFrame({"band": bands([(0, 1), (1, 2)]), "y": [1.0, 9]}), "y")
+    with pytest.warns(streamfit.StreamfitWarning):
+        predicted = model.predict(pd.DataFrame({"band": bands([(0, 1), (1, 2), None])}))
+    assert predicted[:2] == pytest.approx([1, 9])
+
+
+@pytest.mark.parametrize("empty", [[], [None], {"a": None}])
+def test_a_nested_polars_column_with_no_values_can_be_left_out(empty):
+    frame = pl.DataFrame({"x": [1.0, 2, 4], "odd": [empty] * 3, "y": [3.0, 5, 9]})
+    assert streamfit.train(frame, "y", features=["x"]).predict(frame) == pytest.approx([3, 5, 9])
+
+
+@pytest.mark.parametrize("option", [{"exclude": 3}, {"max_time": float("inf")}])
+def test_a_value_of_the_wrong_kind_names_its_option(option):
+    with pytest.raises(streamfit.OptionsError, match=f"{next(iter(option))} must be"):
+        streamfit.train(table(10), "y", **option)
 
 
 def test_a_whole_float_serves_as_a_count():

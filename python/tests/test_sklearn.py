@@ -94,6 +94,22 @@ def test_coef_lines_up_with_columns_of_numbers(convert):
     np.testing.assert_allclose(Regressor().fit(convert(X), eta).coef_, [0, 0.5, 0.05, -3])
 
 
+@pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
+@pytest.mark.parametrize("text", [None, ["note"]])
+def test_a_column_of_strings_may_be_empty_in_training(text):
+    X = pd.DataFrame({"x": np.arange(200.0), "note": None})
+    fitted = Regressor(text=text).fit(X, 2 * X["x"])
+    assert fitted.predict(X.assign(note="a"))[100] == pytest.approx(200, rel=1e-2)
+
+
+@pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
+def test_coef_has_every_number_however_it_is_named_or_nested():
+    X, eta, _ = rows()
+    lists = [None, *X[1:, :2].tolist()]
+    frame = pd.DataFrame({"a": X[:, 2], "a[missing]": X[:, 2] ** 2, "o": lists})
+    assert list(Regressor().fit(frame, eta).coef_names_) == ["a", "a[missing]", "o[0]", "o[1]"]
+
+
 def test_no_column_is_left_out_unsaid():
     X = pd.DataFrame({"x": [1.0, 2, 4], "day": pd.date_range("2020-01-01", periods=3)})
     with pytest.raises(ValueError, match='"day" has type Timestamp'):
