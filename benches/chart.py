@@ -25,6 +25,7 @@ PANELS = {
     "claims, Poisson": {"streamfit": (CLAIMS, "Default"), "glum": (CLAIMS, "glum")},
     "claims, on Spark": {
         "streamfit": (SPARK, "`streamfit.spark.train`"),
+        "Spark ML, cached": (SPARK, "The same, with the encoded rows cached"),
         "Spark ML": (SPARK, "Spark ML, with its encoding stages"),
     },
     "clicks, one epoch": {"streamfit": (CLICKS, "`--epochs 1`"), "Vowpal Wabbit": (CLICKS, VOWPAL)},

@@ -1,6 +1,8 @@
 """Timing whole processes, and building the programs that are timed."""
 
 import json
+import os
+import shutil
 import statistics
 import subprocess
 import tempfile
@@ -30,8 +32,16 @@ def build() -> dict[str, Path]:
     return {it["target"]["name"]: Path(it["executable"]) for it in built if it["executable"]}
 
 
+def warm(command: Command) -> None:
+    """Reads the files that it names, since some machines drop cached pages that lie idle."""
+    for path in (it for it in command if isinstance(it, Path)):
+        for file in filter(Path.is_file, [path, *path.rglob("*")]):
+            shutil.copyfile(file, os.devnull)
+
+
 def once(command: Command) -> Measured:
     """GNU time reads the peak, since a direct child would be charged with this process's."""
+    warm(command)
     with tempfile.NamedTemporaryFile("r") as peak:
         timed = ["time", "--format=%M", f"--output={peak.name}", *map(str, command)]
         start = time.perf_counter()
@@ -45,7 +55,7 @@ def in_turn(
 ) -> dict[str, Measured]:
     """Median time and highest peak of each. They take turns, so that drift is shared out.
 
-    A first, uncounted round fills the page cache. `prepare` comes before each round.
+    The first round is not counted. `prepare` comes before each round.
     """
     runs = []
     for _ in range(rounds + 1):
