@@ -3,14 +3,14 @@
 use crate::error::Result;
 use crate::event::Event;
 use crate::model::Model;
-use crate::options::{InputOptions, PredictOptions, TrainOptions};
+use crate::spec::{InputOptions, PredictOptions, TrainOptions};
 
 pub use crate::cli::{
     evaluate_options, main, predict_options, rejection, summary_text, train_options,
 };
-pub use crate::cluster::{Ask, Asking, answer, merge, train as train_on_cluster};
 pub use crate::design::kernels::Kernels;
 pub use crate::design::{Batch, Dense, Tile, Values};
+pub use crate::jobs::cluster::{Ask, Asking, answer, merge, train as train_on_cluster};
 pub use crate::source::Frame;
 
 /// Makes `frame` the input that has its name.

@@ -27,44 +27,45 @@
 #![warn(missing_docs)]
 
 mod cli;
-mod cluster;
+
 #[allow(missing_docs, reason = "public only through `internals`")]
 mod design;
 mod encode;
 mod error;
-mod evaluate;
+
 mod event;
-mod family;
+mod exec;
 mod filter;
 mod formula;
-mod inspect;
-mod machine;
+mod jobs;
+mod linalg;
+mod loss;
 mod model;
-mod options;
-mod pipeline;
-mod predict;
+mod outcome;
+mod paths;
 mod random;
-mod report;
+
 mod solver;
 mod source;
+mod spec;
 mod stats;
 mod store;
+mod sync;
 #[cfg(test)]
 mod testing;
-mod train;
 
 pub use error::{Error, ErrorKind, Result};
-pub use evaluate::Evaluation;
 pub use event::{Epoch, Event, Progress, Stage};
-pub use family::Family;
-pub use inspect::{Conflict, InspectedColumn, Inspection, inspect};
+pub use jobs::evaluate::Evaluation;
+pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
+pub use jobs::train::{Trained, train};
+pub use loss::Family;
 pub use model::{Change, Coefficient, Diff, Drift, HashedSummary, Model, Summary};
-pub use options::{
+pub use outcome::{Rejection, Report, StopReason};
+pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
-pub use solver::stop::StopReason;
-pub use train::{Rejection, Report, Trained, train};
 
 #[doc(hidden)]
 pub mod internals;

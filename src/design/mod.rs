@@ -14,7 +14,6 @@ mod layout;
 mod outer;
 mod rows;
 mod table;
-mod wide;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -27,7 +26,6 @@ pub use layout::{Layout, NumericTerm};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
 pub use table::{Floats, MOST_HASH_BITS, Slots, Table};
-pub use wide::Wide;
 
 /// The term whose column is all ones.
 pub const CONSTANT: usize = 0;

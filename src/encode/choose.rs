@@ -11,8 +11,8 @@ use super::{Feature, Kind, Reads, Recipe, Response, Variable};
 use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
-use crate::options::TrainOptions;
 use crate::source::{ASIDE, find_column};
+use crate::spec::TrainOptions;
 
 /// The distinct variables, each with the reference level that was asked for.
 #[derive(Default)]

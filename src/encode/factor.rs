@@ -170,7 +170,7 @@ fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u3
         });
         return (codes.collect(), used);
     }
-    // Whether a key is new can't be foretold, so this has no branch on that.
+    // Whether a key is new can't be extrapolated, so this has no branch on that.
     let (mut code_of, mut codes, mut count) = (vec![UNSEEN; bound], vec![0; keys.len()], 0);
     used.resize(1 + bound.min(keys.len()), 0);
     let mut rows = codes.iter_mut().zip(keys);

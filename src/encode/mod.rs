@@ -9,7 +9,6 @@ mod choose;
 mod compute;
 mod factor;
 mod feature;
-mod guess;
 mod numeric;
 mod portion;
 mod recipe;
@@ -19,12 +18,12 @@ mod sets;
 mod terms;
 mod vector;
 mod wanted;
+mod warm_start;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings, Memos};
 use factor::Factor;
 pub use feature::{Cell, Feature, Kind, Variable};
-pub use guess::{Guess, Guessed};
 use numeric::Numeric;
 pub use portion::Portion;
 pub use recipe::Recipe;
@@ -35,8 +34,9 @@ pub use terms::{Adopted, Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use vector::Vectors;
 pub use vector::first_width;
 pub use wanted::training_wants;
+pub use warm_start::{FeatureStart, WarmStart};
 
-use crate::family::Outcomes;
+use crate::loss::Outcomes;
 
 enum Column {
     Numeric(Numeric),

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Counts, Limits, Terms};
 use crate::error::Result;
-use crate::stats::{Shift, Sums};
+use crate::linalg::Shift;
+use crate::stats::Sums;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Portion {

@@ -13,8 +13,8 @@ use super::vector::Vectors;
 use super::{Column, Encoded, Feature, Kind, Reads, Response, Variable};
 use crate::error::Result;
 use crate::formula::Expr;
-use crate::options::Missing;
 use crate::source::Piece;
+use crate::spec::Missing;
 
 /// In sizing a batch, a text or a list of tags counts as this many values.
 const SET_WIDTH: usize = 200;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::compute::{Columns, Holds, require};
 use super::numeric::LARGEST_VALUE;
 use crate::error::{Error, Result};
-use crate::family::{Family, Outcomes};
 use crate::formula::Expr;
-use crate::options::TrainOptions;
+use crate::loss::{Family, Outcomes};
+use crate::spec::TrainOptions;
 use crate::stats::Moment;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -9,9 +9,9 @@ use super::compute::Columns;
 use super::{Encoded, Recipe};
 use crate::error::{Error, Result, counted};
 use crate::event::{Event, Observer};
-use crate::filter::Fates;
-use crate::options::Missing;
+use crate::filter::FilterOutcome;
 use crate::source::Piece;
+use crate::spec::Missing;
 
 /// Which side of the split a pass wants.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -109,11 +109,10 @@ impl Recipe {
             };
             let is_clean = self.response.is_clean(&encoded.outcomes);
             counts.filtered += piece.dropped as u64;
-            let whole = match (holdout, piece.fates, part) {
-                (Holdout::None, Fates::KEPT, Part::Training) => Some(&mut counts.used),
-                (Holdout::All, _, Part::Validation) | (_, Fates::VALIDATES, Part::Validation) => {
-                    Some(&mut counts.held_out)
-                }
+            let whole = match (holdout, piece.outcome, part) {
+                (Holdout::None, FilterOutcome::KEPT, Part::Training) => Some(&mut counts.used),
+                (Holdout::All, _, Part::Validation)
+                | (_, FilterOutcome::VALIDATES, Part::Validation) => Some(&mut counts.held_out),
                 _ => None,
             };
             if let Some(count) = whole.filter(|_| is_clean && complete.is_none()) {

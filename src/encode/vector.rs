@@ -5,8 +5,7 @@ use arrow::compute::cast;
 use arrow::datatypes::DataType;
 
 use super::numeric::{Floats, check_size};
-use crate::design::kernels::Extent;
-use crate::design::kernels::Kernels;
+use crate::design::kernels::{Extent, Kernels};
 use crate::design::{Dense, Values};
 use crate::error::{Error, Result, counted};
 

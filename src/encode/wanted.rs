@@ -5,8 +5,8 @@ use crate::error::Result;
 use crate::event::Observer;
 use crate::filter::Filters;
 use crate::formula::{Expr, Formula};
-use crate::options::{Missing, TrainOptions};
 use crate::source::{Catalog, Lake, Use, Wants};
+use crate::spec::{Missing, TrainOptions};
 
 /// For training, before the columns are known.
 pub fn training_wants(options: &TrainOptions, filters: &Filters) -> Result<Wants> {

@@ -93,9 +93,9 @@ impl Filter {
 
 /// What the filters can make of some rows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Fates(u8);
+pub struct FilterOutcome(u8);
 
-impl Fates {
+impl FilterOutcome {
     pub const KEPT: Self = Self(1);
     pub const VALIDATES: Self = Self(2);
     pub const DROPPED: Self = Self(4);
@@ -110,7 +110,7 @@ impl Fates {
     }
 }
 
-impl BitOr for Fates {
+impl BitOr for FilterOutcome {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
@@ -151,22 +151,22 @@ impl Filters {
     }
 
     /// For each of `count` rows, row groups or files.
-    pub fn fates(&self, count: usize, known: Lookup) -> Result<Vec<Fates>> {
+    pub fn outcome(&self, count: usize, known: Lookup) -> Result<Vec<FilterOutcome>> {
         let results = |filter: &Option<Filter>, otherwise: u8| {
             filter
                 .as_ref()
                 .map_or_else(|| Ok(vec![otherwise; count]), |it| it.results(count, known))
         };
-        let fates = |(keeps, validates): (u8, u8)| {
+        let outcome = |(keeps, validates): (u8, u8)| {
             let others = if validates == TRUE { 0 } else { keeps };
-            let bit = |possible: u8, fate: Fates| if possible != 0 { fate.0 } else { 0 };
-            Fates(
-                bit(others & TRUE, Fates::KEPT)
-                    | bit(others & !TRUE, Fates::DROPPED)
-                    | bit(validates & TRUE, Fates::VALIDATES),
+            let bit = |possible: u8, fate: FilterOutcome| if possible != 0 { fate.0 } else { 0 };
+            FilterOutcome(
+                bit(others & TRUE, FilterOutcome::KEPT)
+                    | bit(others & !TRUE, FilterOutcome::DROPPED)
+                    | bit(validates & TRUE, FilterOutcome::VALIDATES),
             )
         };
         let both = results(&self.keep, TRUE)?.into_iter().zip(results(&self.validate, FALSE)?);
-        Ok(both.map(fates).collect())
+        Ok(both.map(outcome).collect())
     }
 }

@@ -7,21 +7,21 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Estimate, Fit, FittedFeature, Hashed, rebase};
+use super::{Effect, Estimate, Fitted, FittedFeature, Hashed, rebase};
 use crate::design::{Floats, Slots, Table};
 use crate::encode::Counts;
-use crate::solver::stop::StopReason;
+use crate::outcome::StopReason;
 
 #[derive(Serialize, Deserialize)]
 pub struct Average {
-    fit: Fit,
+    fit: Fitted,
     counts: Counts,
     /// For each slot in use, the rows of the parts that have it.
     slot_rows: Floats,
 }
 
-impl From<(Fit, Counts)> for Average {
-    fn from((fit, counts): (Fit, Counts)) -> Self {
+impl From<(Fitted, Counts)> for Average {
+    fn from((fit, counts): (Fitted, Counts)) -> Self {
         let slots = fit.hashed.as_ref().map_or(0, |it| it.table.slots.count());
         Self { slot_rows: Floats(vec![counts.used as f32; slots]), fit, counts }
     }
@@ -85,7 +85,7 @@ impl FittedFeature {
 
 /// What turns `other`'s hashed weights into `own`'s units. It goes by the largest scale, since that of
 /// a column whose levels hardly repeat is cut down, by an amount that differs from part to part.
-fn unit_ratio(own: &Fit, other: &Fit) -> f32 {
+fn unit_ratio(own: &Fitted, other: &Fitted) -> f32 {
     let scales = own.features.iter().zip(&other.features).filter_map(|(own, other)| {
         match (&own.effect, &other.effect) {
             (Effect::Hashed { scale }, Effect::Hashed { scale: other }) => Some((scale, other)),
@@ -144,7 +144,7 @@ impl Average {
     }
 
     /// It is near the optimum, but not at it.
-    pub fn finish(mut self) -> (Fit, Counts) {
+    pub fn finish(mut self) -> (Fitted, Counts) {
         let training = &mut self.fit.training;
         (training.converged, training.rows_from) = (false, Default::default());
         training.stop_reason.take_if(|it| *it == StopReason::Converged);

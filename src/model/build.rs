@@ -1,13 +1,13 @@
 //! From a solver's coefficients to a model.
 
-use super::{Effect, Estimate, Fit, FittedFeature, Hashed, Level, Training};
+use super::{Effect, Estimate, Fitted, FittedFeature, Hashed, Level, Training};
 use crate::design::{CONSTANT, Slots};
 use crate::encode::{Recipe, Terms};
 use crate::solver::stop::DEFAULT_EPOCHS;
 use crate::solver::{Problem, Solution, separated_levels};
 use crate::stats::Moment;
 
-impl Fit {
+impl Fitted {
     pub fn new(
         recipe: &Recipe,
         terms: &Terms,

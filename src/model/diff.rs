@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::{Effect, Estimate, Fit, FittedFeature, Model, rebase};
+use super::{Effect, Estimate, Fitted, FittedFeature, Model, rebase};
 
 /// A mean has drifted once it has moved by this many standard deviations.
 const MEAN_DRIFT: f64 = 0.1;
@@ -89,7 +89,7 @@ impl Model {
     }
 }
 
-impl Fit {
+impl Fitted {
     /// A column of numbers that is now of levels is another feature.
     pub(crate) fn features_not_in(&self, other: &Self) -> Vec<String> {
         let others: HashSet<_> = other.features.iter().map(FittedFeature::identity).collect();
@@ -101,7 +101,7 @@ impl Fit {
     }
 }
 
-fn changes(old: &Fit, new: &Fit) -> Vec<Change> {
+fn changes(old: &Fitted, new: &Fitted) -> Vec<Change> {
     let olds: HashMap<String, Estimate> = old.estimates().map(|(name, it, _)| (name, it)).collect();
     let numeric = new.features.iter().filter_map(|it| match it.effect {
         Effect::Numeric { deviation, .. } => Some((&it.name, deviation)),

@@ -3,13 +3,13 @@
 mod average;
 mod build;
 mod diff;
-mod guess;
 mod provenance;
 mod rebase;
 mod score;
 mod significance;
 mod sql;
 mod summary;
+mod warm_start;
 
 use std::ops::Not;
 use std::path::Path;
@@ -17,21 +17,21 @@ use std::path::Path;
 pub(crate) use average::Average;
 pub use diff::{Change, Diff, Drift};
 pub(crate) use provenance::Provenance;
-pub(crate) use score::{Scorer, Surprises};
+pub(crate) use score::{Scorer, UnseenCounts};
 use serde::{Deserialize, Serialize};
 pub use summary::{Coefficient, HashedSummary, Summary};
 
 use crate::design::Table;
 use crate::encode::{Feature, Response, Variable};
 use crate::error::Result;
-use crate::options::{Missing, Solver};
+use crate::outcome::StopReason;
 use crate::solver::Measures;
-use crate::solver::stop::StopReason;
+use crate::spec::{Missing, Solver};
 use crate::store;
 
 /// A fitted linear model or GLM. It holds all that is needed to score new rows.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Model(pub(crate) Fit);
+pub struct Model(pub(crate) Fitted);
 
 impl Model {
     /// Reads a model file, from this release or any earlier one.
@@ -47,7 +47,7 @@ impl Model {
 
 /// The contents of a model file. A change to these types is a new version of the format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fit {
+pub(crate) struct Fitted {
     #[serde(flatten)]
     pub response: Response,
     missing: Missing,

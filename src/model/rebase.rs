@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Effect, Estimate, Fit, FittedFeature, Level};
+use super::{Effect, Estimate, Fitted, FittedFeature, Level};
 use crate::encode::{Cell, Variable};
 
 impl Estimate {
@@ -59,7 +59,7 @@ impl FittedFeature {
     }
 }
 
-impl Fit {
+impl Fitted {
     /// The feature of the fewest variables that has `variable`, which is mostly itself alone.
     fn simplest(&self, variable: &Variable) -> Option<&FittedFeature> {
         let all = self
@@ -127,7 +127,7 @@ impl Fit {
 }
 
 /// The references are the new model's where the old has those levels.
-pub fn align(old: &mut Fit, new: &mut Fit) {
+pub fn align(old: &mut Fitted, new: &mut Fitted) {
     let mut variables: Vec<Variable> = Vec::new();
     for variable in
         new.features.iter().filter(|it| !it.levels().is_empty()).flat_map(|it| &it.variables)

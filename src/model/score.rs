@@ -5,16 +5,15 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Fit, FittedFeature};
+use super::{Effect, Fitted, FittedFeature};
 use crate::design::{Batch, Coded, Slots, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
-use crate::filter::Fates;
-use crate::machine::Machine;
-use crate::options::{InputOptions, Missing};
-use crate::pipeline::{Chunk, Needs, plan};
+use crate::exec::{Chunk, Needs, plan};
+use crate::filter::FilterOutcome;
 use crate::source::{Access, Catalog, Lake, Skipped};
+use crate::spec::{InputOptions, Machine, Missing};
 
 pub struct Scorer {
     pub recipe: Recipe,
@@ -34,16 +33,16 @@ pub(super) struct Fallback {
 
 /// How many rows had a value that training never saw, by feature and by whether it was null.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Surprises(BTreeMap<(usize, bool), u64>);
+pub struct UnseenCounts(BTreeMap<(usize, bool), u64>);
 
-impl Surprises {
-    pub fn merge(&mut self, other: &Surprises) {
+impl UnseenCounts {
+    pub fn merge(&mut self, other: &UnseenCounts) {
         other.0.iter().for_each(|(&key, rows)| *self.0.entry(key).or_default() += rows);
     }
 }
 
 impl Scorer {
-    pub fn new(fit: &Fit, reads: Reads) -> Self {
+    pub fn new(fit: &Fitted, reads: Reads) -> Self {
         let features: Vec<Feature> = fit.features.iter().map(FittedFeature::feature).collect();
         // A model that refused missing values in training still scores them.
         let missing = if fit.missing == Missing::Drop { Missing::Drop } else { Missing::Indicator };
@@ -113,8 +112,8 @@ impl Scorer {
             ([&recipe.columns, keep].concat(), plan::batch_rows(recipe.width() + keep.len()));
         let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
         recipe.check_absences(&catalog, observer)?;
-        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), |fates| {
-            fates != Fates::DROPPED
+        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), |outcome| {
+            outcome != FilterOutcome::DROPPED
         });
         Ok((catalog, chunks))
     }
@@ -137,7 +136,7 @@ impl Scorer {
     }
 
     /// The expected target of each row.
-    pub fn mu(&self, encoded: &Encoded, surprises: &mut Surprises) -> Vec<f64> {
+    pub fn mu(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
         let mut all = self.eta(encoded, surprises);
         for (row, eta) in all.iter_mut().enumerate() {
             *eta = self.recipe.response.family.mean(*eta + encoded.outcomes.offset_of(row));
@@ -146,7 +145,7 @@ impl Scorer {
     }
 
     /// Without the offset.
-    pub fn eta(&self, encoded: &Encoded, surprises: &mut Surprises) -> Vec<f64> {
+    pub fn eta(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
         let (batch, hashed) = binder.bind(encoded);
         let mut eta = self.of_terms(&batch, &binder, surprises);
@@ -154,7 +153,7 @@ impl Scorer {
         eta
     }
 
-    fn add_hashed(&self, column: &Coded, eta: &mut [f64], surprises: &mut Surprises) {
+    fn add_hashed(&self, column: &Coded, eta: &mut [f64], surprises: &mut UnseenCounts) {
         let Some(table) = &self.table else { return };
         let indices = table.add_effects(column, self.scales[column.feature], eta);
         // New words and tags are no surprise.
@@ -165,7 +164,7 @@ impl Scorer {
         }
     }
 
-    fn of_terms(&self, batch: &Batch, binder: &Binder, surprises: &mut Surprises) -> Vec<f64> {
+    fn of_terms(&self, batch: &Batch, binder: &Binder, surprises: &mut UnseenCounts) -> Vec<f64> {
         let known = self.terms.count();
         if binder.count() == known {
             return batch.eta(&self.coef);
@@ -188,7 +187,7 @@ impl Scorer {
         batch.eta(&coef)
     }
 
-    pub fn warn(&self, surprises: &Surprises, noun: &str, observer: Observer) {
+    pub fn warn(&self, surprises: &UnseenCounts, noun: &str, observer: Observer) {
         for (&(feature, is_null), &rows) in &surprises.0 {
             let (is_hashed, feature) =
                 (self.terms.is_hashed(feature), &self.recipe.features[feature]);

@@ -6,14 +6,14 @@ use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 const MOST_FREEDOM: u64 = 10_000_000;
 
 /// How an estimate's error, over its standard error, is distributed.
-pub struct Errors {
+pub struct NullDistribution {
     /// `None` is the normal distribution.
     students: Option<StudentsT>,
     /// The size that is passed one time in twenty.
     pub critical: f64,
 }
 
-impl Errors {
+impl NullDistribution {
     /// Student's t with these degrees of freedom, or the normal distribution.
     pub fn new(freedom: Option<u64>) -> Self {
         let students = freedom
@@ -53,7 +53,7 @@ mod tests {
             (Some(100_000_000_000), normal, 1e-6),
             (None, normal, 1e-9),
         ] {
-            let critical = Errors::new(freedom).critical;
+            let critical = NullDistribution::new(freedom).critical;
             assert!((critical - exact).abs() < allowed, "{freedom:?}: {critical}");
         }
     }

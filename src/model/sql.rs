@@ -6,10 +6,10 @@ use super::score::{Fallback, Scorer};
 use super::{Effect, FittedFeature, Model};
 use crate::encode::{Kind, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
-use crate::family::Family;
 use crate::formula::Expr;
 use crate::formula::sql::{identifier, number, string};
-use crate::options::Missing;
+use crate::loss::Family;
+use crate::spec::Missing;
 use crate::store;
 
 /// A longer sum is split by brackets, as engines refuse an expression that is 1,000 deep.

@@ -2,10 +2,10 @@
 
 use serde::Serialize;
 
-use super::significance::Errors;
-use super::{Effect, Estimate, Fit, Hashed, Model};
-use crate::family::Family;
-use crate::options::StdErrors;
+use super::significance::NullDistribution;
+use super::{Effect, Estimate, Fitted, Hashed, Model};
+use crate::loss::Family;
+use crate::spec::StdErrors;
 
 /// A model's coefficients, and how it was trained. The fields from `std_errors` on are known for a
 /// fit by [`Solver::Newton`](crate::Solver::Newton) that has no penalty and converged.
@@ -117,7 +117,7 @@ impl Model {
     }
 }
 
-impl Fit {
+impl Fitted {
     /// Each one's name, and whether it is a reference level's.
     pub(super) fn estimates(&self) -> impl Iterator<Item = (String, Estimate, bool)> {
         let features = self.features.iter().flat_map(|fitted| {
@@ -150,7 +150,7 @@ impl Fit {
         let (family, training, measures) =
             (self.response.family, &self.training, self.measures.as_ref());
         let freedom = measures.map(|it| training.rows.saturating_sub(it.rank));
-        let errors = Errors::new(freedom.filter(|_| !family.has_unit_dispersion()));
+        let errors = NullDistribution::new(freedom.filter(|_| !family.has_unit_dispersion()));
         let coefficient = |(name, Estimate { estimate, std_error, aliased, separated, .. }, _)| {
             let statistic = std_error.map(|it| estimate / it).filter(|it| it.is_finite());
             Coefficient {

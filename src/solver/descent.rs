@@ -7,9 +7,10 @@ use super::search::Search;
 use super::separation::Separation;
 use super::start::{Start, shorten};
 use super::structure::Structure;
-use super::{Diverged, Problem, Solution, add_scaled};
+use super::{Diverged, Problem, Solution};
 use crate::design::{CONSTANT, Layout};
-use crate::stats::{Gram, Sums};
+use crate::linalg::{Gram, add_scaled};
+use crate::stats::Sums;
 
 /// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss says.
 const LONG_STEP: f64 = 0.3;

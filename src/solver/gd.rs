@@ -13,9 +13,10 @@ use serde::{Deserialize, Serialize};
 use super::hessian::Hessian;
 use super::scaling::Scaling;
 use super::structure::Structure;
-use super::{Diverged, Objective, Problem, Solution, Span, add_scaled, dot, rate};
+use super::{Diverged, Objective, Problem, Solution, Span, rate};
 use crate::design::{self, CONSTANT, Layout};
-use crate::options::Schedule;
+use crate::linalg::{add_scaled, dot};
+use crate::spec::Schedule;
 use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Mini-batches make the loss wander. This many times the loss of w = 0 is no longer wandering.

@@ -6,10 +6,10 @@ use std::sync::OnceLock;
 use serde::{Deserialize, Serialize};
 
 use super::penalty::{Penalty, stops_at_zero};
-use super::preconditioner::Preconditioner;
-use super::{Problem, dot, lasso};
+use super::{Problem, lasso};
 use crate::design::{CONSTANT, Layout};
-use crate::stats::{Gram, Sums};
+use crate::linalg::{Cholesky, Gram, dot};
+use crate::stats::Sums;
 
 /// Residuals are this uncertain, relative to the sizes of the terms that were added to make them.
 const RESIDUAL_ROUNDING: f64 = 16.0 * f64::EPSILON;
@@ -23,7 +23,7 @@ pub struct Hessian {
     layout: Layout,
     penalty: Penalty,
     #[serde(skip)]
-    factors: OnceLock<Preconditioner>,
+    factors: OnceLock<Cholesky>,
 }
 
 pub struct Step {
@@ -50,7 +50,7 @@ impl Hessian {
     }
 
     /// The same, with factors found by other means. They are not serialised.
-    pub fn with_factors(self, factors: Preconditioner) -> Self {
+    pub fn with_factors(self, factors: Cholesky) -> Self {
         Self { factors: factors.into(), ..self }
     }
 
@@ -62,12 +62,12 @@ impl Hessian {
         self.gram
     }
 
-    pub fn into_preconditioner(mut self) -> Preconditioner {
+    pub fn into_preconditioner(mut self) -> Cholesky {
         self.factors.take().unwrap_or_else(|| self.factorise())
     }
 
-    fn factorise(&self) -> Preconditioner {
-        Preconditioner::new(&self.gram, &self.layout, &self.penalty.l2, self.penalty.has_l1())
+    fn factorise(&self) -> Cholesky {
+        Cholesky::new(&self.gram, &self.layout, &self.penalty.l2, self.penalty.has_l1())
     }
 
     pub fn layout(&self) -> &Layout {
@@ -78,7 +78,7 @@ impl Hessian {
         &self.penalty
     }
 
-    pub fn preconditioner(&self) -> &Preconditioner {
+    pub fn preconditioner(&self) -> &Cholesky {
         self.factors.get_or_init(|| self.factorise())
     }
 

@@ -4,12 +4,12 @@ use faer::Mat;
 use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
-use super::preconditioner::{PANEL, Preconditioner};
 use super::structure::Structure;
-use super::{Problem, dot, separated_levels};
-use crate::family::Family;
-use crate::options::StdErrors;
-use crate::stats::{Gram, NullSums, PreciseGram, Sums};
+use super::{Problem, separated_levels};
+use crate::linalg::{Cholesky, Gram, PANEL, PreciseGram, dot};
+use crate::loss::Family;
+use crate::spec::StdErrors;
+use crate::stats::{NullSums, Sums};
 
 /// How well a model fits its training rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,7 +47,7 @@ impl NullModel {
     }
 
     pub fn update(&mut self, &NullSums { loss, slope, curvature }: &NullSums, problem: &Problem) {
-        /// A step that gains less than this share of the loss is foretold to about ten digits.
+        /// A step that gains less than this share of the loss is extrapolated to about ten digits.
         const SHORT: f64 = 1e-7;
         let family = problem.objective.family;
         let step = if problem.layout.intercept { -slope / curvature } else { 0.0 };
@@ -78,7 +78,7 @@ pub enum Meat<'a> {
 /// All of an [`Inference`] but the last products.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Pending {
-    factors: Preconditioner,
+    factors: Cholesky,
     /// The terms that only rows with no curvature left could tell apart.
     lost: Vec<usize>,
     measures: Measures,

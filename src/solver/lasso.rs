@@ -5,10 +5,8 @@
 //! signs are held.
 
 use super::penalty::{Penalty, shrink};
-use super::preconditioner::Preconditioner;
-use super::{add_scaled, dot};
 use crate::design::Layout;
-use crate::stats::Gram;
+use crate::linalg::{Cholesky, Gram, add_scaled, dot};
 
 const SWEEPS_A_TURN: usize = 10;
 /// Real problems take a few turns. One that takes more goes on from there in the next epoch.
@@ -87,7 +85,7 @@ impl Lasso<'_> {
         active.pin((0..l1.len()).filter(|&term| l1[term] > 0.0 && self.coef[term] == 0.0));
         let ridge = (0..l2.len()).map(|term| l2[term] + FLATNESS * self.gram.get(term, term));
         let smooth = self.penalty.smooth_gradient(&self.coef, &self.gradient);
-        let step = Preconditioner::new(self.gram, &active, &Vec::from_iter(ridge), false)
+        let step = Cholesky::new(self.gram, &active, &Vec::from_iter(ridge), false)
             .solve(&self.penalty.steepest(&self.coef, &smooth));
 
         // The length at which each coefficient would reach 0, and stay there.

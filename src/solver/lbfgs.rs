@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use serde::{Deserialize, Serialize};
 
 use super::hessian::{Hessian, Step};
-use super::{add_scaled, dot};
+use crate::linalg::{add_scaled, dot};
 
 /// Past steps remembered.
 const MEMORY: usize = 8;

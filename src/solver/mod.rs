@@ -11,7 +11,7 @@ mod lbfgs;
 mod newton;
 mod penalty;
 mod precise;
-mod preconditioner;
+
 mod problem;
 mod rate;
 mod scaling;
@@ -25,8 +25,9 @@ mod structure;
 use serde::{Deserialize, Serialize};
 
 use crate::design::Layout;
-use crate::design::kernels::Kernels;
-use crate::stats::{Gram, Request, Sums};
+
+use crate::linalg::Gram;
+use crate::stats::{Request, Sums};
 pub use gd::Gd;
 pub use hashed::{Hashed, Hashing};
 pub use inference::{Inference, Measures};
@@ -210,13 +211,4 @@ impl Solver {
 pub fn inverse_form(gram: Gram, layout: Layout, v: &[f64]) -> f64 {
     let none = penalty::Penalty::none(layout.terms);
     hessian::Hessian::new(gram, layout, none).step(&vec![0.0; v.len()], v).decrement
-}
-
-fn dot(a: &[f64], b: &[f64]) -> f64 {
-    Kernels::best().dot(a, b)
-}
-
-/// sum += factor · added
-fn add_scaled(sum: &mut [f64], factor: f64, added: &[f64]) {
-    sum.iter_mut().zip(added).for_each(|(sum, added)| *sum += factor * added);
 }

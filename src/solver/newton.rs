@@ -13,8 +13,9 @@ use super::search::LEAST_OUTLIER_SHARE;
 use super::start::Start;
 use super::{Coverage, Diverged, Problem, Solution, Span, precise};
 use crate::design::{CONSTANT, Layout};
-use crate::family::Family;
-use crate::options::StdErrors;
+use crate::linalg::dot;
+use crate::loss::Family;
+use crate::spec::StdErrors;
 use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Past this inflation of its rounding, an `f64` Gram matrix would cost the standard errors digits.
@@ -49,7 +50,7 @@ struct Passes {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Stage {
+enum NewtonPhase {
     Starting(Box<Start>),
     Passing(Box<Passes>),
 }
@@ -60,42 +61,43 @@ pub struct Newton {
     /// `None` under a penalty.
     std_errors: Option<StdErrors>,
     total_rows: u64,
-    stage: Stage,
+    stage: NewtonPhase,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 impl Newton {
     pub fn new(family: Family, std_errors: Option<StdErrors>, total_rows: u64) -> Self {
-        let stage = Stage::Starting(Box::default());
+        let stage = NewtonPhase::Starting(Box::default());
         Self { family, std_errors, total_rows, stage, steps: 0, converged: false }
     }
 
     /// For a run that starts near the optimum, and whose every pass a cache answers.
     pub fn start_near(&mut self) {
-        self.stage = Stage::Starting(Start::near().into());
+        self.stage = NewtonPhase::Starting(Start::near().into());
     }
 
     pub fn start(&mut self) -> Option<&mut Start> {
-        if let Stage::Starting(start) = &mut self.stage { Some(start) } else { None }
+        if let NewtonPhase::Starting(start) = &mut self.stage { Some(start) } else { None }
     }
 
     /// Whether its coefficients are finite ones, fit for a later run to start from.
     pub fn is_at_rest(&self) -> bool {
-        self.converged && matches!(&self.stage, Stage::Passing(it) if it.descent.runaway.is_empty())
+        self.converged
+            && matches!(&self.stage, NewtonPhase::Passing(it) if it.descent.runaway.is_empty())
     }
 
     pub fn span(&self) -> Span {
         match &self.stage {
-            Stage::Starting(start) => start.span(),
-            Stage::Passing(_) => Span::Whole,
+            NewtonPhase::Starting(start) => start.span(),
+            NewtonPhase::Passing(_) => Span::Whole,
         }
     }
 
     pub fn request(&self, rows: u64, total_rows: u64) -> Request {
         let request = match &self.stage {
-            Stage::Starting(start) => start.request(self.family, rows, total_rows),
-            Stage::Passing(passes) => passes.request(self.family, self.std_errors),
+            NewtonPhase::Starting(start) => start.request(self.family, rows, total_rows),
+            NewtonPhase::Passing(passes) => passes.request(self.family, self.std_errors),
         };
         Request { is_full: true, ..request }
     }
@@ -109,14 +111,14 @@ impl Newton {
     ) -> Result<(), Diverged> {
         self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
         match &mut self.stage {
-            Stage::Starting(start) => {
+            NewtonPhase::Starting(start) => {
                 let least_squares = problem.objective.is_least_squares();
                 if start.step(request, sums, coverage, problem) || least_squares {
                     let (descent, hessian) = Descent::new(start, problem);
                     let work = self.total_rows.saturating_mul(problem.layout.terms.pow(2) as u64);
                     let is_precise = self.std_errors.is_some()
                         && ((least_squares && work <= SMALL) || needs_precision(&hessian, true));
-                    self.stage = Stage::Passing(Box::new(Passes {
+                    self.stage = NewtonPhase::Passing(Box::new(Passes {
                         descent,
                         goal: Goal::Optimum,
                         is_precise,
@@ -127,7 +129,7 @@ impl Newton {
                     }));
                 }
             }
-            Stage::Passing(passes) => {
+            NewtonPhase::Passing(passes) => {
                 self.converged = passes.step(request, sums, self.std_errors, problem)?;
             }
         }
@@ -135,29 +137,29 @@ impl Newton {
     }
 
     pub fn restart_epoch(&mut self) {
-        if let Stage::Starting(start) = &mut self.stage {
+        if let NewtonPhase::Starting(start) = &mut self.stage {
             start.restart_epoch();
         }
     }
 
     pub fn coef(&self) -> &[f64] {
         match &self.stage {
-            Stage::Starting(start) => &start.coef,
-            Stage::Passing(passes) => &passes.descent.coef,
+            NewtonPhase::Starting(start) => &start.coef,
+            NewtonPhase::Passing(passes) => &passes.descent.coef,
         }
     }
 
     pub fn loss(&self) -> Option<f64> {
         match &self.stage {
-            Stage::Starting(_) => None,
-            Stage::Passing(passes) => passes.descent.fallback_loss().or(passes.loss),
+            NewtonPhase::Starting(_) => None,
+            NewtonPhase::Passing(passes) => passes.descent.fallback_loss().or(passes.loss),
         }
     }
 
     pub fn solution(&self, problem: &Problem) -> Solution {
         match &self.stage {
-            Stage::Starting(start) => start.solution(problem),
-            Stage::Passing(passes) => Solution {
+            NewtonPhase::Starting(start) => start.solution(problem),
+            NewtonPhase::Passing(passes) => Solution {
                 inference: passes.inference.clone(),
                 ..passes.descent.solution(false, problem.layout)
             },
@@ -295,8 +297,7 @@ impl Passes {
                 let step = exact
                     .map_or_else(|| hessian.step(&self.descent.coef, &sums.gradient), |it| it.0);
                 let pull = hessian.gram().times(&step.change);
-                let rise = 2.0 * super::dot(&sums.gradient, &step.change)
-                    + super::dot(&pull, &step.change);
+                let rise = 2.0 * dot(&sums.gradient, &step.change) + dot(&pull, &step.change);
                 let loss = sums.loss + if can_refine { -step.decrement } else { rise };
                 (step, loss.max(0.0))
             }

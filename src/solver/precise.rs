@@ -2,9 +2,8 @@
 
 use super::Problem;
 use super::hessian::Step;
-use super::preconditioner::{CLEARLY_INDEPENDENT, Candidate, Preconditioner};
-use crate::design::{CONSTANT, Layout, Wide};
-use crate::stats::PreciseGram;
+use crate::design::{CONSTANT, Layout};
+use crate::linalg::{CLEARLY_INDEPENDENT, Candidate, Cholesky, DoubleDouble, PreciseGram};
 
 /// A column is aliased if others give its values to this share of their size. That allows for a
 /// column that was worked out from them, or passed through 15 decimal digits.
@@ -14,15 +13,15 @@ const NARROW_ROUNDING: f64 = f32::EPSILON as f64;
 
 pub struct Solved {
     /// Rounded, and so as good as the R of a QR factorisation.
-    pub factors: Preconditioner,
+    pub factors: Cholesky,
     pub step: Step,
     /// For least squares, the loss after the step.
     pub loss: f64,
 }
 
 pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
-    let mut factors = Preconditioner::empty(layout.terms, layout.terms);
-    let mut lower: Vec<Vec<Wide>> = Vec::new();
+    let mut factors = Cholesky::empty(layout.terms, layout.terms);
+    let mut lower: Vec<Vec<DoubleDouble>> = Vec::new();
     for term in layout.free() {
         let diagonal = gram.get(term, term);
         if diagonal.rounded() <= 0.0 {
@@ -32,7 +31,7 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
         let scale = diagonal.rounded().sqrt().recip();
         let entries = factors.kept.iter().map(|&(kept, by)| gram.get(term, kept) * by.into());
         let mut row = forward(&lower, entries.map(|entry| entry * scale.into()));
-        let unexplained = diagonal * scale.into() * scale.into() - Wide::dot(&row, &row);
+        let unexplained = diagonal * scale.into() * scale.into() - DoubleDouble::dot(&row, &row);
         let rounded = row.iter().map(|entry| entry.rounded()).collect();
         let candidate = Candidate { term, scale, row: rounded, unexplained: unexplained.rounded() };
 
@@ -50,7 +49,7 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
 
     let scaled = factors.kept.iter().map(|&(term, by)| gram.gradient[term] * by.into());
     let mut x = forward(&lower, scaled);
-    let decrement = Wide::dot(&x, &x);
+    let decrement = DoubleDouble::dot(&x, &x);
     let mut change = vec![0.0; layout.terms];
     for (line, &(term, scale)) in lower.iter().zip(&factors.kept).rev() {
         let solved = x.pop().unwrap_or_default() / line[x.len()];
@@ -61,10 +60,13 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
     Solved { factors, step, loss: (gram.squares - decrement).rounded().max(0.0) }
 }
 
-fn forward(lower: &[Vec<Wide>], v: impl Iterator<Item = Wide>) -> Vec<Wide> {
+fn forward(
+    lower: &[Vec<DoubleDouble>],
+    v: impl Iterator<Item = DoubleDouble>,
+) -> Vec<DoubleDouble> {
     let mut x = Vec::with_capacity(lower.len() + 1);
     for (line, entry) in lower.iter().zip(v) {
-        x.push((entry - Wide::dot(line, &x)) / line[x.len()]);
+        x.push((entry - DoubleDouble::dot(line, &x)) / line[x.len()]);
     }
     x
 }

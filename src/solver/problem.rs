@@ -6,8 +6,9 @@ use super::Scaling;
 use super::hessian::Hessian;
 use super::penalty::Penalty;
 use crate::design::{CONSTANT, Layout};
-use crate::family::Family;
-use crate::stats::{Gram, Moments, Sums};
+use crate::linalg::Gram;
+use crate::loss::Family;
+use crate::stats::{Moments, Sums};
 
 /// The weighted mean deviance / 2 + l1·‖β‖₁ + l2/2·‖β‖².
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

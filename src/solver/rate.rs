@@ -3,8 +3,9 @@
 use std::num::NonZeroU64;
 
 use super::hessian::Hessian;
-use super::{Problem, Scaling, dot};
+use super::{Problem, Scaling};
 use crate::design::{CONSTANT, Layout};
+use crate::linalg::dot;
 
 /// An automatic mini-batch rate is low enough that an epoch shrinks a typical error by only e to
 /// this power. Any higher, and noise would cost more than the speed is worth.

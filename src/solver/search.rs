@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::penalty::Penalty;
-use super::{add_scaled, dot};
-use crate::family::Family;
+use crate::linalg::{add_scaled, dot};
+use crate::loss::Family;
 use crate::stats::{Sums, Weighting};
 
 /// The relative rounding error of a loss, at best and at worst. Large counts give the worst.

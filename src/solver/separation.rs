@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
-use crate::family::Family;
+use crate::loss::Family;
 use crate::stats::{Moment, Sums};
 
 /// While fitting, their rows' slopes are kept under e to minus this, far from any step's reach.

@@ -10,8 +10,9 @@ use super::descent::Descent;
 use super::hessian::{BLOCK_CAUTION, Hessian, Step};
 use super::lbfgs::{Lbfgs, Point};
 use super::start::{Start, thinning, thinning_noise};
-use super::{Coverage, Diverged, Problem, Solution, Span, add_scaled};
-use crate::family::Family;
+use super::{Coverage, Diverged, Problem, Solution, Span};
+use crate::linalg::add_scaled;
+use crate::loss::Family;
 use crate::stats::{Curvature, Request, Sums};
 
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
@@ -32,7 +33,7 @@ const SEASONED: (u64, f64) = (60, 100.0);
 const RESTLESS_CAUTION: f64 = 50.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Stage {
+enum SgdPhase {
     Starting(Box<Start>),
     Descending(Box<ExactGradients>),
 }
@@ -64,27 +65,27 @@ struct ExactGradients {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sgd {
     family: Family,
-    stage: Stage,
+    stage: SgdPhase,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 impl Sgd {
     pub fn new(family: Family) -> Self {
-        Self { family, stage: Stage::Starting(Box::default()), steps: 0, converged: false }
+        Self { family, stage: SgdPhase::Starting(Box::default()), steps: 0, converged: false }
     }
 
     pub fn span(&self) -> Span {
         match &self.stage {
-            Stage::Starting(start) => start.span(),
-            Stage::Descending(_) => Span::Whole,
+            SgdPhase::Starting(start) => start.span(),
+            SgdPhase::Descending(_) => Span::Whole,
         }
     }
 
     pub fn request(&self, rows: u64, total_rows: u64) -> Request {
         let later = match &self.stage {
-            Stage::Starting(start) => return start.request(self.family, rows, total_rows),
-            Stage::Descending(later) => later,
+            SgdPhase::Starting(start) => return start.request(self.family, rows, total_rows),
+            SgdPhase::Descending(later) => later,
         };
         let curvature = match later.refresh {
             Refresh::No => Curvature::None,
@@ -110,19 +111,19 @@ impl Sgd {
         if least_squares && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        if let Stage::Starting(start) = &mut self.stage {
+        if let SgdPhase::Starting(start) = &mut self.stage {
             // The sample was every row, so this is an exact gradient already.
             let is_exact =
                 least_squares && coverage == Coverage::Whole && start.has_whole_hessian();
             if !is_exact {
                 if start.step(request, sums, coverage, problem) {
-                    self.stage = Stage::Descending(ExactGradients::new(start, problem).into());
+                    self.stage = SgdPhase::Descending(ExactGradients::new(start, problem).into());
                 }
                 return Ok(());
             }
-            self.stage = Stage::Descending(ExactGradients::new(start, problem).into());
+            self.stage = SgdPhase::Descending(ExactGradients::new(start, problem).into());
         }
-        if let Stage::Descending(later) = &mut self.stage {
+        if let SgdPhase::Descending(later) = &mut self.stage {
             let caution = if self.steps >= SEASONED.0 { SEASONED.1 } else { BLOCK_CAUTION };
             self.converged = later.step(request, sums, caution, problem)? < problem.tolerance;
         }
@@ -130,34 +131,34 @@ impl Sgd {
     }
 
     pub fn start(&mut self) -> Option<&mut Start> {
-        if let Stage::Starting(start) = &mut self.stage { Some(start) } else { None }
+        if let SgdPhase::Starting(start) = &mut self.stage { Some(start) } else { None }
     }
 
     pub fn restart_epoch(&mut self) {
-        if let Stage::Starting(start) = &mut self.stage {
+        if let SgdPhase::Starting(start) = &mut self.stage {
             start.restart_epoch();
         }
     }
 
     pub fn coef(&self) -> &[f64] {
         match &self.stage {
-            Stage::Starting(start) => &start.coef,
-            Stage::Descending(later) => &later.descent.coef,
+            SgdPhase::Starting(start) => &start.coef,
+            SgdPhase::Descending(later) => &later.descent.coef,
         }
     }
 
     pub fn loss(&self) -> Option<f64> {
         match &self.stage {
-            Stage::Starting(_) => None,
-            Stage::Descending(later) => later.descent.fallback_loss(),
+            SgdPhase::Starting(_) => None,
+            SgdPhase::Descending(later) => later.descent.fallback_loss(),
         }
     }
 
     pub fn solution(&self, problem: &Problem) -> Solution {
         match &self.stage {
-            Stage::Starting(start) => start.solution(problem),
+            SgdPhase::Starting(start) => start.solution(problem),
             // Without the cross products, a step that has not been tried may overshoot.
-            Stage::Descending(later) => {
+            SgdPhase::Descending(later) => {
                 later.descent.solution(!later.hessian.gram().is_full(), problem.layout)
             }
         }

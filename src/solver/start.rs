@@ -14,10 +14,11 @@ use super::hessian::Hessian;
 use super::penalty::Penalty;
 use super::search::Search;
 use super::structure::Structure;
-use super::{Coverage, Problem, Solution, Span, add_scaled};
+use super::{Coverage, Problem, Solution, Span};
 use crate::design::{CONSTANT, Layout};
-use crate::family::Family;
-use crate::stats::{Curvature, Gram, Request, Sums, Thinning};
+use crate::linalg::{Gram, add_scaled};
+use crate::loss::Family;
+use crate::stats::{Curvature, Request, Sums, Thinning};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
 const EXACT_COLUMNS: usize = 24;
@@ -37,7 +38,7 @@ const NUMERIC_PRIOR: f64 = 0.01;
 const CROWD: f64 = 140.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Phase {
+enum StartPhase {
     #[default]
     Sample,
     /// Finding the mean target, as the sample had no events, or nothing else.
@@ -51,7 +52,7 @@ enum Phase {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Start {
-    phase: Phase,
+    phase: StartPhase,
     sample_passes: u32,
     search: Search,
     pub coef: Vec<f64>,
@@ -99,7 +100,7 @@ pub fn thinning_noise(request: &Request, rows: f64) -> f64 {
 
 impl Start {
     pub fn near() -> Self {
-        Self { phase: Phase::Near, search: Search::near(), ..Self::default() }
+        Self { phase: StartPhase::Near, search: Search::near(), ..Self::default() }
     }
 
     /// Comes before each step of a warm start, with the point at which its sums were taken.
@@ -109,28 +110,28 @@ impl Start {
 
     /// For the descent that follows.
     pub fn next_search(&self) -> Search {
-        if self.phase == Phase::Near { Search::near() } else { Search::default() }
+        if self.phase == StartPhase::Near { Search::near() } else { Search::default() }
     }
 
     pub fn span(&self) -> Span {
         match self.phase {
-            Phase::Sample => Span::Sample,
-            Phase::Epoch => Span::Growing,
-            Phase::Survey | Phase::Near => Span::Survey,
-            Phase::Whole => Span::Whole,
+            StartPhase::Sample => Span::Sample,
+            StartPhase::Epoch => Span::Growing,
+            StartPhase::Survey | StartPhase::Near => Span::Survey,
+            StartPhase::Whole => Span::Whole,
         }
     }
 
     pub fn request(&self, family: Family, rows: u64, total_rows: u64) -> Request {
         let curvature = match (self.phase, &self.hessian) {
-            (Phase::Sample, _) if self.sample_passes == 0 && family != Family::Gaussian => {
+            (StartPhase::Sample, _) if self.sample_passes == 0 && family != Family::Gaussian => {
                 Curvature::None
             }
-            (Phase::Survey, _) => Curvature::None,
+            (StartPhase::Survey, _) => Curvature::None,
             _ if self.is_spoilt && self.hessian.is_some() => Curvature::None,
             // The first mini-batch is the sample, whose Gram matrix is known.
-            (Phase::Epoch, Some(_)) if self.rows == 0.0 => Curvature::None,
-            (Phase::Epoch, Some(hessian)) => thinning(hessian, self.rows, rows, total_rows),
+            (StartPhase::Epoch, Some(_)) if self.rows == 0.0 => Curvature::None,
+            (StartPhase::Epoch, Some(hessian)) => thinning(hessian, self.rows, rows, total_rows),
             _ => Curvature::Exact,
         };
         Request {
@@ -149,25 +150,25 @@ impl Start {
     ) -> bool {
         self.coef.resize(problem.layout.terms, 0.0);
         self.gradient.resize(problem.layout.terms, 0.0);
-        if self.phase == Phase::Sample {
+        if self.phase == StartPhase::Sample {
             self.sample_passes += 1;
             if sums.weight > 0.0
                 && !self.is_warm
                 && problem.objective.family.is_exponential()
                 && problem.is_one_sided()
             {
-                self.phase = Phase::Survey;
+                self.phase = StartPhase::Survey;
             } else if sums.weight == 0.0 || self.fit_sample(sums, problem) {
-                self.phase = Phase::Epoch;
+                self.phase = StartPhase::Epoch;
             }
             return false;
         }
-        if self.phase == Phase::Survey {
-            (self.coef[CONSTANT], self.phase) = (problem.null_intercept(), Phase::Whole);
+        if self.phase == StartPhase::Survey {
+            (self.coef[CONSTANT], self.phase) = (problem.null_intercept(), StartPhase::Whole);
             return false;
         }
         self.is_spoilt |= !sums.is_finite();
-        if self.phase == Phase::Near && !self.is_spoilt {
+        if self.phase == StartPhase::Near && !self.is_spoilt {
             self.hessian = sums.gram.map(|gram| problem.hessian(gram));
         } else if sums.weight > 0.0 && !self.is_spoilt {
             self.mini_batch_step(request, sums, coverage, problem);
@@ -257,15 +258,15 @@ impl Start {
     }
 
     pub fn restart_epoch(&mut self) {
-        if self.phase == Phase::Epoch {
+        if self.phase == StartPhase::Epoch {
             let coef = std::mem::take(&mut self.coef);
-            *self = Self { phase: Phase::Whole, coef, ..Self::default() };
+            *self = Self { phase: StartPhase::Whole, coef, ..Self::default() };
         }
     }
 
     /// Whether a step that covers a whole epoch has all its curvature here already.
     pub fn has_whole_hessian(&self) -> bool {
-        self.phase == Phase::Epoch && self.hessian.is_some()
+        self.phase == StartPhase::Epoch && self.hessian.is_some()
     }
 
     /// The Hessian of the rows so far, without the prior.

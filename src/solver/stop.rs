@@ -1,55 +1,9 @@
 //! When training ends, and why.
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
+use crate::outcome::StopReason;
 
 /// The epochs allowed to a run that names no number of its own.
 pub const DEFAULT_EPOCHS: u64 = 100;
-
-/// Why training ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum StopReason {
-    /// The optimum is estimated to be within the tolerance.
-    Converged,
-    /// The epochs asked for are done.
-    Epochs,
-    /// The updates asked for are done.
-    MaxSteps,
-    /// The mean gradient fell under the threshold asked for.
-    Gradient,
-    /// The loss moved by less than the fraction asked for.
-    LossChange,
-    /// The validation loss stopped improving.
-    Patience,
-    /// The default 100 epochs ran out. Such a model is not published.
-    NotConverged,
-    /// The run was told to stop, as the command is by SIGTERM or SIGINT. It can be resumed.
-    Signal,
-    /// The time allowed ran out. The run can be resumed.
-    MaxTime,
-    /// Parts of the rows were fitted alone on a cluster, and their converged fits were averaged.
-    Averaged,
-}
-
-impl fmt::Display for StopReason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Converged => "converged",
-            Self::Epochs => "reached --epochs",
-            Self::MaxSteps => "reached --max-steps",
-            Self::Gradient => "the gradient fell under --stop-gradient",
-            Self::LossChange => "the loss moved by less than --stop-loss-change",
-            Self::Patience => "the validation loss did not improve within --patience",
-            Self::NotConverged => "did not converge",
-            Self::Signal => "stopped on request",
-            Self::MaxTime => "stopped at --max-time",
-            Self::Averaged => "averaged over the parts",
-        })
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Rules {

@@ -17,7 +17,7 @@ use super::widen::widen;
 use super::{Access, Found, Lake, Partition, Reading, decoding, in_order, s3};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
-use crate::filter::{Fates, Filters, Known};
+use crate::filter::{FilterOutcome, Filters, Known};
 
 /// More rows than any run would finish. A count past it comes from a damaged footer.
 const MAX_ROWS: u64 = 1 << 40;
@@ -29,7 +29,7 @@ pub struct SourceFile {
     /// Its rows, numbered across all files.
     pub rows: Range<u64>,
     /// The row at which each of its partitions ends, and what the filters can make of its rows.
-    pub(super) partitions: Vec<(u64, Fates)>,
+    pub(super) partitions: Vec<(u64, FilterOutcome)>,
     /// For CSV, where each partition is in the spill.
     pub(super) extents: Vec<Extent>,
     pub(super) was_read: AtomicBool,
@@ -44,9 +44,9 @@ impl SourceFile {
         self.entry.stamp
     }
 
-    pub fn partitions(&self) -> impl Iterator<Item = (Range<u64>, Fates)> {
+    pub fn partitions(&self) -> impl Iterator<Item = (Range<u64>, FilterOutcome)> {
         let starts = std::iter::once(self.rows.start).chain(self.partitions.iter().map(|it| it.0));
-        starts.zip(&self.partitions).map(|(start, &(end, fates))| (start..end, fates))
+        starts.zip(&self.partitions).map(|(start, &(end, outcome))| (start..end, outcome))
     }
 }
 
@@ -146,17 +146,17 @@ impl Catalog {
             (&Origin::Stored(at), Footer::Parquet(footer)) => footer.bounds(&projection.stored[at]),
             (Origin::Stored(_), _) => None,
         };
-        let fates = match found.validates {
-            true => vec![Fates::VALIDATES; count],
+        let outcome = match found.validates {
+            true => vec![FilterOutcome::VALIDATES; count],
             // Statistics that can't be used rule nothing out, and any other fault shows in the rows.
             false => self
                 .filters
-                .fates(count, &known)
-                .or_else(|_| self.filters.fates(count, &|_| None))?,
+                .outcome(count, &known)
+                .or_else(|_| self.filters.outcome(count, &|_| None))?,
         };
         Ok(Plan {
             origins: projection.origins,
-            partitions: partitions.into_iter().zip(fates).collect(),
+            partitions: partitions.into_iter().zip(outcome).collect(),
         })
     }
 
@@ -167,16 +167,16 @@ impl Catalog {
     fn add(&mut self, entry: &Entry, plan: Plan, conversion: Option<Conversion>) -> Result<()> {
         let start = self.rows + self.pruned_rows;
         let (mut end, mut partitions) = (start, Vec::with_capacity(plan.partitions.len()));
-        for (partition, fates) in &plan.partitions {
+        for (partition, outcome) in &plan.partitions {
             end = end.saturating_add(partition.rows);
             if end > MAX_ROWS {
                 let problem = "the inputs declare more than 2^40 rows";
                 return Err(Error::data(problem).unreadable().in_file(&entry.found.path));
             }
-            partitions.push((end, *fates));
-            match *fates {
-                Fates::DROPPED => self.pruned_rows += partition.rows,
-                _ => self.allow_for(entry, partition, *fates, &plan.origins),
+            partitions.push((end, *outcome));
+            match *outcome {
+                FilterOutcome::DROPPED => self.pruned_rows += partition.rows,
+                _ => self.allow_for(entry, partition, *outcome, &plan.origins),
             }
         }
         let used = if entry.found.validates { self.handed_on } else { self.columns.len() };
@@ -200,7 +200,7 @@ impl Catalog {
         &mut self,
         entry: &Entry,
         partition: &Partition,
-        fates: Fates,
+        outcome: FilterOutcome,
         origins: &[Origin],
     ) {
         self.rows += partition.rows;
@@ -220,7 +220,7 @@ impl Catalog {
             partition.stream_bytes,
             if entry.footer.is_none() { entry.footer_bytes } else { 0 },
             // A copy of the rows that are kept, and the tests' own.
-            if fates.is_settled() { 0 } else { batch_rows * (2 * row + 64) },
+            if outcome.is_settled() { 0 } else { batch_rows * (2 * row + 64) },
             if entry.found.is_remote() { s3::AHEAD_BYTES } else { 0 },
         ];
         let held = held.into_iter().fold(0, u64::saturating_add);
@@ -304,5 +304,5 @@ impl Catalog {
 
 struct Plan {
     origins: Vec<Origin>,
-    partitions: Vec<(Partition, Fates)>,
+    partitions: Vec<(Partition, FilterOutcome)>,
 }

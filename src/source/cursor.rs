@@ -13,7 +13,7 @@ use super::open_file::OpenFile;
 use super::projection::Projection;
 use super::{Batches, Catalog, SourceFile, decoding, ipc, s3};
 use crate::error::{Error, Result};
-use crate::filter::{Fates, Known};
+use crate::filter::{FilterOutcome, Known};
 
 /// One decoded batch, less the rows that the filters drop.
 pub struct Piece<'a> {
@@ -25,9 +25,9 @@ pub struct Piece<'a> {
     /// Counted from 0 in its file.
     first_row: u64,
     /// What the filters make of the rows as a whole.
-    pub fates: Fates,
+    pub outcome: FilterOutcome,
     /// If that is not settled, each row's place in the batch, and its own fate.
-    each: Vec<(u32, Fates)>,
+    each: Vec<(u32, FilterOutcome)>,
 }
 
 impl Piece<'_> {
@@ -37,7 +37,7 @@ impl Piece<'_> {
     }
 
     pub fn validates(&self, row: usize) -> bool {
-        self.each.get(row).map_or(self.fates, |it| it.1) == Fates::VALIDATES
+        self.each.get(row).map_or(self.outcome, |it| it.1) == FilterOutcome::VALIDATES
     }
 
     /// Turns a row of this piece into a row of its file.
@@ -49,10 +49,11 @@ impl Piece<'_> {
     fn filter(&mut self, catalog: &Catalog) -> Result<()> {
         let known =
             |name: &str| Some(Known::Values(self.columns[catalog.filter_column(name)?].clone()));
-        let fates = catalog.filters.fates(self.rows, &known)?;
-        let kept: BooleanArray = fates.iter().map(|&it| it != Fates::DROPPED).collect();
-        self.each = (0..).zip(fates).filter(|it| it.1 != Fates::DROPPED).collect();
-        self.fates = self.each.iter().map(|it| it.1).reduce(|a, b| a | b).unwrap_or(Fates::KEPT);
+        let outcome = catalog.filters.outcome(self.rows, &known)?;
+        let kept: BooleanArray = outcome.iter().map(|&it| it != FilterOutcome::DROPPED).collect();
+        self.each = (0..).zip(outcome).filter(|it| it.1 != FilterOutcome::DROPPED).collect();
+        self.outcome =
+            self.each.iter().map(|it| it.1).reduce(|a, b| a | b).unwrap_or(FilterOutcome::KEPT);
         (self.rows, self.dropped) = (self.each.len(), self.rows - self.each.len());
         let filter = FilterBuilder::new(&kept).optimize().build();
         for column in &mut self.columns[..catalog.handed_on] {
@@ -84,7 +85,7 @@ struct Stream {
     batches: Batches,
     /// The rows of the partition that are still to come.
     rows: Range<u64>,
-    fates: Fates,
+    outcome: FilterOutcome,
 }
 
 impl Cursor {
@@ -140,10 +141,10 @@ impl Cursor {
                 dropped: 0,
                 columns,
                 first_row: rows.start - source.rows.start,
-                fates: stream.fates,
+                outcome: stream.outcome,
                 each: Vec::new(),
             };
-            if !stream.fates.is_settled() {
+            if !stream.outcome.is_settled() {
                 piece.filter(catalog).map_err(|error| error.in_file(&source.found().path))?;
             }
             piece.columns.truncate(catalog.handed_on);
@@ -204,7 +205,7 @@ impl Current {
             (Footer::Csv(_), Some(spill)) => spill.open(source.extents[at], skip, reading)?,
             (Footer::Csv(_), None) => unreachable!("a catalog with CSV files has a spill"),
         };
-        let (end, fates) = source.partitions[at];
-        Ok(Stream { batches, rows: row..end, fates })
+        let (end, outcome) = source.partitions[at];
+        Ok(Stream { batches, rows: row..end, outcome })
     }
 }

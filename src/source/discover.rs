@@ -13,7 +13,7 @@ use super::open_file::OpenFile;
 use super::{Access, Frame, in_order, s3};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
-use crate::store::belongs_to;
+use crate::paths::belongs_to;
 
 /// How the names end of checksums, folder markers and files that are still being written.
 const TEMPORARY: [&str; 9] =

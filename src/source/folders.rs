@@ -10,7 +10,7 @@ use chrono::NaiveDate;
 use percent_encoding::percent_decode_str;
 
 use super::{Access, Found, Use};
-use crate::filter::{Fates, Known};
+use crate::filter::{FilterOutcome, Known};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
@@ -65,7 +65,7 @@ impl Folders {
             };
             // A filter that does not suit the columns is refused once they are all known.
             file.validates
-                || !access.filters.fates(1, &known).is_ok_and(|it| it == [Fates::DROPPED])
+                || !access.filters.outcome(1, &known).is_ok_and(|it| it == [FilterOutcome::DROPPED])
         };
         let (count, first) = (files.len(), files.first().cloned());
         files.retain(is_wanted);

@@ -14,8 +14,7 @@ use super::nodes::Node;
 use super::spill::{Extent, Spill};
 use super::{Batches, Partition, Reading, slices};
 use crate::error::{Error, Result};
-use crate::machine::Machine;
-use crate::options::Resources;
+use crate::spec::{Machine, Resources};
 
 /// A batch is spilled, and hashed, in parts of about this size.
 const PART_BYTES: u64 = 4 << 20;

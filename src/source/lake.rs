@@ -135,7 +135,7 @@ impl Lake {
                 self.schema.field_with_name(name).ok()?.data_type(),
             )))
         };
-        access.filters.fates(0, &empty).map(drop).map_err(|error| self.blame(error))
+        access.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
     }
 
     pub fn files(&self) -> impl ExactSizeIterator<Item = &Found> {

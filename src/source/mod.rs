@@ -45,8 +45,7 @@ pub use wants::{Use, Wants};
 
 use crate::error::{Error, ErrorKind, Result, caught, listed};
 use crate::filter::Filters;
-use crate::machine::Machine;
-use crate::options::InputOptions;
+use crate::spec::{InputOptions, Machine};
 
 /// A decoder's complaint, before the file's name is put to it.
 type Fault = Box<dyn std::error::Error + Send + Sync>;

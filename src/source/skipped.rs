@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::event::{Event, Observer};
-use crate::options::InputOptions;
+use crate::spec::InputOptions;
 
 pub struct Skipped {
     is_allowed: bool,

@@ -4,9 +4,10 @@
 //! rows d is normally distributed. The sums then follow from the gradient and the Gram matrix. For
 //! least squares the tilt is 0, and they are exact.
 
-use super::{Gram, NullSums, Sums};
+use super::{NullSums, Sums};
 use crate::design::CONSTANT;
 use crate::design::kernels::Kernels;
+use crate::linalg::Gram;
 
 /// What a change in the coefficients does to `eta`, in means weighted by the rows' curvatures.
 pub struct Movement {
@@ -57,7 +58,7 @@ impl Sums {
     }
 
     /// Moves the loss, the gradient and the Gram matrix.
-    pub fn foretell(&mut self, change: &[f64], moved: &Movement, tilt: f64) {
+    pub fn extrapolate(&mut self, change: &[f64], moved: &Movement, tilt: f64) {
         let Some(gram) = &mut self.gram else { return };
         let variance = moved.mean_square - moved.mean * moved.mean;
         let (factor, slope, rise) = tilted(tilt, moved.mean, variance);
@@ -71,7 +72,7 @@ impl Sums {
 }
 
 impl NullSums {
-    pub fn foretell(&mut self, change: f64, tilt: f64) {
+    pub fn extrapolate(&mut self, change: f64, tilt: f64) {
         let (factor, slope, rise) = tilted(tilt, change, 0.0);
         self.loss += 2.0 * (self.slope * change + self.curvature * rise);
         self.slope += self.curvature * slope;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::family::{Family, Outcomes};
+use crate::loss::{Family, Outcomes};
 
 /// Weighted sums over rows.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

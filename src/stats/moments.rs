@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Shift;
 use crate::design::kernels::{ColumnSums, Kernels, centred_value};
 use crate::design::{Batch, CONSTANT, Coded, Dense, Values};
-use crate::family::Outcomes;
+use crate::linalg::Shift;
+use crate::loss::Outcomes;
 
 /// Weighted sums for one term x. A missing number counts as its column's centre.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

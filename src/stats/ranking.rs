@@ -3,7 +3,7 @@
 //! Bins are spaced as floats are, about a typical score: each is at most a 16,384th as wide as its
 //! distance from that score. Rows in one bin count as ties.
 
-use crate::family::Outcomes;
+use crate::loss::Outcomes;
 
 const FRACTION_BITS: u32 = 14;
 /// Distances are told apart from 2⁻²⁰ to 2¹².

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Gram, Moment, Moments, PreciseGram, Shift, TableRequest, TableSums, Thinning};
+use super::{Moment, Moments, TableRequest, TableSums, Thinning};
 use crate::design::kernels::Kernels;
 use crate::design::{Batch, Coded};
-use crate::family::{Family, Outcomes, Points};
+use crate::linalg::{Gram, PreciseGram, Shift};
+use crate::loss::{Family, Outcomes, Points};
 use crate::random::Random;
 
 /// How much of the Gram matrix XᵀDX a solver wants.
@@ -104,7 +105,7 @@ pub struct Sums {
     pub moments: Moments,
     pub null: NullSums,
     pub fitness: Fitness,
-    /// How far `loss` may be off, if it was foretold from sums at other coefficients.
+    /// How far `loss` may be off, if it was extrapolated from sums at other coefficients.
     #[serde(default)]
     pub slack: f64,
 }

@@ -4,8 +4,8 @@
 //! matrix by itself (an outlier, a rare level) is always taken and stands for itself alone, so the
 //! estimate is unbiased, and no one term's curvature rests on a few sampled rows.
 
-use super::Gram;
 use crate::design::{Batch, CONSTANT};
+use crate::linalg::Gram;
 use crate::random::Random;
 
 /// No sampled row may carry more than about one part in this many of a term's curvature.

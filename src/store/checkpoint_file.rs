@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::envelope::{Fault, read, write};
-use super::{Replacement, beside, read_model};
+use super::{Replacement, read_model};
 use crate::error::{Error, Result};
+use crate::paths::beside;
 
 const FORMAT: &str = "streamfit-checkpoint ";
 

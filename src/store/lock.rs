@@ -8,8 +8,8 @@ use std::io::ErrorKind::PermissionDenied;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::beside;
 use crate::error::{Error, ErrorKind, Result};
+use crate::paths::beside;
 
 pub struct Lock {
     path: PathBuf,

@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 
 use super::Replacement;
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::Fit;
+use crate::model::Fitted;
 
 const FORMAT: &str = "streamfit-model";
 const VERSION: u64 = 1;
@@ -29,7 +29,7 @@ fn checksum(text: &str) -> String {
     format!("xxh3:{:016x}", XxHash3_64::oneshot(text.as_bytes()))
 }
 
-pub fn model_text(fit: &Fit) -> Result<String> {
+pub fn model_text(fit: &Fitted) -> Result<String> {
     let model = serde_json::to_string_pretty(fit).map_err(|it| Error::new(ErrorKind::Model, it))?;
     let checksum = checksum(&model);
     Ok(format!(
@@ -38,13 +38,13 @@ pub fn model_text(fit: &Fit) -> Result<String> {
 }
 
 /// Writes the model's file, ready to be committed.
-pub fn stage_model(fit: &Fit, path: &Path) -> Result<Replacement> {
+pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
     let (text, mut file) = (model_text(fit)?, Replacement::new(path)?);
     file.write_all(text.as_bytes()).map_err(|error| Error::io(path, "write it", error))?;
     Ok(file)
 }
 
-pub fn read_model(path: &Path) -> Result<Fit> {
+pub fn read_model(path: &Path) -> Result<Fitted> {
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
     // Anything else, which may be a data file of any size, fails at its first byte.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
@@ -56,7 +56,7 @@ pub fn read_model(path: &Path) -> Result<Fit> {
     parse_model(&bytes).map_err(|error| error.in_file(path))
 }
 
-pub fn parse_model(bytes: &[u8]) -> Result<Fit> {
+pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
     let refuse = |problem: String| Error::new(ErrorKind::Model, problem);
     let unreadable = |error: serde_json::Error| {
         refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
@@ -76,7 +76,7 @@ pub fn parse_model(bytes: &[u8]) -> Result<Fit> {
         let problem = "the model does not match its checksum: it is damaged, or has been edited";
         return Err(refuse(problem.to_owned()));
     }
-    let fit: Fit = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
+    let fit: Fitted = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
     if fit.is_finite() {
         Ok(fit)
     } else {

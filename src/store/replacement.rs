@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use atomic_write_file::AtomicWriteFile;
 
-use super::folder_of;
 use crate::error::{Error, Result};
+use crate::paths::folder_of;
 
 /// Dropping it uncommitted leaves nothing behind.
 pub struct Replacement {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::Pull;
+use super::ElasticNet;
 use crate::design::{Coded, Floats, Slots};
 use crate::solver::penalty::shrink;
 
@@ -18,7 +18,7 @@ pub struct Cells {
     terms: Vec<Cell>,
 }
 
-pub fn weight([unshrunk, curvature]: Cell, pull: Pull) -> f64 {
+pub fn weight([unshrunk, curvature]: Cell, pull: ElasticNet) -> f64 {
     match pull.l1 {
         0.0 => unshrunk.into(),
         l1 => shrink(unshrunk.into(), l1 / (pull.l2 + f64::from(curvature))),

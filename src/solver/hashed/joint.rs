@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::design::Floats;
-use crate::solver::{add_scaled, dot};
+use crate::linalg::{add_scaled, dot};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Joint {

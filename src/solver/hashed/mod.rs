@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Diverged, Problem, Solution, Span};
 use crate::design::{Examples, Table};
-use crate::family::{Family, Outcomes};
+use crate::loss::{Family, Outcomes};
 use crate::stats::{Curvature, Request, Sums};
 use online::Online;
 use refine::Refine;
@@ -44,16 +44,19 @@ struct Units {
 
 /// The penalty l1·|weight| + l2/2·weight², in [`Units`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct Pull {
+struct ElasticNet {
     l1: f64,
     l2: f64,
 }
 
 impl Units {
     /// The objective's penalty, on rows of this total weight.
-    fn penalty(&self, weight: f64, problem: &Problem) -> Pull {
+    fn penalty(&self, weight: f64, problem: &Problem) -> ElasticNet {
         let per_unit = weight * self.eta / self.loss;
-        Pull { l1: problem.objective.l1 * per_unit, l2: problem.objective.l2 * per_unit * self.eta }
+        ElasticNet {
+            l1: problem.objective.l1 * per_unit,
+            l2: problem.objective.l2 * per_unit * self.eta,
+        }
     }
 }
 
@@ -67,7 +70,7 @@ pub struct Settings {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Stage {
+enum HashedPhase {
     /// The sample is read ahead of the epoch, so that its terms are settled before it is shuffled.
     Sampling,
     /// No row has been learnt from yet.
@@ -79,14 +82,14 @@ enum Stage {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hashed {
     settings: Settings,
-    stage: Stage,
+    stage: HashedPhase,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 impl Hashed {
     pub fn new(settings: Settings) -> Self {
-        Self { settings, stage: Stage::Sampling, steps: 0, converged: false }
+        Self { settings, stage: HashedPhase::Sampling, steps: 0, converged: false }
     }
 
     /// The memory that it takes with up to `used` slots in use, in epoch 1 or later.
@@ -97,20 +100,20 @@ impl Hashed {
 
     /// How many slots are in use, once epoch 1 has ended.
     pub fn used(&self) -> Option<usize> {
-        if let Stage::Refining(refine) = &self.stage { Some(refine.used()) } else { None }
+        if let HashedPhase::Refining(refine) = &self.stage { Some(refine.used()) } else { None }
     }
 
     pub fn span(&self) -> Span {
         match self.stage {
-            Stage::Sampling => Span::Sample,
-            Stage::Waiting | Stage::Online(_) => Span::Online,
-            Stage::Refining(_) => Span::Whole,
+            HashedPhase::Sampling => Span::Sample,
+            HashedPhase::Waiting | HashedPhase::Online(_) => Span::Online,
+            HashedPhase::Refining(_) => Span::Whole,
         }
     }
 
     pub fn request(&self) -> Request {
         match &self.stage {
-            Stage::Refining(refine) => refine.request(self.settings.family),
+            HashedPhase::Refining(refine) => refine.request(self.settings.family),
             _ => Request::new(self.settings.family, Vec::new(), Curvature::None),
         }
     }
@@ -124,12 +127,12 @@ impl Hashed {
         problem: &Problem,
         as_read: &mut Sums,
     ) {
-        let is_sample = matches!(self.stage, Stage::Waiting) && !batches.is_empty();
+        let is_sample = matches!(self.stage, HashedPhase::Waiting) && !batches.is_empty();
         if is_sample {
             batches = sample::shuffle(batches, self.settings.seed);
-            self.stage = Stage::Online(sample::tune(&batches, self.settings, problem).into());
+            self.stage = HashedPhase::Online(sample::tune(&batches, self.settings, problem).into());
         }
-        let Stage::Online(online) = &mut self.stage else { return };
+        let HashedPhase::Online(online) = &mut self.stage else { return };
         batches.truncate(max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
         let (weight, loss) = online.learn(&batches, (!is_sample).then_some(self.steps), problem);
         self.steps += batches.len() as u64;
@@ -139,12 +142,12 @@ impl Hashed {
 
     pub fn step(&mut self, sums: Sums, problem: &Problem) -> Result<(), Diverged> {
         match &mut self.stage {
-            Stage::Sampling => self.stage = Stage::Waiting,
-            Stage::Online(online) => {
-                self.stage = Stage::Refining(online.finish(problem).into());
+            HashedPhase::Sampling => self.stage = HashedPhase::Waiting,
+            HashedPhase::Online(online) => {
+                self.stage = HashedPhase::Refining(online.finish(problem).into());
             }
-            Stage::Waiting => {}
-            Stage::Refining(refine) => {
+            HashedPhase::Waiting => {}
+            HashedPhase::Refining(refine) => {
                 self.steps += 1;
                 self.converged = refine.step(sums, problem)?;
             }
@@ -154,7 +157,7 @@ impl Hashed {
 
     /// After epoch 1, which has found the slots in use and the prior.
     pub fn start_from(&mut self, coef: Vec<f64>, table: &Table, scale: (usize, f64)) {
-        if let Stage::Refining(refine) = &mut self.stage {
+        if let HashedPhase::Refining(refine) = &mut self.stage {
             refine.start_from(coef, table, scale);
         }
     }
@@ -163,23 +166,25 @@ impl Hashed {
     pub fn restart_epoch(&mut self) {}
 
     pub fn coef(&self) -> &[f64] {
-        if let Stage::Refining(refine) = &self.stage { refine.coef() } else { &[] }
+        if let HashedPhase::Refining(refine) = &self.stage { refine.coef() } else { &[] }
     }
 
     pub fn loss(&self) -> Option<f64> {
-        if let Stage::Refining(refine) = &self.stage { refine.loss() } else { None }
+        if let HashedPhase::Refining(refine) = &self.stage { refine.loss() } else { None }
     }
 
     /// The largest entry of the objective's gradient in the table, once that has been measured.
     pub fn steepest(&self) -> Option<f64> {
-        if let Stage::Refining(refine) = &self.stage { refine.steepest() } else { None }
+        if let HashedPhase::Refining(refine) = &self.stage { refine.steepest() } else { None }
     }
 
     pub fn solution(&self, problem: &Problem) -> Solution {
         match &self.stage {
-            Stage::Online(online) => online.finish(problem).solution(problem),
-            Stage::Refining(refine) => refine.solution(problem),
-            Stage::Sampling | Stage::Waiting => unreachable!("an epoch with no rows is refused"),
+            HashedPhase::Online(online) => online.finish(problem).solution(problem),
+            HashedPhase::Refining(refine) => refine.solution(problem),
+            HashedPhase::Sampling | HashedPhase::Waiting => {
+                unreachable!("an epoch with no rows is refused")
+            }
         }
     }
 }

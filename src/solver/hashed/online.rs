@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::cells::{Cell, Cells, weight};
 use super::refine::{Prior, Refine};
-use super::{Pull, Settings, Units};
+use super::{ElasticNet, Settings, Units};
 use crate::design::kernels::Kernels;
 use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
-use crate::family::Outcomes;
+use crate::linalg::{Gram, add_scaled};
+use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
+use crate::solver::Problem;
 use crate::solver::hessian::{Hessian, Step};
-use crate::solver::{Problem, add_scaled};
-use crate::stats::{Gram, Thinning};
+use crate::stats::Thinning;
 
 /// After the sample, the numeric terms' Gram matrix takes one row in this many.
 const STRIDE: usize = 32;
@@ -104,7 +105,7 @@ pub struct Online {
     pub numbers: Numbers,
     pub cells: Cells,
     /// On the indicator terms, and on the slots.
-    pub pulls: [Pull; 2],
+    pub pulls: [ElasticNet; 2],
     /// The feature of each indicator term.
     pub owners: Vec<usize>,
     /// That of the sample's null model.
@@ -112,7 +113,7 @@ pub struct Online {
 }
 
 /// A step's curvature, were the columns orthogonal.
-struct Bend {
+struct DirectionalCurvature {
     /// Over all the rows so far.
     apart: f64,
     /// The mini-batch's share of that.
@@ -174,7 +175,7 @@ impl Online {
         batch.add_gradient(&points.slope, &mut gradient);
         let step = self.numbers.step(&gradient, kernels.sum(&curvatures));
         let mut moves = batch.eta(&step.change);
-        let mut bend = Bend { apart: step.decrement, own: bend_of(&moves) };
+        let mut bend = DirectionalCurvature { apart: step.decrement, own: bend_of(&moves) };
         let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
         let changes =
             examples.coded.iter().zip(read).map(|(column, cells)| {
@@ -220,7 +221,7 @@ impl Online {
         mut cells: Vec<Cell>,
         of_rows: &[[f64; 2]],
         moves: &mut [f64],
-        bend: &mut Bend,
+        bend: &mut DirectionalCurvature,
     ) -> Vec<Cell> {
         let (pull, scale) = self.terms_for(column);
         let per_unit = scale / self.units.loss;
@@ -248,7 +249,7 @@ impl Online {
         cells
     }
 
-    fn terms_for(&self, column: &Coded) -> (Pull, f64) {
+    fn terms_for(&self, column: &Coded) -> (ElasticNet, f64) {
         (self.pulls[usize::from(column.is_hashed)], self.units.scales[column.feature])
     }
 

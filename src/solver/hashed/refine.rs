@@ -9,16 +9,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::joint::Joint;
-use super::{Hashing, LEAST_PRIOR, Pull, Units};
+use super::{ElasticNet, Hashing, LEAST_PRIOR, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
-use crate::family::Family;
+use crate::linalg::{Cholesky, Gram};
+use crate::loss::Family;
 use crate::solver::penalty::{Penalty, least_slope, stops_at_zero};
-use crate::solver::preconditioner::Preconditioner;
 use crate::solver::search::share_to_retry;
 use crate::solver::start::weak_prior;
 use crate::solver::structure::Structure;
 use crate::solver::{Diverged, Problem, Solution};
-use crate::stats::{Curvature, Gram, Request, Sums, TableRequest};
+use crate::stats::{Curvature, Request, Sums, TableRequest};
 
 /// Past steps are remembered in about this much memory, but no fewer and no more than these.
 const HISTORY_BYTES: usize = 64 << 20;
@@ -49,7 +49,7 @@ pub struct Refine {
     slots: Arc<Slots>,
     /// On the terms, and on the table.
     penalty: Penalty,
-    pull: Pull,
+    pull: ElasticNet,
     structure: Structure,
     /// The next point to try.
     coef: Joint,
@@ -57,7 +57,7 @@ pub struct Refine {
     /// The intercept of the null model, to fall back on if epoch 1 proves worse than that.
     fallback: Option<f64>,
     /// The terms' factors, and the table's curvatures.
-    preconditioner: Option<(Preconditioner, Floats)>,
+    preconditioner: Option<(Cholesky, Floats)>,
     /// Under an L1 penalty it is factorised for each step, without the terms that stay at 0.
     gram: Option<Gram>,
     wants_curvature: bool,
@@ -104,7 +104,7 @@ impl Refine {
         Self {
             slots,
             penalty,
-            pull: Pull { l2: pull.l2.max(prior.precision), ..pull },
+            pull: ElasticNet { l2: pull.l2.max(prior.precision), ..pull },
             units,
             structure: Structure::with_aliased(aliased),
             coef: Joint { terms: coef, slots: weights },
@@ -157,13 +157,13 @@ impl Refine {
     }
 
     #[inline(always)]
-    fn pull(&self, at: usize) -> Pull {
-        self.penalty.l1.get(at).map_or(self.pull, |&l1| Pull { l1, l2: self.penalty.l2[at] })
+    fn pull(&self, at: usize) -> ElasticNet {
+        self.penalty.l1.get(at).map_or(self.pull, |&l1| ElasticNet { l1, l2: self.penalty.l2[at] })
     }
 
     fn penalty_of(&self, coef: &Joint) -> f64 {
         let entry = |at: usize| {
-            let (Pull { l1, l2 }, size) = (self.pull(at), coef.get(at).abs());
+            let (ElasticNet { l1, l2 }, size) = (self.pull(at), coef.get(at).abs());
             (l1 + 0.5 * l2 * size) * size
         };
         (0..coef.len()).map(entry).sum()
@@ -307,7 +307,7 @@ impl Refine {
         gain
     }
 
-    fn factorise(&self, gram: &Gram, problem: &Problem) -> Preconditioner {
+    fn factorise(&self, gram: &Gram, problem: &Problem) -> Cholesky {
         let mut layout = problem.layout.clone();
         layout.pin(self.structure.aliased.iter().copied());
         if let Some(Point { coef, gradient, .. }) = &self.best {
@@ -318,7 +318,7 @@ impl Refine {
         // An L1 penalty shares an effect among collinear terms, so none may be passed over.
         let slack = |term| if self.pull(term).l1 > 0.0 { 1e-3 * gram.get(term, term) } else { 0.0 };
         let ridge = |term: usize| self.units.loss * self.pull(term).l2 + slack(term);
-        Preconditioner::new(
+        Cholesky::new(
             gram,
             &layout,
             &Vec::from_iter((0..layout.terms).map(ridge)),

@@ -5,12 +5,12 @@
 
 use super::cells::Cells;
 use super::online::{Numbers, Online};
-use super::{LEAST_PRIOR, Pull, Settings, Units};
+use super::{ElasticNet, LEAST_PRIOR, Settings, Units};
 use crate::design::{CONSTANT, Examples, Slots};
-use crate::family::Outcomes;
+use crate::linalg::{Gram, dot};
+use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
-use crate::solver::{Problem, dot};
-use crate::stats::Gram;
+use crate::solver::Problem;
 
 /// A mini-batch of the sample has this part of the rows before it, within these bounds.
 const GROWTH: usize = 16;
@@ -100,13 +100,13 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
 
     // With this prior an effect's variance is 1, or the target's. It only steadies the first steps.
     let weak = if is_exponential { dispersion / units.loss } else { 1.0 };
-    let Pull { l1, l2 } =
+    let ElasticNet { l1, l2 } =
         units.penalty(settings.total_rows as f64 * moments.mean_weight(), problem);
     let (usual, lone) = (USUAL_PRIOR * weak, lone_levels(batches, settings));
     let scales = units.scales.clone();
     let try_out = |online: &mut Online, power: f64| {
         let prior = (usual * GRID.0.powf(power)).max(LEAST_PRIOR).max(l2);
-        online.pulls = [Pull { l1, l2: l2.max(weak) }, Pull { l1, l2: prior }];
+        online.pulls = [ElasticNet { l1, l2: l2.max(weak) }, ElasticNet { l1, l2: prior }];
         // Nothing shows how such a column's levels differ, so its prior is no weaker than the usual.
         for &feature in &lone {
             online.units.scales[feature] = scales[feature] * (prior / usual).min(1.0).sqrt();
@@ -117,7 +117,7 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
         units,
         numbers: Numbers::new(null.gram, problem),
         cells: Cells::new(settings.bits),
-        pulls: [Pull { l1, l2 }; 2],
+        pulls: [ElasticNet { l1, l2 }; 2],
         owners: Vec::new(),
         first_intercept: problem.null_intercept(),
     };

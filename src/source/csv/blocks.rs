@@ -12,9 +12,9 @@ use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 
 use super::dialect::Dialect;
 use crate::error::{Error, ErrorKind, Result, counted};
-use crate::options::{CsvOptions, Quoting};
 use crate::source::open_file::{OpenFile, ReaderAt};
 use crate::source::{Found, decoding};
+use crate::spec::{CsvOptions, Quoting};
 
 /// The blocks are the partitions, so a change to this changes the order in which rows are summed.
 pub const BLOCK_BYTES: usize = 2 << 20;

@@ -14,7 +14,7 @@ use super::dates;
 use super::infer::Kind;
 use super::seen::Seen;
 use crate::error::{Error, Result};
-use crate::options::CsvOptions;
+use crate::spec::CsvOptions;
 
 pub struct Builder<'a> {
     kind: &'a Kind,

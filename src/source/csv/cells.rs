@@ -1,6 +1,6 @@
 //! Reading one field as missing, as a number, as a truth value or as text.
 
-use crate::options::CsvOptions;
+use crate::spec::CsvOptions;
 
 const NULLS: [&str; 11] =
     ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "NaT"];

@@ -14,13 +14,13 @@ use super::seen::Seen;
 use super::{Header, cells};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
-use crate::pipeline::lock;
 use crate::source::footer::Footer;
 use crate::source::lake::Entry;
 use crate::source::projection::{Origin, Projection, Wanted};
 use crate::source::spill::{Extent, Spill};
 use crate::source::widen::widen;
 use crate::source::{Access, Partition, Use, s3};
+use crate::sync::lock;
 
 /// For a block's text, its columns and their encoded form, when its fields are as short as can be.
 const THREAD_BYTES: u64 = 40 << 20;

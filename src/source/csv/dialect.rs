@@ -5,7 +5,7 @@ use csv_nose::{SampleSize, Sniffer};
 use super::blocks::{BLOCK_BYTES, Block, Blocks, Records};
 use super::cells::{self, Spelt};
 use crate::error::{Error, Result};
-use crate::options::{CsvOptions, Quoting};
+use crate::spec::{CsvOptions, Quoting};
 
 /// The header is among this many rows, unless it is given.
 const OPENING_ROWS: usize = 100;

@@ -7,8 +7,8 @@ use arrow::datatypes::{DataType, TimeUnit};
 use super::cells::{self, Mark, Spelt};
 use super::dates::{self, FORMATS};
 use super::dialect::Dialect;
-use crate::options::CsvOptions;
 use crate::source::{Use, Wants};
+use crate::spec::CsvOptions;
 
 /// A column is looked at until it has shown this many values.
 const ENOUGH_VALUES: u64 = 20;

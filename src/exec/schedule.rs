@@ -1,0 +1,100 @@
+//! Which worker reads which chunk. This decides how fast a plan is carried out, and nothing else.
+
+use std::ops::Range;
+
+use super::Chunk;
+
+/// Sharing a stretch of one partition costs a seek, which fewer chunks than this do not repay.
+const SHORTEST_SHARED_STRETCH: usize = 4;
+
+pub struct Schedule<'a> {
+    chunks: &'a [Chunk],
+    given: Vec<bool>,
+    left: usize,
+    /// For each worker, the row at which its cursor will stand after the chunks given to it.
+    positions: Vec<Option<u64>>,
+}
+
+impl<'a> Schedule<'a> {
+    pub fn new(chunks: &'a [Chunk], positions: Vec<Option<u64>>) -> Self {
+        Self { chunks, given: vec![false; chunks.len()], left: chunks.len(), positions }
+    }
+
+    /// How many chunks have not been given yet.
+    pub fn left(&self) -> usize {
+        self.left
+    }
+
+    pub fn is_given(&self, chunk: usize) -> bool {
+        self.given[chunk]
+    }
+
+    /// Gives `worker` a chunk from `window`. For choice that is the one its cursor stands at, then
+    /// the earliest that no cursor is heading for, then the middle of the longest stretch left.
+    pub fn next(&mut self, worker: usize, window: Range<usize>) -> Option<usize> {
+        let free = || window.clone().filter(|&at| !self.given[at]);
+        let start = |at: usize| Some(self.chunks[at].rows.start);
+        let follows = |at: usize| {
+            let chunk = &self.chunks[at];
+            at > window.start
+                && !chunk.opens
+                && !self.given[at - 1]
+                && self.chunks[at - 1].rows.end == chunk.rows.start
+        };
+        let is_unclaimed = |&at: &usize| {
+            self.chunks[at].opens || !(follows(at) || self.positions.contains(&start(at)))
+        };
+        let middle_of_longest = || {
+            let free: Vec<usize> = free().collect();
+            let longest =
+                free.chunk_by(|_, &next| follows(next)).max_by_key(|stretch| stretch.len())?;
+            (longest.len() >= SHORTEST_SHARED_STRETCH).then(|| longest[longest.len() / 2])
+        };
+        let chosen = free()
+            .find(|&at| !self.chunks[at].opens && start(at) == self.positions[worker])
+            .or_else(|| free().find(is_unclaimed))
+            .or_else(middle_of_longest)?;
+        self.given[chosen] = true;
+        self.left -= 1;
+        self.positions[worker] = Some(self.chunks[chosen].rows.end);
+        Some(chosen)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::filter::FilterOutcome;
+
+    fn one_partition(chunks: u64) -> Vec<Chunk> {
+        (0..chunks)
+            .map(|at| Chunk {
+                rows: at * 10..at * 10 + 10,
+                opens: at == 0,
+                outcome: FilterOutcome::KEPT,
+            })
+            .collect()
+    }
+
+    #[test]
+    fn one_row_group_keeps_32_workers_busy_with_one_seek_each() {
+        let chunks = one_partition(320);
+        let mut schedule = Schedule::new(&chunks, vec![None; 32]);
+        let mut given = vec![Vec::new(); 32];
+        for _ in 0..10 {
+            for (worker, given) in given.iter_mut().enumerate() {
+                given.push(schedule.next(worker, 0..320).expect("no worker is idle"));
+            }
+        }
+        assert!(given.iter().all(|own| own.windows(2).all(|pair| pair[1] == pair[0] + 1)));
+        assert_eq!(schedule.next(0, 0..320), None);
+    }
+
+    #[test]
+    fn a_chunk_is_left_to_the_cursor_that_stands_at_it() {
+        let chunks = one_partition(4);
+        let mut schedule = Schedule::new(&chunks[1..], vec![None, Some(10)]);
+        assert_eq!(schedule.next(0, 0..3), None);
+        assert_eq!(schedule.next(1, 0..3), Some(0));
+    }
+}

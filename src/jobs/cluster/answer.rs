@@ -1,0 +1,120 @@
+//! What goes to the executors and what comes back. Both ends are of one release, so these forms are
+//! not kept.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Census;
+use crate::encode::{Counts, Feature, Reads, Recipe, Response, Terms};
+use crate::error::{Error, ErrorKind, Result};
+use crate::model::Average;
+use crate::spec::Missing;
+use crate::stats::{Request, Sums};
+
+const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    features: Vec<Feature>,
+    intercept: bool,
+    response: Response,
+    missing: Missing,
+    pub task: Task,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Census {
+        max_levels: usize,
+    },
+    Sums {
+        terms: Box<Terms>,
+        request: Request,
+    },
+    /// A whole fit to one part, with these options, and these features hashed.
+    Fit {
+        flags: Vec<String>,
+        hashed: Vec<usize>,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Answer {
+    /// From a part with no rows.
+    Nothing,
+    Census(Census),
+    Sums(Box<Sums>, Counts),
+    Average(Box<Average>),
+    /// A task that failed would be tried again, and fail alike.
+    Failed {
+        kind: ErrorKind,
+        message: String,
+    },
+}
+
+impl Question {
+    pub fn new(recipe: &Recipe, task: Task) -> Self {
+        let Recipe { features, intercept, response, missing, .. } = recipe.clone();
+        Self { features, intercept, response, missing, task }
+    }
+
+    pub fn recipe(&self) -> Recipe {
+        Recipe::new(
+            self.features.clone(),
+            self.intercept,
+            self.response.clone(),
+            Reads::Everything,
+            self.missing,
+        )
+    }
+}
+
+impl Answer {
+    pub fn checked(self) -> Result<Self> {
+        match self {
+            Self::Failed { kind, message } => Err(Error::new(kind, message)),
+            answer => Ok(answer),
+        }
+    }
+
+    fn merge(mut self, other: Self) -> Self {
+        match (&mut self, other) {
+            (Self::Failed { .. }, _) | (_, Self::Nothing) => {}
+            (Self::Census(all), Self::Census(more)) => all.merge(more),
+            (Self::Sums(sums, counts), Self::Sums(more, more_counts)) => {
+                let same = Vec::from_iter(0..more.gradient.len());
+                sums.merge(&more, &same);
+                sums.moments.merge(&more.moments, &same);
+                counts.merge(&more_counts);
+            }
+            (Self::Average(all), Self::Average(more)) => all.merge(*more),
+            (_, other) => return other,
+        }
+        self
+    }
+}
+
+pub fn encode(message: &impl Serialize) -> Vec<u8> {
+    let mut bytes = RELEASE.as_bytes().to_vec();
+    ciborium::into_writer(message, &mut bytes).expect("writing to memory cannot fail");
+    bytes
+}
+
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+    let message =
+        bytes.strip_prefix(RELEASE.as_bytes()).and_then(|it| ciborium::from_reader(it).ok());
+    message.ok_or_else(|| {
+        Error::new(
+            ErrorKind::Io,
+            "the driver and the executors have different releases of streamfit",
+        )
+    })
+}
+
+/// The answer for all the rows of several answers. Its last digits depend on their order.
+pub fn merge(answers: &[&[u8]]) -> Result<Vec<u8>> {
+    let all = answers
+        .iter()
+        .try_fold(Answer::Nothing, |all, it| Ok::<_, Error>(all.merge(decode(it)?)))?;
+    Ok(encode(&all))
+}

@@ -1,0 +1,176 @@
+//! Measuring a model on rows that have a target.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
+use crate::error::{Error, Result};
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
+use crate::loss::Family;
+use crate::model::{Model, Scorer, UnseenCounts};
+use crate::source::{Cursor, Skipped};
+use crate::spec::{EvaluateOptions, Machine};
+use crate::stats::{Errors, Ranked, Ranking};
+
+/// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
+/// three, and the other families the three before.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The rows scored.
+    pub rows: u64,
+    /// The rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
+    pub rows_skipped: BTreeMap<String, u64>,
+    /// The mean deviance, which for least squares is the mean squared error.
+    pub loss: f64,
+    /// The root mean squared error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rmse: Option<f64>,
+    /// The mean absolute error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mae: Option<f64>,
+    /// The share of the target's variance in these rows that is explained, if it has any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub r2: Option<f64>,
+    /// Minus the mean logarithm of the probability given to the outcome.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_loss: Option<f64>,
+    /// The area under the ROC curve, if the rows have both outcomes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auc: Option<f64>,
+    /// The share of the outcomes that were given the greater probability.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub accuracy: Option<f64>,
+}
+
+impl Model {
+    /// Scores the rows of the inputs against their targets.
+    pub fn evaluate(
+        &self,
+        options: &EvaluateOptions,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<Evaluation> {
+        let scorer = Scorer::new(&self.0, Reads::Everything);
+        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+            self.measure(&scorer, options, skipped, observer)
+        })
+    }
+
+    fn measure(
+        &self,
+        scorer: &Scorer,
+        options: &EvaluateOptions,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<Evaluation> {
+        let (recipe, machine) = (&scorer.recipe, Machine::new(&options.resources));
+        let (catalog, chunks) = scorer.open(
+            (&options.inputs, &[]),
+            (&options.input, &machine),
+            &[],
+            skipped,
+            observer,
+        )?;
+        let is_binomial = recipe.response.family == Family::Binomial;
+        let typical = Family::Binomial.link(self.0.training.mean_target);
+        let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(&catalog) };
+        if is_binomial {
+            needs.fixed += Ranking::BYTES;
+            needs.result +=
+                size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
+        }
+        let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
+
+        let score = |chunk: &Chunk, cursor: &mut Cursor| {
+            let mut scored = Scored::default();
+            let mut ranked = Vec::with_capacity(if is_binomial { chunk.len() as usize } else { 0 });
+            cursor.read(&catalog, chunk.rows.clone(), |piece| {
+                let encoded =
+                    recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
+                scored.add(scorer, &encoded, |eta| {
+                    if is_binomial {
+                        ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
+                    }
+                });
+                Ok(())
+            })?;
+            Ok((scored, ranked))
+        };
+        let (mut scored, mut ranking) = (Scored::default(), Ranking::default());
+        pipeline.run(&chunks, needs.result, score, |_, (more, ranked)| {
+            scored.merge(&more);
+            ranking.add(&ranked);
+            observer(scored.progress(Stage::Scoring, catalog.rows));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        scored.counts.warn(observer);
+        scorer.warn(&scored.surprises, "row", observer);
+        let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
+        let errors = scored.errors;
+        let mean = |total: f64, applies: bool| applies.then_some(total / errors.weight);
+        Ok(Evaluation {
+            rows: errors.rows,
+            rows_skipped: scored.counts.skipped(),
+            loss,
+            rmse: mean(errors.squared, !is_binomial).map(f64::sqrt),
+            mae: mean(errors.absolute, !is_binomial),
+            r2: (errors.target_spread > 0.0).then(|| 1.0 - errors.squared / errors.target_spread),
+            log_loss: mean(errors.log_loss, is_binomial),
+            auc: ranking.auc(),
+            accuracy: mean(errors.right, is_binomial),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Scored {
+    errors: Errors,
+    pub counts: Counts,
+    pub surprises: UnseenCounts,
+}
+
+impl Scored {
+    pub const BYTES: u64 = 1024;
+
+    pub fn progress(&self, stage: Stage, total_rows: u64) -> Event {
+        let (rows, loss) = (self.counts.read(), self.errors.loss());
+        Event::Progress(Progress { stage, rows, total_rows, loss })
+    }
+
+    /// `also` is shown each row's `eta`, without the offset.
+    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
+        let eta = scorer.eta(encoded, &mut self.surprises);
+        also(&eta);
+        self.errors.merge(&Errors::of(scorer.recipe.response.family, eta, &encoded.outcomes));
+    }
+
+    pub fn merge(&mut self, other: &Scored) {
+        self.errors.merge(&other.errors);
+        self.counts.merge(&other.counts);
+        self.surprises.merge(&other.surprises);
+    }
+
+    pub fn loss(&self) -> Result<Option<f64>> {
+        match self.errors.loss() {
+            Some(loss) if !loss.is_finite() => {
+                Err(Error::data("the loss overflows: these rows are far outside the training data"))
+            }
+            loss => Ok(loss),
+        }
+    }
+}
+
+impl Product for (Scored, Vec<Ranked>) {
+    fn bytes(&self) -> usize {
+        self.0.bytes() + size_of::<Ranked>() * self.1.capacity()
+    }
+}
+
+impl Product for Scored {
+    fn bytes(&self) -> usize {
+        Self::BYTES as usize
+    }
+}

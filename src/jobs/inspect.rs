@@ -1,0 +1,90 @@
+//! What the inputs hold, by their footers alone.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::error::Result;
+use crate::event::Event;
+use crate::source::{Access, Lake, Skipped, Use, Wants};
+use crate::spec::{InspectOptions, Machine};
+
+/// The outcome of [`inspect`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// The files that a job would open.
+    pub files: usize,
+    /// Their rows, unless some are CSV, which would have to be read to be counted.
+    pub rows: Option<u64>,
+    /// Their size as they are stored.
+    pub bytes: u64,
+    /// In the order in which they first appear.
+    pub columns: Vec<InspectedColumn>,
+    /// Why a job that used each such column would fail.
+    pub conflicts: Vec<Conflict>,
+    /// Those left out as unreadable.
+    pub files_skipped: Vec<String>,
+}
+
+/// One column, across all the files.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct InspectedColumn {
+    /// A field of a struct is `a.b`.
+    pub name: String,
+    /// The Arrow type that holds its values in every file, if there is one.
+    #[serde(rename = "type")]
+    pub data_type: Option<String>,
+    /// Whether it comes from partition folders.
+    pub partition: bool,
+    /// How many files have rows but not this column.
+    pub files_lacking: usize,
+}
+
+/// A column that the files disagree about, or that one file has twice.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Conflict {
+    /// Its name.
+    pub column: String,
+    /// The files that show it.
+    pub files: Vec<PathBuf>,
+    /// What is wrong, in words.
+    pub message: String,
+}
+
+/// Reports the inputs' files, rows and columns, and the conflicts between their schemas.
+pub fn inspect(options: &InspectOptions, mut on_event: impl FnMut(Event)) -> Result<Inspection> {
+    let access = Access {
+        options: &options.input,
+        filters: options.input.check(None)?,
+        wants: Wants::new([], Use::Unread),
+        machine: Machine::new(&options.resources),
+        stop: Default::default(),
+    };
+    Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+        let lake = Lake::find(&options.inputs, &[], &access, skipped, observer)?;
+        let paths = Vec::from_iter(lake.files().map(|file| &file.path));
+        let columns = lake.columns().iter().map(|column| InspectedColumn {
+            name: column.name.clone(),
+            data_type: column.data_type().ok().map(|it| it.to_string()),
+            partition: lake.is_folder(&column.name),
+            files_lacking: lake.files_with_rows().saturating_sub(column.files),
+        });
+        let conflicts = lake.columns().iter().filter_map(|column| {
+            let message = lake.check_column(&column.name).err()?.to_string();
+            let at_odds = column.data_type().err().into_iter().flatten().map(|it| it.file);
+            let files = at_odds.chain(column.repeated_in).map(|at| paths[at].clone()).collect();
+            Some(Conflict { column: column.name.clone(), files, message })
+        });
+        Ok(Inspection {
+            files: paths.len(),
+            rows: lake.rows()?,
+            bytes: lake.stored_bytes(),
+            columns: columns.collect(),
+            conflicts: conflicts.collect(),
+            files_skipped: skipped.names(),
+        })
+    })
+}

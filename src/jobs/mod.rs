@@ -1,0 +1,8 @@
+//! The jobs that a caller can ask for. Each joins the layers below to files, clocks and a cluster.
+
+pub mod cluster;
+pub mod evaluate;
+pub mod inspect;
+mod predict;
+mod report;
+pub mod train;

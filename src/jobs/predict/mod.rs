@@ -1,0 +1,198 @@
+//! Writing a prediction for every input row.
+
+mod kept;
+mod output;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array};
+use arrow::buffer::NullBuffer;
+use arrow::datatypes::{Float64Type, SchemaRef};
+use kept::{copy_as, output_schema};
+use output::{Format, Output};
+
+use crate::encode::Reads;
+use crate::error::{Error, Result};
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
+use crate::model::{Model, Scorer, UnseenCounts};
+use crate::source::{Catalog, Cursor, Piece, Skipped};
+use crate::spec::{Machine, Missing, PredictOptions};
+
+const PREDICTION: &str = "prediction";
+
+impl Model {
+    /// Writes a float64 column `prediction` for every row that the filter keeps, in input order, and returns how
+    /// many rows that was. The output appears only once it is complete.
+    pub fn predict(
+        &self,
+        options: &PredictOptions,
+        mut on_event: impl FnMut(Event),
+    ) -> Result<u64> {
+        let scorer =
+            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
+        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+            Self::write(&scorer, options, skipped, observer)
+        })
+    }
+
+    /// In place of writing them. NaN stands for null.
+    pub(crate) fn predictions(
+        &self,
+        options: &PredictOptions,
+        observer: Observer,
+    ) -> Result<Vec<f64>> {
+        let scorer =
+            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
+        Skipped::retrying(&options.input, observer, |skipped, observer| {
+            let (machine, mut all) = (Machine::new(&options.resources), Vec::new());
+            let (catalog, chunks) = scorer.open(
+                (&options.inputs, &[]),
+                (&options.input, &machine),
+                &[],
+                skipped,
+                observer,
+            )?;
+            let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
+            let budget = machine.budget(
+                &catalog,
+                chunks.len(),
+                Needs { result, ..scorer.needs(&catalog) },
+                observer,
+            )?;
+            let take = |columns: &[ArrayRef]| {
+                all.extend(
+                    columns[0]
+                        .as_primitive::<Float64Type>()
+                        .iter()
+                        .map(|it| it.unwrap_or(f64::NAN)),
+                );
+                Ok(ControlFlow::Continue(()))
+            };
+            let schema = output_schema(&catalog, 0, &[]);
+            let surprises = run(&scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
+            scorer.warn(&surprises, "row", observer);
+            Ok(all)
+        })
+    }
+
+    fn write(
+        scorer: &Scorer,
+        options: &PredictOptions,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<u64> {
+        let (format, machine) = (Format::of(&options.output)?, Machine::new(&options.resources));
+        kept::check(&options.keep)?;
+        let paths = (&options.inputs[..], std::slice::from_ref(&options.output));
+        let (catalog, chunks) =
+            scorer.open(paths, (&options.input, &machine), &options.keep, skipped, observer)?;
+        let (schema, batch_rows) = (
+            output_schema(&catalog, scorer.recipe.columns.len(), &options.keep),
+            catalog.reading.batch_rows,
+        );
+        if catalog.has_file(&options.output) {
+            return Err(Error::io(
+                &options.output,
+                "write the output there",
+                "it is one of the inputs",
+            ));
+        }
+
+        let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + options.keep.len();
+        let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
+        let chunk_rows = plan::chunk_rows(batch_rows);
+        let mut needs = scorer.needs(&catalog);
+        needs.result = row_bytes * chunk_rows.min(catalog.rows);
+        needs.batch += row_bytes * batch_rows as u64;
+        needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
+        needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
+        let budget = machine.budget(&catalog, chunks.len(), needs, observer)?;
+
+        if format == Format::Stdout {
+            skipped.forbid();
+        }
+        let mut output = Output::new(&options.output, format, schema.clone())?;
+        let mut written = 0;
+        let write = |columns: &[ArrayRef]| {
+            for batch in kept::expand(columns, &schema) {
+                if output.write(&batch?)?.is_break() {
+                    return Ok(ControlFlow::Break(()));
+                }
+            }
+            written += columns[0].len() as u64;
+            Ok(ControlFlow::Continue(()))
+        };
+        let surprises = run(scorer, (&catalog, &chunks), budget, &schema, write, observer)?;
+        output.finish(observer)?;
+        scorer.warn(&surprises, "row", observer);
+        Ok(written)
+    }
+}
+
+/// Hands `take` the columns of `schema` for each batch, in order, until it breaks.
+fn run(
+    scorer: &Scorer,
+    (catalog, chunks): (&Catalog, &[Chunk]),
+    budget: Budget,
+    schema: &SchemaRef,
+    mut take: impl FnMut(&[ArrayRef]) -> Result<ControlFlow<()>>,
+    observer: Observer,
+) -> Result<UnseenCounts> {
+    let work = |chunk: &Chunk, cursor: &mut Cursor| {
+        let mut predicted = Predicted::default();
+        let add = |piece: Piece| predicted.add(scorer, &piece, schema);
+        cursor.read(catalog, chunk.rows.clone(), add).map(|()| predicted)
+    };
+    let (mut surprises, mut rows, total_rows) = (UnseenCounts::default(), 0, catalog.rows);
+    Pipeline::new(budget)?.run(chunks, budget.result, work, |chunk, predicted| {
+        for columns in &predicted.batches {
+            if take(columns)?.is_break() {
+                return Ok(ControlFlow::Break(()));
+            }
+        }
+        surprises.merge(&predicted.surprises);
+        rows += chunk.len();
+        observer(Event::Progress(Progress { stage: Stage::Scoring, rows, total_rows, loss: None }));
+        Ok(ControlFlow::Continue(()))
+    })?;
+    Ok(surprises)
+}
+
+#[derive(Default)]
+struct Predicted {
+    /// The output's columns, for each batch.
+    batches: Vec<Vec<ArrayRef>>,
+    surprises: UnseenCounts,
+}
+
+impl Predicted {
+    fn add(&mut self, scorer: &Scorer, piece: &Piece, schema: &SchemaRef) -> Result<()> {
+        let encoded = scorer.recipe.encode(piece)?;
+        let mu = scorer.mu(&encoded, &mut self.surprises);
+        if let Some(row) = mu.iter().position(|mu| !mu.is_finite()) {
+            return Err(piece.blame(Error::data("the prediction overflows").at_row(row as u64)));
+        }
+        let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
+        let prediction = Float64Array::new(mu.into(), complete.flatten().map(NullBuffer::new));
+
+        let kept = piece.columns[scorer.recipe.columns.len()..].iter().zip(schema.fields());
+        let kept = kept.map(|(column, field)| {
+            copy_as(column, field.data_type()).map_err(|error| {
+                Error::data(format!("cannot be kept as {}: {error}", field.data_type()))
+                    .in_column(field.name())
+                    .in_file(&piece.file.found().path)
+            })
+        });
+        let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;
+        self.batches.push(columns);
+        Ok(())
+    }
+}
+
+impl Product for Predicted {
+    fn bytes(&self) -> usize {
+        self.batches.iter().flatten().map(|column| column.get_array_memory_size()).sum()
+    }
+}

@@ -1,0 +1,45 @@
+//! Predictions against targets, in bins.
+
+use crate::loss::{Family, Outcomes};
+use crate::stats::Binned;
+
+#[derive(Default)]
+pub struct Calibration {
+    pub rows: u64,
+    /// What the keys are measured from, so that predictions far from 0 are still told apart.
+    pub origin: f64,
+    /// The weight, and the weighted predictions and targets.
+    pub by_prediction: Binned,
+    /// The weight. For the families with a link, these are deviance residuals.
+    pub by_residual: Binned,
+}
+
+impl Calibration {
+    pub fn add(&mut self, family: Family, mu: &[f64], outcomes: &Outcomes) {
+        self.rows += mu.len() as u64;
+        for (row, (&mu, &y)) in mu.iter().zip(&outcomes.target).enumerate() {
+            let (weight, eta) = (outcomes.weight_of(row), family.link(mu).clamp(-1e150, 1e150));
+            let residual = match family.is_exponential() {
+                true => family
+                    .point(eta.clamp(-700.0, 700.0), y)
+                    .deviance
+                    .max(0.0)
+                    .sqrt()
+                    .copysign(y - mu),
+                false => y - mu,
+            };
+            self.by_prediction.add(eta - self.origin, [weight, weight * mu, weight * y]);
+            self.by_residual.add(residual, [weight, 0.0, 0.0]);
+        }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.by_prediction.merge(&other.by_prediction);
+        self.by_residual.merge(&other.by_residual);
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.by_prediction.bytes() + self.by_residual.bytes()
+    }
+}

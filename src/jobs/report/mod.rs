@@ -1,0 +1,178 @@
+//! `--report`: one HTML page on how a run went. It has no script, and fetches nothing.
+
+mod calibration;
+mod charts;
+mod tables;
+
+use std::path::Path;
+
+pub use calibration::Calibration;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use crate::error::{Count, Error, ErrorKind, Result, counted};
+use crate::jobs::train::{Loss, Trained};
+use crate::model::Diff;
+use crate::outcome::{Rejection, Report};
+use crate::spec::TrainOptions;
+use crate::store::write_text;
+
+/// What the page shows besides the run's outcome.
+#[derive(Default)]
+pub struct Notes {
+    pub history: Vec<Loss>,
+    pub calibration: Calibration,
+    /// From the model that was there before.
+    pub diff: Option<Diff>,
+    pub warnings: Vec<String>,
+}
+
+type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
+
+pub fn write(path: &Path, options: &TrainOptions, outcome: Outcome, notes: &Notes) -> Result<()> {
+    let (class, verdict, reason) = verdict(options, outcome, notes);
+    let name = options
+        .model
+        .as_ref()
+        .and_then(|it| it.file_name())
+        .map_or("the model".into(), |it| it.to_string_lossy());
+    let report = outcome.map_or_else(Error::report, |it| Some(&it.report));
+    let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { (verdict) ": " (name) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                header class=(class) {
+                    h1 { (verdict) ": " (name) }
+                    p { (reason) }
+                }
+                @if let Ok(trained) = outcome { (figures(trained)) }
+                @if !notes.warnings.is_empty() {
+                    section.warnings { h2 { "Warnings" } (tables::list(&notes.warnings)) }
+                }
+                (pictures(options, report, notes))
+                @if let Some(diff) = &notes.diff { (tables::changes(diff)) }
+                @if let Ok(trained) = outcome { (tables::coefficients(&trained.model.summary())) }
+                @if let Some(report) = report { (tables::accounts(report)) }
+                footer { "streamfit " (env!("CARGO_PKG_VERSION")) ", " (now) }
+            }
+        }
+    };
+    write_text(path, &page.into_string())
+}
+
+/// Its style, a word or two, and the reason.
+fn verdict(
+    options: &TrainOptions,
+    outcome: Outcome,
+    notes: &Notes,
+) -> (&'static str, &'static str, String) {
+    let Trained { report, saved_at, .. } = match outcome {
+        Ok(trained) => trained,
+        Err(error) if error.kind() == ErrorKind::Stopped => {
+            return ("paused", "Not finished", format!("The run {error}."));
+        }
+        Err(error) => {
+            return ("bad", "Failed", format!("{error}. Any previous model is untouched."));
+        }
+    };
+    let comparison = match (
+        report.validation_loss,
+        report.previous_validation_loss,
+        options.max_loss_increase,
+    ) {
+        (Some(new), Some(old), Some(most)) if old > 0.0 => format!(
+            "Its validation loss is {}% {} the previous model's, and the gate allows {}% above.",
+            short(100.0 * (new / old - 1.0).abs(), 2),
+            if new > old { "above" } else { "below" },
+            short(100.0 * most, 4),
+        ),
+        _ if notes.diff.is_none() => "There was no previous model to compare it with.".to_owned(),
+        _ => "No gate compared it with the previous model.".to_owned(),
+    };
+    let kept = saved_at.as_ref().map_or(String::new(), |it| {
+        format!(" Any previous model is untouched, and this one is at {}.", it.display())
+    });
+    match report.rejected {
+        Some(Rejection::NotConverged) => (
+            "bad",
+            "Not published",
+            format!("The fit did not converge in {} epochs.{kept}", report.epochs),
+        ),
+        Some(Rejection::LossIncreased) => ("bad", "Not published", comparison + &kept),
+        None => ("good", if saved_at.is_some() { "Published" } else { "Trained" }, comparison),
+    }
+}
+
+fn figures(Trained { model, report, .. }: &Trained) -> Markup {
+    let loss = |loss: Option<f64>| loss.map(|it| short(it, 6));
+    let figures = [
+        ("validation loss", loss(report.validation_loss)),
+        ("previous model's", loss(report.previous_validation_loss)),
+        ("training loss", loss(report.train_loss)),
+        ("rows used", Some(Count(report.rows_used).to_string())),
+        (
+            "files read",
+            Some(format!(
+                "{} of {}",
+                Count(report.files_read as u64),
+                Count((report.files - report.files_pruned) as u64)
+            )),
+        ),
+        ("seconds", Some(short(report.seconds, 3))),
+    ];
+    html! {
+        dl { @for (name, value) in figures { @if let Some(value) = value { div { dt { (name) } dd { (value) } } } } }
+        p.note { "This is " (model.0.response.describe()) ". Training ended after " (counted(report.epochs, "epoch")) ": " (report.stop_reason) "." }
+    }
+}
+
+fn pictures(
+    options: &TrainOptions,
+    report: Option<&Report>,
+    Notes { history, calibration, .. }: &Notes,
+) -> Markup {
+    let is_validated = report.is_some_and(|it| it.validation_loss.is_some());
+    let rows =
+        counted(calibration.rows, if is_validated { "validation row" } else { "training row" });
+    let residual =
+        if options.family.is_exponential() { "deviance residual" } else { "target − prediction" };
+    let key = html! { span.first { "training" } @if is_validated { " and " span.second { "validation" } } " rows" };
+    let pictures = [
+        ("Loss", charts::loss_curve(history), html! { "Mean deviance of the " (key) }),
+        (
+            "Predicted against actual",
+            charts::deciles(calibration),
+            html! { (rows) ", by decile of the prediction" },
+        ),
+        (
+            "Residuals",
+            charts::residuals(calibration, residual),
+            html! { "The same rows, but for 0.1% at each end" },
+        ),
+    ];
+    html! {
+        section.pictures {
+            @for (title, chart, caption) in pictures {
+                @if let Some(chart) = chart { figure { h2 { (title) } (chart) figcaption { (caption) } } }
+            }
+        }
+    }
+}
+
+/// To this many significant digits, less any zeros at the end of a fraction.
+fn short(value: f64, digits: usize) -> String {
+    let decimals = digits.clamp(1, 15) - 1;
+    let rounded: f64 = format!("{value:.decimals$e}").parse().unwrap_or(value);
+    let text = if rounded == 0.0 || (1e-4..1e7).contains(&rounded.abs()) {
+        (rounded + 0.0).to_string()
+    } else {
+        format!("{rounded:e}")
+    };
+    text.replacen('-', "−", usize::from(rounded < 0.0))
+}

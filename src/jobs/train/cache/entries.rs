@@ -1,0 +1,173 @@
+//! A job's entries on disk, with as many as fit also held in memory.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::extrapolation::{Checks, Entry};
+use super::keys::{self, Keyed};
+use crate::encode::WarmStart;
+use crate::error::Result;
+use crate::jobs::train::data::Data;
+use crate::spec::TrainOptions;
+use crate::store::{CacheDir, Fetched};
+
+/// The most memory for entries. Any others are fetched again in each pass.
+pub const HELD_BYTES: usize = 16 << 20;
+const ENDING: &str = "ending";
+
+/// Which of a file's entries is meant. Most files only ever have the first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Plain,
+    /// The same, with the rows of separated levels given no weight.
+    Hidden,
+    /// For the expected information, where that is not the curvature.
+    Expected,
+    /// To twice the digits.
+    Precise,
+}
+
+/// What a run leaves when it ends. Runs on other files leave their own, and keep their own entries.
+#[derive(Serialize, Deserialize)]
+struct Ending {
+    /// A hash of the model's path.
+    model: u64,
+    /// The keys of its files.
+    files: Vec<String>,
+    optimum: Option<WarmStart>,
+    null: f64,
+    was_precise: bool,
+}
+
+pub struct Cache {
+    cache_dir: CacheDir,
+    model: u64,
+    pub files: Vec<Keyed>,
+    held: RefCell<HashMap<String, Entry>>,
+    held_bytes: Cell<usize>,
+    /// The files that this run has read.
+    pub read: RefCell<HashSet<usize>>,
+    pub damaged: RefCell<HashSet<usize>>,
+    /// The null model's intercept, as the solver last gave it.
+    pub null: Cell<f64>,
+    pub checks: RefCell<Checks>,
+    /// Whether the last run needed twice the digits, and whether this one has.
+    pub was_precise: Cell<bool>,
+    pub has_given_precise: Cell<bool>,
+}
+
+impl Cache {
+    pub fn open(folder: &Path, options: &TrainOptions, data: &Data) -> Result<Self> {
+        Ok(Self {
+            cache_dir: CacheDir::open(folder, keys::job(options, data))?,
+            model: keys::model(options),
+            files: keys::files(data),
+            held: RefCell::default(),
+            held_bytes: Cell::default(),
+            read: RefCell::default(),
+            damaged: RefCell::default(),
+            null: Cell::default(),
+            checks: RefCell::default(),
+            was_precise: Cell::default(),
+            has_given_precise: Cell::default(),
+        })
+    }
+
+    /// Each with its name, and the share of its files and this run's that both have.
+    fn endings(&self) -> impl Iterator<Item = (String, Ending, f64)> {
+        let own: HashSet<&String> = self.files.iter().map(|file| &file.key).collect();
+        self.cache_dir.recent(ENDING).into_iter().filter_map(move |name| {
+            let Fetched::Whole(ending) = self.cache_dir.fetch::<Ending>(&name) else { return None };
+            let shared = ending.files.iter().filter(|key| own.contains(key)).count();
+            let likeness =
+                shared as f64 / (self.files.len() + ending.files.len() - shared).max(1) as f64;
+            Some((name, ending, likeness))
+        })
+    }
+
+    /// That of the run whose files were most like these. With none in common, the usual start is
+    /// the quicker and the safer.
+    pub fn last_optimum(&self) -> Option<WarmStart> {
+        let (_, ending, _) =
+            self.endings().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
+        self.null.set(ending.null);
+        self.was_precise.set(ending.was_precise);
+        ending.optimum
+    }
+
+    /// Takes the place of the run before it, and lets go of the entries that no run wants.
+    pub fn close(&self, optimum: Option<WarmStart>) -> Result<()> {
+        let files = Vec::from_iter(self.files.iter().map(|file| file.key.clone()));
+        let mut wanted: HashSet<String> =
+            files.iter().cloned().chain([ENDING.to_owned()]).collect();
+        for (name, ending, likeness) in self.endings() {
+            match likeness >= 0.5 || ending.model == self.model {
+                true => self.cache_dir.remove(&name),
+                false => wanted.extend(ending.files),
+            }
+        }
+        let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
+        let ending = Ending { model: self.model, files, optimum, null, was_precise };
+        self.cache_dir.put(&format!("{ENDING}.{:016x}", self.model), &ending)?;
+        // A few are spared, for a run that goes back a day or two.
+        self.cache_dir.prune(&wanted, self.files.len() / 4);
+        Ok(())
+    }
+
+    pub fn name(&self, file: usize, kind: Kind) -> String {
+        let kind = match kind {
+            Kind::Plain => "plain",
+            Kind::Hidden => "hidden",
+            Kind::Expected => "expected",
+            Kind::Precise => "precise",
+        };
+        format!("{}.{kind}", self.files[file].key)
+    }
+
+    pub fn get(&self, file: usize, kind: Kind) -> Option<Entry> {
+        let name = self.name(file, kind);
+        if let Some(entry) = self.held.borrow().get(&name) {
+            return Some(entry.clone());
+        }
+        match self.cache_dir.fetch::<Entry>(&name) {
+            Fetched::Whole(entry) => {
+                self.hold(name, &entry);
+                return Some(entry);
+            }
+            Fetched::Damaged => drop(self.damaged.borrow_mut().insert(file)),
+            Fetched::Absent => {}
+        }
+        None
+    }
+
+    pub fn put(&self, file: usize, kind: Kind, entry: &Entry) -> Result<()> {
+        let name = self.name(file, kind);
+        self.cache_dir.put(&name, entry)?;
+        self.hold(name, entry);
+        self.read.borrow_mut().insert(file);
+        Ok(())
+    }
+
+    fn hold(&self, name: String, entry: &Entry) {
+        let mut held = self.held.borrow_mut();
+        let rest = self.held_bytes.get() - held.remove(&name).map_or(0, |it| it.portion.bytes());
+        self.held_bytes.set(rest);
+        if rest + entry.portion.bytes() <= HELD_BYTES {
+            self.held_bytes.set(rest + entry.portion.bytes());
+            held.insert(name, entry.clone());
+        }
+    }
+
+    pub fn forget_all(&self) {
+        self.held.take();
+        self.checks.take();
+        self.held_bytes.take();
+        let kinds = [Kind::Plain, Kind::Hidden, Kind::Expected, Kind::Precise];
+        (0..self.files.len()).for_each(|file| {
+            kinds.into_iter().for_each(|it| self.cache_dir.remove(&self.name(file, it)))
+        });
+    }
+}

@@ -1,0 +1,249 @@
+//! A file's sums at coefficients other than those that it was read with, and how wrong they may be.
+//!
+//! Errors are squared lengths of the error in the gradient, measured by the inverse of the file's
+//! Gram matrix. Their sum over the files, in units of the dispersion, bounds the squared error of
+//! the fit in standard errors.
+
+use serde::{Deserialize, Serialize};
+
+use crate::design::{CONSTANT, Layout};
+use crate::encode::{Portion, Terms};
+use crate::linalg::Gram;
+use crate::loss::Family;
+use crate::solver::inverse_form;
+use crate::stats::{Movement, Sums, exp_remainder};
+
+/// The rounding error that moving least squares sums leaves, as a share of the move, with a wide
+/// margin for columns that are nearly collinear.
+const ROUNDING: f64 = 3e-12;
+/// The row that lies furthest out is taken to have up to this many times the mean curvature.
+const HEAVIEST_ROW: f64 = 30.0;
+/// A level that moves this far has become separated, or is so no longer.
+const LEAP: f64 = 30.0;
+/// Below this, moving a level by itself gains nothing.
+const LEAST_LEVEL_MOVE: f64 = 0.01;
+/// A Gram matrix that is wanted for itself is good enough until `eta` has moved this far.
+const MAX_ETA_CHANGE: f64 = 0.1;
+
+/// What the cache keeps for one file.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Entry {
+    pub portion: Portion,
+    /// The intercept of the null model that was scored with it.
+    pub null: f64,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct ErrorBound {
+    /// From single levels and rows that have moved far. It is near the truth.
+    known: f64,
+    /// From the spread of the other rows' moves. The truth depends on how skewed those are.
+    rough: f64,
+}
+
+impl ErrorBound {
+    pub fn nominal(self) -> f64 {
+        self.known + self.rough
+    }
+
+    /// Given how real errors have compared with nominal ones.
+    pub fn error(self, ratio: f64) -> f64 {
+        let error = self.known.max(ratio * self.nominal());
+        if self.nominal().is_nan() { f64::INFINITY } else { error }
+    }
+}
+
+fn has_one_tilt(family: Family) -> bool {
+    matches!(family.log_power(), Some(1.0 | 2.0))
+}
+
+/// The rate at which the logarithm of a typical row's curvature rises with `eta`. Under a log link
+/// the curvature has two parts, with shares 2 − power and power − 1 and rates 2 − power and 1 − power.
+fn tilt(family: Family, sums: &Sums) -> f64 {
+    match family.log_power() {
+        Some(power) => 3.0 - 2.0 * power,
+        None if family == Family::Binomial => 1.0 - 2.0 * sums.moments.mean_target(),
+        None => 0.0,
+    }
+}
+
+impl Entry {
+    /// From its own coefficients to `coef`, among which its terms are at `places`.
+    fn change(&self, coef: &[f64], places: &[usize]) -> Vec<f64> {
+        let to = places.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0));
+        to.zip(&self.portion.coef).map(|(to, from)| to - from).collect()
+    }
+
+    /// Moves its sums to `coef`, and those of the null model to `null`.
+    pub fn extrapolate(
+        &mut self,
+        coef: &[f64],
+        null: f64,
+        places: &[usize],
+        terms: &Terms,
+        family: Family,
+    ) -> ErrorBound {
+        let mut change = self.change(coef, places);
+        let is_unmoved = change.iter().all(|&it| it == 0.0);
+        let (of_tilts, reweighed) = self.move_levels(&mut change, terms, family);
+        let tilt = tilt(family, &self.portion.sums);
+        self.portion.sums.null.extrapolate(null - self.null, tilt);
+        let Some(gram) = &self.portion.sums.gram else { return ErrorBound::default() };
+        let moved = Movement::new(gram, &change);
+        let doubt = match family {
+            Family::Gaussian => {
+                let sizes = change.iter().enumerate().map(|(at, it)| it * it * gram.get(at, at));
+                ErrorBound { known: ROUNDING * ROUNDING * sizes.sum::<f64>(), rough: 0.0 }
+            }
+            _ => {
+                let ErrorBound { known, rough } = self.doubt(&change, &moved, terms, family);
+                let variance = (moved.mean_square - moved.mean * moved.mean).max(0.0);
+                ErrorBound { known: known + of_tilts + reweighed * variance, rough }
+            }
+        };
+        let sums = &mut self.portion.sums;
+        if family == Family::Gamma {
+            // It depends on the dispersion, in a way that no few sums can follow.
+            sums.fitness.likelihood = f64::NAN;
+        }
+        if is_unmoved {
+            return ErrorBound::default();
+        }
+        sums.extrapolate(&change, &moved, tilt);
+        sums.slack = (doubt.nominal() * moved.weight * moved.mean_square).sqrt();
+        if sums.is_finite() { doubt } else { ErrorBound { known: f64::INFINITY, rough: 0.0 } }
+    }
+
+    /// A level with few events moves far from night to night, so each that has is moved by itself,
+    /// and taken out of `change`. Gives the error from its tilt, and the weight whose place in the
+    /// Gram matrix is now a guess.
+    fn move_levels(&mut self, change: &mut [f64], terms: &Terms, family: Family) -> (f64, f64) {
+        let levels =
+            Vec::from_iter(self.portion.indicators(terms).filter(|_| family.is_exponential()));
+        let (sums, mut errors) = (&mut self.portion.sums, (0.0, 0.0));
+        let mut step = |sums: &mut Sums, change: &mut [f64], term: usize, by: f64| {
+            let (level, weight) =
+                (sums.moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+            let (tilt, tilt_error) = match family {
+                Family::Binomial => (
+                    1.0 - 2.0 * (sums.gradient[term] + level.target) / level.weight,
+                    4.0 * weight / level.weight,
+                ),
+                _ => (tilt(family, sums), f64::from(!has_one_tilt(family))),
+            };
+            if weight > 0.0
+                && by.abs() > LEAST_LEVEL_MOVE
+                && (by.abs() < LEAP || family == Family::Poisson)
+            {
+                let factor = sums.move_level(term, by, tilt);
+                change[term] -= by;
+                if tilt_error > 0.0 {
+                    errors.0 += weight * (tilt_error * by * by * exp_remainder(by.abs())).powi(2);
+                }
+                errors.1 += weight * (factor - 1.0).abs() * (1.0 - factor.min(factor.recip()));
+            }
+        };
+        // Leaps would drown the mean move of the other rows.
+        for &term in &levels {
+            if change[term].abs() > LEAP {
+                step(sums, change, term, change[term]);
+            }
+        }
+        let mean = |sums: &Sums, change: &[f64], term: usize| {
+            let of = |gram: &Gram| {
+                (0..change.len()).map(|at| gram.get(term, at) * change[at]).sum::<f64>()
+                    / gram.get(term, term)
+            };
+            sums.gram.as_ref().map_or(0.0, of)
+        };
+        let overall = mean(sums, change, CONSTANT);
+        for &term in &levels {
+            let by = mean(sums, change, term) - overall;
+            step(sums, change, term, by);
+        }
+        errors
+    }
+
+    fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, family: Family) -> ErrorBound {
+        let sums = &self.portion.sums;
+        let (moments, curvature) =
+            (&sums.moments, |term| sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+        // Huber's curvatures change as residuals cross delta.
+        let is_huber = matches!(family, Family::Huber { .. });
+        let steepness = if is_huber { (sums.weight / sums.clipped).sqrt() } else { 1.0 };
+        let remainder =
+            |by: f64| (steepness * by * by * exp_remainder(steepness * by.abs())).powi(2);
+
+        let (mut of_levels, mut is_level) = (0.0, vec![false; change.len()]);
+        for term in self.portion.indicators(terms) {
+            let weight = if is_huber { moments.terms[term].weight } else { curvature(term) };
+            if !is_huber && change[term].abs() > LEAP {
+                of_levels = f64::INFINITY;
+            } else if curvature(term) > 0.0 {
+                of_levels += weight * remainder(moved.pull[term] / curvature(term) - moved.mean);
+            }
+            is_level[term] = true;
+        }
+        let heaviest = HEAVIEST_ROW * moved.weight / moments.rows as f64;
+        let of_a_row = (CONSTANT + 1..change.len()).filter(|&term| !is_level[term]).map(|term| {
+            let furthest = moments.terms[term].furthest;
+            heaviest.min(curvature(term) / furthest.powi(2)) * remainder(change[term] * furthest)
+        });
+        let shared = if has_one_tilt(family) { moved.mean * moved.mean } else { 0.0 };
+        let weight = if is_huber { sums.weight } else { moved.weight };
+        ErrorBound {
+            known: of_levels + of_a_row.fold(0.0, f64::max),
+            rough: weight * remainder((moved.mean_square - shared).max(0.0).sqrt()),
+        }
+    }
+
+    /// For an entry that is wanted for its Gram matrix alone: whether that still holds at `coef`.
+    /// The logarithms of its rows' weights rise with `eta` at up to this `rate`.
+    pub fn follow(&mut self, coef: &[f64], places: &[usize], terms: &Terms, rate: f64) -> bool {
+        let change = self.change(coef, places);
+        let sums = &mut self.portion.sums;
+        let rounded = sums.precise.as_ref().map(|gram| gram.rounded());
+        let Some(gram) = rounded.as_ref().or(sums.gram.as_ref()) else { return true };
+        let moved = Movement::new(gram, &change);
+        sums.gram.iter_mut().for_each(|gram| gram.scale((rate * moved.mean).exp()));
+        let mut levels = self.portion.indicators(terms);
+        rate == 0.0
+            || (rate * moved.mean_square.sqrt() <= MAX_ETA_CHANGE
+                && levels.all(|it| change[it].abs() < LEAP))
+    }
+}
+
+/// The forecasts that have been compared with the rows.
+#[derive(Default)]
+pub struct Checks {
+    pub count: usize,
+    /// The gradient holds their errors. Those that are mere noise cancel here, as they do in the fit.
+    errors: Sums,
+    nominal: f64,
+}
+
+impl Checks {
+    /// The terms of `extrapolated` are at `places` among those of `real`.
+    pub fn add(
+        &mut self,
+        (extrapolated, doubt): (&Sums, ErrorBound),
+        places: &[usize],
+        real: &Sums,
+    ) {
+        if real.is_finite() && doubt.nominal().is_normal() {
+            self.errors.merge(real, &Vec::from_iter(0..real.gradient.len()));
+            places
+                .iter()
+                .zip(&extrapolated.gradient)
+                .for_each(|(&at, it)| self.errors.gradient[at] -= it);
+            (self.count, self.nominal) = (self.count + 1, self.nominal + doubt.nominal());
+        }
+    }
+
+    /// Of the real errors to the nominal.
+    pub fn ratio(&mut self, layout: Layout) -> Option<f64> {
+        self.errors.grow(layout.terms);
+        let real = inverse_form(self.errors.gram.clone()?, layout, &self.errors.gradient);
+        Some(real / self.nominal).filter(|it| it.is_finite())
+    }
+}

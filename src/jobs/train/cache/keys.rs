@@ -1,0 +1,78 @@
+//! What makes two runs' statistics for a file the same. A change here loses every entry of every
+//! cache, and so is a new version of the format.
+
+use std::ops::Range;
+
+use serde_json::{Value, json};
+use twox_hash::XxHash3_128;
+
+use crate::filter::FilterOutcome;
+use crate::jobs::train::checkpoint::settings;
+use crate::jobs::train::data::Data;
+use crate::spec::TrainOptions;
+
+/// How CSV is read. The other options that matter are in the recipe.
+const READING: [&str; 7] = [
+    "--delimiter",
+    "--decimal",
+    "--encoding",
+    "--quoting",
+    "--header-line",
+    "--null",
+    "--date-format",
+];
+
+/// A file that has training rows.
+pub struct Keyed {
+    pub key: String,
+    /// Its places among the training chunks.
+    pub chunks: Range<usize>,
+}
+
+fn hash(value: &Value) -> u128 {
+    XxHash3_128::oneshot(value.to_string().as_bytes())
+}
+
+pub fn job(options: &TrainOptions, data: &Data) -> u128 {
+    let (recipe, settings) = (&data.recipe, settings(options));
+    let variables = Vec::from_iter(recipe.features.iter().map(|feature| &feature.variables));
+    let reading = READING.map(|flag| settings.get(flag));
+    let zero_gaps = options.is_penalised();
+    hash(&json!([
+        variables,
+        recipe.intercept,
+        recipe.response,
+        recipe.missing,
+        zero_gaps,
+        data.holdout,
+        reading
+    ]))
+}
+
+/// With no model, a run is known by its inputs.
+pub fn model(options: &TrainOptions) -> u64 {
+    let paths = options.model.as_ref().map_or(&*options.inputs, std::slice::from_ref);
+    let absolute = paths
+        .iter()
+        .map(|it| std::path::absolute(it).unwrap_or_default().to_string_lossy().into_owned());
+    hash(&json!(Vec::from_iter(absolute))) as u64
+}
+
+pub fn files(data: &Data) -> Vec<Keyed> {
+    let files = data.catalog.files.iter().zip(&data.identities);
+    let keyed = files.filter_map(|(file, identity)| {
+        let place = |row: u64| data.training.partition_point(|chunk| chunk.rows.start < row);
+        let chunks =
+            Some(place(file.rows.start)..place(file.rows.end)).filter(|it| !it.is_empty())?;
+        let outcome = Vec::from_iter(file.partitions().map(|(_, outcome)| outcome));
+        let rows = match outcome.iter().all(|it| it.is_settled()) {
+            true => json!(Vec::from_iter(outcome.iter().map(|&it| it == FilterOutcome::KEPT))),
+            false => json!(data.conditions),
+        };
+        let path = file.found().path.to_string_lossy();
+        let folders = Vec::from_iter(path.split('/').filter(|part| part.contains('=')));
+        let key = hash(&json!([identity, file.found().changed_at(), folders, rows]));
+        Some(Keyed { key: format!("{key:032x}"), chunks })
+    });
+    keyed.collect()
+}

@@ -1,0 +1,165 @@
+//! `--max-loss-increase`: the existing model, and scoring it on the rows that validate a new one.
+
+use std::path::Path;
+
+use arrow::array::new_null_array;
+use arrow::datatypes::{DataType, Field, Schema};
+
+use super::data::Data;
+use crate::encode::Reads;
+use crate::error::{Error, Result, listed};
+use crate::event::{Event, Observer};
+use crate::filter::{FilterOutcome, Filters, Known};
+use crate::model::{Fitted, Model, Scorer, UnseenCounts};
+use crate::source::{Lake, Piece, Wants};
+use crate::spec::TrainOptions;
+
+pub struct Gate<'a> {
+    /// The existing model's.
+    pub path: &'a Path,
+    scorer: Scorer,
+    /// Its filters, the marks of its files and its holdout say which rows it was trained on.
+    filters: Filters,
+    marks: Vec<u32>,
+    fit: &'a Fitted,
+}
+
+pub fn no_rows(condition: Option<&String>) -> Error {
+    let cause = condition.map_or(String::new(), |it| {
+        format!(": no row with a target meets --validate-where {it:?}")
+    });
+    Error::data(format!(
+        "--max-loss-increase has no validation rows to compare the models on{cause}"
+    ))
+}
+
+/// The model that the run would replace. Only the gate minds if it can't be read.
+pub fn existing(options: &TrainOptions) -> Result<Option<Model>> {
+    let is_gated = options.max_loss_increase.is_some();
+    if is_gated && !options.validates() {
+        return Err(
+            no_rows(None).with_postscript("; give --holdout, --validate or --validate-where")
+        );
+    }
+    let Some(path) = options.model.as_ref().filter(|path| path.exists()) else { return Ok(None) };
+    match Model::load(path) {
+        Err(error) if is_gated => Err(error.with_postscript(NEXT_STEP)),
+        loaded => Ok(loaded.ok()),
+    }
+}
+
+const NEXT_STEP: &str =
+    "; to replace the existing model unchecked, run once without --max-loss-increase";
+
+impl<'a> Gate<'a> {
+    pub fn new(options: &'a TrainOptions, existing: Option<&'a Model>) -> Result<Option<Self>> {
+        let (Some(_), Some(path), Some(Model(fit))) =
+            (options.max_loss_increase, &options.model, existing)
+        else {
+            return Ok(None);
+        };
+        let rows_from = &fit.training.rows_from;
+        Ok(Some(Self {
+            path,
+            scorer: Scorer::new(fit, Reads::Offsets),
+            filters: Filters::parse(rows_from.conditions.clone().unwrap_or_default())?,
+            marks: rows_from.marks(),
+            fit,
+        }))
+    }
+
+    pub fn wants(&self) -> Wants {
+        self.scorer.recipe.wants(&self.filters, &[])
+    }
+
+    /// Adds those that the existing model needs, and refuses any that it could not score.
+    pub fn add_columns(
+        &self,
+        columns: &mut Vec<String>,
+        lake: &Lake,
+        observer: Observer,
+    ) -> Result<()> {
+        let recipe = &self.scorer.recipe;
+        let absent = Vec::from_iter(recipe.columns.iter().filter(|name| !lake.has(name)));
+        let nulls = absent.iter().map(|&name| Field::new(name, DataType::Null, true).into());
+        let schema = Schema::new(Vec::from_iter(lake.schema.fields().iter().cloned().chain(nulls)));
+        let mut present = recipe.columns.iter().filter(|name| lake.has(name));
+        (present.try_for_each(|name| lake.check_column(name).map(drop)))
+            .and_then(|()| recipe.check(&schema).map_err(|error| lake.blame(error)))
+            .map_err(|error| self.unscorable(error))?;
+        if !absent.is_empty() {
+            observer(Event::Warning(format!(
+                "the gate scores {} with these columns missing, as no file has them: {}",
+                self.path.display(),
+                listed(absent),
+            )));
+        }
+        for name in recipe.columns.iter().chain(self.filters.columns()) {
+            if !columns.contains(name) && lake.check_column(name).is_ok() {
+                columns.push(name.clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn unscorable(&self, error: Error) -> Error {
+        error.with_postscript(&format!(" (in scoring {}){NEXT_STEP}", self.path.display()))
+    }
+
+    /// Refuses now, and not after training, a comparison that can't be made.
+    pub fn check(&self, data: &Data) -> Result<()> {
+        let (old, new) = (&self.fit.response, &data.recipe.response);
+        if old.family != new.family || !old.has_same_link(new) {
+            let (old, new) = (old.describe(), new.describe());
+            let problem =
+                format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");
+            return Err(Error::data(problem).in_file(self.path));
+        }
+        if data.validation_chunks().is_empty() {
+            Err(no_rows(data.conditions.validate.as_ref()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The existing model's `eta`, with its own offset, for these rows of `piece`.
+    pub fn eta(&self, piece: &Piece, rows: &[u32], data: &Data) -> Result<Vec<f64>> {
+        let column = |name: &String| match data.columns.iter().position(|it| it == name) {
+            Some(at) => piece.columns[at].clone(),
+            None => new_null_array(&DataType::Null, piece.rows),
+        };
+        let columns = Vec::from_iter(self.scorer.recipe.columns.iter().map(column));
+        let encoded =
+            self.scorer.recipe.encode_from(piece, &columns).map_err(|it| self.unscorable(it))?;
+        let all = self.scorer.eta(&encoded, &mut UnseenCounts::default());
+        let of_row = |&row: &u32| match all[row as usize] + encoded.outcomes.offset_of(row as usize)
+        {
+            eta if eta.is_nan() => {
+                let error = Error::data("there is no offset or exposure").at_row(row.into());
+                Err(self.unscorable(piece.blame(error)))
+            }
+            eta => Ok(eta),
+        };
+        rows.iter().map(of_row).collect()
+    }
+
+    /// How many of these rows of `piece` the existing model was trained on.
+    pub fn rows_seen(&self, piece: &Piece, rows: &[u32], data: &Data) -> u64 {
+        let file = data.catalog.files.partition_point(|it| it.rows.end <= piece.file.rows.start);
+        let mark = data.identities[file].fingerprint.mark();
+        if self.marks.binary_search(&mark).is_err() {
+            return 0;
+        }
+        let known = |name: &str| {
+            Some(Known::Values(
+                piece.columns[data.columns.iter().position(|it| it == name)?].clone(),
+            ))
+        };
+        let outcome = self.filters.outcome(piece.rows, &known).unwrap_or_default();
+        let was_held_out = self.fit.training.rows_from.holdout.draw(piece);
+        let was_seen = |&&row: &&u32| {
+            outcome.get(row as usize) == Some(&FilterOutcome::KEPT) && !was_held_out(row as usize)
+        };
+        rows.iter().filter(was_seen).count() as u64
+    }
+}

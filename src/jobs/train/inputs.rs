@@ -1,0 +1,98 @@
+//! The files that a run covers.
+
+use std::collections::{HashMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::event::Observer;
+use crate::source::{Access, Fingerprint, Folders, Found, Skipped, discover, in_order};
+use crate::spec::TrainOptions;
+
+pub struct Input {
+    pub found: Found,
+    pub identity: Identity,
+}
+
+/// A file as a checkpoint knows it. Its folder may move, or be reached by another path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    /// See [`Found::name`].
+    pub name: String,
+    pub validates: bool,
+    pub fingerprint: Fingerprint,
+}
+
+/// The files that one pair of filters leaves.
+pub struct Selection<'a> {
+    pub access: Access<'a>,
+    pub folders: Folders,
+    /// The training files, then the validation files.
+    pub inputs: Vec<Input>,
+    /// How many were ruled out by their folders, and not opened.
+    pub pruned: usize,
+}
+
+/// The training files, then the validation files.
+pub fn find(options: &TrainOptions, access: &Access, observer: Observer) -> Result<Vec<Found>> {
+    let outputs = [&options.model, &options.checkpoint_place(), &options.cache, &options.report];
+    let outputs = Vec::from_iter(outputs.into_iter().flatten().cloned());
+    let mut training = discover(&options.inputs, &outputs, access, observer)?;
+    let mut validation = match options.validate.as_slice() {
+        [] => Vec::new(),
+        inputs => discover(inputs, &outputs, access, observer)?,
+    };
+    if !validation.is_empty() {
+        let held_out: HashSet<_> = validation.iter().map(Found::identity).collect();
+        training.retain(|file| !held_out.contains(&file.identity()));
+    }
+    if training.is_empty() {
+        return Err(Error::data("every input is also in --validate, so none is left to train on"));
+    }
+    validation.iter_mut().for_each(|file| file.validates = true);
+    Ok([training, validation].concat())
+}
+
+impl<'a> Selection<'a> {
+    pub fn new(
+        all: &[Found],
+        access: Access<'a>,
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<Self> {
+        let folders = Folders::of(all, &access);
+        let mut files =
+            Vec::from_iter(all.iter().filter(|it| !skipped.files.contains(&it.path)).cloned());
+        let (pruned, mut inputs) = (folders.prune(&mut files, &access), Vec::new());
+        in_order(&files, Found::is_remote, Fingerprint::of, |found, fingerprint| {
+            if let Some(fingerprint) = skipped.tolerate(fingerprint, observer)? {
+                let identity =
+                    Identity { name: found.name.clone(), validates: found.validates, fingerprint };
+                inputs.push(Input { found: found.clone(), identity });
+            }
+            Ok(())
+        })?;
+        Ok(Self { access, folders, inputs, pruned })
+    }
+}
+
+/// Where each of `covered` is among `inputs`, or why one is not there.
+pub fn locate(covered: &[Identity], inputs: &[Input]) -> std::result::Result<Vec<usize>, String> {
+    let mut places: HashMap<&Identity, Vec<usize>> = HashMap::new();
+    for (at, input) in inputs.iter().enumerate().rev() {
+        places.entry(&input.identity).or_default().push(at);
+    }
+    let place = |wanted: &Identity| {
+        places.get_mut(wanted).and_then(Vec::pop).ok_or_else(|| {
+            let mut others = inputs.iter().filter(|input| input.identity.name == wanted.name);
+            match others.find(|input| !covered.contains(&input.identity)) {
+                Some(input) if input.identity.fingerprint == wanted.fingerprint => {
+                    format!("{} moved into or out of --validate", input.found.path.display())
+                }
+                Some(input) => format!("{} has changed", input.found.path.display()),
+                None => format!("{} is gone from the inputs", wanted.name),
+            }
+        })
+    };
+    covered.iter().map(place).collect()
+}

@@ -1,0 +1,173 @@
+//! The training job.
+
+mod appraisal;
+mod cache;
+mod checkpoint;
+mod data;
+mod epoch;
+mod feed;
+mod gate;
+mod inputs;
+mod job;
+mod memory;
+mod outcome;
+mod publish;
+mod remote;
+mod state;
+mod step;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod warm;
+
+use std::cell::Cell;
+
+use cache::Cache;
+use data::Data;
+pub use job::train;
+use memory::Room;
+pub use outcome::Trained;
+pub use remote::{fit_part, publish_average, recipe};
+pub(crate) use state::Loss;
+use state::State;
+
+use crate::design::Layout;
+use crate::encode::training_wants;
+use crate::error::{Result, counted};
+use crate::event::{Event, Observer};
+use crate::exec::Pipeline;
+use crate::filter::Filters;
+use crate::model::{Fitted, Model};
+use crate::outcome::{Report, StopReason};
+use crate::solver::Problem;
+use crate::solver::stop::Rules;
+use crate::source::Access;
+use crate::spec::{Machine, Solver, TrainOptions};
+use crate::stats::Moments;
+
+/// The distance at which the fit has converged, in standard errors.
+const DEFAULT_TOLERANCE: f64 = 0.05;
+const NEWTON_TOLERANCE: f64 = 1e-6;
+
+fn access(options: &TrainOptions, filters: Filters) -> Result<Access<'_>> {
+    Ok(Access {
+        options: &options.input,
+        wants: training_wants(options, &filters)?,
+        filters,
+        machine: Machine::new(&options.resources),
+        stop: options.checkpoints.stop.clone(),
+    })
+}
+
+/// Is asked, wherever the state is whole, whether to stop there for now.
+type Pause<'a> = &'a mut dyn FnMut(&State) -> Result<bool>;
+
+/// What a run works with. It learns nothing itself: all of that is in the [`State`].
+struct Trainer<'a> {
+    options: &'a TrainOptions,
+    rules: Rules,
+    data: Data,
+    machine: Machine,
+    pipeline: Pipeline,
+    /// What the pipeline's budget allows for.
+    room: Cell<Room>,
+    cache: Option<Cache>,
+}
+
+impl<'a> Trainer<'a> {
+    fn new(
+        options: &'a TrainOptions,
+        data: Data,
+        existing: Option<&Model>,
+        observer: Observer,
+    ) -> Result<Self> {
+        let machine = Machine::new(&options.resources);
+        let room = Room::first(options, &data, &machine, existing.map_or(0, |it| it.0.bytes()))?;
+        let budget = room.budget(options, &data, &machine, observer)?;
+        let rules = Rules {
+            epochs: options.epochs,
+            max_steps: options.max_steps,
+            gradient: options.stop_gradient,
+            loss_change: options.stop_loss_change,
+            patience: options.patience,
+        };
+        let pipeline = Pipeline::new(budget)?;
+        let cache = options.cache.as_ref().map(|it| Cache::open(it, options, &data)).transpose()?;
+        Ok(Self { options, rules, data, machine, pipeline, room: room.into(), cache })
+    }
+
+    fn problem<'s>(&self, layout: &'s Layout, moments: &'s Moments) -> Problem<'s> {
+        let tolerance = self.options.tolerance.unwrap_or(match self.options.solver {
+            Solver::Newton => NEWTON_TOLERANCE,
+            Solver::Sgd | Solver::Gd => DEFAULT_TOLERANCE,
+        });
+        Problem { objective: state::objective(self.options), layout, moments, tolerance }
+    }
+
+    /// Trains on from `state` to the end, and gives the model; or until `pause` says so.
+    fn run(
+        &self,
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<Option<(Fitted, StopReason)>> {
+        loop {
+            if let Some(reason) = state.stop
+                && let Some(mut fit) = state.best.clone()
+            {
+                fit.training.stop_reason = Some(reason);
+                return Ok(Some((fit, reason)));
+            }
+            let advance = if state.review.is_some() { Self::review } else { Self::step };
+            if advance(self, state, observer, pause)?.is_break() || pause(state)? {
+                return Ok(None);
+            }
+        }
+    }
+
+    /// The state from a checkpoint, whose position was counted in the plan with this hash.
+    fn take_up(&self, mut state: State, plan: u64, observer: Observer) -> State {
+        if plan != self.plan_hash(&state) {
+            state.restart_pass();
+            observer(Event::Warning(
+                "the checkpoint is from a release that read the rows in another order, so its \
+                 epoch starts again from its coefficients"
+                    .to_owned(),
+            ));
+        }
+        observer(Event::Note(format!(
+            "resuming from the checkpoint, after {} and {}",
+            counted(state.epochs, "epoch"),
+            counted(state.pass.counts.read(), "row"),
+        )));
+        state
+    }
+
+    /// There is no `fit` for a run that was stopped.
+    fn report(&self, state: &State, fit: Option<&Fitted>, stop_reason: StopReason) -> Report {
+        let mut counts = if state.moments.is_some() { state.counts } else { state.pass.counts };
+        counts.merge(&state.validation_counts);
+        Report {
+            rows_read: counts.read(),
+            rows_used: counts.used,
+            rows_held_out: counts.held_out,
+            rows_skipped: counts.skipped(),
+            rows_pruned: self.data.catalog.pruned_rows,
+            files_pruned: self.data.files_pruned,
+            files_skipped: self.data.files_skipped.clone(),
+            files_read: self.data.catalog.files_read(),
+            epochs: state.epochs,
+            steps: state.solver.steps(),
+            converged: fit.is_some_and(|fit| fit.training.converged),
+            hashed: state
+                .terms
+                .hashed()
+                .iter()
+                .map(|&at| state.terms.features[at].name.clone())
+                .collect(),
+            train_loss: state.train_loss,
+            validation_loss: fit.and_then(|fit| fit.training.validation_loss),
+            ..Report::empty(self.data.catalog.files.len() + self.data.files_pruned, stop_reason)
+        }
+    }
+}

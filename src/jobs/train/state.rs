@@ -1,0 +1,183 @@
+//! Everything that a run has learnt. With the options and the files, it is enough to go on from.
+
+use serde::{Deserialize, Serialize};
+
+use super::data::Data;
+use crate::design::Layout;
+use crate::encode::{Counts, Terms, WarmStart};
+use crate::exec::plan;
+use crate::jobs::evaluate::Scored;
+use crate::model::Fitted;
+use crate::outcome::StopReason;
+use crate::solver::{Diverged, Gd, Hashed, Newton, Objective, Sgd, Solver, gd, hashed};
+use crate::spec::{self, BatchSize, TrainOptions};
+use crate::stats::{Moments, Sums};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    pub terms: Terms,
+    /// The terms as the last step left them.
+    pub layout: Layout,
+    pub solver: Solver,
+    /// Epochs that have ended.
+    pub epochs: u64,
+    pub pass: Pass,
+    /// Between the end of an epoch and the decision whether to stop.
+    pub review: Option<Review>,
+    /// The first full pass's, from which come means, scales and the weights of levels.
+    pub moments: Option<Moments>,
+    /// The rows of the training files, by the last full pass.
+    pub counts: Counts,
+    /// The rows of the validation files.
+    pub validation_counts: Counts,
+    /// The last epoch's.
+    pub train_loss: Option<f64>,
+    /// The model to publish, if training were to end now. It is kept only under `patience`, as the
+    /// one with the best validation loss, or once training has ended.
+    pub best: Option<Fitted>,
+    pub stop: Option<StopReason>,
+    /// A warm start, until the solver has taken it over.
+    #[serde(default)]
+    pub guess: Option<WarmStart>,
+    #[serde(default)]
+    pub history: Vec<Loss>,
+}
+
+/// A point on the loss curve.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Loss {
+    pub epochs: f64,
+    pub train: f64,
+    pub validation: Option<f64>,
+}
+
+/// The pass under way. Chunks are numbered by their place in its plan.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pass {
+    /// How many of its steps have ended.
+    pub steps: usize,
+    /// How many chunks have been merged. What was read ahead of them is not part of the state.
+    pub merged: usize,
+    /// Over the step's merged chunks.
+    pub step: Sums,
+    /// Over the pass's merged chunks, each row scored as it was read.
+    pub as_read: Sums,
+    /// The same, if this is the first pass.
+    pub moments: Moments,
+    pub counts: Counts,
+    /// The file that is being read for the cache.
+    #[serde(default)]
+    pub unfinished: Unfinished,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Unfinished {
+    /// The name that its entry is to have.
+    pub name: String,
+    pub merged: usize,
+    pub sums: Sums,
+    pub counts: Counts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Review {
+    /// The largest entry of the epoch's mean gradient, for standardised columns.
+    pub gradient: f64,
+    pub previous_loss: Option<f64>,
+    /// How many chunks have been scored for validation.
+    pub merged: usize,
+    pub scored: Scored,
+    /// The part of `scored` that came from validation files.
+    pub file_counts: Counts,
+}
+
+impl State {
+    pub fn new(options: &TrainOptions, data: &Data) -> Self {
+        Self::hashing(options.assignment.iter().flat_map(|it| it.hashed.clone()), options, data)
+    }
+
+    /// At the start of a run in which these features are known to have too many levels.
+    pub fn hashing(
+        features: impl IntoIterator<Item = usize>,
+        options: &TrainOptions,
+        data: &Data,
+    ) -> Self {
+        let (recipe, is_penalised) = (&data.recipe, options.is_penalised());
+        let mut terms =
+            Terms::new(recipe.features.clone(), recipe.intercept, is_penalised, options.hash_bits);
+        features.into_iter().for_each(|feature| terms.hash(feature));
+        let rows =
+            options.cluster.as_ref().map_or(plan::total_rows(&data.training), |it| it.census.rows);
+        let solver = match options.solver {
+            spec::Solver::Sgd if !terms.hashed().is_empty() => {
+                Solver::Hashed(Hashed::new(hashed::Settings {
+                    family: options.family,
+                    bits: options.hash_bits,
+                    features: recipe.features.len(),
+                    total_rows: rows,
+                    seed: options.seed,
+                }))
+            }
+            spec::Solver::Sgd => Solver::Sgd(Sgd::new(options.family)),
+            spec::Solver::Newton => {
+                let std_errors = (!is_penalised).then_some(options.std_errors);
+                // With a cache, the kind of sums must not change as the rows come and go.
+                let rows = if options.cache.is_some() { u64::MAX } else { rows };
+                Solver::Newton(Newton::new(options.family, std_errors, rows))
+            }
+            spec::Solver::Gd => Solver::Gd(Box::new(Gd::new(gd::Settings {
+                objective: objective(options),
+                batch_rows: match options.batch_size {
+                    Some(BatchSize::Rows(rows)) => Some(rows),
+                    Some(BatchSize::Full) | None => None,
+                },
+                learning_rate: options.learning_rate,
+                schedule: options.schedule,
+                decay: options.decay,
+            }))),
+        };
+        Self {
+            layout: terms.layout(),
+            terms,
+            solver,
+            epochs: 0,
+            pass: Pass::default(),
+            review: None,
+            moments: None,
+            counts: Counts::default(),
+            validation_counts: Counts::default(),
+            train_loss: None,
+            best: None,
+            stop: None,
+            guess: None,
+            history: Vec::new(),
+        }
+    }
+
+    /// Fails if the fit, as the last epoch left it, has gone astray.
+    pub fn check_sound(&self) -> Result<(), Diverged> {
+        self.solver.check_end(&self.layout)?;
+        self.train_loss.filter(|loss| loss.is_finite()).map(drop).ok_or(Diverged::Overflow)
+    }
+
+    /// Goes back to the start of the pass under way, and keeps the coefficients.
+    pub fn restart_pass(&mut self) {
+        self.pass = Pass::default();
+        if let Some(Review { gradient, previous_loss, .. }) = self.review {
+            self.review = Some(Review { gradient, previous_loss, ..Review::default() });
+        } else {
+            self.solver.restart_epoch();
+        }
+    }
+}
+
+pub fn objective(options: &TrainOptions) -> Objective {
+    let &TrainOptions { family, l1, l2, standardize, .. } = options;
+    Objective { family, l1, l2, standardize }
+}
+
+impl Pass {
+    pub fn loss(&self) -> Option<f64> {
+        (self.as_read.weight > 0.0).then(|| self.as_read.loss / self.as_read.weight)
+    }
+}

@@ -1,0 +1,60 @@
+//! A model as the starting point of another fit.
+
+use std::collections::HashMap;
+
+use super::{Effect, Estimate, Fitted, FittedFeature};
+use crate::encode::{Feature, FeatureStart, WarmStart};
+
+impl Fitted {
+    /// For a fit to `features`. One that they lack leaves its mean effect in the intercept. There
+    /// is no guess if some number separated the rows, as every estimate is then far off.
+    pub fn guess(&self, features: &[Feature]) -> Option<WarmStart> {
+        let places: HashMap<_, _> = features.iter().map(|it| &it.name).zip(0..).collect();
+        let mut guess = WarmStart {
+            intercept: self.intercept.map_or(0.0, |it| it.estimate),
+            features: vec![FeatureStart::default(); features.len()],
+            table: self.hashed.as_ref().map(|hashed| hashed.table.clone()),
+        };
+        for fitted in &self.features {
+            let (guessed, mean_effect) = fitted.guess()?;
+            let is_same = |&&at: &&usize| features[at].variables == fitted.variables;
+            match places.get(&fitted.name).filter(is_same) {
+                Some(&at) => guess.features[at] = guessed,
+                None => guess.intercept += mean_effect,
+            }
+        }
+        Some(guess)
+    }
+}
+
+impl FittedFeature {
+    /// Also gives its mean effect. A separated level counts as one that was never seen.
+    fn guess(&self) -> Option<(FeatureStart, f64)> {
+        let missing = self.missing.filter(|it| !it.separated);
+        let (mut guessed, mut parts) = (FeatureStart::default(), Vec::from_iter(missing));
+        match &self.effect {
+            Effect::Numeric { slope, .. } if slope.separated => return None,
+            Effect::Numeric { mean, slope, .. } => {
+                guessed.slope = slope.estimate;
+                parts.push(Estimate { estimate: mean * slope.estimate, ..*slope });
+            }
+            Effect::Hashed { scale } => guessed.scale = Some(*scale),
+            Effect::Categorical { levels, .. } => {
+                for level in levels.iter().filter(|it| !it.effect.separated) {
+                    guessed.levels.insert(level.level.clone(), level.effect.estimate);
+                    parts.push(level.effect);
+                }
+            }
+        }
+        let weight = parts.iter().map(|it| it.weight).sum::<f64>().max(f64::MIN_POSITIVE);
+        guessed.unseen = parts.iter().map(|it| it.weight / weight * it.estimate).sum();
+        let mean_effect = match self.effect {
+            Effect::Categorical { mean_effect, .. } if !self.feature().is_partition() => {
+                mean_effect
+            }
+            _ => guessed.unseen,
+        };
+        guessed.missing = missing.map_or(mean_effect, |it| it.estimate);
+        Some((guessed, mean_effect))
+    }
+}

@@ -1,0 +1,138 @@
+//! How a training run went. An error can carry this, so it depends on nothing.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// How a training run went. Rows are counted for one pass, validation files included.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// Those used, held out and skipped.
+    pub rows_read: u64,
+    /// Those trained on.
+    pub rows_used: u64,
+    /// Those kept for validation.
+    pub rows_held_out: u64,
+    /// Those skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
+    pub rows_skipped: BTreeMap<String, u64>,
+    /// The rows of the row groups that the filters ruled out, which were not read.
+    pub rows_pruned: u64,
+    /// The input and validation files, but for those skipped.
+    pub files: usize,
+    /// Those that the filters ruled out by their folders, which were not opened.
+    pub files_pruned: usize,
+    /// The files that were left out as unreadable.
+    pub files_skipped: Vec<String>,
+    /// Those whose rows were decoded.
+    pub files_read: usize,
+    /// Passes over the training rows, the sample and `gd`'s standardising pass aside.
+    pub epochs: u64,
+    /// Updates of the coefficients.
+    pub steps: u64,
+    /// Whether the model is estimated to be within the tolerance of the optimum.
+    pub converged: bool,
+    /// The features whose levels were hashed.
+    pub hashed: Vec<String>,
+    /// Why training ended.
+    pub stop_reason: StopReason,
+    /// Whether the run went on from a checkpoint.
+    pub resumed: bool,
+    /// Why a checkpoint was not used, if there was one.
+    pub checkpoint_discarded: Option<String>,
+    /// The mean loss in the last epoch, each row scored as it was read, if one has ended.
+    pub train_loss: Option<f64>,
+    /// The model's mean loss on the validation rows, if there were any.
+    pub validation_loss: Option<f64>,
+    /// The existing model's on the same rows, if the gate compared them.
+    pub previous_validation_loss: Option<f64>,
+    /// Why the model was not published, if it was not.
+    pub rejected: Option<Rejection>,
+    /// The time taken.
+    pub seconds: f64,
+}
+
+impl Report {
+    /// For a run that stopped before it read a row.
+    pub(crate) fn empty(files: usize, stop_reason: StopReason) -> Self {
+        Self {
+            rows_read: 0,
+            rows_used: 0,
+            rows_held_out: 0,
+            rows_skipped: BTreeMap::new(),
+            rows_pruned: 0,
+            files,
+            files_pruned: 0,
+            files_skipped: Vec::new(),
+            files_read: 0,
+            epochs: 0,
+            steps: 0,
+            converged: false,
+            hashed: Vec::new(),
+            stop_reason,
+            resumed: false,
+            checkpoint_discarded: None,
+            train_loss: None,
+            validation_loss: None,
+            previous_validation_loss: None,
+            rejected: None,
+            seconds: 0.0,
+        }
+    }
+}
+
+/// Why a model was saved beside the existing one, and not in its place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Rejection {
+    /// The default epochs ran out.
+    NotConverged,
+    /// Its validation loss is too far above the existing model's.
+    LossIncreased,
+}
+
+/// Why training ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum StopReason {
+    /// The optimum is estimated to be within the tolerance.
+    Converged,
+    /// The epochs asked for are done.
+    Epochs,
+    /// The updates asked for are done.
+    MaxSteps,
+    /// The mean gradient fell under the threshold asked for.
+    Gradient,
+    /// The loss moved by less than the fraction asked for.
+    LossChange,
+    /// The validation loss stopped improving.
+    Patience,
+    /// The default 100 epochs ran out. Such a model is not published.
+    NotConverged,
+    /// The run was told to stop, as the command is by SIGTERM or SIGINT. It can be resumed.
+    Signal,
+    /// The time allowed ran out. The run can be resumed.
+    MaxTime,
+    /// Parts of the rows were fitted alone on a cluster, and their converged fits were averaged.
+    Averaged,
+}
+
+impl fmt::Display for StopReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Converged => "converged",
+            Self::Epochs => "reached --epochs",
+            Self::MaxSteps => "reached --max-steps",
+            Self::Gradient => "the gradient fell under --stop-gradient",
+            Self::LossChange => "the loss moved by less than --stop-loss-change",
+            Self::Patience => "the validation loss did not improve within --patience",
+            Self::NotConverged => "did not converge",
+            Self::Signal => "stopped on request",
+            Self::MaxTime => "stopped at --max-time",
+            Self::Averaged => "averaged over the parts",
+        })
+    }
+}

@@ -1,0 +1,168 @@
+//! The checks of the training options that need no data.
+
+use super::{DEFAULT_DECAY, Schedule, Solver, StdErrors, TrainOptions};
+use crate::design::MOST_HASH_BITS;
+use crate::error::{Error, ErrorKind, Result};
+use crate::formula::Formula;
+use crate::loss::Family;
+use crate::paths::belongs_to;
+
+/// Sums of weights times this stay finite.
+const MOST_PENALTY: f64 = 1e100;
+
+fn refuse(problem: impl std::fmt::Display) -> Result<()> {
+    Err(Error::new(ErrorKind::Options, problem))
+}
+
+impl TrainOptions {
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_columns()?;
+        self.check_objective()?;
+        self.check_solver()?;
+        self.check_running()?;
+        self.check_retraining()
+    }
+
+    fn check_columns(&self) -> Result<()> {
+        if !(1..=MOST_HASH_BITS).contains(&self.hash_bits) {
+            return refuse(format!("--hash-bits must be from 1 to {MOST_HASH_BITS}"));
+        }
+        if !self.text.is_empty() && self.solver != Solver::Sgd {
+            return refuse("--text needs --solver sgd, as the others never hash");
+        }
+        if let Some(name) = self.text.iter().find(|name| self.categorical.contains(name)) {
+            return refuse(format!("{name:?} is in both --text and --categorical"));
+        }
+        if let Some(formula) = &self.formula {
+            if !self.target.is_empty() || self.features.is_some() {
+                return refuse("--formula takes the place of --target and --features");
+            }
+            return Formula::parse(formula).map(drop);
+        }
+        let roles = [
+            ("target", Some(&self.target)),
+            ("weight", self.weight.as_ref()),
+            ("offset", self.offset.as_ref()),
+            ("exposure", self.exposure.as_ref()),
+        ];
+        for name in self.named_columns() {
+            if let Some((role, _)) = roles.iter().find(|(_, column)| *column == Some(name)) {
+                return refuse(format!("{name:?} is the {role}, so it cannot be a feature"));
+            }
+        }
+        let is_listed =
+            |name: &&String| self.features.as_ref().is_none_or(|all| all.contains(name));
+        for (flag, names) in [("--categorical", &self.categorical), ("--text", &self.text)] {
+            if let Some(name) = names.iter().find(|name| !is_listed(name)) {
+                return refuse(format!("{name:?} is in {flag} but not in --features"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_objective(&self) -> Result<()> {
+        for (flag, value) in [("--l1", self.l1), ("--l2", self.l2)] {
+            if !(0.0..=MOST_PENALTY).contains(&value) {
+                return refuse(format!("{flag} must be from 0 to {MOST_PENALTY:e}, not {value:?}"));
+            }
+        }
+        match self.family {
+            Family::Tweedie { power } if !(1.0..=2.0).contains(&power) => {
+                refuse(format!("--power must be from 1 to 2, not {power}"))
+            }
+            Family::Huber { delta } if !(delta.is_normal() && delta > 0.0) => {
+                refuse(format!("--delta must be above 0, not {delta}"))
+            }
+            family if self.exposure.is_some() && family.log_power().is_none() => {
+                refuse("--exposure needs a log link: --family poisson, gamma or tweedie")
+            }
+            family if self.positive.is_some() && family != Family::Binomial => {
+                refuse("--positive needs --family binomial")
+            }
+            _ if self.std_errors == StdErrors::Hc1
+                && (self.solver != Solver::Newton || self.is_penalised()) =>
+            {
+                refuse("--std-errors needs --solver newton, with no --l1 or --l2")
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_solver(&self) -> Result<()> {
+        for (flag, value) in [
+            ("--tolerance", self.tolerance),
+            ("--decay", Some(self.decay)),
+            ("--stop-gradient", self.stop_gradient),
+            ("--stop-loss-change", self.stop_loss_change),
+        ] {
+            if let Some(value) = value.filter(|value| !(value.is_finite() && *value >= 0.0)) {
+                return refuse(format!("{flag} must be 0 or more, not {value}"));
+            }
+        }
+        for (flag, count) in [
+            ("--epochs", self.epochs),
+            ("--max-steps", self.max_steps),
+            ("--patience", self.patience),
+            ("--max-levels", Some(self.max_levels as u64)),
+        ] {
+            if count == Some(0) {
+                return refuse(format!("{flag} must be 1 or more"));
+            }
+        }
+        for (flag, given) in [
+            ("--batch-size", self.batch_size.is_some()),
+            ("--learning-rate", self.learning_rate.is_some()),
+            ("--schedule", self.schedule != Schedule::Constant),
+            ("--decay", self.decay != DEFAULT_DECAY),
+        ] {
+            if given && self.solver != Solver::Gd {
+                return refuse(format!(
+                    "{flag} needs --solver gd; the others choose their own steps"
+                ));
+            }
+        }
+        if let Some(rate) = self.learning_rate.filter(|rate| !(rate.is_finite() && *rate > 0.0)) {
+            return refuse(format!("--learning-rate must be above 0, not {rate}"));
+        }
+        Ok(())
+    }
+
+    fn check_retraining(&self) -> Result<()> {
+        if self.cache.is_some() && self.solver != Solver::Newton {
+            return refuse("--cache needs --solver newton");
+        }
+        let others = || self.model.clone().into_iter().chain(self.checkpoint_place());
+        if self.report.as_ref().is_some_and(|it| others().any(|other| belongs_to(it, &other))) {
+            return refuse("--report must differ from --model and --checkpoint");
+        }
+        match self.max_loss_increase {
+            Some(share) if !(share.is_finite() && share > -1.0) => {
+                refuse(format!("--max-loss-increase must be a fraction such as 0.02, not {share}"))
+            }
+            Some(_) if self.model.is_none() => refuse("--max-loss-increase needs --model"),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_running(&self) -> Result<()> {
+        if let Some(share) = self.holdout.filter(|share| !(0.0..1.0).contains(share)) {
+            return refuse(format!(
+                "--holdout must be a fraction below 1, such as 0.1, not {share}"
+            ));
+        }
+        if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
+            return refuse(
+                "--max-time needs a checkpoint to go on from; give --model or --checkpoint",
+            );
+        }
+        if let (Some(checkpoint), Some(model)) = (&self.checkpoints.path, &self.model)
+            && (belongs_to(checkpoint, model) || belongs_to(model, checkpoint))
+        {
+            return refuse("--checkpoint and --model must differ");
+        }
+        if self.patience.is_some() && !self.validates() {
+            return refuse("--patience needs --holdout, --validate or --validate-where");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! One job's folder in a cache. Its files can all be made again, so none is synced or locked: one
+//! that is damaged, or that another run has pruned, only counts as absent.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+use std::fs::{self, DirEntry, File};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::envelope;
+use crate::error::{Error, Result};
+
+const FORMAT: &str = "streamfit-cache ";
+const PREFIX: &str = "streamfit-";
+const EXTENSION: &str = "cached";
+const UNFINISHED: &str = "tmp";
+/// What another job has left goes once it has been left alone this long.
+const IDLE: Duration = Duration::from_secs(35 * 24 * 3600);
+
+pub struct CacheDir(PathBuf);
+
+pub enum Fetched<T> {
+    Whole(T),
+    Absent,
+    Damaged,
+}
+
+impl CacheDir {
+    pub fn open(cache: &Path, job: u128) -> Result<Self> {
+        let folder = cache.join(format!("{PREFIX}{job:032x}"));
+        let made = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
+        made.map_err(|error| Error::io(cache, "keep a cache there", error))?;
+        Ok(Self(folder))
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.0.join(name).with_added_extension(EXTENSION)
+    }
+
+    /// The names that start with `prefix` and a dot, sorted. Any that are idle are removed.
+    pub fn recent(&self, prefix: &str) -> Vec<String> {
+        let all = own(&self.0, EXTENSION)
+            .filter(|it| it.path().file_prefix().is_some_and(|it| it == prefix));
+        let (idle, recent): (Vec<_>, Vec<_>) = all.partition(is_idle);
+        remove(idle.into_iter());
+        let mut names = Vec::from_iter(
+            recent.iter().filter_map(|it| Some(it.path().file_stem()?.to_str()?.to_owned())),
+        );
+        names.sort_unstable();
+        names
+    }
+
+    pub fn fetch<T: DeserializeOwned>(&self, name: &str) -> Fetched<T> {
+        match File::open(self.path(name)).map(|file| envelope::read(FORMAT, &file)) {
+            Ok(Ok(Ok(contents))) => Fetched::Whole(contents),
+            Ok(_) => Fetched::Damaged,
+            Err(_) => Fetched::Absent,
+        }
+    }
+
+    pub fn put(&self, name: &str, contents: &impl Serialize) -> Result<()> {
+        let path = self.path(name);
+        let staged = path.with_extension(format!("{}.{UNFINISHED}", std::process::id()));
+        let write = || {
+            envelope::write(FORMAT, contents, &mut File::create(&staged)?)?;
+            fs::rename(&staged, &path)
+        };
+        // Another run may take the staged file for a leftover, as it ends.
+        write().or_else(|_| write()).map_err(|error| Error::io(&path, "write it", error))
+    }
+
+    /// One that stays does no harm.
+    pub fn remove(&self, name: &str) {
+        let _ = fs::remove_file(self.path(name));
+    }
+
+    /// Removes the files whose names do not start with one of `wanted` and a dot, but for the
+    /// `spare` newest; what killed runs have left; and idle jobs' folders.
+    pub fn prune(&self, wanted: &HashSet<String>, spare: usize) {
+        let is_wanted = |entry: &DirEntry| {
+            entry.path().file_prefix().is_some_and(|it| wanted.contains(&*it.to_string_lossy()))
+        };
+        let mut unused = Vec::from_iter(own(&self.0, EXTENSION).filter(|it| !is_wanted(it)));
+        unused.sort_by_cached_key(|entry| Reverse(modified(entry)));
+        remove(unused.into_iter().skip(spare).chain(own(&self.0, UNFINISHED)));
+
+        let others = entries(self.0.parent().unwrap_or(&self.0)).filter(|entry| {
+            entry.file_name().to_string_lossy().starts_with(PREFIX)
+                && is_idle(entry)
+                && own(&entry.path(), EXTENSION).next().is_some()
+        });
+        for folder in others.map(|entry| entry.path()) {
+            remove(own(&folder, EXTENSION).chain(own(&folder, UNFINISHED)));
+            let _ = fs::remove_dir(folder);
+        }
+    }
+}
+
+fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
+    folder.read_dir().into_iter().flatten().flatten()
+}
+
+fn own(folder: &Path, extension: &'static str) -> impl Iterator<Item = DirEntry> + use<> {
+    entries(folder).filter(move |entry| entry.path().extension().is_some_and(|it| it == extension))
+}
+
+fn modified(entry: &DirEntry) -> Option<SystemTime> {
+    entry.metadata().and_then(|it| it.modified()).ok()
+}
+
+fn is_idle(entry: &DirEntry) -> bool {
+    modified(entry).and_then(|it| it.elapsed().ok()).is_some_and(|it| it > IDLE)
+}
+
+fn remove(files: impl Iterator<Item = DirEntry>) {
+    files.for_each(|entry| drop(fs::remove_file(entry.path())));
+}
