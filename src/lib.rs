@@ -36,6 +36,7 @@ mod error;
 mod event;
 mod exec;
 mod filter;
+mod fit;
 mod formula;
 mod jobs;
 mod linalg;

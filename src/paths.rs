@@ -1,10 +1,23 @@
 //! The names of the files that are kept beside an output.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
 /// Returns `path` with a further extension.
 pub fn beside(path: &Path, extension: &str) -> PathBuf {
     path.with_added_extension(extension)
+}
+
+/// Moves a file to `PATH.unreadable`, or if that is taken to `PATH.unreadable2` and so on, and
+/// returns its new path.
+pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let (mut aside, mut number) = (beside(path, "unreadable"), 1);
+    while aside.exists() {
+        number += 1;
+        aside = beside(path, &format!("unreadable{number}"));
+    }
+    fs::rename(path, &aside).map(|()| aside)
 }
 
 /// Returns the folder that holds `path`, which is `.` for a bare name.
@@ -21,10 +34,13 @@ pub fn belongs_to(path: &Path, own: &Path) -> bool {
         return true;
     }
     const COMPANIONS: [&str; 4] = ["lock", "rejected", "previous", "unreadable"];
+    let is_companion = |extension: &OsStr| {
+        COMPANIONS.contains(&extension.to_string_lossy().trim_end_matches(char::is_numeric))
+    };
     let mut name = Path::new(path.file_name().unwrap_or_default());
     while Some(name.as_os_str()) != own.file_name() {
         match name.file_stem().zip(name.extension()) {
-            Some((stem, last)) if COMPANIONS.iter().any(|it| last == *it) => name = Path::new(stem),
+            Some((stem, last)) if is_companion(last) => name = Path::new(stem),
             _ => return false,
         }
     }

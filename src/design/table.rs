@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_bytes::ByteBuf;
 
 use super::Coded;
 
@@ -60,61 +59,60 @@ impl Slots {
         })
     }
 
-    /// The memory that it takes, in its stored forms too.
+    /// Returns a bit for each slot, lowest first, under Zstandard. Model files hold these bytes.
+    pub fn compressed_bitmap(&self) -> Vec<u8> {
+        let bitmap = Vec::from_iter(self.words.iter().map(|[word, _]| word.to_le_bytes()));
+        zstd::bulk::compress(bitmap.as_flattened(), 1).expect("compressing to memory cannot fail")
+    }
+
+    pub fn from_compressed_bitmap(bits: u32, compressed: &[u8]) -> Result<Self, String> {
+        let length = 4 * (1usize << bits.min(MOST_HASH_BITS)).div_ceil(32);
+        let bitmap = zstd::bulk::decompress(compressed, length).map_err(|it| it.to_string())?;
+        if bits > MOST_HASH_BITS || bitmap.len() != length {
+            return Err("the hash table is of the wrong size".to_owned());
+        }
+        Ok(Self::from_bitmap(bits, bitmap.as_chunks().0.iter().copied().map(u32::from_le_bytes)))
+    }
+
+    /// Returns the memory that the slots of a table of this size take, in their stored forms too.
     pub fn bytes(bits: u32) -> u64 {
         (1 << bits) * 3 / 4
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct StoredSlots {
-    bits: u32,
-    /// A bit for each slot, lowest first, under Zstandard and Base64.
-    used: String,
-}
-
 impl Serialize for Slots {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let bitmap = Vec::from_iter(self.words.iter().map(|[word, _]| word.to_le_bytes()));
-        let packed = zstd::bulk::compress(bitmap.as_flattened(), 1).map_err(ser::Error::custom)?;
-        StoredSlots { bits: self.bits, used: STANDARD.encode(packed) }.serialize(serializer)
+        (self.bits, ByteBuf::from(self.compressed_bitmap())).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Slots {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let StoredSlots { bits, used } = StoredSlots::deserialize(deserializer)?;
-        let length = 4 * (1usize << bits.min(MOST_HASH_BITS)).div_ceil(32);
-        let packed = STANDARD.decode(used).map_err(de::Error::custom)?;
-        let bitmap = zstd::bulk::decompress(&packed, length).map_err(de::Error::custom)?;
-        if bits > MOST_HASH_BITS || bitmap.len() != length {
-            return Err(de::Error::custom("the hash table is of the wrong size"));
-        }
-        Ok(Self::from_bitmap(bits, bitmap.as_chunks().0.iter().copied().map(u32::from_le_bytes)))
+        let (bits, bitmap) = <(u32, ByteBuf)>::deserialize(deserializer)?;
+        Self::from_compressed_bitmap(bits, &bitmap).map_err(de::Error::custom)
     }
 }
 
-/// Stored as their little-endian bytes in Base64, as a list of strings so that no whole copy is made.
+/// Millions of floats. They are serialised as runs of bytes, which is quick and copies little.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Floats(pub Vec<f32>);
 
-const FLOATS_PER_STRING: usize = 3 << 10;
+const FLOATS_PER_RUN: usize = 1 << 12;
 
 impl Serialize for Floats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.0.chunks(FLOATS_PER_STRING).map(|values| {
-            STANDARD.encode(Vec::from_iter(values.iter().map(|it| it.to_le_bytes())).as_flattened())
+        serializer.collect_seq(self.0.chunks(FLOATS_PER_RUN).map(|values| {
+            ByteBuf::from(Vec::from_iter(values.iter().map(|it| it.to_le_bytes())).into_flattened())
         }))
     }
 }
 
 impl<'de> Deserialize<'de> for Floats {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let strings = Vec::<String>::deserialize(deserializer)?;
-        let mut values = Vec::with_capacity(strings.iter().map(|it| it.len() * 3 / 16).sum());
-        for string in strings {
-            let bytes = STANDARD.decode(string).map_err(de::Error::custom)?;
-            values.extend(bytes.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+        let runs = Vec::<ByteBuf>::deserialize(deserializer)?;
+        let mut values = Vec::with_capacity(runs.iter().map(|run| run.len() / 4).sum());
+        for run in runs {
+            values.extend(run.as_chunks().0.iter().copied().map(f32::from_le_bytes));
         }
         Ok(Self(values))
     }
@@ -143,6 +141,11 @@ impl Table {
         column
             .add_effects(&Vec::from_iter(weights.into_iter().map(|it| scale * f64::from(it))), eta);
         indices
+    }
+
+    /// Returns the weight in `slot`, if it is in use.
+    pub fn weight(&self, slot: u32) -> Option<f64> {
+        self.slots.index(slot).map(|at| self.weights.0[at as usize].into())
     }
 
     pub fn is_sound(&self) -> bool {

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use crate::formula::Expr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     Numeric,
     /// Levels that are strings, sorted by their bytes.
@@ -64,7 +63,6 @@ pub struct Variable {
     pub value: Expr,
     pub kind: Kind,
     /// If it is one of the numbers in a list.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub item: Option<Item>,
 }
 

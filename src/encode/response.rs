@@ -15,13 +15,9 @@ use crate::stats::Moment;
 pub struct Response {
     pub family: Family,
     pub target: Expr,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub positive: Option<Positive>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weight: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exposure: Option<String>,
 }
 
@@ -29,7 +25,7 @@ pub struct Response {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Positive {
     pub label: String,
-    is_text: bool,
+    pub is_text: bool,
 }
 
 /// How much of the response a job reads.

@@ -22,7 +22,6 @@ pub enum Part {
 
 /// Which rows are for validation, besides those that the filters say are.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
 pub enum Holdout {
     #[default]
     None,
@@ -40,7 +39,6 @@ pub struct Counts {
     pub missing_target: u64,
     pub missing_feature: u64,
     pub zero_weight: u64,
-    #[serde(default)]
     pub filtered: u64,
 }
 

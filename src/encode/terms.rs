@@ -100,9 +100,9 @@ pub struct Terms {
     pub features: Vec<Feature>,
     pub intercept: bool,
     /// See [`Layout::zero_gaps`].
-    pub(super) zero_gaps: bool,
+    pub zero_gaps: bool,
     /// For each numeric feature, once it has had a value.
-    pub(super) centres: Vec<Option<f64>>,
+    pub centres: Vec<Option<f64>>,
     pub(super) vocabulary: Vocabulary,
     /// The features whose levels have slots in a hash table, and no terms.
     hashed: BTreeSet<usize>,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Binder, Terms};
 use crate::design::{CONSTANT, Table};
+use crate::solver::Coefficients;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WarmStart {
@@ -29,7 +30,9 @@ pub struct FeatureStart {
 
 impl WarmStart {
     /// From a solver's coefficients.
-    pub fn new(terms: &Terms, coef: &[f64]) -> Self {
+    pub fn new(terms: &Terms, zero_gaps: bool, from: Coefficients) -> Self {
+        let Coefficients { terms: mut coef, table, scales } = from;
+        coef.resize(terms.count(), 0.0);
         let mut intercept = coef[CONSTANT];
         let mut features = vec![FeatureStart::default(); terms.features.len()];
         for (term, at, level) in terms.indicators() {
@@ -41,11 +44,14 @@ impl WarmStart {
         for (term, at, owner) in terms.numeric() {
             let amount = coef[term] * terms.centres[term - 1].unwrap_or(0.0);
             (features[at].slope, intercept) = (coef[term], intercept - amount);
-            if !terms.zero_gaps || terms.missing(owner).is_none() {
+            if !zero_gaps || terms.missing(owner).is_none() {
                 features[owner].missing += amount;
             }
         }
-        Self { intercept, features, table: None }
+        for &at in terms.hashed() {
+            features[at].scale = scales.get(at).copied().flatten();
+        }
+        Self { intercept, features, table }
     }
 
     /// For each term that `binder` knows or has met, about its centres.

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Estimate, Fitted, FittedFeature, Hashed, rebase};
+use super::{Effect, Estimate, Fitted, FittedFeature, FittedTable, rebase};
 use crate::design::{Floats, Slots, Table};
 use crate::encode::Counts;
 use crate::outcome::StopReason;
@@ -117,7 +117,8 @@ impl Average {
             training.stop_reason = more.training.stop_reason;
         }
 
-        let (Some(Hashed { prior, table }), Some(more)) = (&mut fit.hashed, &more.hashed) else {
+        let (Some(FittedTable { prior, table }), Some(more)) = (&mut fit.hashed, &more.hashed)
+        else {
             return;
         };
         mix(prior, more.prior, share);

@@ -1,6 +1,6 @@
 //! From a solver's coefficients to a model.
 
-use super::{Effect, Estimate, Fitted, FittedFeature, Hashed, Level, Training};
+use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Training};
 use crate::design::{CONSTANT, Slots};
 use crate::encode::{Recipe, Terms};
 use crate::solver::stop::DEFAULT_EPOCHS;
@@ -50,7 +50,7 @@ impl Fitted {
             {
                 Effect::Hashed { scale: hashing.scales[at] }
             } else {
-                let levels = terms.levels(at).into_iter().map(|level| Level {
+                let levels = terms.levels(at).into_iter().map(|level| FittedLevel {
                     level: level.key.to_owned(),
                     reference: level.is_reference && solution.coef[level.term] == 0.0,
                     effect: estimate(level.term),
@@ -78,14 +78,15 @@ impl Fitted {
             features: features.collect(),
             training,
             measures: solution.inference.map(|inference| inference.measures),
-            hashed: solution.hashing.map(|it| Hashed { prior: it.prior, table: it.table }),
+            hashed: solution.hashing.map(|it| FittedTable { prior: it.prior, table: it.table }),
         }
     }
 
     /// The memory that it takes, with a scorer and a copy or two.
     pub fn bytes(&self) -> u64 {
-        let table =
-            |it: &Hashed| Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64;
+        let table = |it: &FittedTable| {
+            Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64
+        };
         let names = self.estimates().map(|(name, ..)| 512 + 4 * name.len() as u64);
         names.sum::<u64>() + self.hashed.as_ref().map_or(0, table)
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use super::{Effect, Estimate, Fitted, FittedFeature, Level};
+use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel};
 use crate::encode::{Cell, Variable};
 
 impl Estimate {
@@ -13,7 +13,7 @@ impl Estimate {
 }
 
 impl FittedFeature {
-    pub(super) fn levels(&self) -> &[Level] {
+    pub(super) fn levels(&self) -> &[FittedLevel] {
         if let Effect::Categorical { levels, .. } = &self.effect { levels } else { &[] }
     }
 
@@ -21,7 +21,7 @@ impl FittedFeature {
     fn split(&self, variable: &Variable) -> Option<Vec<(Option<String>, Cell)>> {
         let feature = self.feature();
         let place = feature.factors().position(|it| it == variable)?;
-        let split = |level: &Level| {
+        let split = |level: &FittedLevel| {
             let mut cell = feature.cell(&level.level);
             (cell.remove(place), cell)
         };

@@ -1,7 +1,5 @@
 //! A model as one SQL expression.
 
-use std::path::Path;
-
 use super::score::{Fallback, Scorer};
 use super::{Effect, FittedFeature, Model};
 use crate::encode::{Kind, Reads, Variable};
@@ -10,7 +8,6 @@ use crate::formula::Expr;
 use crate::formula::sql::{identifier, number, string};
 use crate::loss::Family;
 use crate::spec::Missing;
-use crate::store;
 
 /// A longer sum is split by brackets, as engines refuse an expression that is 1,000 deep.
 const LONGEST_SUM: usize = 32;
@@ -48,13 +45,6 @@ impl Model {
             )),
             false => Ok(sql),
         }
-    }
-
-    /// Writes that expression. Readers of `path` see the old file or the new, never a part of either.
-    pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        store::check_replacing(path, "sql", &["(", "EXP("])?;
-        store::write_text(path, &(self.to_sql()? + "\n"))
     }
 }
 

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::significance::NullDistribution;
-use super::{Effect, Estimate, Fitted, Hashed, Model};
+use super::{Effect, Estimate, Fitted, FittedTable, Model};
 use crate::loss::Family;
 use crate::spec::StdErrors;
 
@@ -196,7 +196,7 @@ impl Fitted {
     }
 
     pub fn hashed_summary(&self) -> Option<HashedSummary> {
-        let Hashed { prior, table } = self.hashed.as_ref()?;
+        let FittedTable { prior, table } = self.hashed.as_ref()?;
         let features = self.features.iter().filter(|it| matches!(it.effect, Effect::Hashed { .. }));
         Some(HashedSummary {
             features: features.map(|feature| feature.name.clone()).collect(),

@@ -7,7 +7,7 @@ use super::search::Search;
 use super::separation::Separation;
 use super::start::{Start, shorten};
 use super::structure::Structure;
-use super::{Diverged, Problem, Solution};
+use super::{Coefficients, Diverged, Problem, Solution};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
 use crate::stats::Sums;
@@ -117,6 +117,15 @@ impl Descent {
             (1..change.len()).filter(|&term| can_run && moved(term) > LONG_STEP).collect();
         self.runaway.sort_by(|&a, &b| moved(b).total_cmp(&moved(a)));
         drift
+    }
+
+    /// Returns the coefficients for another run to go on from. There are none while a number may be
+    /// separating the rows, since a Hessian taken so far out would show sound terms as aliased.
+    pub fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+        let accepted = self.search.best.as_ref().filter(|_| self.search.is_retrying);
+        let coef = accepted.map_or(&self.coef, |best| &best.coef);
+        let is_safe = self.runaway.iter().all(|&term| term > layout.numeric.len());
+        is_safe.then(|| Coefficients::of_terms(coef.clone()))
     }
 
     /// The loss of the point that [`Descent::solution`] falls back on, if it does.

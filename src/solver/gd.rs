@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::hessian::Hessian;
 use super::scaling::Scaling;
 use super::structure::Structure;
-use super::{Diverged, Objective, Problem, Solution, Span, rate};
+use super::{Coefficients, Diverged, Objective, Problem, Solution, Span, rate};
 use crate::design::{self, CONSTANT, Layout};
 use crate::linalg::{add_scaled, dot};
 use crate::spec::Schedule;
@@ -30,6 +30,8 @@ pub struct Settings {
     pub learning_rate: Option<f64>,
     pub schedule: Schedule,
     pub decay: f64,
+    /// The steps that another run had taken, from which the schedule goes on.
+    pub earlier_steps: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ pub struct Gd {
     coef: Vec<f64>,
     /// `coef` as the epoch began, which is where its exact gradient is taken.
     epoch_start: Vec<f64>,
+    steps_at_epoch_start: u64,
     /// The last such point that was sound, and its loss.
     sound: (Vec<f64>, f64),
     /// Σ slope·x over the `batch_rows` rows of the mini-batch under way.
@@ -61,7 +64,6 @@ pub struct Gd {
     /// What was not used stays due, so noise can't lift a w off 0 (Tsuruoka and others, 2009).
     shrinkage: (f64, Vec<f64>),
     /// Whether this epoch began at a warm start, which is yet to prove better than w = 0.
-    #[serde(default)]
     is_on_trial: bool,
     pub(super) steps: u64,
     pub(super) converged: bool,
@@ -84,6 +86,7 @@ impl Gd {
             caution: 1.0,
             coef: Vec::new(),
             epoch_start: Vec::new(),
+            steps_at_epoch_start: 0,
             sound: Default::default(),
             batch_gradient: Vec::new(),
             batch_rows: 0,
@@ -109,6 +112,17 @@ impl Gd {
 
     pub fn coef(&self) -> &[f64] {
         &self.coef
+    }
+
+    /// After epoch 1 these are the coefficients with which the epoch began. Another run must take
+    /// the whole epoch again, and from there it ends where this one would have.
+    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
+        let (coef, steps) = match self.steps_at_epoch_start {
+            0 => (&self.coef, self.steps),
+            steps => (&self.epoch_start, steps),
+        };
+        let coef = self.survey.as_ref()?.scaling.coef_about_centres(coef, layout);
+        Some((Coefficients::of_terms(coef), steps))
     }
 
     /// After the survey.
@@ -272,7 +286,7 @@ impl Gd {
 
     fn update(&mut self) {
         let Some(survey) = self.survey.as_ref().filter(|_| self.batch_rows > 0) else { return };
-        let decayed = self.settings.decay * self.steps as f64;
+        let decayed = self.settings.decay * (self.settings.earlier_steps + self.steps) as f64;
         let rate = match self.settings.schedule {
             Schedule::Constant => self.learning_rate,
             Schedule::InverseTime => self.learning_rate / (1.0 + decayed),
@@ -306,6 +320,7 @@ impl Gd {
         self.shrinkage = (0.0, vec![0.0; self.coef.len()]);
         self.batch_rows = 0;
         self.epoch_start.clone_from(&self.coef);
+        self.steps_at_epoch_start = self.steps;
     }
 
     fn is_too_high(&self, loss: f64) -> bool {

@@ -24,7 +24,7 @@ mod structure;
 
 use serde::{Deserialize, Serialize};
 
-use crate::design::Layout;
+use crate::design::{Layout, Table};
 
 use crate::linalg::Gram;
 use crate::stats::{Request, Sums};
@@ -68,6 +68,20 @@ pub enum Coverage {
     /// The part that completes an epoch.
     LastPart,
     Whole,
+}
+
+/// Coefficients about the columns' centres, which a solver can give out or start from.
+pub struct Coefficients {
+    pub terms: Vec<f64>,
+    pub table: Option<Table>,
+    /// For each feature, what its weights in `table` are multiplied by.
+    pub scales: Vec<Option<f64>>,
+}
+
+impl Coefficients {
+    pub fn of_terms(terms: Vec<f64>) -> Self {
+        Self { terms, table: None, scales: Vec::new() }
+    }
 }
 
 /// A coefficient for each term, in the columns' own units.
@@ -150,6 +164,10 @@ impl Solver {
     /// Forgets its place in the epoch, and keeps its coefficients.
     pub fn restart_epoch(&mut self) {
         each!(self, solver => solver.restart_epoch());
+    }
+
+    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
+        each!(self, solver => solver.learnt(layout))
     }
 
     /// How many updates there have been.

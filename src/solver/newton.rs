@@ -11,7 +11,7 @@ use super::hessian::{Hessian, Step};
 use super::inference::{Inference, Meat, NullModel, Pending};
 use super::search::LEAST_OUTLIER_SHARE;
 use super::start::Start;
-use super::{Coverage, Diverged, Problem, Solution, Span, precise};
+use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span, precise};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::dot;
 use crate::loss::Family;
@@ -147,6 +147,14 @@ impl Newton {
             NewtonPhase::Starting(start) => &start.coef,
             NewtonPhase::Passing(passes) => &passes.descent.coef,
         }
+    }
+
+    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
+        let coefficients = match &self.stage {
+            NewtonPhase::Starting(start) => start.learnt(),
+            NewtonPhase::Passing(later) => later.descent.learnt(layout),
+        };
+        coefficients.map(|it| (it, self.steps))
     }
 
     pub fn loss(&self) -> Option<f64> {

@@ -10,7 +10,8 @@ use super::descent::Descent;
 use super::hessian::{BLOCK_CAUTION, Hessian, Step};
 use super::lbfgs::{Lbfgs, Point};
 use super::start::{Start, thinning, thinning_noise};
-use super::{Coverage, Diverged, Problem, Solution, Span};
+use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span};
+use crate::design::Layout;
 use crate::linalg::add_scaled;
 use crate::loss::Family;
 use crate::stats::{Curvature, Request, Sums};
@@ -145,6 +146,14 @@ impl Sgd {
             SgdPhase::Starting(start) => &start.coef,
             SgdPhase::Descending(later) => &later.descent.coef,
         }
+    }
+
+    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
+        let coefficients = match &self.stage {
+            SgdPhase::Starting(start) => start.learnt(),
+            SgdPhase::Descending(later) => later.descent.learnt(layout),
+        };
+        coefficients.map(|it| (it, self.steps))
     }
 
     pub fn loss(&self) -> Option<f64> {

@@ -14,7 +14,7 @@ use super::hessian::Hessian;
 use super::penalty::Penalty;
 use super::search::Search;
 use super::structure::Structure;
-use super::{Coverage, Problem, Solution, Span};
+use super::{Coefficients, Coverage, Problem, Solution, Span};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
 use crate::loss::Family;
@@ -106,6 +106,10 @@ impl Start {
     /// Comes before each step of a warm start, with the point at which its sums were taken.
     pub fn start_from(&mut self, coef: Vec<f64>) {
         (self.coef, self.is_warm) = (coef, true);
+    }
+
+    pub fn learnt(&self) -> Option<Coefficients> {
+        (!self.coef.is_empty()).then(|| Coefficients::of_terms(self.coef.clone()))
     }
 
     /// For the descent that follows.

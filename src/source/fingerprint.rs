@@ -19,7 +19,7 @@ const TAIL_BYTES: u64 = 64 << 10;
 pub struct Stamp {
     pub bytes: u64,
     /// Seconds and nanoseconds. For an object in S3, a hash of its ETag.
-    modified: (i64, i64),
+    pub modified: (i64, i64),
 }
 
 impl Stamp {
@@ -58,7 +58,8 @@ pub fn changed() -> Error {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub stamp: Stamp,
-    tail: u64,
+    /// The hash of the end of the file.
+    pub tail: u64,
 }
 
 impl Fingerprint {
@@ -80,4 +81,13 @@ impl Fingerprint {
         let tail = XxHash3_64::oneshot(&tail.map_err(|error| error.in_file(&found.path))?);
         Ok(Self { stamp: file.stamp, tail })
     }
+}
+
+/// A file as a checkpoint knows it. Its folder may move, or be reached by another path.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    /// See [`Found::name`].
+    pub name: String,
+    pub validates: bool,
+    pub fingerprint: Fingerprint,
 }

@@ -35,7 +35,7 @@ use arrow::datatypes::Schema;
 pub use catalog::{Catalog, SourceFile};
 pub use cursor::{Cursor, Piece};
 pub use discover::{Found, discover};
-pub use fingerprint::Fingerprint;
+pub use fingerprint::{Fingerprint, Identity, Stamp};
 pub use folders::Folders;
 pub use frame::Frame;
 pub use lake::Lake;

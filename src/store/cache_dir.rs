@@ -1,20 +1,26 @@
 //! One job's folder in a cache. Its files can all be made again, so none is synced or locked: one
 //! that is damaged, or that another run has pruned, only counts as absent.
+//!
+//! For the same reason the files hold working types, and recomputing them is their migration. Each
+//! version has folders of its own, so releases can share a cache and leave each other's files alone.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, DirEntry, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::envelope;
+use super::envelope::{Label, Reader, Writer};
 use crate::error::{Error, Result};
+use crate::paths::set_aside;
 
-const FORMAT: &str = "streamfit-cache ";
-const PREFIX: &str = "streamfit-";
+const FORMAT: &str = "streamfit-cache";
+/// This rises after a release whenever the entries, their keys or their meaning change.
+const VERSION: u32 = 2;
 const EXTENSION: &str = "cached";
 const UNFINISHED: &str = "tmp";
 /// What another job has left goes once it has been left alone this long.
@@ -30,7 +36,7 @@ pub enum Fetched<T> {
 
 impl CacheDir {
     pub fn open(cache: &Path, job: u128) -> Result<Self> {
-        let folder = cache.join(format!("{PREFIX}{job:032x}"));
+        let folder = cache.join(format!("{}{job:032x}", folder_prefix()));
         let made = fs::create_dir_all(&folder).and_then(|()| tempfile::tempfile_in(&folder));
         made.map_err(|error| Error::io(cache, "keep a cache there", error))?;
         Ok(Self(folder))
@@ -54,10 +60,15 @@ impl CacheDir {
     }
 
     pub fn fetch<T: DeserializeOwned>(&self, name: &str) -> Fetched<T> {
-        match File::open(self.path(name)).map(|file| envelope::read(FORMAT, &file)) {
-            Ok(Ok(Ok(contents))) => Fetched::Whole(contents),
-            Ok(_) => Fetched::Damaged,
-            Err(_) => Fetched::Absent,
+        let Ok(mut reader) = open(&self.path(name)) else { return Fetched::Absent };
+        if is_other_version(&reader) {
+            return Fetched::Absent;
+        }
+        let is_whole =
+            reader.label == Label::Version(VERSION) && reader.is_whole().unwrap_or(false);
+        match is_whole.then(|| reader.take().ok()).flatten().flatten() {
+            Some(contents) => Fetched::Whole(contents),
+            None => Fetched::Damaged,
         }
     }
 
@@ -65,16 +76,18 @@ impl CacheDir {
         let path = self.path(name);
         let staged = path.with_extension(format!("{}.{UNFINISHED}", std::process::id()));
         let write = || {
-            envelope::write(FORMAT, contents, &mut File::create(&staged)?)?;
+            Writer::new(FORMAT, VERSION, File::create(&staged)?)?.put(contents)?.finish()?;
+            if open(&path).is_ok_and(|it| is_other_version(&it)) {
+                set_aside(&path)?;
+            }
             fs::rename(&staged, &path)
         };
         // Another run may take the staged file for a leftover, as it ends.
         write().or_else(|_| write()).map_err(|error| Error::io(&path, "write it", error))
     }
 
-    /// One that stays does no harm.
     pub fn remove(&self, name: &str) {
-        let _ = fs::remove_file(self.path(name));
+        remove_own(&self.path(name));
     }
 
     /// Removes the files whose names do not start with one of `wanted` and a dot, but for the
@@ -88,7 +101,7 @@ impl CacheDir {
         remove(unused.into_iter().skip(spare).chain(own(&self.0, UNFINISHED)));
 
         let others = entries(self.0.parent().unwrap_or(&self.0)).filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with(PREFIX)
+            entry.file_name().to_string_lossy().starts_with(&folder_prefix())
                 && is_idle(entry)
                 && own(&entry.path(), EXTENSION).next().is_some()
         });
@@ -97,6 +110,18 @@ impl CacheDir {
             let _ = fs::remove_dir(folder);
         }
     }
+}
+
+fn folder_prefix() -> String {
+    format!("streamfit-v{VERSION}-")
+}
+
+fn open(path: &Path) -> io::Result<Reader> {
+    Reader::new(FORMAT, File::open(path)?)
+}
+
+fn is_other_version(reader: &Reader) -> bool {
+    matches!(reader.label, Label::Version(version) if version != VERSION)
 }
 
 fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> + use<> {
@@ -116,5 +141,12 @@ fn is_idle(entry: &DirEntry) -> bool {
 }
 
 fn remove(files: impl Iterator<Item = DirEntry>) {
-    files.for_each(|entry| drop(fs::remove_file(entry.path())));
+    files.for_each(|entry| remove_own(&entry.path()));
+}
+
+/// Removes a file unless it is of another version. One that can't be removed does no harm.
+fn remove_own(path: &Path) {
+    if !open(path).is_ok_and(|it| is_other_version(&it)) {
+        let _ = fs::remove_file(path);
+    }
 }

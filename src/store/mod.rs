@@ -1,14 +1,18 @@
-//! Files that streamfit writes. Each is replaced whole or not at all.
+//! The files that streamfit writes. Each is replaced whole or not at all.
+//!
+//! What users keep is written from *frozen* types, which belong to one version of one format and
+//! never change. [`frozen`] converts them to and from the working types.
 
 mod cache_dir;
-mod checkpoint_file;
+mod checkpoint;
 mod envelope;
+mod frozen;
 mod lock;
-mod model_file;
+mod model;
 mod replacement;
 
 pub use cache_dir::{CacheDir, Fetched};
-pub use checkpoint_file::{CheckpointFile, Loaded};
+pub use checkpoint::{Checkpoint, CheckpointFile, Header, Loaded};
 pub use lock::Lock;
-pub use model_file::{model_text, parse_model, read_model, stage_model};
+pub use model::{model_text, parse_model, stage_model};
 pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};

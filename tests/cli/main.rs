@@ -10,6 +10,7 @@ mod failures;
 mod families;
 mod features;
 mod filters;
+mod formats;
 mod formulas;
 mod gd;
 mod hashed;

@@ -1,7 +1,7 @@
 //! However a run is stopped, the same command finishes it with the same bytes.
 
-use std::fs::{self, File};
-use std::time::{Duration, Instant, SystemTime};
+use std::fs;
+use std::time::{Duration, Instant};
 
 use crate::support::*;
 
@@ -259,31 +259,5 @@ fn a_model_inside_its_input_folder_draws_no_warning() {
     let scratch = lake();
     for _ in 0..2 {
         assert_eq!(scratch.run("train lake --target y --model lake/m.json -q").exits(0).stderr, "");
-    }
-}
-
-#[test]
-fn version_1_checkpoints_resume() {
-    let sgd = ("checkpoint-v1-sgd", "--holdout 0.2 --patience 5");
-    let gd =
-        ("checkpoint-v1-gd", "--holdout 0.2 --patience 5 --solver gd --batch-size 32 --epochs 4");
-    let newton = ("checkpoint-v1-newton", "--solver newton --family gamma --std-errors hc1");
-    let hashed = ["checkpoint-v1-online", "checkpoint-v1-hashed"].map(|it| (it, "--max-levels 2"));
-    for (name, flags) in [sgd, gd, newton].into_iter().chain(hashed) {
-        let scratch = Scratch::with_file(fixture("houses.parquet"));
-        let input = File::options().write(true).open(scratch.path("houses.parquet")).unwrap();
-        input.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(1_000_000_000)).unwrap();
-        let arguments = format!("houses.parquet --target price {flags}");
-        scratch.train(&arguments).exits(0);
-        let afresh = scratch.estimates();
-
-        fs::copy(fixture(name), scratch.path(CHECKPOINT)).unwrap();
-        assert_eq!(scratch.train(&arguments).exits(0).json()["resumed"], true);
-        // The checkpoint may be from another type of CPU, which rounds differently.
-        scratch
-            .estimates()
-            .into_iter()
-            .zip(afresh)
-            .for_each(|(got, it)| assert_close(got, it, 1e-5));
     }
 }

@@ -8,7 +8,7 @@ use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
 use super::{Calibration, short};
-use crate::jobs::train::Loss;
+use crate::fit::LossPoint;
 
 const SIZE: (u32, u32) = (400, 260);
 const FIRST: RGBColor = RGBColor(0x1f, 0x5f, 0xa8);
@@ -75,8 +75,8 @@ fn line(chart: &mut Chart, points: &[(f64, f64)], colour: RGBColor) -> Drawn {
     Ok(())
 }
 
-pub fn loss_curve(history: &[Loss]) -> Option<Markup> {
-    let series = |of: fn(&Loss) -> Option<f64>| {
+pub fn loss_curve(history: &[LossPoint]) -> Option<Markup> {
+    let series = |of: fn(&LossPoint) -> Option<f64>| {
         let all = Vec::from_iter(
             history.iter().filter_map(|it| Some((it.epochs, of(it).filter(|it| it.is_finite())?))),
         );

@@ -10,7 +10,8 @@ pub use calibration::Calibration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::error::{Count, Error, ErrorKind, Result, counted};
-use crate::jobs::train::{Loss, Trained};
+use crate::fit::LossPoint;
+use crate::jobs::train::Trained;
 use crate::model::Diff;
 use crate::outcome::{Rejection, Report};
 use crate::spec::TrainOptions;
@@ -19,7 +20,7 @@ use crate::store::write_text;
 /// What the page shows besides the run's outcome.
 #[derive(Default)]
 pub struct Notes {
-    pub history: Vec<Loss>,
+    pub history: Vec<LossPoint>,
     pub calibration: Calibration,
     /// From the model that was there before.
     pub diff: Option<Diff>,

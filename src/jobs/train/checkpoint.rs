@@ -1,54 +1,32 @@
 //! Checkpoints: what one holds, and whether a run may go on from it.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::inputs::{self, Identity, Input, Selection};
+use super::inputs::{self, Input, Selection};
 use super::state::State;
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{Conditions, Filters};
 use crate::source::{Access, Found, Skipped};
 use crate::spec::{BatchSize, CsvOptions, InputOptions, TrainOptions};
-use crate::store::{CheckpointFile, Loaded};
+use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
 
-/// The contents of a checkpoint file. A change to the types in it is a new version of the format,
-/// unless it only adds a field that has a default.
-#[derive(Serialize, Deserialize)]
-pub struct Checkpoint<'a> {
-    /// See [`settings`].
-    pub settings: BTreeMap<String, String>,
-    #[serde(default)]
-    pub conditions: Cow<'a, Conditions>,
-    pub files: Cow<'a, [Identity]>,
-    /// The paths of the files that were left out as unreadable.
-    #[serde(default)]
-    pub skipped: Cow<'a, [String]>,
-    /// A hash of the plan in which the state's position is counted.
-    pub plan: u64,
-    pub state: Cow<'a, State>,
-}
+pub const STATE_TAG: &str = "state 1";
 
 /// How a run begins.
 pub enum Start {
     Fresh,
     /// There was a checkpoint, which is of no use for this reason.
     Discarded(String),
-    Resumed {
-        state: Box<State>,
-        plan: u64,
-    },
+    Resumed(Box<Checkpoint<(u64, State)>>),
 }
 
-/// The options that can change the result, by flag. Those at their defaults are left out, so that
-/// an option added by a later release does not set a checkpoint at odds with it.
+/// The options that can change the result, by flag.
 pub fn settings(options: &TrainOptions) -> BTreeMap<String, String> {
-    let defaults = every_setting(&TrainOptions::new(&options.inputs, ""));
-    let chosen = every_setting(options).into_iter().zip(defaults).filter(|(it, usual)| it != usual);
-    chosen.map(|((flag, value), _)| (flag.to_owned(), value.to_string())).collect()
+    let all = every_setting(options).into_iter().filter(|it| !it.1.is_null());
+    all.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()
 }
 
 fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
@@ -131,7 +109,14 @@ fn every_setting(options: &TrainOptions) -> Vec<(&'static str, Value)> {
         ("--text", json!(text)),
         ("--solver", json!(solver)),
         ("--epochs", json!(epochs)),
-        ("--tolerance", json!(tolerance)),
+        (
+            "--tolerance",
+            json!(tolerance.unwrap_or(if *solver == crate::spec::Solver::Newton {
+                1e-6
+            } else {
+                0.05
+            })),
+        ),
         ("--batch-size", json!(batch_rows)),
         ("--learning-rate", json!(learning_rate)),
         ("--schedule", json!(schedule)),
@@ -165,18 +150,19 @@ pub fn resume<'a>(
     skipped: &mut Skipped,
     observer: Observer,
 ) -> Result<(Start, Selection<'a>)> {
-    let Loaded { contents, faults } = file.load::<Checkpoint>()?;
-    let reason = match contents {
+    let Loaded { checkpoint, faults } = file.load(STATE_TAG)?;
+    let reason = match checkpoint {
         None if faults.is_empty() => {
             return Ok((Start::Fresh, Selection::new(all, access, skipped, observer)?));
         }
         None => faults.join(", and "),
-        Some(checkpoint) => {
-            let filters = Filters::parse(checkpoint.conditions.clone().into_owned())?;
+        Some(whole) => {
+            let checkpoint = &whole.header;
+            let filters = Filters::parse(checkpoint.conditions.clone())?;
             let mut own = super::access(options, filters)?;
             own.wants.also(access.wants.clone());
             let mut selection = Selection::new(all, own, skipped, observer)?;
-            match fit_to(&checkpoint, options, &selection.inputs) {
+            match fit_to(checkpoint, options, &selection.inputs) {
                 Err(reason) => reason,
                 Ok(places) => {
                     for fault in faults {
@@ -192,8 +178,7 @@ pub fn resume<'a>(
                         skipped,
                         observer,
                     );
-                    let state = checkpoint.state.into_owned().into();
-                    return Ok((Start::Resumed { state, plan: checkpoint.plan }, selection));
+                    return Ok((Start::Resumed(whole.into()), selection));
                 }
             }
         }
@@ -210,7 +195,7 @@ impl Start {
 
 /// Where the checkpoint's files are among `inputs`, or why it is of some other run.
 fn fit_to(
-    checkpoint: &Checkpoint,
+    checkpoint: &Header,
     options: &TrainOptions,
     inputs: &[Input],
 ) -> std::result::Result<Vec<usize>, String> {
@@ -221,7 +206,7 @@ fn fit_to(
         return Err(format!("{flag} has changed from {before} to {now}"));
     }
     // A rolling window moves its filters. Adding or removing one makes it another job.
-    let Conditions { keep, validate } = &*checkpoint.conditions;
+    let Conditions { keep, validate } = &checkpoint.conditions;
     for (flag, before, now) in [
         ("--where", keep, &options.input.filter),
         ("--validate-where", validate, &options.validate_where),

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use super::gate::Gate;
-use super::inputs::{Identity, Selection};
+use super::inputs::Selection;
 use crate::encode::{Counts, Encoded, Holdout, Part, Recipe, first_width};
 use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::exec::{Chunk, Needs, plan};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::model::Provenance;
-use crate::source::{Access, Catalog, Cursor, Lake, Skipped, find_column};
+use crate::source::{Access, Catalog, Cursor, Identity, Lake, Skipped, find_column};
 use crate::spec::{Solver, TrainOptions};
 use crate::sync::lock;
 

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::state::{Loss, Review, State};
+use super::state::{Review, State};
 use super::{Pause, Trainer};
 use crate::design::CONSTANT;
 use crate::encode::{Counts, Part, Reads};
@@ -10,6 +10,7 @@ use crate::error::{Error, ErrorKind, Result, counted};
 use crate::event::{Epoch, Event, Observer, Stage};
 use crate::exec::{Chunk, plan};
 use crate::filter::FilterOutcome;
+use crate::fit::LossPoint;
 use crate::jobs::evaluate::Scored;
 use crate::model::{Fitted, Scorer, Training};
 use crate::outcome::StopReason;
@@ -107,7 +108,7 @@ impl Trainer<'_> {
         let train_loss = state.train_loss.unwrap_or(0.0);
         observer(Event::Epoch(Epoch { number: state.epochs, train_loss, validation_loss }));
         let epochs = state.epochs as f64;
-        state.history.push(Loss { epochs, train: train_loss, validation: validation_loss });
+        state.history.push(LossPoint { epochs, train: train_loss, validation: validation_loss });
         state.stop = self.stop_reason(state);
         if state.stop.is_some() && state.best.is_none() {
             state.check_sound()?;
@@ -121,7 +122,7 @@ impl Trainer<'_> {
         self.rules.check(&Standing {
             converged: state.solver.converged(),
             epochs: state.epochs,
-            steps: state.solver.steps(),
+            steps: state.steps(),
             gradient: review.gradient,
             loss: state.train_loss?,
             previous_loss: review.previous_loss,

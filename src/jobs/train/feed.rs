@@ -27,7 +27,18 @@ impl Trainer<'_> {
     }
 
     pub(super) fn feed(&self, state: &mut State, kept: Kept) -> Result<()> {
-        let max_steps = self.rules.max_steps.unwrap_or(u64::MAX);
+        let max_steps = self
+            .rules
+            .max_steps
+            .unwrap_or(u64::MAX)
+            .saturating_sub(state.inherited.map_or(0, |it| it.1));
+        let resumed = state.guess.as_ref().filter(|_| state.inherited.is_some()).map(|it| {
+            crate::solver::Coefficients {
+                terms: state.guessed().unwrap_or_default(),
+                table: it.table.clone(),
+                scales: it.features.iter().map(|it| it.scale).collect(),
+            }
+        });
         let (span, pass) = (state.solver.span(), &mut state.pass);
         match &mut state.solver {
             Solver::Gd(gd) if span == Span::MiniBatches => {
@@ -40,7 +51,13 @@ impl Trainer<'_> {
                 }
                 pass.moments.grow(state.layout.terms);
                 let problem = self.problem(&state.layout, &pass.moments);
-                hashed.feed(kept.examples, max_steps, &problem, &mut pass.as_read);
+                hashed.feed(
+                    kept.examples,
+                    max_steps,
+                    resumed.as_ref(),
+                    &problem,
+                    &mut pass.as_read,
+                );
             }
             _ => {}
         }

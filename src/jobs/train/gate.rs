@@ -18,9 +18,9 @@ pub struct Gate<'a> {
     /// The existing model's.
     pub path: &'a Path,
     scorer: Scorer,
-    /// Its filters, the marks of its files and its holdout say which rows it was trained on.
+    /// The filters under which the existing model was trained.
     filters: Filters,
-    marks: Vec<u32>,
+
     fit: &'a Fitted,
 }
 
@@ -63,7 +63,7 @@ impl<'a> Gate<'a> {
             path,
             scorer: Scorer::new(fit, Reads::Offsets),
             filters: Filters::parse(rows_from.conditions.clone().unwrap_or_default())?,
-            marks: rows_from.marks(),
+
             fit,
         }))
     }
@@ -147,7 +147,7 @@ impl<'a> Gate<'a> {
     pub fn rows_seen(&self, piece: &Piece, rows: &[u32], data: &Data) -> u64 {
         let file = data.catalog.files.partition_point(|it| it.rows.end <= piece.file.rows.start);
         let mark = data.identities[file].fingerprint.mark();
-        if self.marks.binary_search(&mark).is_err() {
+        if self.fit.training.rows_from.marks.binary_search(&mark).is_err() {
             return 0;
         }
         let known = |name: &str| {

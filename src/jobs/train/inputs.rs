@@ -2,25 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use serde::{Deserialize, Serialize};
-
 use crate::error::{Error, Result};
 use crate::event::Observer;
-use crate::source::{Access, Fingerprint, Folders, Found, Skipped, discover, in_order};
+use crate::source::{Access, Fingerprint, Folders, Found, Identity, Skipped, discover, in_order};
 use crate::spec::TrainOptions;
 
 pub struct Input {
     pub found: Found,
     pub identity: Identity,
-}
-
-/// A file as a checkpoint knows it. Its folder may move, or be reached by another path.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Identity {
-    /// See [`Found::name`].
-    pub name: String,
-    pub validates: bool,
-    pub fingerprint: Fingerprint,
 }
 
 /// The files that one pair of filters leaves.

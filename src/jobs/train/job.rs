@@ -1,12 +1,11 @@
 //! A run from start to finish: the lock, resuming, checkpoints as it goes, and publishing.
 
-use std::borrow::Cow;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::appraisal::Appraisal;
-use super::checkpoint::{self, Checkpoint, Start};
+use super::checkpoint::{self, Start};
 use super::data::Data;
 use super::gate::{self, Gate};
 use super::inputs::{self, Selection};
@@ -117,12 +116,24 @@ impl<'a> Job<'a> {
         let (start, data) = self.begin(files, access, skipped, observer)?;
         self.gate.iter().try_for_each(|gate| gate.check(&data))?;
         let trainer = Trainer::new(self.options, data, self.existing, observer)?;
-        let resumed = matches!(start, Start::Resumed { .. });
+        let resumed = matches!(start, Start::Resumed(_));
         let (mut state, checkpoint_discarded) = match start {
             Start::Fresh => (trainer.first_state(observer)?, None),
             Start::Discarded(reason) => (trainer.first_state(observer)?, Some(reason)),
-            Start::Resumed { state, plan } => (trainer.take_up(*state, plan, observer), None),
+            Start::Resumed(checkpoint) => {
+                match checkpoint.state.filter(|(plan, state)| *plan == trainer.plan_hash(state)) {
+                    Some((_, state)) => (state, None),
+                    None => (trainer.inherit(checkpoint.header, observer)?, None),
+                }
+            }
         };
+        if resumed {
+            observer(Event::Note(format!(
+                "resuming from the checkpoint, after {} and {}",
+                counted(state.epochs, "epoch"),
+                counted(state.pass.counts.read(), "row")
+            )));
+        }
         let ended = self.run(&trainer, &mut state, observer);
         notes.history.clone_from(&state.history);
         let (fit, reason) = ended?;
@@ -235,8 +246,12 @@ impl<'a> Job<'a> {
         let data = Data::open(options, selection, self.gate.as_ref(), skipped, observer)?;
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
         match &start {
-            Start::Resumed { state, .. }
-                if state.terms.features != data.recipe.features
+            Start::Resumed(checkpoint)
+                if !checkpoint.header.features.iter().eq(data
+                    .recipe
+                    .features
+                    .iter()
+                    .map(|it| &it.variables))
                     || data.identities.len() < covered =>
             {
                 drop(data);
@@ -297,14 +312,16 @@ impl<'a> Job<'a> {
 
     fn save(&self, trainer: &Trainer, state: &State) -> Result<()> {
         let Some(file) = &self.checkpoints else { return Ok(()) };
-        file.save(&Checkpoint {
+        let header = crate::store::Header {
             settings: checkpoint::settings(self.options),
-            conditions: Cow::Borrowed(&trainer.data.conditions),
-            files: Cow::Borrowed(&trainer.data.identities),
-            skipped: Cow::Borrowed(&trainer.data.files_skipped),
-            plan: trainer.plan_hash(state),
-            state: Cow::Borrowed(state),
-        })
+            conditions: trainer.data.conditions.clone(),
+            files: trainer.data.identities.clone(),
+            skipped: trainer.data.files_skipped.clone(),
+            features: state.terms.features.iter().map(|it| it.variables.clone()).collect(),
+            hashed: state.terms.hashed().iter().copied().collect(),
+            fits: vec![state.learnt()],
+        };
+        file.save(header, checkpoint::STATE_TAG, &(trainer.plan_hash(state), state))
     }
 
     fn stopped(&self, mut report: Report) -> Error {

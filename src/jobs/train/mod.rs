@@ -28,13 +28,13 @@ pub use job::train;
 use memory::Room;
 pub use outcome::Trained;
 pub use remote::{fit_part, publish_average, recipe};
-pub(crate) use state::Loss;
+
 use state::State;
 
 use crate::design::Layout;
 use crate::encode::training_wants;
-use crate::error::{Result, counted};
-use crate::event::{Event, Observer};
+use crate::error::Result;
+use crate::event::Observer;
 use crate::exec::Pipeline;
 use crate::filter::Filters;
 use crate::model::{Fitted, Model};
@@ -125,24 +125,6 @@ impl<'a> Trainer<'a> {
         }
     }
 
-    /// The state from a checkpoint, whose position was counted in the plan with this hash.
-    fn take_up(&self, mut state: State, plan: u64, observer: Observer) -> State {
-        if plan != self.plan_hash(&state) {
-            state.restart_pass();
-            observer(Event::Warning(
-                "the checkpoint is from a release that read the rows in another order, so its \
-                 epoch starts again from its coefficients"
-                    .to_owned(),
-            ));
-        }
-        observer(Event::Note(format!(
-            "resuming from the checkpoint, after {} and {}",
-            counted(state.epochs, "epoch"),
-            counted(state.pass.counts.read(), "row"),
-        )));
-        state
-    }
-
     /// There is no `fit` for a run that was stopped.
     fn report(&self, state: &State, fit: Option<&Fitted>, stop_reason: StopReason) -> Report {
         let mut counts = if state.moments.is_some() { state.counts } else { state.pass.counts };
@@ -157,7 +139,7 @@ impl<'a> Trainer<'a> {
             files_skipped: self.data.files_skipped.clone(),
             files_read: self.data.catalog.files_read(),
             epochs: state.epochs,
-            steps: state.solver.steps(),
+            steps: state.steps(),
             converged: fit.is_some_and(|fit| fit.training.converged),
             hashed: state
                 .terms

@@ -6,6 +6,7 @@ use super::data::Data;
 use crate::design::Layout;
 use crate::encode::{Counts, Terms, WarmStart};
 use crate::exec::plan;
+use crate::fit::LossPoint;
 use crate::jobs::evaluate::Scored;
 use crate::model::Fitted;
 use crate::outcome::StopReason;
@@ -40,15 +41,9 @@ pub struct State {
     #[serde(default)]
     pub guess: Option<WarmStart>,
     #[serde(default)]
-    pub history: Vec<Loss>,
-}
-
-/// A point on the loss curve.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Loss {
-    pub epochs: f64,
-    pub train: f64,
-    pub validation: Option<f64>,
+    pub history: Vec<LossPoint>,
+    /// The epochs and steps of a checkpoint that the run went on from by its header.
+    pub inherited: Option<(u64, u64)>,
 }
 
 /// The pass under way. Chunks are numbered by their place in its plan.
@@ -93,12 +88,13 @@ pub struct Review {
 
 impl State {
     pub fn new(options: &TrainOptions, data: &Data) -> Self {
-        Self::hashing(options.assignment.iter().flat_map(|it| it.hashed.clone()), options, data)
+        Self::hashing(options.assignment.iter().flat_map(|it| it.hashed.clone()), 0, options, data)
     }
 
     /// At the start of a run in which these features are known to have too many levels.
     pub fn hashing(
         features: impl IntoIterator<Item = usize>,
+        earlier_steps: u64,
         options: &TrainOptions,
         data: &Data,
     ) -> Self {
@@ -134,6 +130,7 @@ impl State {
                 learning_rate: options.learning_rate,
                 schedule: options.schedule,
                 decay: options.decay,
+                earlier_steps,
             }))),
         };
         Self {
@@ -151,6 +148,7 @@ impl State {
             stop: None,
             guess: None,
             history: Vec::new(),
+            inherited: None,
         }
     }
 
@@ -160,14 +158,8 @@ impl State {
         self.train_loss.filter(|loss| loss.is_finite()).map(drop).ok_or(Diverged::Overflow)
     }
 
-    /// Goes back to the start of the pass under way, and keeps the coefficients.
-    pub fn restart_pass(&mut self) {
-        self.pass = Pass::default();
-        if let Some(Review { gradient, previous_loss, .. }) = self.review {
-            self.review = Some(Review { gradient, previous_loss, ..Review::default() });
-        } else {
-            self.solver.restart_epoch();
-        }
+    pub fn steps(&self) -> u64 {
+        self.solver.steps() + self.inherited.map_or(0, |it| it.1)
     }
 }
 

@@ -6,13 +6,14 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 use twox_hash::XxHash3_64;
 
-use super::state::{Loss, State};
+use super::state::State;
 use super::tally::{Kept, Tally, Task, Wanted};
 use super::{Pause, Trainer, memory};
 use crate::encode::{Adopted, Limits};
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Chunk, plan};
+use crate::fit::LossPoint;
 use crate::random::{Purpose, Random};
 use crate::solver::{Coverage, Solver, Span};
 use crate::spec;
@@ -69,7 +70,7 @@ impl Trainer<'_> {
                 }
             }
             if matches!(span, Span::MiniBatches | Span::Online)
-                && self.rules.out_of_steps(state.solver.steps())
+                && self.rules.out_of_steps(state.steps())
             {
                 state.layout = state.terms.layout();
                 return self.end_epoch(state).map(Continue);
@@ -94,12 +95,12 @@ impl Trainer<'_> {
         state.pass.steps += 1;
         match span {
             Span::Sample | Span::Survey => state.pass = Default::default(),
-            _ if coverage != Coverage::Part || self.rules.out_of_steps(state.solver.steps()) => {
+            _ if coverage != Coverage::Part || self.rules.out_of_steps(state.steps()) => {
                 self.end_epoch(state)?;
             }
             _ => {
                 let epochs = state.epochs as f64 + end as f64 / order.len() as f64;
-                let point = |train| Loss { epochs, train, validation: None };
+                let point = |train| LossPoint { epochs, train, validation: None };
                 state.history.extend(state.pass.loss().map(point));
             }
         }
@@ -236,7 +237,7 @@ impl Trainer<'_> {
             }
             let (rows, loss) = (state.pass.counts.read(), state.pass.loss().filter(|_| has_loss));
             observer(Event::Progress(Progress { stage, rows, total_rows, loss }));
-            if self.rules.out_of_steps(state.solver.steps()) {
+            if self.rules.out_of_steps(state.steps()) {
                 return Ok(Break(()));
             }
             if pause(state)? {
@@ -260,7 +261,9 @@ impl Trainer<'_> {
             )));
         }
         let hashed = state.terms.hashed() | &features;
-        *state =
-            State { guess: state.guess.take(), ..State::hashing(hashed, self.options, &self.data) };
+        *state = State {
+            guess: state.guess.take(),
+            ..State::hashing(hashed, 0, self.options, &self.data)
+        };
     }
 }

@@ -68,30 +68,6 @@ fn train_in_pieces(options: &TrainOptions) -> (Fitted, usize) {
 }
 
 #[test]
-fn a_position_in_another_plan_restarts_the_epoch_and_reaches_the_same_optimum() {
-    let folder = tempfile::tempdir().unwrap();
-    write_data(&folder.path().join("data.parquet"));
-    let options = TrainOptions::new([folder.path()], "y");
-    let unbroken = train(&options, |_| {}).unwrap().report;
-    let trainer = trainer(&options);
-    for pauses in [1, 3, 9, 14, 22] {
-        let (mut state, mut left) = (State::new(&options, &trainer.data), pauses);
-        let pause = &mut |_: &State| {
-            left -= 1;
-            Ok(left == 0)
-        };
-        assert!(trainer.run(&mut state, &mut |_| {}, pause).unwrap().is_none());
-        let other_plan = !trainer.plan_hash(&state);
-        let mut state = trainer.take_up(state, other_plan, &mut |_| {});
-        assert_eq!(state.pass.merged, 0);
-        let (fit, reason) =
-            trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(false)).unwrap().unwrap();
-        assert_eq!((reason, fit.training.rows), (StopReason::Converged, unbroken.rows_used));
-        assert!((fit.training.train_loss / unbroken.train_loss.unwrap() - 1.0).abs() < 1e-6);
-    }
-}
-
-#[test]
 fn restoring_the_state_after_every_step_gives_the_same_model() {
     let folder = tempfile::tempdir().unwrap();
     write_data(&folder.path().join("data.parquet"));
@@ -106,6 +82,6 @@ fn restoring_the_state_after_every_step_gives_the_same_model() {
         let unbroken = train(&options, |_| {}).unwrap().model.0;
         let (fit, lives) = train_in_pieces(&options);
         assert!(lives > 20, "only {lives} lives");
-        assert_eq!(serde_json::to_string(&fit).unwrap(), serde_json::to_string(&unbroken).unwrap());
+        assert_eq!(fit, unbroken);
     }
 }

@@ -26,6 +26,25 @@ impl Trainer<'_> {
         Ok(state)
     }
 
+    /// The state of a run that goes on from a checkpoint's header.
+    pub(super) fn inherit(
+        &self,
+        mut header: crate::store::Header,
+        observer: Observer,
+    ) -> Result<State> {
+        let Some(learnt) = header.fits.pop().filter(|it| it.coefficients.is_some()) else {
+            return self.first_state(observer);
+        };
+        Ok(State {
+            guess: learnt.coefficients,
+            epochs: learnt.epochs,
+            best: learnt.best.filter(|_| self.rules.patience.is_some()),
+            history: learnt.history,
+            inherited: Some((learnt.epochs, learnt.steps)),
+            ..State::hashing(header.hashed, learnt.steps, self.options, &self.data)
+        })
+    }
+
     fn guess(&self, path: &Path, observer: Observer) -> Result<Option<WarmStart>> {
         let (shown, recipe) = (path.display(), &self.data.recipe);
         if !path.exists() {
@@ -54,6 +73,22 @@ impl Trainer<'_> {
 }
 
 impl State {
+    pub fn learnt(&self) -> crate::fit::Learnt {
+        let (own, steps) = self.solver.learnt(&self.layout).unzip();
+        let coefficients = self
+            .guess
+            .clone()
+            .or_else(|| Some(WarmStart::new(&self.terms, self.terms.zero_gaps, own?)));
+        let steps = steps.unwrap_or(0) + self.inherited.map_or(0, |it| it.1);
+        crate::fit::Learnt {
+            epochs: self.epochs,
+            steps,
+            coefficients,
+            best: self.best.clone(),
+            history: self.history.clone(),
+        }
+    }
+
     /// The guess, for the terms found so far.
     pub fn guessed(&self) -> Option<Vec<f64>> {
         self.guess.as_ref().map(|guess| guess.coef(&Binder::new(&self.terms)))

@@ -11,8 +11,8 @@ mod sample;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Diverged, Problem, Solution, Span};
-use crate::design::{Examples, Table};
+use super::{Coefficients, Diverged, Problem, Solution, Span};
+use crate::design::{Examples, Layout, Table};
 use crate::loss::{Family, Outcomes};
 use crate::stats::{Curvature, Request, Sums};
 use online::Online;
@@ -124,6 +124,7 @@ impl Hashed {
         &mut self,
         mut batches: Vec<(Examples, Outcomes)>,
         max_steps: u64,
+        resumed: Option<&Coefficients>,
         problem: &Problem,
         as_read: &mut Sums,
     ) {
@@ -134,6 +135,9 @@ impl Hashed {
         }
         let HashedPhase::Online(online) = &mut self.stage else { return };
         batches.truncate(max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
+        if let Some(start) = resumed {
+            online.start_from(start, &batches, is_sample);
+        }
         let (weight, loss) = online.learn(&batches, (!is_sample).then_some(self.steps), problem);
         self.steps += batches.len() as u64;
         as_read.weight += weight;
@@ -167,6 +171,16 @@ impl Hashed {
 
     pub fn coef(&self) -> &[f64] {
         if let HashedPhase::Refining(refine) = &self.stage { refine.coef() } else { &[] }
+    }
+
+    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
+        let ((terms, table), units) = match &self.stage {
+            HashedPhase::Sampling | HashedPhase::Waiting => return None,
+            HashedPhase::Online(online) => (online.coefficients(layout), &online.units),
+            HashedPhase::Refining(refine) => (refine.coefficients(), &refine.units),
+        };
+        let scales = units.scales.iter().copied().map(Some).collect();
+        Some((Coefficients { terms, table: Some(table), scales }, self.steps))
     }
 
     pub fn loss(&self) -> Option<f64> {

@@ -14,8 +14,8 @@ use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
 use crate::linalg::{Gram, add_scaled};
 use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
-use crate::solver::Problem;
 use crate::solver::hessian::{Hessian, Step};
+use crate::solver::{Coefficients, Problem};
 use crate::stats::Thinning;
 
 /// After the sample, the numeric terms' Gram matrix takes one row in this many.
@@ -253,17 +253,48 @@ impl Online {
         (self.pulls[usize::from(column.is_hashed)], self.units.scales[column.feature])
     }
 
-    pub fn finish(&self, problem: &Problem) -> Refine {
+    /// Gives the levels that `batches` are the first to have their weights in `start`, and if these
+    /// are the first batches the numeric terms too.
+    pub fn start_from(
+        &mut self,
+        start: &Coefficients,
+        batches: &[(Examples, Outcomes)],
+        is_first: bool,
+    ) {
+        if is_first {
+            self.numbers.coef.iter_mut().zip(&start.terms).for_each(|(own, &it)| *own = it);
+        }
+        self.cells.grow(start.terms.len());
+        for column in batches.iter().flat_map(|(examples, _)| &examples.coded) {
+            let (scale, cells) = (self.units.scales[column.feature], self.cells.of(column));
+            let coefficient = |place: u32| match column.is_hashed {
+                true => Some(start.table.as_ref()?.weight(place)? * start.scales[column.feature]?),
+                false => Some(start.terms[place as usize]),
+            };
+            for &place in &column.places {
+                if let [weight, 0.0] = &mut cells[place as usize] {
+                    *weight = coefficient(place).map_or(0.0, |it| (it / scale) as f32);
+                }
+            }
+        }
+    }
+
+    /// Returns the coefficients of the terms, and the weights of the slots in use.
+    pub fn coefficients(&self, layout: &Layout) -> (Vec<f64>, Table) {
         let mut coef = self.numbers.coef.clone();
         let indicators = self.cells.terms().iter().zip(&self.owners).skip(coef.len());
         coef.extend(
             indicators.map(|(&cell, &it)| self.units.scales[it] * weight(cell, self.pulls[0])),
         );
-        coef.resize(problem.layout.terms, 0.0);
+        coef.resize(layout.terms, 0.0);
         let (slots, cells) = self.cells.used();
         let mut weights = Vec::with_capacity(slots.count());
         weights.extend(cells.map(|cell| weight(cell, self.pulls[1]) as f32));
-        let table = Table { slots: slots.into(), weights: Floats(weights).into() };
+        (coef, Table { slots: slots.into(), weights: Floats(weights).into() })
+    }
+
+    pub fn finish(&self, problem: &Problem) -> Refine {
+        let (coef, table) = self.coefficients(problem.layout);
         let hessian = Numbers::hessian(self.numbers.gram.clone(), problem);
         let aliased = [hessian.preconditioner().aliased(), &problem.constants()].concat();
         let (rows, units) = (problem.moments.rows as f64, self.units.clone());

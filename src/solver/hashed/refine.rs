@@ -45,7 +45,7 @@ struct Point {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refine {
-    units: Units,
+    pub units: Units,
     slots: Arc<Slots>,
     /// On the terms, and on the table.
     penalty: Penalty,
@@ -376,6 +376,10 @@ impl Refine {
 
     pub fn coef(&self) -> &[f64] {
         &self.fitted().terms
+    }
+
+    pub fn coefficients(&self) -> (Vec<f64>, Table) {
+        (self.coef().to_vec(), self.table(self.fitted()))
     }
 
     pub fn loss(&self) -> Option<f64> {

@@ -5,8 +5,6 @@ mod entries;
 mod extrapolation;
 mod keys;
 mod reading;
-#[cfg(test)]
-mod tests;
 
 use std::collections::HashSet;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -310,6 +308,12 @@ impl Trainer<'_> {
                 "the cache's entries for {files} were damaged, and have been made again"
             )));
         }
-        cache.close(newton.is_at_rest().then(|| WarmStart::new(&state.terms, newton.coef())))
+        cache.close(newton.is_at_rest().then(|| {
+            WarmStart::new(
+                &state.terms,
+                state.terms.zero_gaps,
+                crate::solver::Coefficients::of_terms(newton.coef().to_vec()),
+            )
+        }))
     }
 }

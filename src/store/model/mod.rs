@@ -1,5 +1,8 @@
 //! The model file: JSON, with a version and a checksum around the model itself.
 
+mod convert;
+pub mod v1;
+
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
@@ -8,18 +11,43 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use twox_hash::XxHash3_64;
 
-use super::Replacement;
+use super::frozen::Frozen;
+use super::{Replacement, check_replacing, write_text};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::Fitted;
+use crate::model::{Fitted, Model};
 
 const FORMAT: &str = "streamfit-model";
 const VERSION: u64 = 1;
 
+impl Model {
+    /// Reads a model file, from this release or any earlier one.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        read_model(path.as_ref()).map(Self)
+    }
+
+    /// Writes the model. Readers of `path` see the old file or the new, never a part of either.
+    pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
+        stage_model(&self.0, path.as_ref())?.commit()
+    }
+
+    /// Writes the expression of [`Model::to_sql`], whole or not at all.
+    pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
+        let path = path.as_ref();
+        check_replacing(path, "sql", &["(", "EXP("])?;
+        write_text(path, &(self.to_sql()? + "\n"))
+    }
+}
+
+/// The two fields that every version of the format has.
 #[derive(Deserialize)]
-struct Envelope<'a> {
+struct Label {
     format: String,
     version: u64,
-    /// Of the text of `model`, byte for byte.
+}
+
+#[derive(Deserialize)]
+struct Envelope<'a> {
+    /// The hash of the text of `model`, byte for byte.
     checksum: String,
     #[serde(borrow)]
     model: &'a RawValue,
@@ -30,7 +58,8 @@ fn checksum(text: &str) -> String {
 }
 
 pub fn model_text(fit: &Fitted) -> Result<String> {
-    let model = serde_json::to_string_pretty(fit).map_err(|it| Error::new(ErrorKind::Model, it))?;
+    let model = serde_json::to_string_pretty(&v1::Model::freeze(fit))
+        .map_err(|it| Error::new(ErrorKind::Model, it))?;
     let checksum = checksum(&model);
     Ok(format!(
         r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
@@ -44,7 +73,7 @@ pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
     Ok(file)
 }
 
-pub fn read_model(path: &Path) -> Result<Fitted> {
+fn read_model(path: &Path) -> Result<Fitted> {
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
     // Anything else, which may be a data file of any size, fails at its first byte.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
@@ -58,25 +87,27 @@ pub fn read_model(path: &Path) -> Result<Fitted> {
 
 pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
     let refuse = |problem: String| Error::new(ErrorKind::Model, problem);
-    let unreadable = |error: serde_json::Error| {
-        refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
-    };
-    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
-    if envelope.format != FORMAT {
+    let damaged =
+        |error| refuse(format!("this is not a streamfit model, or it is damaged: {error}"));
+    let unreadable = |error: serde_json::Error| damaged(error.to_string());
+    let label: Label = serde_json::from_slice(bytes).map_err(unreadable)?;
+    if label.format != FORMAT {
         return Err(refuse("this is not a streamfit model".to_owned()));
     }
-    if envelope.version != VERSION {
+    if label.version != VERSION {
         return Err(refuse(format!(
             "the model has format version {}, and this release reads version {VERSION}; \
              upgrade streamfit",
-            envelope.version
+            label.version
         )));
     }
+    let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
     if envelope.checksum != checksum(envelope.model.get()) {
         let problem = "the model does not match its checksum: it is damaged, or has been edited";
         return Err(refuse(problem.to_owned()));
     }
-    let fit: Fitted = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
+    let stored: v1::Model = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
+    let fit = stored.thaw().map_err(damaged)?;
     if fit.is_finite() {
         Ok(fit)
     } else {

@@ -1,0 +1,27 @@
+//! What a fit has learnt, in terms that do not depend on how its solver works.
+
+use serde::{Deserialize, Serialize};
+
+use crate::encode::WarmStart;
+use crate::model::Fitted;
+
+/// Enough for another release to go on from. A checkpoint's header holds one for each fit.
+pub struct Learnt {
+    /// The epochs that have ended.
+    pub epochs: u64,
+    /// The updates that led to `coefficients`.
+    pub steps: u64,
+    /// These are absent if the fit has none that are safe to start from.
+    pub coefficients: Option<WarmStart>,
+    /// The model with the best validation loss so far.
+    pub best: Option<Fitted>,
+    pub history: Vec<LossPoint>,
+}
+
+/// A point on the loss curve.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct LossPoint {
+    pub epochs: f64,
+    pub train: f64,
+    pub validation: Option<f64>,
+}

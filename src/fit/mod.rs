@@ -1,0 +1,5 @@
+//! Fitting.
+
+mod learnt;
+
+pub use learnt::{Learnt, LossPoint};

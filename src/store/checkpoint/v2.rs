@@ -1,0 +1,84 @@
+//! The header of version 2 of the checkpoint format. Once it is released, these types never change.
+//!
+//! Version 1 stored files, coefficients by name and the loss curve in the same forms.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::store::frozen::{Frozen, Thawed, same_fields};
+use crate::store::model::v1::{Conditions, Model, Table, Variable};
+use crate::{encode, fit, source};
+
+#[derive(Serialize, Deserialize)]
+pub struct Header {
+    settings: BTreeMap<String, String>,
+    conditions: Conditions,
+    files: Vec<Identity>,
+    skipped: Vec<String>,
+    features: Vec<Vec<Variable>>,
+    hashed: Vec<usize>,
+    fits: Vec<Learnt>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Identity {
+    name: String,
+    validates: bool,
+    fingerprint: Fingerprint,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Fingerprint {
+    stamp: Stamp,
+    tail: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    bytes: u64,
+    modified: (i64, i64),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Learnt {
+    epochs: u64,
+    steps: u64,
+    coefficients: Option<WarmStart>,
+    best: Option<Model>,
+    history: Vec<LossPoint>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct WarmStart {
+    intercept: f64,
+    features: Vec<FeatureStart>,
+    table: Option<Table>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct FeatureStart {
+    slope: f64,
+    levels: BTreeMap<String, f64>,
+    unseen: f64,
+    missing: f64,
+    scale: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LossPoint {
+    epochs: f64,
+    train: f64,
+    validation: Option<f64>,
+}
+
+same_fields!(
+    Header = super::Header { settings, conditions, files, skipped, features, hashed, fits }
+);
+same_fields!(Identity = source::Identity { name, validates, fingerprint });
+same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
+same_fields!(Stamp = source::Stamp { bytes, modified });
+same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, best, history });
+same_fields!(WarmStart = encode::WarmStart { intercept, features, table });
+same_fields!(FeatureStart = encode::FeatureStart { slope, levels, unseen, missing, scale });
+same_fields!(LossPoint = fit::LossPoint { epochs, train, validation });

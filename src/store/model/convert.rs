@@ -1,0 +1,152 @@
+//! Converting version 1 of the model format to and from the working types.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
+use super::v1;
+use crate::design::{Floats, Slots, Table};
+use crate::formula::Expr;
+use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
+use crate::{encode, filter, loss, model, outcome, solver, spec};
+
+/// This many floats make a whole number of Base64's groups, so the strings need no padding.
+const FLOATS_PER_STRING: usize = 3 << 10;
+
+same_fields!(
+    v1::Model =
+        model::Fitted { response, missing, intercept, features, training, measures, hashed }
+);
+same_fields!(
+    v1::Response = encode::Response { family, target, positive, weight, offset, exposure }
+);
+same_variants!(v1::Family = loss::Family {
+    Gaussian, Binomial, Poisson, Gamma, Tweedie { power }, Huber { delta }
+});
+same_fields!(v1::Positive = encode::Positive { label, is_text });
+same_variants!(v1::Missing = spec::Missing { Indicator, Drop, Error });
+same_fields!(v1::Estimate = model::Estimate { estimate, std_error, weight, aliased, separated });
+same_fields!(v1::Feature = model::FittedFeature { name, variables, effect, missing });
+same_fields!(v1::Variable = encode::Variable { name, value, kind, item });
+same_variants!(
+    v1::Kind = encode::Kind { Numeric, TextLevels, NumberLevels, Words, TextTags, NumberTags }
+);
+same_fields!(v1::Item = encode::Item { index, of });
+same_variants!(v1::Effect = model::Effect {
+    Numeric { mean, deviation, slope }, Categorical { mean_effect, levels }, Hashed { scale }
+});
+same_fields!(v1::Level = model::FittedLevel { level, reference, effect });
+same_fields!(
+    v1::Training = model::Training {
+        solver,
+        l1,
+        l2,
+        rows,
+        mean_target,
+        epochs,
+        converged,
+        stop_reason,
+        train_loss,
+        validation_loss,
+        rows_from
+    }
+);
+same_variants!(v1::Solver = spec::Solver { Sgd, Gd, Newton });
+same_variants!(
+    v1::StopReason = outcome::StopReason {
+        Converged,
+        Epochs,
+        MaxSteps,
+        Gradient,
+        LossChange,
+        Patience,
+        NotConverged,
+        Signal,
+        MaxTime,
+        Averaged
+    }
+);
+same_fields!(v1::Conditions = filter::Conditions { keep, validate });
+same_variants!(v1::Holdout = encode::Holdout { None, Share { fraction, seed }, All });
+same_fields!(
+    v1::Measures = solver::Measures {
+        std_errors,
+        rank,
+        deviance,
+        null_deviance,
+        dispersion,
+        pearson_dispersion,
+        log_likelihood
+    }
+);
+same_variants!(v1::StdErrors = spec::StdErrors { Classical, Hc1 });
+same_fields!(v1::Hashed = model::FittedTable { prior, table });
+
+fn decode(text: String) -> Thawed<Vec<u8>> {
+    STANDARD.decode(text).map_err(|error| error.to_string())
+}
+
+impl Frozen<Expr> for v1::Expression {
+    fn freeze(working: &Expr) -> Self {
+        Self(working.to_string())
+    }
+
+    fn thaw(self) -> Thawed<Expr> {
+        Expr::try_from(self.0)
+    }
+}
+
+impl Frozen<model::Provenance> for v1::Provenance {
+    fn freeze(model::Provenance { marks, conditions, holdout }: &model::Provenance) -> Self {
+        Self {
+            files: STANDARD.encode(Vec::from_iter(marks.iter().flat_map(|it| it.to_le_bytes()))),
+            conditions: Frozen::freeze(conditions),
+            holdout: Frozen::freeze(holdout),
+        }
+    }
+
+    fn thaw(self) -> Thawed<model::Provenance> {
+        let bytes = decode(self.files)?;
+        Ok(model::Provenance {
+            marks: bytes.as_chunks().0.iter().copied().map(u32::from_le_bytes).collect(),
+            conditions: self.conditions.thaw()?,
+            holdout: self.holdout.thaw()?,
+        })
+    }
+}
+
+impl Frozen<Table> for v1::Table {
+    fn freeze(Table { slots, weights }: &Table) -> Self {
+        Self { slots: Frozen::freeze(&**slots), weights: Frozen::freeze(&**weights) }
+    }
+
+    fn thaw(self) -> Thawed<Table> {
+        Ok(Table { slots: self.slots.thaw()?.into(), weights: self.weights.thaw()?.into() })
+    }
+}
+
+impl Frozen<Slots> for v1::Slots {
+    fn freeze(working: &Slots) -> Self {
+        Self { bits: working.bits(), used: STANDARD.encode(working.compressed_bitmap()) }
+    }
+
+    fn thaw(self) -> Thawed<Slots> {
+        Slots::from_compressed_bitmap(self.bits, &decode(self.used)?)
+    }
+}
+
+impl Frozen<Floats> for v1::Floats {
+    fn freeze(Floats(values): &Floats) -> Self {
+        let encode = |values: &[f32]| {
+            STANDARD.encode(Vec::from_iter(values.iter().map(|it| it.to_le_bytes())).as_flattened())
+        };
+        Self(values.chunks(FLOATS_PER_STRING).map(encode).collect())
+    }
+
+    fn thaw(self) -> Thawed<Floats> {
+        let mut values = Vec::with_capacity(self.0.iter().map(|it| it.len() * 3 / 16).sum());
+        for string in self.0 {
+            values.extend(decode(string)?.as_chunks().0.iter().copied().map(f32::from_le_bytes));
+        }
+        Ok(Floats(values))
+    }
+}
