@@ -18,7 +18,7 @@ pub enum Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Stage {
-    /// Reading the text of CSV files. The rows in all are then an estimate.
+    /// Parsing the text of CSV files. The total number of rows is an estimate at this stage.
     Parsing,
     /// Reading the sample, or the means and scales, before the first epoch.
     Preparing,
@@ -48,11 +48,11 @@ pub struct Progress {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Epoch {
-    /// Counted from 1.
+    /// Number of the epoch, counted from 1.
     pub number: u64,
-    /// The mean loss, each row scored as it was read.
+    /// Mean training loss of the epoch, with each row scored as it was read.
     pub train_loss: f64,
-    /// The mean loss of the validation rows after it, if it was validated.
+    /// Mean loss of the validation rows after the epoch, if they were scored.
     pub validation_loss: Option<f64>,
 }
 

@@ -1,4 +1,4 @@
-//! How a training run went. An error can carry this, so it depends on nothing.
+//! The report of a training run. An error can carry a report, so this module depends on no other.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -9,27 +9,28 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Report {
-    /// Those used, held out and skipped.
+    /// Number of rows read: those used, held out and skipped.
     pub rows_read: u64,
-    /// Those trained on.
+    /// Number of rows trained on.
     pub rows_used: u64,
-    /// Those kept for validation.
+    /// Number of rows held out for validation.
     pub rows_held_out: u64,
-    /// Those skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
+    /// Number of rows skipped, by reason. The keys are `missing_target`, `missing_feature`,
+    /// `zero_weight` and `filtered`.
     pub rows_skipped: BTreeMap<String, u64>,
-    /// The rows of the row groups that the filters ruled out, which were not read.
+    /// Number of rows in the row groups that the filters ruled out, which were not read.
     pub rows_pruned: u64,
-    /// The input and validation files, but for those skipped.
+    /// Number of input and validation files, not counting those skipped as unreadable.
     pub files: usize,
-    /// Those that the filters ruled out by their folders, which were not opened.
+    /// Number of files that the filters ruled out by their folders, which were not opened.
     pub files_pruned: usize,
     /// The files that were left out as unreadable.
     pub files_skipped: Vec<String>,
-    /// Those whose rows were decoded.
+    /// Number of files whose rows were decoded.
     pub files_read: usize,
-    /// Passes over the training rows, the sample and `gd`'s standardising pass aside.
+    /// Passes over the training rows, not counting the sample or the standardising pass of `gd`.
     pub epochs: u64,
-    /// Updates of the coefficients.
+    /// Number of updates of the coefficients.
     pub steps: u64,
     /// Whether the model is estimated to be within the tolerance of the optimum.
     pub converged: bool,
@@ -41,20 +42,20 @@ pub struct Report {
     pub resumed: bool,
     /// Why a checkpoint was not used, if there was one.
     pub checkpoint_discarded: Option<String>,
-    /// The mean loss in the last epoch, each row scored as it was read, if one has ended.
+    /// Mean training loss of the last complete epoch, with each row scored as it was read.
     pub train_loss: Option<f64>,
     /// The model's mean loss on the validation rows, if there were any.
     pub validation_loss: Option<f64>,
-    /// The existing model's on the same rows, if the gate compared them.
+    /// The existing model's mean loss on the same validation rows, if the two were compared.
     pub previous_validation_loss: Option<f64>,
     /// Why the model was not published, if it was not.
     pub rejected: Option<Rejection>,
-    /// The time taken.
+    /// Duration of the run, in seconds.
     pub seconds: f64,
 }
 
 impl Report {
-    /// For a run that stopped before it read a row.
+    /// Returns the report of a run that stopped before it read a row.
     pub(crate) fn empty(files: usize, stop_reason: StopReason) -> Self {
         Self {
             rows_read: 0,
@@ -87,9 +88,9 @@ impl Report {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Rejection {
-    /// The default epochs ran out.
+    /// The fit did not converge within the default number of epochs.
     NotConverged,
-    /// Its validation loss is too far above the existing model's.
+    /// The new model's validation loss is too far above the existing model's.
     LossIncreased,
 }
 

@@ -4,7 +4,7 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use rand_xoshiro::rand_core::{Rng, SeedableRng};
 use twox_hash::XxHash3_64;
 
-/// What a random stream is for. Each use draws from its own, so none disturbs another.
+/// What a random stream is for. Each purpose has its own stream, so none disturbs another.
 #[derive(Clone, Copy)]
 pub enum Purpose {
     ChunkOrder = 1,
@@ -15,14 +15,15 @@ pub enum Purpose {
 pub struct Random(Xoshiro256PlusPlus);
 
 impl Random {
-    /// The stream for one `place` in one epoch. Making it afresh leaves no state to checkpoint.
+    /// Returns the stream for one `place` in one epoch. It is made afresh each time, so there is no
+    /// state to checkpoint.
     pub fn new(seed: u64, purpose: Purpose, epoch: u64, place: u64) -> Self {
         let key = [purpose as u64, epoch, place].map(u64::to_le_bytes);
         let seed = XxHash3_64::oneshot_with_seed(seed, key.as_flattened());
         Self(Xoshiro256PlusPlus::seed_from_u64(seed))
     }
 
-    /// A number in `0..bound`, with a bias under `bound` / 2⁶⁴.
+    /// Returns a random number in `0..bound`, with a bias under `bound` / 2⁶⁴.
     pub fn below(&mut self, bound: usize) -> usize {
         ((u128::from(self.0.next_u64()) * bound as u128) >> 64) as usize
     }

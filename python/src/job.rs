@@ -1,5 +1,5 @@
-//! Running a job on a thread of its own, while the caller's attends to Python: its signals, its
-//! progress display, and Spark.
+//! Running a job on a thread of its own, while the calling thread attends to Python: its signals,
+//! its progress display, and Spark.
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use streamfit::{Event, Stage};
 
 use crate::errors::raised;
 
-/// Between looks at Python's signals, and between reports of progress.
+/// Time between checks of Python's signals, and between progress reports.
 const INTERVAL: Duration = Duration::from_millis(100);
 
 enum Message {
@@ -21,7 +21,7 @@ enum Message {
     Ask(Asking, Sender<Vec<u8>>),
 }
 
-/// The job's way to the caller.
+/// The job's channel to the calling thread.
 #[derive(Clone)]
 pub struct Link {
     messages: Sender<Message>,
@@ -33,7 +33,8 @@ impl Link {
         let _ = self.messages.send(Message::Event(event));
     }
 
-    /// For a job that has nothing to save, and no other way to be stopped.
+    /// Sends `event`, or unwinds the job's thread if it has been told to stop. This is for a job
+    /// that has nothing to save, and no other way to be stopped.
     pub fn tell_or_unwind(&self, event: Event) {
         if self.stop.load(Ordering::Relaxed) {
             resume_unwind(Box::new(()));
@@ -49,7 +50,7 @@ impl Link {
 }
 
 pub struct Job<'a, 'py> {
-    /// Has a method for each kind of event.
+    /// The Python object that receives events, with a method for each kind of event.
     pub tell: &'a Bound<'py, PyAny>,
     pub ask: Option<&'a Bound<'py, PyAny>>,
     pub stop: Arc<AtomicBool>,
@@ -60,7 +61,8 @@ impl<'a, 'py> Job<'a, 'py> {
         Self { tell, ask: None, stop: Arc::default() }
     }
 
-    /// If Python raises, as it does on Ctrl-C, the job is stopped and waited for.
+    /// Runs `work` on another thread and returns its result. If Python raises an exception, as it
+    /// does on Ctrl-C, the job is stopped and waited for.
     pub fn run<T: Send>(
         self,
         work: impl FnOnce(Link) -> streamfit::Result<T> + Send,
@@ -77,11 +79,11 @@ impl<'a, 'py> Job<'a, 'py> {
         })
     }
 
-    /// Until the job drops its link.
+    /// Handles the job's messages and Python's signals until the job drops its link.
     fn attend(&self, mut inbox: Receiver<Message>) -> PyResult<()> {
         let (py, mut shown) = (self.tell.py(), Instant::now());
         loop {
-            // Progress is passed over without the interpreter, which another thread may hold.
+            // Drop surplus progress events without the GIL, which another thread may hold.
             let message = py.detach(|| next(&mut inbox, &mut shown));
             py.check_signals()?;
             match (message, self.ask) {

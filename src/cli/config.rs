@@ -10,7 +10,7 @@ use toml::{Table, Value};
 
 use super::args::Cli;
 
-/// The command line, with the options from its `--config` file if it has one.
+/// Returns the command line, with the options from its `--config` file added if it names one.
 pub fn arguments(mut arguments: Vec<OsString>) -> Result<Vec<OsString>, String> {
     let matches =
         Cli::command().ignore_errors(true).try_get_matches_from(&arguments).unwrap_or_default();
@@ -34,7 +34,7 @@ pub fn arguments(mut arguments: Vec<OsString>) -> Result<Vec<OsString>, String> 
     Ok(arguments)
 }
 
-/// The flags and the inputs that the file adds.
+/// Reads the config file, and returns the flags and the inputs that it adds to the command line.
 fn read(
     path: &Path,
     train: &Command,
@@ -69,7 +69,7 @@ fn read(
     Ok((flags, inputs))
 }
 
-/// Parses one option's flags by themselves, so that a bad value is known to be the file's.
+/// Parses one option's flags by themselves, so that a bad value can be blamed on the config file.
 fn check(train: &Command, flags: &[String]) -> Result<(), String> {
     let parsed = train.clone().no_binary_name(true).try_get_matches_from(flags);
     match parsed.err().filter(|error| error.kind() != ErrorKind::MissingRequiredArgument) {
@@ -92,7 +92,7 @@ fn find<'a>(train: &'a Command, key: &str) -> Result<&'a Arg, String> {
     }
 }
 
-/// A value, or each of a list, as it would be typed.
+/// Returns a TOML value, or each item of a list, as it would be typed on the command line.
 fn texts(key: &str, value: &Value) -> Result<Vec<String>, String> {
     let text = |value: &Value| match value {
         Value::String(text) => Ok(text.clone()),

@@ -1,11 +1,11 @@
-//! The command's flags as options, for the Python package, which has the same ones.
+//! Parsing command-line flags into options for the Python package, which has the same options.
 
 use crate::{EvaluateOptions, PredictOptions, Resources, TrainOptions};
 use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Command};
 
-/// A list is given as a flag for each item, so that names may hold commas.
+/// Parses the flags of `command`. A list comes as one flag per item, so that names may hold commas.
 fn parse(
     command: &str,
     required: &[&str],
@@ -29,12 +29,12 @@ fn parse(
     })
 }
 
-/// A library must not map files, as it can't handle the signal if one shrinks.
+/// Turns off memory mapping, as a library can't handle the SIGBUS raised if a mapped file shrinks.
 fn unmapped(resources: &mut Resources) {
     resources.map_files = false;
 }
 
-/// Those of `train`, for one input and with no model.
+/// Parses the flags of `train` into options with one input and no model path.
 pub fn train_options(input: &str, flags: &[String]) -> Result<TrainOptions, String> {
     let Command::Train(args) = parse("train", &["--model=-"], input, flags)? else {
         unreachable!("it is named")
@@ -45,7 +45,7 @@ pub fn train_options(input: &str, flags: &[String]) -> Result<TrainOptions, Stri
     Ok(options)
 }
 
-/// Those of `predict`, for one input.
+/// Parses the flags of `predict` into options with one input.
 pub fn predict_options(input: &str, flags: &[String]) -> Result<PredictOptions, String> {
     let Command::Predict(args) = parse("predict", &["--model=-", "--output=-"], input, flags)?
     else {
@@ -56,7 +56,7 @@ pub fn predict_options(input: &str, flags: &[String]) -> Result<PredictOptions, 
     Ok(options)
 }
 
-/// Those of `evaluate`, for one input.
+/// Parses the flags of `evaluate` into options with one input.
 pub fn evaluate_options(input: &str, flags: &[String]) -> Result<EvaluateOptions, String> {
     let Command::Evaluate(args) = parse("evaluate", &["--model=-"], input, flags)? else {
         unreachable!("it is named")

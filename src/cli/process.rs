@@ -9,7 +9,8 @@ use std::time::Instant;
 use signal_hook::low_level;
 
 pub fn set_up() {
-    // A decoder's panic on a damaged file is reported as that file's error, and any other by `main`.
+    // Silence the panic hook: a decoder's panic on a damaged file is reported as that file's error,
+    // and `main` reports any other panic.
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
@@ -22,7 +23,8 @@ pub fn set_up() {
 
 /// The first SIGTERM or SIGINT sets `stop`, and a second ends the process.
 pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> io::Result<()> {
-    /// `timeout` and other wrappers signal the process and then its group. That counts as once.
+    /// Signals this close together count as one, because `timeout` and other wrappers signal the
+    /// process and then its group.
     const ECHO_MILLIS: u64 = 250;
     let started = Instant::now();
     for signal in [libc::SIGTERM, libc::SIGINT] {
@@ -66,7 +68,7 @@ fn exit_when_a_mapped_file_shrinks() {
     }
 }
 
-/// The file that is mapped at `address`, where the system can say.
+/// Returns the path of the file that is mapped at `address`, if the system can say.
 fn mapped_file(address: usize) -> Option<String> {
     std::fs::read_to_string("/proc/self/maps").ok()?.lines().find_map(|line| {
         let (start, end) = line.split(' ').next()?.split_once('-')?;
@@ -76,8 +78,8 @@ fn mapped_file(address: usize) -> Option<String> {
     })
 }
 
-/// Each row group's pages are freed together. By default glibc hands them back to the kernel, and
-/// faulting them in again for the next takes longer than decoding them.
+/// Makes glibc keep freed memory. Each row group's pages are freed together. By default glibc
+/// returns them to the kernel, and faulting them in again takes longer than decoding them.
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
 fn reuse_freed_memory() {
     // SAFETY: no other thread is running yet.

@@ -1,4 +1,4 @@
-//! Standard error: a bar on a terminal, and timestamped lines elsewhere.
+//! Progress on standard error: a bar on a terminal, and timestamped lines elsewhere.
 
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant, SystemTime};
@@ -8,9 +8,9 @@ use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use super::tables::number;
 
-/// Between progress lines in a log.
+/// Time between progress lines in a log.
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
-/// Between redraws of the bar.
+/// Time between redraws of the bar.
 const BAR_INTERVAL: Duration = Duration::from_millis(100);
 
 pub struct Reporter {
@@ -22,7 +22,7 @@ pub struct Reporter {
     shown: Instant,
 }
 
-/// The first sight of the pass under way, from which its rate is measured.
+/// The first progress report of the current pass, from which its rate is measured.
 struct Pass {
     stage: Stage,
     rows: u64,
@@ -64,7 +64,7 @@ impl Reporter {
         }
     }
 
-    /// A log that can't be written is no reason to lose a run, so failures are passed over.
+    /// Writes a line to standard error. Failures are ignored, so a bad log can't end a run.
     pub fn line(&mut self, text: &str) {
         self.clear();
         let _ = match self.terminal {

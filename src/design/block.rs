@@ -1,14 +1,14 @@
-//! The loops over a *block*: the numeric columns of one list column, which lie row by row.
+//! Kernels for a *block*: the numeric columns of one list column, stored in row-major order.
 
 use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 
 use super::kernels::{ColumnSums, Extent, Kernels, LANES, centred, centred_value};
 use super::{Dense, Values};
 
-/// Rows taken together, which saves loading the centres and the sums for each.
+/// Rows processed together, which saves loading the centres and the sums for each row.
 const ROWS: usize = 4;
 
-/// Calls `$function` on a block's values, for their type and for whether some row is missing.
+/// Calls `$function` on a block's values, specialised for their type and for whether any is null.
 macro_rules! on_block {
     ($kernels:ident, $block:ident, $function:ident($($argument:expr),*)) => {{
         let centres = Vec::from_iter($block.iter().map(|column| column.centre));
@@ -22,7 +22,7 @@ macro_rules! on_block {
 }
 
 impl Kernels {
-    /// Of each of the `width` columns.
+    /// Returns the extent of each of the `width` columns of a block.
     pub fn block_extents(self, values: Values, width: usize) -> Vec<Extent> {
         dispatch!(self.0, _ => match values {
             Values::F32(values) => extents(values, width, f32::INFINITY),
@@ -30,7 +30,7 @@ impl Kernels {
         })
     }
 
-    /// eta += Σ coef · (column − centre)
+    /// Adds Σ coef · (column − centre) over the block's columns to the linear predictor `eta`.
     pub fn add_block(self, block: &[Dense], coef: &[f64], eta: &mut [f64]) {
         on_block!(self, block, add_block(coef, eta));
     }
@@ -58,7 +58,7 @@ where
     low.into_iter().zip(high).map(extent).collect()
 }
 
-/// The rows from `first` on, with the last standing in for any past the end.
+/// Returns `ROWS` rows starting at `first`, repeating the last row for any past the end.
 #[inline(always)]
 fn rows_from<T>(values: &[T], width: usize, first: usize) -> [&[T]; ROWS] {
     let mut rows = [&values[values.len() - width..]; ROWS];

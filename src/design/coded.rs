@@ -1,21 +1,21 @@
-//! A categorical column by the levels in its own batch, so that a table of millions of weights is
-//! looked up once for each level, and not once for each row.
+//! A categorical column coded by the levels in its own batch, so that a table of millions of
+//! weights is looked up once for each level, and not once for each row.
 
 use std::sync::Arc;
 
-/// A row has one *entry*, or in a column of sets any number.
+/// A categorical column as *entries*: one per row, or any number per row in a column of sets.
 #[derive(Clone, Debug, Default)]
 pub struct Coded {
     pub feature: usize,
     /// Whether `places` are slots in the hash table. Otherwise they are terms.
     pub is_hashed: bool,
-    /// For each level.
+    /// The term or hash slot of each level.
     pub places: Vec<u32>,
-    /// Each entry's level.
+    /// Each entry's level, as an index into `places`.
     pub codes: Arc<Vec<u32>>,
-    /// Each entry's row, ascending, unless each row has one.
+    /// Each entry's row, in ascending order, or `None` if each row has exactly one entry.
     pub rows: Option<Vec<u32>>,
-    /// What each entry holds, if not 1.
+    /// Each entry's value, or `None` if all the values are 1.
     pub values: Option<Vec<f64>>,
 }
 
@@ -28,7 +28,7 @@ impl Coded {
         self.values.as_ref().map_or(1.0, |values| values[entry])
     }
 
-    /// eta += X·effects, given each level's effect.
+    /// Adds X·effects to the linear predictor `eta`, given each level's effect.
     pub fn add_effects(&self, effects: &[f64], eta: &mut [f64]) {
         let each = self.codes.iter().map(|&code| effects[code as usize]);
         match (&self.rows, &self.values) {
@@ -40,7 +40,7 @@ impl Coded {
         }
     }
 
-    /// Each level's gradient and curvature, given each row's.
+    /// Returns each level's gradient and curvature, summed from those of the rows.
     pub fn totals(&self, of_rows: &[[f64; 2]]) -> Vec<[f64; 2]> {
         let mut totals = vec![[0.0; 2]; self.places.len()];
         let mut add = |code: u32, [gradient, curvature]: [f64; 2]| {

@@ -9,11 +9,11 @@ use super::{Batch, Coded, Dense, Values};
 pub struct Examples {
     pub rows: usize,
     dense: Vec<Column>,
-    /// Every other term: levels, hashed or not, and missing-value indicators.
+    /// The terms that are not dense: levels, hashed or not, and missing-value indicators.
     pub coded: Vec<Coded>,
 }
 
-/// A numeric term, with its gaps filled.
+/// A numeric term, with its nulls filled in.
 #[derive(Debug)]
 struct Column {
     values: Owned,
@@ -62,7 +62,7 @@ impl Examples {
         Self { rows: batch.rows, dense: dense.collect(), coded }
     }
 
-    /// The constant and the numeric terms.
+    /// Returns a batch of only the constant and the numeric terms.
     pub fn numeric(&self) -> Batch<'_> {
         let dense = self.dense.iter().map(Column::dense).collect();
         Batch { rows: self.rows, dense, factors: Vec::new(), flags: Vec::new() }
@@ -73,8 +73,8 @@ impl Examples {
         dense.chain(self.coded.iter().map(Coded::bytes)).sum()
     }
 
-    /// Deals the rows of `parts` out anew. `seats` has the batch and the place in it for each row,
-    /// and `sizes` the rows of each batch.
+    /// Redistributes the rows of `parts` into new batches. `seats` has each row's new batch and its
+    /// index there, and `sizes` has the row count of each new batch.
     pub fn deal(parts: &[Self], seats: &[(u32, u32)], sizes: &[usize]) -> Vec<Self> {
         let mut dealt = Vec::from_iter(sizes.iter().map(|&rows| Self {
             rows,
@@ -119,7 +119,7 @@ impl Examples {
     }
 }
 
-/// A column of the same kind as `like`, from the row, place and value of each entry.
+/// Builds a column of the same kind as `like` from each entry's row, term or slot, and value.
 fn gather(like: &Coded, mut entries: Vec<(u32, u32, f64)>) -> Coded {
     entries.sort_by_key(|&(row, ..)| row);
     let (mut codes, mut places) = (FxHashMap::default(), Vec::new());

@@ -1,5 +1,5 @@
-//! The products that involve levels and missing-value indicators. None is expanded into a column:
-//! a row adds to the few entries that its own terms name.
+//! Gram matrix products that involve levels and missing-value indicators. No indicator is expanded
+//! into a column: each row adds only to the few entries of its own terms.
 
 use std::borrow::Cow;
 
@@ -8,11 +8,11 @@ use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 use super::kernels::{Kernels, LANES};
 use super::{Levels, Rows, triangle};
 
-/// Columns that are scattered together. In one alone, a common level's additions would each wait
-/// for the one before.
+/// Columns that are scattered together. With one column at a time, each addition to a common level
+/// would wait for the one before.
 const TOGETHER: usize = 4;
 
-/// For each row of each column, adds its amount to `sums` at its place.
+/// Adds each row's amount to `sums` at that row's index, for every column of indices and amounts.
 pub(super) fn scatter(columns: &[(&[u32], Cow<[f64]>)], sums: &mut [f64]) {
     let (groups, rest) = columns.as_chunks::<TOGETHER>();
     groups.iter().for_each(|group| scatter_group(group, sums));
@@ -34,16 +34,16 @@ fn scatter_group<const N: usize>(columns: &[(&[u32], Cow<[f64]>); N], sums: &mut
     }
 }
 
-/// Where the product of two terms lies in a triangle.
+/// Returns the index of the product of terms `a` and `b` in a packed lower triangle.
 #[inline(always)]
 fn entry(a: u32, b: u32) -> usize {
     triangle(a.max(b) as usize) + a.min(b) as usize
 }
 
 impl Kernels {
-    /// Adds the weighted products of the indicator terms: those of `factors`, and the flags in
-    /// `rows`. Their products with each other go to `lower`, but for the squares of terms that hold
-    /// 1 when all do. Those with the dense terms go to `cross`.
+    /// Adds the weighted products of the indicator terms: the levels of `factors`, and the
+    /// missing-value flags in `rows`. Their products with each other go to `lower`, and those with
+    /// the dense terms go to `cross`. The diagonal is left out unless some factor has `values`.
     pub fn add_indicator_products(
         self,
         (rows, factors): (&Rows, &[Levels]),
@@ -88,7 +88,7 @@ impl Kernels {
     }
 }
 
-/// A vector that lies in one cache line, without which it is several times slower to add to.
+/// A vector aligned to one cache line. Adding to one that straddles two is several times slower.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Aligned([f64; LANES]);
@@ -96,7 +96,7 @@ struct Aligned([f64; LANES]);
 /// The products of indicator terms with the dense terms, padded to whole vectors.
 pub struct Cross {
     vectors: Vec<Aligned>,
-    /// How many terms are dense, and so the number of the first indicator.
+    /// Number of dense terms, which is also the index of the first indicator term.
     dense: usize,
 }
 
@@ -106,7 +106,7 @@ impl Cross {
         Self { vectors: vec![Aligned::default(); vectors], dense }
     }
 
-    /// Each indicator term, and its products.
+    /// Returns each indicator term with its products with the dense terms.
     pub fn lines(&self) -> impl Iterator<Item = (usize, impl Iterator<Item = f64>)> {
         let lines = self.vectors.chunks(self.dense.div_ceil(LANES));
         (self.dense..).zip(lines.map(|line| line.iter().flat_map(|it| it.0).take(self.dense)))
@@ -121,13 +121,13 @@ impl Cross {
         }
     }
 
-    /// Adds every row to its level of each column.
+    /// Adds each row's dense terms, times its amount, to the products of its level in each column.
     #[inline(always)]
     fn add_levels<S: Simd>(&mut self, simd: S, rows: &Rows, columns: &[(&[u32], &[f64])]) {
         let vectors = rows.dense.as_chunks::<LANES>().0;
         for &(terms, amounts) in columns {
             let levels = terms.iter().zip(amounts);
-            // One vector is the usual case, and the loop for more costs as much again.
+            // A row usually fits in one vector, and the general loop would double the cost.
             if rows.stride == LANES {
                 for ((&term, &amount), row) in levels.zip(vectors) {
                     self.add(simd, term, amount, std::slice::from_ref(row));

@@ -21,7 +21,7 @@ pub struct ColumnSums {
     pub squares: f64,
 }
 
-/// The extremes of a column, NaNs aside. An empty range has `min` above `max`.
+/// The minimum and maximum of a column, ignoring NaNs. With no other values, `min` is above `max`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Extent {
     pub min: f64,
@@ -34,7 +34,7 @@ pub struct Extent {
 pub struct Kernels(pub(super) Level);
 
 impl Kernels {
-    /// The widest that this CPU runs.
+    /// Returns the kernels for the widest instruction set that this CPU supports.
     pub fn best() -> Self {
         Self(Level::new())
     }
@@ -46,7 +46,7 @@ impl Kernels {
         })
     }
 
-    /// eta += Σ coef · (column − centre)
+    /// Adds Σ coef · (column − centre) over `columns` to the linear predictor `eta`.
     pub fn add_scaled(self, columns: &[Dense], coef: &[f64], eta: &mut [f64]) {
         dispatch!(self.0, simd => for (group, coef) in columns.chunks(GROUP).zip(coef.chunks(GROUP)) {
             if let Some(group) = alike(group, coef, Values::as_f32) {
@@ -84,7 +84,7 @@ impl Kernels {
         })
     }
 
-    /// Σ a·b over the length of the shorter.
+    /// Returns the dot product Σ a·b, over the length of the shorter slice.
     pub fn dot(self, a: &[f64], b: &[f64]) -> f64 {
         dispatch!(self.0, simd => dot(simd, a, b))
     }
@@ -105,7 +105,7 @@ fn extent<S: Simd, V: SimdFloat<S>>(simd: S, values: &[V::Element], infinity: fn
 where
     V::Element: Into<f64>,
 {
-    // This is the first look at a mapped column, and memory serves several streams faster than one.
+    // This is the first read of a mapped column, and memory serves several streams faster than one.
     const STREAMS: usize = 4;
     let mut low = [infinity(simd); STREAMS];
     let mut high = [-low[0]; STREAMS];
@@ -157,19 +157,19 @@ fn prefetch<T>(_address: *const T) {
     }
 }
 
-/// One value less its centre, or 0 if it is missing.
+/// Returns `value` minus `centre`, or 0 if the value is missing.
 #[inline(always)]
 pub fn centred_value(value: f64, centre: f64) -> f64 {
     if value.is_nan() { 0.0 } else { value - centre }
 }
 
-/// Columns added to eta at once, which saves loading and storing it for each.
+/// Columns added to `eta` at once, which saves loading and storing `eta` for each column.
 const GROUP: usize = 4;
 
 /// A column's values, centre and coefficient.
 type Scaled<'a, T> = (&'a [T], f64, f64);
 
-/// A whole group, if its columns are of one type and have no missing values.
+/// Returns a full group of columns with their coefficients, if all have one type and no nulls.
 #[inline(always)]
 fn alike<'a, T>(
     group: &[Dense<'a>],
@@ -269,7 +269,7 @@ mod tests {
     use crate::design::{Batch, Tile};
     use crate::testing::seeded;
 
-    /// Every instruction set that this CPU runs.
+    /// Returns the kernels for every instruction set that this CPU supports.
     fn every_level() -> Vec<Kernels> {
         let best = Level::new();
         #[cfg(target_arch = "x86_64")]

@@ -10,34 +10,35 @@ use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 use super::kernels::{Kernels, LANES, centred};
 use super::{Batch, Values};
 
-/// The entries in a lower triangle of this many rows.
+/// Returns the number of entries in a lower triangle with `rows` rows.
 #[inline(always)]
 pub fn triangle(rows: usize) -> usize {
     rows * (rows + 1) / 2
 }
 
-/// Columns that are multiplied with another such set in registers.
+/// Columns in a panel. The products of two panels are accumulated in registers.
 const PANEL: usize = 4;
 
-/// A vector of rows from each column of a panel.
+/// `LANES` rows of each column of a panel.
 #[derive(Clone, Copy, Default)]
 #[repr(align(64))]
 struct Slab([[f64; LANES]; PANEL]);
 
-/// Room for some rows of a batch: widened, centred, weighted and laid out panel by panel.
+/// Scratch space for some rows of a batch: widened, centred, weighted and laid out panel by panel.
 #[derive(Default)]
 pub struct Tile(Vec<Slab>);
 
 impl Tile {
-    /// The rows to take at once: enough to repay adding up the lanes, and few enough to stay cached.
+    /// Returns how many rows to take at once: enough to repay summing the SIMD lanes, and few
+    /// enough to stay in cache.
     pub fn rows(width: usize) -> usize {
         1 << ((1 << 15) / width).clamp(256, 1024).ilog2()
     }
 }
 
 impl Kernels {
-    /// Adds Σ weight·x·xᵀ over the rows `picks`, which must ascend. Each term is multiplied
-    /// with the first `block`, so that `lower` is a triangle and then a rectangle.
+    /// Adds Σ weight·x·xᵀ over the rows `picks`, which must ascend. Each term is multiplied only
+    /// with the first `block` terms, so `lower` holds a triangle followed by a rectangle.
     pub fn add_outer_products(
         self,
         batch: &Batch,
@@ -54,7 +55,7 @@ impl Kernels {
             .iter()
             .flat_map(|flag| flag.zeroes.clone())
             .for_each(|at| gaps[at] = -batch.dense[at].centre);
-        // Rows past the last have no weight.
+        // Square roots of the weights. The padding after the last row has weight 0.
         let mut roots = vec![[0.0; LANES]; length];
         dispatch!(self.0, simd => {
             for (root, weight) in roots.as_flattened_mut().iter_mut().zip(weights) {
@@ -77,13 +78,13 @@ impl Kernels {
     }
 }
 
-/// The copying of one column into its panel.
+/// The parameters for copying one column into its panel.
 struct Packing<'a> {
     picks: &'a [u32],
     roots: &'a [[f64; LANES]],
     centre: f64,
     stride: usize,
-    /// What a missing value reads as.
+    /// The centred value that stands in for a null.
     gap: f64,
     place: usize,
 }
@@ -94,7 +95,7 @@ impl Packing<'_> {
         let Some(&first) = self.picks.first() else { return };
         let (first, count) = (first as usize, self.picks.len());
         let is_run = self.stride == 1 && self.picks[count - 1] as usize + 1 == first + count;
-        // In a loop that does nothing else, many loads are under way at once.
+        // Gather the rows in a loop of their own, so that many loads are in flight at once.
         let picked: Cow<[T]> = match is_run {
             true => values[first..][..count].into(),
             false => self.picks.iter().map(|&row| values[row as usize * self.stride]).collect(),
@@ -140,7 +141,8 @@ fn multiply<S: Simd>(
     }
 }
 
-/// Of each column of `down`, with `COUNT` of `across` from `FROM` on.
+/// Stores in `totals` the dot products of each column of `down` with `COUNT` columns of `across`,
+/// starting at column `FROM`.
 #[inline(always)]
 #[expect(clippy::needless_range_loop, reason = "plain indices keep the sums in registers")]
 fn products<S: Simd, const FROM: usize, const COUNT: usize>(

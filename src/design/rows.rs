@@ -4,19 +4,19 @@
 use super::kernels::{LANES, centred_value};
 use super::{Batch, Dense, Levels, Values};
 
-/// Rows copied together, column by column. So few stay in the first-level cache until they are full.
+/// Rows copied together, column by column: few enough to stay in the L1 cache until filled.
 const BLOCK: usize = 32;
 
 #[derive(Debug, Default)]
 pub struct Rows {
-    /// Values from one row's start to the next's: the constant and numeric terms, then zeros.
+    /// Length of a row in `dense`: the constant and numeric terms, then zeros as padding.
     pub stride: usize,
     pub dense: Vec<f64>,
     /// The indicator terms, row after row.
     terms: Vec<u32>,
-    /// What each of those holds, or nothing if all hold 1.
+    /// The value of each entry of `terms`. Empty if all the values are 1.
     values: Vec<f64>,
-    /// Where each row's `terms` end.
+    /// The index in `terms` at which each row ends.
     ends: Vec<usize>,
 }
 
@@ -24,12 +24,12 @@ pub struct Row<'a> {
     /// The constant and numeric terms, padded with zeros.
     pub dense: &'a [f64],
     pub terms: &'a [u32],
-    /// Empty if all the terms hold 1.
+    /// The value of each entry of `terms`. Empty if all the values are 1.
     pub values: &'a [f64],
 }
 
 impl Row<'_> {
-    /// Each indicator term, and what it holds.
+    /// Returns each of the row's indicator terms with its value.
     pub fn indicators(&self) -> impl Iterator<Item = (usize, f64)> + Clone {
         let value = |at: usize| self.values.get(at).copied().unwrap_or(1.0);
         self.terms.iter().enumerate().map(move |(at, &term)| (term as usize, value(at)))
@@ -50,12 +50,12 @@ impl Rows {
             + 4 * self.terms.capacity()
     }
 
-    /// Replaces the contents with `picks`, which must ascend, reusing the memory.
+    /// Replaces the contents, in the same memory, with the ascending rows `picks` of `batch`.
     pub fn fill(&mut self, batch: &Batch, picks: &[u32]) {
         self.fill_with(batch, &batch.factors, picks);
     }
 
-    /// The same, with these categorical columns in place of the batch's.
+    /// Works like [`Rows::fill`], but takes the categorical columns from `factors`, not the batch.
     pub fn fill_with(&mut self, batch: &Batch, factors: &[Levels], picks: &[u32]) {
         self.stride = (1 + batch.dense.len()).next_multiple_of(LANES);
         self.dense.resize(picks.len() * self.stride, 0.0);

@@ -1,4 +1,4 @@
-//! Working out an expression for a batch, and checking beforehand that a file's types allow it.
+//! Evaluating an expression on a batch, and checking beforehand that a file's types allow it.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use crate::error::{Error, Result};
 use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
 use crate::source::find_column;
 
-/// What an expression gives.
+/// The kind of value that an expression gives.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Holds {
     Numbers,
@@ -29,7 +29,7 @@ pub enum Holds {
     Timestamps,
     ListsOfNumbers,
     ListsOfText,
-    /// A column with no type, which can stand for any.
+    /// A column of the null type, which can stand for any other kind.
     Nulls,
     Other,
 }
@@ -45,7 +45,7 @@ impl Holds {
             _ => match items_of(data_type).map(Self::of_type) {
                 Some(Self::Numbers) => Self::ListsOfNumbers,
                 Some(Self::Text) => Self::ListsOfText,
-                // Lists that are all empty or null.
+                // Lists whose items have the null type are all empty or null.
                 Some(Self::Nulls) => Self::Nulls,
                 _ => Self::Other,
             },
@@ -169,7 +169,7 @@ impl Columns<'_> {
         }
     }
 
-    /// NaN where any of `values` is null.
+    /// Returns the product of `values` in each row, which is NaN where any of them is null.
     pub fn product(&self, values: &[&Expr]) -> Result<Vec<f64>> {
         let mut product = self.compute(values[0])?;
         for value in &values[1..] {
@@ -183,7 +183,8 @@ impl Columns<'_> {
         Err(self.blame(&whole, row, product[row], "change the formula, or make the value null"))
     }
 
-    /// NaN where a column is null, and infinity where there is no finite result.
+    /// Evaluates `value` in each row. The result is NaN where a column is null, and infinity where
+    /// there is no finite result.
     pub fn compute(&self, value: &Expr) -> Result<Vec<f64>> {
         let each = |inner: &Expr, apply: fn(f64) -> f64| {
             let mut all = self.compute(inner)?;
@@ -224,7 +225,7 @@ impl Columns<'_> {
             Operator::Power => combine(&mut all, &other, f64::powf),
             Operator::Compare(how) => combine(&mut all, &other, |a, b| f64::from(holds(how, a, b))),
             Operator::And | Operator::Or => {
-                // One side can settle it, whatever the other is.
+                // As in SQL, one operand can decide the result even if the other is null.
                 let settling = operator == Operator::Or;
                 let settles = |x: f64| x.is_finite() && (x != 0.0) == settling;
                 for (a, &b) in all.iter_mut().zip(&other) {
@@ -240,7 +241,7 @@ impl Columns<'_> {
         Ok(all)
     }
 
-    /// A comparison of text or of times, unless it is of numbers.
+    /// Compares text or times in each row. Returns `None` if the operands are numbers.
     fn compare_others(
         &self,
         how: Comparison,
@@ -279,7 +280,7 @@ impl Columns<'_> {
         Ok(Some(truths.into_iter().cycle().take(self.rows).collect()))
     }
 
-    /// The error for a row in which `value` came to `result`. It shows what went into that.
+    /// Returns the error for a row in which `value` came to `result`, showing the columns' values.
     pub fn blame(&self, value: &Expr, row: usize, result: f64, advice: &str) -> Error {
         let shown = |name: &str| match self.is_null(name, row) {
             true => "null".to_owned(),
@@ -313,7 +314,8 @@ fn or_infinite(x: f64) -> f64 {
     if x.is_nan() { f64::INFINITY } else { x }
 }
 
-/// A null in either is a null, and no later step makes a finite result of one that was not.
+/// Applies `apply` to two finite operands. Otherwise a null (NaN) gives null and an infinity gives
+/// infinity, so that no later step can hide either.
 fn applied(a: f64, b: f64, apply: impl Fn(f64, f64) -> f64) -> f64 {
     if a.is_finite() && b.is_finite() { or_infinite(apply(a, b)) } else { a.abs() + b.abs() }
 }
@@ -346,7 +348,8 @@ fn implementation(function: Function) -> fn(f64) -> f64 {
     }
 }
 
-/// Given a `zone`, timestamps that have none are taken as UTC.
+/// Extracts `part` from each date or timestamp. If `zone` is given, timestamps that have no zone
+/// are taken to be in UTC.
 fn time_part(
     array: &ArrayRef,
     part: TimePart,
@@ -368,7 +371,7 @@ fn time_part(
     let parts = date_part(&array, part)?;
     let number = |(row, part): (usize, Option<i32>)| match part {
         Some(part) => part.into(),
-        // It lies beyond the calendar.
+        // The value lies outside the calendar's range.
         None if array.is_valid(row) => f64::INFINITY,
         None => f64::NAN,
     };

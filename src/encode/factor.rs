@@ -15,26 +15,28 @@ use super::numeric::Numeric;
 use crate::error::{Error, Result};
 
 const UNSEEN: u16 = u16::MAX;
-/// Keys are numbered through a table while it has at most this many entries for each key.
+/// Keys are renumbered through a lookup table while it needs at most this many entries per row, and
+/// otherwise through a hash map.
 const MOST_TABLED: usize = 64;
 
 pub struct Factor {
-    /// For each row, its place in `keys`.
+    /// Each row's level, as an index into `keys`.
     pub codes: Arc<Vec<u32>>,
-    /// For each level that some row has, in order of appearance, its place in `names`. A null there,
-    /// or a place past the end, is a missing value.
+    /// The index in `names` of each level that some row has, in order of appearance. A null name,
+    /// or an index past the end, is a missing value.
     pub keys: Vec<u32>,
-    /// A file's dictionary of strings is borrowed whole, and so is the same from batch to batch.
+    /// The names of the levels. A file's string dictionary is borrowed whole, and so is the same
+    /// from batch to batch.
     pub names: StringArray,
     pub missing: Vec<u32>,
-    /// What each row's term holds, if not 1.
+    /// The value of each row's term, or `None` if all the values are 1.
     pub values: Option<Vec<f64>>,
 }
 
 impl Factor {
     pub fn from_array(array: &dyn Array) -> Result<Self> {
         if array.data_type().is_floating() {
-            // Infinity is no more a level than it is a number.
+            // Refuse infinity as a level, just as it is refused as a number.
             Numeric::from_array(array)?;
         }
         Self::convert(array).map_err(Error::data)
@@ -93,15 +95,16 @@ impl Factor {
         self.keys.iter().map(|&key| self.name(key))
     }
 
-    /// The cells of `factors`, each holding its row of `values`. A null level makes a cell like any
-    /// other, but a row whose value is NaN has none.
+    /// Returns the interaction of `factors`, whose levels are their cells, with `values` as the
+    /// rows' values. A null level makes a cell like any other, but a row whose value is NaN has no
+    /// cell.
     pub fn cross(factors: &[Factor], mut values: Option<Vec<f64>>) -> Self {
         let rows = factors[0].codes.len();
         let mut codes: Vec<u32> = match &values {
             Some(values) => values.iter().map(|value| u32::from(!value.is_nan())).collect(),
             None => vec![1; rows],
         };
-        // Whether each cell has a number, and its levels, one cell after another.
+        // For each cell so far: whether its rows have a value, and its levels, stored cell by cell.
         let (mut has_value, mut cells) = (vec![false, true], Vec::<Option<&str>>::new());
         for (depth, factor) in factors.iter().enumerate() {
             let (levels, width) = (Vec::from_iter(factor.levels()), factor.keys.len());
@@ -143,7 +146,7 @@ impl Factor {
         Self { values, ..Self::new(codes, keys, self.names.clone(), !self.missing.is_empty()) }
     }
 
-    /// Lets go of the names that no row has.
+    /// Copies the names that are in use, so that the file's whole dictionary can be freed.
     pub fn detach(&mut self) {
         self.names = self.levels().collect();
         self.names.shrink_to_fit();
@@ -157,7 +160,8 @@ impl Factor {
     }
 }
 
-/// Numbers `keys`, all below `bound`, in order of appearance. Also gives each number's key.
+/// Numbers `keys`, all below `bound`, in order of first appearance. Returns each row's number and
+/// each number's key.
 fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u32>, Vec<usize>) {
     let mut used = Vec::new();
     if bound > MOST_TABLED * keys.len() || bound.min(keys.len()) >= UNSEEN.into() {
@@ -170,7 +174,7 @@ fn renumber(keys: impl ExactSizeIterator<Item = usize>, bound: usize) -> (Vec<u3
         });
         return (codes.collect(), used);
     }
-    // Whether a key is new can't be extrapolated, so this has no branch on that.
+    // Whether a key is new is unpredictable, so this loop does not branch on it.
     let (mut code_of, mut codes, mut count) = (vec![UNSEEN; bound], vec![0; keys.len()], 0);
     used.resize(1 + bound.min(keys.len()), 0);
     let mut rows = codes.iter_mut().zip(keys);
@@ -205,7 +209,8 @@ fn names(values: &ArrayRef) -> std::result::Result<StringArray, ArrowError> {
     })
 }
 
-/// Whole numbers are spelled as integers are, so a column may be of either type in each file.
+/// Returns the level names of floats. Whole numbers are spelt as integers, so a column may be of
+/// either type in each file.
 fn float_names<T: ArrowPrimitiveType>(values: &PrimitiveArray<T>) -> StringArray
 where
     T::Native: Display + Into<f64>,

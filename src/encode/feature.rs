@@ -26,7 +26,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// What a column of this type is by default, if it can be a feature at all.
+    /// Returns the default kind for a column of this type, or `None` if it has none.
     pub(super) fn of(data_type: &DataType) -> Option<Self> {
         match data_type {
             DataType::Dictionary(_, values) => Self::of(values).map(Self::as_levels),
@@ -44,7 +44,7 @@ impl Kind {
         if self == Self::Numeric { Self::NumberLevels } else { self }
     }
 
-    /// A null comes last.
+    /// Orders two levels of this kind, with null last.
     fn compare(self, a: Option<&str>, b: Option<&str>) -> Ordering {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none().cmp(&b.is_none()) };
         if self == Self::TextLevels {
@@ -62,15 +62,15 @@ pub struct Variable {
     pub name: String,
     pub value: Expr,
     pub kind: Kind,
-    /// If it is one of the numbers in a list.
+    /// The variable's position in its list column, if it is one of the numbers in a list.
     pub item: Option<Item>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Item {
     pub index: usize,
-    /// The length of the list. Its items are neighbouring features, and the last has the indicator
-    /// of missing values for them all.
+    /// The length of the list. Its items are neighbouring features, and the last of them has the
+    /// missing-value indicator for them all.
     pub of: usize,
 }
 
@@ -80,7 +80,8 @@ impl Variable {
     }
 }
 
-/// Which of a categorical variable's levels goes unreported in a feature, as other terms cover it.
+/// The reference level of a categorical variable in a feature: the level that goes unreported,
+/// because other terms cover it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Reference {
     None,
@@ -88,20 +89,20 @@ pub enum Reference {
     Chosen(String),
 }
 
-/// The level of each categorical variable.
+/// One level of each categorical variable in a feature.
 pub type Cell = Vec<Option<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Feature {
     pub name: String,
     pub variables: Vec<Variable>,
-    /// For each categorical variable. Only training has them.
+    /// The reference level of each categorical variable. These are set only in training.
     pub references: Vec<Reference>,
 }
 
 /// One of a categorical feature's terms.
 pub struct Level<'a> {
-    /// See [`Feature::cell`].
+    /// The level's key, which [`Feature::cell`] decodes.
     pub key: &'a str,
     pub term: usize,
     pub is_reference: bool,
@@ -125,7 +126,7 @@ impl Feature {
         self.factors().next().is_none()
     }
 
-    /// How many of the features that follow are later items of the same list.
+    /// Returns how many of the features that follow are later items of the same list.
     pub fn items_after(&self) -> usize {
         self.variables[0].item.map_or(0, |item| item.of - 1 - item.index)
     }
@@ -134,7 +135,7 @@ impl Feature {
         self.variables[0].kind.is_set()
     }
 
-    /// Its name, or that of the list that it is an item of.
+    /// Returns the feature's name, or the list column's name if the feature is an item of a list.
     pub fn whole_name(&self) -> String {
         self.variables[0].item.map_or_else(|| self.name.clone(), |_| self.variables[0].value.name())
     }
@@ -143,12 +144,14 @@ impl Feature {
         self.variables.len() > 1
     }
 
-    /// Whether each row has 1 in exactly one of its terms, so that they add up to the constant.
+    /// Returns whether each row has 1 in exactly one of the feature's terms, so that they add up to
+    /// the constant.
     pub fn is_partition(&self) -> bool {
         self.numbers().next().is_none()
     }
 
-    /// A lone variable's key is its level. A product's is its cell, as JSON.
+    /// Decodes a key into its cell. A lone variable's key is its level, and a product's key is its
+    /// cell as JSON.
     pub fn cell(&self, key: &str) -> Cell {
         match self.is_product() {
             true => serde_json::from_str(key).unwrap_or_default(),
@@ -156,7 +159,8 @@ impl Feature {
         }
     }
 
-    /// Keys and their terms as they are reported, the first variable changing fastest.
+    /// Sorts keys and their terms into reporting order, with the first variable changing fastest,
+    /// and marks the reference levels.
     pub fn sort<'a>(&self, keys: impl Iterator<Item = (&'a str, usize)>) -> Vec<Level<'a>> {
         let kinds: Vec<Kind> = self.factors().map(|variable| variable.kind).collect();
         let order =
@@ -175,7 +179,7 @@ impl Feature {
                 Reference::First => None,
                 Reference::Chosen(level) => all().find(|cell| cell[at].as_ref() == Some(level)),
             };
-            // Until a chosen level turns up, the first stands in for it.
+            // Until the chosen reference level has been seen, the first level stands in for it.
             let cell = chosen.or_else(|| all().min_by(|a, b| order(a, b, at)))?;
             Some((at, &cell[at]))
         });
@@ -188,8 +192,8 @@ impl Feature {
         cells.iter().map(level).collect()
     }
 
-    /// Such as `carrier[AA]` or `distance:carrier[AA]`. With `has_nulls`, a level that is spelt as
-    /// a null is shown is set apart by quotes.
+    /// Returns a level's name, such as `carrier[AA]` or `distance:carrier[AA]`. With `has_nulls`, a
+    /// level spelt "missing" is quoted, to tell it from null.
     pub fn level_name(&self, key: &str, has_nulls: bool) -> String {
         let mut levels = self.cell(key).into_iter();
         let parts = self.variables.iter().map(|Variable { name, kind, .. }| {
@@ -205,7 +209,8 @@ impl Feature {
         Vec::from_iter(parts).join(":")
     }
 
-    /// Such as `delay[missing]`. In a product it is a number that is missing: `delay[missing]:carrier`.
+    /// Returns the name of the missing-value indicator, such as `delay[missing]`. In a product, the
+    /// mark goes on a numeric variable: `delay[missing]:carrier`.
     pub fn missing_name(&self) -> String {
         if !self.is_product() {
             return self.whole_name() + "[missing]";

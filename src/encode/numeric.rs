@@ -9,12 +9,12 @@ use crate::design::kernels::{Extent, Kernels};
 use crate::design::{Dense, Values};
 use crate::error::{Error, Result};
 
-/// Sums of squares and products of values up to this size stay finite.
+/// Largest magnitude allowed in a value, so that sums of squares and products stay finite.
 pub const LARGEST_VALUE: f64 = 1e100;
 /// A centre is the median of up to this many values.
 const CENTRE_SAMPLE: usize = 255;
 
-/// NaN where a value is missing.
+/// A buffer of floats, with NaN for a null.
 #[derive(Clone)]
 pub(super) enum Floats {
     F32(ScalarBuffer<f32>),
@@ -52,7 +52,7 @@ impl Floats {
         }
     }
 
-    /// Copies the values if they are a part of something larger.
+    /// Copies the values if they are a slice of a larger buffer, so that it can be freed.
     pub fn detach(&mut self) {
         let (buffer, _) = self.buffer();
         if buffer.capacity() > buffer.len() {
@@ -60,7 +60,7 @@ impl Floats {
         }
     }
 
-    /// A copy of the `length` values from each start, or as many NaNs.
+    /// Concatenates the `length` values from each of `starts`, or NaNs where a start is `None`.
     pub fn runs(
         &self,
         starts: impl ExactSizeIterator<Item = Option<usize>>,
@@ -88,7 +88,7 @@ impl Floats {
     }
 }
 
-/// Refuses infinity and its neighbours, among `values` that have `width` to a row.
+/// Fails if a value's magnitude exceeds `LARGEST_VALUE`. Each row has `width` values.
 pub(super) fn check_size(
     values: Values,
     mut extents: impl Iterator<Item = Extent>,
@@ -105,8 +105,8 @@ pub(super) fn check_size(
     Err(Error::data(format!("{problem}; correct it, or make it null")).at_row((at / width) as u64))
 }
 
-/// A typical value of the first `rows`, if there is one. A median is not moved by an outlier, and is
-/// one of the values, so a constant column less its centre is exactly zero.
+/// Returns a typical value of the first `rows`, or `None` if all are null. A median is not moved by
+/// an outlier, and is one of the values, so a constant column less its centre is exactly zero.
 pub(super) fn centre(column: &Dense, rows: usize) -> Option<f64> {
     if column.extent.min > column.extent.max {
         return None;
@@ -150,9 +150,9 @@ impl Numeric {
         self.floats.values()
     }
 
-    /// About 0.
+    /// Returns the values as a dense column with a centre of 0.
     pub fn column(&self) -> Dense<'_> {
-        // A batch of an Arrow file is a slice of a longer column.
+        // A batch of an Arrow file is a slice of a longer column, so the next can be prefetched.
         let (buffer, rows) = self.floats.buffer();
         let goes_on = buffer.capacity() > buffer.ptr_offset() + 4 * buffer.len();
         Dense {
@@ -180,7 +180,8 @@ impl Numeric {
     }
 }
 
-/// By way of a bitmap, as a branch on each value would often be mispredicted.
+/// Returns the indices of the values for which `holds` is true. It goes by way of a bitmap, as a
+/// branch on each value would often be mispredicted.
 fn places_of<T: Copy>(values: &[T], holds: impl Fn(T) -> bool) -> Vec<u32> {
     let bits = BooleanBuffer::collect_bool(values.len(), |at| holds(values[at]));
     let mut places = Vec::with_capacity(bits.count_set_bits());

@@ -1,4 +1,4 @@
-//! Which columns a job reads, and what is made of them.
+//! Which columns a job reads, and how they are encoded as features and a response.
 
 use std::collections::HashMap;
 
@@ -50,19 +50,19 @@ impl Recipe {
         Self { features, intercept, response, missing, reads, columns, places }
     }
 
-    /// The values in a row, as it is decoded or once it is encoded.
+    /// Returns the number of values in a row, decoded or encoded, whichever is larger.
     pub fn width(&self) -> usize {
         self.columns.len().max(self.features.len()) + SET_WIDTH * self.set_columns().count()
     }
 
-    /// The places of the columns of words or tags.
+    /// Returns the indices in `columns` of the columns of words or tags.
     fn set_columns(&self) -> impl Iterator<Item = usize> {
         let sets = self.features.iter().filter(|feature| feature.is_set());
         sets.map(|feature| self.places[feature.variables[0].value.columns()[0]])
     }
 
-    /// The memory that a row's words and tags take once encoded, given each column's decoded size.
-    /// A word takes 8 bytes, and with its space is seldom under 3 letters long.
+    /// Estimates the memory of a row's encoded words and tags, given each column's decoded size. An
+    /// encoded word takes 8 bytes, and a word with its space is seldom under 3 bytes of text.
     pub fn set_bytes(&self, decoded: &[u64]) -> u64 {
         self.set_columns().map(|place| 3 * decoded[place] + 16).sum()
     }
@@ -71,7 +71,7 @@ impl Recipe {
         self.features.iter().filter(|feature| feature.is_numeric()).count()
     }
 
-    /// The most memory that a row takes once encoded.
+    /// Returns the most memory that a row takes once encoded.
     pub fn row_bytes(&self) -> u64 {
         let bytes =
             |it: &Feature| 8 * u64::from(!it.is_partition()) + 4 * u64::from(!it.is_numeric());
@@ -79,7 +79,7 @@ impl Recipe {
         self.features.iter().map(bytes).sum::<u64>() + 8 * outcomes
     }
 
-    /// Each once.
+    /// Returns the features' variables without duplicates, and only the last item of each list.
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
         let mut seen = std::collections::HashSet::new();
         let features = self.features.iter().filter(|feature| feature.items_after() == 0);
@@ -104,7 +104,7 @@ impl Recipe {
         self.response.check(self.reads, schema)
     }
 
-    /// Every row of `piece`, for predicting.
+    /// Encodes every row of `piece`, for prediction.
     pub fn encode(&self, piece: &Piece) -> Result<Encoded> {
         self.with_columns(piece, |columns| {
             let encoded = self.encode_unchecked(columns)?;
@@ -116,13 +116,13 @@ impl Recipe {
         })
     }
 
-    /// Every row of `piece`, from `arrays` in place of its own columns.
+    /// Encodes every row of `piece`, reading `arrays` in place of the piece's own columns.
     pub fn encode_from(&self, piece: &Piece, arrays: &[ArrayRef]) -> Result<Encoded> {
         let columns = Columns { places: &self.places, arrays, rows: piece.rows };
         self.encode_unchecked(&columns).map_err(|error| piece.blame(error))
     }
 
-    /// Runs `work`, and places its error in the file.
+    /// Runs `work` on the columns of `piece`, and locates any error by file and row.
     pub(super) fn with_columns<T>(
         &self,
         piece: &Piece,

@@ -20,7 +20,7 @@ pub enum Part {
     Validation,
 }
 
-/// Which rows are for validation, besides those that the filters say are.
+/// Which rows are held out for validation, besides those that the filters select for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub enum Holdout {
     #[default]
@@ -56,7 +56,7 @@ impl Counts {
         self.filtered += other.filtered;
     }
 
-    /// For each reason that arose: the rows skipped, its key in a report, and what they have.
+    /// Returns the row count, report key and description of each reason that rows were skipped.
     pub fn reasons(&self) -> impl Iterator<Item = (u64, &'static str, &'static str)> {
         let reasons = [
             (self.missing_target, "missing_target", "no target"),
@@ -68,7 +68,7 @@ impl Counts {
     }
 
     pub fn warn(&self, observer: Observer) {
-        // Filtering was asked for.
+        // Filtered rows need no warning, since the user asked for the filter.
         for (rows, _, reason) in (Self { filtered: 0, ..*self }).reasons() {
             observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
         }
@@ -80,7 +80,7 @@ impl Counts {
 }
 
 impl Recipe {
-    /// The rows of `piece` that are in `part`. Every row is added to `counts`.
+    /// Encodes the rows of `piece` that are in `part`, and adds every row to `counts`.
     pub fn select(
         &self,
         piece: &Piece,
@@ -91,7 +91,8 @@ impl Recipe {
         self.select_rows(piece, holdout, part, counts).map(|(encoded, _)| encoded)
     }
 
-    /// Also gives their places in `piece`, unless they are all its rows.
+    /// Works like [`Recipe::select`], and also returns the indices in `piece` of the selected rows.
+    /// `None` means all its rows.
     pub fn select_rows(
         &self,
         piece: &Piece,
@@ -161,8 +162,9 @@ impl Recipe {
 }
 
 impl Holdout {
-    /// Whether each row of `piece` is held out. That depends on nothing but the seed, the file's
-    /// name below its input and the row's number, so it holds as other files come and go.
+    /// Returns a test of whether a row of `piece` is held out. The draw depends only on the seed,
+    /// the file's name below its input and the row's number, so it is stable as other files come
+    /// and go.
     pub fn draw(self, piece: &Piece) -> impl Fn(usize) -> bool {
         let file_seed = match self {
             Self::Share { seed, .. } => {

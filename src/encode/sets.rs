@@ -17,7 +17,7 @@ impl Hasher {
         Self(XxHash3_64::oneshot(feature.as_bytes()))
     }
 
-    /// `None` is a missing value, which is hashed as a byte that no text has.
+    /// Hashes a level. `None` is a missing value, which is hashed as a byte that no UTF-8 text has.
     #[inline]
     pub fn hash(self, level: Option<&str>) -> u64 {
         XxHash3_64::oneshot(level.map_or(&[0xff], str::as_bytes)) ^ self.0
@@ -26,9 +26,9 @@ impl Hasher {
 
 #[derive(Default)]
 pub struct Sets {
-    /// For each level that some row has.
+    /// The hash of each level that some row has.
     pub hashes: Vec<u64>,
-    /// Each entry's level. A row has none twice.
+    /// Each entry's level, as an index into `hashes`. No row has the same level twice.
     pub codes: Vec<u32>,
     /// Each entry's row.
     pub rows: Vec<u32>,
@@ -67,7 +67,7 @@ impl Builder {
 }
 
 impl Sets {
-    /// A word is a run of letters and digits, in lower case.
+    /// Splits each text into its set of words: runs of letters and digits, in lower case.
     pub fn of_words(array: &dyn Array, hasher: Hasher) -> Result<Self> {
         let (texts, mut builder) = (Factor::from_array(array)?, Builder::default());
         let (mut words, mut ends) = (Vec::new(), vec![0]);
@@ -89,7 +89,7 @@ impl Sets {
         Ok(builder.finish(texts.missing))
     }
 
-    /// A null in a list is no tag.
+    /// Reads each list as a set of tags, ignoring nulls within the list.
     pub fn of_tags(array: &dyn Array, hasher: Hasher) -> Result<Self> {
         let (items, lists) = split(array)?;
         let row_of = |item: u64| {
@@ -122,7 +122,7 @@ impl Sets {
         Ok(builder.finish(missing))
     }
 
-    /// `rows` must ascend.
+    /// Returns the sets of the given `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
         let (mut builder, mut missing) = (Builder::default(), Vec::new());
         let mut entries = self.rows.iter().zip(&self.codes).peekable();

@@ -13,14 +13,14 @@ use crate::error::{Error, Result, counted};
 pub const MAX_WIDTH: usize = 1 << 16;
 
 pub struct Vectors {
-    /// Row by row, and NaN all along a row that is missing.
+    /// The values in row-major order. A missing row is all NaN.
     floats: Floats,
     extents: Vec<Extent>,
     /// The rows whose list is null, or holds a null or NaN.
     pub missing: Vec<u32>,
 }
 
-/// The type of a list's items.
+/// Returns the type of a list's items, or `None` if `data_type` is not a list.
 pub fn items_of(data_type: &DataType) -> Option<&DataType> {
     match data_type {
         DataType::List(item) | DataType::LargeList(item) | DataType::FixedSizeList(item, _) => {
@@ -30,7 +30,7 @@ pub fn items_of(data_type: &DataType) -> Option<&DataType> {
     }
 }
 
-/// A list column's items, and where each row's lie among them unless it is null.
+/// Returns a list column's items, and each row's range among them, which is `None` for a null row.
 pub fn split(array: &dyn Array) -> Result<(ArrayRef, Vec<Option<std::ops::Range<usize>>>)> {
     let (items, ends): (_, Vec<usize>) = match array.data_type() {
         DataType::Null => return Ok((array.slice(0, 0), vec![None; array.len()])),
@@ -53,7 +53,7 @@ pub fn split(array: &dyn Array) -> Result<(ArrayRef, Vec<Option<std::ops::Range<
     Ok((items.slice(ends[0], ends[array.len()] - ends[0]), (0..array.len()).map(own).collect()))
 }
 
-/// The length of the first list that has any items.
+/// Returns the length of the first list that has any items.
 pub fn first_width(array: &dyn Array) -> Result<Option<usize>> {
     Ok(split(array)?.1.into_iter().flatten().map(|own| own.len()).find(|&width| width > 0))
 }
@@ -99,7 +99,7 @@ impl Vectors {
         self.extents.len()
     }
 
-    /// Each of its columns, about 0.
+    /// Returns each position in the lists as a dense column with a centre of 0.
     pub fn columns(&self) -> impl Iterator<Item = Dense<'_>> {
         let (values, length) = (self.values(), self.floats.len());
         self.extents.iter().enumerate().map(move |(at, &extent)| Dense {

@@ -6,39 +6,40 @@ use crate::source::Catalog;
 use crate::spec::{FOOTER_SHARE, Machine};
 
 const MIB: u64 = 1 << 20;
-/// The program's code, its main threads' stacks and the allocator's bookkeeping.
+/// Memory allowed for the program's code, its main threads' stacks and the allocator's bookkeeping.
 const PROGRAM_BYTES: u64 = 24 * MIB;
-/// A worker's stack, and what its decompressors and its heap keep between uses.
+/// Memory allowed for a worker's stack, and for what its decompressors and heap keep between uses.
 const THREAD_BYTES: u64 = 2 * MIB;
 /// Results that each worker may run ahead by, when memory allows.
 const RESULTS_AHEAD: u64 = 128;
 
-/// What a job holds, at the most, besides the streams that it reads.
+/// The most memory, in bytes, that a job needs besides the streams that it reads.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Needs {
-    /// Once for the whole job.
+    /// Memory that is needed once for the whole job.
     pub fixed: u64,
-    /// While a worker deals with one batch.
+    /// Memory that a worker needs while it processes one batch.
     pub batch: u64,
-    /// For the result of one chunk.
+    /// Memory for the result of one chunk.
     pub result: u64,
-    /// To keep every encoded row, if that would be of use.
+    /// Memory to cache every encoded row, if the job would benefit from that.
     pub cache: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     pub workers: usize,
-    /// For results that are being computed or are waiting to be merged.
+    /// Memory for results that are being computed or are waiting to be merged.
     pub results: u64,
-    /// The largest result.
+    /// Size of the largest result of one chunk.
     pub result: u64,
-    /// For encoded rows: either 0, or enough for all of them.
+    /// Memory for caching encoded rows: either 0, or enough for all of them.
     pub cache: u64,
 }
 
 impl Machine {
-    /// As many workers as fit, or an error that gives the limit at which one would.
+    /// Shares the memory limit among as many workers as fit. If none fits, the error names a limit
+    /// at which one would.
     pub fn budget(
         &self,
         catalog: &Catalog,
@@ -46,7 +47,7 @@ impl Machine {
         needs: Needs,
         observer: Observer,
     ) -> Result<Budget> {
-        // An eighth more for the gaps that freed pages leave in the heap.
+        // Add an eighth for the heap fragmentation that freed pages leave.
         let stream = catalog.stream_bytes.saturating_add(catalog.stream_bytes / 8);
         let worker = stream.saturating_add(THREAD_BYTES + needs.batch + needs.result);
         let plan = 3 * (chunks * size_of::<super::Chunk>()) as u64;
@@ -84,7 +85,8 @@ impl Machine {
         let mut spare = room - workers * worker;
         let cache = if needs.cache + workers * needs.result <= spare { needs.cache } else { 0 };
         spare -= cache;
-        // Results are freed by another thread than made them, which leaves more gaps.
+        // Use only half the spare memory: results are freed by a different thread from the one that
+        // made them, which fragments the heap more.
         let ahead = (spare / 2).min(RESULTS_AHEAD * workers * needs.result);
         let results = workers * needs.result + ahead;
         Ok(Budget { workers: workers as usize, results, result: needs.result, cache })

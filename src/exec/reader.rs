@@ -9,9 +9,9 @@ use super::Budget;
 use super::schedule::Schedule;
 use crate::error::Result;
 
-/// The most chunks in a worker's hands, so that it has work while this thread waits for a core.
+/// The most chunks queued for one worker, so that it has work while this thread waits for a core.
 pub const QUEUE_DEPTH: usize = 8;
-/// The furthest past the first unmerged chunk that each worker adds to the search for work.
+/// The most chunks, per worker, by which scheduling may run ahead of the first unmerged chunk.
 const WINDOW_PER_WORKER: usize = 128;
 
 pub struct Done<T> {
@@ -25,7 +25,7 @@ pub struct Reader<'a, T> {
     pub schedule: Schedule<'a>,
     pub chunks: usize,
     pub budget: Budget,
-    /// The size that results are expected to have.
+    /// Expected size of one chunk's result.
     pub usual_bytes: u64,
     pub queues: Vec<Sender<usize>>,
     pub done: Receiver<Done<T>>,
@@ -33,7 +33,7 @@ pub struct Reader<'a, T> {
 }
 
 impl<T> Reader<'_, T> {
-    /// Returns when every result is passed on, or nobody takes them any more.
+    /// Runs until every result has been passed on, or their receiver has hung up.
     pub fn run(mut self) {
         let mut queued = vec![0; self.queues.len()];
         let mut waiting: BTreeMap<usize, Done<T>> = BTreeMap::new();
@@ -62,7 +62,7 @@ impl<T> Reader<'_, T> {
         }
     }
 
-    /// Tops up the workers' queues. A chunk counts as the largest result until its own is known.
+    /// Tops up the workers' queues. An unfinished chunk is charged the largest result size.
     fn feed(&mut self, head: usize, queued: &mut [usize], held_bytes: &mut u64) {
         let fitting = (self.budget.results / self.usual_bytes.max(1)) as usize;
         let span = fitting.clamp(1, WINDOW_PER_WORKER * queued.len());
@@ -71,7 +71,7 @@ impl<T> Reader<'_, T> {
         for depth in 0..share.clamp(2, QUEUE_DEPTH) {
             for (worker, queued) in queued.iter_mut().enumerate().filter(|(_, has)| **has == depth)
             {
-                // Room is always kept for the head, as nothing is freed until that is merged.
+                // Always keep room for the first unmerged chunk, as nothing is freed before it.
                 let kept = if self.schedule.is_given(head) { 0 } else { self.budget.result };
                 let has_room = *held_bytes + self.budget.result + kept <= self.budget.results;
                 let end = self.chunks.min(head + if has_room { span } else { 1 });

@@ -1,10 +1,10 @@
-//! Which worker reads which chunk. This decides how fast a plan is carried out, and nothing else.
+//! Which worker reads which chunk. This affects only the speed of a pass, never its result.
 
 use std::ops::Range;
 
 use super::Chunk;
 
-/// Sharing a stretch of one partition costs a seek, which fewer chunks than this do not repay.
+/// The fewest consecutive chunks of a partition that are worth splitting, which costs a seek.
 const SHORTEST_SHARED_STRETCH: usize = 4;
 
 pub struct Schedule<'a> {
@@ -20,7 +20,7 @@ impl<'a> Schedule<'a> {
         Self { chunks, given: vec![false; chunks.len()], left: chunks.len(), positions }
     }
 
-    /// How many chunks have not been given yet.
+    /// Returns how many chunks have not yet been given to a worker.
     pub fn left(&self) -> usize {
         self.left
     }
@@ -29,7 +29,7 @@ impl<'a> Schedule<'a> {
         self.given[chunk]
     }
 
-    /// Gives `worker` a chunk from `window`. For choice that is the one its cursor stands at, then
+    /// Gives `worker` a chunk from `window`. It prefers the chunk that its cursor stands at, then
     /// the earliest that no cursor is heading for, then the middle of the longest stretch left.
     pub fn next(&mut self, worker: usize, window: Range<usize>) -> Option<usize> {
         let free = || window.clone().filter(|&at| !self.given[at]);

@@ -1,4 +1,4 @@
-//! One test of a column, on its values or on their bounds.
+//! Evaluating one predicate on a column, from its values or from their bounds.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -12,7 +12,7 @@ use super::{ANY, FALSE, Known, Literal, Lookup, NULL, TRUE, Test};
 use crate::error::{Error, Result};
 use crate::formula::Comparison;
 
-/// Holds any integer, and any decimal of up to 38 digits, exactly.
+/// A type that holds any integer, and any decimal of up to 38 digits, exactly.
 const EXACT: DataType = DataType::Decimal256(76, 38);
 
 type Computed<T> = std::result::Result<T, ArrowError>;
@@ -39,7 +39,7 @@ pub fn results(column: &str, test: &Test, count: usize, known: Lookup) -> Result
     against_literals(&own, how, &literals).map_err(Error::data)
 }
 
-/// NaN is as missing as null is.
+/// Returns the possible results of `IS NULL`, which counts NaN as null.
 fn is_null(known: &Known) -> Computed<Vec<u8>> {
     Ok(match known {
         Known::Values(values) => {
@@ -57,8 +57,10 @@ fn is_null(known: &Known) -> Computed<Vec<u8>> {
     })
 }
 
-/// The sorted `literals` cut the line into places: the even ones lie between them, and the odd
-/// ones are the literals themselves. A test has one result all through a place.
+/// Returns the possible results of comparing a column with the sorted `literals`.
+///
+/// The literals cut the number line into places: even places lie between literals, and odd places
+/// are the literals themselves. The predicate has one result throughout a place.
 fn against_literals(known: &Known, how: Comparison, literals: &ArrayRef) -> Computed<Vec<u8>> {
     let places = |values: &ArrayRef| -> Computed<Vec<Option<usize>>> {
         let values = convert(values, literals.data_type())?;
@@ -83,7 +85,7 @@ fn against_literals(known: &Known, how: Comparison, literals: &ArrayRef) -> Comp
             let (lows, highs) = (places(min)?, places(max)?);
             let results = |at: usize| {
                 let span = lows[at].unwrap_or(0)..=highs[at].unwrap_or(2 * literals.len());
-                // Bounds that are out of order say nothing.
+                // If the bounds are out of order, the predicate may be either true or false.
                 let set = span.take(3).map(result).reduce(|a, b| a | b).unwrap_or(TRUE | FALSE);
                 (u8::from(may_be_set[at]) * set) | (u8::from(may_be_null[at]) * NULL)
             };
@@ -138,7 +140,7 @@ fn plain(data_type: &DataType) -> &DataType {
     if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }
 
-/// The types in which a column can be compared, the best first.
+/// Returns the types in which a column can be compared, the best first.
 fn domains(data_type: &DataType) -> Vec<DataType> {
     use DataType::{Boolean, Date32, Date64, Float64, Int64, Timestamp, UInt64, Utf8};
     match plain(data_type) {
@@ -155,7 +157,7 @@ fn domains(data_type: &DataType) -> Vec<DataType> {
     }
 }
 
-/// `literals`, sorted, in a type that a column of `data_type` can be compared in.
+/// Converts `literals` to a type in which a column of `data_type` can be compared, and sorts them.
 fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
     let (own, domains) = (plain(data_type), domains(data_type));
     let wants_numbers = own.is_numeric() || *own == DataType::Boolean;
@@ -165,7 +167,7 @@ fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
         }
         let text: ArrayRef =
             Arc::new(StringArray::from_iter_values(literals.iter().map(|it| &it.text)));
-        // 0.1 stands for the float32 that is nearest to it.
+        // Round to the column's precision, so that 0.1 equals the nearest float32.
         let rounded = if own.is_floating() {
             convert(&text, &DataType::Float64).and_then(|it| cast(&it, own))
         } else {
@@ -194,7 +196,8 @@ fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
     })
 }
 
-/// Arrow orders floats by their bits, so NaN is made null and −0 is made 0.
+/// Casts `values` to `domain`. Arrow orders floats by their bits, so NaN becomes null and −0
+/// becomes 0.
 fn convert(values: &ArrayRef, domain: &DataType) -> Computed<ArrayRef> {
     let values = match values.data_type() {
         DataType::Null => return Ok(new_null_array(domain, values.len())),

@@ -1,4 +1,4 @@
-//! `--where` and `--validate-where`.
+//! The predicates of `--where` and `--validate-where`.
 //!
 //! One evaluation serves folders, row groups and rows. It gives each the set of results that its
 //! rows can have, in SQL's three-valued logic. For a row, that set has one member.
@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 use crate::formula::Comparison;
 
-/// A set of these bits is what a test can come to.
+/// The possible results of a predicate are a set of these bits.
 const TRUE: u8 = 1;
 const FALSE: u8 = 2;
 const NULL: u8 = 4;
@@ -45,7 +45,7 @@ struct Literal {
 /// What is known of a column in each of some rows, row groups or files.
 pub enum Known {
     Values(ArrayRef),
-    /// A bound that is null is not known.
+    /// Statistics of each row group. A null `min` or `max` means that the bound is unknown.
     Bounds {
         min: ArrayRef,
         max: ArrayRef,
@@ -67,7 +67,8 @@ impl Filter {
     }
 
     fn results(&self, count: usize, known: Lookup) -> Result<Vec<u8>> {
-        // One side that is `settling` decides the whole. It is `neutral` only if both sides are.
+        // One operand that is `settling` (false for AND, true for OR) decides the result. The
+        // result is `neutral` only if both operands are.
         let join = |parts: &[Filter], settling: u8, neutral: u8| {
             parts.iter().try_fold(vec![neutral; count], |mut all, part| {
                 for (a, b) in all.iter_mut().zip(part.results(count, known)?) {
@@ -91,7 +92,7 @@ impl Filter {
     }
 }
 
-/// What the filters can make of some rows.
+/// The set of things that the filters may do with some rows: keep, validate on or drop them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FilterOutcome(u8);
 
@@ -104,7 +105,7 @@ impl FilterOutcome {
         self.0 & fate.0 != 0
     }
 
-    /// Whether every row has the same fate.
+    /// Returns whether every row has the same outcome.
     pub fn is_settled(self) -> bool {
         self.0.is_power_of_two()
     }
@@ -141,7 +142,7 @@ impl Filters {
         Ok(Self { keep, validate: parse(&written.validate, "--validate-where")?, written })
     }
 
-    /// Each once.
+    /// Returns the columns that the filters read, sorted and without duplicates.
     pub fn columns(&self) -> Vec<&String> {
         let mut all = Vec::new();
         self.keep.iter().chain(&self.validate).for_each(|filter| filter.columns(&mut all));
@@ -150,7 +151,7 @@ impl Filters {
         all
     }
 
-    /// For each of `count` rows, row groups or files.
+    /// Returns the filter outcome of each of `count` rows, row groups or files.
     pub fn outcome(&self, count: usize, known: Lookup) -> Result<Vec<FilterOutcome>> {
         let results = |filter: &Option<Filter>, otherwise: u8| {
             filter

@@ -1,4 +1,4 @@
-//! From SQL's syntax tree to the part of it that a filter may use.
+//! Parsing a filter as SQL, and converting the supported subset to a predicate.
 
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
@@ -9,7 +9,8 @@ use super::{Filter, Literal, Test};
 use crate::error::{Count, Error, ErrorKind, Result};
 use crate::formula::Comparison;
 
-/// Names, keywords and operators. A chain of them nests as deep as it is long.
+/// Limit on the names, keywords and operators in a filter, since a chain of operators makes a
+/// syntax tree as deep as it is long.
 const MOST_WORDS: usize = 4000;
 const MOST_NESTING: usize = 50;
 
@@ -77,7 +78,7 @@ fn condition(expr: &Expr) -> Parsed<Filter> {
     })
 }
 
-/// The operands of `a op b op c`.
+/// Converts the operands of `a op b op c` to filters, where `op` is `joining`.
 fn chain(mut expr: &Expr, joining: &BinaryOperator) -> Parsed<Vec<Filter>> {
     let mut parts = Vec::new();
     while let Expr::BinaryOp { left, op, right } = expr
@@ -128,7 +129,7 @@ fn literal(expr: &Expr) -> Parsed<Literal> {
             return number(format!("{sign}{digits}"));
         }
         Expr::Value(value) => Some(&value.value),
-        // As in `date '2026-01-01'`. The column's own type decides how it is read.
+        // A typed literal such as `date '2026-01-01'`. The column's type decides how it is read.
         Expr::TypedString(typed) => Some(&typed.value.value),
         _ => None,
     };

@@ -1,4 +1,4 @@
-//! From the right of a formula to its list of terms.
+//! Expanding the right-hand side of a formula into its list of terms.
 
 use std::collections::BTreeSet;
 
@@ -7,17 +7,17 @@ use crate::error::Count;
 
 /// The most terms that crossing may give.
 const MOST_TERMS: usize = 50_000;
-/// The most variables in all the terms made on the way, which bounds the time taken.
+/// Limit on the total variables in all intermediate terms, which bounds the time taken.
 const MOST_WORK: usize = 4_000_000;
 
 #[derive(Debug)]
 pub struct Expansion {
-    /// Each term's variables, as they were written. Terms with fewer come first.
+    /// Each term's variables, in the order written. Terms with fewer variables come first.
     pub terms: Vec<Vec<usize>>,
     pub intercept: bool,
 }
 
-/// Terms in the order of their first appearance. `a:b` and `b:a` are one.
+/// Terms in the order of their first appearance. `a:b` and `b:a` are the same term.
 #[derive(Clone, Default)]
 struct TermSet {
     written: Vec<Vec<usize>>,
@@ -51,7 +51,7 @@ struct Expander<'a> {
     others: &'a [usize],
     intercept: bool,
     work: usize,
-    /// The last place in the text that made many terms.
+    /// Byte offset of the latest `.` or crossing, which is blamed if there are too many terms.
     at: usize,
 }
 
@@ -67,7 +67,8 @@ pub(super) fn expand(
 }
 
 impl Expander<'_> {
-    /// `is_added` says whether the node is added to the formula or taken from it, unless it is crossed.
+    /// Returns the terms of `node`. `is_added` says whether the node is added to the formula or
+    /// removed from it, and is `None` inside an interaction.
     fn terms(&mut self, node: &Node, is_added: Option<bool>) -> Result<TermSet, Fault> {
         match node {
             Node::Variable(mention) => Ok(TermSet::of(&[self.mentioned[*mention]])),

@@ -123,7 +123,7 @@ impl Operator {
         }
     }
 
-    /// The loosest that each operand may bind without brackets.
+    /// Returns the lowest precedence that the left and the right operand may have without brackets.
     pub(super) fn operands(self) -> (u8, u8) {
         match self {
             Self::Power => (binding::ATOM, binding::NEGATIVE),
@@ -134,7 +134,7 @@ impl Operator {
 }
 
 impl Expr {
-    /// As it is shown: a lone column has no backticks.
+    /// Returns the expression's display name, in which a lone column has no backticks.
     pub fn name(&self) -> String {
         match self {
             Self::Column(name) => name.clone(),
@@ -142,7 +142,7 @@ impl Expr {
         }
     }
 
-    /// Each that it reads, as often as it is named.
+    /// Returns the columns that the expression reads, once for each time that they are named.
     pub fn columns(&self) -> Vec<&String> {
         match self {
             Self::Column(column) | Self::Time { column, .. } => vec![column],
@@ -152,8 +152,8 @@ impl Expr {
         }
     }
 
-    /// Gives each part of a time, and each time that a column is compared with, the zone that
-    /// `zone_of` finds for that column, unless it has one.
+    /// Fixes the time zone of each time part, and of each time literal that a column is compared
+    /// with, to the zone that `zone_of` gives for the column. An explicit zone is kept.
     pub fn pin_zones(&mut self, zone_of: &impl Fn(&str) -> Option<String>) {
         match self {
             Self::Time { column, zone: zone @ None, .. } => *zone = zone_of(column),

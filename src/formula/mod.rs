@@ -16,32 +16,33 @@ pub use expr::{Comparison, Expr, Function, Operator, TimePart};
 
 use crate::error::{Error, ErrorKind, Result};
 
-/// What is wrong, and the byte of the text at which it is.
+/// An error in a formula: its byte offset in the text, and a message.
 struct Fault(usize, String);
 
-/// One thing on the right of a formula that is worked out from the columns.
+/// One occurrence of a variable on the right-hand side of a formula.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mention {
     pub value: Expr,
-    /// Whether it is inside `C()`.
+    /// Whether the variable is inside `C()`, which makes it categorical.
     pub as_levels: bool,
     pub reference: Option<String>,
-    /// Where it starts in the text.
+    /// Byte offset of the variable in the formula's text.
     pub at: usize,
 }
 
-/// The right of a formula. A place in the text goes with whatever can expand.
+/// Syntax tree of a formula's right-hand side. Nodes that can fail to expand carry their byte
+/// offset in the text.
 #[derive(Debug)]
 enum Node {
-    /// Its place among the mentions.
+    /// A variable, by its index in `Formula::mentions`.
     Variable(usize),
-    /// `.`
+    /// `.`, which stands for the other columns.
     Others(usize),
-    /// `1` or `0`
+    /// `1` (true) or `0` (false), which adds or removes the intercept.
     Intercept(bool, usize),
-    /// Each part, and whether it is added or taken away.
+    /// A sum of parts, each with whether it is added or removed.
     Sum(Vec<(bool, Node)>),
-    /// `a:b`, or with `keeps_margins`, `a*b`.
+    /// The interaction `a:b`, or `a*b` if `keeps_margins` is set.
     Cross {
         parts: Vec<Node>,
         keeps_margins: bool,
@@ -59,7 +60,7 @@ pub struct Formula {
     text: String,
     pub target: Expr,
     pub mentions: Vec<Mention>,
-    /// Each column that is named, and where.
+    /// Each column that the formula names, with its byte offset in the text.
     pub columns: Vec<(String, usize)>,
     right: Node,
 }
@@ -69,7 +70,7 @@ impl Formula {
         parse::formula(text).map_err(|fault| refuse(text, fault))
     }
 
-    /// Whether it has a `.`, for the other columns.
+    /// Returns whether the formula has a `.`, which stands for the other columns.
     pub fn has_others(&self) -> bool {
         fn within(node: &Node) -> bool {
             match node {
@@ -83,12 +84,13 @@ impl Formula {
         within(&self.right)
     }
 
-    /// The terms, given the variable that each mention is and those that `.` stands for.
+    /// Expands the formula into terms. `mentioned` has the variable number of each mention, and
+    /// `others` has the variables that `.` stands for.
     pub fn expand(&self, mentioned: &[usize], others: &[usize]) -> Result<Expansion> {
         expand::expand(&self.right, mentioned, others).map_err(|fault| refuse(&self.text, fault))
     }
 
-    /// Adds to `error` the text about byte `at`, with a mark under it.
+    /// Appends to `error` the formula's text around byte `at`, with a caret under that byte.
     pub fn point_at(&self, at: usize, error: Error) -> Error {
         error.with_postscript(&excerpt(&self.text, at))
     }

@@ -6,7 +6,7 @@ use super::expr::{FUNCTIONS, OPERATORS, TIME_PARTS, TRUTHS, binding, named};
 use super::token::{Token, tokens};
 use super::{Expr, Fault, Formula, Mention, Node, Operator};
 
-/// Of brackets, calls and operators within one another. A sum of terms is flat, at any length.
+/// Deepest nesting of brackets, calls and operators. A sum of terms is flat, at any length.
 const MOST_DEPTH: usize = 256;
 
 type Parsed<T> = Result<T, Fault>;
@@ -40,7 +40,7 @@ pub(super) fn formula(text: &str) -> Parsed<Formula> {
     Ok(Formula { text: text.to_owned(), target, mentions, columns, right })
 }
 
-/// Reads what an [`Expr`] wrote, which may have more brackets than it was read from.
+/// Parses the text that an [`Expr`] was stored as, which may have more brackets than the original.
 pub(super) fn stored(text: &str) -> Parsed<Expr> {
     let mut parser = Parser::new(text, 2 * MOST_DEPTH)?;
     let value = parser.value(0)?.0;
@@ -83,7 +83,7 @@ impl Parser {
         if self.skips(symbol) { Ok(()) } else { self.fail(problem) }
     }
 
-    /// The name of the call that comes next, if one does.
+    /// Returns the function's name if a call comes next.
     fn call(&self) -> Option<&str> {
         match &self.tokens[self.next..] {
             [(Token::Name(name), _), (Token::Symbol("("), _), ..] => Some(name),
@@ -106,7 +106,7 @@ impl Parser {
         parsed
     }
 
-    /// `, name = value`, if a comma comes next.
+    /// Parses `, name = value` if a comma comes next, and returns the value and its byte offset.
     fn argument(&mut self, name: &str, example: &str) -> Parsed<Option<(String, usize)>> {
         if !self.skips(",") {
             return Ok(None);
@@ -129,13 +129,13 @@ impl Parser {
     }
 }
 
-/// The language of terms.
+/// Parsing of terms, in which `+`, `*` and `:` combine variables.
 impl Parser {
     fn sum(&mut self) -> Parsed<Node> {
         let mut parts = Vec::new();
         while parts.is_empty() || self.sees("+") || self.sees("-") {
             let is_added = self.skips("+") || !self.skips("-");
-            // As in `a + -1`.
+            // A second sign may follow, as in `a + -1`.
             let is_added = is_added != self.skips("-");
             parts.push((is_added, self.cross("*")?));
         }
@@ -210,7 +210,7 @@ impl Parser {
         if value.columns().is_empty() {
             return Err(Fault(at, "a term must use a column".to_owned()));
         }
-        // A comparison gives 1 or 0, where a column of booleans has the levels true and false.
+        // A comparison has the levels 1 and 0, whereas a boolean column has true and false.
         let reference = reference.map(|(level, _)| match named(&TRUTHS, &level.to_uppercase()) {
             Some(truth) if !matches!(value, Expr::Column(_)) => truth.to_string(),
             _ => level,
@@ -234,9 +234,9 @@ impl Parser {
     }
 }
 
-/// The language of values.
+/// Parsing of values, in which the operators are arithmetic.
 impl Parser {
-    /// Reads on for as long as the operators bind at least as tightly as `loosest`.
+    /// Parses an expression, for as long as its operators bind at least as tightly as `loosest`.
     fn value(&mut self, loosest: u8) -> Parsed<Deep> {
         let mut left = self.nested(Self::operand)?;
         let mut has_compared = false;

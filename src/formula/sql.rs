@@ -13,7 +13,7 @@ pub fn string(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
-/// With an exponent, as a plain fraction would be read as a decimal, which can overflow.
+/// Writes a number with an exponent, as SQL reads a plain fraction as a decimal that can overflow.
 pub fn number(value: f64) -> String {
     if value.is_sign_negative() { format!("({value:e})") } else { format!("{value:e}") }
 }
@@ -30,7 +30,8 @@ impl Expr {
     pub fn sql(&self) -> String {
         match self {
             Self::Column(name) => {
-                // This leaves out NaN. DuckDB would settle a test of the range from statistics.
+                // x - x = 0 turns NaN and infinity into null. A range test would not do, as DuckDB
+                // would answer it from statistics.
                 let value = double(&identifier(name));
                 format!("CASE WHEN {value} - {value} = 0 THEN {value} END")
             }
@@ -95,7 +96,8 @@ fn binary(operator: Operator, left: &Expr, right: &Expr) -> String {
     }
 }
 
-/// With no zone it is cut from the ISO text, as SQLite has no `EXTRACT`.
+/// Returns SQL for one part of a date or time. With no zone, the part is cut from the ISO text, as
+/// SQLite has no `EXTRACT`.
 fn time_part(part: TimePart, column: &str, zone: Option<&str>) -> String {
     if let Some(zone) = zone {
         let fixed = zone.parse::<Tz>().ok().filter(|_| zone.starts_with(['+', '-']));

@@ -3,7 +3,7 @@ use proptest::test_runner::Config;
 
 use super::*;
 
-/// With `.` standing for p, q and r.
+/// Expands a formula and lists its terms, with `.` standing for p, q and r.
 fn terms(text: &str) -> Result<String> {
     let formula = Formula::parse(text)?;
     let mut names = vec!["p".to_owned(), "q".to_owned(), "r".to_owned()];

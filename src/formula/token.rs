@@ -2,7 +2,7 @@
 
 use super::Fault;
 
-/// Each comes before those that it starts with.
+/// The symbols, in matching order: each comes before any symbol that is a prefix of it.
 const SYMBOLS: [&str; 23] = [
     "**", "==", "!=", "<=", ">=", "&&", "||", "~", "+", "-", "*", "/", "^", ":", "(", ")", ",",
     "=", "<", ">", "!", "&", "|",
@@ -11,7 +11,7 @@ const SYMBOLS: [&str; 23] = [
 #[derive(Clone, Debug, PartialEq)]
 pub enum Token {
     Name(String),
-    /// A name in backticks, which is always a column's.
+    /// A name in backticks, which always names a column.
     Quoted(String),
     Number(f64),
     Text(String),
@@ -23,7 +23,7 @@ fn is_in_name(character: char) -> bool {
     character.is_alphanumeric() || matches!(character, '_' | '.')
 }
 
-/// Each token, and the byte at which it starts. The last is [`Token::End`].
+/// Returns each token of `text` with its byte offset. The last token is [`Token::End`].
 pub(super) fn tokens(text: &str) -> Result<Vec<(Token, usize)>, Fault> {
     let mut tokens = Vec::new();
     let mut rest = text.trim_start();
@@ -73,7 +73,8 @@ fn next(first: char, rest: &str) -> Result<(Token, usize), String> {
     }
 }
 
-/// What is inside the quotes that `rest` starts with, and their whole length.
+/// Returns the unescaped contents of the quoted string that `rest` starts with, and its length in
+/// bytes including the quotes.
 fn quoted(quote: char, rest: &str) -> Option<(String, usize)> {
     let mut inside = String::new();
     let mut characters = rest.char_indices().skip(1);

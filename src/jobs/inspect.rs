@@ -13,17 +13,17 @@ use crate::spec::{InspectOptions, Machine};
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Inspection {
-    /// The files that a job would open.
+    /// Number of files that a job would open.
     pub files: usize,
-    /// Their rows, unless some are CSV, which would have to be read to be counted.
+    /// Total number of rows, or `None` if some files are CSV and would have to be parsed to count.
     pub rows: Option<u64>,
-    /// Their size as they are stored.
+    /// Total size of the files as they are stored.
     pub bytes: u64,
-    /// In the order in which they first appear.
+    /// The columns, in the order in which they first appear.
     pub columns: Vec<InspectedColumn>,
-    /// Why a job that used each such column would fail.
+    /// The columns that would make a job fail if it used them, each with the reason.
     pub conflicts: Vec<Conflict>,
-    /// Those left out as unreadable.
+    /// The files that were left out as unreadable.
     pub files_skipped: Vec<String>,
 }
 
@@ -31,12 +31,12 @@ pub struct Inspection {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct InspectedColumn {
-    /// A field of a struct is `a.b`.
+    /// The column's name. Field `b` of a struct `a` is named `a.b`.
     pub name: String,
-    /// The Arrow type that holds its values in every file, if there is one.
+    /// The Arrow type that holds the column's values in every file, if there is one.
     #[serde(rename = "type")]
     pub data_type: Option<String>,
-    /// Whether it comes from partition folders.
+    /// Whether the column comes from partition folders.
     pub partition: bool,
     /// How many files have rows but not this column.
     pub files_lacking: usize,
@@ -46,9 +46,9 @@ pub struct InspectedColumn {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Conflict {
-    /// Its name.
+    /// The column's name.
     pub column: String,
-    /// The files that show it.
+    /// The files in which the conflict shows.
     pub files: Vec<PathBuf>,
     /// What is wrong, in words.
     pub message: String,

@@ -12,7 +12,7 @@ use crate::design::kernels::LANES;
 pub struct DoubleDouble(f64, f64);
 
 impl DoubleDouble {
-    /// a + b, exactly.
+    /// Returns a + b exactly.
     #[inline(always)]
     pub fn sum(a: f64, b: f64) -> Self {
         let high = a + b;
@@ -20,7 +20,7 @@ impl DoubleDouble {
         Self(high, (a - (high - from_b)) + (b - from_b))
     }
 
-    /// The product as two parts that may overlap.
+    /// Returns the product as a high and a low part, which may overlap.
     #[inline(always)]
     fn product(self, other: Self) -> (f64, f64) {
         let high = self.0 * other.0;
@@ -36,14 +36,14 @@ impl DoubleDouble {
         Self::sum(root.0, (self - root * root).0 / (2.0 * root.0))
     }
 
-    /// Σ a·b over the length of the shorter.
+    /// Returns the dot product Σ a·b, over the length of the shorter slice.
     pub fn dot(a: &[Self], b: &[Self]) -> Self {
         let len = a.len().min(b.len());
         dispatch!(Level::new(), simd => dot(simd, &a[..len], &b[..len]))
     }
 }
 
-/// The larger and the smaller part of each.
+/// Splits `values` into a vector of their high parts and a vector of their low parts.
 #[inline(always)]
 fn parts<S: Simd>(simd: S, values: &[DoubleDouble; LANES]) -> (f64x8<S>, f64x8<S>) {
     // SAFETY: `DoubleDouble` is two `f64` in a row, so both types are sixteen of them with no padding.
@@ -51,7 +51,7 @@ fn parts<S: Simd>(simd: S, values: &[DoubleDouble; LANES]) -> (f64x8<S>, f64x8<S
     f64x8::load_array_ref(simd, &flat[0]).deinterleave(f64x8::load_array_ref(simd, &flat[1]))
 }
 
-/// [`DoubleDouble::product`] and [`DoubleDouble::sum`], a vector at a time.
+/// Returns the dot product by vectorised [`DoubleDouble::product`] and [`DoubleDouble::sum`].
 #[inline(always)]
 fn dot<S: Simd>(simd: S, a: &[DoubleDouble], b: &[DoubleDouble]) -> DoubleDouble {
     let ((a, last_a), (b, last_b)) = (a.as_chunks::<LANES>(), b.as_chunks::<LANES>());

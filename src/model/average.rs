@@ -1,7 +1,7 @@
 //! The mean of models that were fitted to random parts of the same rows.
 //!
-//! A level or a slot is averaged over the parts that have it. One that is rare has all its rows in
-//! a few of them, and the others know nothing of it.
+//! A level or a hash slot is averaged over only the parts that have it. A rare level has all its
+//! rows in a few parts, and the others know nothing of it.
 
 use std::collections::HashMap;
 
@@ -16,7 +16,7 @@ use crate::outcome::StopReason;
 pub struct Average {
     fit: Fitted,
     counts: Counts,
-    /// For each slot in use, the rows of the parts that have it.
+    /// For each hash slot in use, the total rows of the parts that use it.
     slot_rows: Floats,
 }
 
@@ -32,7 +32,7 @@ fn mix(own: &mut f64, other: f64, share: f64) {
 }
 
 impl Estimate {
-    /// Gives the other's share.
+    /// Averages `other` into this estimate by weight, and returns its share of the weight.
     fn merge(&mut self, other: &Self) -> f64 {
         self.weight += other.weight;
         let share = other.weight / self.weight.max(f64::MIN_POSITIVE);
@@ -83,8 +83,9 @@ impl FittedFeature {
     }
 }
 
-/// What turns `other`'s hashed weights into `own`'s units. It goes by the largest scale, since that of
-/// a column whose levels hardly repeat is cut down, by an amount that differs from part to part.
+/// Returns the factor that converts the hashed weights of `other` to the units of `own`. It uses
+/// the feature with the largest scale, since the scale of a column whose levels rarely repeat is
+/// reduced by an amount that differs from part to part.
 fn unit_ratio(own: &Fitted, other: &Fitted) -> f32 {
     let scales = own.features.iter().zip(&other.features).filter_map(|(own, other)| {
         match (&own.effect, &other.effect) {
@@ -144,7 +145,7 @@ impl Average {
         self.counts.used
     }
 
-    /// It is near the optimum, but not at it.
+    /// Returns the averaged model, marked as not converged: it is near the optimum, but not at it.
     pub fn finish(mut self) -> (Fitted, Counts) {
         let training = &mut self.fit.training;
         (training.converged, training.rows_from) = (false, Default::default());

@@ -8,28 +8,28 @@ use super::{Effect, Estimate, Fitted, FittedFeature, Model, rebase};
 
 /// A mean has drifted once it has moved by this many standard deviations.
 const MEAN_DRIFT: f64 = 0.1;
-/// The same for the share of the values that are missing.
+/// A feature's share of missing values has drifted once it has moved by this much.
 const MISSING_DRIFT: f64 = 0.01;
 
 /// How two models differ, once they are on the same reference levels.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Diff {
-    /// Those that both have, the ones that moved furthest first.
+    /// The coefficients that both models have, starting with those that moved furthest.
     pub coefficients: Vec<Change>,
     /// The features that only the new model has.
     pub features_added: Vec<String>,
-    /// Those that only the old has.
+    /// The features that only the old model has.
     pub features_removed: Vec<String>,
-    /// Of the features that both have, the levels that only the new has, such as `carrier[AA]`.
+    /// The levels of shared features that only the new model has, such as `carrier[AA]`.
     pub levels_added: Vec<String>,
-    /// Those that only the old has.
+    /// The levels of shared features that only the old model has.
     pub levels_removed: Vec<String>,
     /// The numeric features whose mean moved by a tenth of their standard deviation or more.
     pub means_shifted: Vec<Drift>,
     /// The features whose share of missing values moved by 0.01 or more.
     pub missing_rates_shifted: Vec<Drift>,
-    /// Why the coefficients mean different things in the two, if they do.
+    /// Why the coefficients mean different things in the two models, if they do.
     pub warnings: Vec<String>,
 }
 
@@ -37,32 +37,32 @@ pub struct Diff {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Change {
-    /// As in the new model's summary.
+    /// The coefficient's name, as in the new model's summary.
     pub name: String,
-    /// Its old estimate.
+    /// The estimate in the old model.
     pub old: f64,
-    /// Its new estimate.
+    /// The estimate in the new model.
     pub new: f64,
-    /// The new less the old.
+    /// The new estimate minus the old.
     pub change: f64,
-    /// The change over the new model's standard error, or failing that the old one's.
+    /// The change divided by the new model's standard error, or failing that by the old model's.
     pub change_in_std_errors: Option<f64>,
 }
 
-/// How something measured of a feature's training rows moved.
+/// How a feature's mean or missing rate in the training rows moved.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Drift {
-    /// The feature.
+    /// The feature's name.
     pub name: String,
-    /// In the old model's rows.
+    /// The value in the old model's training rows.
     pub old: f64,
-    /// In the new model's.
+    /// The value in the new model's training rows.
     pub new: f64,
 }
 
 impl Model {
-    /// What changed from this model to `new`.
+    /// Returns what changed from this model to `new`.
     pub fn diff(&self, new: &Model) -> Diff {
         let (mut old, mut new) = (self.0.clone(), new.0.clone());
         rebase::align(&mut old, &mut new);
@@ -90,7 +90,8 @@ impl Model {
 }
 
 impl Fitted {
-    /// A column of numbers that is now of levels is another feature.
+    /// Returns the names of the features that `other` lacks. A numeric and a categorical feature of
+    /// the same name count as different.
     pub(crate) fn features_not_in(&self, other: &Self) -> Vec<String> {
         let others: HashSet<_> = other.features.iter().map(FittedFeature::identity).collect();
         self.features
@@ -114,7 +115,7 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<Change> {
         let std_error =
             now.std_error.or(before.std_error).filter(|_| !now.separated && !before.separated);
         let change_in_std_errors = std_error.map(|it| change / it).filter(|it| it.is_finite());
-        // The standard error that it would have alone serves for the order, if there is no other.
+        // With no standard error, order by the one that the coefficient would have if fitted alone.
         let alone =
             (new.training.train_loss / now.weight).sqrt() / deviations.get(&name).unwrap_or(&1.0);
         let size = change_in_std_errors.unwrap_or(change / alone).abs().max(0.0);

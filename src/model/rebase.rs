@@ -6,7 +6,8 @@ use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel};
 use crate::encode::{Cell, Variable};
 
 impl Estimate {
-    /// The standard error of the sum would need the covariances, which a model does not keep.
+    /// Adds `amount` to the estimate and clears its standard error, which would need covariances
+    /// that a model does not keep.
     fn add(&mut self, amount: f64) {
         (self.estimate, self.std_error, self.aliased) = (self.estimate + amount, None, false);
     }
@@ -17,7 +18,7 @@ impl FittedFeature {
         if let Effect::Categorical { levels, .. } = &self.effect { levels } else { &[] }
     }
 
-    /// Each cell, as its level of `variable` and its levels of the others.
+    /// Splits each cell into its level of `variable` and its levels of the other variables.
     fn split(&self, variable: &Variable) -> Option<Vec<(Option<String>, Cell)>> {
         let feature = self.feature();
         let place = feature.factors().position(|it| it == variable)?;
@@ -28,7 +29,7 @@ impl FittedFeature {
         Some(self.levels().iter().map(split).collect())
     }
 
-    /// The first level of `variable` whose cells are all 0 by definition.
+    /// Returns the reference level of `variable`: the first whose cells are all 0 by definition.
     fn reference(&self, variable: &Variable) -> Option<Option<String>> {
         let (cells, mut is_reference) = (self.split(variable)?, HashMap::new());
         for ((own, _), level) in cells.iter().zip(self.levels()) {
@@ -37,7 +38,7 @@ impl FittedFeature {
         cells.iter().map(|it| &it.0).find(|own| is_reference[own]).cloned()
     }
 
-    /// Adds to each cell its amount.
+    /// Adds each amount to the estimate of its cell.
     fn add(&mut self, amounts: &BTreeMap<Cell, f64>) {
         let feature = self.feature();
         match &mut self.effect {
@@ -60,7 +61,8 @@ impl FittedFeature {
 }
 
 impl Fitted {
-    /// The feature of the fewest variables that has `variable`, which is mostly itself alone.
+    /// Returns the categorical feature with the fewest variables that includes `variable`, which is
+    /// usually its main effect.
     fn simplest(&self, variable: &Variable) -> Option<&FittedFeature> {
         let all = self
             .features
@@ -69,7 +71,7 @@ impl Fitted {
         all.min_by_key(|it| it.variables.len())
     }
 
-    /// The levels of `variable`, and the reference among them.
+    /// Returns the levels of `variable`, and its reference level.
     fn coding(&self, variable: &Variable) -> (Vec<Option<String>>, Option<Option<String>>) {
         let cells = self.simplest(variable).and_then(|it| it.split(variable)).unwrap_or_default();
         let mut coded = self.features.iter().filter(|it| it.variables.contains(variable));
@@ -85,7 +87,8 @@ impl Fitted {
             let others = Vec::from_iter(
                 self.features[at].variables.iter().filter(|it| *it != variable).cloned(),
             );
-            // With no intercept, the first lone column keeps every level and stands in for it.
+            // With no intercept, the first categorical main effect keeps all its levels, and stands
+            // in for the intercept.
             let is_constant =
                 |it: &FittedFeature| it.variables.len() == 1 && !it.levels().is_empty();
             let taker = match self.intercept {
@@ -126,7 +129,7 @@ impl Fitted {
     }
 }
 
-/// The references are the new model's where the old has those levels.
+/// Puts both models on the same reference levels, preferring those of `new` where `old` has them.
 pub fn align(old: &mut Fitted, new: &mut Fitted) {
     let mut variables: Vec<Variable> = Vec::new();
     for variable in

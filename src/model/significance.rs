@@ -2,25 +2,26 @@
 
 use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
-/// Past this, t is as near to the normal distribution as it can be computed.
+/// Degrees of freedom past which Student's t equals the normal distribution to computing accuracy.
 const MOST_FREEDOM: u64 = 10_000_000;
 
-/// How an estimate's error, over its standard error, is distributed.
+/// The distribution of an estimate's error divided by its standard error.
 pub struct NullDistribution {
-    /// `None` is the normal distribution.
+    /// Student's t distribution, or `None` for the normal distribution.
     students: Option<StudentsT>,
-    /// The size that is passed one time in twenty.
+    /// The two-sided 5% critical value.
     pub critical: f64,
 }
 
 impl NullDistribution {
-    /// Student's t with these degrees of freedom, or the normal distribution.
+    /// Returns Student's t with `freedom` degrees of freedom, or the normal for `None`.
     pub fn new(freedom: Option<u64>) -> Self {
         let students = freedom
             .filter(|&it| it <= MOST_FREEDOM)
             .and_then(|it| StudentsT::new(0.0, 1.0, it as f64).ok());
         let mut errors = Self { students, critical: 0.0 };
-        // By bisection, as the library's own quantile fails at millions of degrees of freedom.
+        // Find the critical value by bisection, as the library's quantile function fails at
+        // millions of degrees of freedom.
         for halvings in -3..52 {
             let further = errors.critical + 0.5f64.powi(halvings);
             if errors.p_value(further) >= 0.05 {
@@ -30,7 +31,7 @@ impl NullDistribution {
         errors
     }
 
-    /// Two-sided.
+    /// Returns the two-sided p-value of `statistic`.
     pub fn p_value(&self, statistic: f64) -> f64 {
         let size = statistic.abs();
         2.0 * self.students.map_or_else(|| Normal::standard().sf(size), |it| it.sf(size))

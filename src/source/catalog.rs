@@ -1,5 +1,5 @@
-//! A plan for reading some of a lake's columns: every file's partitions, what the filters make of
-//! each, and what reading them costs.
+//! A plan for reading some of a lake's columns: every file's partitions, the filter outcome of each
+//! partition, and the memory needed to read them.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -19,18 +19,18 @@ use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{FilterOutcome, Filters, Known};
 
-/// More rows than any run would finish. A count past it comes from a damaged footer.
+/// More rows than any run would finish. A larger row count must come from a damaged footer.
 const MAX_ROWS: u64 = 1 << 40;
-/// No Arrow string is longer.
+/// Upper bound on the size of one value: no Arrow string is longer.
 const MAX_VALUE_BYTES: u64 = 1 << 31;
 
 pub struct SourceFile {
     pub(super) entry: Entry,
-    /// Its rows, numbered across all files.
+    /// The file's range of rows, numbered across all files.
     pub rows: Range<u64>,
-    /// The row at which each of its partitions ends, and what the filters can make of its rows.
+    /// For each partition, the row at which it ends and its filter outcome.
     pub(super) partitions: Vec<(u64, FilterOutcome)>,
-    /// For CSV, where each partition is in the spill.
+    /// For a CSV file, the location of each partition in the spill.
     pub(super) extents: Vec<Extent>,
     pub(super) was_read: AtomicBool,
 }
@@ -52,33 +52,33 @@ impl SourceFile {
 
 pub struct Catalog {
     pub files: Vec<SourceFile>,
-    /// The columns that are handed on, in that order, and then those of the filters.
+    /// The `handed_on` columns that the job receives, followed by those that the filters read.
     pub(super) columns: Vec<Wanted>,
     pub(super) handed_on: usize,
     pub(super) filters: Filters,
     pub(super) spill: Option<Spill>,
     pub reading: Reading,
-    /// The rows of the partitions that are read, and of those that the filters rule out.
+    /// Rows in the partitions that are read. `pruned_rows` counts those that the filters rule out.
     pub rows: u64,
     pub pruned_rows: u64,
-    /// For each column, the files that lack it.
+    /// For each column, the indices of the files that lack it.
     absences: Vec<Vec<usize>>,
     /// The most memory that one cursor holds.
     pub stream_bytes: u64,
-    /// The file that takes that much.
+    /// Path of the file whose reading takes `stream_bytes`.
     pub hungriest: PathBuf,
     /// For each column, the mean size of a value in the partition where that is largest.
     pub row_bytes: Vec<u64>,
-    /// Whether some file is Parquet, in which going back to a row means decoding its pages again.
+    /// Whether any file is Parquet, in which seeking back to a row means decoding pages again.
     pub has_parquet: bool,
-    /// For the first file's footer, which is always kept, and for reading any one of the others.
+    /// Memory for the first file's footer, which is always kept, plus the largest other footer.
     pub least_footer_bytes: u64,
-    /// The size of all the other footers, kept or not.
+    /// Total memory of all the footers but the first, whether or not they are kept.
     pub footer_bytes: u64,
 }
 
 impl Catalog {
-    /// For `columns` of the lake's `files`. Any of those that are CSV are parsed now.
+    /// Plans the reading of `columns` from a range of the lake's files. CSV files are parsed now.
     pub fn open(
         lake: &Lake,
         files: Range<usize>,
@@ -148,7 +148,8 @@ impl Catalog {
         };
         let outcome = match found.validates {
             true => vec![FilterOutcome::VALIDATES; count],
-            // Statistics that can't be used rule nothing out, and any other fault shows in the rows.
+            // If the statistics can't be used, prune nothing. Any other error will recur when the
+            // rows themselves are filtered.
             false => self
                 .filters
                 .outcome(count, &known)
@@ -219,7 +220,7 @@ impl Catalog {
         let held = [
             partition.stream_bytes,
             if entry.footer.is_none() { entry.footer_bytes } else { 0 },
-            // A copy of the rows that are kept, and the tests' own.
+            // Filtering row by row needs a copy of the kept rows, and scratch space for predicates.
             if outcome.is_settled() { 0 } else { batch_rows * (2 * row + 64) },
             if entry.found.is_remote() { s3::AHEAD_BYTES } else { 0 },
         ];
@@ -229,12 +230,12 @@ impl Catalog {
         }
     }
 
-    /// The type that holds the values of a column that is handed on.
+    /// Returns the type that holds the values of one of the job's columns in every file.
     pub fn data_type(&self, column: usize) -> &DataType {
         &self.columns[column].data_type
     }
 
-    /// Warns of columns that some files lack, or refuses those that `is_needed`.
+    /// Warns of columns that some files lack, or fails if `is_needed` is true of such a column.
     pub fn check_absences(
         &self,
         is_needed: impl Fn(&str) -> bool,
@@ -268,13 +269,13 @@ impl Catalog {
         Ok(())
     }
 
-    /// How many files have had rows decoded.
+    /// Returns the number of files from which rows have been decoded.
     pub fn files_read(&self) -> usize {
         self.files.iter().filter(|file| file.was_read.load(Ordering::Relaxed)).count()
     }
 
     /// Fails if a file has been written or removed since its footer was read. Every read from S3
-    /// checks that itself, so objects are asked about only `at_last`.
+    /// makes that check itself, so S3 objects are checked here only if `at_last` is set.
     pub fn check_unchanged(&self, at_last: bool) -> Result<()> {
         let is_asked = |file: &SourceFile| at_last && file.found().is_remote();
         let check = |file: &SourceFile| match &file.found().object {
@@ -289,7 +290,7 @@ impl Catalog {
             .is_ok_and(|path| self.files.iter().any(|it| it.found().identity() == path))
     }
 
-    /// The memory that the lists of files and partitions take, footers aside, and S3's client.
+    /// Estimates the memory of the file and partition lists and the S3 client, but not of footers.
     pub fn bytes(&self) -> u64 {
         let bytes = |file: &SourceFile| {
             let names = file.found().path.as_os_str().len() + file.found().name.len();

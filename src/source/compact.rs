@@ -1,5 +1,5 @@
-//! A slice of views, lists or a dictionary holds on to the values of all the rows that it was cut
-//! from. Arrow counts them in its size, and writes them with it.
+//! Compacting sliced arrays. A slice of views, lists or a dictionary holds on to the values of all
+//! the rows that it was cut from. Arrow counts those values in its size, and writes them with it.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use arrow::error::Result;
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 
-/// Such a column's size is judged by this many rows.
+/// The most rows that are sampled to estimate a column's size per row.
 const JUDGED_ROWS: usize = 256;
 
 fn shares(column: &dyn Array) -> bool {
@@ -18,7 +18,8 @@ fn shares(column: &dyn Array) -> bool {
         || matches!(column.data_type(), BinaryView | Dictionary(..) | Utf8View)
 }
 
-/// Every `step`th row, with no values but theirs.
+/// Copies every `step`th row, dropping the values that those rows do not use. A column that shares
+/// no values is returned whole.
 fn own_rows(column: &ArrayRef, step: usize) -> Result<ArrayRef> {
     if !shares(column) {
         return Ok(column.clone());
@@ -46,7 +47,7 @@ pub fn compact(batch: &RecordBatch) -> Result<RecordBatch> {
     RecordBatch::try_new(batch.schema(), columns.collect::<Result<_>>()?)
 }
 
-/// Of a column that has rows.
+/// Estimates the mean size of a row of `column`, which must not be empty.
 pub fn row_bytes(column: &ArrayRef) -> Result<u64> {
     let judged = own_rows(column, column.len().div_ceil(JUDGED_ROWS))?;
     Ok((judged.to_data().get_slice_memory_size()? / judged.len()) as u64 + 1)

@@ -20,18 +20,18 @@ pub struct Piece<'a> {
     pub file: &'a SourceFile,
     pub rows: usize,
     pub dropped: usize,
-    /// In the catalog's order.
+    /// The job's columns, in the catalog's order.
     pub columns: Vec<ArrayRef>,
-    /// Counted from 0 in its file.
+    /// Number of the batch's first row in its file, counted from 0.
     first_row: u64,
-    /// What the filters make of the rows as a whole.
+    /// The filter outcome of the piece's rows as a whole.
     pub outcome: FilterOutcome,
-    /// If that is not settled, each row's place in the batch, and its own fate.
+    /// If the rows were filtered one by one, each kept row's index in the batch and its outcome.
     each: Vec<(u32, FilterOutcome)>,
 }
 
 impl Piece<'_> {
-    /// Counted from 0 in its file.
+    /// Returns the number in its file, counted from 0, of this piece's `row`.
     pub fn number(&self, row: usize) -> u64 {
         self.first_row + self.each.get(row).map_or(row as u64, |it| it.0.into())
     }
@@ -40,7 +40,7 @@ impl Piece<'_> {
         self.each.get(row).map_or(self.outcome, |it| it.1) == FilterOutcome::VALIDATES
     }
 
-    /// Turns a row of this piece into a row of its file.
+    /// Adds the file to `error`, and converts its row from a row of this piece to one of the file.
     pub fn blame(&self, error: Error) -> Error {
         let row = error.row().map(|row| self.number(row as usize - 1));
         row.into_iter().fold(error, Error::at_row).in_file(&self.file.found().path)
@@ -63,12 +63,12 @@ impl Piece<'_> {
     }
 }
 
-/// Keeps its place, so that reading on from where it stopped needs no seek.
+/// A reader that keeps its position, so that reading on from where it stopped needs no seek.
 #[derive(Default)]
 pub struct Cursor {
     file: Option<Current>,
     stream: Option<Stream>,
-    /// Small objects that are on their way from S3, by their place in the catalog.
+    /// Small S3 objects that are being prefetched, each with its file's index in the catalog.
     ahead: VecDeque<(usize, OpenFile)>,
 }
 
@@ -77,7 +77,7 @@ struct Current {
     file: OpenFile,
     footer: Arc<Footer>,
     projection: Projection,
-    /// For an Arrow file, once its dictionaries are loaded.
+    /// The decoder of an Arrow file, once its dictionaries are loaded.
     decoder: Option<ipc::Decoder>,
 }
 
@@ -89,7 +89,7 @@ struct Stream {
 }
 
 impl Cursor {
-    /// The row that it can read next without a seek.
+    /// Returns the row that the cursor can read next without a seek.
     pub fn position(&self) -> Option<u64> {
         self.stream.as_ref().map(|stream| stream.rows.start)
     }
@@ -118,7 +118,7 @@ impl Cursor {
         while !rows.is_empty() {
             let index = catalog.files.partition_point(|file| file.rows.end <= rows.start);
             let source = &catalog.files[index];
-            // A stream that is of no use is dropped first, so that two are never held at once.
+            // Drop a stream that is at the wrong row first, so that two are never held at once.
             let stream = self.stream.take().filter(|stream| stream.rows.start == rows.start);
             let current = match self.file.take().filter(|current| current.index == index) {
                 Some(current) => current,
@@ -156,7 +156,7 @@ impl Cursor {
         Ok(())
     }
 
-    /// Also sends for the small objects that follow it before the row `end`.
+    /// Opens file `index`, and starts prefetching the next small S3 objects, up to row `end`.
     fn open(&mut self, catalog: &Catalog, index: usize, end: u64) -> Result<Current> {
         let coming = (index..catalog.files.len()).take(s3::AHEAD_OBJECTS);
         let coming = coming.take_while(|&at| catalog.files[at].rows.start < end);

@@ -1,4 +1,4 @@
-//! From files, folders and globs, here or in S3, to a sorted list of files.
+//! Expanding files, folders and globs, local or in S3, into a sorted list of files.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -15,23 +15,23 @@ use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::paths::belongs_to;
 
-/// How the names end of checksums, folder markers and files that are still being written.
+/// Name suffixes of checksums, folder markers and files that are still being written.
 const TEMPORARY: [&str; 9] =
     [".crc", "_$folder$", ".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_", "~"];
-/// A table in these formats keeps files that are no longer part of it.
+/// Log folders of Delta Lake and Hudi, whose tables keep files that are no longer part of them.
 const TABLE_LOGS: [&str; 2] = ["_delta_log", ".hoodie"];
 
 #[derive(Clone)]
 pub struct Found {
-    /// Or its `s3://` address.
+    /// The file's local path, or its `s3://` address.
     pub path: PathBuf,
     /// The path below the input that led to it, with `/` between its parts. It stays the same
     /// when the whole input is moved.
     pub name: String,
-    /// Whether all its rows are for validation.
+    /// Whether all the file's rows are validation rows.
     pub validates: bool,
     pub(super) object: Option<Arc<s3::Object>>,
-    /// If it is no file at all.
+    /// The in-memory frame, if this input is a frame and not a file.
     pub(super) frame: Option<Arc<Frame>>,
 }
 
@@ -50,18 +50,18 @@ impl Found {
         self.object.is_some()
     }
 
-    /// When a local file was last written or touched. Unlike its other times, no program can set it.
+    /// Returns a local file's status change time (ctime), which no program can set at will.
     pub fn changed_at(&self) -> Option<(i64, i64)> {
         let about = self.path.metadata().ok().filter(|_| !self.is_remote())?;
         Some((about.ctime(), about.ctime_nsec()))
     }
 
-    /// The same for every path that leads to this file.
+    /// Returns the canonical path, which is the same for every path that leads to this file.
     pub fn identity(&self) -> PathBuf {
         self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
     }
 
-    /// The same for every path to this entry of its folder. A link is an entry of its own.
+    /// Returns a key for this directory entry. A link and its target have different keys.
     fn entry(&self) -> (PathBuf, Option<&OsStr>) {
         let folder = Path::new(".").join(self.path.parent().unwrap_or(&self.path));
         (folder.canonicalize().unwrap_or(folder), self.path.file_name())
@@ -75,7 +75,7 @@ struct Search {
     logs: HashSet<PathBuf>,
 }
 
-/// `outputs` may lie among the inputs without being warned of.
+/// Finds the data files of `inputs`, and warns of other files unless they belong to `outputs`.
 pub fn discover(
     inputs: &[PathBuf],
     outputs: &[PathBuf],
@@ -133,14 +133,14 @@ fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '['])
 }
 
-/// The folders of `pattern` that come before its first wildcard.
+/// Returns the folders of `pattern` that come before its first wildcard.
 fn root_of(pattern: &str) -> PathBuf {
     Path::new(pattern).iter().take_while(|part| !is_glob(Path::new(part))).collect()
 }
 
 impl Search {
-    /// Writers mark their bookkeeping and unfinished work so: `_SUCCESS`, `_temporary`, `.a.crc`.
-    /// A partition folder such as `_day=3` is data all the same.
+    /// Returns whether `path` is named as a writer's bookkeeping or unfinished work: `_SUCCESS`,
+    /// `_temporary`, `.a.crc`. A partition folder such as `_day=3` still counts as data.
     fn is_hidden(&mut self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         if TABLE_LOGS.contains(&&*name) {
@@ -239,7 +239,7 @@ impl Search {
             let file = Found { object: Some(Arc::new(object)), ..Found::new(path, root) };
             if is_sure { &mut self.found } else { &mut unknown }.push(file);
         }
-        // Hive and Athena give their files no extension.
+        // Hive and Athena give their files no extension, so detect the format from the contents.
         in_order(&unknown, Found::is_remote, is_foreign, |file, is_foreign| {
             match is_foreign {
                 true => self.ignored.push(file.path.clone()),
@@ -250,8 +250,8 @@ impl Search {
     }
 }
 
-/// A file that is named as data, or may be data, is taken even if it is damaged, so that it fails
-/// by name.
+/// Returns whether neither the name nor the contents of `file` show a data format. A file that
+/// can't be read counts as data, so that it later fails with an error that names it.
 fn is_foreign(file: &Found) -> bool {
     Format::of_name(&file.path.to_string_lossy()).is_none()
         && OpenFile::new(file).is_ok_and(|it| matches!(Format::of_contents(&it), Ok(None)))

@@ -22,12 +22,13 @@ pub(super) struct Folder {
     pub name: String,
     key: String,
     pub data_type: DataType,
-    /// Whether it only leads to the inputs, with one value for them all, as in `run=7/lake`. Then
-    /// it is no feature unless it is named, and it gives way to a file's own column.
+    /// Whether the folder is merely on the path to the inputs, with one value for them all, as in
+    /// `run=7/lake`. Such a folder is a feature only if it is named, and a file's own column of the
+    /// same name takes precedence.
     pub is_incidental: bool,
 }
 
-/// The keys and values in the folders of `path`, outermost first.
+/// Returns the key and value of each `key=value` folder in `path`, outermost first.
 fn pairs(path: &str) -> impl DoubleEndedIterator<Item = (Cow<'_, str>, Option<Cow<'_, str>>)> {
     let folders = path.rsplit_once('/').map_or("", |(folders, _)| folders).split('/');
     let decode = |text| percent_decode_str(text).decode_utf8_lossy();
@@ -57,19 +58,19 @@ impl Folders {
         self.0.iter().find(|folder| folder.name.eq_ignore_ascii_case(name))
     }
 
-    /// Takes out the files that the filters leave no row of by their folders alone, and counts them.
+    /// Removes the files that the filters rule out by their folders alone, and returns how many.
     pub fn prune(&self, files: &mut Vec<Found>, access: &Access) -> usize {
         let is_wanted = |file: &Found| {
             let known = |name: &str| {
                 self.named(name).filter(|it| !it.is_incidental)?.value(file).map(Known::Values)
             };
-            // A filter that does not suit the columns is refused once they are all known.
+            // An error in a filter prunes nothing. It is reported once all the columns are known.
             file.validates
                 || !access.filters.outcome(1, &known).is_ok_and(|it| it == [FilterOutcome::DROPPED])
         };
         let (count, first) = (files.len(), files.first().cloned());
         files.retain(is_wanted);
-        // One stays, to say what the columns are.
+        // Keep one training file even if all were pruned, to supply the schema.
         if files.iter().all(|file| file.validates) {
             files.splice(..0, first.filter(|file| !file.validates));
         }
@@ -88,7 +89,7 @@ impl Folder {
         let first = training().find_map(|file| folder.text(file));
         let is_incidental = training()
             .all(|file| !is_below(file) && folder.text(file).is_none_or(|it| Some(it) == first));
-        // 01234 beside 1234 shows that they are codes.
+        // Two spellings of one number, such as 01234 and 1234, show that the values are codes.
         let mut spellings = HashMap::new();
         let is_integer = |text: String| {
             text.parse::<i64>().is_ok_and(|it| *spellings.entry(it).or_insert(text.clone()) == text)
@@ -105,14 +106,15 @@ impl Folder {
         folder
     }
 
-    /// `None` if `file` is in no such folder.
+    /// Returns this folder's value in the path of `file`: `None` if the path has no such folder,
+    /// and `Some(None)` if the value is null.
     fn text(&self, file: &Found) -> Option<Option<String>> {
         let path = file.path.to_string_lossy();
         let (_, value) = pairs(&path).rfind(|(key, _)| key.eq_ignore_ascii_case(&self.key))?;
         Some(value.map(Cow::into_owned))
     }
 
-    /// As an array of one, if `file` is in such a folder.
+    /// Returns this folder's value for `file` as a one-element array, if its path has the folder.
     pub fn value(&self, file: &Found) -> Option<ArrayRef> {
         let text = self.text(file)?;
         Some(match self.data_type {

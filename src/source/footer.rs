@@ -1,4 +1,4 @@
-//! What a file says of itself before any row is read, in whichever format.
+//! The metadata of a file in any format, which is read before its rows.
 
 use std::sync::Arc;
 
@@ -37,12 +37,13 @@ impl Format {
         }
     }
 
-    /// CSV has no mark of its own.
+    /// Detects the format from the file's first bytes. CSV has no signature, so it gives `None`.
     pub fn of_contents(file: &OpenFile) -> std::io::Result<Option<Self>> {
         Ok(match file.read(0, file.stamp.bytes.min(8))?.as_slice() {
             [b'P', b'A', b'R', b'1', ..] => Some(Self::Parquet),
             [b'A', b'R', b'R', b'O', b'W', b'1', ..] => Some(Self::Arrow),
-            // The length of a schema, after a marker in all but the oldest streams.
+            // A stream starts with its schema's length, which follows a continuation marker in all
+            // but the oldest streams.
             [0xff, 0xff, 0xff, 0xff, ..] => Some(Self::ArrowStream),
             [_, _, _, 0, _, 0, 0, 0] if ipc::starts_as_stream(file) => Some(Self::ArrowStream),
             _ => None,
@@ -57,7 +58,7 @@ impl Footer {
         }
         let named = Format::of_name(&found.name);
         let format = match named {
-            // This saves a request.
+            // Trusting the extension of an S3 object saves a request.
             Some(Format::Parquet) if found.object.is_some() && file.stamp.bytes > 0 => named,
             _ => decoding(found, || Ok(Format::of_contents(file)?))?,
         };
@@ -74,7 +75,8 @@ impl Footer {
         }
     }
 
-    /// For Parquet and Arrow. Parquet's statistics are large, so they are read on request.
+    /// Reads the footer of a Parquet or Arrow file. Parquet's column statistics are large, so they
+    /// are kept only if `statistics` is set.
     pub fn read_as(
         format: Format,
         found: &Found,
@@ -98,7 +100,7 @@ impl Footer {
         }
     }
 
-    /// The columns as the file declares them.
+    /// Returns the schema as the file declares it.
     pub fn schema(&self) -> &SchemaRef {
         match self {
             Self::Parquet(footer) => &footer.schema,
@@ -108,7 +110,7 @@ impl Footer {
         }
     }
 
-    /// Whether it is plain from the footer that there are no rows.
+    /// Returns whether the footer alone shows that the file has no rows.
     pub fn is_empty(&self) -> bool {
         match self {
             Self::Parquet(footer) => footer.is_empty(),
@@ -118,7 +120,7 @@ impl Footer {
         }
     }
 
-    /// Its memory, and half as much again for its encoded form and the gaps between its many parts.
+    /// Estimates the footer's memory, adding half for its encoded form and for heap fragmentation.
     pub fn bytes(&self) -> u64 {
         let own = match self {
             Self::Parquet(footer) => footer.bytes(),

@@ -31,7 +31,7 @@ pub struct Entry {
     pub found: Found,
     pub stamp: Stamp,
     pub format: Format,
-    /// Kept if there was room, and otherwise read again when the file is opened.
+    /// The footer, if there was room to keep it. Otherwise it is reread on opening the file.
     pub footer: Option<Arc<Footer>>,
     pub footer_bytes: u64,
     pub is_empty: bool,
@@ -50,7 +50,7 @@ impl Entry {
 }
 
 impl Lake {
-    /// Finds the files that the filters may keep rows of, and opens those.
+    /// Finds the input files, prunes them by their partition folders, and reads the rest's footers.
     pub fn find(
         inputs: &[std::path::PathBuf],
         outputs: &[std::path::PathBuf],
@@ -87,14 +87,14 @@ impl Lake {
             };
             remarks.add(found, &footer);
             if let Footer::Csv(header) = &mut footer {
-                // Thousands of files have the same columns.
+                // Share one copy of the columns, as thousands of files may have the same ones.
                 headers.insert(header.columns.clone());
                 header.columns = headers.get(&header.columns).unwrap_or(&header.columns).clone();
             }
             let (footer, at) = (Arc::new(footer), lake.files.len());
             let (format, footer_bytes, is_empty) =
                 (footer.format(), footer.bytes(), footer.is_empty());
-            // A file of no rows often has made-up types, so it counts only if there is no other.
+            // An empty file often has made-up types, so its schema counts only if no file has rows.
             if !is_empty {
                 lake.table.add(at, found, &footer, &lake.folders);
             } else if first_empty.is_none() && !footer.schema().fields().is_empty() {
@@ -150,7 +150,7 @@ impl Lake {
         &self.table.columns
     }
 
-    /// How many files have a say in the columns.
+    /// Returns the number of files with rows, which are those whose schemas count.
     pub fn files_with_rows(&self) -> usize {
         self.files.iter().filter(|file| !file.is_empty).count()
     }
@@ -167,14 +167,14 @@ impl Lake {
         self.folders.named(name).is_some()
     }
 
-    /// Puts to `error` a file that has its column, or else the first.
+    /// Attributes `error` to a file that has the error's column, or else to the first file.
     pub fn blame(&self, error: Error) -> Error {
         let column = error.column().and_then(|name| self.table.column(name));
         let sighting = column.and_then(|it| it.types.iter().find(|it| !it.data_type.is_null()));
         error.in_file(&self.files[sighting.map_or(0, |it| it.file)].found.path)
     }
 
-    /// Refuses a column that no file has, or that the files disagree about.
+    /// Returns the column `name`. Fails if it is absent, repeated, unusable or of clashing types.
     pub fn check_column(&self, name: &str) -> Result<&Column> {
         let column = match self.table.column(name).filter(|column| column.name == name) {
             Some(column) => column,
@@ -218,7 +218,7 @@ impl Lake {
             .in_file(&self.files[here.1].found.path)
     }
 
-    /// Unless some file is CSV, whose rows are not known until it is read.
+    /// Returns the total row count, or `None` if a CSV file would have to be parsed to find it.
     pub fn rows(&self) -> Result<Option<u64>> {
         let reading = Reading { batch_rows: 1, map_files: false };
         let count = |entry: &Entry| {
@@ -247,7 +247,7 @@ impl Lake {
     }
 }
 
-/// The files that something is to be said of, once for them all.
+/// The files that need a warning, collected so that each warning is given once.
 #[derive(Default)]
 struct Remarks {
     titled: Vec<std::path::PathBuf>,

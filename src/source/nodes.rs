@@ -8,20 +8,20 @@ use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 
 use super::Decoded;
 
-/// The fields of structs that nest deeper than this are not columns.
+/// Deepest nesting of structs whose fields still become columns.
 const MOST_DEPTH: usize = 32;
 
 #[derive(Clone, Debug)]
 pub struct Node {
     pub name: String,
     pub field: FieldRef,
-    /// Its place among the file's fields, and then within each struct.
+    /// Index of the field in the file's schema, followed by its index in each nested struct.
     pub path: Vec<usize>,
-    /// The Parquet columns that store it.
+    /// Indices of the Parquet leaf columns that store this column.
     pub leaves: Range<usize>,
 }
 
-/// A struct comes before its fields.
+/// Lists every column of `schema`, depth first: a struct comes before its fields.
 pub fn nodes(schema: &Schema) -> Vec<Node> {
     let mut all = Vec::with_capacity(schema.fields().len());
     descend(schema.fields(), None, &mut all);
@@ -56,7 +56,7 @@ fn leaves(data_type: &DataType) -> usize {
     }
 }
 
-/// The fields within a nested type.
+/// Returns the child fields of a struct, list or map type.
 pub fn children(data_type: &DataType) -> Option<&[FieldRef]> {
     use DataType::{FixedSizeList, LargeList, LargeListView, List, ListView, Map, Struct};
     match data_type {
@@ -69,7 +69,7 @@ pub fn children(data_type: &DataType) -> Option<&[FieldRef]> {
     }
 }
 
-/// The column at `path`. It is null wherever a struct around it is.
+/// Returns the column at `path`, with a null wherever an enclosing struct is null.
 pub fn pick(batch: &RecordBatch, path: &[usize]) -> Decoded<ArrayRef> {
     path[1..].iter().try_fold(batch.column(path[0]).clone(), |parent, &at| {
         let child = parent.as_struct().column(at);

@@ -23,7 +23,7 @@ pub struct OpenFile {
 enum Handle {
     Local(Arc<File>),
     Remote(Arc<s3::Download>),
-    /// A frame has no bytes to read.
+    /// An in-memory frame, which has no bytes to read.
     None,
 }
 
@@ -50,7 +50,8 @@ impl OpenFile {
         if let Handle::Local(file) = &self.handle { Some(file) } else { None }
     }
 
-    /// The same file, for reading each of `ranges` from its start. S3 is then read ahead.
+    /// Returns a handle to the same file for reading each of `ranges` sequentially. For an S3
+    /// object, this starts prefetching the ranges.
     pub fn expecting(&self, ranges: impl Iterator<Item = Range<u64>>) -> Self {
         let handle = match &self.handle {
             Handle::Remote(download) if !download.holds_all() => {
@@ -62,7 +63,7 @@ impl OpenFile {
         Self { handle, stamp: self.stamp }
     }
 
-    /// The most memory that [`OpenFile::expecting`] these ranges holds.
+    /// Returns the most memory that [`OpenFile::expecting`] uses to prefetch `ranges`.
     pub fn ahead_bytes(&self, ranges: impl Iterator<Item = Range<u64>>) -> u64 {
         if self.local().is_some() { 0 } else { s3::Download::bytes(ranges.collect()) }
     }

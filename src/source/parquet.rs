@@ -1,4 +1,4 @@
-//! Parquet, streamed page by page.
+//! Reading Parquet files, page by page.
 
 use std::io::BufReader;
 use std::iter::once;
@@ -26,13 +26,14 @@ use super::open_file::{OpenFile, ReaderAt};
 use super::{Batches, Decoded, Partition, Reading};
 use crate::filter::Known;
 
-/// Most page headers fit in this, and reading more would copy part of each page twice.
+/// Buffer size for reading a page header. Most headers fit, and a larger buffer would copy part of
+/// each page twice.
 const HEADER_BYTES: usize = 256;
-/// This much of the end of an object is fetched at once.
+/// Bytes fetched at once from the end of an S3 object, to get its footer in one request.
 const USUAL_FOOTER_BYTES: u64 = 64 << 10;
-/// Writers aim for pages of this size or less, unless they write one page to a column chunk.
+/// Page size that writers aim to stay within, unless they write one page per column chunk.
 const USUAL_PAGE_BYTES: u64 = 1 << 20;
-/// A column's decoders and their scratch space.
+/// Memory allowed for one column's decoders and their scratch space.
 const DECODER_BYTES: u64 = 32 << 10;
 
 impl Length for OpenFile {
@@ -55,7 +56,8 @@ impl ChunkReader for OpenFile {
 
 pub struct Footer {
     pub schema: SchemaRef,
-    /// Its schema asks for strings as dictionaries, which is how they are mostly stored.
+    /// Metadata for the Arrow reader. Its schema asks for strings as dictionaries, which is how
+    /// they are usually stored.
     reader: ArrowReaderMetadata,
 }
 
@@ -79,7 +81,8 @@ impl Footer {
         Ok(Self { schema, reader: ArrowReaderMetadata::try_new(metadata, options)? })
     }
 
-    /// The reader has the columns in two more forms of its own.
+    /// Estimates the footer's memory. The schema counts three times, as the reader holds two more
+    /// forms of it.
     pub fn bytes(&self) -> u64 {
         let notes = self.schema.metadata().iter().map(|(_, note)| note.len()).sum::<usize>();
         (self.reader.metadata().memory_size() + 3 * self.schema.fields().size() + 2 * notes) as u64
@@ -93,7 +96,7 @@ impl Footer {
         self.groups().iter().all(|group| group.num_rows() == 0)
     }
 
-    /// What the statistics say of a column in each row group.
+    /// Returns a column's bounds in each row group, or `None` if its statistics are unusable.
     pub fn bounds(&self, node: &Node) -> Option<Known> {
         let (leaf, leaves) = (node.leaves.start, self.reader.parquet_schema());
         let field = match node.field.data_type() {
@@ -118,7 +121,7 @@ impl Footer {
         Some(Known::Bounds {
             min: converter.row_group_mins(self.groups()).ok()?,
             max: converter.row_group_maxes(self.groups()).ok()?,
-            // NaN is not counted among the nulls.
+            // Parquet's null count leaves out NaN, which filters treat as null.
             may_be_null: nulls().map(|count| is_float || count != Some(0)).collect(),
             may_be_set: nulls()
                 .zip(rows)
@@ -153,14 +156,14 @@ impl Footer {
         }
         let rows: u64 = partitions.iter().map(|partition| partition.rows).sum();
         let declared = self.reader.metadata().file_metadata().num_rows();
-        // Some writers leave the total at 0.
+        // Some writers leave the file's total row count at 0.
         if declared != 0 && declared as u64 != rows {
             return Err(format!("it declares {declared} rows, and its row groups {rows}").into());
         }
         Ok(partitions)
     }
 
-    /// The batches of one row group, from its row `skip` on.
+    /// Returns the batches of one row group, leaving out its first `skip` rows.
     pub fn open(
         &self,
         file: &OpenFile,
@@ -183,13 +186,14 @@ impl Footer {
     }
 }
 
-/// Where in the file `columns` are.
+/// Returns the byte ranges of the column chunks that store `columns` in a row group.
 fn ranges(group: &RowGroupMetaData, columns: &[Node]) -> impl Iterator<Item = Range<u64>> {
     let chunks = columns.iter().flat_map(|node| &group.columns()[node.leaves.clone()]);
     chunks.map(ColumnChunkMetaData::byte_range).map(|(start, length)| start..start + length)
 }
 
-/// INT96 times go far beyond the years that nanoseconds can count, and Spark writes 9999-12-31.
+/// Returns the schema with INT96 timestamps in microseconds. Such timestamps can lie far outside
+/// the range of 64-bit nanoseconds: Spark writes 9999-12-31.
 fn with_long_times(declared: &ArrowReaderMetadata) -> SchemaRef {
     let (schema, stored) =
         (declared.schema(), declared.parquet_schema().root_schema().get_fields());
@@ -222,32 +226,32 @@ fn as_read(field: &Field) -> Field {
     field.clone().with_data_type(dictionary)
 }
 
-/// The mean size of a decoded row of one column, with room for its offsets.
+/// Estimates the mean decoded size of one row of a column chunk, including its offsets.
 fn row_bytes(chunk: &ColumnChunkMetaData, rows: u64) -> u64 {
     let bytes = chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
     let values = (chunk.num_values().max(0) as u64).div_ceil(rows);
     (bytes.max(0) as u64 / rows).saturating_add(values.saturating_mul(8)).min(1 << 40)
 }
 
-/// The memory that one column holds between batches: its dictionary and a page.
+/// Estimates the memory that one column's reader holds between batches: its dictionary and a page.
 fn page_bytes(file: &OpenFile, chunk: &ColumnChunkMetaData, rows: u64) -> Decoded<u64> {
     let (start, stored) = chunk.byte_range();
     file.check(start, stored)?;
     let whole = u64::try_from(chunk.uncompressed_size())?.clamp(stored, stored.max(1 << 40));
     let stored_dictionary = (chunk.data_page_offset() as u64).saturating_sub(start).min(stored);
-    // The footer gives only the stored size. Take it that the dictionary compressed up to four
-    // times better than the chunk, and no better than would explain all of the chunk's saving.
+    // The footer gives only the dictionary's compressed size. Assume that it compressed up to four
+    // times better than the chunk, but saved no more bytes than the whole chunk did.
     let dictionary = (stored_dictionary + (whole - stored))
         .min(stored_dictionary.saturating_mul(4 * whole.div_ceil(stored.max(1))));
     let pages = match chunk.page_encoding_stats() {
         Some(stats) => (stats.iter().filter(|stat| stat.page_type != PageType::DICTIONARY_PAGE))
             .map(|stat| stat.count.max(0) as u64)
             .sum(),
-        // Counting them in S3 would take a request for each.
+        // Counting the pages of an S3 object would take a request for each page.
         None if whole <= USUAL_PAGE_BYTES || file.local().is_none() => 1,
         None => count_data_pages(file, chunk, rows)?,
     };
-    // Pages are uneven, and the next is read before the last is let go.
+    // Pages vary in size, and the next page is read before the previous one is freed.
     let page = (whole - stored_dictionary) / pages.max(1);
     let pages_held = whole.min(page + page / 2) + page / 4;
     Ok(dictionary + pages_held + DECODER_BYTES)

@@ -1,4 +1,4 @@
-//! Where one file has each of the columns that a job reads.
+//! Mapping the columns that a job reads to their sources in one file.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,26 +15,26 @@ use crate::error::Result;
 /// One of the columns that a job reads.
 pub struct Wanted {
     pub name: String,
-    /// It holds the values of every file.
+    /// The type that holds the column's values in every file.
     pub data_type: DataType,
     spellings: Vec<String>,
     folder: Option<Folder>,
 }
 
 pub enum Origin {
-    /// Its place among the projection's `stored`.
+    /// A column stored in the file, by its index in `Projection::stored`.
     Stored(usize),
-    /// One value, for every row.
+    /// A partition folder's value, which is the same for every row of the file.
     Folder(ArrayRef),
     Absent,
 }
 
 pub struct Projection {
-    /// What is decoded.
+    /// The columns to decode from the file.
     pub stored: Vec<Node>,
-    /// For each of the job's columns.
+    /// The source of each of the job's columns.
     pub origins: Vec<Origin>,
-    /// Where each of `stored` is in a decoded batch.
+    /// The path to each column of `stored` in a decoded batch, found from the first batch.
     paths: Option<Vec<Vec<usize>>>,
 }
 
@@ -70,7 +70,7 @@ impl Projection {
         Self { origins: wanted.iter().map(origin).collect(), stored, paths: None }
     }
 
-    /// The job's columns, from a batch of the stored ones.
+    /// Builds the job's columns from a decoded batch of the stored columns.
     pub fn columns(&mut self, batch: &RecordBatch) -> Decoded<Vec<ArrayRef>> {
         let paths = match &mut self.paths {
             Some(paths) => paths,
@@ -90,7 +90,7 @@ impl Projection {
     }
 }
 
-/// `value`, an array of one, `count` times.
+/// Returns `count` copies of the single element of `value`.
 pub fn repeat(value: &ArrayRef, count: usize) -> Decoded<ArrayRef> {
     let keys = Int32Array::from(vec![0; count]);
     Ok(match value.data_type() {

@@ -1,4 +1,4 @@
-//! `--skip-bad-files`: the job is done as if they were not there.
+//! `--skip-bad-files`: running a job as if its unreadable files were not there.
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,7 +17,8 @@ impl Skipped {
         Self { is_allowed: options.skip_bad_files, files: BTreeSet::new() }
     }
 
-    /// `None` if `result` shows a file to be bad, and it is now left out.
+    /// Passes `result` on, unless it reports an unreadable file that may be skipped. In that case
+    /// it records the file, warns and returns `None`.
     pub fn tolerate<T>(&mut self, result: Result<T>, observer: Observer) -> Result<Option<T>> {
         let error = match result {
             Ok(value) => return Ok(Some(value)),
@@ -32,7 +33,7 @@ impl Skipped {
         }
     }
 
-    /// Runs `job`, and again from the start whenever a file proves bad among its rows.
+    /// Runs `job`, and restarts it without a file whenever that file proves unreadable midway.
     pub fn retrying<T>(
         options: &InputOptions,
         observer: Observer,
@@ -48,7 +49,7 @@ impl Skipped {
         }
     }
 
-    /// For a job that can no longer start again.
+    /// Makes any further unreadable file an error, for a job that can no longer restart.
     pub fn forbid(&mut self) {
         self.is_allowed = false;
     }

@@ -1,6 +1,7 @@
-//! Parsed text, and streams that can be read only once, kept on disk as Arrow for every pass.
+//! A temporary Arrow file that keeps parsed CSV, and streams that can be read only once, for later
+//! passes.
 //!
-//! The file has no name, so it goes with the process however that ends.
+//! The file has no name, so it disappears however the process ends.
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -22,7 +23,8 @@ pub struct Spill {
     end: AtomicU64,
 }
 
-/// One record batch, as a stream of its own, since a column's type can widen from one to the next.
+/// The location of one record batch in the spill. Each batch is a separate IPC stream, since a
+/// column's type can widen from one batch to the next.
 #[derive(Clone, Copy)]
 pub struct Extent {
     start: u64,
@@ -48,7 +50,7 @@ impl Spill {
         write().map_err(|fault| failure(&self.folder, fault))
     }
 
-    /// The batches of `extent`, from its row `skip` on.
+    /// Returns the rows of `extent` in batches, leaving out the first `skip` rows.
     pub fn open(&self, extent: Extent, skip: u64, reading: Reading) -> Result<Batches> {
         let read = || -> Decoded<RecordBatch> {
             let mut bytes = Buffer::from(read_exactly(&self.file, extent.start, extent.length)?);

@@ -10,23 +10,24 @@ use super::nodes::{Node, nodes};
 use super::widen::widen;
 use super::{Found, Use, Wants};
 
-/// In a field's metadata: why the column is not a feature unless it is named.
+/// Field metadata key whose value says why the column is not a feature unless it is named.
 pub const ASIDE: &str = "streamfit.aside";
-/// In that of a frame's field: why the column that its nulls stand in for could not be handed over.
+/// Field metadata key for a frame's column that could not be handed over, and so was replaced by
+/// nulls. Its value says why.
 const UNUSABLE: &str = "streamfit.unusable";
 
 #[derive(Debug, Default)]
 pub struct Column {
     pub name: String,
-    /// How the files spell it.
+    /// Each spelling of the name that the files use.
     pub(super) spellings: Vec<String>,
-    /// Each type that it has.
+    /// Each distinct type that the column has in the files.
     pub types: Vec<Sighting>,
-    /// How many files have it.
+    /// Number of files that have the column.
     pub files: usize,
-    /// The first file that has it twice.
+    /// Index of the first file that has the column twice.
     pub repeated_in: Option<usize>,
-    /// A frame that could not hand it over, and why.
+    /// Index of a frame that could not hand the column over, and the reason.
     pub(super) unusable: Option<(usize, String)>,
     aside: Option<String>,
     is_trained_on: bool,
@@ -36,23 +37,23 @@ pub struct Column {
 #[derive(Debug)]
 pub struct Sighting {
     pub data_type: DataType,
-    /// The first file that has this type.
+    /// Index of the first file that has this type.
     pub file: usize,
-    /// Whether it is only ever the reading of some text.
+    /// Whether this type was only ever inferred from text, and never declared by a file.
     is_inferred: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Table {
     pub columns: Vec<Column>,
-    /// By each of their spellings.
+    /// Index in `columns` for each spelling of a name.
     places: HashMap<String, usize>,
-    /// By their names in lower case.
+    /// Index in `columns` for each name in lower case.
     folded: HashMap<String, usize>,
 }
 
 impl Column {
-    /// The type that holds all its values, or two sightings that are at odds.
+    /// Returns the type that holds all the column's values, or two sightings whose types conflict.
     pub fn data_type(&self) -> Result<DataType, [&Sighting; 2]> {
         self.types.iter().try_fold(DataType::Null, |all, next| {
             widen(&all, &next.data_type).ok_or_else(|| {
@@ -63,13 +64,13 @@ impl Column {
         })
     }
 
-    /// Whether its type is only the reading of some text in any file.
+    /// Returns whether any of the column's types was only inferred from text.
     pub(super) fn is_inferred(&self) -> bool {
         self.types.iter().any(|it| it.is_inferred)
     }
 
     fn field(&self) -> Field {
-        // Of types that conflict, one that can be a feature, so that the column is not passed over.
+        // If types conflict, pick one that can be a feature, so that the column is not ignored.
         let data_type = self.data_type().unwrap_or_else(|[a, b]| {
             let is_plain = a.data_type.is_numeric() || a.data_type.is_string();
             if is_plain { a } else { b }.data_type.clone()
@@ -117,7 +118,8 @@ impl Table {
         }
     }
 
-    /// A name that is new but for its case is the same column, unless the file has both spellings.
+    /// Records that `file` has a column `name`, and returns that column. Names that differ only in
+    /// case are one column, unless the file has both spellings.
     fn sight(
         &mut self,
         name: &str,
@@ -152,7 +154,8 @@ impl Table {
         column
     }
 
-    /// Spells the names as the job does, and reads labels as text everywhere if they are anywhere.
+    /// Adopts the job's spelling of each name. If a column of labels is text in any file, its
+    /// inferred types become text too.
     pub(super) fn settle(&mut self, wants: &Wants) {
         for (at, column) in self.columns.iter_mut().enumerate() {
             let wanted =
@@ -184,7 +187,7 @@ impl Table {
     }
 }
 
-/// The columns in which pandas has stored a frame's index.
+/// Returns the names of the columns in which pandas has stored a frame's index.
 fn pandas_indices(schema: &Schema) -> Vec<String> {
     #[derive(serde::Deserialize)]
     struct Pandas {

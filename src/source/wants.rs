@@ -1,13 +1,14 @@
-//! What a job will make of each column. CSV files and folders have no types, so it decides theirs.
+//! How a job uses each column. CSV files and partition folders declare no types, so the use decides
+//! the types of their columns.
 
 use std::collections::HashMap;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
     Unread,
-    /// Whatever most of its values are. A value of another kind is an error.
+    /// The column takes the type of most of its values. A value of another type is an error.
     Typed,
-    /// Numbers if every value is one, and otherwise text.
+    /// The column holds categories: numbers if every value is a number, and otherwise text.
     Labels,
     Text,
 }
@@ -15,13 +16,13 @@ pub enum Use {
 #[derive(Clone, Debug)]
 pub struct Wants {
     named: HashMap<String, Use>,
-    /// The names by their lower case.
+    /// The job's spelling of each column name, keyed by the name in lower case.
     spellings: HashMap<String, String>,
     others: Use,
 }
 
 impl Wants {
-    /// The first mention of a name is the one that counts.
+    /// Records the use of each named column. If a name is repeated, its first use counts.
     pub fn new<'a>(named: impl IntoIterator<Item = (&'a String, Use)>, others: Use) -> Self {
         let mut wants = Self { named: HashMap::new(), spellings: HashMap::new(), others };
         for (name, how) in named {
@@ -31,7 +32,7 @@ impl Wants {
         wants
     }
 
-    /// Also reads these columns, unless it has its own use for them.
+    /// Adds the columns that `others` names, except those that are already read.
     pub fn also(&mut self, others: Self) {
         for (name, how) in others.named {
             if self.of(&name) == Use::Unread {
@@ -41,7 +42,7 @@ impl Wants {
         }
     }
 
-    /// How the job spells `name`, which may differ in case.
+    /// Returns the job's spelling of `name`, which may differ in case.
     pub fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
         match self.named.contains_key(name) {
             true => name,

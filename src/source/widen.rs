@@ -1,10 +1,11 @@
-//! The one type that holds the values of two.
+//! Finding the common type of a column whose type differs between files.
 
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field};
 
-/// `None` if they hold different kinds of thing.
+/// Returns a type that holds the values of both `a` and `b`, or `None` if they are incompatible, as
+/// text and numbers are.
 pub fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
     use DataType::{
         Binary, BinaryView, Boolean, Date32, Date64, Dictionary, FixedSizeList, LargeBinary,
@@ -39,7 +40,7 @@ pub fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
             List(a) | LargeList(a) | FixedSizeList(a, _),
             List(b) | LargeList(b) | FixedSizeList(b, _),
         ) => LargeList(item(a, b)?),
-        // Their fields are matched as columns of their own.
+        // The fields of structs are matched separately, as columns of their own.
         (Struct(_), Struct(_)) => a.clone(),
         _ => return None,
     })
@@ -47,7 +48,7 @@ pub fn widen(a: &DataType, b: &DataType) -> Option<DataType> {
 
 fn number(a: &DataType, b: &DataType) -> DataType {
     use DataType::{Decimal32, Decimal64, Decimal128, Decimal256, Float64, Int64, UInt64};
-    // The digits before the point, and after it.
+    // The digits that an integer or decimal type has before the decimal point, and after it.
     let digits = |data_type: &DataType| match *data_type {
         Decimal32(all, after)
         | Decimal64(all, after)

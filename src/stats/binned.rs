@@ -1,12 +1,12 @@
-//! Totals by the value of a key, in little memory whatever the key's scale.
+//! Totals binned by the value of a key, in little memory whatever the key's scale.
 
 use rustc_hash::FxHashMap;
 
-/// Keys share a bin if they agree in sign, exponent and this many more bits.
+/// Keys share a bin if they agree in sign, exponent and this many bits of the mantissa.
 const BITS: u32 = 7;
 const DROPPED: u32 = 23 - BITS;
 
-/// The first total is the rows' weight.
+/// Three totals for each bin of keys. The first total is the rows' weight.
 #[derive(Clone, Debug, Default)]
 pub struct Binned(FxHashMap<u32, [f64; 3]>);
 
@@ -21,7 +21,8 @@ fn add(totals: &mut [f64; 3], added: &[f64; 3], share: f64) {
 }
 
 impl Binned {
-    /// For keys of either sign that span fifty powers of two. Any keys at all take four times that.
+    /// Memory for keys of either sign that span fifty powers of two. The worst case, with keys of
+    /// every scale, takes four times as much.
     pub const BYTES: u64 = 33 << 14;
 
     pub fn add(&mut self, key: f64, values: [f64; 3]) {
@@ -47,7 +48,7 @@ impl Binned {
         bins
     }
 
-    /// The totals of `parts` groups of equal weight, by ascending key.
+    /// Returns the totals of `parts` groups of equal weight, in ascending order of key.
     pub fn quantile_groups(&self, parts: usize) -> Vec<[f64; 3]> {
         let bins = self.sorted();
         let each = bins.iter().map(|bin| bin.totals[0]).sum::<f64>() / parts as f64;
@@ -59,8 +60,8 @@ impl Binned {
         groups
     }
 
-    /// The range of the keys but for the share `tail` at each end, and the share of the weight in
-    /// each of `bars` equal parts of it.
+    /// Returns the range of the keys, leaving out the share `tail` of the weight at each end, and
+    /// the share of the weight in each of `bars` equal parts of that range.
     pub fn histogram(&self, bars: usize, tail: f64) -> Option<((f64, f64), Vec<f64>)> {
         let bins = self.sorted();
         let weight: f64 = bins.iter().map(|bin| bin.totals[0]).sum();
@@ -81,7 +82,7 @@ impl Binned {
     }
 }
 
-/// Shares `totals` evenly over a span of the groups, of which group i covers i to i + 1.
+/// Spreads `totals` evenly over the interval from `from` to `to`, where group i covers i to i + 1.
 fn spread(groups: &mut [[f64; 3]], (from, to): (f64, f64), totals: &[f64; 3]) {
     for (at, group) in groups.iter_mut().enumerate().take(to as usize + 1).skip(from as usize) {
         let overlap = to.min(at as f64 + 1.0) - from.max(at as f64);

@@ -6,7 +6,7 @@
 use crate::loss::Outcomes;
 
 const FRACTION_BITS: u32 = 14;
-/// Distances are told apart from 2⁻²⁰ to 2¹².
+/// Smallest distance from the typical score that the bins resolve. They cover 2⁻²⁰ to 2¹².
 const NEAREST: f32 = 1.0 / (1 << 20) as f32;
 const BINS_EACH_SIDE: u32 = 32 << FRACTION_BITS;
 
@@ -14,7 +14,7 @@ const BINS_EACH_SIDE: u32 = 32 << FRACTION_BITS;
 pub struct Ranked(u32, [f64; 2]);
 
 impl Ranked {
-    /// `eta` is without the offset.
+    /// Bins each row by its score: the linear predictor `eta`, to which this adds the row's offset.
     pub fn rows(eta: &[f64], typical: f64, outcomes: &Outcomes) -> impl Iterator<Item = Self> {
         eta.iter().zip(&outcomes.target).enumerate().map(move |(row, (eta, y))| {
             let distance = (eta + outcomes.offset_of(row) - typical) as f32;
@@ -42,7 +42,7 @@ impl Ranking {
         }
     }
 
-    /// The chance that a positive outscores a negative, if there were both.
+    /// Returns the probability that a positive outscores a negative, or `None` if either is absent.
     pub fn auc(&self) -> Option<f64> {
         let (mut negatives, mut positives, mut pairs) = (0.0, 0.0, 0.0);
         for [negative, positive] in &self.0 {

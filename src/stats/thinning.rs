@@ -12,21 +12,22 @@ use crate::random::Random;
 const LEAST_ROWS_PER_TERM: f64 = 256.0;
 /// Values within this many root mean squares of the centre are never unusual.
 const USUAL_SPREAD: f64 = 6.0;
-/// With more numeric columns, whole batches are taken and not single rows. Batches are then short,
-/// and adding a few rows to so large a matrix costs as much as adding them all.
+/// With more numeric columns than this, whole batches are sampled, not single rows. Batches are
+/// then short, and adding a few rows to so large a matrix costs as much as adding them all.
 const MOST_COLUMNS_BY_ROW: usize = 256;
 
 #[derive(Clone, Debug)]
 pub struct Thinning {
     stride: usize,
-    /// For each term, the size past which a value is unusual.
+    /// For each term, the distance from its centre past which a value is unusual.
     limits: Vec<f64>,
     /// The row weight past which a row is unusual.
     heaviest: f64,
 }
 
 impl Thinning {
-    /// Takes one row in `stride`, judging what is unusual by the Gram matrix of `rows` earlier ones.
+    /// Samples one row in `stride`. What is unusual is judged by `earlier`, the Gram matrix of
+    /// `rows` earlier rows.
     pub fn new(stride: usize, earlier: &Gram, rows: f64) -> Self {
         let weight = earlier.get(CONSTANT, CONSTANT);
         let share = (1.0 / (LEAST_ROWS_PER_TERM * stride as f64)).max(USUAL_SPREAD.powi(2) / rows);
@@ -38,7 +39,8 @@ impl Thinning {
         self.stride
     }
 
-    /// Sets of rows, each with how many it stands for. `ordinal` numbers the batch among all.
+    /// Returns the sampled rows and the unusual rows, each set with the number of rows that one of
+    /// its members stands for. `ordinal` is the batch's number among all batches.
     pub fn pick(
         &self,
         batch: &Batch,

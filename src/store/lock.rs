@@ -21,7 +21,8 @@ impl Lock {
         let path = beside(guarded, "lock");
         let failed = |error| Error::io(&path, "lock it", error);
         loop {
-            // NFS locks only a file that is open for writing, but another user may have left this one.
+            // NFS locks only a file that is open for writing, but another user's leftover lock file
+            // may be open to us only for reading.
             let file = match File::options().append(true).create(true).open(&path) {
                 Err(error) if error.kind() == PermissionDenied => File::open(&path).or(Err(error)),
                 opened => opened,
@@ -35,7 +36,7 @@ impl Lock {
                     return Err(Error::new(ErrorKind::Locked, problem).in_file(guarded));
                 }
             }
-            // The last holder may have removed the file between its opening and its locking here.
+            // The previous holder may have removed the file after it was opened here. If so, retry.
             let locked = file.metadata().map_err(failed)?.ino();
             if path.metadata().is_ok_and(|named| named.ino() == locked) {
                 return Ok(Self { path, _file: file });
@@ -46,7 +47,7 @@ impl Lock {
 
 impl Drop for Lock {
     fn drop(&mut self) {
-        // A file that stays does no harm.
+        // A lock file that is left behind does no harm.
         let _ = fs::remove_file(&self.path);
     }
 }

@@ -10,11 +10,12 @@ use atomic_write_file::AtomicWriteFile;
 use crate::error::{Error, Result};
 use crate::paths::folder_of;
 
-/// Dropping it uncommitted leaves nothing behind.
+/// A file being written to replace `path`. Dropping it uncommitted leaves nothing behind.
 pub struct Replacement {
     path: PathBuf,
-    /// It is committed to this name first, so that whatever a kill leaves can't be taken for a
-    /// user's file. The library's own temporary names could be: `.NAME.backup` is one.
+    /// The file is committed to this name first, so that whatever a killed run leaves can't be
+    /// taken for a user's file. `AtomicWriteFile`'s own temporary names, such as `.NAME.backup`,
+    /// could be.
     staged: PathBuf,
     file: BufWriter<AtomicWriteFile>,
 }
@@ -36,7 +37,8 @@ impl Replacement {
             if !old.is_file() {
                 return Err(Error::io(path, "write it", "it exists and is not a regular file"));
             }
-            // Only root can give a file away, and some filesystems have no permissions.
+            // Failures are ignored: only root can change a file's owner, and some filesystems have
+            // no permissions.
             let _ = fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
             let _ = file.set_permissions(old.permissions());
         }
@@ -53,8 +55,8 @@ impl Replacement {
         self.commit_or_warn()?.map_or(Ok(()), Err)
     }
 
-    /// Like [`Replacement::commit`], but once the file has its name a failure is only handed back:
-    /// it is then in place, though a power cut could undo that.
+    /// Works like [`Replacement::commit`], but returns a failure to sync the folder as
+    /// `Ok(Some(_))`: the file is then in place, though a power cut could undo that.
     pub fn commit_or_warn(self) -> Result<Option<Error>> {
         let Self { path, staged, file } = self;
         let failed = |error| Error::io(&path, "write it", error);
@@ -69,7 +71,8 @@ impl Replacement {
     }
 }
 
-/// Refuses a `path` that was likely named by mistake: a file with another extension and another start.
+/// Refuses to replace a file that was likely named by mistake: one that has neither `extension` nor
+/// contents that begin with one of `starts`.
 pub fn check_replacing(path: &Path, extension: &str, starts: &[&str]) -> Result<()> {
     let mut start = Vec::new();
     if path.is_file() && path.extension().is_none_or(|it| it != extension) {
@@ -104,7 +107,7 @@ pub fn clear_leftovers(path: &Path) {
         let name = entry.file_name();
         let hidden = name.to_str().and_then(|name| name.strip_prefix('.')).unwrap_or_default();
         if hidden.trim_start_matches('.').starts_with(&prefix) {
-            // One that stays does no harm.
+            // A leftover that can't be removed does no harm.
             let _ = fs::remove_file(entry.path());
         }
     }

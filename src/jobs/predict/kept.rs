@@ -12,7 +12,7 @@ use super::PREDICTION;
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::Catalog;
 
-/// The most text that is spelt out from dictionaries at once.
+/// The most bytes of text that are expanded from dictionaries at once.
 pub const EXPANDED_BYTES: usize = 2 << 20;
 
 pub fn check(keep: &[String]) -> Result<()> {
@@ -29,9 +29,10 @@ pub fn check(keep: &[String]) -> Result<()> {
     }
 }
 
-/// The kept columns, which are the catalog's from `first` on, and then the prediction.
+/// Returns the output's schema: the kept columns, which start at the catalog's column `first`, and
+/// then the prediction.
 pub fn output_schema(catalog: &Catalog, first: usize, keep: &[String]) -> SchemaRef {
-    // Each batch has a dictionary of its own, which an Arrow file can't hold.
+    // Write plain values: each batch has its own dictionary, which an Arrow file can't hold.
     let field = |(name, at)| Field::new(name, value_type(catalog.data_type(at)).clone(), true);
     let prediction = Field::new(PREDICTION, DataType::Float64, true);
     Arc::new(Schema::new(Vec::from_iter(keep.iter().zip(first..).map(field).chain([prediction]))))
@@ -41,8 +42,8 @@ fn value_type(data_type: &DataType) -> &DataType {
     if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }
 
-/// `column`'s values as `data_type`, in memory of their own: a slice would hold on to the whole of
-/// its record batch. A dictionary stays one, since spelt out it could be any size.
+/// Copies `column` as `data_type` into memory of its own, as a slice would hold on to its whole
+/// record batch. A dictionary stays a dictionary, since its expansion could be of any size.
 pub fn copy_as(
     column: &dyn Array,
     data_type: &DataType,
@@ -66,7 +67,8 @@ pub fn copy_as(
     Ok(copy.as_string_view_opt().map_or(copy.clone(), |views| Arc::new(views.gc())))
 }
 
-/// `columns` as batches of `schema`, each short enough for its dictionaries to be spelt out.
+/// Expands the dictionaries in `columns`, and returns batches of `schema` that are each short
+/// enough for the expanded text to fit in `EXPANDED_BYTES`.
 pub fn expand(
     columns: &[ArrayRef],
     schema: &SchemaRef,

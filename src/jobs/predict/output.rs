@@ -47,11 +47,11 @@ impl Format {
         }
     }
 
-    /// The memory that its writer holds, for an output of `total_bytes` in all.
+    /// Estimates the memory that this format's writer holds, for an output of `total_bytes` in all.
     pub fn buffer_bytes(self, columns: usize, total_bytes: u64) -> u64 {
         let working =
             (3 * ROW_GROUP_BYTES as u64).min(4 * total_bytes) + (256 << 10) * columns as u64;
-        // The footer grows with the file.
+        // A Parquet footer grows with the file, and stays in memory until the end.
         working + if self == Self::Parquet { total_bytes / (1 << 12) } else { 0 }
     }
 }
@@ -66,7 +66,7 @@ enum Writer {
 pub struct Output {
     path: PathBuf,
     writer: Writer,
-    /// Text cells that were changed so that a spreadsheet will not run them.
+    /// Number of text cells that were escaped so that a spreadsheet will not run them as formulas.
     escaped: u64,
 }
 
@@ -100,7 +100,7 @@ impl Output {
         Ok(output)
     }
 
-    /// Breaks if whoever reads standard output has seen enough.
+    /// Writes `batch`. Returns `Break` if the reader of standard output has closed the pipe.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<ControlFlow<()>> {
         self.checked(|output| match &mut output.writer {
             Writer::Parquet(writer) => {
@@ -172,14 +172,14 @@ impl Output {
     }
 }
 
-/// The writers wrap the system's error in words of their own, which add nothing.
+/// Returns a write error with only the root cause of `error`, as the writers' wrappers add nothing.
 fn unwritten(path: &Path, error: &dyn std::error::Error) -> Error {
     error
         .source()
         .map_or_else(|| Error::io(path, "write it", error), |cause| unwritten(path, cause))
 }
 
-/// Spreadsheets run a cell that starts like a formula, however it is quoted.
+/// Puts `'` before text that starts like a formula, which spreadsheets run however it is quoted.
 fn escape(text: &str) -> Cow<'_, str> {
     match text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err() {
         true => format!("'{text}").into(),

@@ -23,7 +23,7 @@ const TAIL: f64 = 0.001;
 type Chart<'a, 'b> = ChartContext<'a, SVGBackend<'b>, Cartesian2d<RangedCoordf64, RangedCoordf64>>;
 type Drawn = Result<(), Box<dyn Error>>;
 
-/// With a margin, and never too narrow to have ticks.
+/// Returns an axis range that covers `values` with a margin, and is never too narrow for ticks.
 fn span(values: impl Iterator<Item = f64>) -> Option<Range<f64>> {
     let (low, high) =
         values.fold((f64::INFINITY, f64::NEG_INFINITY), |it, x| (it.0.min(x), it.1.max(x)));
@@ -40,7 +40,7 @@ fn chart(
     let mut svg = String::new();
     let whole = || -> Drawn {
         let area = SVGBackend::with_string(&mut svg, SIZE).into_drawing_area();
-        // Enough digits to tell the ticks apart.
+        // Label the ticks with enough digits to tell them apart.
         let label = |range: &Range<f64>| {
             let digits =
                 (range.start.abs().max(range.end.abs()) / (range.end - range.start)).log10() + 3.0;

@@ -7,11 +7,11 @@ use crate::error::Count;
 use crate::model::{Coefficient, Diff, Drift, Summary};
 use crate::outcome::Report;
 
-/// The most lines in a list, and in the tables of changes and of coefficients.
+/// The most lines in a list. The next two limits are for the tables of changes and of coefficients.
 const MOST_ITEMS: usize = 50;
 const MOST_CHANGES: usize = 10;
 const MOST_COEFFICIENTS: usize = 500;
-/// A change of this many standard errors is marked.
+/// A change of at least this many standard errors is highlighted.
 const NOTABLE: f64 = 2.0;
 
 fn more(all: usize, shown: usize, command: &str) -> Markup {
@@ -70,7 +70,7 @@ pub fn changes(diff: &Diff) -> Markup {
     }
 }
 
-/// The interval beside 0, on a scale of its own, as each coefficient has its own units.
+/// Draws a coefficient's interval against 0, on its own scale, as coefficients differ in units.
 fn interval(coefficient: &Coefficient) -> Markup {
     let Some([low, high]) = coefficient.interval else { return html! {} };
     let at = |value: f64| {

@@ -1,4 +1,4 @@
-//! A file's text, cut into blocks of whole rows that can be parsed side by side.
+//! A CSV file's text, cut into blocks of whole rows that can be parsed in parallel.
 
 use std::io::{self, BufRead, BufReader, Read};
 use std::iter::once;
@@ -16,19 +16,20 @@ use crate::source::open_file::{OpenFile, ReaderAt};
 use crate::source::{Found, decoding};
 use crate::spec::{CsvOptions, Quoting};
 
-/// The blocks are the partitions, so a change to this changes the order in which rows are summed.
+/// Target size of a block. Blocks are a CSV file's partitions, so changing this changes the order
+/// in which rows are summed.
 pub const BLOCK_BYTES: usize = 2 << 20;
 const MOST_ROW_BYTES: usize = 8 << 20;
 
 pub struct Blocks {
     found: Found,
     text: Box<dyn Read + Send>,
-    /// What has been read and not yet handed out. It starts a row.
+    /// Text that has been read but not yet handed out. It starts at the start of a row.
     rest: Vec<u8>,
     is_at_end: bool,
-    /// The line that `rest` starts.
+    /// Number of the line at which `rest` starts.
     pub line: u64,
-    /// How much of the file has been read, as it is stored.
+    /// Bytes read from the file so far, before decompression.
     consumed: Arc<AtomicU64>,
 }
 
@@ -70,7 +71,7 @@ impl Blocks {
         self.consumed.load(Ordering::Relaxed)
     }
 
-    /// What comes next: at least `count` bytes, if there are so many.
+    /// Returns the next `count` bytes or more without consuming them, or all that remain if fewer.
     pub fn peek(&mut self, count: usize) -> Result<&[u8]> {
         let wanted = count.saturating_sub(self.rest.len());
         if !self.is_at_end {
@@ -100,7 +101,7 @@ impl Blocks {
         Ok(())
     }
 
-    /// How much to read next, in the search for the end of a row.
+    /// Returns a larger size to peek at when no row has ended yet, or fails if the row is too long.
     fn longer(&self) -> Result<usize> {
         if self.rest.len() < MOST_ROW_BYTES {
             return Ok(self.rest.len() + BLOCK_BYTES);
@@ -129,20 +130,21 @@ impl Blocks {
     }
 }
 
-/// How many lines end in `bytes`.
+/// Counts the line endings in `bytes`.
 pub fn lines_in(bytes: &[u8]) -> u64 {
     let lone_returns = memchr_iter(b'\r', bytes).filter(|&at| bytes.get(at + 1) != Some(&b'\n'));
     (memchr_iter(b'\n', bytes).count() + lone_returns.count()) as u64
 }
 
-/// How many of `bytes` make whole rows; or the place of a quote that would swallow rows, and why.
+/// Returns the length of the longest prefix of `bytes` that is whole rows. An error gives the
+/// position of a quote that would swallow rows, and a message.
 fn whole_rows(
     bytes: &[u8],
     dialect: Dialect,
     is_all: bool,
 ) -> std::result::Result<usize, (usize, &'static str)> {
     let is_edge = |byte: u8| [dialect.delimiter, b'\n', b'\r'].contains(&byte);
-    // A last return may be half of a line's end.
+    // A final carriage return may be the first half of a CRLF.
     let bytes = if is_all { bytes } else { bytes.strip_suffix(b"\r").unwrap_or(bytes) };
     let (mut at, mut end) = (0, 0);
     loop {
@@ -186,15 +188,15 @@ fn closing_quote(bytes: &[u8], open: usize, quoting: Quoting) -> Option<usize> {
     }
 }
 
-/// A block's rows, one at a time. Those that are empty are passed over.
+/// A reader of a block's rows, one at a time, that skips empty rows.
 pub struct Records<'a> {
     block: &'a Block,
     reader: Reader<&'a [u8]>,
     record: ByteRecord,
     widths: (usize, usize),
-    /// Those passed over that had separators or quotes.
+    /// Number of empty rows skipped that had delimiters or quotes.
     pub empty_rows: u64,
-    /// The line of the first row with a quoted field that looks like rows itself.
+    /// Line of the first row with a quoted field that seems to contain whole rows.
     pub swallowing: Option<u64>,
     delimiter: u8,
 }
@@ -248,7 +250,8 @@ impl<'a> Records<'a> {
         Ok(false)
     }
 
-    /// As when two ditto marks in one column are taken for a pair of quotes.
+    /// Returns whether a quoted field of this row seems to contain whole rows, as when two ditto
+    /// marks in one column are taken for a pair of quotes.
     fn has_rows_within(&self) -> bool {
         let first = self.record.position().map_or(0, |it| it.line());
         let is_rows = |field: &[u8]| {
@@ -262,12 +265,12 @@ impl<'a> Records<'a> {
         self.record.len()
     }
 
-    /// The row's fields, up to the last that is not empty.
+    /// Counts the row's fields up to and including the last that is not empty.
     pub fn filled(&self) -> usize {
         (0..self.record.len()).rposition(|at| !self.cell(at).is_empty()).map_or(0, |at| at + 1)
     }
 
-    /// Without its padding, and without quotes that the padding hid from the parser.
+    /// Returns field `at` without surrounding whitespace, or quotes that it hid from the parser.
     #[inline]
     pub fn cell(&self, at: usize) -> &[u8] {
         let padded = self.record.get(at).unwrap_or_default();
@@ -284,7 +287,7 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// Where the row starts.
+    /// Returns the number of the line on which the current row starts.
     pub fn line(&self) -> u64 {
         let (bytes, start) =
             (&self.block.bytes, self.record.position().map_or(0, |it| it.byte() as usize));
@@ -292,7 +295,7 @@ impl<'a> Records<'a> {
         self.block.line + lines_in(&bytes[..start + blank])
     }
 
-    /// The line after the row.
+    /// Returns the number of the line after the current row.
     pub fn next_line(&self) -> u64 {
         let read = &self.block.bytes[..self.reader.position().byte() as usize];
         self.block.line + lines_in(read) + u64::from(!matches!(read.last(), Some(b'\n' | b'\r')))

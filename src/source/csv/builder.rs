@@ -1,4 +1,4 @@
-//! One column of a block, from its fields to an array.
+//! Building an Arrow array from the fields of one column of a block.
 
 use std::sync::Arc;
 
@@ -26,12 +26,12 @@ pub struct Builder<'a> {
 
 enum Values {
     Empty(usize),
-    /// Until a number turns up that is not whole.
+    /// Integers, which become `Floats` at the first number that is not an integer.
     Whole(Int64Builder),
-    /// NaN where one is missing.
+    /// Floats, with NaN for a null.
     Floats(Vec<f64>),
     Truths(BooleanBuilder),
-    /// And whether any has a time of day.
+    /// Dates or timestamps, and whether any of them has a time of day.
     Moments(TimestampMicrosecondBuilder, bool),
     Text(StringBuilder),
 }

@@ -1,4 +1,4 @@
-//! Reading one field as missing, as a number, as a truth value or as text.
+//! Parsing one CSV field as a null, a number, a boolean or text.
 
 use crate::spec::CsvOptions;
 
@@ -14,12 +14,12 @@ pub type Flaw = String;
 pub enum Mark {
     Point,
     Comma,
-    /// Nothing shows it, but `1.234` is unlikely to be a thousand.
+    /// No value proves the mark, but `1.234` is unlikely to mean 1234.
     LikelyPoint,
     Unknown,
 }
 
-/// In a column of text, where a word such as `None` may well be a level.
+/// Returns whether `cell` is null in a text column, where a word such as `None` may be a level.
 pub fn is_null_text(cell: &[u8], options: &CsvOptions) -> bool {
     match &options.null {
         _ if cell.is_empty() => true,
@@ -28,7 +28,7 @@ pub fn is_null_text(cell: &[u8], options: &CsvOptions) -> bool {
     }
 }
 
-/// In a column of any other type.
+/// Returns whether `cell` is null in a column that is not text, where more spellings count.
 pub fn is_null(cell: &[u8], options: &CsvOptions) -> bool {
     let is_usual =
         || NULLS.iter().chain(&["none"]).any(|it| it.as_bytes().eq_ignore_ascii_case(cell));
@@ -64,7 +64,7 @@ pub fn stray(cell: &[u8], others: &str) -> Flaw {
 
 /// A number as people write it: `1,234.5`, `1.234,5`, `−3`, `(3)`, `$3` or `3%`.
 pub struct Spelt {
-    /// Its value if the decimal mark is a point, and if it is a comma.
+    /// The value if the decimal mark is a point. `by_comma` is the value if it is a comma.
     pub by_point: Option<f64>,
     pub by_comma: Option<f64>,
     pub currency: Option<char>,
@@ -100,7 +100,7 @@ impl Spelt {
         let value = |mark: char, other: char| {
             let (whole, rest) = text.split_at(text.find([mark, 'e', 'E']).unwrap_or(text.len()));
             let groups = Vec::from_iter(whole.split([other, ' ', '\u{a0}', '\u{202f}', '\'', '’']));
-            // India groups by twos above the last three.
+            // Middle groups may have two digits, as in the Indian 12,34,567.
             let is_grouped = match groups.as_slice() {
                 [first, middle @ .., last] => {
                     (1..=3).contains(&first.len())
@@ -123,7 +123,7 @@ impl Spelt {
     }
 }
 
-/// `None` if it is missing.
+/// Parses `cell` as a number, and returns `None` if it is null.
 #[inline]
 pub fn number(
     cell: &[u8],

@@ -1,4 +1,4 @@
-//! Parsing the CSV files into the spill, a block to a thread.
+//! Parsing the CSV files into the spill in parallel, one block per thread at a time.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -22,14 +22,15 @@ use crate::source::widen::widen;
 use crate::source::{Access, Partition, Use, s3};
 use crate::sync::lock;
 
-/// For a block's text, its columns and their encoded form, when its fields are as short as can be.
+/// Memory per thread for a block's text, its arrays and their IPC encoding, in the worst case of
+/// very short fields.
 const THREAD_BYTES: u64 = 40 << 20;
 
-/// What became of one file. Columns are in the order of its projection.
+/// The result of parsing one file. Columns are in the order of the file's projection.
 #[derive(Default)]
 pub struct Conversion {
     pub types: Vec<DataType>,
-    /// The rows and the place of each block that has rows.
+    /// Row count and spill location of each block that has rows.
     blocks: Vec<(u64, Extent)>,
     row_bytes: Vec<u64>,
 }
@@ -49,12 +50,12 @@ impl Conversion {
     }
 }
 
-/// The columns to parse in one file: each one's name there, its place in a row, and its kind.
+/// The columns to parse in one file: each one's name there, its position in a row, and its kind.
 type Plan<'a> = Vec<(&'a str, usize, &'a Kind)>;
 
 enum Text {
     Unopened,
-    /// With the number of its next block.
+    /// An open file, and the number of its next block.
     Open(Box<Blocks>, usize),
     Done,
 }
@@ -64,7 +65,7 @@ struct Parsed {
     extent: Extent,
     columns: Vec<(DataType, u64, Seen)>,
     empty_rows: u64,
-    /// Whether its last row starts with a word for a total.
+    /// Whether the block's last row starts with a word such as "total".
     ends_in_total: bool,
     /// See [`Records::swallowing`].
     swallowing: Option<u64>,
@@ -76,11 +77,11 @@ struct Job<'a> {
     spill: &'a Spill,
     access: &'a Access<'a>,
     texts: Vec<Mutex<Text>>,
-    /// No more blocks are read of the files from this one on.
+    /// Index of the first file that failed. No more blocks are read from it or from later files.
     failed: AtomicUsize,
 }
 
-/// A conversion for each of `files` that is CSV.
+/// Parses the CSV files into `spill`. Returns a conversion for each file, or `None` if not CSV.
 pub fn convert(
     files: &[Entry],
     wanted: &[Wanted],
@@ -101,7 +102,7 @@ pub fn convert(
         for _ in 0..access.machine.threads.min(fitting).max(1) {
             let (job, unclaimed, sender) = (&job, &unclaimed, sender.clone());
             threads.spawn(move || {
-                // Each takes files of its own, and when none is left helps with the others'.
+                // Each thread claims files of its own, and helps with the others when none is left.
                 let own = std::iter::repeat_with(|| unclaimed.fetch_add(1, Ordering::Relaxed));
                 for file in own.take_while(|&it| it < files.len()).chain(0..files.len()) {
                     while let Some(result) = job.parse_next(file) {
@@ -151,7 +152,8 @@ impl<'a> Job<'a> {
         plan
     }
 
-    /// The number of a file's next block, how much more of the file was read for it, and its rows.
+    /// Parses a file's next block, if any. Returns the block's number, the stored bytes that were
+    /// read for it, and the result.
     fn parse_next(&self, file: usize) -> Option<(usize, u64, Result<Parsed>)> {
         let entry = &self.files[file];
         let header = header(entry).filter(|_| file < self.failed.load(Ordering::Relaxed))?;
@@ -241,7 +243,7 @@ impl<'a> Job<'a> {
         let mut amounts = BTreeMap::new();
         for (file, (entry, merged)) in self.files.iter().zip(merged).enumerate() {
             let path = &entry.found.path;
-            // The errors of a file that changed meanwhile would mislead.
+            // Check for a changed file first, since its parse errors would mislead.
             entry.stamp.check(&entry.found)?;
             merged.error.map_or(Ok(()), |error| Err(error.in_file(path)))?;
             let plan = header(entry).map(|header| self.plan(file, header));
@@ -307,7 +309,7 @@ impl<'a> Job<'a> {
     }
 }
 
-/// A file's blocks, which come in any order and are merged in their own.
+/// The merged results of a file's blocks, which arrive in any order and are merged in file order.
 #[derive(Default)]
 struct Merged {
     waiting: BTreeMap<usize, Result<Parsed>>,

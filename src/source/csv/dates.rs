@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 
-/// `%B` takes a month's short name too.
+/// The date formats that are tried. `%B` also accepts a month's short name.
 pub const FORMATS: [&str; 16] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
@@ -24,13 +24,13 @@ pub const FORMATS: [&str; 16] = [
 const CLOCKS: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
 pub struct Moment {
-    /// Since 1970, in UTC if it has a zone.
+    /// Microseconds since 1970, in UTC if the value has a zone.
     pub micros: i64,
     pub has_time: bool,
     pub has_zone: bool,
 }
 
-/// A date in `format`, and then perhaps a time of day and an offset from UTC.
+/// Parses a date in `format`, optionally followed by a time of day and an offset from UTC.
 pub fn read(cell: &[u8], format: &str) -> Option<Moment> {
     let text = str::from_utf8(cell).ok()?;
     let moment = |at: NaiveDateTime, has_time, offset: Option<i32>| Moment {
@@ -39,7 +39,7 @@ pub fn read(cell: &[u8], format: &str) -> Option<Moment> {
         has_zone: offset.is_some(),
     };
     let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
-    // 1.2.10 is a version, and %Y would take 24 for the year 24.
+    // Reject a version such as 1.2.10, and a two-digit year that %Y would read as the year 24.
     if (date.year() < 1000 && !text.starts_with("000"))
         || (format == "%d.%m.%y" && text.len() - rest.len() < 8)
     {

@@ -1,4 +1,4 @@
-//! How a file separates its fields, and which of its lines names them.
+//! Detecting a CSV file's delimiter and its header line.
 
 use csv_nose::{SampleSize, Sniffer};
 
@@ -7,9 +7,9 @@ use super::cells::{self, Spelt};
 use crate::error::{Error, Result};
 use crate::spec::{CsvOptions, Quoting};
 
-/// The header is among this many rows, unless it is given.
+/// Rows searched for the header when its line is not given.
 const OPENING_ROWS: usize = 100;
-/// The delimiter is judged on whole lines up to about this size, as judging is slow.
+/// Approximate size of the sample of whole lines used to detect the delimiter, which is slow.
 const SNIFFED_BYTES: usize = 4 << 10;
 const DELIMITERS: &[u8] = b",;\t|";
 
@@ -22,12 +22,12 @@ pub struct Dialect {
 pub struct Opening {
     pub dialect: Dialect,
     pub names: Vec<String>,
-    /// The line after the header.
+    /// Number of the first line after the header.
     pub first_line: u64,
     pub has_title: bool,
 }
 
-/// Leaves `blocks` at the line after the header.
+/// Detects the dialect and reads the header, leaving `blocks` at the line after the header.
 pub fn read(blocks: &mut Blocks, options: &CsvOptions) -> Result<Opening> {
     blocks.skip_to_line(options.header_line.unwrap_or(1))?;
     let block =
@@ -69,7 +69,7 @@ pub fn read(blocks: &mut Blocks, options: &CsvOptions) -> Result<Opening> {
     Ok(Opening { dialect, names, first_line, has_title: titles > 0 })
 }
 
-/// The first lines, with some to spare for those that are empty.
+/// Returns the first lines of `text`: enough for `OPENING_ROWS` rows even if many lines are empty.
 fn opening(text: &[u8]) -> &[u8] {
     &text[..memchr::memchr2_iter(b'\n', b'\r', text).nth(10 * OPENING_ROWS).unwrap_or(text.len())]
 }
@@ -95,7 +95,8 @@ fn sniff(text: &[u8]) -> u8 {
         .unwrap_or(present[0])
 }
 
-/// How many rows come before the header, which is the first that is as full as a typical one.
+/// Counts the title rows above the header, which is the first row with as many filled fields as a
+/// typical row.
 fn titles(block: &Block, dialect: Dialect) -> Result<usize> {
     let (mut records, mut filled) = (Records::new(block, dialect, (0, usize::MAX)), Vec::new());
     while filled.len() < OPENING_ROWS && records.advance()? {
@@ -107,7 +108,8 @@ fn titles(block: &Block, dialect: Dialect) -> Result<usize> {
     Ok(filled.iter().position(|&it| it >= typical).unwrap_or(0))
 }
 
-/// Years, and the numbers that pandas gives columns, are names all the same.
+/// Returns whether a supposed header looks like a row of numbers. Consecutive integers, such as
+/// years or pandas' default column names, still count as names.
 fn is_data(names: &[String]) -> bool {
     let numbers = Vec::from_iter(names.iter().filter(|it| Spelt::read(it.as_bytes()).is_some()));
     let follows = |pair: &[&String]| {

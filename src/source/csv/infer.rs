@@ -1,4 +1,5 @@
-//! A column's type, from what most of its values are. One stray word does not make text of it.
+//! Inferring a CSV column's type from most of its values, so that one stray word does not make it a
+//! text column.
 
 use std::collections::HashMap;
 
@@ -10,10 +11,10 @@ use super::dialect::Dialect;
 use crate::source::{Use, Wants};
 use crate::spec::CsvOptions;
 
-/// A column is looked at until it has shown this many values.
+/// Non-null values that a column must show before its type is settled.
 const ENOUGH_VALUES: u64 = 20;
 const MOST_DISTINCT: usize = 50;
-/// No date is longer, with its time and zone.
+/// Upper bound on the length of a date with its time and zone.
 const LONGEST_DATE: usize = 48;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +25,7 @@ pub enum Kind {
         currency: Option<char>,
     },
     Truths,
-    /// With more than one format, it is not known which is meant.
+    /// Dates or timestamps. More than one format means that the values seen so far are ambiguous.
     Moments {
         formats: Vec<String>,
         has_time: bool,
@@ -55,17 +56,17 @@ pub struct Tally {
     values: u64,
     numbers: u64,
     whole: u64,
-    /// Numbers that would lose something as such: `007`, `1.10`, or an id of thirty digits.
+    /// Count of numbers that parsing would lose something of: `007`, `1.10`, or a thirty-digit id.
     codes: u64,
     truths: u64,
-    /// By format, the first of which is the user's.
+    /// Count of values that parse in each date format, starting with the user's format.
     moments: [u64; 1 + FORMATS.len()],
     has_time: bool,
     has_zone: bool,
     currency: Option<char>,
-    /// Numbers that can only be read with a decimal point, and only with a comma.
+    /// Counts of numbers that parse only with a decimal point, and only with a decimal comma.
     marks: (u64, u64),
-    /// The first few, and whether each is a number.
+    /// The first few distinct values, and whether each is a number.
     distinct: HashMap<Vec<u8>, bool>,
 }
 
@@ -119,7 +120,7 @@ impl Tally {
     fn add_number(&mut self, cell: &[u8]) -> bool {
         let is_whole = lexical_core::parse::<i64>(cell).is_ok();
         let is_padded = matches!(cell, [b'0', b'0'..=b'9', ..] | [b'+', ..]);
-        // Only a point with three digits after it can be anything but a decimal point.
+        // A point can be a thousands separator only if exactly three digits follow it.
         let point = cell.iter().rposition(|&byte| byte == b'.');
         if is_whole
             || (point.is_none_or(|at| at + 4 != cell.len())
@@ -144,7 +145,7 @@ impl Tally {
         true
     }
 
-    /// Whether later rows could change its kind in a way that the job would notice.
+    /// Returns whether later rows could change the column's kind in a way that matters to the job.
     pub fn is_open(&self, options: &CsvOptions) -> bool {
         match (self.usage, self.kind(options)) {
             (Use::Unread | Use::Text, _) => false,
@@ -159,7 +160,7 @@ impl Tally {
             Use::Labels => count == self.values,
             _ => 2 * count >= self.values,
         };
-        // A word that stands for a missing value can be the commonest value.
+        // Count distinct values too, since a word that stands for null can be the commonest value.
         let is_mostly_numbers = is_most(self.numbers)
             || (self.usage != Use::Labels
                 && 2 * self.distinct.values().filter(|it| **it).count() > self.distinct.len());
@@ -176,7 +177,7 @@ impl Tally {
                     .take(if self.moments[0] == best { 1 } else { 2 })
                     .map(str::to_owned)
                     .collect();
-                // Where the day could be the month, the user's format is the only one.
+                // If day and month could be confused, use only the user's format, if any.
                 if !formats[0].starts_with("%Y") && !formats[0].contains("%B") {
                     formats = options.date_format.clone().map_or(formats, |own| vec![own]);
                 }
@@ -192,7 +193,7 @@ impl Tally {
     }
 }
 
-/// The decimal mark that most of a file's numbers show.
+/// Returns the decimal mark that the user gave, or else the one that most numbers show.
 pub fn mark(tallies: &[Tally], dialect: Dialect, options: &CsvOptions) -> Mark {
     let numeric = tallies.iter().filter(|it| matches!(it.kind(options), Kind::Numbers { .. }));
     let (points, commas) = numeric
@@ -205,7 +206,7 @@ pub fn mark(tallies: &[Tally], dialect: Dialect, options: &CsvOptions) -> Mark {
         None if points > 0 => Mark::Point,
         // Spreadsheets use semicolons where the decimal mark is a comma.
         None if dialect.delimiter == b';' => Mark::Unknown,
-        // Three decimals beside none at all may well be thousands.
+        // In a column that mixes values such as 1.234 with integers, the point may mark thousands.
         None if dialect.delimiter != b','
             && numeric.clone().any(|it| (1..it.numbers).contains(&it.whole)) =>
         {

@@ -1,5 +1,5 @@
-//! CSV and its kin. A file's first rows stand in for a footer: they give its dialect and the types
-//! of its columns. The columns that a job uses are then parsed once, into the spill.
+//! CSV and other delimited text. A file's first rows stand in for a footer: they give its dialect
+//! and the types of its columns. The columns that a job uses are then parsed once, into the spill.
 
 mod blocks;
 mod builder;
@@ -24,16 +24,16 @@ use super::open_file::OpenFile;
 use super::{ASIDE, Access, Found};
 use crate::error::Result;
 
-/// Every column's type is judged on this many rows, and on more if those leave it open.
+/// Rows sampled to infer every column's type. More are read for a column that is still undecided.
 const SAMPLE_ROWS: usize = 1000;
 
 pub struct Header {
     pub columns: Arc<Columns>,
     dialect: Dialect,
     mark: Mark,
-    /// The line after the header.
+    /// Number of the first line after the header.
     first_line: u64,
-    /// Whether lines above the header were passed over without being asked for.
+    /// Whether title lines above the header were skipped without `--header-line` being given.
     pub has_title: bool,
     pub is_empty: bool,
 }
@@ -41,9 +41,9 @@ pub struct Header {
 #[derive(PartialEq, Eq, Hash)]
 pub struct Columns {
     pub schema: SchemaRef,
-    /// For each field of the schema, its place in a row and how it is read.
+    /// For each field of the schema, its position in a row and how it is parsed.
     kinds: Vec<(usize, Kind)>,
-    /// The fewest and the most fields in a row, empty ones at its end aside.
+    /// The fewest and the most fields that a row may have, ignoring surplus empty ones at its end.
     widths: (usize, usize),
 }
 

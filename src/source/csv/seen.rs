@@ -1,4 +1,4 @@
-//! What a column that is read as text held, in case it was meant as numbers.
+//! Statistics of a column that is read as text, to detect one that was meant to be numeric.
 
 use super::cells::{CURRENCIES, Spelt};
 
@@ -6,14 +6,14 @@ use super::cells::{CURRENCIES, Spelt};
 pub struct Seen {
     words: u64,
     numbers: u64,
-    /// Words such as `15 kg` and `R$ 15`.
+    /// Count of words that are numbers with a unit, such as `15 kg` and `R$ 15`.
     amounts: u64,
-    /// Words such as `NA` that were taken for missing values.
+    /// Count of words such as `NA` that were read as null.
     pub nulls: u64,
-    /// The line of the first word, and the word.
+    /// Line number and text of the first value that is not a number.
     pub first_word: Option<(u64, Vec<u8>)>,
     has_other_words: bool,
-    /// The least and the greatest.
+    /// Minimum and maximum of the numbers.
     range: Option<(f64, f64)>,
 }
 
@@ -51,7 +51,8 @@ impl Seen {
         self.first_word = self.first_word.take().or(later.first_word);
     }
 
-    /// One word that stands for a missing value can be the commonest value.
+    /// Returns whether the column looks numeric: numbers outnumber words, or the numbers vary and
+    /// there is only one distinct word, which may stand for null.
     pub fn is_mostly_numbers(&self) -> bool {
         self.numbers > self.words
             || (!self.has_other_words && self.range.is_some_and(|it| it.0 < it.1))

@@ -10,7 +10,7 @@ use crate::source::nodes::children;
 const UNSUPPORTED: &str =
     "it has the other byte order, which is read only for plain, uncompressed columns";
 
-/// Reverses each number in a message whose header takes its first `header_bytes`.
+/// Swaps the byte order of each number in a message's body, which follows `header_bytes` of header.
 pub fn swap(bytes: &mut [u8], header_bytes: usize, schema: &Schema) -> Decoded<()> {
     let (header, body) = bytes.split_at_mut(header_bytes);
     let (message, mut widths) = (message(header)?, Vec::new());
@@ -29,7 +29,7 @@ pub fn swap(bytes: &mut [u8], header_bytes: usize, schema: &Schema) -> Decoded<(
     Ok(())
 }
 
-/// The size of the numbers in each buffer of a column.
+/// Appends to `widths` the element size of each buffer of a column of `data_type`.
 fn add_widths(data_type: &DataType, widths: &mut Vec<usize>) -> Decoded<()> {
     use DataType::{FixedSizeBinary, Interval, RunEndEncoded, Union};
     let layout = layout(data_type);

@@ -19,12 +19,13 @@ use crate::source::{Batches, Decoded, Reading, slices};
 
 pub struct Decoder {
     inner: FileDecoder,
-    /// The edition of each dictionary that it holds.
+    /// Index of the loaded edition of each dictionary. A stream can replace a dictionary.
     editions: Vec<usize>,
 }
 
 impl Footer {
-    /// A decoder for `columns` of one record batch: the one that is `held`, if it will do.
+    /// Returns a decoder for `columns` of one record batch. It reuses `held` if that has the right
+    /// dictionaries, and otherwise replaces it.
     pub fn load<'a>(
         &self,
         held: &'a mut Option<Decoder>,
@@ -63,7 +64,7 @@ impl Footer {
 }
 
 impl Decoder {
-    /// The batches of one record batch, from its row `skip` on.
+    /// Decodes one record batch, and returns it in smaller batches without its first `skip` rows.
     pub fn open(
         &self,
         footer: &Footer,
@@ -113,7 +114,7 @@ impl Mapping {
         Ok(Self(Arc::new(map)))
     }
 
-    /// Copies the fixed-width columns to the heap, giving back the pages after each.
+    /// Copies the fixed-width columns to the heap, releasing the mapped pages after each column.
     fn copy_out(&self, slab: &RecordBatch) -> Decoded<RecordBatch> {
         let copy = |column: &ArrayRef| {
             if column.data_type().primitive_width().is_none() {

@@ -22,28 +22,29 @@ use super::{Decoded, Partition, Reading};
 
 /// A mapped record batch up to this size is used in place, and counts in full as resident.
 const IN_PLACE_BYTES: u64 = 32 << 20;
-/// A larger one is copied out this many batches at a time.
+/// A larger mapped record batch is copied to the heap this many batches at a time.
 const SLAB_BATCHES: usize = 8;
-/// Touching one byte of a mapping can make this much resident.
+/// Touching one byte of a mapping can make this many bytes resident.
 const FOLIO_BYTES: u64 = 2 << 20;
 
-/// A message's header describes each column in some tens of bytes.
+/// Limit on the size of a message's header, which takes some tens of bytes for each column.
 const MOST_HEADER_BYTES: u64 = 64 << 20;
 
 pub struct Footer {
     pub schema: SchemaRef,
     version: MetadataVersion,
-    /// For each dictionary, its editions, each in one or more parts. A stream can replace one.
+    /// The blocks of each dictionary, by id. Each replacement in a stream starts a new edition, and
+    /// an edition is a first block followed by its deltas.
     dictionaries: BTreeMap<i64, Vec<Vec<Block>>>,
     batches: Vec<Block>,
-    /// Whether it was written with the other byte order.
+    /// Whether the file was written with the other byte order.
     is_swapped: bool,
     pub is_stream: bool,
-    /// Whether it is a stream that stops without saying so, as one that is cut short can.
+    /// Whether this is a stream with no end-of-stream marker, which may mean that it is truncated.
     pub is_unfinished: bool,
 }
 
-/// The header of the stream's message at `start`, or `None` at its end mark.
+/// Reads the header of the stream's message at `start`, or returns `None` at the end marker.
 fn header_at(file: &OpenFile, start: u64) -> Decoded<Option<Vec<u8>>> {
     let prefix = file.read(start, (file.stamp.bytes - start).min(8))?;
     let marker = if prefix.starts_with(&[0xff; 4]) { 4 } else { 0 };
@@ -60,7 +61,7 @@ pub fn starts_as_stream(file: &OpenFile) -> bool {
     header.is_some_and(|it| message(&it).is_ok_and(|it| it.header_as_schema().is_some()))
 }
 
-/// The top-level columns that `columns` are or lie within, ascending.
+/// Returns the ascending indices of the top-level fields that are, or contain, `columns`.
 fn roots(columns: &[Node]) -> Vec<usize> {
     let mut roots = Vec::from_iter(columns.iter().map(|node| node.path[0]));
     roots.sort_unstable();
@@ -101,7 +102,7 @@ impl Footer {
         Ok(this)
     }
 
-    /// A stream has no footer, so this goes from each message's header to the next.
+    /// Builds a footer for a stream, which has none, by walking its message headers.
     pub fn of_stream(file: &OpenFile) -> Decoded<Self> {
         let first = header_at(file, 0)?.ok_or("it has no schema")?;
         let opening = message(&first)?;
@@ -166,7 +167,7 @@ impl Footer {
                 }
                 largest = bytes.max(largest);
             }
-            // Twice, because a dictionary that comes in parts is joined by copying.
+            // A dictionary counts twice, because its deltas are concatenated by copying.
             dictionaries += 2 * largest;
         }
         let width = |column: usize| self.schema.field(column).data_type().primitive_width();
@@ -181,7 +182,7 @@ impl Footer {
             let fixed =
                 rows.checked_mul(all_fixed).filter(|&fixed| fixed <= inflated.unwrap_or(stored));
             let fixed = fixed.ok_or("a record batch is too small for its rows")?;
-            // Text and bitmaps are checked whole when a record batch is decoded.
+            // Decoding a record batch makes all its text and null bitmaps resident.
             let checked = match uses_variable {
                 true => inflated.unwrap_or(stored) - fixed + FOLIO_BYTES * columns.len() as u64,
                 false => rows / 8 * columns.len() as u64,
@@ -194,7 +195,8 @@ impl Footer {
                 }
                 None => stored,
             };
-            // The header does not say which of the other columns the remaining bytes belong to.
+            // The header does not say how the remaining bytes divide among the variable-width
+            // columns, so each is charged for all of them.
             let levels = level_bytes.min(dictionaries / rows.clamp(1, reading.batch_rows as u64));
             let variable = (inflated.unwrap_or(stored) - fixed) / rows.max(1) + levels + 16;
             let row_bytes =

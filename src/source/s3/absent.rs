@@ -1,4 +1,4 @@
-//! What stands in for S3 in a build without it. No object can exist.
+//! Stubs for a build without the `s3` feature, in which no object can exist.
 
 use std::io;
 use std::ops::Range;

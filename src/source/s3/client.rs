@@ -18,9 +18,9 @@ use crate::source::Access;
 
 const MOST_REQUESTS: usize = 48;
 const MOST_THREADS: u64 = 8;
-/// The library retries a request that fails, but not every reply that breaks off.
+/// Attempts at a request whose reply breaks off, which `object_store` does not always retry.
 const ATTEMPTS: usize = 10;
-/// A job that is to stop waits this long for a reply, which would let it write a checkpoint.
+/// How long a stopping job still waits for a reply, which could let it write a checkpoint.
 const GRACE: Duration = Duration::from_secs(3);
 
 pub type Reply<T> = object_store::Result<T>;
@@ -32,14 +32,14 @@ pub struct Client {
     stop: Arc<AtomicBool>,
 }
 
-/// A request, which is given up if this is dropped.
+/// A request in flight. Dropping this cancels it.
 pub struct Pending<T> {
     reply: Receiver<Reply<T>>,
     task: Option<AbortHandle>,
     stop: Arc<AtomicBool>,
 }
 
-/// A request that was given up, as the job is to stop.
+/// The error for a request that was abandoned because the job is stopping.
 #[derive(Debug)]
 pub struct GivenUp;
 
@@ -68,7 +68,7 @@ impl Client {
         }
         let endpoint =
             [Key::S3Endpoint, Key::Endpoint].iter().find_map(|it| builder.get_config_value(it));
-        // The library would panic on these.
+        // `object_store` would panic on a space or an unprintable character in these settings.
         let settings = [
             ("the bucket's name", Some(bucket.to_owned())),
             ("AWS_ENDPOINT_URL", endpoint.clone()),
@@ -133,7 +133,7 @@ impl Client {
 }
 
 impl Drop for Client {
-    /// Waiting for it would panic in a caller that is itself asynchronous.
+    /// Shuts the runtime down without waiting, as waiting would panic in an asynchronous caller.
     fn drop(&mut self) {
         self.runtime.take().into_iter().for_each(Runtime::shutdown_background);
     }
@@ -160,7 +160,8 @@ impl<T> Drop for Pending<T> {
     }
 }
 
-/// With none of these, the library would ask the instance's metadata service.
+/// Returns whether credentials or unsigned access are configured. With neither, `object_store`
+/// would ask the instance's metadata service.
 fn has_credentials(builder: &AmazonS3Builder) -> bool {
     let ways: [&[Key]; 5] = [
         &[Key::AccessKeyId],
@@ -184,13 +185,13 @@ fn broke_off(error: &object_store::Error) -> bool {
     kinds.any(|kind| !matches!(kind, HttpErrorKind::Connect | HttpErrorKind::Timeout))
 }
 
-/// On one line, and with the cause at the bottom, which the library's own message leaves out.
+/// Describes `error` on one line, adding the root cause that its own message leaves out.
 pub fn explain(error: &object_store::Error) -> String {
     let (text, root) = (error.to_string(), causes(error).last().map(ToString::to_string));
     let root =
         root.filter(|root| !text.contains(root)).map_or(String::new(), |it| format!(": {it}"));
     let all = (text + &root).replace('\n', " ");
-    // A refusal comes as XML, inside a long account of the request.
+    // S3's own error code and message come as XML, inside a long account of the request.
     let tag = |name: &str| Some(all.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
     tag("Code")
         .zip(tag("Message"))

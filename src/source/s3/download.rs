@@ -10,9 +10,9 @@ use bytes::Bytes;
 use super::Object;
 use super::client::Pending;
 
-/// About what all the ranges hold together, unless there are very many.
+/// Approximate memory for prefetching all the ranges together, unless there are very many.
 const ROOM_BYTES: u64 = 32 << 20;
-/// The smallest and the largest request for part of a range.
+/// The smallest and the largest size of a request for part of a range.
 const BLOCK_BYTES: (u64, u64) = (128 << 10, 4 << 20);
 /// Ranges this close are fetched as one, since a request costs more than the bytes between them.
 const GAP_BYTES: u64 = 64 << 10;
@@ -27,7 +27,7 @@ pub struct Download {
 struct Lane {
     range: Range<u64>,
     block_bytes: u64,
-    /// How many blocks it holds or has sent for.
+    /// The most blocks that the lane holds or has requested at once.
     depth: usize,
     blocks: VecDeque<Block>,
 }
@@ -67,7 +67,7 @@ fn lanes(mut ranges: Vec<Range<u64>>) -> Vec<Lane> {
 }
 
 impl Download {
-    /// Sends for the start of each of `ranges`.
+    /// Starts fetching the first blocks of each of `ranges`.
     pub fn new(object: &Arc<Object>, ranges: Vec<Range<u64>>) -> Self {
         let mut lanes = lanes(ranges);
         lanes.iter_mut().for_each(|lane| lane.move_to(lane.range.start, object));
@@ -76,7 +76,7 @@ impl Download {
         Self { object: object.clone(), lanes: Mutex::new(lanes), holds_all }
     }
 
-    /// The most memory that reading `ranges` holds, with the network's buffers.
+    /// Returns the most memory that reading `ranges` takes, including network buffers.
     pub fn bytes(ranges: Vec<Range<u64>>) -> u64 {
         let held = |lane: &Lane| {
             (lane.range.end - lane.range.start).min(lane.block_bytes * lane.depth as u64)
@@ -110,7 +110,7 @@ impl Download {
 }
 
 impl Lane {
-    /// Lets go of the blocks before `position`, and sends for those from there on.
+    /// Drops the blocks before `position`, and requests those from there on.
     fn move_to(&mut self, position: u64, object: &Object) {
         while self.blocks.pop_front_if(|block| !block.range.contains(&position)).is_some() {}
         let first = position - (position - self.range.start) % self.block_bytes;
@@ -126,7 +126,7 @@ impl Lane {
         }
     }
 
-    /// The rest of the block that `position` is in.
+    /// Returns the bytes from `position` to the end of its block, waiting for them if necessary.
     fn bytes_from(&mut self, position: u64, object: &Object) -> io::Result<Bytes> {
         self.move_to(position, object);
         let block = &mut self.blocks[0];

@@ -18,10 +18,10 @@ use super::Access;
 use super::fingerprint::{Stamp, changed};
 use crate::error::{Error, ErrorKind, Result};
 
-/// A cursor fetches this many small objects at once, in this much memory.
+/// Small objects that a cursor prefetches at once. `AHEAD_BYTES` is the memory for them all.
 pub const AHEAD_OBJECTS: usize = 16;
 pub const AHEAD_BYTES: u64 = 8 << 20;
-/// For the client's threads, certificates and connections.
+/// Memory allowed for the client's threads, certificates and connections.
 pub const CLIENT_BYTES: u64 = 40 << 20;
 
 /// A client for each bucket that has been named.
@@ -31,12 +31,13 @@ pub struct Buckets(HashMap<String, Arc<Client>>);
 pub struct Object {
     client: Arc<Client>,
     about: ObjectMeta,
-    /// Why a read failed, which the decoder that asked for it does not pass on.
+    /// The first read error, kept because the decoder that asked for the read drops it.
     failure: OnceLock<object_store::Error>,
 }
 
 impl Buckets {
-    /// The object at `key`, if it `may_be_object` and there is one, and otherwise all below it.
+    /// Returns the object at `key` if `may_be_object` is set and there is one, and otherwise all
+    /// the objects below that prefix.
     pub fn find(
         &mut self,
         bucket: &str,
@@ -55,7 +56,7 @@ impl Buckets {
             async move {
                 use object_store::Error::{NotFound, PermissionDenied};
                 match if may_be_object { Some(store.head(&key).await) } else { None } {
-                    // Only those who may list a bucket are told that a key is not in it.
+                    // Without permission to list the bucket, a missing key is reported as denied.
                     None | Some(Err(NotFound { .. } | PermissionDenied { .. })) => {
                         store.list(Some(&key)).try_collect().await
                     }
