@@ -1,43 +1,65 @@
 //! For this project's command, benchmarks and Python package. It may change in any release.
 
-use crate::error::Result;
-use crate::event::Event;
-use crate::model::Model;
-use crate::spec::{InputOptions, PredictOptions, TrainOptions};
+use std::sync::Arc;
 
 pub use crate::cli::{
     evaluate_options, main, predict_options, rejection, summary_text, train_options,
 };
 pub use crate::design::kernels::Kernels;
 pub use crate::design::{Batch, Dense, Tile, Values};
+use crate::error::Result;
+use crate::event::Event;
 pub use crate::jobs::cluster::{Ask, Asking, answer, merge, train as train_on_cluster};
+use crate::jobs::evaluate::Evaluation;
+use crate::jobs::train::Trained;
+use crate::model::Model;
 pub use crate::source::Frame;
+use crate::source::Host;
+use crate::spec::{EvaluateOptions, PredictOptions, TrainOptions};
 
-/// Makes `frame` the input that has its name.
-pub fn add_frame(options: &mut InputOptions, frame: Frame) {
-    options.frames.push(frame.into());
-}
+/// Tables in memory. Each is the input that has its name.
+pub type Frames = Vec<Arc<Frame>>;
 
-/// Whether a later run must be able to tell if its inputs are the same.
+/// Returns whether a later run must be able to tell if its inputs are the same.
 pub fn outlives_its_run(options: &TrainOptions) -> bool {
-    options.cache.is_some() || options.checkpoint_path().is_some()
+    options.cache.is_some() || (options.checkpoints.enabled && options.checkpoint_place().is_some())
 }
 
-/// In place of writing them. NaN stands for null.
+/// Is [`crate::train`] for inputs that may be `frames`.
+pub fn train(
+    options: &TrainOptions,
+    frames: Frames,
+    mut on_event: impl FnMut(Event),
+) -> Result<Trained> {
+    crate::jobs::train::carry_out(&crate::jobs::train::Run::new(options, frames)?, &mut on_event)
+}
+
+/// Is [`Model::evaluate`] for inputs that may be `frames`.
+pub fn evaluate(
+    model: &Model,
+    options: &EvaluateOptions,
+    frames: Frames,
+    mut on_event: impl FnMut(Event),
+) -> Result<Evaluation> {
+    model.evaluate_with(options, Host { frames, ..Host::default() }, &mut on_event)
+}
+
+/// Returns the predictions in place of writing them. NaN stands for null.
 pub fn predictions(
     model: &Model,
     options: &PredictOptions,
+    frames: Frames,
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<f64>> {
-    model.predictions(options, &mut on_event)
+    model.predictions(options, Host { frames, ..Host::default() }, &mut on_event)
 }
 
-/// What its file would hold.
+/// Returns the text that the model's file would hold.
 pub fn model_text(model: &Model) -> Result<String> {
     crate::store::model_text(&model.0)
 }
 
-/// The other way.
+/// Reads a model from the text of its file.
 pub fn parse_model(text: &str) -> Result<Model> {
     crate::store::parse_model(text.as_bytes()).map(Model)
 }

@@ -6,8 +6,8 @@ use arrow::array::RecordBatchReader;
 use arrow::ffi_stream::RecordBatchStreamReader;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
-use streamfit::internals::{self, Frame};
-use streamfit::{InputOptions, Resources};
+use streamfit::Resources;
+use streamfit::internals::{Frame, Frames};
 
 use crate::errors::{bad_stream, raised};
 
@@ -23,11 +23,12 @@ pub enum Data<'py> {
 }
 
 impl Data<'_> {
+    /// Returns the inputs' names. A stream is read into a frame, which is added to `frames`.
     pub fn inputs(
         self,
         name: &str,
         is_identified: bool,
-        options: &mut InputOptions,
+        frames: &mut Frames,
         resources: &Resources,
     ) -> PyResult<Vec<PathBuf>> {
         let (stream, is_resident) = match self {
@@ -40,7 +41,7 @@ impl Data<'_> {
             }
             if is_resident { Ok(()) } else { frame.spill(resources) }
         };
-        internals::add_frame(options, frame(&stream, name, prepare)?);
+        frames.push(frame(&stream, name, prepare)?.into());
         Ok(vec![name.into()])
     }
 }

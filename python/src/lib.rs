@@ -14,7 +14,7 @@ use job::Job;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
 use pyo3::types::PyByteArray;
-use streamfit::internals;
+use streamfit::internals::{self, Frames};
 use streamfit::{TrainOptions, Trained};
 
 #[pyclass(frozen)]
@@ -54,9 +54,11 @@ impl Model {
         tell: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyByteArray>> {
         let mut options = internals::predict_options(DATA, &flags).map_err(bad_options)?;
-        options.inputs = data.inputs(DATA, false, &mut options.input, &options.resources)?;
-        let all = Job::new(&tell)
-            .run(|link| internals::predictions(&self.0, &options, |it| link.tell_or_unwind(it)))?;
+        let mut frames = Frames::new();
+        options.inputs = data.inputs(DATA, false, &mut frames, &options.resources)?;
+        let all = Job::new(&tell).run(|link| {
+            internals::predictions(&self.0, &options, frames, |it| link.tell_or_unwind(it))
+        })?;
         PyByteArray::new_with(tell.py(), 8 * all.len(), |bytes| {
             bytes.as_chunks_mut().0.iter_mut().zip(all).for_each(|(to, it)| *to = it.to_ne_bytes());
             Ok(())
@@ -66,9 +68,11 @@ impl Model {
     /// As JSON.
     fn evaluate(&self, data: Data, flags: Vec<String>, tell: Bound<PyAny>) -> PyResult<String> {
         let mut options = internals::evaluate_options(DATA, &flags).map_err(bad_options)?;
-        options.inputs = data.inputs(DATA, false, &mut options.input, &options.resources)?;
-        let evaluation =
-            Job::new(&tell).run(|link| self.0.evaluate(&options, |it| link.tell_or_unwind(it)))?;
+        let mut frames = Frames::new();
+        options.inputs = data.inputs(DATA, false, &mut frames, &options.resources)?;
+        let evaluation = Job::new(&tell).run(|link| {
+            internals::evaluate(&self.0, &options, frames, |it| link.tell_or_unwind(it))
+        })?;
         Ok(serde_json::json!(evaluation).to_string())
     }
 }
@@ -86,15 +90,16 @@ fn train_options(
     flags: &[String],
     model: Option<PathBuf>,
     validate: Option<Data>,
-) -> PyResult<TrainOptions> {
+) -> PyResult<(TrainOptions, Frames)> {
+    let mut frames = Frames::new();
     let mut options = internals::train_options(DATA, flags).map_err(bad_options)?;
     options.model = model;
     if let Some(data) = validate {
         let is_identified = internals::outlives_its_run(&options);
         options.validate =
-            data.inputs(VALIDATION, is_identified, &mut options.input, &options.resources)?;
+            data.inputs(VALIDATION, is_identified, &mut frames, &options.resources)?;
     }
-    Ok(options)
+    Ok((options, frames))
 }
 
 #[pyfunction]
@@ -105,12 +110,12 @@ fn train(
     validate: Option<Data>,
     tell: Bound<PyAny>,
 ) -> PyResult<Outcome> {
-    let mut options = train_options(&flags, model, validate)?;
+    let (mut options, mut frames) = train_options(&flags, model, validate)?;
     let is_identified = internals::outlives_its_run(&options);
-    options.inputs = data.inputs(DATA, is_identified, &mut options.input, &options.resources)?;
+    options.inputs = data.inputs(DATA, is_identified, &mut frames, &options.resources)?;
     let job = Job::new(&tell);
     options.checkpoints.stop = job.stop.clone();
-    job.run(|link| streamfit::train(&options, |it| link.tell(it))).map(outcome)
+    job.run(|link| internals::train(&options, frames, |it| link.tell(it))).map(outcome)
 }
 
 /// `ask` takes a question, the columns and the most parts, and gives the merged answer.
@@ -123,7 +128,7 @@ fn train_on_cluster(
     tell: Bound<PyAny>,
     ask: Bound<PyAny>,
 ) -> PyResult<Outcome> {
-    let mut options = train_options(&flags, model, validate)?;
+    let (mut options, frames) = train_options(&flags, model, validate)?;
     let sample = data::frame(&sample, DATA, |_| Ok(()))?;
     let job = Job { ask: Some(&ask), ..Job::new(&tell) };
     options.checkpoints.stop = job.stop.clone();
@@ -131,7 +136,7 @@ fn train_on_cluster(
     let trained = job.run(|link| {
         let asker = link.clone();
         let ask = Arc::new(move |asking| asker.ask(asking));
-        internals::train_on_cluster((options, flags), is_chosen, sample, ask, &mut |it| {
+        internals::train_on_cluster(options, frames, is_chosen, sample, ask, &mut |it| {
             link.tell(it)
         })
     });

@@ -1,4 +1,4 @@
-//! From the options and the files' columns to a recipe.
+//! From the specification and the files' columns to a recipe.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,7 +12,7 @@ use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
 use crate::source::{ASIDE, find_column};
-use crate::spec::TrainOptions;
+use crate::spec::ColumnSpec;
 
 /// The distinct variables, each with the reference level that was asked for.
 #[derive(Default)]
@@ -33,50 +33,49 @@ impl Variables {
 
 struct Chooser<'a> {
     schema: &'a Schema,
-    options: &'a TrainOptions,
+    spec: &'a ColumnSpec,
     variables: Variables,
+    is_penalised: bool,
 }
 
 impl Recipe {
     /// `width_of` finds the length of a column's lists, if it has any that are not empty.
     pub fn choose(
         schema: &Schema,
-        options: &TrainOptions,
+        spec: &ColumnSpec,
+        is_penalised: bool,
         width_of: &dyn Fn(&str) -> Result<Option<usize>>,
         observer: Observer,
     ) -> Result<Self> {
-        let formula = options.formula.as_deref().map(Formula::parse).transpose()?;
-        let mut chooser = Chooser { schema, options, variables: Variables::default() };
-        let target = match &formula {
-            Some(formula) => {
-                for (name, at) in &formula.columns {
-                    type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
-                }
-                chooser.pinned(&formula.target)
+        let formula = spec.formula.as_ref();
+        let mut chooser = Chooser { schema, spec, variables: Variables::default(), is_penalised };
+        if let Some(formula) = formula {
+            for (name, at) in &formula.columns {
+                type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
             }
-            None => Expr::Column(options.target.clone()),
-        };
-        let response = Response::new(target, schema, options)?;
+        }
+        let target = chooser.pinned(&spec.target);
+        let response = Response::new(target, schema, spec)?;
         response.check(Reads::Everything, schema)?;
-        for name in options.named_columns() {
+        for name in spec.named() {
             type_of(name, schema)?;
         }
-        for name in &options.text {
+        for name in &spec.text {
             let need = || "--text needs strings".to_owned();
             require(&Expr::Column(name.clone()), &[Holds::Text], schema, need)?;
         }
 
-        let others = match formula.as_ref().is_none_or(Formula::has_others) {
+        let others = match formula.is_none_or(Formula::has_others) {
             true => chooser.others(&response, observer)?,
             false => Vec::new(),
         };
-        let mut expansion = match &formula {
+        let mut expansion = match formula {
             Some(formula) => chooser.expand(formula, &others)?,
             None => {
                 Expansion { terms: others.iter().map(|&it| vec![it]).collect(), intercept: true }
             }
         };
-        expansion.intercept &= options.intercept;
+        expansion.intercept &= spec.intercept;
         // As in R, the target is not a feature of itself.
         expansion.terms.retain(|term| {
             term.len() > 1 || chooser.variables.all[term[0]].0.value != response.target
@@ -91,7 +90,7 @@ impl Recipe {
         for feature in chooser.features(&expansion) {
             features.extend(spread(feature, schema, width_of)?);
         }
-        Ok(Self::new(features, expansion.intercept, response, Reads::Everything, options.missing))
+        Ok(Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing))
     }
 }
 
@@ -143,11 +142,11 @@ impl Chooser<'_> {
 
     /// The columns that are features unless a formula says otherwise.
     fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
-        let options = self.options;
-        let named: HashSet<&String> = options.named_columns().collect();
+        let spec = self.spec;
+        let named: HashSet<&String> = spec.named().collect();
         let mut passed: HashSet<&String> =
-            options.exclude.iter().chain(response.columns(Reads::Everything)).collect();
-        let candidates: Vec<&String> = match &options.features {
+            spec.exclude.iter().chain(response.columns(Reads::Everything)).collect();
+        let candidates: Vec<&String> = match &spec.features {
             Some(features) => features.iter().collect(),
             None => self.schema.fields().iter().map(|field| field.name()).collect(),
         };
@@ -162,7 +161,7 @@ impl Chooser<'_> {
                 .into_iter()
                 .flatten()
         };
-        passed.extend(options.exclude.iter().flat_map(fields_of));
+        passed.extend(spec.exclude.iter().flat_map(fields_of));
         let candidates =
             candidates.into_iter().flat_map(|name| [name].into_iter().chain(fields_of(name)));
         let candidates =
@@ -193,14 +192,14 @@ impl Chooser<'_> {
     }
 
     fn kind_of(&self, name: &String) -> Result<Option<Kind>> {
-        self.kind_as(name, self.options.categorical.contains(name))
+        self.kind_as(name, self.spec.categorical.contains(name))
     }
 
     /// A list of numbers is numeric, unless it is wanted as levels.
     fn kind_as(&self, name: &String, as_levels: bool) -> Result<Option<Kind>> {
         let kind = Kind::of(type_of(name, self.schema)?);
         Ok(match Holds::of(&Expr::Column(name.clone()), self.schema)? {
-            Holds::Text if self.options.text.contains(name) => Some(Kind::Words),
+            Holds::Text if self.spec.text.contains(name) => Some(Kind::Words),
             Holds::ListsOfText => Some(Kind::TextTags),
             Holds::ListsOfNumbers => Some(if as_levels { Kind::NumberTags } else { Kind::Numeric }),
             _ if as_levels => kind.map(Kind::as_levels),
@@ -258,7 +257,7 @@ impl Chooser<'_> {
     fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
         let kind = match value {
             Expr::Column(name) => {
-                let as_levels = *as_levels || self.options.categorical.contains(name);
+                let as_levels = *as_levels || self.spec.categorical.contains(name);
                 self.kind_as(name, as_levels)?.ok_or_else(|| self.unusable(name))?
             }
             _ => {
@@ -293,7 +292,7 @@ impl Chooser<'_> {
         let feature = |term: &Vec<usize>| {
             let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
             let references = factors.map(|&place| match &all[place].1 {
-                _ if self.options.is_penalised() || all[place].0.kind.is_set() => Reference::None,
+                _ if self.is_penalised || all[place].0.kind.is_set() => Reference::None,
                 // With no intercept, the first lone factor keeps every level and stands in for it.
                 _ if term.len() == 1 && covered.insert(Vec::new()) => Reference::None,
                 _ if !covered.contains(&without(term, place)) => Reference::None,

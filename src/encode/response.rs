@@ -8,7 +8,7 @@ use super::numeric::LARGEST_VALUE;
 use crate::error::{Error, Result};
 use crate::formula::Expr;
 use crate::loss::{Family, Outcomes};
-use crate::spec::TrainOptions;
+use crate::spec::ColumnSpec;
 use crate::stats::Moment;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,15 +37,15 @@ pub enum Reads {
 }
 
 impl Response {
-    pub(super) fn new(target: Expr, schema: &Schema, options: &TrainOptions) -> Result<Self> {
+    pub(super) fn new(target: Expr, schema: &Schema, spec: &ColumnSpec) -> Result<Self> {
         let is_text = Holds::of(&target, schema)? == Holds::Text;
         Ok(Self {
-            family: options.family,
+            family: spec.family,
             target,
-            positive: options.positive.clone().map(|label| Positive { label, is_text }),
-            weight: options.weight.clone(),
-            offset: options.offset.clone(),
-            exposure: options.exposure.clone(),
+            positive: spec.positive.clone().map(|label| Positive { label, is_text }),
+            weight: spec.weight.clone(),
+            offset: spec.offset.clone(),
+            exposure: spec.exposure.clone(),
         })
     }
 

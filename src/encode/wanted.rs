@@ -6,32 +6,29 @@ use crate::event::Observer;
 use crate::filter::Filters;
 use crate::formula::{Expr, Formula};
 use crate::source::{Catalog, Lake, Use, Wants};
-use crate::spec::{Missing, TrainOptions};
+use crate::spec::{ColumnSpec, Missing};
 
 /// For training, before the columns are known.
-pub fn training_wants(options: &TrainOptions, filters: &Filters) -> Result<Wants> {
-    let formula = options.formula.as_deref().map(Formula::parse).transpose()?;
-    let target = match formula.as_ref().map(|it| &it.target) {
-        Some(Expr::Column(name)) => name,
-        _ => &options.target,
-    };
-    let labelled = options.positive.as_ref().map(|label| {
+pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
+    let formula = spec.formula.as_ref();
+    let target = if let Expr::Column(name) = &spec.target { Some(name) } else { None };
+    let labelled = spec.positive.as_ref().zip(target).map(|(label, target)| {
         let is_typed = label.parse::<f64>().is_ok() || label.parse::<bool>().is_ok();
         (target, if is_typed { Use::Labels } else { Use::Text })
     });
     let mentions = formula.iter().flat_map(|it| &it.mentions).filter(|it| it.as_levels);
     let levels = mentions
         .filter_map(|it| if let Expr::Column(name) = &it.value { Some(name) } else { None });
-    let roles = [&options.weight, &options.offset, &options.exposure].into_iter().flatten();
+    let roles = [&spec.weight, &spec.offset, &spec.exposure].into_iter().flatten();
     let typed = (formula.iter().flat_map(|it| &it.columns).map(|(name, _)| name))
-        .chain(roles.chain([target]).chain(options.features.iter().flatten()))
+        .chain(roles.chain(target).chain(spec.features.iter().flatten()))
         .chain(filters.columns());
-    let named = (options.text.iter().map(|name| (name, Use::Text)).chain(labelled))
-        .chain(options.categorical.iter().chain(levels).map(|name| (name, Use::Labels)))
+    let named = (spec.text.iter().map(|name| (name, Use::Text)).chain(labelled))
+        .chain(spec.categorical.iter().chain(levels).map(|name| (name, Use::Labels)))
         .chain(typed.filter(|name| !name.is_empty()).map(|name| (name, Use::Typed)))
-        .chain(options.exclude.iter().map(|name| (name, Use::Unread)));
-    let has_others = options.features.is_none() && formula.as_ref().is_none_or(Formula::has_others);
-    Ok(Wants::new(named, if has_others { Use::Typed } else { Use::Unread }))
+        .chain(spec.exclude.iter().map(|name| (name, Use::Unread)));
+    let has_others = spec.features.is_none() && formula.is_none_or(Formula::has_others);
+    Wants::new(named, if has_others { Use::Typed } else { Use::Unread })
 }
 
 impl Recipe {

@@ -11,7 +11,7 @@ use std::ops::BitOr;
 use arrow::array::ArrayRef;
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::formula::Comparison;
 
 /// The possible results of a predicate are a set of these bits.
@@ -126,7 +126,8 @@ pub struct Conditions {
     pub validate: Option<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(into = "Conditions", try_from = "Conditions")]
 pub struct Filters {
     pub written: Conditions,
     keep: Option<Filter>,
@@ -169,5 +170,19 @@ impl Filters {
         };
         let both = results(&self.keep, TRUE)?.into_iter().zip(results(&self.validate, FALSE)?);
         Ok(both.map(outcome).collect())
+    }
+}
+
+impl From<Filters> for Conditions {
+    fn from(filters: Filters) -> Self {
+        filters.written
+    }
+}
+
+impl TryFrom<Conditions> for Filters {
+    type Error = Error;
+
+    fn try_from(written: Conditions) -> Result<Self> {
+        Self::parse(written)
     }
 }

@@ -13,6 +13,7 @@ mod token;
 
 pub use expand::Expansion;
 pub use expr::{Comparison, Expr, Function, Operator, TimePart};
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 
@@ -32,7 +33,7 @@ pub struct Mention {
 
 /// Syntax tree of a formula's right-hand side. Nodes that can fail to expand carry their byte
 /// offset in the text.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 enum Node {
     /// A variable, by its index in `Formula::mentions`.
     Variable(usize),
@@ -55,7 +56,8 @@ enum Node {
     },
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
 pub struct Formula {
     text: String,
     pub target: Expr,
@@ -93,6 +95,20 @@ impl Formula {
     /// Appends to `error` the formula's text around byte `at`, with a caret under that byte.
     pub fn point_at(&self, at: usize, error: Error) -> Error {
         error.with_postscript(&excerpt(&self.text, at))
+    }
+}
+
+impl From<Formula> for String {
+    fn from(formula: Formula) -> Self {
+        formula.text
+    }
+}
+
+impl TryFrom<String> for Formula {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self> {
+        Self::parse(&text)
     }
 }
 

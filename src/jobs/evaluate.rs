@@ -5,14 +5,15 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
+use super::scoring::Scoring;
 use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
 use crate::loss::Family;
 use crate::model::{Model, Scorer, UnseenCounts};
-use crate::source::{Cursor, Skipped};
-use crate::spec::{EvaluateOptions, Machine};
+use crate::source::{Cursor, Host, Skipped};
+use crate::spec::EvaluateOptions;
 use crate::stats::{Errors, Ranked, Ranking};
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
@@ -53,36 +54,40 @@ impl Model {
         options: &EvaluateOptions,
         mut on_event: impl FnMut(Event),
     ) -> Result<Evaluation> {
+        self.evaluate_with(options, Host::default(), &mut on_event)
+    }
+
+    pub(crate) fn evaluate_with(
+        &self,
+        options: &EvaluateOptions,
+        host: Host,
+        observer: Observer,
+    ) -> Result<Evaluation> {
+        let EvaluateOptions { inputs, input, resources } = options;
         let scorer = Scorer::new(&self.0, Reads::Everything);
-        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
-            self.measure(&scorer, options, skipped, observer)
+        let job = Scoring::new(scorer, inputs, &[], input, resources, host)?;
+        Skipped::retrying(&job.access.spec, observer, |skipped, observer| {
+            self.measure(&job, skipped, observer)
         })
     }
 
     fn measure(
         &self,
-        scorer: &Scorer,
-        options: &EvaluateOptions,
+        job: &Scoring,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Evaluation> {
-        let (recipe, machine) = (&scorer.recipe, Machine::new(&options.resources));
-        let (catalog, chunks) = scorer.open(
-            (&options.inputs, &[]),
-            (&options.input, &machine),
-            &[],
-            skipped,
-            observer,
-        )?;
+        let (scorer, recipe) = (&job.scorer, &job.scorer.recipe);
+        let (catalog, chunks) = job.open(&[], skipped, observer)?;
         let is_binomial = recipe.response.family == Family::Binomial;
         let typical = Family::Binomial.link(self.0.training.mean_target);
-        let mut needs = Needs { result: Scored::BYTES, ..scorer.needs(&catalog) };
+        let mut needs = Needs { result: Scored::BYTES, ..Needs::default() };
         if is_binomial {
             needs.fixed += Ranking::BYTES;
             needs.result +=
                 size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
         }
-        let pipeline = Pipeline::new(machine.budget(&catalog, chunks.len(), needs, observer)?)?;
+        let pipeline = Pipeline::new(job.budget(&catalog, &chunks, needs, observer)?)?;
 
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scored = Scored::default();

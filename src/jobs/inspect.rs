@@ -57,13 +57,12 @@ pub struct Conflict {
 /// Reports the inputs' files, rows and columns, and the conflicts between their schemas.
 pub fn inspect(options: &InspectOptions, mut on_event: impl FnMut(Event)) -> Result<Inspection> {
     let access = Access {
-        options: &options.input,
-        filters: options.input.check(None)?,
+        spec: options.input.resolve(None)?,
         wants: Wants::new([], Use::Unread),
         machine: Machine::new(&options.resources),
-        stop: Default::default(),
+        host: Default::default(),
     };
-    Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
+    Skipped::retrying(&access.spec, &mut on_event, |skipped, observer| {
         let lake = Lake::find(&options.inputs, &[], &access, skipped, observer)?;
         let paths = Vec::from_iter(lake.files().map(|file| &file.path));
         let columns = lake.columns().iter().map(|column| InspectedColumn {

@@ -5,4 +5,5 @@ pub mod evaluate;
 pub mod inspect;
 mod predict;
 mod report;
+mod scoring;
 pub mod train;

@@ -1,19 +1,16 @@
 //! Predicting from a model, with a fallback for what training never saw.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fitted, FittedFeature};
 use crate::design::{Batch, Coded, Slots, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
-use crate::error::{Result, counted};
+use crate::error::counted;
 use crate::event::{Event, Observer};
-use crate::exec::{Chunk, Needs, plan};
-use crate::filter::FilterOutcome;
-use crate::source::{Access, Catalog, Lake, Skipped};
-use crate::spec::{InputOptions, Machine, Missing};
+
+use crate::spec::Missing;
 
 pub struct Scorer {
     pub recipe: Recipe,
@@ -94,48 +91,14 @@ impl Scorer {
         Self { recipe, terms, coef, fallbacks, table, scales }
     }
 
-    /// Plans the reading of the model's columns, and then those to `keep`, in the rows of `inputs`.
-    pub fn open(
-        &self,
-        (inputs, outputs): (&[PathBuf], &[PathBuf]),
-        (options, machine): (&InputOptions, &Machine),
-        keep: &[String],
-        skipped: &mut Skipped,
-        observer: Observer,
-    ) -> Result<(Catalog, Vec<Chunk>)> {
-        let (recipe, filters) = (&self.recipe, options.check(None)?);
-        let (wants, machine) = (recipe.wants(&filters, keep), machine.clone());
-        let access = Access { options, filters, wants, machine, stop: Default::default() };
-        let lake = Lake::find(inputs, outputs, &access, skipped, observer)?;
-        recipe.check_lake(&lake)?;
-        let (columns, batch_rows) =
-            ([&recipe.columns, keep].concat(), plan::batch_rows(recipe.width() + keep.len()));
-        let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
-        recipe.check_absences(&catalog, observer)?;
-        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), |outcome| {
-            outcome != FilterOutcome::DROPPED
-        });
-        Ok((catalog, chunks))
+    /// Returns the memory that the model takes in all its forms, and that binding a batch adds.
+    pub fn bytes(&self) -> (u64, u64) {
+        let of_table = |it: &Table| Slots::bytes(it.slots.bits()) + 24 * it.slots.count() as u64;
+        let (terms, table) = (self.terms.count() as u64, self.table.as_ref().map_or(0, of_table));
+        (3 * self.terms.bytes() as u64 + 256 * terms + table, 16 * terms)
     }
 
-    /// The memory for the model in all its forms, and for scoring a batch of unseen levels.
-    pub fn needs(&self, catalog: &Catalog) -> Needs {
-        let batch_rows = catalog.reading.batch_rows;
-        let row_bytes = self.recipe.row_bytes() + self.recipe.set_bytes(&catalog.row_bytes);
-        let table = self
-            .table
-            .as_ref()
-            .map_or(0, |it| Slots::bytes(it.slots.bits()) + 24 * it.slots.count() as u64);
-        let terms = self.terms.count() as u64;
-        let factors = (self.recipe.features.len() - self.recipe.numeric_features()) as u64;
-        Needs {
-            fixed: 3 * self.terms.bytes() as u64 + 256 * terms + table,
-            batch: 16 * terms + batch_rows as u64 * (3 * row_bytes + 64 + 128 * factors),
-            ..Needs::default()
-        }
-    }
-
-    /// The expected target of each row.
+    /// Returns the expected target of each row.
     pub fn mu(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
         let mut all = self.eta(encoded, surprises);
         for (row, eta) in all.iter_mut().enumerate() {

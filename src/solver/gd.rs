@@ -16,22 +16,37 @@ use super::structure::Structure;
 use super::{Coefficients, Diverged, Objective, Problem, Solution, Span, rate};
 use crate::design::{self, CONSTANT, Layout};
 use crate::linalg::{add_scaled, dot};
-use crate::spec::Schedule;
+
 use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Mini-batches make the loss wander. This many times the loss of w = 0 is no longer wandering.
 const WANDERING: f64 = 10.0;
 
+/// How [`Solver::Gd`](crate::Solver::Gd)'s learning rate A falls with the step t = 0, 1, …, given the decay D.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Schedule {
+    /// A
+    #[default]
+    Constant,
+    /// A / (1 + D·t)
+    InverseTime,
+    /// A / √(1 + D·t)
+    InverseSqrt,
+    /// A·exp(−D·t)
+    Exponential,
+}
+
+/// How the updates are sized.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Settings {
-    pub objective: Objective,
-    /// `None` is every row.
+pub struct Updates {
+    /// The rows in each update, or `None` for every row.
     pub batch_rows: Option<NonZeroU64>,
+    /// With `None`, a stable rate is found from the data.
     pub learning_rate: Option<f64>,
     pub schedule: Schedule,
     pub decay: f64,
-    /// The steps that another run had taken, from which the schedule goes on.
-    pub earlier_steps: u64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +60,10 @@ struct Survey {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gd {
-    settings: Settings,
+    objective: Objective,
+    updates: Updates,
+    /// The steps that another run had taken, from which the schedule goes on.
+    earlier_steps: u64,
     survey: Option<Survey>,
     learning_rate: f64,
     /// The share of the automatic rate that is used. It halves whenever that proves too high.
@@ -78,9 +96,11 @@ pub struct Row<'a> {
 }
 
 impl Gd {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(objective: Objective, updates: Updates, earlier_steps: u64) -> Self {
         Self {
-            settings,
+            objective,
+            updates,
+            earlier_steps,
             survey: None,
             learning_rate: 0.0,
             caution: 1.0,
@@ -98,7 +118,7 @@ impl Gd {
     }
 
     pub fn span(&self) -> Span {
-        match (&self.survey, self.settings.batch_rows) {
+        match (&self.survey, self.updates.batch_rows) {
             (None, _) => Span::Survey,
             (Some(_), None) => Span::Whole,
             (Some(_), Some(_)) => Span::MiniBatches,
@@ -137,7 +157,7 @@ impl Gd {
     }
 
     pub fn request(&self, layout: &Layout) -> Request {
-        let family = self.settings.objective.family;
+        let family = self.objective.family;
         let (coef, curvature) = match &self.survey {
             None => (Vec::new(), Curvature::Exact),
             Some(survey) => (
@@ -150,7 +170,7 @@ impl Gd {
 
     /// Whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
     fn adapts(&self) -> bool {
-        self.settings.learning_rate.is_none() && self.settings.objective.family.is_exponential()
+        self.updates.learning_rate.is_none() && self.objective.family.is_exponential()
     }
 
     /// Takes the answer to a request: the survey, or the end of an epoch.
@@ -160,7 +180,7 @@ impl Gd {
         mut sums: Sums,
         problem: &Problem,
     ) -> Result<(), Diverged> {
-        let (layout, batch_rows) = (problem.layout, self.settings.batch_rows);
+        let (layout, batch_rows) = (problem.layout, self.updates.batch_rows);
         let Some(survey) = &self.survey else { return self.start(sums, problem) };
         if std::mem::take(&mut self.is_on_trial)
             && !(sums.is_finite() && sums.loss <= survey.at_zero.loss)
@@ -180,7 +200,7 @@ impl Gd {
             }
             self.sound = (self.epoch_start.clone(), sums.loss);
         } else if !sums.is_finite()
-            || (self.settings.schedule == Schedule::Constant && self.is_too_high(sums.loss))
+            || (self.updates.schedule == Schedule::Constant && self.is_too_high(sums.loss))
         {
             return Err(self.diverged());
         }
@@ -215,14 +235,8 @@ impl Gd {
         }
         let Some(gram) = at_zero.gram.take() else { return Ok(()) };
         let (hessian, scaling) = (problem.hessian(gram), problem.scaling());
-        self.learning_rate = self.settings.learning_rate.unwrap_or_else(|| {
-            rate::automatic(
-                &hessian,
-                &at_zero.gradient,
-                &scaling,
-                self.settings.batch_rows,
-                problem,
-            )
+        self.learning_rate = self.updates.learning_rate.unwrap_or_else(|| {
+            rate::automatic(&hessian, &at_zero.gradient, &scaling, self.updates.batch_rows, problem)
         });
         self.coef = vec![0.0; problem.layout.terms];
         self.sound = (self.coef.clone(), at_zero.loss);
@@ -247,8 +261,8 @@ impl Gd {
         layout: &Layout,
         as_read: &mut Sums,
     ) -> Result<(), Diverged> {
-        let batch_rows = self.settings.batch_rows.map_or(u64::MAX, NonZeroU64::get);
-        let (family, width) = (self.settings.objective.family, 1 + layout.numeric.len());
+        let batch_rows = self.updates.batch_rows.map_or(u64::MAX, NonZeroU64::get);
+        let (family, width) = (self.objective.family, 1 + layout.numeric.len());
         let mean_weight = self.survey.as_ref().map_or(1.0, |survey| survey.mean_weight);
         let mut read = Sums { gradient: vec![0.0; layout.terms], ..Sums::default() };
         for Row { x, target, weight, offset } in rows {
@@ -286,15 +300,14 @@ impl Gd {
 
     fn update(&mut self) {
         let Some(survey) = self.survey.as_ref().filter(|_| self.batch_rows > 0) else { return };
-        let decayed = self.settings.decay * (self.settings.earlier_steps + self.steps) as f64;
-        let rate = match self.settings.schedule {
+        let decayed = self.updates.decay * (self.earlier_steps + self.steps) as f64;
+        let rate = match self.updates.schedule {
             Schedule::Constant => self.learning_rate,
             Schedule::InverseTime => self.learning_rate / (1.0 + decayed),
             Schedule::InverseSqrt => self.learning_rate / (1.0 + decayed).sqrt(),
             Schedule::Exponential => self.learning_rate * (-decayed).exp(),
         };
-        let (per_row, Objective { l1, l2, .. }) =
-            (rate / self.batch_rows as f64, self.settings.objective);
+        let (per_row, Objective { l1, l2, .. }) = (rate / self.batch_rows as f64, self.objective);
         let sums = self.batch_gradient.iter_mut().zip(&survey.scaling.factors);
         for (term, (coef, (sum, factor))) in self.coef.iter_mut().zip(sums).enumerate() {
             let decay = if term == CONSTANT { 0.0 } else { rate * l2 * *coef };
@@ -326,7 +339,7 @@ impl Gd {
     fn is_too_high(&self, loss: f64) -> bool {
         let Some(survey) = &self.survey else { return false };
         // A stable full-batch step never raises the objective.
-        let allowed = if self.settings.batch_rows.is_some() { WANDERING } else { 1.0 + 1e-6 };
+        let allowed = if self.updates.batch_rows.is_some() { WANDERING } else { 1.0 + 1e-6 };
         loss.is_nan() || loss > allowed * survey.at_zero.loss
     }
 
@@ -342,7 +355,7 @@ impl Gd {
         let gram = survey.hessian.gram();
         let (at_zero, slope) = (survey.at_zero.loss, dot(&coef, &survey.at_zero.gradient));
         let curvature = match gram.is_full() {
-            _ if !self.settings.objective.is_least_squares() => 0.0,
+            _ if !self.objective.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
             // The least that it can be, by Cauchy-Schwarz.
             false => slope * (slope / at_zero.max(f64::MIN_POSITIVE)),

@@ -8,8 +8,20 @@ use super::structure::Structure;
 use super::{Problem, separated_levels};
 use crate::linalg::{Cholesky, Gram, PANEL, PreciseGram, dot};
 use crate::loss::Family;
-use crate::spec::StdErrors;
+
 use crate::stats::{NullSums, Sums};
+
+/// How [`Solver::Newton`](crate::Solver::Newton) estimates standard errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StdErrors {
+    /// From the family's own variance.
+    #[default]
+    Classical,
+    /// The sandwich estimate times n / (n − rank), which holds whatever the rows' variances.
+    Hc1,
+}
 
 /// How well a model fits its training rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

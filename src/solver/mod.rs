@@ -30,13 +30,21 @@ use crate::linalg::Gram;
 use crate::stats::{Request, Sums};
 pub use gd::Gd;
 pub use hashed::{Hashed, Hashing};
-pub use inference::{Inference, Measures};
+pub use inference::{Inference, Measures, StdErrors};
 pub use newton::Newton;
 pub use problem::{Objective, Problem};
 use scaling::Scaling;
 pub use search::LEAST_OUTLIER_SHARE;
 pub use separation::separated_levels;
 pub use sgd::Sgd;
+
+/// Which solver a fit uses.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Method {
+    Sgd,
+    Newton,
+    Gd(gd::Updates),
+}
 
 /// The rows that a solver wants for its next step.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,11 +11,10 @@ use super::hessian::{Hessian, Step};
 use super::inference::{Inference, Meat, NullModel, Pending};
 use super::search::LEAST_OUTLIER_SHARE;
 use super::start::Start;
-use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span, precise};
+use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span, StdErrors, precise};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::dot;
 use crate::loss::Family;
-use crate::spec::StdErrors;
 use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Past this inflation of its rounding, an `f64` Gram matrix would cost the standard errors digits.

@@ -1,11 +1,12 @@
 //! When training ends, and why.
 
 use crate::outcome::StopReason;
+use serde::{Deserialize, Serialize};
 
 /// The epochs allowed to a run that names no number of its own.
 pub const DEFAULT_EPOCHS: u64 = 100;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Rules {
     pub epochs: Option<u64>,
     pub max_steps: Option<u64>,

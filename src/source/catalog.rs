@@ -87,7 +87,8 @@ impl Catalog {
         access: &Access,
         observer: Observer,
     ) -> Result<Self> {
-        let (entries, names) = (&lake.files[files], columns.iter().chain(access.filters.columns()));
+        let (entries, names) =
+            (&lake.files[files], columns.iter().chain(access.spec.filters.columns()));
         let wanted = names.map(|name| Wanted::new(name, lake)).collect::<Result<Vec<_>>>()?;
         let others = || entries.iter().skip(1).map(|entry| entry.footer_bytes);
         let mut catalog = Self {
@@ -96,7 +97,7 @@ impl Catalog {
             row_bytes: vec![0; wanted.len()],
             columns: wanted,
             handed_on: columns.len(),
-            filters: access.filters.clone(),
+            filters: access.spec.filters.clone(),
             spill: None,
             reading: Reading { batch_rows, map_files: access.machine.maps_files },
             rows: 0,

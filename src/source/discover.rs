@@ -88,7 +88,7 @@ pub fn discover(
     let (mut search, mut buckets) = (Search::default(), s3::Buckets::default());
     for input in inputs {
         let (before, ignored_before) = (search.found.len(), search.ignored.len());
-        if let Some(frame) = access.options.frames.iter().find(|frame| frame.name == *input) {
+        if let Some(frame) = access.host.frames.iter().find(|frame| frame.name == *input) {
             search.found.push(Found::of_frame(frame.clone()));
         } else if let Some(address) = input.to_str().filter(|it| it.starts_with("s3://")) {
             search.bucket(address, &mut buckets, access).map_err(|error| error.in_file(input))?;

@@ -66,7 +66,11 @@ impl Folders {
             };
             // An error in a filter prunes nothing. It is reported once all the columns are known.
             file.validates
-                || !access.filters.outcome(1, &known).is_ok_and(|it| it == [FilterOutcome::DROPPED])
+                || !access
+                    .spec
+                    .filters
+                    .outcome(1, &known)
+                    .is_ok_and(|it| it == [FilterOutcome::DROPPED])
         };
         let (count, first) = (files.len(), files.first().cloned());
         files.retain(is_wanted);

@@ -70,7 +70,7 @@ impl Footer {
             (None, _) if file.stamp.bytes == 0 => refuse("the file is empty"),
             (None, _) => refuse("this is not a Parquet or Arrow IPC file"),
             (Some(format), _) => {
-                Self::read_as(format, found, file, !access.filters.columns().is_empty())
+                Self::read_as(format, found, file, !access.spec.filters.columns().is_empty())
             }
         }
     }

@@ -124,7 +124,7 @@ impl Lake {
     }
 
     fn check_filters(&self, access: &Access) -> Result<()> {
-        for name in access.filters.columns() {
+        for name in access.spec.filters.columns() {
             self.check_column(name).map_err(|error| match self.table.column(name) {
                 None => error.with_postscript(" (in a filter, text goes in single quotes)"),
                 Some(_) => error,
@@ -135,7 +135,7 @@ impl Lake {
                 self.schema.field_with_name(name).ok()?.data_type(),
             )))
         };
-        access.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
+        access.spec.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
     }
 
     pub fn files(&self) -> impl ExactSizeIterator<Item = &Found> {

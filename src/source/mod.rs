@@ -44,28 +44,35 @@ pub use table::ASIDE;
 pub use wants::{Use, Wants};
 
 use crate::error::{Error, ErrorKind, Result, caught, listed};
-use crate::filter::Filters;
-use crate::spec::{InputOptions, Machine};
+
+use crate::spec::{InputSpec, Machine};
 
 /// A decoder's complaint, before the file's name is put to it.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Decoded<T> = std::result::Result<T, Fault>;
 type Batches = Box<dyn Iterator<Item = Decoded<RecordBatch>> + Send>;
 
-/// What a job asks of its inputs.
-#[derive(Clone)]
-pub struct Access<'a> {
-    pub options: &'a InputOptions,
-    pub filters: Filters,
-    pub wants: Wants,
-    pub machine: Machine,
-    /// Set when the job is to stop.
+/// What the calling program lends a job besides its options. None of it can be serialised.
+#[derive(Clone, Default)]
+pub struct Host {
+    /// Each frame is the input that has its name.
+    pub frames: Vec<Arc<Frame>>,
+    /// The caller sets this when the job is to stop.
     pub stop: Arc<AtomicBool>,
 }
 
-impl Access<'_> {
+/// What a job asks of its inputs.
+#[derive(Clone)]
+pub struct Access {
+    pub spec: InputSpec,
+    pub wants: Wants,
+    pub machine: Machine,
+    pub host: Host,
+}
+
+impl Access {
     fn check_stop(&self) -> Result<()> {
-        match self.stop.load(Ordering::Relaxed) {
+        match self.host.stop.load(Ordering::Relaxed) {
             true => Err(Error::new(ErrorKind::Stopped, "stopped while opening the inputs")),
             false => Ok(()),
         }

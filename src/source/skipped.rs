@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::event::{Event, Observer};
-use crate::spec::InputOptions;
+use crate::spec::InputSpec;
 
 pub struct Skipped {
     is_allowed: bool,
@@ -13,8 +13,8 @@ pub struct Skipped {
 }
 
 impl Skipped {
-    pub fn new(options: &InputOptions) -> Self {
-        Self { is_allowed: options.skip_bad_files, files: BTreeSet::new() }
+    pub fn new(spec: &InputSpec) -> Self {
+        Self { is_allowed: spec.skip_bad_files, files: BTreeSet::new() }
     }
 
     /// Passes `result` on, unless it reports an unreadable file that may be skipped. In that case
@@ -35,11 +35,11 @@ impl Skipped {
 
     /// Runs `job`, and restarts it without a file whenever that file proves unreadable midway.
     pub fn retrying<T>(
-        options: &InputOptions,
+        spec: &InputSpec,
         observer: Observer,
         mut job: impl FnMut(&mut Self, Observer) -> Result<T>,
     ) -> Result<T> {
-        let mut skipped = Self::new(options);
+        let mut skipped = Self::new(spec);
         loop {
             let result = job(&mut skipped, observer);
             match skipped.tolerate(result, observer)? {

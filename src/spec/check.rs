@@ -1,11 +1,14 @@
 //! The checks of the training options that need no data.
 
-use super::{DEFAULT_DECAY, Schedule, Solver, StdErrors, TrainOptions};
+use std::path::PathBuf;
+
+use super::options::DEFAULT_DECAY;
+use super::{Schedule, Solver, StdErrors, TrainOptions};
 use crate::design::MOST_HASH_BITS;
 use crate::error::{Error, ErrorKind, Result};
-use crate::formula::Formula;
+
 use crate::loss::Family;
-use crate::paths::belongs_to;
+use crate::paths::{belongs_to, beside};
 
 /// Sums of weights times this stay finite.
 const MOST_PENALTY: f64 = 1e100;
@@ -15,12 +18,17 @@ fn refuse(problem: impl std::fmt::Display) -> Result<()> {
 }
 
 impl TrainOptions {
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         self.check_columns()?;
         self.check_objective()?;
         self.check_solver()?;
         self.check_running()?;
         self.check_retraining()
+    }
+
+    /// Returns where a checkpoint would be, whether or not this run takes any.
+    pub(crate) fn checkpoint_place(&self) -> Option<PathBuf> {
+        self.checkpoints.path.clone().or_else(|| Some(beside(self.model.as_ref()?, "checkpoint")))
     }
 
     fn check_columns(&self) -> Result<()> {
@@ -33,11 +41,11 @@ impl TrainOptions {
         if let Some(name) = self.text.iter().find(|name| self.categorical.contains(name)) {
             return refuse(format!("{name:?} is in both --text and --categorical"));
         }
-        if let Some(formula) = &self.formula {
+        if self.formula.is_some() {
             if !self.target.is_empty() || self.features.is_some() {
                 return refuse("--formula takes the place of --target and --features");
             }
-            return Formula::parse(formula).map(drop);
+            return Ok(());
         }
         let roles = [
             ("target", Some(&self.target)),
@@ -45,7 +53,7 @@ impl TrainOptions {
             ("offset", self.offset.as_ref()),
             ("exposure", self.exposure.as_ref()),
         ];
-        for name in self.named_columns() {
+        for name in self.features.iter().flatten().chain(&self.categorical).chain(&self.text) {
             if let Some((role, _)) = roles.iter().find(|(_, column)| *column == Some(name)) {
                 return refuse(format!("{name:?} is the {role}, so it cannot be a feature"));
             }
@@ -80,7 +88,7 @@ impl TrainOptions {
                 refuse("--positive needs --family binomial")
             }
             _ if self.std_errors == StdErrors::Hc1
-                && (self.solver != Solver::Newton || self.is_penalised()) =>
+                && (self.solver != Solver::Newton || self.l1 > 0.0 || self.l2 > 0.0) =>
             {
                 refuse("--std-errors needs --solver newton, with no --l1 or --l2")
             }
@@ -150,7 +158,9 @@ impl TrainOptions {
                 "--holdout must be a fraction below 1, such as 0.1, not {share}"
             ));
         }
-        if self.checkpoints.max_time.is_some() && self.checkpoint_path().is_none() {
+        if self.checkpoints.max_time.is_some()
+            && !(self.checkpoints.enabled && self.checkpoint_place().is_some())
+        {
             return refuse(
                 "--max-time needs a checkpoint to go on from; give --model or --checkpoint",
             );
@@ -160,7 +170,9 @@ impl TrainOptions {
         {
             return refuse("--checkpoint and --model must differ");
         }
-        if self.patience.is_some() && !self.validates() {
+        let validates =
+            self.holdout.is_some() || !self.validate.is_empty() || self.validate_where.is_some();
+        if self.patience.is_some() && !validates {
             return refuse("--patience needs --holdout, --validate or --validate-where");
         }
         Ok(())

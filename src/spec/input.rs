@@ -1,12 +1,9 @@
 //! How inputs are read, whatever the job.
 
-use std::sync::Arc;
-
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::filter::{Conditions, Filters};
-use crate::source::Frame;
 
 /// Which rows are read, and how. Start from [`InputOptions::default`].
 #[derive(Clone, Debug, Default)]
@@ -20,12 +17,19 @@ pub struct InputOptions {
     pub s3_instance_credentials: bool,
     /// For CSV files.
     pub csv: CsvOptions,
-    /// Each is the input that has its name.
-    pub(crate) frames: Vec<Arc<Frame>>,
+}
+
+/// [`InputOptions`] that have been checked, with their filters parsed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct InputSpec {
+    pub filters: Filters,
+    pub skip_bad_files: bool,
+    pub s3_instance_credentials: bool,
+    pub csv: CsvOptions,
 }
 
 /// How CSV files are written. What is left as `None` is worked out from each file.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CsvOptions {
     /// What separates the fields: an ASCII character.
@@ -45,7 +49,7 @@ pub struct CsvOptions {
 }
 
 /// How the fields of a CSV file are quoted.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Quoting {
@@ -59,8 +63,8 @@ pub enum Quoting {
 }
 
 impl InputOptions {
-    /// Checks what needs no data, and gives the filters.
-    pub(crate) fn check(&self, validate_where: Option<&String>) -> Result<Filters> {
+    /// Makes the checks that need no data.
+    pub(crate) fn resolve(&self, validate_where: Option<&String>) -> Result<InputSpec> {
         let CsvOptions { delimiter, decimal, encoding, header_line, date_format, .. } = &self.csv;
         let is_format = |format: &String| {
             format.contains('%') && chrono::format::StrftimeItems::new(format).parse().is_ok()
@@ -79,7 +83,12 @@ impl InputOptions {
             }
             () => {
                 let (keep, validate) = (self.filter.clone(), validate_where.cloned());
-                return Filters::parse(Conditions { keep, validate });
+                return Ok(InputSpec {
+                    filters: Filters::parse(Conditions { keep, validate })?,
+                    skip_bad_files: self.skip_bad_files,
+                    s3_instance_credentials: self.s3_instance_credentials,
+                    csv: self.csv.clone(),
+                });
             }
         };
         Err(Error::new(ErrorKind::Options, problem))

@@ -33,7 +33,7 @@ pub enum Task {
     },
     /// A whole fit to one part, with these options, and these features hashed.
     Fit {
-        flags: Vec<String>,
+        spec: Box<crate::spec::TrainSpec>,
         hashed: Vec<usize>,
     },
 }

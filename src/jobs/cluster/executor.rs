@@ -1,7 +1,5 @@
 //! Answering one question for one part of the rows.
 
-use std::sync::Arc;
-
 use arrow::array::{RecordBatch, RecordBatchReader};
 
 use super::answer::{Answer, Question, Task, decode, encode};
@@ -13,7 +11,7 @@ use crate::filter::Filters;
 use crate::model::Average;
 use crate::random::{Purpose, Random};
 use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Lake, Skipped};
-use crate::spec::{InputOptions, Machine, Resources};
+use crate::spec::{Machine, Resources};
 use crate::stats::Sums;
 
 pub fn changed() -> Error {
@@ -30,13 +28,17 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
     let batches = batches.map(|it| it.map_err(|error| Error::new(ErrorKind::Io, error)));
     let recipe = question.recipe();
     let answered = match question.task {
-        Task::Fit { flags, hashed } => (|| {
-            let mut options = crate::cli::train_options(name, &flags)
-                .map_err(|it| Error::new(ErrorKind::Options, it))?;
-            frame.spill(&options.resources)?;
+        Task::Fit { spec, hashed } => (|| {
+            frame.spill(&spec.resources)?;
             { batches }.try_for_each(|batch| frame.push(batch?))?;
-            options.input.frames.push(frame.into());
-            let fitted = crate::jobs::train::fit_part(options, Assignment { recipe, hashed })?;
+            let host = crate::source::Host { frames: vec![frame.into()], ..Default::default() };
+            let assignment = Some(Assignment { recipe, hashed });
+            let fitted = crate::jobs::train::fit_part(crate::jobs::train::Run {
+                spec: spec.on_part(name),
+                host,
+                cluster: None,
+                assignment,
+            })?;
             Ok(Answer::Average(Average::from(fitted).into()))
         })(),
         Task::Census { max_levels } => {
@@ -84,9 +86,9 @@ fn read(
     batches: impl Iterator<Item = Result<RecordBatch>>,
     mut take: impl FnMut(&Encoded) -> Result<()>,
 ) -> Result<Counts> {
-    let (options, filters) = (InputOptions::default(), Filters::default());
+    let (options, filters) = (crate::spec::InputSpec::default(), Filters::default());
     let (wants, machine) = (recipe.wants(&filters, &[]), Machine::new(&Resources::default()));
-    let access = Access { options: &options, filters, wants, machine, stop: Arc::default() };
+    let access = Access { spec: options.clone(), wants, machine, host: Default::default() };
     let (mut counts, batch_rows) = (Counts::default(), plan::batch_rows(recipe.width()));
     for batch in batches {
         let (batch, before) = (batch?, counts.read());

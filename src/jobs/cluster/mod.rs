@@ -76,7 +76,7 @@ impl Cluster {
 }
 
 fn check(options: &TrainOptions) -> Result<()> {
-    options.check()?;
+    options.resolve()?;
     for (is_given, problem) in [
         (options.input.filter.is_some(), "--where does not apply; filter the data frame"),
         (
@@ -97,22 +97,31 @@ fn check(options: &TrainOptions) -> Result<()> {
 /// Trains on all the rows that `ask` reaches. `sample` is some of them, and is the only input.
 ///
 /// If the solver is `sgd` but `is_chosen` is not set, `newton` is used unless a column is hashed.
-/// `flags` are the options as an executor can read them.
+
 pub fn train(
-    (mut options, flags): (TrainOptions, Vec<String>),
+    mut options: TrainOptions,
+    mut frames: Vec<Arc<Frame>>,
     is_chosen: bool,
     sample: Frame,
     ask: Ask,
     observer: Observer,
 ) -> Result<Trained> {
     let sample = Arc::new(sample);
-    options.input.frames.push(sample.clone());
+    frames.push(sample.clone());
+    let run = |options: &TrainOptions| train::Run::new(options, frames.clone());
     let may_be_newton = !is_chosen && options.text.is_empty();
     check(&TrainOptions {
         solver: if may_be_newton { Solver::Newton } else { options.solver },
         ..options.clone()
     })?;
-    let mut cluster = Cluster { ask, recipe: train::recipe(&options)?, census: Census::default() };
+    let mut cluster = Cluster {
+        ask,
+        recipe: train::recipe(&run(&TrainOptions {
+            std_errors: Default::default(),
+            ..options.clone()
+        })?)?,
+        census: Census::default(),
+    };
     if let Answer::Census(census) = cluster.ask(Task::Census { max_levels: options.max_levels })? {
         cluster.census = census;
     }
@@ -138,14 +147,14 @@ pub fn train(
             ));
             cluster.census.check_references(&cluster.recipe)?;
             let is_whole = |rows| rows == cluster.census.rows || options.max_steps.is_some();
-            return train::publish_average(&options, observer, || {
-                match cluster.ask(Task::Fit { flags, hashed })? {
+            let run = run(&options)?;
+            return train::publish_average(&run, observer, || {
+                match cluster.ask(Task::Fit { spec: run.on_part("").into(), hashed })? {
                     Answer::Average(average) if is_whole(average.rows()) => Ok(average.finish()),
                     _ => Err(executor::changed()),
                 }
             });
         }
     }
-    options.cluster = Some(cluster);
-    train::train(&options, observer)
+    train::carry_out(&train::Run { cluster: Some(cluster), ..run(&options)? }, observer)
 }

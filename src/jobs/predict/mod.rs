@@ -4,6 +4,7 @@ mod kept;
 mod output;
 
 use std::ops::ControlFlow;
+use std::path::Path;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
@@ -12,13 +13,14 @@ use arrow::datatypes::{Float64Type, SchemaRef};
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
+use super::scoring::Scoring;
 use crate::encode::Reads;
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
 use crate::model::{Model, Scorer, UnseenCounts};
-use crate::source::{Catalog, Cursor, Piece, Skipped};
-use crate::spec::{Machine, Missing, PredictOptions};
+use crate::source::{Catalog, Cursor, Host, Piece, Skipped};
+use crate::spec::{Missing, PredictOptions};
 
 const PREDICTION: &str = "prediction";
 
@@ -30,37 +32,33 @@ impl Model {
         options: &PredictOptions,
         mut on_event: impl FnMut(Event),
     ) -> Result<u64> {
-        let scorer =
-            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
-        Skipped::retrying(&options.input, &mut on_event, |skipped, observer| {
-            Self::write(&scorer, options, skipped, observer)
+        let (job, format) = (self.scoring(options, Host::default())?, Format::of(&options.output)?);
+        kept::check(&options.keep)?;
+        Skipped::retrying(&job.access.spec, &mut on_event, |skipped, observer| {
+            Self::write(&job, (&options.output, format), skipped, observer)
         })
     }
 
-    /// In place of writing them. NaN stands for null.
+    fn scoring<'a>(&self, options: &'a PredictOptions, host: Host) -> Result<Scoring<'a>> {
+        let PredictOptions { inputs, input, keep, rate, resources, output: _ } = options;
+        let scorer = Scorer::new(&self.0, if *rate { Reads::Nothing } else { Reads::Offsets });
+        Scoring::new(scorer, inputs, keep, input, resources, host)
+    }
+
+    /// Returns the predictions in place of writing them. NaN stands for null.
     pub(crate) fn predictions(
         &self,
         options: &PredictOptions,
+        host: Host,
         observer: Observer,
     ) -> Result<Vec<f64>> {
-        let scorer =
-            Scorer::new(&self.0, if options.rate { Reads::Nothing } else { Reads::Offsets });
-        Skipped::retrying(&options.input, observer, |skipped, observer| {
-            let (machine, mut all) = (Machine::new(&options.resources), Vec::new());
-            let (catalog, chunks) = scorer.open(
-                (&options.inputs, &[]),
-                (&options.input, &machine),
-                &[],
-                skipped,
-                observer,
-            )?;
+        let job = self.scoring(options, host)?;
+        Skipped::retrying(&job.access.spec, observer, |skipped, observer| {
+            let (scorer, mut all) = (&job.scorer, Vec::new());
+            let (catalog, chunks) = job.open(&[], skipped, observer)?;
             let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
-            let budget = machine.budget(
-                &catalog,
-                chunks.len(),
-                Needs { result, ..scorer.needs(&catalog) },
-                observer,
-            )?;
+            let budget =
+                job.budget(&catalog, &chunks, Needs { result, ..Needs::default() }, observer)?;
             let take = |columns: &[ArrayRef]| {
                 all.extend(
                     columns[0]
@@ -71,49 +69,42 @@ impl Model {
                 Ok(ControlFlow::Continue(()))
             };
             let schema = output_schema(&catalog, 0, &[]);
-            let surprises = run(&scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
+            let surprises = run(scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
             scorer.warn(&surprises, "row", observer);
             Ok(all)
         })
     }
 
     fn write(
-        scorer: &Scorer,
-        options: &PredictOptions,
+        job: &Scoring,
+        (path, format): (&Path, Format),
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<u64> {
-        let (format, machine) = (Format::of(&options.output)?, Machine::new(&options.resources));
-        kept::check(&options.keep)?;
-        let paths = (&options.inputs[..], std::slice::from_ref(&options.output));
-        let (catalog, chunks) =
-            scorer.open(paths, (&options.input, &machine), &options.keep, skipped, observer)?;
+        let scorer = &job.scorer;
+        let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
         let (schema, batch_rows) = (
-            output_schema(&catalog, scorer.recipe.columns.len(), &options.keep),
+            output_schema(&catalog, scorer.recipe.columns.len(), job.keep),
             catalog.reading.batch_rows,
         );
-        if catalog.has_file(&options.output) {
-            return Err(Error::io(
-                &options.output,
-                "write the output there",
-                "it is one of the inputs",
-            ));
+        if catalog.has_file(path) {
+            return Err(Error::io(path, "write the output there", "it is one of the inputs"));
         }
 
-        let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + options.keep.len();
+        let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
         let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
         let chunk_rows = plan::chunk_rows(batch_rows);
-        let mut needs = scorer.needs(&catalog);
+        let mut needs = Needs::default();
         needs.result = row_bytes * chunk_rows.min(catalog.rows);
         needs.batch += row_bytes * batch_rows as u64;
         needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
         needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
-        let budget = machine.budget(&catalog, chunks.len(), needs, observer)?;
+        let budget = job.budget(&catalog, &chunks, needs, observer)?;
 
         if format == Format::Stdout {
             skipped.forbid();
         }
-        let mut output = Output::new(&options.output, format, schema.clone())?;
+        let mut output = Output::new(path, format, schema.clone())?;
         let mut written = 0;
         let write = |columns: &[ArrayRef]| {
             for batch in kept::expand(columns, &schema) {

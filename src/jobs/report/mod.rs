@@ -14,7 +14,7 @@ use crate::fit::LossPoint;
 use crate::jobs::train::Trained;
 use crate::model::Diff;
 use crate::outcome::{Rejection, Report};
-use crate::spec::TrainOptions;
+use crate::spec::TrainSpec;
 use crate::store::write_text;
 
 /// What the page shows besides the run's outcome.
@@ -29,9 +29,10 @@ pub struct Notes {
 
 type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
 
-pub fn write(path: &Path, options: &TrainOptions, outcome: Outcome, notes: &Notes) -> Result<()> {
+pub fn write(path: &Path, options: &TrainSpec, outcome: Outcome, notes: &Notes) -> Result<()> {
     let (class, verdict, reason) = verdict(options, outcome, notes);
     let name = options
+        .outputs
         .model
         .as_ref()
         .and_then(|it| it.file_name())
@@ -69,7 +70,7 @@ pub fn write(path: &Path, options: &TrainOptions, outcome: Outcome, notes: &Note
 
 /// Its style, a word or two, and the reason.
 fn verdict(
-    options: &TrainOptions,
+    options: &TrainSpec,
     outcome: Outcome,
     notes: &Notes,
 ) -> (&'static str, &'static str, String) {
@@ -134,15 +135,18 @@ fn figures(Trained { model, report, .. }: &Trained) -> Markup {
 }
 
 fn pictures(
-    options: &TrainOptions,
+    options: &TrainSpec,
     report: Option<&Report>,
     Notes { history, calibration, .. }: &Notes,
 ) -> Markup {
     let is_validated = report.is_some_and(|it| it.validation_loss.is_some());
     let rows =
         counted(calibration.rows, if is_validated { "validation row" } else { "training row" });
-    let residual =
-        if options.family.is_exponential() { "deviance residual" } else { "target − prediction" };
+    let residual = if options.fit.objective.family.is_exponential() {
+        "deviance residual"
+    } else {
+        "target − prediction"
+    };
     let key = html! { span.first { "training" } @if is_validated { " and " span.second { "validation" } } " rows" };
     let pictures = [
         ("Loss", charts::loss_curve(history), html! { "Mean deviance of the " (key) }),

@@ -72,13 +72,14 @@ impl Trainer<'_> {
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
         let (data, mut all) = (&self.data, Appraisal::default());
-        let scorer = self.options.report.as_ref().map(|_| Scorer::new(fit, Reads::Everything));
+        let scorer =
+            self.options.outputs.report.as_ref().map(|_| Scorer::new(fit, Reads::Everything));
         let (part, chunks) = match fit.training.validation_loss {
             _ if scorer.is_none() && gate.is_none() => return Ok(Some(all)),
             Some(_) => (Part::Validation, data.validation_chunks()),
             None => (Part::Training, self.sample()),
         };
-        let family = self.options.family;
+        let family = self.options.fit.objective.family;
         let add =
             |appraisal: &mut Appraisal,
              piece: &Piece,

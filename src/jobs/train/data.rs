@@ -10,9 +10,10 @@ use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::exec::{Chunk, Needs, plan};
 use crate::filter::{Conditions, FilterOutcome};
+use crate::jobs::train::Run;
 use crate::model::Provenance;
 use crate::source::{Access, Catalog, Cursor, Identity, Lake, Skipped, find_column};
-use crate::spec::{Solver, TrainOptions};
+use crate::spec::Solver;
 use crate::sync::lock;
 
 pub struct Data {
@@ -52,7 +53,7 @@ struct Cached {
 
 impl Data {
     pub fn open(
-        options: &TrainOptions,
+        options: &Run,
         Selection { access, folders, mut inputs, pruned }: Selection,
         gate: Option<&Gate>,
         skipped: &mut Skipped,
@@ -87,11 +88,13 @@ impl Data {
             training,
             validation: plan::cut(&catalog.files, chunk_rows, only_validates),
             identities: inputs.into_iter().map(|input| input.identity).collect(),
-            conditions: access.filters.written,
+            conditions: access.spec.filters.written,
             files_pruned: pruned,
             files_skipped: skipped.names(),
-            holdout: holdout
-                .map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed: options.seed }),
+            holdout: holdout.map_or(Holdout::None, |fraction| Holdout::Share {
+                fraction,
+                seed: options.order.seed,
+            }),
             cache: Mutex::default(),
             columns,
             recipe,
@@ -171,24 +174,29 @@ impl Data {
     }
 }
 
-fn choose(
-    options: &TrainOptions,
-    lake: &Lake,
-    access: &Access,
-    observer: Observer,
-) -> Result<Recipe> {
+fn choose(options: &Run, lake: &Lake, access: &Access, observer: Observer) -> Result<Recipe> {
     if let Some(assignment) = &options.assignment {
         return Ok(assignment.recipe.clone());
     }
     // A conflict would otherwise show as a column of the wrong type.
-    let is_used = |name: &&String| access.wants.is_named(name) && !options.exclude.contains(name);
+    let is_used =
+        |name: &&String| access.wants.is_named(name) && !options.columns.exclude.contains(name);
     let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);
     named.try_for_each(|name| lake.check_column(name).map(drop))?;
-    options.exclude.iter().try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
-    let recipe =
-        Recipe::choose(&lake.schema, options, &|name| list_width(lake, name, access), observer)?;
+    options
+        .columns
+        .exclude
+        .iter()
+        .try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
+    let recipe = Recipe::choose(
+        &lake.schema,
+        &options.columns,
+        options.fit.objective.is_penalised(),
+        &|name| list_width(lake, name, access),
+        observer,
+    )?;
     if let Some(tags) =
-        recipe.features.iter().find(|it| it.is_set() && options.solver != Solver::Sgd)
+        recipe.features.iter().find(|it| it.is_set() && options.fit.solver() != Solver::Sgd)
     {
         let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
         return Err(Error::data(problem).in_column(&tags.name));

@@ -138,9 +138,9 @@ impl Trainer<'_> {
         let Some(moments) = &state.moments else { return Err(self.no_rows(&state.counts)) };
         let problem = self.problem(&state.layout, moments);
         let training = Training {
-            solver: self.options.solver,
-            l1: self.options.l1,
-            l2: self.options.l2,
+            solver: self.options.fit.solver(),
+            l1: self.options.fit.objective.l1,
+            l2: self.options.fit.objective.l2,
             rows: state.counts.used,
             mean_target: moments.mean_target(),
             epochs: state.epochs,

@@ -21,7 +21,7 @@ impl Trainer<'_> {
                     pass.merged.is_multiple_of(memory::shuffled_chunks(&self.data))
                 }
                 // The sample has a chunk from each half of the order.
-                Span::Online => pass.merged > usize::from(self.options.shuffle),
+                Span::Online => pass.merged > usize::from(self.options.order.shuffle),
                 _ => true,
             }
     }
@@ -74,8 +74,8 @@ impl Trainer<'_> {
         let mut places: Vec<(u32, u32)> = ((0..).zip(batches))
             .flat_map(|(batch, (rows, _))| (0..rows.len() as u32).map(move |row| (batch, row)))
             .collect();
-        if self.options.shuffle {
-            Random::new(self.options.seed, Purpose::RowOrder, epoch, place as u64)
+        if self.options.order.shuffle {
+            Random::new(self.options.order.seed, Purpose::RowOrder, epoch, place as u64)
                 .shuffle(&mut places);
         }
         places.into_iter().map(|(batch, row)| {

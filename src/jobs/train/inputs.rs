@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::error::{Error, Result};
 use crate::event::Observer;
+use crate::jobs::train::Run;
 use crate::source::{Access, Fingerprint, Folders, Found, Identity, Skipped, discover, in_order};
-use crate::spec::TrainOptions;
 
 pub struct Input {
     pub found: Found,
@@ -13,8 +13,8 @@ pub struct Input {
 }
 
 /// The files that one pair of filters leaves.
-pub struct Selection<'a> {
-    pub access: Access<'a>,
+pub struct Selection {
+    pub access: Access,
     pub folders: Folders,
     /// The training files, then the validation files.
     pub inputs: Vec<Input>,
@@ -23,8 +23,9 @@ pub struct Selection<'a> {
 }
 
 /// The training files, then the validation files.
-pub fn find(options: &TrainOptions, access: &Access, observer: Observer) -> Result<Vec<Found>> {
-    let outputs = [&options.model, &options.checkpoint_place(), &options.cache, &options.report];
+pub fn find(options: &Run, access: &Access, observer: Observer) -> Result<Vec<Found>> {
+    let (own, cache) = (&options.outputs, options.cache.as_ref().map(|it| it.folder.clone()));
+    let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
     let outputs = Vec::from_iter(outputs.into_iter().flatten().cloned());
     let mut training = discover(&options.inputs, &outputs, access, observer)?;
     let mut validation = match options.validate.as_slice() {
@@ -42,10 +43,10 @@ pub fn find(options: &TrainOptions, access: &Access, observer: Observer) -> Resu
     Ok([training, validation].concat())
 }
 
-impl<'a> Selection<'a> {
+impl Selection {
     pub fn new(
         all: &[Found],
-        access: Access<'a>,
+        access: Access,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {

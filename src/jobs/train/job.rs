@@ -14,11 +14,11 @@ use super::{Trained, Trainer, access, publish};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::jobs::report::{self, Notes};
+use crate::jobs::train::Run;
 use crate::model::{Fitted, Model};
 use crate::outcome::{Rejection, Report, StopReason};
 use crate::paths::beside;
 use crate::source::{Access, Found, Skipped};
-use crate::spec::TrainOptions;
 use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_leftovers};
 
 /// Fits a linear model or a GLM, and publishes it if the options name a path.
@@ -28,25 +28,28 @@ use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_lef
 ///
 /// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report says
 /// why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
-pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    options.check()?;
-    let access = access(options, options.input.check(options.validate_where.as_ref())?)?;
+pub fn train(options: &crate::TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
+    carry_out(&Run::new(options, Vec::new())?, &mut on_event)
+}
+
+pub fn carry_out(options: &Run, on_event: Observer) -> Result<Trained> {
+    let access = access(options, options.input.filters.clone())?;
     let started = Instant::now();
     let _locks = claim_outputs(options)?;
     let (mut notes, mut warnings) = (Notes::default(), Vec::new());
     let observer: Observer = &mut |event| {
         if let Event::Warning(warning) = &event {
-            warnings.extend(options.report.as_ref().map(|_| warning.clone()));
+            warnings.extend(options.outputs.report.as_ref().map(|_| warning.clone()));
         }
         on_event(event);
     };
     let outcome = gate::existing(options).and_then(|existing| {
-        let checkpoints = options.checkpoint_path().map(CheckpointFile::new);
+        let checkpoints = options.outputs.checkpoint.clone().map(CheckpointFile::new);
         let gate = Gate::new(options, existing.as_ref())?;
         let job = Job { options, started, checkpoints, existing: existing.as_ref(), gate };
         job.carry_out(access, &mut notes, observer)
     });
-    if let Some(path) = &options.report
+    if let Some(path) = &options.outputs.report
         && let Err(error) =
             report::write(path, options, outcome.as_ref(), &Notes { warnings, ..notes })
     {
@@ -57,16 +60,22 @@ pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<
 }
 
 /// The model, the checkpoint and the report.
-fn outputs(options: &TrainOptions) -> impl Iterator<Item = PathBuf> {
-    [options.model.clone(), options.checkpoint_path(), options.report.clone()].into_iter().flatten()
+fn outputs(options: &Run) -> impl Iterator<Item = PathBuf> {
+    [
+        options.outputs.model.clone(),
+        options.outputs.checkpoint.clone(),
+        options.outputs.report.clone(),
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// Takes the locks, and finds out now, not after hours, if an output can't be written.
-pub fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
+pub fn claim_outputs(options: &Run) -> Result<Vec<Lock>> {
     outputs(options).try_for_each(|path| Replacement::new(&path).map(drop))?;
     // The page is written even if the run fails, before the inputs are known.
-    options.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
-    let guarded = || outputs(options).filter(|path| Some(path) != options.report.as_ref());
+    options.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
+    let guarded = || outputs(options).filter(|path| Some(path) != options.outputs.report.as_ref());
     let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
     for path in outputs(options) {
         clear_leftovers(&path);
@@ -76,7 +85,7 @@ pub fn claim_outputs(options: &TrainOptions) -> Result<Vec<Lock>> {
 }
 
 struct Job<'a> {
-    options: &'a TrainOptions,
+    options: &'a Run,
     started: Instant,
     checkpoints: Option<CheckpointFile>,
     /// The model that is to be replaced.
@@ -87,7 +96,7 @@ struct Job<'a> {
 impl<'a> Job<'a> {
     fn carry_out(
         &self,
-        mut access: Access<'a>,
+        mut access: Access,
         notes: &mut Notes,
         observer: Observer,
     ) -> Result<Trained> {
@@ -108,7 +117,7 @@ impl<'a> Job<'a> {
     fn attempt(
         &self,
         files: &[Found],
-        access: Access<'a>,
+        access: Access,
         skipped: &mut Skipped,
         notes: &mut Notes,
         observer: Observer,
@@ -155,12 +164,14 @@ impl<'a> Job<'a> {
         self.judge(&appraisal, &mut report, observer);
         let model = Model(fit);
         notes.calibration = appraisal.calibration;
-        notes.diff =
-            self.existing.filter(|_| self.options.report.is_some()).map(|it| it.diff(&model));
+        notes.diff = self
+            .existing
+            .filter(|_| self.options.outputs.report.is_some())
+            .map(|it| it.diff(&model));
         let publish =
             |path| publish::publish(&model, self.existing, report.rejected, path, observer);
         let saved_at =
-            self.options.model.as_deref().map(publish).transpose().inspect_err(|_| {
+            self.options.outputs.model.as_deref().map(publish).transpose().inspect_err(|_| {
                 // If this succeeds, the next run has only to publish. If not, the first error is the one to tell.
                 let _ = self.save(&trainer, &state);
             })?;
@@ -176,7 +187,7 @@ impl<'a> Job<'a> {
         fit: &Fitted,
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
-        let must_stop = || self.options.checkpoints.stop.load(Ordering::Relaxed);
+        let must_stop = || self.options.host.stop.load(Ordering::Relaxed);
         let outcome = match &self.gate {
             Some(_) if fit.training.validation_loss.is_none() => {
                 Err(gate::no_rows(trainer.data.conditions.validate.as_ref()))
@@ -219,7 +230,7 @@ impl<'a> Job<'a> {
     fn begin(
         &self,
         files: &[Found],
-        access: Access<'a>,
+        access: Access,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<(Start, Data)> {
@@ -230,7 +241,9 @@ impl<'a> Job<'a> {
             }
             None => {
                 if let Some(left) = options
-                    .checkpoint_place()
+                    .outputs
+                    .unused_checkpoint
+                    .clone()
                     .map(CheckpointFile::new)
                     .filter(CheckpointFile::exists)
                 {
@@ -287,7 +300,7 @@ impl<'a> Job<'a> {
         // Saving from here lets the workers read on meanwhile.
         let mut pause = |state: &State| {
             let stopping = self.reason_to_stop().is_some() && state.stop.is_none();
-            if stopping || saved_at.elapsed() >= self.options.checkpoints.every {
+            if stopping || saved_at.elapsed() >= self.options.checkpoint_every {
                 self.save(trainer, state)?;
                 saved_at = Instant::now();
             }
@@ -300,8 +313,8 @@ impl<'a> Job<'a> {
     }
 
     fn reason_to_stop(&self) -> Option<StopReason> {
-        let checkpoints = &self.options.checkpoints;
-        if checkpoints.stop.load(Ordering::Relaxed) {
+        let checkpoints = self.options;
+        if checkpoints.host.stop.load(Ordering::Relaxed) {
             return Some(StopReason::Signal);
         }
         checkpoints
@@ -313,7 +326,7 @@ impl<'a> Job<'a> {
     fn save(&self, trainer: &Trainer, state: &State) -> Result<()> {
         let Some(file) = &self.checkpoints else { return Ok(()) };
         let header = crate::store::Header {
-            settings: checkpoint::settings(self.options),
+            settings: self.options.settings.clone(),
             conditions: trainer.data.conditions.clone(),
             files: trainer.data.identities.clone(),
             skipped: trainer.data.files_skipped.clone(),

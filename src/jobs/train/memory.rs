@@ -13,9 +13,10 @@ use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::exec::{Budget, Needs, plan};
+use crate::jobs::train::Run;
 use crate::linalg::Gram;
 use crate::solver::{self, Hashed};
-use crate::spec::{BatchSize, Machine, Solver, TrainOptions};
+use crate::spec::{Machine, Solver};
 use crate::stats::{Binned, Curvature, Request, Sums};
 
 /// For each term, across the solver's vectors, the copies of the list of terms and the model.
@@ -104,13 +105,13 @@ struct Hashing {
 impl Room {
     /// Refuses at once a limit that `sgd` or `gd` could outgrow.
     pub fn first(
-        options: &TrainOptions,
+        options: &Run,
         data: &Data,
         machine: &Machine,
         existing_bytes: u64,
     ) -> Result<Self> {
         let least = Self { terms: 0, is_precise: false, hashing: None, existing_bytes };
-        if options.solver != Solver::Newton {
+        if options.fit.solver() != Solver::Newton {
             let features = data.recipe.features.iter().filter(|it| it.is_set()).count();
             let hashing = (features > 0).then_some(Hashing { features, used: None });
             Self { terms: usize::MAX, hashing, ..least }.budget(
@@ -123,36 +124,30 @@ impl Room {
         Ok(least.with(options, 1 + data.recipe.numeric_features() + FIRST_LEVELS, false, None))
     }
 
-    fn with(
-        self,
-        options: &TrainOptions,
-        terms: usize,
-        is_precise: bool,
-        hashing: Option<Hashing>,
-    ) -> Self {
+    fn with(self, options: &Run, terms: usize, is_precise: bool, hashing: Option<Hashing>) -> Self {
         let is_online = hashing.is_some_and(|it| it.used.is_none());
         let stops_growing =
-            is_online || (options.solver != Solver::Newton && terms >= Gram::most_full(0));
+            is_online || (options.fit.solver() != Solver::Newton && terms >= Gram::most_full(0));
         Self { terms: if stops_growing { usize::MAX } else { terms }, is_precise, hashing, ..self }
     }
 
     pub fn budget(
         self,
-        options: &TrainOptions,
+        options: &Run,
         data: &Data,
         machine: &Machine,
         observer: Observer,
     ) -> Result<Budget> {
         let terms = self.terms.min(self.most_terms(options, data));
         let chunks = data.training.len() + data.validation.len();
-        let budget = match options.solver {
+        let budget = match options.fit.solver() {
             Solver::Newton if terms > Gram::MOST_TERMS => {
                 let most = counted(Gram::MOST_TERMS as u64, "coefficient");
                 Err(Error::new(ErrorKind::Limit, format!("--solver newton takes at most {most}")))
             }
             _ => machine.budget(&data.catalog, chunks, self.needs(options, data), observer),
         };
-        budget.map_err(|error| match options.solver {
+        budget.map_err(|error| match options.fit.solver() {
             Solver::Newton if terms > 2 * FIRST_LEVELS => error.with_postscript(&format!(
                 ". newton keeps the product of every pair of coefficients, and here there are {} or more; \
                  --solver sgd needs far less",
@@ -166,7 +161,7 @@ impl Room {
         })
     }
 
-    fn needs(self, options: &TrainOptions, data: &Data) -> Needs {
+    fn needs(self, options: &Run, data: &Data) -> Needs {
         let (recipe, rows) = (&data.recipe, data.catalog.rows);
         let (numeric, terms) = (recipe.numeric_features(), self.most_terms(options, data));
         let names =
@@ -174,9 +169,9 @@ impl Room {
         let batch_rows = rows.min(data.catalog.reading.batch_rows as u64);
 
         let most_full = Gram::most_full(1 + numeric);
-        let keeps_gram = self.hashing.is_some() && options.l1 > 0.0;
+        let keeps_gram = self.hashing.is_some() && options.fit.objective.l1 > 0.0;
         // The solver's Gram matrix and its factor, and the step's. `newton` copies one more.
-        let (block, held) = match options.solver {
+        let (block, held) = match options.fit.solver() {
             Solver::Newton => (self.terms.min(terms), if self.is_precise { 6 } else { 4 }),
             _ if self.hashing.is_some_and(|it| it.used.is_none()) => {
                 ((1 + numeric).min(most_full), 7)
@@ -195,18 +190,22 @@ impl Room {
             // The sum of the entries, one as it was stored and as it is moved, and the checks.
             fixed += HELD_BYTES as u64 + 6 * result;
         }
-        if options.report.is_some() {
+        if options.outputs.report.is_some() {
             (fixed, result) = (fixed + 2 * Binned::BYTES, result.max(2 * Binned::BYTES));
         }
-        if let Some(BatchSize::Rows(_)) = options.batch_size {
+        if let solver::Method::Gd(solver::gd::Updates { batch_rows: Some(_), .. }) =
+            options.fit.method
+        {
             fixed += row_major_bytes(data) * shuffled_chunks(data).min(data.training.len()) as u64;
             result += row_major_bytes(data);
         }
         if let Some(Hashing { features, used }) = self.hashing {
             let levels = hashed_levels(features, data);
             let most = used
-                .map_or(levels.saturating_mul(rows).min(1 << options.hash_bits), |it| it as u64);
-            fixed += Hashed::bytes(options.hash_bits, most, used.is_none());
+                .map_or(levels.saturating_mul(rows).min(1 << options.columns.hash_bits), |it| {
+                    it as u64
+                });
+            fixed += Hashed::bytes(options.columns.hash_bits, most, used.is_none());
             match used {
                 // The sample's two chunks are held as they came, and as they are shuffled.
                 None => {
@@ -230,10 +229,11 @@ impl Room {
     }
 
     /// Levels are not known until they are read, so this allows for all that the options permit.
-    fn most_terms(self, options: &TrainOptions, data: &Data) -> usize {
+    fn most_terms(self, options: &Run, data: &Data) -> usize {
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
         let factors = features - numeric - self.hashing.map_or(0, |it| it.features);
-        let levels = factors.saturating_mul(options.max_levels.min(data.catalog.rows as usize));
+        let levels =
+            factors.saturating_mul(options.columns.max_levels.min(data.catalog.rows as usize));
         levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
     }
 }

@@ -24,7 +24,7 @@ use std::cell::Cell;
 
 use cache::Cache;
 use data::Data;
-pub use job::train;
+pub use job::{carry_out, train};
 use memory::Room;
 pub use outcome::Trained;
 pub use remote::{fit_part, publish_average, recipe};
@@ -42,20 +42,42 @@ use crate::outcome::{Report, StopReason};
 use crate::solver::Problem;
 use crate::solver::stop::Rules;
 use crate::source::Access;
-use crate::spec::{Machine, Solver, TrainOptions};
+use crate::spec::Machine;
+
 use crate::stats::Moments;
 
-/// The distance at which the fit has converged, in standard errors.
-const DEFAULT_TOLERANCE: f64 = 0.05;
-const NEWTON_TOLERANCE: f64 = 1e-6;
+/// A specification, with what the caller lends the run.
+#[derive(Clone)]
+pub struct Run {
+    pub spec: crate::spec::TrainSpec,
+    pub host: crate::source::Host,
+    pub cluster: Option<crate::jobs::cluster::Cluster>,
+    pub assignment: Option<crate::jobs::cluster::Assignment>,
+}
 
-fn access(options: &TrainOptions, filters: Filters) -> Result<Access<'_>> {
+impl Run {
+    pub fn new(
+        options: &crate::TrainOptions,
+        frames: Vec<std::sync::Arc<crate::source::Frame>>,
+    ) -> Result<Self> {
+        let host = crate::source::Host { frames, stop: options.checkpoints.stop.clone() };
+        Ok(Self { spec: options.resolve()?, host, cluster: None, assignment: None })
+    }
+}
+
+impl std::ops::Deref for Run {
+    type Target = crate::spec::TrainSpec;
+    fn deref(&self) -> &Self::Target {
+        &self.spec
+    }
+}
+
+fn access(options: &Run, filters: Filters) -> Result<Access> {
     Ok(Access {
-        options: &options.input,
-        wants: training_wants(options, &filters)?,
-        filters,
+        wants: training_wants(&options.columns, &filters),
+        spec: crate::spec::InputSpec { filters, ..options.input.clone() },
         machine: Machine::new(&options.resources),
-        stop: options.checkpoints.stop.clone(),
+        host: options.host.clone(),
     })
 }
 
@@ -64,7 +86,7 @@ type Pause<'a> = &'a mut dyn FnMut(&State) -> Result<bool>;
 
 /// What a run works with. It learns nothing itself: all of that is in the [`State`].
 struct Trainer<'a> {
-    options: &'a TrainOptions,
+    options: &'a Run,
     rules: Rules,
     data: Data,
     machine: Machine,
@@ -76,7 +98,7 @@ struct Trainer<'a> {
 
 impl<'a> Trainer<'a> {
     fn new(
-        options: &'a TrainOptions,
+        options: &'a Run,
         data: Data,
         existing: Option<&Model>,
         observer: Observer,
@@ -84,24 +106,16 @@ impl<'a> Trainer<'a> {
         let machine = Machine::new(&options.resources);
         let room = Room::first(options, &data, &machine, existing.map_or(0, |it| it.0.bytes()))?;
         let budget = room.budget(options, &data, &machine, observer)?;
-        let rules = Rules {
-            epochs: options.epochs,
-            max_steps: options.max_steps,
-            gradient: options.stop_gradient,
-            loss_change: options.stop_loss_change,
-            patience: options.patience,
-        };
+        let rules = options.rules;
         let pipeline = Pipeline::new(budget)?;
-        let cache = options.cache.as_ref().map(|it| Cache::open(it, options, &data)).transpose()?;
+        let cache =
+            options.cache.as_ref().map(|it| Cache::open(&it.folder, options, &data)).transpose()?;
         Ok(Self { options, rules, data, machine, pipeline, room: room.into(), cache })
     }
 
     fn problem<'s>(&self, layout: &'s Layout, moments: &'s Moments) -> Problem<'s> {
-        let tolerance = self.options.tolerance.unwrap_or(match self.options.solver {
-            Solver::Newton => NEWTON_TOLERANCE,
-            Solver::Sgd | Solver::Gd => DEFAULT_TOLERANCE,
-        });
-        Problem { objective: state::objective(self.options), layout, moments, tolerance }
+        let tolerance = self.options.fit.tolerance;
+        Problem { objective: self.options.fit.objective, layout, moments, tolerance }
     }
 
     /// Trains on from `state` to the end, and gives the model; or until `pause` says so.

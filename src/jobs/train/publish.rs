@@ -65,7 +65,8 @@ impl Trainer<'_> {
         if let Some(hashed) = fit.hashed_summary() {
             explain_hashing(&hashed, observer);
         }
-        let is_searched = self.options.solver == Solver::Newton || self.options.is_penalised();
+        let is_searched = self.options.fit.solver() == Solver::Newton
+            || self.options.fit.objective.is_penalised();
         if state.layout.terms > Gram::most_full(1 + state.layout.numeric.len()) && !is_searched {
             observer(Event::Note(format!(
                 "with {} the predictions are right, but collinear levels are not searched for",

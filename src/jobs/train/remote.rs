@@ -11,11 +11,11 @@ use crate::encode::{Counts, Recipe};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
 use crate::filter::Filters;
-use crate::jobs::cluster::Assignment;
+
+use crate::jobs::train::Run;
 use crate::model::{Fitted, Model};
 use crate::outcome::{Rejection, Report, StopReason};
 use crate::source::Skipped;
-use crate::spec::TrainOptions;
 use crate::stats::{Curvature, Request};
 
 impl Trainer<'_> {
@@ -43,7 +43,7 @@ impl Trainer<'_> {
     }
 }
 
-fn open(options: &TrainOptions) -> Result<Data> {
+fn open(options: &Run) -> Result<Data> {
     let (access, mut skipped) =
         (access(options, Filters::default())?, Skipped::new(&options.input));
     let files = inputs::find(options, &access, &mut |_| {})?;
@@ -52,14 +52,13 @@ fn open(options: &TrainOptions) -> Result<Data> {
 }
 
 /// The one that training would choose.
-pub fn recipe(options: &TrainOptions) -> Result<Recipe> {
+pub fn recipe(options: &Run) -> Result<Recipe> {
     open(options).map(|data| data.recipe)
 }
 
 /// An executor's fit to its own part. It writes nothing.
-pub fn fit_part(mut options: TrainOptions, assignment: Assignment) -> Result<(Fitted, Counts)> {
-    options.assignment = Some(assignment);
-    options.resources.threads = options.resources.threads.or(1.try_into().ok());
+pub fn fit_part(mut options: Run) -> Result<(Fitted, Counts)> {
+    options.spec.resources.threads = options.resources.threads.or(1.try_into().ok());
     let trainer = Trainer::new(&options, open(&options)?, None, &mut |_| {})?;
     let mut state = State::new(&options, &trainer.data);
     let ended = trainer.run(&mut state, &mut |_| {}, &mut |_| Ok(false))?;
@@ -68,13 +67,16 @@ pub fn fit_part(mut options: TrainOptions, assignment: Assignment) -> Result<(Fi
 
 /// Publishes the mean of the parts' fits, which `average` gives.
 pub fn publish_average(
-    options: &TrainOptions,
+    options: &Run,
     observer: Observer,
     average: impl FnOnce() -> Result<(Fitted, Counts)>,
 ) -> Result<Trained> {
-    options.check()?;
-    let is_timed = options.checkpoints.max_time.is_some();
-    if options.validates() || options.report.is_some() || options.warm_start.is_some() || is_timed {
+    let is_timed = options.max_time.is_some();
+    if options.validates()
+        || options.outputs.report.is_some()
+        || options.warm_start.is_some()
+        || is_timed
+    {
         let problem = "--validate, --report, --warm-start and --max-time do not apply to hashed \
             columns on a cluster";
         return Err(Error::new(ErrorKind::Options, problem));
@@ -98,6 +100,6 @@ pub fn publish_average(
     let model = Model(fit);
     let publish =
         |path| publish::publish(&model, existing.as_ref(), report.rejected, path, observer);
-    let saved_at = options.model.as_deref().map(publish).transpose()?;
+    let saved_at = options.outputs.model.as_deref().map(publish).transpose()?;
     Ok(Trained { model, report, saved_at })
 }

@@ -10,8 +10,9 @@ use crate::fit::LossPoint;
 use crate::jobs::evaluate::Scored;
 use crate::model::Fitted;
 use crate::outcome::StopReason;
-use crate::solver::{Diverged, Gd, Hashed, Newton, Objective, Sgd, Solver, gd, hashed};
-use crate::spec::{self, BatchSize, TrainOptions};
+use crate::solver::{Diverged, Gd, Hashed, Method, Newton, Sgd, Solver, hashed};
+
+use crate::jobs::train::Run;
 use crate::stats::{Moments, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,7 +88,7 @@ pub struct Review {
 }
 
 impl State {
-    pub fn new(options: &TrainOptions, data: &Data) -> Self {
+    pub fn new(options: &Run, data: &Data) -> Self {
         Self::hashing(options.assignment.iter().flat_map(|it| it.hashed.clone()), 0, options, data)
     }
 
@@ -95,43 +96,39 @@ impl State {
     pub fn hashing(
         features: impl IntoIterator<Item = usize>,
         earlier_steps: u64,
-        options: &TrainOptions,
+        options: &Run,
         data: &Data,
     ) -> Self {
-        let (recipe, is_penalised) = (&data.recipe, options.is_penalised());
-        let mut terms =
-            Terms::new(recipe.features.clone(), recipe.intercept, is_penalised, options.hash_bits);
+        let (recipe, is_penalised) = (&data.recipe, options.fit.objective.is_penalised());
+        let mut terms = Terms::new(
+            recipe.features.clone(),
+            recipe.intercept,
+            is_penalised,
+            options.columns.hash_bits,
+        );
         features.into_iter().for_each(|feature| terms.hash(feature));
         let rows =
             options.cluster.as_ref().map_or(plan::total_rows(&data.training), |it| it.census.rows);
-        let solver = match options.solver {
-            spec::Solver::Sgd if !terms.hashed().is_empty() => {
+        let solver = match options.fit.method {
+            Method::Sgd if !terms.hashed().is_empty() => {
                 Solver::Hashed(Hashed::new(hashed::Settings {
-                    family: options.family,
-                    bits: options.hash_bits,
+                    family: options.fit.objective.family,
+                    bits: options.columns.hash_bits,
                     features: recipe.features.len(),
                     total_rows: rows,
-                    seed: options.seed,
+                    seed: options.order.seed,
                 }))
             }
-            spec::Solver::Sgd => Solver::Sgd(Sgd::new(options.family)),
-            spec::Solver::Newton => {
-                let std_errors = (!is_penalised).then_some(options.std_errors);
+            Method::Sgd => Solver::Sgd(Sgd::new(options.fit.objective.family)),
+            Method::Newton => {
+                let std_errors = options.fit.std_errors;
                 // With a cache, the kind of sums must not change as the rows come and go.
                 let rows = if options.cache.is_some() { u64::MAX } else { rows };
-                Solver::Newton(Newton::new(options.family, std_errors, rows))
+                Solver::Newton(Newton::new(options.fit.objective.family, std_errors, rows))
             }
-            spec::Solver::Gd => Solver::Gd(Box::new(Gd::new(gd::Settings {
-                objective: objective(options),
-                batch_rows: match options.batch_size {
-                    Some(BatchSize::Rows(rows)) => Some(rows),
-                    Some(BatchSize::Full) | None => None,
-                },
-                learning_rate: options.learning_rate,
-                schedule: options.schedule,
-                decay: options.decay,
-                earlier_steps,
-            }))),
+            Method::Gd(updates) => {
+                Solver::Gd(Box::new(Gd::new(options.fit.objective, updates, earlier_steps)))
+            }
         };
         Self {
             layout: terms.layout(),
@@ -161,11 +158,6 @@ impl State {
     pub fn steps(&self) -> u64 {
         self.solver.steps() + self.inherited.map_or(0, |it| it.1)
     }
-}
-
-pub fn objective(options: &TrainOptions) -> Objective {
-    let &TrainOptions { family, l1, l2, standardize, .. } = options;
-    Objective { family, l1, l2, standardize }
 }
 
 impl Pass {

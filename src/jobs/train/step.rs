@@ -123,10 +123,10 @@ impl Trainer<'_> {
 
     /// The chunks of each step in this pass.
     fn steps(&self, span: Span, epoch: u64) -> Vec<Vec<Chunk>> {
-        let mut random = Random::new(self.options.seed, Purpose::ChunkOrder, epoch, 0);
+        let mut random = Random::new(self.options.order.seed, Purpose::ChunkOrder, epoch, 0);
         let mut order = self.data.training.clone();
         match span {
-            _ if !self.options.shuffle => {}
+            _ if !self.options.order.shuffle => {}
             Span::Sample | Span::Growing | Span::Online => {
                 order = plan::shuffle_runs(&order, &mut random);
             }
@@ -135,15 +135,15 @@ impl Trainer<'_> {
             Span::Survey | Span::Whole => {}
         }
         match span {
-            Span::Sample | Span::Growing => plan::growing_steps(&order, self.options.shuffle),
-            Span::Online => vec![plan::taking_turns(&order, self.options.shuffle)],
+            Span::Sample | Span::Growing => plan::growing_steps(&order, self.options.order.shuffle),
+            Span::Online => vec![plan::taking_turns(&order, self.options.order.shuffle)],
             Span::Survey | Span::Whole | Span::MiniBatches => vec![order],
         }
     }
 
     fn keep_decoded(&self, span: Span, state: &State) {
-        let last_epoch = self.options.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
-        let is_gd = self.options.solver == spec::Solver::Gd;
+        let last_epoch = self.options.rules.epochs.is_some_and(|epochs| state.epochs + 1 >= epochs);
+        let is_gd = self.options.fit.solver() == spec::Solver::Gd;
         let uncached =
             if state.terms.hashed().is_empty() { UNCACHED_EPOCHS.0 } else { UNCACHED_EPOCHS.1 };
         match span {
@@ -159,12 +159,12 @@ impl Trainer<'_> {
     }
 
     pub(super) fn limits(&self) -> Limits {
-        let advice = match self.options.solver {
+        let advice = match self.options.fit.solver() {
             spec::Solver::Sgd => "",
             spec::Solver::Newton | spec::Solver::Gd => " (--solver sgd hashes such columns)",
         };
-        let hashes = self.options.solver == spec::Solver::Sgd;
-        Limits { levels: self.options.max_levels, hashes, advice }
+        let hashes = self.options.fit.solver() == spec::Solver::Sgd;
+        Limits { levels: self.options.columns.max_levels, hashes, advice }
     }
 
     pub(super) fn task<'t>(
@@ -180,7 +180,7 @@ impl Trainer<'_> {
             terms: state.terms.clone(),
             limits: self.limits(),
             room: self.room.get().terms,
-            seed: self.options.seed,
+            seed: self.options.order.seed,
             wanted,
             memos: Default::default(),
         }

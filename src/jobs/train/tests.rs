@@ -11,7 +11,7 @@ use parquet::arrow::ArrowWriter;
 use super::*;
 use crate::random::{Purpose, Random};
 use crate::source::Skipped;
-use crate::spec::{BatchSize, Solver};
+use crate::spec::{BatchSize, Solver, TrainOptions};
 
 /// Wide enough to be thinned, with nulls, and with levels and a column that first appear late.
 fn write_data(path: &Path) {
@@ -34,7 +34,7 @@ fn write_data(path: &Path) {
     writer.close().unwrap();
 }
 
-pub(super) fn trainer(options: &TrainOptions) -> Trainer<'_> {
+pub(super) fn trainer(options: &Run) -> Trainer<'_> {
     let (access, mut skipped) =
         (access(options, Filters::default()).unwrap(), Skipped::new(&options.input));
     let files = inputs::find(options, &access, &mut |_| {}).unwrap();
@@ -54,6 +54,7 @@ fn train_in_pieces(options: &TrainOptions) -> (Fitted, usize) {
     let mut saved: Option<Vec<u8>> = None;
     for lives in 1.. {
         options.resources.threads = NonZeroUsize::new(1 + lives % 3);
+        let options = Run::new(&options, Vec::new()).unwrap();
         let trainer = trainer(&options);
         let mut state = match &saved {
             Some(bytes) => ciborium::from_reader(bytes.as_slice()).unwrap(),

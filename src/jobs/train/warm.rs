@@ -58,7 +58,9 @@ impl Trainer<'_> {
             return Ok(None);
         }
         // The normal equations take one pass from anywhere.
-        if (self.options.solver, self.options.family) == (spec::Solver::Newton, Family::Gaussian) {
+        if (self.options.fit.solver(), self.options.fit.objective.family)
+            == (spec::Solver::Newton, Family::Gaussian)
+        {
             return Ok(None);
         }
         let guess = fit.guess(&recipe.features);

@@ -75,7 +75,7 @@ struct Job<'a> {
     files: &'a [Entry],
     wanted: &'a [Wanted],
     spill: &'a Spill,
-    access: &'a Access<'a>,
+    access: &'a Access,
     texts: Vec<Mutex<Text>>,
     /// Index of the first file that failed. No more blocks are read from it or from later files.
     failed: AtomicUsize,
@@ -175,7 +175,7 @@ impl<'a> Job<'a> {
 
     fn next_block(&self, entry: &Entry, header: &Header, text: &mut Text) -> Result<Option<Block>> {
         if let Text::Unopened = text {
-            let mut blocks = Blocks::open(&entry.found, &entry.open()?, &self.access.options.csv)?;
+            let mut blocks = Blocks::open(&entry.found, &entry.open()?, &self.access.spec.csv)?;
             blocks.skip_to_line(header.first_line)?;
             *text = Text::Open(blocks.into(), 0);
         }
@@ -186,7 +186,7 @@ impl<'a> Job<'a> {
     }
 
     fn parse(&self, block: &Block, header: &Header, plan: &Plan) -> Result<Parsed> {
-        let options = &self.access.options.csv;
+        let options = &self.access.spec.csv;
         let mut builders =
             Vec::from_iter(plan.iter().map(|it| Builder::new(it.2, header.mark, options)));
         let mut records = Records::new(block, header.dialect, header.columns.widths);
@@ -298,7 +298,7 @@ impl<'a> Job<'a> {
             ));
         }
         for (name, count) in
-            nulls.into_iter().filter(|it| it.1 > 0 && self.access.options.csv.null.is_none())
+            nulls.into_iter().filter(|it| it.1 > 0 && self.access.spec.csv.null.is_none())
         {
             let count = counted(count, "word");
             warn(format!(

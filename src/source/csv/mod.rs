@@ -53,7 +53,7 @@ impl Header {
     }
 
     fn sniff(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
-        let options = &access.options.csv;
+        let options = &access.spec.csv;
         let mut blocks = Blocks::open(found, file, options)?;
         let dialect::Opening { dialect, names, first_line, has_title } =
             dialect::read(&mut blocks, options)?;

@@ -60,7 +60,7 @@ impl Client {
             BackoffConfig { max_backoff: Duration::from_secs(10), ..BackoffConfig::default() };
         let retry = RetryConfig { backoff, max_retries: 15, ..RetryConfig::default() };
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
-        if !has_credentials(&builder) && !access.options.s3_instance_credentials {
+        if !has_credentials(&builder) && !access.spec.s3_instance_credentials {
             return Err(failed(
                 &"there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
                   AWS_SKIP_SIGNATURE=true for a public bucket, or give --s3-instance-credentials",
@@ -107,7 +107,7 @@ impl Client {
         Ok(Self {
             store: Arc::new(store),
             runtime: Some(runtime.map_err(|it| failed(&it))?),
-            stop: access.stop.clone(),
+            stop: access.host.stop.clone(),
         })
     }
 

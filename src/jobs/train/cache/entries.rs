@@ -10,8 +10,8 @@ use super::extrapolation::{Checks, Entry};
 use super::keys::{self, Keyed};
 use crate::encode::WarmStart;
 use crate::error::Result;
+use crate::jobs::train::Run;
 use crate::jobs::train::data::Data;
-use crate::spec::TrainOptions;
 use crate::store::{CacheDir, Fetched};
 
 /// The most memory for entries. Any others are fetched again in each pass.
@@ -60,7 +60,7 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn open(folder: &Path, options: &TrainOptions, data: &Data) -> Result<Self> {
+    pub fn open(folder: &Path, options: &Run, data: &Data) -> Result<Self> {
         Ok(Self {
             cache_dir: CacheDir::open(folder, keys::job(options, data))?,
             model: keys::model(options),

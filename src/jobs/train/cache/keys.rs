@@ -7,20 +7,9 @@ use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
 
 use crate::filter::FilterOutcome;
-use crate::jobs::train::checkpoint::settings;
+use crate::jobs::train::Run;
 use crate::jobs::train::data::Data;
-use crate::spec::TrainOptions;
-
-/// How CSV is read. The other options that matter are in the recipe.
-const READING: [&str; 7] = [
-    "--delimiter",
-    "--decimal",
-    "--encoding",
-    "--quoting",
-    "--header-line",
-    "--null",
-    "--date-format",
-];
+use crate::spec::CSV_FLAGS;
 
 /// A file that has training rows.
 pub struct Keyed {
@@ -33,11 +22,11 @@ fn hash(value: &Value) -> u128 {
     XxHash3_128::oneshot(value.to_string().as_bytes())
 }
 
-pub fn job(options: &TrainOptions, data: &Data) -> u128 {
-    let (recipe, settings) = (&data.recipe, settings(options));
+pub fn job(options: &Run, data: &Data) -> u128 {
+    let (recipe, settings) = (&data.recipe, &options.settings);
     let variables = Vec::from_iter(recipe.features.iter().map(|feature| &feature.variables));
-    let reading = READING.map(|flag| settings.get(flag));
-    let zero_gaps = options.is_penalised();
+    let reading = CSV_FLAGS.map(|flag| settings.get(flag));
+    let zero_gaps = options.fit.objective.is_penalised();
     hash(&json!([
         variables,
         recipe.intercept,
@@ -50,8 +39,8 @@ pub fn job(options: &TrainOptions, data: &Data) -> u128 {
 }
 
 /// With no model, a run is known by its inputs.
-pub fn model(options: &TrainOptions) -> u64 {
-    let paths = options.model.as_ref().map_or(&*options.inputs, std::slice::from_ref);
+pub fn model(options: &Run) -> u64 {
+    let paths = options.outputs.model.as_ref().map_or(&*options.inputs, std::slice::from_ref);
     let absolute = paths
         .iter()
         .map(|it| std::path::absolute(it).unwrap_or_default().to_string_lossy().into_owned());

@@ -14,7 +14,7 @@ pub use entries::{Cache, HELD_BYTES};
 use extrapolation::{Entry, ErrorBound};
 
 use super::state::{Pass, State};
-use super::{DEFAULT_TOLERANCE, NEWTON_TOLERANCE, Pause, Trainer};
+use super::{Pause, Trainer};
 use crate::design::NumericTerm;
 use crate::encode::WarmStart;
 use crate::error::{Error, Result, counted};
@@ -157,7 +157,7 @@ impl Trainer<'_> {
                 }
             }
         }
-        let folder = self.options.cache.clone().unwrap_or_default();
+        let folder = self.options.cache.clone().map(|it| it.folder).unwrap_or_default();
         Err(Error::io(
             &folder,
             "keep a cache there",
@@ -194,7 +194,7 @@ impl Trainer<'_> {
     }
 
     fn survey(&self, question: &Question, state: &mut State, observer: Observer) -> Result<Survey> {
-        let (cache, family) = (question.cache, self.options.family);
+        let (cache, family) = (question.cache, self.options.fit.objective.family);
         let numeric = self.data.recipe.numeric_features();
         let mut survey = Survey { squares: vec![0.0; numeric], ..Survey::default() };
         for file in 0..cache.files.len() {
@@ -257,7 +257,7 @@ impl Trainer<'_> {
             let own = moments.terms[column.term];
             squares > MOST_CANCELLATION * (own.squares - own.sum * own.sum / present).max(0.0)
         };
-        self.options.intercept
+        self.options.columns.intercept
             && moments.rows > 0
             && survey.lacking[0].is_empty()
             && cache.read.borrow().len() < cache.files.len()
@@ -267,10 +267,7 @@ impl Trainer<'_> {
     /// The fewest files to read again for the fit to be within the tolerance.
     fn stale_files(&self, cache: &Cache, survey: &Survey, state: &State) -> Vec<usize> {
         let Pass { step, moments, .. } = &survey.pass;
-        let tolerance = match self.options.family {
-            Family::Gaussian => NEWTON_TOLERANCE,
-            _ => self.options.tolerance.unwrap_or(DEFAULT_TOLERANCE),
-        };
+        let tolerance = self.options.cache.as_ref().map_or(0.0, |it| it.tolerance);
         let unit = self.problem(&state.layout, moments).unit_of_distance(step, 0.0, 0);
         let allowed = if unit.is_finite() { tolerance * tolerance * unit } else { 0.0 };
         let mut checks = cache.checks.borrow_mut();

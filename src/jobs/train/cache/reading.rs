@@ -124,7 +124,13 @@ impl Trainer<'_> {
         if let Some((mut entry, places)) = self.main_entry(question, file, state)? {
             entry.portion.recentre(&state.terms);
             let (coef, null) = (question.coef(state), question.cache.null.get());
-            let doubt = entry.extrapolate(&coef, null, &places, &state.terms, self.options.family);
+            let doubt = entry.extrapolate(
+                &coef,
+                null,
+                &places,
+                &state.terms,
+                self.options.fit.objective.family,
+            );
             question.cache.checks.borrow_mut().add((&entry.portion.sums, doubt), &places, real);
         }
         Ok(())

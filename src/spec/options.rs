@@ -1,0 +1,264 @@
+//! What a caller can choose for training, before it is checked.
+
+use std::num::{NonZeroU64, NonZeroUsize};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{InputOptions, Schedule, StdErrors};
+use crate::loss::Family;
+
+pub(super) const DEFAULT_DECAY: f64 = 0.01;
+
+/// How the coefficients are found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Solver {
+    /// Preconditioned mini-batch SGD that tunes itself and stops at the optimum.
+    #[default]
+    Sgd,
+    /// Textbook gradient descent.
+    Gd,
+    /// The normal equations, or iteratively reweighted least squares. It gives standard errors.
+    Newton,
+}
+
+/// What is done with a null or NaN in a feature.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Missing {
+    /// It contributes 0, plus a coefficient of its own.
+    #[default]
+    Indicator,
+    /// The row is skipped.
+    Drop,
+    /// Training fails.
+    Error,
+}
+
+/// The rows in each of [`Solver::Gd`]'s updates.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum BatchSize {
+    /// This many, and whatever is left at the end of an epoch.
+    Rows(NonZeroU64),
+    /// All of them.
+    Full,
+}
+
+/// What a job may use of the machine. None of it changes the result.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The most worker threads. By default, one for each core.
+    pub threads: Option<NonZeroUsize>,
+    /// The most resident memory, in bytes, with an allowance for a small program around the job.
+    /// By default 1 GiB, or half the container's limit if that is less.
+    pub memory_limit: Option<u64>,
+    /// Where parsed CSV is kept while a job runs. By default, the system's folder for such files.
+    pub temp_dir: Option<PathBuf>,
+    pub(crate) map_files: bool,
+}
+
+impl Resources {
+    /// Maps Arrow files into memory, which is faster than reading them.
+    ///
+    /// # Safety
+    ///
+    /// No input may be written while the job runs. One that shrinks raises `SIGBUS`.
+    pub unsafe fn map_files(&mut self) {
+        self.map_files = true;
+    }
+}
+
+/// How a training run survives being stopped. None of it changes the result.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Checkpoints {
+    /// Whether checkpoints are read and written. By default they are, if there is a path for them.
+    pub enabled: bool,
+    /// By default, the model's path with `.checkpoint` added.
+    pub path: Option<PathBuf>,
+    /// The time from one to the next: a minute by default.
+    pub every: Duration,
+    /// Write one and stop after this long.
+    pub max_time: Option<Duration>,
+    /// Set this, from another thread or a signal handler, to write one and stop.
+    pub stop: Arc<AtomicBool>,
+}
+
+impl Default for Checkpoints {
+    fn default() -> Self {
+        let every = Duration::from_secs(60);
+        Self { enabled: true, path: None, every, max_time: None, stop: Arc::default() }
+    }
+}
+
+/// What to train, and how. Start from [`TrainOptions::new`] and set the fields that differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct TrainOptions {
+    /// Files, folders and globs, here or as `s3://` addresses.
+    pub inputs: Vec<PathBuf>,
+    /// Which of their rows are read, and how. The filter does not apply to `validate`.
+    pub input: InputOptions,
+    /// The column to predict.
+    pub target: String,
+    /// Instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
+    pub formula: Option<String>,
+    /// Where to publish the model. One that is rejected goes to `PATH.rejected` instead.
+    pub model: Option<PathBuf>,
+    /// The columns to learn from. By default, all but the target.
+    pub features: Option<Vec<String>>,
+    /// Columns to leave out.
+    pub exclude: Vec<String>,
+    /// Columns of numbers to treat as levels, as strings and dictionaries are.
+    pub categorical: Vec<String>,
+    /// Whether the model has an intercept. By default it does.
+    pub intercept: bool,
+    /// What is done with a null or NaN in a feature.
+    pub missing: Missing,
+    /// A column with more levels than this is hashed, or refused by the solvers other than
+    /// [`Solver::Sgd`]: 1,000 by default.
+    pub max_levels: usize,
+    /// The hash table has 2 to this power of slots: 22 by default.
+    pub hash_bits: u32,
+    /// Columns of free text, whose words are hashed.
+    pub text: Vec<String>,
+
+    /// How the target is distributed: Gaussian by default.
+    pub family: Family,
+    /// For [`Family::Binomial`]: the target's value that counts as 1. A text target needs it.
+    pub positive: Option<String>,
+    /// The column of the rows' weights.
+    pub weight: Option<String>,
+    /// A column that is added to the linear predictor.
+    pub offset: Option<String>,
+    /// A column whose logarithm is added to the linear predictor. It needs a log link.
+    pub exposure: Option<String>,
+    /// The strength of the penalty on the coefficients' absolute values.
+    pub l1: f64,
+    /// The strength of the penalty on half their squares.
+    pub l2: f64,
+    /// For [`Solver::Newton`] without a penalty.
+    pub std_errors: StdErrors,
+
+    /// How the coefficients are found.
+    pub solver: Solver,
+    /// The most epochs. With `None`, a fit that has not converged after 100 is rejected.
+    pub epochs: Option<u64>,
+    /// The fit has converged once it is estimated to be within this many standard errors of the
+    /// optimum: 0.05 by default, and 1e-6 for [`Solver::Newton`]. 0 turns the test off.
+    pub tolerance: Option<f64>,
+    /// For [`Solver::Gd`]: every row by default.
+    pub batch_size: Option<BatchSize>,
+    /// For [`Solver::Gd`]: by default, a rate that is stable on this data.
+    pub learning_rate: Option<f64>,
+    /// For [`Solver::Gd`].
+    pub schedule: Schedule,
+    /// The D of the schedule: 0.01 by default.
+    pub decay: f64,
+    /// Whether the penalties apply, and [`Solver::Gd`] runs, on standardised columns. By default they do.
+    pub standardize: bool,
+    /// Stop when an epoch's mean gradient, for standardised columns, has no entry above this.
+    pub stop_gradient: Option<f64>,
+    /// Stop when the loss moves by less than this fraction between epochs.
+    pub stop_loss_change: Option<f64>,
+    /// Stop after this many updates.
+    pub max_steps: Option<u64>,
+    /// Decides the order of the rows, and which are held out.
+    pub seed: u64,
+    /// Whether the rows are shuffled, as they are by default.
+    pub shuffle: bool,
+    /// A model to start from, if the file exists.
+    pub warm_start: Option<PathBuf>,
+    /// For [`Solver::Newton`]: a folder for each file's statistics, so that a later run reads only
+    /// what has changed.
+    pub cache: Option<PathBuf>,
+
+    /// The share of the rows to keep for validation.
+    pub holdout: Option<f64>,
+    /// Files, folders and globs to keep for validation.
+    pub validate: Vec<PathBuf>,
+    /// The rows of the inputs to keep for validation, whatever their filter, as a SQL condition.
+    pub validate_where: Option<String>,
+    /// Stop after this many epochs without a better validation loss, and keep the best model.
+    pub patience: Option<u64>,
+    /// Reject a model whose validation loss is over 1 + this times that of the one at `model`.
+    pub max_loss_increase: Option<f64>,
+    /// Where to write an HTML page on how the run went.
+    pub report: Option<PathBuf>,
+
+    /// Stopping and resuming.
+    pub checkpoints: Checkpoints,
+    /// Threads and memory.
+    pub resources: Resources,
+}
+
+impl TrainOptions {
+    /// The defaults, for predicting `target` from every other column of `inputs`.
+    pub fn new(
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        target: impl Into<String>,
+    ) -> Self {
+        Self {
+            inputs: inputs.into_iter().map(Into::into).collect(),
+            input: InputOptions::default(),
+            target: target.into(),
+            formula: None,
+            model: None,
+            features: None,
+            exclude: Vec::new(),
+            categorical: Vec::new(),
+            intercept: true,
+            missing: Missing::default(),
+            max_levels: 1000,
+            hash_bits: 22,
+            text: Vec::new(),
+            family: Family::default(),
+            positive: None,
+            weight: None,
+            offset: None,
+            exposure: None,
+            l1: 0.0,
+            l2: 0.0,
+            std_errors: StdErrors::default(),
+            solver: Solver::default(),
+            epochs: None,
+            tolerance: None,
+            batch_size: None,
+            learning_rate: None,
+            schedule: Schedule::default(),
+            decay: DEFAULT_DECAY,
+            standardize: true,
+            stop_gradient: None,
+            stop_loss_change: None,
+            max_steps: None,
+            seed: 0,
+            shuffle: true,
+            warm_start: None,
+            cache: None,
+            holdout: None,
+            validate: Vec::new(),
+            validate_where: None,
+            patience: None,
+            max_loss_increase: None,
+            report: None,
+            checkpoints: Checkpoints::default(),
+            resources: Resources::default(),
+        }
+    }
+
+    /// The defaults, for fitting `formula` to `inputs`.
+    pub fn with_formula(
+        inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
+        formula: impl Into<String>,
+    ) -> Self {
+        Self { formula: Some(formula.into()), ..Self::new(inputs, "") }
+    }
+}

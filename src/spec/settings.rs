@@ -1,0 +1,131 @@
+//! The options that can change a result, in the form in which a checkpoint's header holds them.
+//! Stored checkpoints are compared with these names and spellings, so none may change.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{BatchSize, CsvOptions, InputOptions, TrainOptions};
+
+/// Each option that has a value, default or not, as JSON under its flag.
+pub type Settings = BTreeMap<String, String>;
+
+/// The settings that decide how CSV is read.
+pub const CSV_FLAGS: [&str; 7] = [
+    "--delimiter",
+    "--decimal",
+    "--encoding",
+    "--quoting",
+    "--header-line",
+    "--null",
+    "--date-format",
+];
+
+/// An option that a later release adds must be null here while it is unused, so that it does not
+/// set earlier checkpoints at odds with their own commands.
+pub fn settings(options: &TrainOptions, tolerance: f64) -> Settings {
+    let all = every_setting(options, tolerance).into_iter().filter(|(_, value)| !value.is_null());
+    all.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()
+}
+
+fn every_setting(options: &TrainOptions, tolerance: f64) -> Vec<(&'static str, Value)> {
+    // With no `..`, a new option can't be forgotten here.
+    let TrainOptions {
+        inputs: _,
+        validate: _,
+        validate_where: _,
+        input,
+        model: _,
+        resources: _,
+        checkpoints: _,
+        max_loss_increase: _,
+        report: _,
+        warm_start,
+        cache,
+        target,
+        formula,
+        family,
+        positive,
+        weight,
+        offset,
+        exposure,
+        l1,
+        l2,
+        std_errors,
+        features,
+        exclude,
+        categorical,
+        intercept,
+        missing,
+        max_levels,
+        hash_bits,
+        text,
+        solver,
+        epochs,
+        tolerance: _,
+        batch_size,
+        learning_rate,
+        schedule,
+        decay,
+        standardize,
+        stop_gradient,
+        stop_loss_change,
+        max_steps,
+        seed,
+        shuffle,
+        holdout,
+        patience,
+    } = options;
+    // A checkpoint has its own filters and its own files.
+    let InputOptions { filter: _, skip_bad_files: _, s3_instance_credentials: _, csv } = input;
+    let CsvOptions { delimiter, decimal, encoding, quoting, header_line, null: nulls, date_format } =
+        csv;
+    let batch_rows = match batch_size {
+        Some(BatchSize::Rows(rows)) => Some(rows),
+        Some(BatchSize::Full) | None => None,
+    };
+    vec![
+        ("--target", json!(target)),
+        ("--formula", json!(formula)),
+        ("--family", json!(family)),
+        ("--positive", json!(positive)),
+        ("--weight", json!(weight)),
+        ("--offset", json!(offset)),
+        ("--exposure", json!(exposure)),
+        ("--l1", json!(l1)),
+        ("--l2", json!(l2)),
+        ("--std-errors", json!(std_errors)),
+        ("--features", json!(features)),
+        ("--exclude", json!(exclude)),
+        ("--categorical", json!(categorical)),
+        ("--no-intercept", json!(!intercept)),
+        ("--missing", json!(missing)),
+        ("--max-levels", json!(max_levels)),
+        ("--hash-bits", json!(hash_bits)),
+        ("--text", json!(text)),
+        ("--solver", json!(solver)),
+        ("--epochs", json!(epochs)),
+        ("--tolerance", json!(tolerance)),
+        ("--batch-size", json!(batch_rows)),
+        ("--learning-rate", json!(learning_rate)),
+        ("--schedule", json!(schedule)),
+        ("--decay", json!(decay)),
+        ("--no-standardize", json!(!standardize)),
+        ("--stop-gradient", json!(stop_gradient)),
+        ("--stop-loss-change", json!(stop_loss_change)),
+        ("--max-steps", json!(max_steps)),
+        ("--seed", json!(seed)),
+        ("--no-shuffle", json!(!shuffle)),
+        ("--holdout", json!(holdout)),
+        ("--patience", json!(patience)),
+        ("--warm-start", json!(warm_start.is_some())),
+        ("--cache", json!(cache.is_some())),
+        ("--delimiter", json!(delimiter)),
+        ("--decimal", json!(decimal)),
+        ("--encoding", json!(encoding)),
+        ("--quoting", json!(quoting)),
+        ("--header-line", json!(header_line)),
+        ("--null", json!(nulls)),
+        ("--date-format", json!(date_format)),
+    ]
+}

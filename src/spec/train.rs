@@ -1,0 +1,245 @@
+//! The specification of a training run.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::settings::settings;
+use super::{BatchSize, InputSpec, Missing, Resources, Settings, Solver, StdErrors, TrainOptions};
+use crate::error::Result;
+use crate::formula::{Expr, Formula};
+use crate::loss::Family;
+use crate::solver::stop::Rules;
+use crate::solver::{Method, Objective, gd};
+
+/// The distance from the optimum, in standard errors, at which a fit has converged.
+const DEFAULT_TOLERANCE: f64 = 0.05;
+/// Newton's method doubles its correct digits at each step, so this costs it little more.
+const NEWTON_TOLERANCE: f64 = 1e-6;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TrainSpec {
+    pub inputs: Vec<PathBuf>,
+    /// The inputs whose rows are all for validation.
+    pub validate: Vec<PathBuf>,
+    pub input: InputSpec,
+    pub columns: ColumnSpec,
+    pub fit: FitSpec,
+    pub rules: Rules,
+    pub order: RowOrder,
+    pub holdout: Option<f64>,
+    pub warm_start: Option<PathBuf>,
+    pub cache: Option<CacheSpec>,
+    pub max_loss_increase: Option<f64>,
+    pub outputs: Outputs,
+    pub checkpoint_every: Duration,
+    pub max_time: Option<Duration>,
+    pub resources: Resources,
+    pub settings: Settings,
+}
+
+/// How columns become a target and features. Nothing here depends on the penalty.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ColumnSpec {
+    pub formula: Option<Formula>,
+    /// The left side of the formula, or the column that was named.
+    pub target: Expr,
+    /// The family decides the range that the target must lie in.
+    pub family: Family,
+    pub positive: Option<String>,
+    pub weight: Option<String>,
+    pub offset: Option<String>,
+    pub exposure: Option<String>,
+    pub features: Option<Vec<String>>,
+    pub exclude: Vec<String>,
+    pub categorical: Vec<String>,
+    pub text: Vec<String>,
+    pub intercept: bool,
+    pub missing: Missing,
+    pub max_levels: usize,
+    /// Whether a column with more levels than that is hashed, and not refused.
+    pub may_hash: bool,
+    pub hash_bits: u32,
+}
+
+/// One model to fit to the encoded rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct FitSpec {
+    pub objective: Objective,
+    pub method: Method,
+    /// The distance from the optimum, in standard errors, at which the fit has converged.
+    pub tolerance: f64,
+    /// The kind of standard errors, if this fit gives any.
+    pub std_errors: Option<StdErrors>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct RowOrder {
+    pub seed: u64,
+    pub shuffle: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CacheSpec {
+    pub folder: PathBuf,
+    /// How far, in standard errors, extrapolated sums may leave the fit from the exact one.
+    pub tolerance: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Outputs {
+    pub model: Option<PathBuf>,
+    pub report: Option<PathBuf>,
+    /// Where checkpoints are read and written, if they are.
+    pub checkpoint: Option<PathBuf>,
+    /// Where they would be, if they are turned off.
+    pub unused_checkpoint: Option<PathBuf>,
+}
+
+impl TrainOptions {
+    /// Makes the checks that need no data, parses the formula and the filters, and fills in the
+    /// defaults.
+    pub(crate) fn resolve(&self) -> Result<TrainSpec> {
+        self.check()?;
+        let (columns, fit, checkpoints) = (self.columns()?, self.fit(), &self.checkpoints);
+        // Sums of least squares move exactly, so there the tolerance is only for their rounding.
+        let cache_tolerance = match fit.objective.is_least_squares() {
+            true => NEWTON_TOLERANCE,
+            false => self.tolerance.unwrap_or(DEFAULT_TOLERANCE),
+        };
+        Ok(TrainSpec {
+            inputs: self.inputs.clone(),
+            validate: self.validate.clone(),
+            input: self.input.resolve(self.validate_where.as_ref())?,
+            columns,
+            fit,
+            rules: Rules {
+                epochs: self.epochs,
+                max_steps: self.max_steps,
+                gradient: self.stop_gradient,
+                loss_change: self.stop_loss_change,
+                patience: self.patience,
+            },
+            order: RowOrder { seed: self.seed, shuffle: self.shuffle },
+            holdout: self.holdout,
+            warm_start: self.warm_start.clone(),
+            cache: self
+                .cache
+                .clone()
+                .map(|folder| CacheSpec { folder, tolerance: cache_tolerance }),
+            max_loss_increase: self.max_loss_increase,
+            outputs: Outputs {
+                model: self.model.clone(),
+                report: self.report.clone(),
+                checkpoint: self.checkpoint_place().filter(|_| checkpoints.enabled),
+                unused_checkpoint: self.checkpoint_place().filter(|_| !checkpoints.enabled),
+            },
+            checkpoint_every: checkpoints.every,
+            max_time: checkpoints.max_time,
+            resources: self.resources.clone(),
+            settings: settings(self, fit.tolerance),
+        })
+    }
+
+    fn columns(&self) -> Result<ColumnSpec> {
+        let formula = self.formula.as_deref().map(Formula::parse).transpose()?;
+        let named = || Expr::Column(self.target.clone());
+        Ok(ColumnSpec {
+            target: formula.as_ref().map_or_else(named, |it| it.target.clone()),
+            formula,
+            family: self.family,
+            positive: self.positive.clone(),
+            weight: self.weight.clone(),
+            offset: self.offset.clone(),
+            exposure: self.exposure.clone(),
+            features: self.features.clone(),
+            exclude: self.exclude.clone(),
+            categorical: self.categorical.clone(),
+            text: self.text.clone(),
+            intercept: self.intercept,
+            missing: self.missing,
+            max_levels: self.max_levels,
+            may_hash: self.solver == Solver::Sgd,
+            hash_bits: self.hash_bits,
+        })
+    }
+
+    fn fit(&self) -> FitSpec {
+        let &Self { family, l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
+        let objective = Objective { family, l1, l2, standardize };
+        let batch_rows = match self.batch_size {
+            Some(BatchSize::Rows(rows)) => Some(rows),
+            Some(BatchSize::Full) | None => None,
+        };
+        let (method, tolerance) = match self.solver {
+            Solver::Sgd => (Method::Sgd, DEFAULT_TOLERANCE),
+            Solver::Newton => (Method::Newton, NEWTON_TOLERANCE),
+            Solver::Gd => {
+                let updates = gd::Updates { batch_rows, learning_rate, schedule, decay };
+                (Method::Gd(updates), DEFAULT_TOLERANCE)
+            }
+        };
+        let gives_std_errors = self.solver == Solver::Newton && !objective.is_penalised();
+        FitSpec {
+            objective,
+            method,
+            tolerance: self.tolerance.unwrap_or(tolerance),
+            std_errors: gives_std_errors.then_some(self.std_errors),
+        }
+    }
+}
+
+impl TrainSpec {
+    /// Returns whether any rows are meant for validation.
+    pub fn validates(&self) -> bool {
+        let has_filter = self.input.filters.written.validate.is_some();
+        self.holdout.is_some() || !self.validate.is_empty() || has_filter
+    }
+
+    /// Returns the same run on the one input `name`, with none of this machine's files.
+    pub fn on_part(&self, name: &str) -> Self {
+        Self {
+            inputs: vec![name.into()],
+            validate: Vec::new(),
+            warm_start: None,
+            cache: None,
+            outputs: Outputs::default(),
+            ..self.clone()
+        }
+    }
+}
+
+impl ColumnSpec {
+    /// Returns the columns that are features by name.
+    pub fn named(&self) -> impl Iterator<Item = &String> {
+        self.features.iter().flatten().chain(&self.categorical).chain(&self.text)
+    }
+}
+
+impl FitSpec {
+    /// Returns the solver under its public name.
+    pub fn solver(&self) -> Solver {
+        match self.method {
+            Method::Sgd => Solver::Sgd,
+            Method::Newton => Solver::Newton,
+            Method::Gd(_) => Solver::Gd,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_specification_survives_being_serialised() {
+        let mut options = TrainOptions::with_formula(["lake"], "log(y) ~ a * C(b, ref='x')");
+        options.input.filter = Some("day >= '2026-01-01'".to_owned());
+        (options.solver, options.l2) = (Solver::Newton, 0.5);
+        let spec = options.resolve().unwrap();
+        assert_eq!((spec.fit.tolerance, spec.fit.std_errors), (1e-6, None));
+        let copy: TrainSpec = serde_json::from_str(&serde_json::to_string(&spec).unwrap()).unwrap();
+        assert_eq!(format!("{copy:?}"), format!("{spec:?}"));
+    }
+}
