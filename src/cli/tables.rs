@@ -122,7 +122,7 @@ fn aligned(lines: &[Vec<String>]) -> Vec<String> {
 
 /// As the command prints it.
 pub fn summary(summary: &Summary) -> String {
-    let is_gaussian = summary.family == "gaussian";
+    let is_least_squares = summary.loss.is_least_squares();
     let penalty = |strength: f64| (strength > 0.0).then(|| strength.to_string());
     let about = facts([
         ("target", Some(printable(&summary.target))),
@@ -153,9 +153,12 @@ pub fn summary(summary: &Summary) -> String {
                 Some(if kind == StdErrors::Hc1 { "hc1" } else { "classical" }.to_owned()),
             ),
             ("degrees of freedom", summary.degrees_of_freedom.map(|it| HumanCount(it).to_string())),
-            ("sigma", summary.dispersion.filter(|_| is_gaussian).map(f64::sqrt).map(number)),
-            ("dispersion", summary.dispersion.filter(|_| !is_gaussian).map(number)),
-            ("Pearson dispersion", summary.pearson_dispersion.filter(|_| !is_gaussian).map(number)),
+            ("sigma", summary.dispersion.filter(|_| is_least_squares).map(f64::sqrt).map(number)),
+            ("dispersion", summary.dispersion.filter(|_| !is_least_squares).map(number)),
+            (
+                "Pearson dispersion",
+                summary.pearson_dispersion.filter(|_| !is_least_squares).map(number),
+            ),
             ("log-likelihood", summary.log_likelihood.map(number)),
             ("AIC", summary.aic.map(number)),
             ("deviance", summary.deviance.map(number)),
@@ -167,8 +170,7 @@ pub fn summary(summary: &Summary) -> String {
 }
 
 fn coefficients(summary: &Summary) -> String {
-    let statistic =
-        if matches!(summary.family.as_str(), "binomial" | "poisson") { "z" } else { "t" };
+    let statistic = if summary.loss.has_unit_dispersion() { "z" } else { "t" };
     let heads = ["estimate", "std error", statistic, "p", "2.5%", "97.5%"].map(str::to_owned);
     let shown = if summary.std_errors.is_some() { 6 } else { 1 };
     let line = |name: &str, cells: [String; 6]| [&[printable(name)], &cells[..shown]].concat();

@@ -7,13 +7,13 @@ use super::compute::{Columns, Holds, require};
 use super::numeric::LARGEST_VALUE;
 use crate::error::{Error, Result};
 use crate::formula::Expr;
-use crate::loss::{Family, Outcomes};
+use crate::loss::{Loss, Outcomes};
 use crate::spec::ColumnSpec;
 use crate::stats::Moment;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Response {
-    pub family: Family,
+    pub loss: Loss,
     pub target: Expr,
     pub positive: Option<Positive>,
     pub weight: Option<String>,
@@ -40,7 +40,7 @@ impl Response {
     pub(super) fn new(target: Expr, schema: &Schema, spec: &ColumnSpec) -> Result<Self> {
         let is_text = Holds::of(&target, schema)? == Holds::Text;
         Ok(Self {
-            family: spec.family,
+            loss: spec.loss,
             target,
             positive: spec.positive.clone().map(|label| Positive { label, is_text }),
             weight: spec.weight.clone(),
@@ -51,20 +51,17 @@ impl Response {
 
     /// Such as `a poisson model of "claims"`.
     pub fn describe(&self) -> String {
-        let shape = match self.family {
-            Family::Tweedie { power } => format!(" (power {power})"),
-            Family::Huber { delta } => format!(" (delta {delta})"),
-            _ => String::new(),
-        };
+        let family = self.loss.family();
+        let shape =
+            family.parameter().map_or(String::new(), |(name, it)| format!(" ({name} {it})"));
         let label = self.positive.as_ref().map_or(String::new(), |it| format!(" = {:?}", it.label));
-        format!("a {}{shape} model of {:?}{label}", self.family.name(), self.target.name())
+        format!("a {}{shape} model of {:?}{label}", family.name(), self.target.name())
     }
 
     /// Whether the two predict the same thing, on the same scale.
     pub fn has_same_link(&self, other: &Self) -> bool {
-        let link = |it: &Self| (it.family.is_exponential(), it.family.log_power().is_some());
         let [label, other_label] = [self, other].map(|it| it.positive.as_ref().map(|it| &it.label));
-        self.target == other.target && label == other_label && link(self) == link(other)
+        self.target == other.target && label == other_label && self.loss.link() == other.loss.link()
     }
 
     /// Each column that goes with the target, and what it is.
@@ -151,12 +148,10 @@ impl Response {
 
     /// Refuses a target that lies at one end of its range in `all` the rows, as the best intercept
     /// would be infinite.
-    pub fn check_variety(&self, all: &Moment) -> Result<()> {
-        let is_all_one = self.family == Family::Binomial && all.target == all.weight;
+    pub fn check_variety(&self, loss: Loss, all: &Moment) -> Result<()> {
+        let Some(side) = loss.separated_side(all.weight, all.target) else { return Ok(()) };
+        let is_all_one = side > 0.0;
         let problem = match &self.positive {
-            _ if !self.family.is_exponential() || !(is_all_one || all.target == 0.0) => {
-                return Ok(());
-            }
             Some(Positive { label, .. }) => {
                 format!(
                     "is {label:?}, the --positive label, in {} training row",
@@ -170,8 +165,8 @@ impl Response {
     }
 
     fn bounds(&self) -> (f64, f64) {
-        let (least, most, _) = self.family.range();
-        (least.max(-LARGEST_VALUE), most.min(LARGEST_VALUE))
+        let range = self.loss.family().range();
+        (range.least.max(-LARGEST_VALUE), range.most.min(LARGEST_VALUE))
     }
 
     /// Whether every row has a target and a weight, and passes [`Response::check_row`].
@@ -200,15 +195,15 @@ impl Response {
             return blame(name, "weights must be zero or more");
         }
         if let Some(&y) = outcomes.target.get(row).filter(|y| !(least..=most).contains(y)) {
-            let (name, range) = (self.family.name(), self.family.range().2);
-            let advice = match self.family {
+            let (name, range) = (self.loss.family().name(), self.loss.family().range().in_words);
+            let advice = match self.loss.is_classification() {
                 _ if y.abs() > LARGEST_VALUE => {
                     "change the formula, or make the value null".to_owned()
                 }
-                Family::Binomial => {
+                true => {
                     format!("a {name} target must be {range}, unless --positive names a label")
                 }
-                _ => format!("a {name} target must be {range}"),
+                false => format!("a {name} target must be {range}"),
             };
             return Err(columns.blame(&self.target, row, y, &advice));
         }

@@ -10,7 +10,7 @@ use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
-use crate::loss::Family;
+
 use crate::model::{Model, Scorer, UnseenCounts};
 use crate::source::{Cursor, Host, Skipped};
 use crate::spec::EvaluateOptions;
@@ -79,10 +79,10 @@ impl Model {
     ) -> Result<Evaluation> {
         let (scorer, recipe) = (&job.scorer, &job.scorer.recipe);
         let (catalog, chunks) = job.open(&[], skipped, observer)?;
-        let is_binomial = recipe.response.family == Family::Binomial;
-        let typical = Family::Binomial.link(self.0.training.mean_target);
+        let is_classification = recipe.response.loss.is_classification();
+        let typical = recipe.response.loss.link().eta(self.0.training.mean_target);
         let mut needs = Needs { result: Scored::BYTES, ..Needs::default() };
-        if is_binomial {
+        if is_classification {
             needs.fixed += Ranking::BYTES;
             needs.result +=
                 size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
@@ -91,12 +91,13 @@ impl Model {
 
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scored = Scored::default();
-            let mut ranked = Vec::with_capacity(if is_binomial { chunk.len() as usize } else { 0 });
+            let mut ranked =
+                Vec::with_capacity(if is_classification { chunk.len() as usize } else { 0 });
             cursor.read(&catalog, chunk.rows.clone(), |piece| {
                 let encoded =
                     recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
                 scored.add(scorer, &encoded, |eta| {
-                    if is_binomial {
+                    if is_classification {
                         ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
                     }
                 });
@@ -120,12 +121,12 @@ impl Model {
             rows: errors.rows,
             rows_skipped: scored.counts.skipped(),
             loss,
-            rmse: mean(errors.squared, !is_binomial).map(f64::sqrt),
-            mae: mean(errors.absolute, !is_binomial),
+            rmse: mean(errors.squared, !is_classification).map(f64::sqrt),
+            mae: mean(errors.absolute, !is_classification),
             r2: (errors.target_spread > 0.0).then(|| 1.0 - errors.squared / errors.target_spread),
-            log_loss: mean(errors.log_loss, is_binomial),
+            log_loss: mean(errors.log_loss, is_classification),
             auc: ranking.auc(),
-            accuracy: mean(errors.right, is_binomial),
+            accuracy: mean(errors.right, is_classification),
         })
     }
 }
@@ -149,7 +150,7 @@ impl Scored {
     pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
         let eta = scorer.eta(encoded, &mut self.surprises);
         also(&eta);
-        self.errors.merge(&Errors::of(scorer.recipe.response.family, eta, &encoded.outcomes));
+        self.errors.merge(&Errors::of(scorer.recipe.response.loss, eta, &encoded.outcomes));
     }
 
     pub fn merge(&mut self, other: &Scored) {

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use statrs::function::gamma::ln_gamma;
 
-use super::{Family, Outcomes};
+use super::{Family, Loss, Outcomes};
 
 /// The Poisson log-probability of a count y that is its own mean.
 fn poisson_peak(y: f64) -> f64 {
@@ -15,22 +15,22 @@ fn poisson_peak(y: f64) -> f64 {
 static POISSON_PEAKS: LazyLock<[f64; 1024]> =
     LazyLock::new(|| std::array::from_fn(|count| poisson_peak(count as f64)));
 
-impl Family {
-    /// The part of the log-likelihood that these rows add whatever their means.
-    pub(crate) fn likelihood_constant(self, rows: &Outcomes, dispersion: f64) -> f64 {
+impl Loss {
+    /// Returns the part of the log-likelihood that these rows add whatever their means.
+    pub fn likelihood_constant(self, rows: &Outcomes, dispersion: f64) -> f64 {
         let each = rows.target.iter().enumerate().map(|(row, &y)| (y, rows.weight_of(row)));
         let peaks = &*POISSON_PEAKS;
         let peak = |y: f64| match peaks.get(y as usize) {
             Some(&peak) if y as u32 as f64 == y => peak,
             _ => poisson_peak(y),
         };
-        match self {
-            Self::Gaussian => rows.weight.iter().flatten().map(|weight| 0.5 * weight.ln()).sum(),
-            Self::Binomial => (each.filter(|&(y, _)| 0.0 < y && y < 1.0))
+        match self.family {
+            Family::Gaussian => rows.weight.iter().flatten().map(|weight| 0.5 * weight.ln()).sum(),
+            Family::Binomial => (each.filter(|&(y, _)| 0.0 < y && y < 1.0))
                 .map(|(y, trials)| peak(y * trials) + peak((1.0 - y) * trials) - peak(trials))
                 .sum(),
-            Self::Poisson => each.map(|(y, weight)| weight * peak(y)).sum(),
-            Self::Gamma => {
+            Family::Poisson => each.map(|(y, weight)| weight * peak(y)).sum(),
+            Family::Gamma => {
                 let of_shape = |weight: f64| peak(weight / dispersion) + (weight / dispersion).ln();
                 let usual = of_shape(1.0);
                 each.map(
@@ -38,24 +38,29 @@ impl Family {
                 )
                 .sum()
             }
-            Self::Tweedie { .. } | Self::Huber { .. } => 0.0,
+            Family::Tweedie { .. } | Family::Huber { .. } => 0.0,
         }
+    }
+
+    /// Returns whether [`Loss::likelihood_constant`] changes with the dispersion.
+    pub fn likelihood_needs_dispersion(self) -> bool {
+        self.family == Family::Gamma
     }
 
     /// `dispersion` is the one that `constant` was summed with. Tweedie's density has no closed
     /// form, and Huber's loss is not meant as one.
-    pub(crate) fn log_likelihood(
+    pub fn log_likelihood(
         self,
         deviance: f64,
         constant: f64,
         dispersion: f64,
         rows: f64,
     ) -> Option<f64> {
-        let value = match self {
-            Self::Gaussian => constant - 0.5 * rows * ((TAU * deviance / rows).ln() + 1.0),
-            Self::Binomial | Self::Poisson => constant - 0.5 * deviance,
-            Self::Gamma => constant - 0.5 * deviance / dispersion,
-            Self::Tweedie { .. } | Self::Huber { .. } => return None,
+        let value = match self.family {
+            Family::Gaussian => constant - 0.5 * rows * ((TAU * deviance / rows).ln() + 1.0),
+            Family::Binomial | Family::Poisson => constant - 0.5 * deviance,
+            Family::Gamma => constant - 0.5 * deviance / dispersion,
+            Family::Tweedie { .. } | Family::Huber { .. } => return None,
         };
         value.is_finite().then_some(value)
     }

@@ -1,17 +1,18 @@
-//! A family's formulas over a batch of rows, vectorised.
+//! A loss's formulas over a batch of rows, vectorised.
 
 use fearless_simd::{Level, dispatch};
 
+use super::Loss;
+use super::deviance::{Pair, RowLoss, binomial, gamma, gaussian, huber, poisson, tweedie};
 use super::math::ln;
-use super::{Family, Point, binomial, gamma, gaussian, huber, poisson, tweedie};
 
 /// What a batch has besides its features.
 #[derive(Clone, Debug, Default)]
 pub struct Outcomes {
-    /// NaN where it is missing, and empty if the job needs none.
+    /// A missing target is NaN. This is empty if the job needs no target.
     pub target: Vec<f64>,
     pub weight: Option<Vec<f64>>,
-    /// Added to `eta`. It includes the logarithm of the exposure.
+    /// The offset is added to `eta`. It includes the logarithm of the exposure.
     pub offset: Option<Vec<f64>>,
 }
 
@@ -46,7 +47,7 @@ impl Outcomes {
         }
     }
 
-    /// Adds its logarithm to the offset, or NaN where it is not above 0.
+    /// Adds the logarithm of `exposure` to the offset, or NaN where it is not above 0.
     pub fn expose(&mut self, mut exposure: Vec<f64>) {
         dispatch!(Level::new(), _ => {
             for x in &mut exposure {
@@ -75,34 +76,35 @@ impl Outcomes {
     }
 }
 
-/// A [`Point`] for each row.
-pub struct Points {
+/// A [`RowLoss`] for each row.
+pub struct RowLosses {
     pub deviance: Vec<f64>,
     pub slope: Vec<f64>,
     pub curvature: Vec<f64>,
     pub information: Vec<f64>,
 }
 
-impl Family {
-    /// `eta` is without the offset. `outlier_share` is for Huber's loss.
-    pub(crate) fn points(self, mut eta: Vec<f64>, rows: &Outcomes, outlier_share: f64) -> Points {
+impl Loss {
+    /// Returns each row's loss, given `eta` without the offset. Under a robust loss an outlier is
+    /// given `outlier_share` of the curvature with which a step could not overshoot.
+    pub fn at_rows(self, mut eta: Vec<f64>, rows: &Outcomes, outlier_share: f64) -> RowLosses {
         if let Some(offset) = &rows.offset {
             eta.iter_mut().zip(offset).for_each(|(eta, offset)| *eta += offset);
         }
         let zeros = || vec![0.0; eta.len()];
         let mut points =
-            Points { deviance: zeros(), curvature: zeros(), information: zeros(), slope: eta };
+            RowLosses { deviance: zeros(), curvature: zeros(), information: zeros(), slope: eta };
         let y = rows.target.as_slice();
-        dispatch!(Level::new(), _ => points.fill(self.simplest(), y, outlier_share));
+        dispatch!(Level::new(), _ => points.fill(self.pair(), y, outlier_share));
         points
     }
 }
 
-impl Points {
+impl RowLosses {
     /// Expects `eta` in place of the slopes.
     #[inline(always)]
-    fn fill(&mut self, family: Family, y: &[f64], outlier_share: f64) {
-        // A loop for each family, as a choice inside one would not be vectorised.
+    fn fill(&mut self, pair: Pair, y: &[f64], outlier_share: f64) {
+        // A loop for each pair, as a choice inside one would not be vectorised.
         macro_rules! each_row {
             (|$eta:ident, $y:ident| $point:expr) => {{
                 let (deviance, slope) = (&mut self.deviance[..y.len()], &mut self.slope[..y.len()]);
@@ -110,22 +112,22 @@ impl Points {
                 let information = &mut self.information[..y.len()];
                 for row in 0..y.len() {
                     let ($eta, $y) = (slope[row], y[row]);
-                    let point: Point = $point;
+                    let point: RowLoss = $point;
                     (deviance[row], slope[row]) = (point.deviance, point.slope);
                     (curvature[row], information[row]) = (point.curvature, point.information);
                 }
             }};
         }
-        match family {
-            Family::Gaussian => each_row!(|eta, y| gaussian(eta, y)),
-            Family::Binomial if y.iter().fold(true, |all, y| all & (y * (1.0 - y) == 0.0)) => {
+        match pair {
+            Pair::LeastSquares => each_row!(|eta, y| gaussian(eta, y)),
+            Pair::Logistic if y.iter().fold(true, |all, y| all & (y * (1.0 - y) == 0.0)) => {
                 each_row!(|eta, y| binomial::<false>(eta, y));
             }
-            Family::Binomial => each_row!(|eta, y| binomial::<true>(eta, y)),
-            Family::Poisson => each_row!(|eta, y| poisson(eta, y)),
-            Family::Gamma => each_row!(|eta, y| gamma(eta, y)),
-            Family::Tweedie { power } => each_row!(|eta, y| tweedie(power, eta, y)),
-            Family::Huber { delta } => each_row!(|eta, y| huber(delta, outlier_share, eta, y)),
+            Pair::Logistic => each_row!(|eta, y| binomial::<true>(eta, y)),
+            Pair::LogPoisson => each_row!(|eta, y| poisson(eta, y)),
+            Pair::LogGamma => each_row!(|eta, y| gamma(eta, y)),
+            Pair::LogTweedie { power } => each_row!(|eta, y| tweedie(power, eta, y)),
+            Pair::Huber { delta } => each_row!(|eta, y| huber(delta, outlier_share, eta, y)),
         }
     }
 }

@@ -102,7 +102,7 @@ impl Scorer {
     pub fn mu(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
         let mut all = self.eta(encoded, surprises);
         for (row, eta) in all.iter_mut().enumerate() {
-            *eta = self.recipe.response.family.mean(*eta + encoded.outcomes.offset_of(row));
+            *eta = self.recipe.response.loss.link().mu(*eta + encoded.outcomes.offset_of(row));
         }
         all
     }

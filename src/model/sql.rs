@@ -6,7 +6,7 @@ use crate::encode::{Kind, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formula::Expr;
 use crate::formula::sql::{identifier, number, string};
-use crate::loss::Family;
+
 use crate::spec::Missing;
 
 /// A longer sum is split by brackets, as engines refuse an expression that is 1,000 deep.
@@ -32,12 +32,7 @@ impl Model {
                 .map(|it| format!("(\n  {}\n)", it.join("\n  + ")))
                 .collect();
         }
-        let eta = &parts[0];
-        let sql = match response.family {
-            Family::Binomial => format!("(1e0 / (1e0 + EXP(0e0 - {eta})))"),
-            family if family.is_exponential() => format!("EXP{eta}"),
-            _ => eta.clone(),
-        };
+        let sql = response.loss.link().mu_sql(&parts[0]);
         match sql.contains('\0') {
             true => Err(Error::new(
                 ErrorKind::Model,

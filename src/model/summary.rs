@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::significance::NullDistribution;
 use super::{Effect, Estimate, Fitted, FittedTable, Model};
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::spec::StdErrors;
 
 /// A model's coefficients, and how it was trained. The fields from `std_errors` on are known for a
@@ -14,6 +14,8 @@ use crate::spec::StdErrors;
 pub struct Summary {
     /// Such as `gaussian` or `poisson`.
     pub family: String,
+    #[serde(skip)]
+    pub(crate) loss: Loss,
     /// For `tweedie`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<f64>,
@@ -147,10 +149,11 @@ impl Fitted {
     }
 
     pub fn summary(&self) -> Summary {
-        let (family, training, measures) =
-            (self.response.family, &self.training, self.measures.as_ref());
+        let (loss, training, measures) =
+            (self.response.loss, &self.training, self.measures.as_ref());
         let freedom = measures.map(|it| training.rows.saturating_sub(it.rank));
-        let errors = NullDistribution::new(freedom.filter(|_| !family.has_unit_dispersion()));
+        let parameter = |name| loss.family().parameter().filter(|it| it.0 == name).map(|it| it.1);
+        let errors = NullDistribution::new(freedom.filter(|_| !loss.has_unit_dispersion()));
         let coefficient = |(name, Estimate { estimate, std_error, aliased, separated, .. }, _)| {
             let statistic = std_error.map(|it| estimate / it).filter(|it| it.is_finite());
             Coefficient {
@@ -165,9 +168,10 @@ impl Fitted {
             }
         };
         Summary {
-            family: family.name().to_owned(),
-            power: if let Family::Tweedie { power } = family { Some(power) } else { None },
-            delta: if let Family::Huber { delta } = family { Some(delta) } else { None },
+            family: loss.family().name().to_owned(),
+            loss,
+            power: parameter("power"),
+            delta: parameter("delta"),
             target: self.response.target.name(),
             l1: training.l1,
             l2: training.l2,

@@ -41,7 +41,7 @@ impl Descent {
             search: start.next_search(),
             settled: None,
             separation: Separation::default(),
-            fallback: (!problem.objective.is_least_squares()
+            fallback: (!problem.objective.loss.is_least_squares()
                 || (problem.objective.l1 > 0.0 && !hessian.gram().is_full()))
             .then(|| problem.null_intercept()),
             runaway: Vec::new(),
@@ -60,8 +60,8 @@ impl Descent {
         if let Some(intercept) = self.fallback.take() {
             let mut null = vec![0.0; self.coef.len()];
             null[CONSTANT] = intercept;
-            let objective = 0.5 * sums.loss + penalty.change(&null, &self.coef);
-            if !(sums.is_finite() && objective <= 0.5 * sums.null.loss * (1.0 + 1e-3)) {
+            let objective = 0.5 * sums.deviance + penalty.change(&null, &self.coef);
+            if !(sums.is_finite() && objective <= 0.5 * sums.null.deviance * (1.0 + 1e-3)) {
                 self.coef = null;
                 return Ok(false);
             }
@@ -69,7 +69,7 @@ impl Descent {
         if self.search.best.is_none() && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        let accepts = self.search.accepts(&mut self.coef, sums, &penalty, problem.objective.family);
+        let accepts = self.search.accepts(&mut self.coef, sums, &penalty, problem.objective.loss);
         if accepts {
             self.separation.observe(sums, problem);
         }
@@ -111,8 +111,7 @@ impl Descent {
         let (share, drift) = shorten(hessian, change, problem);
         add_scaled(&mut self.coef, share, change);
         let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
-        let can_run =
-            problem.objective.family.is_exponential() && !problem.objective.is_penalised();
+        let can_run = problem.objective.loss.can_separate() && !problem.objective.is_penalised();
         self.runaway =
             (1..change.len()).filter(|&term| can_run && moved(term) > LONG_STEP).collect();
         self.runaway.sort_by(|&a, &b| moved(b).total_cmp(&moved(a)));
@@ -130,7 +129,7 @@ impl Descent {
 
     /// The loss of the point that [`Descent::solution`] falls back on, if it does.
     pub fn fallback_loss(&self) -> Option<f64> {
-        self.search.best.as_ref().filter(|_| self.search.is_retrying).map(|best| best.loss)
+        self.search.best.as_ref().filter(|_| self.search.is_retrying).map(|best| best.deviance)
     }
 
     /// A step that has not been tried is left out if `is_wary`, or if it follows a failed one.

@@ -157,20 +157,20 @@ impl Gd {
     }
 
     pub fn request(&self, layout: &Layout) -> Request {
-        let family = self.objective.family;
+        let loss = self.objective.loss;
         let (coef, curvature) = match &self.survey {
             None => (Vec::new(), Curvature::Exact),
             Some(survey) => (
                 survey.scaling.coef_about_centres(&self.epoch_start, layout),
-                if family.is_exponential() { Curvature::Exact } else { Curvature::None },
+                if loss.has_exponential_curvature() { Curvature::Exact } else { Curvature::None },
             ),
         };
-        Request { weighting: Weighting::Expected, ..Request::new(family, coef, curvature) }
+        Request { weighting: Weighting::Expected, ..Request::new(loss, coef, curvature) }
     }
 
     /// Whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
     fn adapts(&self) -> bool {
-        self.updates.learning_rate.is_none() && self.objective.family.is_exponential()
+        self.updates.learning_rate.is_none() && self.objective.loss.has_exponential_curvature()
     }
 
     /// Takes the answer to a request: the survey, or the end of an epoch.
@@ -183,14 +183,14 @@ impl Gd {
         let (layout, batch_rows) = (problem.layout, self.updates.batch_rows);
         let Some(survey) = &self.survey else { return self.start(sums, problem) };
         if std::mem::take(&mut self.is_on_trial)
-            && !(sums.is_finite() && sums.loss <= survey.at_zero.loss)
+            && !(sums.is_finite() && sums.deviance <= survey.at_zero.deviance)
         {
             self.coef.fill(0.0);
             self.restart_epoch();
             return Ok(());
         }
         if self.adapts() {
-            let rise = sums.loss - self.sound.1
+            let rise = sums.deviance - self.sound.1
                 + 2.0 * problem.penalty().change(&self.sound.0, &self.epoch_start);
             let allowed = if batch_rows.is_some() { 1.0 } else { 1e-9 };
             if !(sums.is_finite() && rise <= allowed * self.sound.1) {
@@ -198,9 +198,9 @@ impl Gd {
                 self.restart_epoch();
                 return Ok(());
             }
-            self.sound = (self.epoch_start.clone(), sums.loss);
+            self.sound = (self.epoch_start.clone(), sums.deviance);
         } else if !sums.is_finite()
-            || (self.updates.schedule == Schedule::Constant && self.is_too_high(sums.loss))
+            || (self.updates.schedule == Schedule::Constant && self.is_too_high(sums.deviance))
         {
             return Err(self.diverged());
         }
@@ -239,7 +239,7 @@ impl Gd {
             rate::automatic(&hessian, &at_zero.gradient, &scaling, self.updates.batch_rows, problem)
         });
         self.coef = vec![0.0; problem.layout.terms];
-        self.sound = (self.coef.clone(), at_zero.loss);
+        self.sound = (self.coef.clone(), at_zero.deviance);
         self.survey =
             Some(Survey { hessian, scaling, at_zero, mean_weight: problem.moments.mean_weight() });
         self.restart_epoch();
@@ -262,7 +262,7 @@ impl Gd {
         as_read: &mut Sums,
     ) -> Result<(), Diverged> {
         let batch_rows = self.updates.batch_rows.map_or(u64::MAX, NonZeroU64::get);
-        let (family, width) = (self.objective.family, 1 + layout.numeric.len());
+        let (loss, width) = (self.objective.loss, 1 + layout.numeric.len());
         let mean_weight = self.survey.as_ref().map_or(1.0, |survey| survey.mean_weight);
         let mut read = Sums { gradient: vec![0.0; layout.terms], ..Sums::default() };
         for Row { x, target, weight, offset } in rows {
@@ -271,7 +271,7 @@ impl Gd {
             }
             let dense = &x.dense[..width];
             let levels: f64 = x.indicators().map(|(term, x)| self.coef[term] * x).sum();
-            let point = family.point(dot(dense, &self.coef) + levels + offset, target);
+            let point = loss.at(dot(dense, &self.coef) + levels + offset, target);
             let residual = weight * point.slope;
             for (sum, by) in
                 [(&mut self.batch_gradient, residual / mean_weight), (&mut read.gradient, residual)]
@@ -279,7 +279,7 @@ impl Gd {
                 add_scaled(sum, by, dense);
                 x.indicators().for_each(|(term, x)| sum[term] += by * x);
             }
-            read.loss += weight * point.deviance;
+            read.deviance += weight * point.deviance;
             read.weight += weight;
             self.batch_rows += 1;
             if self.batch_rows == batch_rows {
@@ -340,7 +340,7 @@ impl Gd {
         let Some(survey) = &self.survey else { return false };
         // A stable full-batch step never raises the objective.
         let allowed = if self.updates.batch_rows.is_some() { WANDERING } else { 1.0 + 1e-6 };
-        loss.is_nan() || loss > allowed * survey.at_zero.loss
+        loss.is_nan() || loss > allowed * survey.at_zero.deviance
     }
 
     fn diverged(&self) -> Diverged {
@@ -353,9 +353,9 @@ impl Gd {
         let Some(survey) = &self.survey else { return Ok(()) };
         let coef = survey.scaling.coef_about_centres(&self.coef, layout);
         let gram = survey.hessian.gram();
-        let (at_zero, slope) = (survey.at_zero.loss, dot(&coef, &survey.at_zero.gradient));
+        let (at_zero, slope) = (survey.at_zero.deviance, dot(&coef, &survey.at_zero.gradient));
         let curvature = match gram.is_full() {
-            _ if !self.objective.is_least_squares() => 0.0,
+            _ if !self.objective.loss.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
             // The least that it can be, by Cauchy-Schwarz.
             false => slope * (slope / at_zero.max(f64::MIN_POSITIVE)),

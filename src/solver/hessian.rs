@@ -160,7 +160,8 @@ impl Hessian {
         let root = |term: usize| self.gram.get(term, term).sqrt();
         let sizes: f64 = coef.iter().enumerate().map(|(term, coef)| coef.abs() * root(term)).sum();
         // exp is itself rounded, however small `eta` is.
-        let of_means = if problem.objective.family.is_exponential() { root(CONSTANT) } else { 0.0 };
+        let of_means =
+            if problem.objective.loss.link().is_unitless() { root(CONSTANT) } else { 0.0 };
         let of_targets = problem.spread(sums).abs().sqrt();
         decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + of_targets)
     }

@@ -7,7 +7,6 @@ use super::hessian::Hessian;
 use super::structure::Structure;
 use super::{Problem, separated_levels};
 use crate::linalg::{Cholesky, Gram, PANEL, PreciseGram, dot};
-use crate::loss::Family;
 
 use crate::stats::{NullSums, Sums};
 
@@ -58,24 +57,22 @@ impl NullModel {
         Self { intercept, loss: None, is_fitted: false }
     }
 
-    pub fn update(&mut self, &NullSums { loss, slope, curvature }: &NullSums, problem: &Problem) {
+    pub fn update(
+        &mut self,
+        &NullSums { deviance, slope, curvature }: &NullSums,
+        problem: &Problem,
+    ) {
         /// A step that gains less than this share of the loss is extrapolated to about ten digits.
         const SHORT: f64 = 1e-7;
-        let family = problem.objective.family;
+        let loss = problem.objective.loss;
         let step = if problem.layout.intercept { -slope / curvature } else { 0.0 };
-        let least = loss + step * slope;
-        self.loss = Some(least.max(0.0))
-            .filter(|_| least.is_finite() && !matches!(family, Family::Huber { .. }));
+        let least = deviance + step * slope;
+        self.loss = Some(least.max(0.0)).filter(|_| least.is_finite() && !loss.is_robust());
         self.is_fitted = self.loss.is_none()
-            || !family.is_exponential()
+            || !loss.has_exponential_curvature()
             || step.abs() < SHORT
-            || loss - least <= SHORT * loss;
-        let step = match family.log_power() {
-            // The loss is a sum of two exponentials in the intercept, so this is exact.
-            Some(power) => ((1.0 + (2.0 - power) * step) / (1.0 - (power - 1.0) * step)).ln(),
-            None if family == Family::Binomial => step.abs().ln_1p().copysign(step),
-            None => step,
-        };
+            || deviance - least <= SHORT * deviance;
+        let step = loss.intercept_step(step);
         self.intercept += if step.is_finite() { step } else { 0.0 };
     }
 }
@@ -106,18 +103,18 @@ impl Pending {
         (deviance, summed_at, null_deviance): (f64, f64, Option<f64>),
         problem: &Problem,
     ) -> Self {
-        let (family, rows) = (problem.objective.family, problem.moments.rows as f64);
+        let (loss, rows) = (problem.objective.loss, problem.moments.rows as f64);
         let rank = problem.layout.order.len() - structure.aliased.len();
-        let pearson = if family == Family::Gaussian { deviance } else { sums.fitness.pearson };
+        let pearson = if loss.is_least_squares() { deviance } else { sums.fitness.pearson };
         let pearson_dispersion =
             Some(pearson / (rows - rank as f64)).filter(|it| it.is_finite() && *it >= 0.0);
-        let dispersion = match family {
-            _ if family.has_unit_dispersion() => Some(1.0),
+        let dispersion = match () {
+            () if loss.has_unit_dispersion() => Some(1.0),
             // Huber's (1973): only the rows within delta carry information.
-            Family::Huber { .. } => {
+            () if loss.is_robust() => {
                 pearson_dispersion.map(|it| it * (sums.weight / sums.fitness.curvature).powi(2))
             }
-            _ => pearson_dispersion,
+            () => pearson_dispersion,
         };
         let measures = Measures {
             std_errors: StdErrors::Classical,
@@ -126,12 +123,7 @@ impl Pending {
             null_deviance,
             dispersion: dispersion.filter(|it| it.is_finite()),
             pearson_dispersion,
-            log_likelihood: family.log_likelihood(
-                deviance,
-                sums.fitness.likelihood,
-                summed_at,
-                rows,
-            ),
+            log_likelihood: loss.log_likelihood(deviance, sums.fitness.likelihood, summed_at, rows),
         };
 
         let (factors, gram) = (hessian.preconditioner(), hessian.gram());
@@ -151,7 +143,7 @@ impl Pending {
     /// The terms whose estimates are infinite for a reason other than a separated level.
     pub fn lost_terms(&self, problem: &Problem) -> Vec<usize> {
         let is_explained =
-            !problem.objective.family.is_exponential() || !separated_levels(problem).is_empty();
+            !problem.objective.loss.can_separate() || !separated_levels(problem).is_empty();
         if is_explained { Vec::new() } else { self.lost.clone() }
     }
 

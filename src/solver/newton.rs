@@ -14,7 +14,7 @@ use super::start::Start;
 use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span, StdErrors, precise};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::dot;
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::stats::{Curvature, Request, Sums, Weighting};
 
 /// Past this inflation of its rounding, an `f64` Gram matrix would cost the standard errors digits.
@@ -56,7 +56,7 @@ enum NewtonPhase {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Newton {
-    family: Family,
+    loss: Loss,
     /// `None` under a penalty.
     std_errors: Option<StdErrors>,
     total_rows: u64,
@@ -66,9 +66,9 @@ pub struct Newton {
 }
 
 impl Newton {
-    pub fn new(family: Family, std_errors: Option<StdErrors>, total_rows: u64) -> Self {
+    pub fn new(loss: Loss, std_errors: Option<StdErrors>, total_rows: u64) -> Self {
         let stage = NewtonPhase::Starting(Box::default());
-        Self { family, std_errors, total_rows, stage, steps: 0, converged: false }
+        Self { loss, std_errors, total_rows, stage, steps: 0, converged: false }
     }
 
     /// For a run that starts near the optimum, and whose every pass a cache answers.
@@ -95,8 +95,8 @@ impl Newton {
 
     pub fn request(&self, rows: u64, total_rows: u64) -> Request {
         let request = match &self.stage {
-            NewtonPhase::Starting(start) => start.request(self.family, rows, total_rows),
-            NewtonPhase::Passing(passes) => passes.request(self.family, self.std_errors),
+            NewtonPhase::Starting(start) => start.request(self.loss, rows, total_rows),
+            NewtonPhase::Passing(passes) => passes.request(self.loss, self.std_errors),
         };
         Request { is_full: true, ..request }
     }
@@ -111,7 +111,7 @@ impl Newton {
         self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
         match &mut self.stage {
             NewtonPhase::Starting(start) => {
-                let least_squares = problem.objective.is_least_squares();
+                let least_squares = problem.objective.loss.is_least_squares();
                 if start.step(request, sums, coverage, problem) || least_squares {
                     let (descent, hessian) = Descent::new(start, problem);
                     let work = self.total_rows.saturating_mul(problem.layout.terms.pow(2) as u64);
@@ -187,7 +187,7 @@ struct Solved {
 }
 
 impl Passes {
-    fn request(&self, family: Family, std_errors: Option<StdErrors>) -> Request {
+    fn request(&self, loss: Loss, std_errors: Option<StdErrors>) -> Request {
         let weighting = match (&self.goal, std_errors) {
             (Goal::Optimum, _) => self.descent.search.weighting(),
             (Goal::Information, Some(StdErrors::Classical)) => Weighting::Expected,
@@ -195,15 +195,14 @@ impl Passes {
             (Goal::Meat(_), _) => Weighting::Score,
         };
         // From zero the residuals are the targets, with no rounding.
-        let from_zero =
-            self.is_precise && family == Family::Gaussian && weighting != Weighting::Score;
+        let from_zero = self.is_precise && loss.is_least_squares() && weighting != Weighting::Score;
         let coef = if from_zero { Vec::new() } else { self.descent.point() };
         let curvature = if self.is_precise { Curvature::Precise } else { Curvature::Exact };
         Request {
             weighting,
             null: self.descent.fallback.or(std_errors.map(|_| self.null.intercept)),
             dispersion: std_errors.map(|_| self.dispersion),
-            ..Request::new(family, coef, curvature)
+            ..Request::new(loss, coef, curvature)
         }
     }
 
@@ -227,7 +226,7 @@ impl Passes {
         }
         self.null.update(&sums.null, problem);
         let is_searching = matches!(self.goal, Goal::Optimum);
-        if !problem.objective.is_least_squares() && is_searching {
+        if !problem.objective.loss.is_least_squares() && is_searching {
             self.loss = None;
             if !self.descent.accepts(&sums, problem)? {
                 return Ok(false);
@@ -238,7 +237,7 @@ impl Passes {
         };
         let (is_near, is_current) = self.judge(&solved, &sums, problem);
         self.descent.advance(&solved.hessian, &solved.step.change, problem);
-        self.loss = (is_near || problem.objective.is_least_squares()).then_some(solved.loss);
+        self.loss = (is_near || problem.objective.loss.is_least_squares()).then_some(solved.loss);
         let Some(std_errors) = std_errors else { return Ok(is_near) };
 
         let was_precise = self.is_precise;
@@ -250,12 +249,8 @@ impl Passes {
             if !is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
                 return Ok(false);
             }
-            let is_information = match problem.objective.family {
-                Family::Gaussian | Family::Binomial | Family::Poisson => true,
-                Family::Gamma | Family::Tweedie { .. } | Family::Huber { .. } => false,
-            };
-            if !(is_current && is_information) {
-                if !problem.objective.is_least_squares() {
+            if !(is_current && problem.objective.loss.is_canonical()) {
+                if !problem.objective.loss.is_least_squares() {
                     self.goal = Goal::Information;
                 }
                 return Ok(false);
@@ -299,13 +294,13 @@ impl Passes {
             }
         }
         let (step, loss) = match exact {
-            Some((step, loss)) if problem.objective.is_least_squares() => (step, loss),
+            Some((step, loss)) if problem.objective.loss.is_least_squares() => (step, loss),
             exact => {
                 let step = exact
                     .map_or_else(|| hessian.step(&self.descent.coef, &sums.gradient), |it| it.0);
                 let pull = hessian.gram().times(&step.change);
                 let rise = 2.0 * dot(&sums.gradient, &step.change) + dot(&pull, &step.change);
-                let loss = sums.loss + if can_refine { -step.decrement } else { rise };
+                let loss = sums.deviance + if can_refine { -step.decrement } else { rise };
                 (step, loss.max(0.0))
             }
         };
@@ -315,23 +310,24 @@ impl Passes {
     /// Whether the step ends within the tolerance; and whether the sums still describe the fit then.
     fn judge(
         &self,
-        Solved { hessian, step, loss }: &Solved,
+        Solved { hessian, step, loss: deviance }: &Solved,
         sums: &Sums,
         problem: &Problem,
     ) -> (bool, bool) {
         let tolerance = problem.tolerance;
         let distance = hessian.distance(&self.descent.coef, sums, step.decrement, problem);
         // The share of the distance that the step leaves.
-        let (error, is_current) = match problem.objective.family {
+        let loss = problem.objective.loss;
+        let (error, is_current) = match loss.is_least_squares() {
             _ if !step.is_whole => (1.0, false),
-            Family::Gaussian if self.is_precise => return (tolerance > 0.0, true),
-            Family::Gaussian if problem.objective.l1 > 0.0 => (GRAM_ROUNDING, true),
-            Family::Gaussian => (
+            true if self.is_precise => return (tolerance > 0.0, true),
+            true if problem.objective.l1 > 0.0 => (GRAM_ROUNDING, true),
+            true => (
                 GRAM_ROUNDING * hessian.preconditioner().inflation,
-                *loss >= LEAST_LOSS_LEFT * sums.loss,
+                *deviance >= LEAST_LOSS_LEFT * sums.deviance,
             ),
-            Family::Huber { .. } => (1.0, false),
-            _ => {
+            false if loss.has_stepped_curvature() => (1.0, false),
+            false => {
                 let most = furthest_move(&step.change, hessian.layout(), problem);
                 (most.min(1.0), most < 10.0 * tolerance)
             }

@@ -7,13 +7,13 @@ use super::hessian::Hessian;
 use super::penalty::Penalty;
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::Gram;
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::stats::{Moments, Sums};
 
 /// The weighted mean deviance / 2 + l1·‖β‖₁ + l2/2·‖β‖².
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Objective {
-    pub family: Family,
+    pub loss: Loss,
     pub l1: f64,
     pub l2: f64,
     /// Whether β is per standard deviation.
@@ -23,11 +23,6 @@ pub struct Objective {
 impl Objective {
     pub fn is_penalised(&self) -> bool {
         self.l1 > 0.0 || self.l2 > 0.0
-    }
-
-    /// Whether the Hessian is the same at every point.
-    pub fn is_least_squares(&self) -> bool {
-        self.family == Family::Gaussian
     }
 }
 
@@ -84,33 +79,25 @@ impl Problem<'_> {
     /// Near the best intercept for a model with nothing else, or 0 if there is to be none.
     pub fn null_intercept(&self) -> f64 {
         let offset = self.moments.offset / self.moments.weight();
-        let intercept = self.objective.family.link(self.typical_target()) - offset;
+        let intercept = self.objective.loss.link().eta(self.typical_target()) - offset;
         if self.layout.intercept { intercept } else { 0.0 }
     }
 
-    /// The deviance, but with Huber's outliers counted as no further than delta.
+    /// Returns the deviance, but under a robust loss with outliers counted as if at its threshold.
     pub fn spread(&self, sums: &Sums) -> f64 {
-        if matches!(self.objective.family, Family::Huber { .. }) { sums.clipped } else { sums.loss }
+        if self.objective.loss.is_robust() { sums.clipped } else { sums.deviance }
     }
 
     /// Whether every target so far lies at one end of the family's range.
     pub fn is_one_sided(&self) -> bool {
-        !self.objective.family.link(self.moments.mean_target()).is_finite()
+        !self.objective.loss.link().eta(self.moments.mean_target()).is_finite()
     }
 
     /// The squared distance from the optimum, in the Hessian's metric, that counts as one standard
     /// error. It errs low, and scales with the weights even where the dispersion is 1 by definition.
     pub fn unit_of_distance(&self, sums: &Sums, decrement: f64, rank: usize) -> f64 {
-        /// The deviance of separated classes vanishes, and is taken as no less than this for a row.
-        const LEAST_BINOMIAL_DEVIANCE: f64 = 1e-3;
         let freedom = (self.moments.rows as f64 - rank as f64).max(1.0);
         let mean_deviance = (self.spread(sums) - decrement).max(0.0) / freedom;
-        match self.objective.family {
-            Family::Binomial => {
-                mean_deviance.max(LEAST_BINOMIAL_DEVIANCE * self.moments.mean_weight()).min(1.0)
-            }
-            Family::Poisson => mean_deviance.min(1.0),
-            _ => mean_deviance,
-        }
+        self.objective.loss.working_dispersion(mean_deviance, self.moments.mean_weight())
     }
 }

@@ -24,7 +24,7 @@ pub fn automatic(
     let (rows, weight) = (moments.rows as f64, moments.weight());
     let mut steepest = largest_eigenvalue(hessian, scaling, layout) / weight + problem.objective.l2;
     let mut curvature = hessian.gram().get(CONSTANT, CONSTANT) / weight;
-    if problem.objective.family.log_power().is_some() {
+    if problem.objective.loss.has_unbounded_curvature() {
         // The curvature grows without bound, so no step may move `eta` by much more than 1.
         let scaled = scaling.scaled_gradient(gradient, layout);
         steepest = steepest.max(1.5 * dot(&scaled, &scaled).sqrt() / weight);

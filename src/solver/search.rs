@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::penalty::Penalty;
 use crate::linalg::{add_scaled, dot};
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::stats::{Sums, Weighting};
 
 /// The relative rounding error of a loss, at best and at worst. Large counts give the worst.
@@ -16,7 +16,7 @@ pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
 pub struct Best {
     pub coef: Vec<f64>,
     gradient: Vec<f64>,
-    pub loss: f64,
+    pub deviance: f64,
     #[serde(default)]
     slack: f64,
 }
@@ -54,24 +54,24 @@ impl Search {
         coef: &mut [f64],
         sums: &Sums,
         penalty: &Penalty,
-        family: Family,
+        loss: Loss,
     ) -> bool {
         if let Some(best) = &self.best {
             let mut step = coef.to_vec();
             add_scaled(&mut step, -1.0, &best.coef);
             let penalised = penalty.change(&best.coef, coef);
-            let mut rise = 0.5 * (sums.loss - best.loss) + penalised;
+            let mut rise = 0.5 * (sums.deviance - best.deviance) + penalised;
             // Near the optimum the gradients tell a fall that is lost in the rounding of the loss.
             let slope = dot(&best.gradient, &step) + penalised;
             let mean_slope = 0.5 * (slope + dot(&sums.gradient, &step) + penalised);
-            let is_rough = family.is_exponential() && mean_slope < 0.0;
+            let is_rough = loss.link().is_unitless() && mean_slope < 0.0;
             let mut rounding = match is_rough {
                 // A perfect fit's loss is nothing but rounding.
-                true => LOSS_ROUNDING.1 * best.loss.abs() + LOSS_ROUNDING.0 * sums.weight,
-                false => LOSS_ROUNDING.0 * best.loss.abs(),
+                true => LOSS_ROUNDING.1 * best.deviance.abs() + LOSS_ROUNDING.0 * sums.weight,
+                false => LOSS_ROUNDING.0 * best.deviance.abs(),
             };
             // Far outliers drown any change in Huber's loss, but not in its gradient.
-            if matches!(family, Family::Huber { .. }) && rise.abs() <= rounding {
+            if loss.is_robust() && rise.abs() <= rounding {
                 (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);
             }
             if !(sums.is_finite() && rise <= rounding + sums.slack + best.slack) {
@@ -90,9 +90,9 @@ impl Search {
         if !std::mem::take(&mut self.is_retrying) {
             self.outlier_share = (self.outlier_share / 4.0).max(LEAST_OUTLIER_SHARE);
         }
-        let &Sums { loss, slack, .. } = sums;
+        let &Sums { deviance, slack, .. } = sums;
         self.best =
-            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), loss, slack });
+            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), deviance, slack });
     }
 }
 

@@ -4,7 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
-use crate::loss::Family;
+
 use crate::stats::{Moment, Sums};
 
 /// While fitting, their rows' slopes are kept under e to minus this, far from any step's reach.
@@ -14,13 +14,12 @@ const REPORTED: f64 = 30.0;
 
 /// Each such term, and 1 for the upper end or −1 for the lower.
 pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
-    let family = problem.objective.family;
-    let can_separate = family.is_exponential() && !problem.objective.is_penalised();
+    let loss = problem.objective.loss;
+    let can_separate = loss.can_separate() && !problem.objective.is_penalised();
     let levels = problem.moments.terms.iter().enumerate();
     let levels = levels.filter(|&(term, _)| can_separate && problem.layout.is_indicator(term));
-    let side = |(term, level): (usize, &Moment)| match level.target {
-        0.0 => Some((term, -1.0)),
-        target => (family == Family::Binomial && target == level.weight).then_some((term, 1.0)),
+    let side = |(term, level): (usize, &Moment)| {
+        Some((term, loss.separated_side(level.weight, level.target)?))
     };
     levels.filter_map(side).collect()
 }
@@ -40,7 +39,7 @@ pub struct Separation(Vec<Level>);
 
 impl Separation {
     pub fn find(problem: &Problem) -> Self {
-        let rate = problem.objective.family.log_power().map_or(1.0, |power| 2.0 - power);
+        let rate = problem.objective.loss.information_rate();
         let level = |(term, side)| Level { term, unit: side / rate, excess: 0.0 };
         Self(separated_levels(problem).into_iter().map(level).collect())
     }

@@ -13,7 +13,7 @@ use super::start::{Start, thinning, thinning_noise};
 use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span};
 use crate::design::Layout;
 use crate::linalg::add_scaled;
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::stats::{Curvature, Request, Sums};
 
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
@@ -65,15 +65,15 @@ struct ExactGradients {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sgd {
-    family: Family,
+    loss: Loss,
     stage: SgdPhase,
     pub(super) steps: u64,
     pub(super) converged: bool,
 }
 
 impl Sgd {
-    pub fn new(family: Family) -> Self {
-        Self { family, stage: SgdPhase::Starting(Box::default()), steps: 0, converged: false }
+    pub fn new(loss: Loss) -> Self {
+        Self { loss, stage: SgdPhase::Starting(Box::default()), steps: 0, converged: false }
     }
 
     pub fn span(&self) -> Span {
@@ -85,7 +85,7 @@ impl Sgd {
 
     pub fn request(&self, rows: u64, total_rows: u64) -> Request {
         let later = match &self.stage {
-            SgdPhase::Starting(start) => return start.request(self.family, rows, total_rows),
+            SgdPhase::Starting(start) => return start.request(self.loss, rows, total_rows),
             SgdPhase::Descending(later) => later,
         };
         let curvature = match later.refresh {
@@ -96,7 +96,7 @@ impl Sgd {
         Request {
             weighting: later.descent.search.weighting(),
             null: later.descent.fallback,
-            ..Request::new(self.family, later.descent.point(), curvature)
+            ..Request::new(self.loss, later.descent.point(), curvature)
         }
     }
 
@@ -108,7 +108,7 @@ impl Sgd {
         problem: &Problem,
     ) -> Result<(), Diverged> {
         self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
-        let least_squares = problem.objective.is_least_squares();
+        let least_squares = problem.objective.loss.is_least_squares();
         if least_squares && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
@@ -207,12 +207,12 @@ impl ExactGradients {
 
     fn plan_refresh(&mut self, is_slow: bool, problem: &Problem) {
         let could_improve = self.thinning_noise > 0.0 || self.drift > 1.01;
-        // Huber's curvatures jump as residuals cross delta, however short the step.
-        let is_huber = matches!(problem.objective.family, Family::Huber { .. });
+
+        let is_stepped = problem.objective.loss.has_stepped_curvature();
         self.refresh = match self.descent.is_settled() || self.can_settle(problem) {
             false => Refresh::Exactly,
             true if is_slow && could_improve => Refresh::Exactly,
-            true if self.drift > MOST_DRIFT || is_huber => Refresh::Roughly,
+            true if self.drift > MOST_DRIFT || is_stepped => Refresh::Roughly,
             true => Refresh::No,
         };
     }
@@ -226,7 +226,7 @@ impl ExactGradients {
         problem: &Problem,
     ) -> Result<f64, Diverged> {
         // On a quadratic, L-BFGS learns as much from a step that overshoots.
-        let is_quadratic = problem.objective.is_least_squares() && problem.objective.l1 == 0.0;
+        let is_quadratic = problem.objective.loss.is_least_squares() && problem.objective.l1 == 0.0;
         if !is_quadratic && !self.descent.accepts(&sums, problem)? {
             let has_restarted = self.descent.search.best.is_none();
             if has_restarted || self.thinning_noise > 0.0 || self.drift > 1.0 {
@@ -259,7 +259,7 @@ impl ExactGradients {
             distance *= block_caution / BLOCK_CAUTION;
         } else if is_restless {
             distance *= RESTLESS_CAUTION * drift.sqrt();
-        } else if !matches!(problem.objective.family, Family::Huber { .. }) {
+        } else if !problem.objective.loss.has_stepped_curvature() {
             // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
             let terms = self.hessian.layout().order.len() as f64;
             let error = (terms * self.thinning_noise).sqrt() / self.rows;

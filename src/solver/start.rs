@@ -17,7 +17,7 @@ use super::structure::Structure;
 use super::{Coefficients, Coverage, Problem, Solution, Span};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::stats::{Curvature, Request, Sums, Thinning};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
@@ -126,9 +126,9 @@ impl Start {
         }
     }
 
-    pub fn request(&self, family: Family, rows: u64, total_rows: u64) -> Request {
+    pub fn request(&self, loss: Loss, rows: u64, total_rows: u64) -> Request {
         let curvature = match (self.phase, &self.hessian) {
-            (StartPhase::Sample, _) if self.sample_passes == 0 && family != Family::Gaussian => {
+            (StartPhase::Sample, _) if self.sample_passes == 0 && !loss.is_least_squares() => {
                 Curvature::None
             }
             (StartPhase::Survey, _) => Curvature::None,
@@ -140,7 +140,7 @@ impl Start {
         };
         Request {
             weighting: self.search.weighting(),
-            ..Request::new(family, self.coef.clone(), curvature)
+            ..Request::new(loss, self.coef.clone(), curvature)
         }
     }
 
@@ -158,7 +158,7 @@ impl Start {
             self.sample_passes += 1;
             if sums.weight > 0.0
                 && !self.is_warm
-                && problem.objective.family.is_exponential()
+                && problem.objective.loss.can_separate()
                 && problem.is_one_sided()
             {
                 self.phase = StartPhase::Survey;
@@ -198,8 +198,7 @@ impl Start {
             (self.hessian, self.drift) = (Some(hessian), 1.0);
             return true;
         }
-        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty(), problem.objective.family)
-        {
+        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty(), problem.objective.loss) {
             if let Some(best) = self.search.best.as_ref().filter(|_| is_last) {
                 self.coef.clone_from(&best.coef);
             }
@@ -212,7 +211,7 @@ impl Start {
         let is_done = is_near || hessian.is_rounding(&self.coef, &sums, step.decrement, problem);
         add_scaled(&mut self.coef, share, &step.change);
         (self.hessian, self.drift) = (Some(hessian), drift);
-        is_done || is_last || problem.objective.is_least_squares()
+        is_done || is_last || problem.objective.loss.is_least_squares()
     }
 
     fn mini_batch_step(
@@ -296,7 +295,7 @@ impl Start {
 
 /// The share of a step to take, and the factor by which that may change the curvatures.
 pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f64) {
-    if !problem.objective.family.is_exponential() {
+    if !problem.objective.loss.has_exponential_curvature() {
         return (1.0, 1.0);
     }
     let reach = hessian.reach(change);
@@ -317,12 +316,11 @@ pub fn weak_prior(problem: &Problem) -> Penalty {
 }
 
 fn prior(of_numbers: f64, problem: &Problem) -> Penalty {
-    let (family, moments) = (problem.objective.family, problem.moments);
+    let (loss, moments) = (problem.objective.loss, problem.moments);
     let mut penalty = problem.penalty();
-    if family.is_exponential() {
-        let of_a_row = family.log_power().map_or(0.0, |it| problem.typical_target().powf(2.0 - it));
+    if loss.can_separate() {
         let precision =
-            of_a_row.max(f64::from(family.has_unit_dispersion())) * moments.mean_weight();
+            loss.curvature_of_an_event(problem.typical_target()) * moments.mean_weight();
         for (term, l2) in penalty.l2.iter_mut().enumerate().skip(1) {
             let mean_square = moments.terms[term].squares / moments.weight();
             *l2 += precision

@@ -9,7 +9,7 @@ use super::settings::settings;
 use super::{BatchSize, InputSpec, Missing, Resources, Settings, Solver, StdErrors, TrainOptions};
 use crate::error::Result;
 use crate::formula::{Expr, Formula};
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::solver::stop::Rules;
 use crate::solver::{Method, Objective, gd};
 
@@ -45,8 +45,8 @@ pub struct ColumnSpec {
     pub formula: Option<Formula>,
     /// The left side of the formula, or the column that was named.
     pub target: Expr,
-    /// The family decides the range that the target must lie in.
-    pub family: Family,
+    /// The loss decides the range that the target must lie in.
+    pub loss: Loss,
     pub positive: Option<String>,
     pub weight: Option<String>,
     pub offset: Option<String>,
@@ -104,7 +104,7 @@ impl TrainOptions {
         self.check()?;
         let (columns, fit, checkpoints) = (self.columns()?, self.fit(), &self.checkpoints);
         // Sums of least squares move exactly, so there the tolerance is only for their rounding.
-        let cache_tolerance = match fit.objective.is_least_squares() {
+        let cache_tolerance = match fit.objective.loss.is_least_squares() {
             true => NEWTON_TOLERANCE,
             false => self.tolerance.unwrap_or(DEFAULT_TOLERANCE),
         };
@@ -148,7 +148,7 @@ impl TrainOptions {
         Ok(ColumnSpec {
             target: formula.as_ref().map_or_else(named, |it| it.target.clone()),
             formula,
-            family: self.family,
+            loss: Loss::of(self.family),
             positive: self.positive.clone(),
             weight: self.weight.clone(),
             offset: self.offset.clone(),
@@ -167,7 +167,7 @@ impl TrainOptions {
 
     fn fit(&self) -> FitSpec {
         let &Self { family, l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
-        let objective = Objective { family, l1, l2, standardize };
+        let objective = Objective { loss: Loss::of(family), l1, l2, standardize };
         let batch_rows = match self.batch_size {
             Some(BatchSize::Rows(rows)) => Some(rows),
             Some(BatchSize::Full) | None => None,

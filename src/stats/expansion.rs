@@ -1,8 +1,8 @@
 //! Foretelling sums at other coefficients, without the rows.
 //!
-//! Suppose that a row's curvature changes by e^(tilt·d) when its `eta` moves by d, and that over the
+//! Suppose that a row's curvature changes by e^(rate·d) when its `eta` moves by d, and that over the
 //! rows d is normally distributed. The sums then follow from the gradient and the Gram matrix. For
-//! least squares the tilt is 0, and they are exact.
+//! least squares the curvature rate is 0, and they are exact.
 
 use super::{NullSums, Sums};
 use crate::design::CONSTANT;
@@ -35,35 +35,35 @@ pub fn exp_remainder(z: f64) -> f64 {
 
 /// For moves of this mean and variance: the factor on the curvatures, and for each unit of
 /// curvature the rise in the slope and in half the loss, beyond the first order.
-fn tilted(tilt: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
-    let lead = mean + 0.5 * tilt * variance;
-    let (z, remainder) = (tilt * lead, exp_remainder(tilt * lead));
+fn moved_rows(rate: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
+    let lead = mean + 0.5 * rate * variance;
+    let (z, remainder) = (rate * lead, exp_remainder(rate * lead));
     (z.exp(), lead * (1.0 + z * remainder), lead * lead * remainder + 0.5 * variance)
 }
 
 impl Sums {
-    /// Moves the coefficient of the indicator `term` alone. If `tilt` is right for its rows, the loss
+    /// Moves the coefficient of the indicator `term` alone. If `rate` is right for its rows, the loss
     /// and the gradient are exact however far it goes. Gives the factor on their curvatures.
-    pub fn move_level(&mut self, term: usize, change: f64, tilt: f64) -> f64 {
+    pub fn move_level(&mut self, term: usize, change: f64, rate: f64) -> f64 {
         let Some(gram) = &mut self.gram else { return 1.0 };
-        let ((factor, slope, rise), before) = (tilted(tilt, change, 0.0), self.gradient[term]);
-        self.loss += 2.0 * (before * change + gram.get(term, term) * rise);
+        let ((factor, slope, rise), before) = (moved_rows(rate, change, 0.0), self.gradient[term]);
+        self.deviance += 2.0 * (before * change + gram.get(term, term) * rise);
         gram.reweigh(term, factor)
             .into_iter()
             .for_each(|(at, sum)| self.gradient[at] += slope * sum);
-        if self.moments.terms[term].target == 0.0 && tilt == 1.0 {
+        if self.moments.terms[term].target == 0.0 && rate == 1.0 {
             self.gradient[term] = factor * before;
         }
         factor
     }
 
     /// Moves the loss, the gradient and the Gram matrix.
-    pub fn extrapolate(&mut self, change: &[f64], moved: &Movement, tilt: f64) {
+    pub fn extrapolate(&mut self, change: &[f64], moved: &Movement, rate: f64) {
         let Some(gram) = &mut self.gram else { return };
         let variance = moved.mean_square - moved.mean * moved.mean;
-        let (factor, slope, rise) = tilted(tilt, moved.mean, variance);
+        let (factor, slope, rise) = moved_rows(rate, moved.mean, variance);
         let rise = Kernels::best().dot(&self.gradient, change) + moved.weight * rise;
-        self.loss = (self.loss + 2.0 * rise).max(0.0);
+        self.deviance = (self.deviance + 2.0 * rise).max(0.0);
         for (term, (sum, pull)) in self.gradient.iter_mut().zip(&moved.pull).enumerate() {
             *sum += factor * pull + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
         }
@@ -72,9 +72,9 @@ impl Sums {
 }
 
 impl NullSums {
-    pub fn extrapolate(&mut self, change: f64, tilt: f64) {
-        let (factor, slope, rise) = tilted(tilt, change, 0.0);
-        self.loss += 2.0 * (self.slope * change + self.curvature * rise);
+    pub fn extrapolate(&mut self, change: f64, rate: f64) {
+        let (factor, slope, rise) = moved_rows(rate, change, 0.0);
+        self.deviance += 2.0 * (self.slope * change + self.curvature * rise);
         self.slope += self.curvature * slope;
         self.curvature *= factor;
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::loss::{Family, Outcomes};
+use crate::loss::{Loss, Outcomes};
 
 /// Weighted sums over rows.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ pub struct Errors {
 
 impl Errors {
     /// `eta` is without the offset.
-    pub fn of(family: Family, eta: Vec<f64>, outcomes: &Outcomes) -> Self {
+    pub fn of(loss: Loss, eta: Vec<f64>, outcomes: &Outcomes) -> Self {
         let Some(&first) = outcomes.target.first() else { return Self::default() };
         let rows =
             || outcomes.target.iter().enumerate().map(|(at, &y)| (y, outcomes.weight_of(at)));
@@ -35,21 +35,21 @@ impl Errors {
         let mut errors = Self { rows: eta.len() as u64, weight, target_mean, ..Self::default() };
         for (at, (y, weight)) in rows().enumerate() {
             let eta = eta[at] + outcomes.offset_of(at);
-            if family == Family::Binomial {
+            if loss.is_classification() {
                 errors.right += weight * if eta > 0.0 { y } else { 1.0 - y };
                 if 0.0 < y && y < 1.0 {
                     errors.log_loss -= weight * (y * y.ln() + (1.0 - y) * (1.0 - y).ln());
                 }
             } else {
-                let error = family.mean(eta) - y;
+                let error = loss.link().mu(eta) - y;
                 errors.squared += weight * error * error;
                 errors.absolute += weight * error.abs();
                 errors.target_spread += weight * (y - target_mean).powi(2);
             }
         }
         errors.deviance = errors.squared;
-        if family != Family::Gaussian {
-            let deviances = family.points(eta, outcomes, 0.0).deviance;
+        if !loss.is_least_squares() {
+            let deviances = loss.at_rows(eta, outcomes, 0.0).deviance;
             errors.deviance = rows().zip(deviances).map(|((_, weight), it)| weight * it).sum();
             errors.log_loss += 0.5 * errors.deviance;
         }

@@ -6,7 +6,7 @@ use super::{Moment, Moments, TableRequest, TableSums, Thinning};
 use crate::design::kernels::Kernels;
 use crate::design::{Batch, Coded};
 use crate::linalg::{Gram, PreciseGram, Shift};
-use crate::loss::{Family, Outcomes, Points};
+use crate::loss::{Loss, Outcomes, RowLosses};
 use crate::random::Random;
 
 /// How much of the Gram matrix XᵀDX a solver wants.
@@ -32,7 +32,7 @@ pub enum Weighting {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
-    pub family: Family,
+    pub loss: Loss,
     /// Where the loss and its gradient are taken.
     pub coef: Vec<f64>,
     /// The weights of the hashed columns there. Without them, those columns are passed over.
@@ -55,9 +55,9 @@ impl Request {
         if self.is_full { usize::MAX } else { Gram::most_full(dense) }
     }
 
-    pub fn new(family: Family, coef: Vec<f64>, curvature: Curvature) -> Self {
+    pub fn new(loss: Loss, coef: Vec<f64>, curvature: Curvature) -> Self {
         Self {
-            family,
+            loss,
             coef,
             table: None,
             curvature,
@@ -70,10 +70,10 @@ impl Request {
     }
 }
 
-/// The weighted deviance of a model with only an intercept, and its derivatives as in [`Points`].
+/// The weighted deviance of a model with only an intercept, and its derivatives as in [`RowLosses`].
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct NullSums {
-    pub loss: f64,
+    pub deviance: f64,
     pub slope: f64,
     pub curvature: f64,
 }
@@ -85,7 +85,7 @@ pub struct Fitness {
     pub pearson: f64,
     /// The weighted sum of the curvatures.
     pub curvature: f64,
-    /// See [`Family::likelihood_constant`].
+    /// See [`Loss::likelihood_constant`].
     pub likelihood: f64,
 }
 
@@ -94,7 +94,7 @@ pub struct Sums {
     /// Of all the rows.
     pub weight: f64,
     /// Σ weight·deviance
-    pub loss: f64,
+    pub deviance: f64,
     /// Σ weight·slope², under Huber's loss alone. Unlike the loss, no outlier can sway it.
     pub clipped: f64,
     /// Σ weight·slope·x for each term: the gradient of half the loss.
@@ -115,7 +115,7 @@ impl Sums {
     pub const BYTES_PER_TERM: usize = 2 * (8 + size_of::<Moment>());
 
     pub fn is_finite(&self) -> bool {
-        self.loss.is_finite() && self.gradient.iter().all(|x| x.is_finite())
+        self.deviance.is_finite() && self.gradient.iter().all(|x| x.is_finite())
     }
 
     pub fn bytes(&self) -> usize {
@@ -188,10 +188,10 @@ impl Sums {
         let (slopes, mut diagonal) = self.score(eta, outcomes, request);
         let weighted = outcomes.weight.as_ref().map(|weights| product(&slopes, weights));
         let residuals = weighted.as_deref().unwrap_or(&slopes);
-        match request.family {
-            Family::Gaussian => self.loss += Kernels::best().dot(residuals, &slopes),
-            Family::Huber { .. } => self.clipped += Kernels::best().dot(residuals, &slopes),
-            _ => {}
+        if request.loss.is_least_squares() {
+            self.deviance += Kernels::best().dot(residuals, &slopes);
+        } else if request.loss.is_robust() {
+            self.clipped += Kernels::best().dot(residuals, &slopes);
         }
         let column_sums = batch.add_gradient(residuals, &mut self.gradient);
         if request.wants_moments {
@@ -242,21 +242,21 @@ impl Sums {
         outcomes: &Outcomes,
         request: &Request,
     ) -> (Vec<f64>, Option<Vec<f64>>) {
-        let (family, kernels) = (request.family, Kernels::best());
+        let (loss, kernels) = (request.loss, Kernels::best());
         let total = |values: &[f64]| match &outcomes.weight {
             Some(weights) => kernels.dot(values, weights),
             None => kernels.sum(values),
         };
         if let Some(intercept) = request.null {
-            let null = family.points(vec![intercept; eta.len()], outcomes, 1.0);
-            self.null.loss += total(&null.deviance);
+            let null = loss.at_rows(vec![intercept; eta.len()], outcomes, 1.0);
+            self.null.deviance += total(&null.deviance);
             self.null.slope += total(&null.slope);
             self.null.curvature += total(&null.curvature);
         }
         if let Some(dispersion) = request.dispersion {
-            self.fitness.likelihood += family.likelihood_constant(outcomes, dispersion);
+            self.fitness.likelihood += loss.likelihood_constant(outcomes, dispersion);
         }
-        if family == Family::Gaussian {
+        if loss.is_least_squares() {
             let rows = eta.iter_mut().zip(&outcomes.target);
             match &outcomes.offset {
                 Some(offsets) => rows.zip(offsets).for_each(|((eta, y), by)| *eta -= y - by),
@@ -269,9 +269,9 @@ impl Sums {
             Weighting::Observed { outlier_share } => outlier_share,
             Weighting::Expected | Weighting::Score => 0.0,
         };
-        let Points { mut deviance, slope, curvature, information } =
-            family.points(eta, outcomes, outlier_share);
-        self.loss += total(&deviance);
+        let RowLosses { mut deviance, slope, curvature, information } =
+            loss.at_rows(eta, outcomes, outlier_share);
+        self.deviance += total(&deviance);
         if request.dispersion.is_some() {
             for (term, (slope, information)) in
                 deviance.iter_mut().zip(slope.iter().zip(&information))
@@ -293,7 +293,7 @@ impl Sums {
         self.table.merge(&other.table);
         self.merge_matrices(other, renumber);
         self.slack += other.slack;
-        self.null.loss += other.null.loss;
+        self.null.deviance += other.null.deviance;
         self.null.slope += other.null.slope;
         self.null.curvature += other.null.curvature;
         self.fitness.pearson += other.fitness.pearson;
@@ -315,7 +315,7 @@ impl Sums {
     pub fn merge_gradient(&mut self, other: &Sums, renumber: &[usize]) {
         self.grow(renumber.iter().max().map_or(0, |last| last + 1));
         self.weight += other.weight;
-        self.loss += other.loss;
+        self.deviance += other.deviance;
         self.clipped += other.clipped;
         for (added, &to) in other.gradient.iter().zip(renumber) {
             self.gradient[to] += added;

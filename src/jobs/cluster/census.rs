@@ -7,7 +7,6 @@ use twox_hash::XxHash3_64;
 
 use crate::encode::{Binder, Encoded, Limits, Recipe, Terms};
 use crate::error::Result;
-use crate::loss::Family;
 
 /// A part that is fitted alone is to have at least about this many rows of each outcome.
 const LEAST_ROWS: u64 = 100;
@@ -48,11 +47,12 @@ impl Census {
         let mix = |hash: u64, value: u64| {
             (hash ^ value).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
         };
-        let family = recipe.response.family;
+        let loss = recipe.response.loss;
         for (row, &y) in outcomes.target.iter().enumerate() {
             if outcomes.weight_of(row) > 0.0 {
-                self.outcomes[0] += u64::from(y > 0.0 || !family.is_exponential());
-                self.outcomes[1] += u64::from(y < 1.0 || family != Family::Binomial);
+                let side = loss.separated_side(1.0, y);
+                self.outcomes[0] += u64::from(side != Some(-1.0));
+                self.outcomes[1] += u64::from(side != Some(1.0));
             }
             let numbers = batch
                 .dense

@@ -1,6 +1,6 @@
 //! Predictions against targets, in bins.
 
-use crate::loss::{Family, Outcomes};
+use crate::loss::{Loss, Outcomes};
 use crate::stats::Binned;
 
 #[derive(Default)]
@@ -15,17 +15,14 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn add(&mut self, family: Family, mu: &[f64], outcomes: &Outcomes) {
+    pub fn add(&mut self, loss: Loss, mu: &[f64], outcomes: &Outcomes) {
         self.rows += mu.len() as u64;
         for (row, (&mu, &y)) in mu.iter().zip(&outcomes.target).enumerate() {
-            let (weight, eta) = (outcomes.weight_of(row), family.link(mu).clamp(-1e150, 1e150));
-            let residual = match family.is_exponential() {
-                true => family
-                    .point(eta.clamp(-700.0, 700.0), y)
-                    .deviance
-                    .max(0.0)
-                    .sqrt()
-                    .copysign(y - mu),
+            let (weight, eta) = (outcomes.weight_of(row), loss.link().eta(mu).clamp(-1e150, 1e150));
+            let residual = match loss.link().is_unitless() {
+                true => {
+                    loss.at(eta.clamp(-700.0, 700.0), y).deviance.max(0.0).sqrt().copysign(y - mu)
+                }
                 false => y - mu,
             };
             self.by_prediction.add(eta - self.origin, [weight, weight * mu, weight * y]);

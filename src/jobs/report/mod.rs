@@ -142,7 +142,7 @@ fn pictures(
     let is_validated = report.is_some_and(|it| it.validation_loss.is_some());
     let rows =
         counted(calibration.rows, if is_validated { "validation row" } else { "training row" });
-    let residual = if options.fit.objective.family.is_exponential() {
+    let residual = if options.fit.objective.loss.link().is_unitless() {
         "deviance residual"
     } else {
         "target − prediction"

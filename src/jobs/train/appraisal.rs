@@ -79,33 +79,33 @@ impl Trainer<'_> {
             Some(_) => (Part::Validation, data.validation_chunks()),
             None => (Part::Training, self.sample()),
         };
-        let family = self.options.fit.objective.family;
+        let loss = self.options.fit.objective.loss;
         let add =
             |appraisal: &mut Appraisal,
              piece: &Piece,
              (encoded, rows): (Encoded, Option<Vec<u32>>)| {
                 if let Some(scorer) = &scorer {
                     let mu = scorer.mu(&encoded, &mut UnseenCounts::default());
-                    appraisal.calibration.add(family, &mu, &encoded.outcomes);
+                    appraisal.calibration.add(loss, &mu, &encoded.outcomes);
                 }
                 if let Some(gate) = gate.filter(|_| part == Part::Validation && encoded.rows > 0) {
                     let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
                     let outcomes = Outcomes { offset: None, ..encoded.outcomes };
                     let eta = gate.eta(piece, &rows, data)?;
-                    let mut losses = family.points(eta.clone(), &outcomes, 0.0).deviance;
+                    let mut losses = loss.at_rows(eta.clone(), &outcomes, 0.0).deviance;
                     outcomes.weigh(&mut losses);
                     let worst = losses.into_iter().zip(&rows).max_by(|a, b| a.0.total_cmp(&b.0));
                     appraisal.note_row(worst.map(|(loss, &row)| {
                         (loss, piece.blame(Error::data("").at_row(row.into())))
                     }));
-                    appraisal.existing.merge(&Errors::of(family, eta, &outcomes));
+                    appraisal.existing.merge(&Errors::of(loss, eta, &outcomes));
                     appraisal.rows_seen += gate.rows_seen(piece, &rows, data);
                 }
                 Ok(())
             };
         let work = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut appraisal = Appraisal::default();
-            appraisal.calibration.origin = family.link(fit.training.mean_target);
+            appraisal.calibration.origin = loss.link().eta(fit.training.mean_target);
             cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
                 let selected =
                     data.recipe.select_rows(&piece, data.holdout, part, &mut Counts::default())?;

@@ -29,7 +29,10 @@ impl Trainer<'_> {
         }
         // `max_steps` may have cut the pass short.
         if state.pass.merged == self.data.training.len() {
-            self.data.recipe.response.check_variety(&state.pass.moments.terms[CONSTANT])?;
+            self.data.recipe.response.check_variety(
+                self.options.fit.objective.loss,
+                &state.pass.moments.terms[CONSTANT],
+            )?;
             if self.options.assignment.is_none() {
                 state.terms.check_references()?;
             }

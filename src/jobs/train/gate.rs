@@ -111,7 +111,7 @@ impl<'a> Gate<'a> {
     /// Refuses now, and not after training, a comparison that can't be made.
     pub fn check(&self, data: &Data) -> Result<()> {
         let (old, new) = (&self.fit.response, &data.recipe.response);
-        if old.family != new.family || !old.has_same_link(new) {
+        if old.loss != new.loss || !old.has_same_link(new) {
             let (old, new) = (old.describe(), new.describe());
             let problem =
                 format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");

@@ -112,19 +112,19 @@ impl State {
         let solver = match options.fit.method {
             Method::Sgd if !terms.hashed().is_empty() => {
                 Solver::Hashed(Hashed::new(hashed::Settings {
-                    family: options.fit.objective.family,
+                    loss: options.fit.objective.loss,
                     bits: options.columns.hash_bits,
                     features: recipe.features.len(),
                     total_rows: rows,
                     seed: options.order.seed,
                 }))
             }
-            Method::Sgd => Solver::Sgd(Sgd::new(options.fit.objective.family)),
+            Method::Sgd => Solver::Sgd(Sgd::new(options.fit.objective.loss)),
             Method::Newton => {
                 let std_errors = options.fit.std_errors;
                 // With a cache, the kind of sums must not change as the rows come and go.
                 let rows = if options.cache.is_some() { u64::MAX } else { rows };
-                Solver::Newton(Newton::new(options.fit.objective.family, std_errors, rows))
+                Solver::Newton(Newton::new(options.fit.objective.loss, std_errors, rows))
             }
             Method::Gd(updates) => {
                 Solver::Gd(Box::new(Gd::new(options.fit.objective, updates, earlier_steps)))
@@ -162,6 +162,6 @@ impl State {
 
 impl Pass {
     pub fn loss(&self) -> Option<f64> {
-        (self.as_read.weight > 0.0).then(|| self.as_read.loss / self.as_read.weight)
+        (self.as_read.weight > 0.0).then(|| self.as_read.deviance / self.as_read.weight)
     }
 }

@@ -7,7 +7,7 @@ use super::state::State;
 use crate::encode::{Binder, WarmStart};
 use crate::error::Result;
 use crate::event::{Event, Observer};
-use crate::loss::Family;
+
 use crate::model::Model;
 use crate::solver::{Solver, Span};
 use crate::spec;
@@ -58,8 +58,8 @@ impl Trainer<'_> {
             return Ok(None);
         }
         // The normal equations take one pass from anywhere.
-        if (self.options.fit.solver(), self.options.fit.objective.family)
-            == (spec::Solver::Newton, Family::Gaussian)
+        if self.options.fit.solver() == spec::Solver::Newton
+            && self.options.fit.objective.loss.is_least_squares()
         {
             return Ok(None);
         }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Coefficients, Diverged, Problem, Solution, Span};
 use crate::design::{Examples, Layout, Table};
-use crate::loss::{Family, Outcomes};
+use crate::loss::{Loss, Outcomes};
 use crate::stats::{Curvature, Request, Sums};
 use online::Online;
 use refine::Refine;
@@ -62,7 +62,7 @@ impl Units {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Settings {
-    pub family: Family,
+    pub loss: Loss,
     pub bits: u32,
     pub features: usize,
     pub total_rows: u64,
@@ -113,8 +113,8 @@ impl Hashed {
 
     pub fn request(&self) -> Request {
         match &self.stage {
-            HashedPhase::Refining(refine) => refine.request(self.settings.family),
-            _ => Request::new(self.settings.family, Vec::new(), Curvature::None),
+            HashedPhase::Refining(refine) => refine.request(self.settings.loss),
+            _ => Request::new(self.settings.loss, Vec::new(), Curvature::None),
         }
     }
 
@@ -141,7 +141,7 @@ impl Hashed {
         let (weight, loss) = online.learn(&batches, (!is_sample).then_some(self.steps), problem);
         self.steps += batches.len() as u64;
         as_read.weight += weight;
-        as_read.loss += loss;
+        as_read.deviance += loss;
     }
 
     pub fn step(&mut self, sums: Sums, problem: &Problem) -> Result<(), Diverged> {

@@ -155,16 +155,16 @@ impl Online {
 
     /// Gives the loss before the step, and each row's weighted curvature.
     fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
-        let (family, kernels, batch) = (self.settings.family, Kernels::best(), examples.numeric());
+        let (loss, kernels, batch) = (self.settings.loss, Kernels::best(), examples.numeric());
         let mut eta = batch.eta(&self.numbers.coef);
         let read = Vec::from_iter(examples.coded.iter().map(|column| self.read(column, &mut eta)));
-        let mut points = family.points(eta, outcomes, 1.0);
+        let mut points = loss.at_rows(eta, outcomes, 1.0);
         for values in [&mut points.deviance, &mut points.slope, &mut points.curvature] {
             outcomes.weigh(values);
         }
-        let (loss, curvatures) = (kernels.sum(&points.deviance), points.curvature);
-        if !loss.is_finite() {
-            return (loss, curvatures);
+        let (deviance, curvatures) = (kernels.sum(&points.deviance), points.curvature);
+        if !deviance.is_finite() {
+            return (deviance, curvatures);
         }
         let bend_of = |moves: &[f64]| {
             let weighted = Vec::from_iter(moves.iter().zip(&curvatures).map(|(x, by)| x * by));
@@ -184,7 +184,7 @@ impl Online {
         let changes = Vec::from_iter(changes);
 
         let mut share = bend.apart / ((bend.apart - bend.own).max(0.0) + bend_of(&moves));
-        if family.is_exponential() {
+        if loss.link().is_unitless() {
             let extent = kernels.extent(crate::design::Values::F64(&moves));
             share = share.min(FURTHEST.1 / extent.max.max(-extent.min));
         }
@@ -199,7 +199,7 @@ impl Online {
                 *cell = [cell[0] + share as f32 * change, cell[1] + curvature];
             }
         }
-        (loss, curvatures)
+        (deviance, curvatures)
     }
 
     /// Adds a column's effects to `eta`, and gives its levels' cells.
@@ -225,7 +225,7 @@ impl Online {
     ) -> Vec<Cell> {
         let (pull, scale) = self.terms_for(column);
         let per_unit = scale / self.units.loss;
-        let furthest = if self.settings.family.is_exponential() { FURTHEST.0 } else { 1e30 };
+        let furthest = if self.settings.loss.link().is_unitless() { FURTHEST.0 } else { 1e30 };
         let (mut apart, mut own) = (0.0, 0.0);
         let effects = cells.iter_mut().zip(column.totals(of_rows)).map(|(cell, totals)| {
             let (gradient, added) = (per_unit * totals[0], per_unit * scale * totals[1]);

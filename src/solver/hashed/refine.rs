@@ -12,7 +12,7 @@ use super::joint::Joint;
 use super::{ElasticNet, Hashing, LEAST_PRIOR, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::linalg::{Cholesky, Gram};
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::solver::penalty::{Penalty, least_slope, stops_at_zero};
 use crate::solver::search::share_to_retry;
 use crate::solver::start::weak_prior;
@@ -146,13 +146,13 @@ impl Refine {
         Table { slots: self.slots.clone(), weights: coef.slots.clone() }
     }
 
-    pub fn request(&self, family: Family) -> Request {
+    pub fn request(&self, loss: Loss) -> Request {
         let curvature = if self.wants_curvature { Curvature::Exact } else { Curvature::None };
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
         Request {
             table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
             null: self.fallback,
-            ..Request::new(family, self.coef.terms.clone(), curvature)
+            ..Request::new(loss, self.coef.terms.clone(), curvature)
         }
     }
 
@@ -177,10 +177,10 @@ impl Refine {
     /// Says whether the fit has converged.
     pub fn step(&mut self, mut sums: Sums, problem: &Problem) -> Result<bool, Diverged> {
         if let Some(intercept) = self.fallback.take()
-            && !(sums.is_finite() && sums.loss <= sums.null.loss)
+            && !(sums.is_finite() && sums.deviance <= sums.null.deviance)
         {
             self.coef = self.coef.like(|at| if at == CONSTANT { intercept } else { 0.0 });
-            self.kept_loss = Some(sums.null.loss);
+            self.kept_loss = Some(sums.null.deviance);
             return Ok(false);
         }
         let mut curvature = sums.gram.take().zip(Some(std::mem::take(&mut sums.table.curvature)));
@@ -200,7 +200,7 @@ impl Refine {
         let gradient = coef.like(|at| of_loss.get(at) + self.pull(at).l2 * coef.get(at));
         drop(of_loss);
         let tried =
-            Point { coef, gradient, objective: 0.5 * sums.loss / self.units.loss + penalty };
+            Point { coef, gradient, objective: 0.5 * sums.deviance / self.units.loss + penalty };
         let size = 0.5 * problem.spread(&sums) / self.units.loss + penalty;
         self.kept_loss = None;
         let gain = match self.best.take() {
@@ -228,7 +228,7 @@ impl Refine {
             }
             self.steps += 1;
             self.wants_curvature =
-                !problem.objective.is_least_squares() && REFRESHES.contains(&self.steps);
+                !problem.objective.loss.is_least_squares() && REFRESHES.contains(&self.steps);
         }
         if self.idle_epochs >= IDLE_EPOCHS && self.estimates_left > 0 {
             self.estimate_prior(&sums, problem);
@@ -248,7 +248,7 @@ impl Refine {
         let determined: f64 =
             diagonal.iter().map(|&it| f64::from(it) / (f64::from(it) + now)).sum();
         let squares: f64 = best.coef.slots.0.iter().map(|&it| f64::from(it).powi(2)).sum();
-        let dispersion = match problem.objective.family.has_unit_dispersion() {
+        let dispersion = match problem.objective.loss.has_unit_dispersion() {
             true => problem.moments.mean_weight(),
             false => problem.spread(sums) / (problem.moments.rows as f64 - determined).max(1.0),
         };
@@ -276,7 +276,7 @@ impl Refine {
         let curvature = step.dot(&turn);
         let curves_up = curvature.is_normal() && curvature > 0.0;
         let mut gain = (-rise).max(self.promised);
-        if curves_up && problem.objective.is_least_squares() && problem.objective.l1 == 0.0 {
+        if curves_up && problem.objective.loss.is_least_squares() && problem.objective.l1 == 0.0 {
             // Two gradients give the best point on the line, which makes this conjugate gradients.
             drop(tried);
             let length = (-slope / curvature).clamp(0.0, LONGEST_STEP);
@@ -344,7 +344,7 @@ impl Refine {
         };
         // The preconditioner is too flat by an unknown factor, which the last change measures.
         let scale = self.history.back().map(|(step, turn)| step.dot(turn) / turn.dot(&solve(turn)));
-        let first = if problem.objective.is_least_squares() { 1.0 } else { 0.25 };
+        let first = if problem.objective.loss.is_least_squares() { 1.0 } else { 0.25 };
         let scale = scale.filter(|it| it.is_normal()).unwrap_or(first).min(1.0);
 
         let (mut rest, mut shares) = (steepest.clone(), Vec::new());

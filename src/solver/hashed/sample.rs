@@ -60,7 +60,7 @@ impl Null {
             Self { gram, loss: 0.0, pearson: 0.0, squares: vec![(0.0, 0.0); settings.features] };
         for (examples, outcomes) in batches {
             let eta = vec![problem.null_intercept(); examples.rows];
-            let mut points = settings.family.points(eta, outcomes, 1.0);
+            let mut points = settings.loss.at_rows(eta, outcomes, 1.0);
             let mut scores =
                 Vec::from_iter(points.slope.iter().zip(&points.information).map(|(a, b)| a / b));
             for values in [&mut points.deviance, &mut points.curvature, &mut scores] {
@@ -85,12 +85,12 @@ impl Null {
 pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Online {
     let (null, moments) = (Null::of(batches, settings, problem), problem.moments);
     let or_else = |value: f64, other: f64| if value.is_normal() { value } else { other };
-    let (rows, is_exponential) = (moments.rows as f64, settings.family.is_exponential());
+    let (rows, is_unitless) = (moments.rows as f64, settings.loss.link().is_unitless());
     let curvature = or_else(null.gram.get(CONSTANT, CONSTANT) / rows, 1.0);
-    let is_informative = !(is_exponential && problem.is_one_sided()) && null.pearson.is_normal();
+    let is_informative = !(is_unitless && problem.is_one_sided()) && null.pearson.is_normal();
     let dispersion = if is_informative { null.pearson / rows } else { moments.mean_weight() };
     let eta =
-        if is_exponential { 1.0 } else { (dispersion * moments.mean_weight()).sqrt() / curvature };
+        if is_unitless { 1.0 } else { (dispersion * moments.mean_weight()).sqrt() / curvature };
     let scale = |&(squares, count): &(f64, f64)| eta / or_else((squares / count).sqrt(), 1.0);
     let units = Units {
         eta,
@@ -99,7 +99,7 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
     };
 
     // With this prior an effect's variance is 1, or the target's. It only steadies the first steps.
-    let weak = if is_exponential { dispersion / units.loss } else { 1.0 };
+    let weak = if is_unitless { dispersion / units.loss } else { 1.0 };
     let ElasticNet { l1, l2 } =
         units.penalty(settings.total_rows as f64 * moments.mean_weight(), problem);
     let (usual, lone) = (USUAL_PRIOR * weak, lone_levels(batches, settings));

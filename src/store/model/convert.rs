@@ -6,6 +6,7 @@ use base64::engine::general_purpose::STANDARD;
 use super::v1;
 use crate::design::{Floats, Slots, Table};
 use crate::formula::Expr;
+use crate::loss::{Link, Loss};
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, loss, model, outcome, solver, spec};
 
@@ -16,9 +17,7 @@ same_fields!(
     v1::Model =
         model::Fitted { response, missing, intercept, features, training, measures, hashed }
 );
-same_fields!(
-    v1::Response = encode::Response { family, target, positive, weight, offset, exposure }
-);
+
 same_variants!(v1::Family = loss::Family {
     Gaussian, Binomial, Poisson, Gamma, Tweedie { power }, Huber { delta }
 });
@@ -80,6 +79,24 @@ same_fields!(
 );
 same_variants!(v1::StdErrors = spec::StdErrors { Classical, Hc1 });
 same_fields!(v1::Hashed = model::FittedTable { prior, table });
+
+impl Frozen<encode::Response> for v1::Response {
+    fn freeze(working: &encode::Response) -> Self {
+        let encode::Response { loss, target, positive, weight, offset, exposure } = working.clone();
+        // Version 1 has no field for the link, so it can hold only each family's usual one.
+        match loss.link() {
+            Link::Identity | Link::Logit | Link::Log => assert_eq!(loss, Loss::of(loss.family())),
+        }
+        let (family, target) = (Frozen::freeze(&loss.family()), Frozen::freeze(&target));
+        Self { family, target, positive: Frozen::freeze(&positive), weight, offset, exposure }
+    }
+
+    fn thaw(self) -> Thawed<encode::Response> {
+        let Self { family, target, positive, weight, offset, exposure } = self;
+        let (loss, target, positive) = (Loss::of(family.thaw()?), target.thaw()?, positive.thaw()?);
+        Ok(encode::Response { loss, target, positive, weight, offset, exposure })
+    }
+}
 
 fn decode(text: String) -> Thawed<Vec<u8>> {
     STANDARD.decode(text).map_err(|error| error.to_string())

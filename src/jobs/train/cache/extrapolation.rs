@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::design::{CONSTANT, Layout};
 use crate::encode::{Portion, Terms};
 use crate::linalg::Gram;
-use crate::loss::Family;
+use crate::loss::Loss;
 use crate::solver::inverse_form;
 use crate::stats::{Movement, Sums, exp_remainder};
 
@@ -53,20 +53,6 @@ impl ErrorBound {
     }
 }
 
-fn has_one_tilt(family: Family) -> bool {
-    matches!(family.log_power(), Some(1.0 | 2.0))
-}
-
-/// The rate at which the logarithm of a typical row's curvature rises with `eta`. Under a log link
-/// the curvature has two parts, with shares 2 − power and power − 1 and rates 2 − power and 1 − power.
-fn tilt(family: Family, sums: &Sums) -> f64 {
-    match family.log_power() {
-        Some(power) => 3.0 - 2.0 * power,
-        None if family == Family::Binomial => 1.0 - 2.0 * sums.moments.mean_target(),
-        None => 0.0,
-    }
-}
-
 impl Entry {
     /// From its own coefficients to `coef`, among which its terms are at `places`.
     fn change(&self, coef: &[f64], places: &[usize]) -> Vec<f64> {
@@ -81,64 +67,61 @@ impl Entry {
         null: f64,
         places: &[usize],
         terms: &Terms,
-        family: Family,
+        loss: Loss,
     ) -> ErrorBound {
         let mut change = self.change(coef, places);
         let is_unmoved = change.iter().all(|&it| it == 0.0);
-        let (of_tilts, reweighed) = self.move_levels(&mut change, terms, family);
-        let tilt = tilt(family, &self.portion.sums);
-        self.portion.sums.null.extrapolate(null - self.null, tilt);
+        let (of_rates, reweighed) = self.move_levels(&mut change, terms, loss);
+        let rate = loss.curvature_rate(self.portion.sums.moments.mean_target());
+        self.portion.sums.null.extrapolate(null - self.null, rate);
         let Some(gram) = &self.portion.sums.gram else { return ErrorBound::default() };
         let moved = Movement::new(gram, &change);
-        let doubt = match family {
-            Family::Gaussian => {
+        let doubt = match loss.is_least_squares() {
+            true => {
                 let sizes = change.iter().enumerate().map(|(at, it)| it * it * gram.get(at, at));
                 ErrorBound { known: ROUNDING * ROUNDING * sizes.sum::<f64>(), rough: 0.0 }
             }
-            _ => {
-                let ErrorBound { known, rough } = self.doubt(&change, &moved, terms, family);
+            false => {
+                let ErrorBound { known, rough } = self.doubt(&change, &moved, terms, loss);
                 let variance = (moved.mean_square - moved.mean * moved.mean).max(0.0);
-                ErrorBound { known: known + of_tilts + reweighed * variance, rough }
+                ErrorBound { known: known + of_rates + reweighed * variance, rough }
             }
         };
         let sums = &mut self.portion.sums;
-        if family == Family::Gamma {
+        if loss.likelihood_needs_dispersion() {
             // It depends on the dispersion, in a way that no few sums can follow.
             sums.fitness.likelihood = f64::NAN;
         }
         if is_unmoved {
             return ErrorBound::default();
         }
-        sums.extrapolate(&change, &moved, tilt);
+        sums.extrapolate(&change, &moved, rate);
         sums.slack = (doubt.nominal() * moved.weight * moved.mean_square).sqrt();
         if sums.is_finite() { doubt } else { ErrorBound { known: f64::INFINITY, rough: 0.0 } }
     }
 
     /// A level with few events moves far from night to night, so each that has is moved by itself,
-    /// and taken out of `change`. Gives the error from its tilt, and the weight whose place in the
+    /// and taken out of `change`. Gives the error from its curvature rate, and the weight whose place in the
     /// Gram matrix is now a guess.
-    fn move_levels(&mut self, change: &mut [f64], terms: &Terms, family: Family) -> (f64, f64) {
-        let levels =
-            Vec::from_iter(self.portion.indicators(terms).filter(|_| family.is_exponential()));
+    fn move_levels(&mut self, change: &mut [f64], terms: &Terms, loss: Loss) -> (f64, f64) {
+        let levels = Vec::from_iter(
+            self.portion.indicators(terms).filter(|_| loss.has_exponential_curvature()),
+        );
         let (sums, mut errors) = (&mut self.portion.sums, (0.0, 0.0));
         let mut step = |sums: &mut Sums, change: &mut [f64], term: usize, by: f64| {
             let (level, weight) =
                 (sums.moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
-            let (tilt, tilt_error) = match family {
-                Family::Binomial => (
-                    1.0 - 2.0 * (sums.gradient[term] + level.target) / level.weight,
-                    4.0 * weight / level.weight,
-                ),
-                _ => (tilt(family, sums), f64::from(!has_one_tilt(family))),
-            };
+            // The rate is constant under a log link, and under a logit the gradient gives the mean.
+            let rate = loss.curvature_rate((sums.gradient[term] + level.target) / level.weight);
+            let rate_error = loss.curvature_rate_error(weight / level.weight);
             if weight > 0.0
                 && by.abs() > LEAST_LEVEL_MOVE
-                && (by.abs() < LEAP || family == Family::Poisson)
+                && (by.abs() < LEAP || loss.is_curvature_the_mean())
             {
-                let factor = sums.move_level(term, by, tilt);
+                let factor = sums.move_level(term, by, rate);
                 change[term] -= by;
-                if tilt_error > 0.0 {
-                    errors.0 += weight * (tilt_error * by * by * exp_remainder(by.abs())).powi(2);
+                if rate_error > 0.0 {
+                    errors.0 += weight * (rate_error * by * by * exp_remainder(by.abs())).powi(2);
                 }
                 errors.1 += weight * (factor - 1.0).abs() * (1.0 - factor.min(factor.recip()));
             }
@@ -164,20 +147,20 @@ impl Entry {
         errors
     }
 
-    fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, family: Family) -> ErrorBound {
+    fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, loss: Loss) -> ErrorBound {
         let sums = &self.portion.sums;
         let (moments, curvature) =
             (&sums.moments, |term| sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
         // Huber's curvatures change as residuals cross delta.
-        let is_huber = matches!(family, Family::Huber { .. });
-        let steepness = if is_huber { (sums.weight / sums.clipped).sqrt() } else { 1.0 };
+        let is_stepped = loss.has_stepped_curvature();
+        let steepness = if is_stepped { (sums.weight / sums.clipped).sqrt() } else { 1.0 };
         let remainder =
             |by: f64| (steepness * by * by * exp_remainder(steepness * by.abs())).powi(2);
 
         let (mut of_levels, mut is_level) = (0.0, vec![false; change.len()]);
         for term in self.portion.indicators(terms) {
-            let weight = if is_huber { moments.terms[term].weight } else { curvature(term) };
-            if !is_huber && change[term].abs() > LEAP {
+            let weight = if is_stepped { moments.terms[term].weight } else { curvature(term) };
+            if !is_stepped && change[term].abs() > LEAP {
                 of_levels = f64::INFINITY;
             } else if curvature(term) > 0.0 {
                 of_levels += weight * remainder(moved.pull[term] / curvature(term) - moved.mean);
@@ -189,8 +172,8 @@ impl Entry {
             let furthest = moments.terms[term].furthest;
             heaviest.min(curvature(term) / furthest.powi(2)) * remainder(change[term] * furthest)
         });
-        let shared = if has_one_tilt(family) { moved.mean * moved.mean } else { 0.0 };
-        let weight = if is_huber { sums.weight } else { moved.weight };
+        let shared = if loss.has_one_curvature_rate() { moved.mean * moved.mean } else { 0.0 };
+        let weight = if is_stepped { sums.weight } else { moved.weight };
         ErrorBound {
             known: of_levels + of_a_row.fold(0.0, f64::max),
             rough: weight * remainder((moved.mean_square - shared).max(0.0).sqrt()),

@@ -19,7 +19,7 @@ use crate::design::NumericTerm;
 use crate::encode::WarmStart;
 use crate::error::{Error, Result, counted};
 use crate::event::{Event, Observer};
-use crate::loss::Family;
+
 use crate::solver::{Solver, Span};
 use crate::stats::{Curvature, Request, Weighting};
 
@@ -60,18 +60,20 @@ struct Survey {
 impl<'a> Question<'a> {
     /// `None` if only the rows themselves can answer it.
     fn new(cache: &'a Cache, request: &'a Request, state: &State) -> Option<Self> {
-        let family = request.family;
+        let loss = request.loss;
         let is_expected = match request.weighting {
             Weighting::Score => return None,
-            Weighting::Observed { outlier_share } => match family {
-                Family::Huber { .. } if outlier_share > MOST_OUTLIER_SHARE => return None,
-                _ => false,
-            },
-            Weighting::Expected => !family.has_unit_dispersion(),
+            Weighting::Observed { outlier_share } => {
+                match loss.is_robust() && outlier_share > MOST_OUTLIER_SHARE {
+                    true => return None,
+                    false => false,
+                }
+            }
+            Weighting::Expected => !loss.is_canonical(),
         };
         let (main, gram) = match request.curvature {
-            Curvature::Precise if family == Family::Gaussian => (Kind::Precise, None),
-            _ if family == Family::Gaussian
+            Curvature::Precise if loss.is_least_squares() => (Kind::Precise, None),
+            _ if loss.is_least_squares()
                 && state.solver.span() == Span::Survey
                 && cache.was_precise.get() =>
             {
@@ -88,7 +90,7 @@ impl<'a> Question<'a> {
             .iter()
             .zip(state.solver.coef())
             .enumerate()
-            .filter(|_| family != Family::Poisson);
+            .filter(|_| !loss.is_curvature_the_mean());
         let hidden = pairs.filter(|(_, (asked, own))| asked != own).map(|(term, _)| term).collect();
         Some(Self { cache, request, main, gram, hidden, fresh: HashSet::new() })
     }
@@ -194,7 +196,7 @@ impl Trainer<'_> {
     }
 
     fn survey(&self, question: &Question, state: &mut State, observer: Observer) -> Result<Survey> {
-        let (cache, family) = (question.cache, self.options.fit.objective.family);
+        let (cache, loss) = (question.cache, self.options.fit.objective.loss);
         let numeric = self.data.recipe.numeric_features();
         let mut survey = Survey { squares: vec![0.0; numeric], ..Survey::default() };
         for file in 0..cache.files.len() {
@@ -207,7 +209,7 @@ impl Trainer<'_> {
             survey.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
             entry.portion.recentre(&state.terms);
             let coef = question.coef(state);
-            let doubt = entry.extrapolate(&coef, cache.null.get(), &places, &state.terms, family);
+            let doubt = entry.extrapolate(&coef, cache.null.get(), &places, &state.terms, loss);
             if !question.fresh.contains(&(file, false)) {
                 survey.doubts.push((file, doubt));
             }
@@ -215,9 +217,9 @@ impl Trainer<'_> {
             let (pass, sums) = (&mut survey.pass, &mut entry.portion.sums);
             if let Some(kind) = question.gram {
                 sums.gram = None;
-                let rate = match family.log_power() {
-                    Some(power) if kind == Kind::Expected => 2.0 - power,
-                    _ => f64::from(family.is_exponential()),
+                let rate = match kind {
+                    Kind::Expected => loss.information_rate(),
+                    _ => f64::from(loss.has_exponential_curvature()),
                 };
                 let mut other = self.entry(cache, (file, kind), state)?;
                 other.take_if(|(other, places)| {

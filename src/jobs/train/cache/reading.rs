@@ -129,7 +129,7 @@ impl Trainer<'_> {
                 null,
                 &places,
                 &state.terms,
-                self.options.fit.objective.family,
+                self.options.fit.objective.loss,
             );
             question.cache.checks.borrow_mut().add((&entry.portion.sums, doubt), &places, real);
         }

@@ -1,0 +1,167 @@
+//! One row's deviance, slope and curvature, for each pair of a distribution and a link.
+//!
+//! Each pair has formulas of its own, since the chain rule would lose digits far from the optimum.
+
+use super::math::{exp, ln, ln_1p};
+use super::{Family, Link, Loss};
+
+/// One row's part in a fit, before its weight.
+#[derive(Clone, Copy, Debug)]
+pub struct RowLoss {
+    pub deviance: f64,
+    pub slope: f64,
+    pub curvature: f64,
+    /// The curvature that is expected, were the model true.
+    pub information: f64,
+}
+
+/// The pairs that have formulas.
+#[derive(Clone, Copy)]
+pub(super) enum Pair {
+    LeastSquares,
+    Huber { delta: f64 },
+    Logistic,
+    LogPoisson,
+    LogGamma,
+    LogTweedie { power: f64 },
+}
+
+impl Loss {
+    pub(super) fn pair(self) -> Pair {
+        match (self.link, self.family) {
+            (Link::Identity, Family::Gaussian) => Pair::LeastSquares,
+            (Link::Identity, Family::Huber { delta }) => Pair::Huber { delta },
+            (Link::Logit, Family::Binomial) => Pair::Logistic,
+            // Tweedie's formulas divide by zero at each end of their range.
+            (Link::Log, Family::Poisson | Family::Tweedie { power: 1.0 }) => Pair::LogPoisson,
+            (Link::Log, Family::Gamma | Family::Tweedie { power: 2.0 }) => Pair::LogGamma,
+            (Link::Log, Family::Tweedie { power }) => Pair::LogTweedie { power },
+            (Link::Identity | Link::Logit | Link::Log, _) => unreachable!("no such loss is made"),
+        }
+    }
+
+    /// Returns the loss of one row whose target is `y`.
+    pub fn at(self, eta: f64, y: f64) -> RowLoss {
+        match self.pair() {
+            Pair::LeastSquares => gaussian(eta, y),
+            Pair::Huber { delta } => huber(delta, 0.0, eta, y),
+            Pair::Logistic => binomial::<true>(eta, y),
+            Pair::LogPoisson => poisson(eta, y),
+            Pair::LogGamma => gamma(eta, y),
+            Pair::LogTweedie { power } => tweedie(power, eta, y),
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn gaussian(eta: f64, y: f64) -> RowLoss {
+    let slope = eta - y;
+    RowLoss { deviance: slope * slope, slope, curvature: 1.0, information: 1.0 }
+}
+
+/// Without `PROPORTIONS`, y must be 0 or 1.
+#[inline(always)]
+pub(super) fn binomial<const PROPORTIONS: bool>(eta: f64, y: f64) -> RowLoss {
+    // Both mu and 1 − mu come from e^−|eta|, as subtracting from 1 would lose the smaller.
+    let odds = exp(-eta.abs());
+    let likelier = 1.0 / (1.0 + odds);
+    let rarer = odds * likelier;
+    let (mu, rest, against) =
+        if eta >= 0.0 { (likelier, rarer, 1.0 - y) } else { (rarer, likelier, y) };
+    let saturated = if PROPORTIONS { y * ln(y) + (1.0 - y) * ln(1.0 - y) } else { 0.0 };
+    RowLoss {
+        deviance: 2.0 * (ln_1p(odds) + against * eta.abs() + saturated),
+        slope: (1.0 - y) * mu - y * rest,
+        curvature: likelier * rarer,
+        information: likelier * rarer,
+    }
+}
+
+#[inline(always)]
+pub(super) fn poisson(eta: f64, y: f64) -> RowLoss {
+    let mu = exp(eta);
+    let deviance = 2.0 * (y * (ln(y) - eta) + (mu - y));
+    RowLoss { deviance, slope: mu - y, curvature: mu, information: mu }
+}
+
+#[inline(always)]
+pub(super) fn gamma(eta: f64, y: f64) -> RowLoss {
+    let ratio = y * exp(-eta);
+    let deviance = 2.0 * ((eta - ln(y)) + (ratio - 1.0));
+    RowLoss { deviance, slope: 1.0 - ratio, curvature: ratio, information: 1.0 }
+}
+
+#[inline(always)]
+pub(super) fn tweedie(power: f64, eta: f64, y: f64) -> RowLoss {
+    let (up, down) = (2.0 - power, power - 1.0);
+    let (rising, falling) = (exp(up * eta), y * exp(-down * eta));
+    let saturated = if y > 0.0 { exp(up * ln(y)) } else { 0.0 };
+    RowLoss {
+        deviance: 2.0 * ((rising - saturated) * up.recip() + (falling - saturated) * down.recip()),
+        slope: rising - falling,
+        curvature: up * rising + down * falling,
+        information: rising,
+    }
+}
+
+/// An outlier has no curvature. It is given `outlier_share` of delta / |residual|, which at a share
+/// of 1 is the weight at which a least squares step cannot overshoot.
+#[inline(always)]
+pub(super) fn huber(delta: f64, outlier_share: f64, eta: f64, y: f64) -> RowLoss {
+    let residual = eta - y;
+    let inside = residual.abs() <= delta;
+    let slope = if inside { residual } else { delta.copysign(residual) };
+    let curvature = if inside { 1.0 } else { outlier_share * delta / residual.abs() };
+    RowLoss { deviance: slope * (2.0 * residual - slope), slope, curvature, information: 1.0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CASES: [(Family, &[f64]); 9] = [
+        (Family::Gaussian, &[-3.0, 0.0, 1e6]),
+        (Family::Binomial, &[0.0, 0.25, 1.0]),
+        (Family::Poisson, &[0.0, 1.0, 2.5, 4000.0]),
+        (Family::Gamma, &[1e-6, 1.0, 4000.0]),
+        (Family::Tweedie { power: 1.0 }, &[0.0, 3.0]),
+        (Family::Tweedie { power: 1.1 }, &[0.0, 3.0]),
+        (Family::Tweedie { power: 1.5 }, &[0.0, 0.01, 4000.0]),
+        (Family::Tweedie { power: 2.0 }, &[0.5, 3.0]),
+        (Family::Huber { delta: 1.3 }, &[-3.0, 0.0, 50.0]),
+    ];
+
+    #[test]
+    fn slopes_and_curvatures_match_finite_differences_at_extreme_predictors_too() {
+        const STEP: f64 = 1e-4;
+        for (family, targets) in CASES {
+            for (&y, eta) in targets.iter().flat_map(|y| {
+                [-600.0, -200.0, -37.0, -5.0, -0.7, 0.0, 0.4, 3.0, 37.0, 200.0, 600.0]
+                    .map(|eta| (y, eta))
+            }) {
+                let [low, at, high] =
+                    [eta - STEP, eta, eta + STEP].map(|eta| Loss::of(family).at(eta, y));
+                for (derivative, low, high) in [
+                    (at.slope, low.deviance / 2.0, high.deviance / 2.0),
+                    (at.curvature, low.slope, high.slope),
+                ] {
+                    let rounding = 1e-11 * low.abs().max(high.abs());
+                    let error = ((high - low) / (2.0 * STEP) - derivative).abs();
+                    let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding;
+                    assert!(error <= allowed, "{family:?} at eta {eta}, y {y}: off by {error}");
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn the_deviance_is_zero_where_the_mean_is_the_target() {
+        for (family, targets) in CASES {
+            for &y in targets.iter().filter(|&&y| Loss::of(family).link().eta(y).is_finite()) {
+                let point = Loss::of(family).at(Loss::of(family).link().eta(y), y);
+                assert!(point.deviance.abs() < 1e-11 && point.slope.abs() < 1e-11, "{family:?}");
+                assert!((point.curvature / point.information - 1.0).abs() < 1e-12, "{family:?}");
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! What the rest of the program may know about a loss.
+//!
+//! [`Loss::properties`] declares the facts for each loss, and the other functions follow from those.
+
+use super::deviance::Pair;
+use super::{Family, Loss};
+
+/// The deviance of separated classes vanishes, and is taken as no less than this for a row.
+const LEAST_CLASS_DEVIANCE: f64 = 1e-3;
+
+/// How a row's curvature changes with its `eta`.
+#[derive(Clone, Copy, PartialEq)]
+enum Curvature {
+    Constant,
+    /// It is constant up to some residual, and drops to 0 beyond it.
+    Stepped,
+    /// It is mu·(1 − mu).
+    Logistic,
+    /// It has two parts, which go as mu to the powers 2 − `power` and 1 − `power`. For a typical
+    /// row their shares are 2 − `power` and `power` − 1.
+    Tweedie {
+        power: f64,
+    },
+}
+
+struct Properties {
+    curvature: Curvature,
+    /// The curvature equals its own expectation, as it does under a canonical link.
+    is_canonical: bool,
+    /// The dispersion is 1 by definition.
+    has_unit_dispersion: bool,
+    /// The slope is bounded, so the deviance of outliers says little about the fit.
+    is_robust: bool,
+    /// The mean is the probability of a class.
+    is_classification: bool,
+}
+
+impl Loss {
+    fn properties(self) -> Properties {
+        let (curvature, is_canonical) = match self.pair() {
+            Pair::LeastSquares => (Curvature::Constant, true),
+            Pair::Huber { .. } => (Curvature::Stepped, false),
+            Pair::Logistic => (Curvature::Logistic, true),
+            Pair::LogPoisson => (Curvature::Tweedie { power: 1.0 }, self.family == Family::Poisson),
+            Pair::LogGamma => (Curvature::Tweedie { power: 2.0 }, false),
+            Pair::LogTweedie { power } => (Curvature::Tweedie { power }, false),
+        };
+        let plain = Properties {
+            curvature,
+            is_canonical,
+            has_unit_dispersion: false,
+            is_robust: false,
+            is_classification: false,
+        };
+        match self.family {
+            Family::Gaussian | Family::Gamma | Family::Tweedie { .. } => plain,
+            Family::Binomial => {
+                Properties { has_unit_dispersion: true, is_classification: true, ..plain }
+            }
+            Family::Poisson => Properties { has_unit_dispersion: true, ..plain },
+            Family::Huber { .. } => Properties { is_robust: true, ..plain },
+        }
+    }
+
+    /// Returns whether the deviance is the squared residual, so that the Hessian is constant.
+    pub fn is_least_squares(self) -> bool {
+        self.properties().curvature == Curvature::Constant
+    }
+
+    /// Returns whether the observed Hessian is the expected information.
+    pub fn is_canonical(self) -> bool {
+        self.properties().is_canonical
+    }
+
+    pub fn has_unit_dispersion(self) -> bool {
+        self.properties().has_unit_dispersion
+    }
+
+    /// Returns whether the slope is bounded, so that outliers can't sway the fit.
+    pub fn is_robust(self) -> bool {
+        self.properties().is_robust
+    }
+
+    /// Returns whether the mean is the probability of a class.
+    pub fn is_classification(self) -> bool {
+        self.properties().is_classification
+    }
+
+    /// Returns whether a row's curvature can jump, however short the step.
+    pub fn has_stepped_curvature(self) -> bool {
+        self.properties().curvature == Curvature::Stepped
+    }
+
+    /// Returns whether a row's curvature changes by up to a factor of e when its `eta` moves by 1.
+    /// That is what limits a safe step.
+    pub fn has_exponential_curvature(self) -> bool {
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Stepped => false,
+            Curvature::Logistic | Curvature::Tweedie { .. } => true,
+        }
+    }
+
+    /// Returns whether a row's curvature grows without bound as its `eta` moves.
+    pub fn has_unbounded_curvature(self) -> bool {
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Stepped | Curvature::Logistic => false,
+            Curvature::Tweedie { .. } => true,
+        }
+    }
+
+    /// Returns the rate at which the logarithm of a typical row's curvature rises with `eta`, among
+    /// rows whose mean is `mu`.
+    pub fn curvature_rate(self, mu: f64) -> f64 {
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Stepped => 0.0,
+            Curvature::Logistic => 1.0 - 2.0 * mu,
+            Curvature::Tweedie { power } => 3.0 - 2.0 * power,
+        }
+    }
+
+    /// Returns how far [`Loss::curvature_rate`] may be off for one of those rows, given their mean
+    /// curvature.
+    pub fn curvature_rate_error(self, curvature: f64) -> f64 {
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Tweedie { power: 1.0 | 2.0 } => 0.0,
+            Curvature::Logistic => 4.0 * curvature,
+            Curvature::Stepped | Curvature::Tweedie { .. } => 1.0,
+        }
+    }
+
+    /// Returns whether every row has the same curvature rate, wherever its `eta` is.
+    pub fn has_one_curvature_rate(self) -> bool {
+        self.curvature_rate_error(1.0) == 0.0
+    }
+
+    /// Returns whether a row's curvature is its mean, so that a level's sums are known exactly
+    /// however far its coefficient moves.
+    pub fn is_curvature_the_mean(self) -> bool {
+        self.properties().curvature == Curvature::Tweedie { power: 1.0 }
+    }
+
+    /// Returns the greatest rate at which the logarithm of a row's information changes with `eta`.
+    pub fn information_rate(self) -> f64 {
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Stepped => 0.0,
+            Curvature::Logistic => 1.0,
+            Curvature::Tweedie { power } => 2.0 - power,
+        }
+    }
+
+    /// Returns the curvature that one event brings, where the mean target is `mu`.
+    pub fn curvature_of_an_event(self, mu: f64) -> f64 {
+        let of_a_row = match self.properties().curvature {
+            Curvature::Tweedie { power } => mu.powf(2.0 - power),
+            Curvature::Constant | Curvature::Stepped | Curvature::Logistic => 0.0,
+        };
+        of_a_row.max(f64::from(self.has_unit_dispersion()))
+    }
+
+    /// Turns the Newton step for a lone intercept into one that is exact, or at least safe.
+    pub fn intercept_step(self, newton_step: f64) -> f64 {
+        let step = newton_step;
+        match self.properties().curvature {
+            Curvature::Constant | Curvature::Stepped => step,
+            Curvature::Logistic => step.abs().ln_1p().copysign(step),
+            // The loss is a sum of two exponentials in the intercept, so this is exact.
+            Curvature::Tweedie { power } => {
+                ((1.0 + (2.0 - power) * step) / (1.0 - (power - 1.0) * step)).ln()
+            }
+        }
+    }
+
+    /// Returns whether the mean only tends to an end of its range, so that the best coefficients
+    /// can be infinite.
+    pub fn can_separate(self) -> bool {
+        self.link.eta(0.0).is_infinite()
+    }
+
+    /// Returns −1 or 1 if some rows' targets all lie at the lower or the upper end of the range, where
+    /// the link is infinite. The arguments are the rows' total weight and weighted target.
+    pub fn separated_side(self, weight: f64, target: f64) -> Option<f64> {
+        let range = self.family.range();
+        let is_at = |end: f64| {
+            end.is_finite() && target == end * weight && self.link.eta(end).is_infinite()
+        };
+        [(range.least, -1.0), (range.most, 1.0)].into_iter().find(|it| is_at(it.0)).map(|it| it.1)
+    }
+
+    /// Returns the dispersion by which to judge distances from the optimum. It errs low, and it
+    /// scales with the weights even where the dispersion is 1 by definition.
+    pub fn working_dispersion(self, mean_deviance: f64, mean_weight: f64) -> f64 {
+        let least = if self.is_classification() { LEAST_CLASS_DEVIANCE * mean_weight } else { 0.0 };
+        match self.has_unit_dispersion() {
+            true => mean_deviance.max(least).min(1.0),
+            false => mean_deviance,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FAMILIES: [Family; 6] = [
+        Family::Gaussian,
+        Family::Binomial,
+        Family::Poisson,
+        Family::Gamma,
+        Family::Tweedie { power: 1.3 },
+        Family::Huber { delta: 1.0 },
+    ];
+
+    #[test]
+    fn the_declared_rates_are_those_of_the_formulas() {
+        const STEP: f64 = 1e-5;
+        for loss in FAMILIES.map(Loss::of) {
+            let (mu, eta) = (0.3, loss.link().eta(0.3));
+            assert!((loss.link().mu(eta) - mu).abs() < 1e-15);
+            let [low, high] = [eta - STEP, eta + STEP].map(|eta| loss.at(eta, mu));
+            let rate = (high.curvature / low.curvature).ln() / (2.0 * STEP);
+            assert!((rate - loss.curvature_rate(mu)).abs() < 1e-8, "{loss:?}");
+            let rate = (high.information / low.information).ln() / (2.0 * STEP);
+            assert!(rate.abs() <= loss.information_rate() + 1e-8, "{loss:?}");
+            let far = loss.at(eta + 3.0, mu);
+            assert_eq!(far.curvature == far.information, loss.is_canonical(), "{loss:?}");
+        }
+    }
+
+    #[test]
+    fn rows_are_separated_only_at_an_end_where_the_link_is_infinite() {
+        let sides = |target| FAMILIES.map(|it| Loss::of(it).separated_side(4.0, target));
+        assert_eq!(sides(0.0), [None, Some(-1.0), Some(-1.0), None, Some(-1.0), None]);
+        assert_eq!(sides(4.0), [None, Some(1.0), None, None, None, None]);
+        assert_eq!(sides(1.0), [None; 6]);
+    }
+}
