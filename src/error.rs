@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Locked,
     /// Training was told to stop, or ran out of time. The same call goes on from its checkpoint.
     Stopped,
+    /// A fault in streamfit itself, and not in the data or the options.
+    Internal,
 }
 
 /// A failure, with the file, row and column that it concerns where there is one.

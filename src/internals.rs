@@ -31,7 +31,8 @@ pub fn train(
     frames: Frames,
     mut on_event: impl FnMut(Event),
 ) -> Result<Trained> {
-    crate::jobs::train::carry_out(&crate::jobs::train::Run::new(options, frames)?, &mut on_event)
+    let host = Host { frames, stop: options.checkpoints.stop.clone() };
+    crate::jobs::train::run(&options.resolve()?, &host, None, &mut on_event)
 }
 
 /// Is [`Model::evaluate`] for inputs that may be `frames`.

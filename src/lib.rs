@@ -38,6 +38,7 @@ mod exec;
 mod filter;
 mod fit;
 mod formula;
+mod infer;
 mod jobs;
 mod linalg;
 mod loss;

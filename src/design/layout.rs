@@ -2,6 +2,23 @@
 
 use serde::{Deserialize, Serialize};
 
+/// Which variables a fit makes of the encoded rows. The rows are the same for both.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Coding {
+    /// Reference levels have no coefficient, and a missing number reads as its column's centre.
+    Reference,
+    /// Every level has a coefficient, and a missing number reads as 0. A penalty needs that, since
+    /// it applies to the coefficients as they are reported.
+    Full,
+}
+
+impl Coding {
+    /// Returns the indicator `missing`, if its rows stay at their column's centre, wherever that is.
+    pub fn uncentred_rows(self, missing: Option<usize>) -> Option<usize> {
+        missing.filter(|_| self == Self::Reference)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct NumericTerm {
     pub term: usize,
@@ -25,13 +42,11 @@ pub struct Layout {
     /// Terms that no step may move, ascending.
     pub pinned: Vec<usize>,
     pub intercept: bool,
-    /// Whether a missing number reads as 0 and not as its column's centre. A penalty needs that,
-    /// since it applies to the indicator's coefficient as reported.
-    pub zero_gaps: bool,
+    pub coding: Coding,
 }
 
 impl Layout {
-    /// Whether the term is 1 in some rows and 0 in the rest.
+    /// Returns whether the term is 1 in some rows and 0 in the rest.
     pub fn is_indicator(&self, term: usize) -> bool {
         term > self.numeric.len() && self.slopes.binary_search(&term).is_err()
     }
@@ -45,13 +60,13 @@ impl Layout {
         self.pinned.sort_unstable();
     }
 
-    /// The terms that a full Gram matrix is solved for.
+    /// Returns the terms that a full Gram matrix is solved for.
     pub fn free(&self) -> impl Iterator<Item = usize> {
         self.order.iter().copied().filter(|&term| !self.is_pinned(term))
     }
 
-    /// The indicator of the rows that `column` is not centred in.
+    /// Returns the indicator of the rows that `column` is not centred in.
     pub fn uncentred_rows(&self, column: &NumericTerm) -> Option<usize> {
-        column.missing.filter(|_| !self.zero_gaps)
+        self.coding.uncentred_rows(column.missing)
     }
 }

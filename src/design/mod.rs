@@ -14,6 +14,7 @@ mod layout;
 mod outer;
 mod rows;
 mod table;
+mod warm_start;
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -22,10 +23,11 @@ pub use coded::Coded;
 pub use examples::Examples;
 pub use indicators::Cross;
 use kernels::{ColumnSums, Extent, Kernels};
-pub use layout::{Layout, NumericTerm};
+pub use layout::{Coding, Layout, NumericTerm};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
 pub use table::{Floats, MOST_HASH_BITS, Slots, Table};
+pub use warm_start::{FeatureStart, WarmStart};
 
 /// The term whose column is all ones.
 pub const CONSTANT: usize = 0;
@@ -87,7 +89,7 @@ impl<'a> Dense<'a> {
         Self { values, centre, extent, ahead: 0, stride: 1 }
     }
 
-    /// Before it is centred.
+    /// Returns the value in `row`, before it is centred.
     pub fn get(&self, row: usize) -> f64 {
         self.values.get(row * self.stride)
     }
@@ -98,7 +100,9 @@ impl<'a> Dense<'a> {
 pub struct Flag<'a> {
     pub term: u32,
     pub rows: &'a [u32],
-    /// The dense columns that read as 0 in these rows, and so as minus their centres once centred.
+    /// The dense columns that are missing in these rows.
+    pub columns: Range<usize>,
+    /// Those of them that read as 0, and so as minus their centres. [`Batch::code`] sets this.
     pub zeroes: Range<usize>,
 }
 
@@ -116,7 +120,7 @@ impl Levels<'_> {
         self.values.as_ref().map_or(1.0, |values| values[row])
     }
 
-    /// Each row's value times its amount.
+    /// Returns each row's value times its amount.
     fn times<'b>(&self, amounts: &'b [f64]) -> Cow<'b, [f64]> {
         match &self.values {
             Some(values) => values.iter().zip(amounts).map(|(x, by)| x * by).collect(),
@@ -124,7 +128,7 @@ impl Levels<'_> {
         }
     }
 
-    /// The rows `picks`, which must ascend.
+    /// Returns the rows `picks`, which must ascend.
     pub fn pick(&self, picks: &[u32]) -> Levels<'_> {
         Levels {
             terms: pick(&self.terms, picks),
@@ -133,7 +137,7 @@ impl Levels<'_> {
     }
 }
 
-/// Copies only if `picks`, which must ascend, have gaps.
+/// Returns the values at `picks`, which must ascend. They are copied only if `picks` have gaps.
 pub fn pick<'a, T: Copy>(all: &'a [T], picks: &[u32]) -> Cow<'a, [T]> {
     match *picks {
         [first, .., last] if (last - first) as usize + 1 == picks.len() => {
@@ -155,7 +159,14 @@ pub struct Batch<'a> {
 const TILE_ROWS: usize = 2048;
 
 impl Batch<'_> {
-    /// X·coef. Terms past the end of `coef` count as 0.
+    /// Decides what the products read a missing number as.
+    pub fn code(&mut self, coding: Coding) {
+        for flag in &mut self.flags {
+            flag.zeroes = if coding == Coding::Full { flag.columns.clone() } else { 0..0 };
+        }
+    }
+
+    /// Returns X·coef. Terms past the end of `coef` count as 0.
     pub fn eta(&self, coef: &[f64]) -> Vec<f64> {
         let kernels = Kernels::best();
         let coef_of = |term: usize| coef.get(term).copied().unwrap_or(0.0);
@@ -202,7 +213,7 @@ impl Batch<'_> {
         totals
     }
 
-    /// The same for the constant and the numeric terms alone, with every gap read as its centre.
+    /// Adds the gradient of the constant and the numeric terms alone, with every gap read as its centre.
     pub fn add_dense_gradient(&self, residual: &[f64], gradient: &mut [f64]) -> Vec<ColumnSums> {
         let kernels = Kernels::best();
         let mut totals = vec![ColumnSums::default(); self.dense.len()];
@@ -231,7 +242,7 @@ impl Batch<'_> {
         (0..self.rows).step_by(TILE_ROWS).map(|start| start..self.rows.min(start + TILE_ROWS))
     }
 
-    /// Each block, and each run of other numeric columns, with the place of its first. A batch of
+    /// Returns each block, and each run of other numeric columns, with the place of its first. A batch of
     /// no rows has none.
     fn runs(&self) -> impl Iterator<Item = (usize, &[Dense<'_>])> {
         let mut end = 0;

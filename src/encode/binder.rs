@@ -28,7 +28,7 @@ pub struct Findings {
 }
 
 impl Findings {
-    /// Each new term in order: its feature, and its level or `None` for missing values.
+    /// Returns each new term in order: its feature, and its level or `None` for missing values.
     pub fn terms(&self) -> impl Iterator<Item = (usize, Option<&str>)> {
         self.new.entries().into_iter().map(|(_, feature, level)| (feature, level))
     }
@@ -46,11 +46,14 @@ pub struct Binder<'t> {
     /// Whether levels and indicators that have terms are given as [`Coded`]. The batch then has
     /// its flags still, but no factors.
     pub codes_all: bool,
-    /// Worth having if it binds many batches.
+    /// Whether a column is centred at 0 if its first batch has no values, and not left to a later
+    /// batch. Sums in which a missing number reads as 0 depend on the centre even then.
+    pub needs_centres: bool,
+    /// Memos are worth having if it binds many batches.
     pub memos: Option<Memos>,
 }
 
-/// For each feature.
+/// There is a memo for each feature that has had a small dictionary.
 #[derive(Default)]
 pub struct Memos(Vec<Option<Memo>>);
 
@@ -58,7 +61,7 @@ pub struct Memos(Vec<Option<Memo>>);
 struct Memo {
     /// Holding them keeps any others from taking their address.
     names: StringArray,
-    /// 1 more than each, or 0 until it is known.
+    /// Each name's place plus 1, or 0 until that is known.
     places: Vec<u32>,
 }
 
@@ -75,20 +78,27 @@ impl<'t> Binder<'t> {
         let (known, centres) = (terms.count(), terms.centres.clone());
         let new = Vocabulary::new(terms.features.len(), known);
         let findings = Findings { known, new, centres, outgrown: BTreeSet::new() };
-        Self { terms, findings, most_levels: usize::MAX, codes_all: false, memos: None }
+        Self {
+            terms,
+            findings,
+            most_levels: usize::MAX,
+            codes_all: false,
+            needs_centres: false,
+            memos: None,
+        }
     }
 
-    /// How many terms there are with the new ones.
+    /// Returns how many terms there are with the new ones.
     pub fn count(&self) -> usize {
         self.findings.new.end
     }
 
-    /// Rises whenever it meets a term or chooses a centre.
+    /// Returns a number that rises whenever the binder meets a term or chooses a centre.
     pub fn revision(&self) -> usize {
         self.count() + self.findings.centres.iter().flatten().count()
     }
 
-    /// Also gives what another binder can use: a name's slot is the same for all.
+    /// Returns the findings, and the memos that another binder can use: a name's slot is the same for all.
     pub fn finish(self) -> (Findings, Memos) {
         let all = self.memos.unwrap_or_default().0.into_iter().enumerate();
         let hashed = all.map(|(feature, memo)| memo.filter(|_| self.terms.is_hashed(feature)));
@@ -102,7 +112,7 @@ impl<'t> Binder<'t> {
         }
     }
 
-    /// The hashed columns come apart from the rest.
+    /// Returns the design batch, and apart from it the hashed columns.
     pub fn bind<'e>(&mut self, encoded: &'e Encoded) -> (Batch<'e>, Vec<Coded>) {
         let mut batch =
             Batch { rows: encoded.rows, dense: Vec::new(), factors: Vec::new(), flags: Vec::new() };
@@ -144,8 +154,8 @@ impl<'t> Binder<'t> {
             let (rows, end) = (column.missing(), batch.dense.len());
             if first < end && !rows.is_empty() {
                 let term = self.term(feature, None);
-                let zeroes = if self.terms.zero_gaps { first..end } else { 0..0 };
-                batch.flags.push(Flag { term, rows, zeroes });
+
+                batch.flags.push(Flag { term, rows, columns: first..end, zeroes: 0..0 });
                 if self.codes_all {
                     let (places, codes, rows) =
                         (vec![term], vec![0; rows.len()].into(), Some(rows.into()));
@@ -158,13 +168,13 @@ impl<'t> Binder<'t> {
 
     fn add_dense<'e>(&mut self, column: Dense<'e>, batch: &mut Batch<'e>) {
         let known = &mut self.findings.centres[batch.dense.len()];
-        // Where a missing number reads as 0, even a batch with no values depends on the centre.
-        let of_no_values = self.terms.zero_gaps.then_some(0.0);
+
+        let of_no_values = self.needs_centres.then_some(0.0);
         *known = known.or_else(|| centre(&column, batch.rows).or(of_no_values));
         batch.dense.push(Dense { centre: known.unwrap_or(0.0), ..column });
     }
 
-    /// What `find` gives for each of its levels.
+    /// Returns what `find` gives for each of the factor's levels.
     fn places(
         &mut self,
         feature: usize,

@@ -35,7 +35,6 @@ struct Chooser<'a> {
     schema: &'a Schema,
     spec: &'a ColumnSpec,
     variables: Variables,
-    is_penalised: bool,
 }
 
 impl Recipe {
@@ -43,12 +42,12 @@ impl Recipe {
     pub fn choose(
         schema: &Schema,
         spec: &ColumnSpec,
-        is_penalised: bool,
+
         width_of: &dyn Fn(&str) -> Result<Option<usize>>,
         observer: Observer,
     ) -> Result<Self> {
         let formula = spec.formula.as_ref();
-        let mut chooser = Chooser { schema, spec, variables: Variables::default(), is_penalised };
+        let mut chooser = Chooser { schema, spec, variables: Variables::default() };
         if let Some(formula) = formula {
             for (name, at) in &formula.columns {
                 type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
@@ -292,7 +291,7 @@ impl Chooser<'_> {
         let feature = |term: &Vec<usize>| {
             let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
             let references = factors.map(|&place| match &all[place].1 {
-                _ if self.is_penalised || all[place].0.kind.is_set() => Reference::None,
+                _ if all[place].0.kind.is_set() => Reference::None,
                 // With no intercept, the first lone factor keeps every level and stands in for it.
                 _ if term.len() == 1 && covered.insert(Vec::new()) => Reference::None,
                 _ if !covered.contains(&without(term, place)) => Reference::None,

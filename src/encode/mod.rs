@@ -28,13 +28,12 @@ use numeric::Numeric;
 pub use portion::Portion;
 pub use recipe::Recipe;
 pub use response::{Positive, Reads, Response};
-pub use selection::{Counts, Holdout, Part};
+pub use selection::{Holdout, Part};
 use sets::Sets;
 pub use terms::{Adopted, Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use vector::Vectors;
 pub use vector::first_width;
 pub use wanted::training_wants;
-pub use warm_start::{FeatureStart, WarmStart};
 
 use crate::loss::Outcomes;
 

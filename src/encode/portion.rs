@@ -3,43 +3,61 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Counts, Limits, Terms};
+use super::{Limits, Terms};
+use crate::design::Coding;
 use crate::error::Result;
 use crate::linalg::Shift;
-use crate::stats::Sums;
+use crate::stats::{Accumulator, Answer, Counts, Moments, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Portion {
-    /// For each numeric feature.
+    /// The centre of each numeric feature.
     centres: Vec<Option<f64>>,
     /// For each later term, its feature and its level, or `None` for missing values.
     names: Vec<(usize, Option<String>)>,
-    /// Where the sums were taken.
+    /// The coefficients at which the sums were taken.
     pub coef: Vec<f64>,
-    /// With their moments.
     pub sums: Sums,
+    pub moments: Moments,
     pub counts: Counts,
 }
 
 impl Portion {
-    /// Keeps the terms that some row has, so that no level outlives its rows.
-    pub fn new(terms: &Terms, coef: &[f64], mut sums: Sums, counts: Counts) -> Self {
-        sums.grow(terms.count());
-        sums.moments.grow(terms.count());
+    /// Takes the answer to one request, and keeps the terms that some row has, so that no level outlives its rows.
+    pub fn new(terms: &Terms, coef: &[f64], mut answer: Answer) -> Self {
+        answer.make_room_for(1);
+        answer.grow(terms.count());
+        let Answer { counts, moments, sums, .. } = answer;
         let (mut kept, mut names) = (Vec::from_iter(0..=terms.centres.len()), Vec::new());
-        for (term, at, level) in
-            terms.indicators().filter(|it| sums.moments.terms[it.0].weight > 0.0)
-        {
+        for (term, at, level) in terms.indicators().filter(|it| moments.terms[it.0].weight > 0.0) {
             kept.push(term);
             names.push((at, level.map(str::to_owned)));
         }
         let coef = kept.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0)).collect();
-        Self { centres: terms.centres.clone(), names, coef, sums: sums.select(&kept), counts }
+        let moments =
+            Moments { terms: kept.iter().map(|&it| moments.terms[it]).collect(), ..moments };
+        Self {
+            centres: terms.centres.clone(),
+            names,
+            coef,
+            sums: sums[0].select(&kept),
+            moments,
+            counts,
+        }
+    }
+
+    pub fn into_answer(self) -> Answer {
+        Answer {
+            counts: self.counts,
+            moments: self.moments,
+            sums: vec![self.sums],
+            kept: Vec::new(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
         let names = self.names.iter().map(|it| 48 + it.1.as_ref().map_or(0, String::len));
-        self.sums.bytes() + names.sum::<usize>()
+        self.sums.bytes() + self.moments.bytes() + names.sum::<usize>()
     }
 
     /// Gives `terms` its levels, and any centres that they lack. Returns its terms' numbers there.
@@ -55,7 +73,7 @@ impl Portion {
     }
 
     /// Measures its columns from the centres of `terms`.
-    pub fn recentre(&mut self, terms: &Terms) {
+    pub fn recentre(&mut self, terms: &Terms, coding: Coding) {
         let dense = 1 + self.centres.len();
         let gaps = (dense..).zip(&self.names).filter(|it| it.1.1.is_none());
         let gaps = Vec::from_iter(gaps.map(|(term, &(at, _))| (at, term)));
@@ -63,15 +81,15 @@ impl Portion {
             let pair = self.centres[term - 1].zip(terms.centres[term - 1]);
             let Some((from, to)) = pair.filter(|(from, to)| from != to) else { continue };
             let missing = gaps.iter().find(|it| it.0 == owner).map(|it| it.1);
-            let shift = Shift { term, from, to, uncentred: missing.filter(|_| !terms.zero_gaps) };
+            let shift = Shift { term, from, to, uncentred: coding.uncentred_rows(missing) };
             self.sums.shift(&shift);
-            self.sums.moments.shift(&shift, missing);
+            self.moments.shift(&shift, missing);
             shift.coef(&mut self.coef);
         }
         self.centres.clone_from(&terms.centres);
     }
 
-    /// Its terms that are 1 in some rows and 0 in the rest.
+    /// Returns its terms that are 1 in some rows and 0 in the rest.
     pub fn indicators(&self, terms: &Terms) -> impl Iterator<Item = usize> {
         let names = (1 + self.centres.len()..).zip(&self.names);
         let holds_1 = |(at, level): &(usize, Option<_>)| {

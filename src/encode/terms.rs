@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::feature::{Level, Reference};
 use super::{Feature, Findings};
-use crate::design::{CONSTANT, Layout, NumericTerm};
+use crate::design::{CONSTANT, Coding, Layout, NumericTerm};
 use crate::error::{Count, Error, ErrorKind, Result, listed};
 
 /// The most coefficients in a model.
@@ -17,18 +17,16 @@ pub const MAX_LEVEL_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// In one column.
+    /// The most levels in one column.
     pub levels: usize,
     /// Whether a column with more is hashed, and not refused.
     pub hashes: bool,
-    /// Added to a refusal.
-    pub advice: &'static str,
 }
 
 pub enum Adopted {
     /// The number here of each of the chunk's terms.
     Terms(Vec<usize>),
-    /// It chose a centre that an earlier chunk has since fixed, so it must be read again.
+    /// The chunk chose a centre that an earlier chunk has since fixed, so it must be read again.
     Stale,
     /// These features have too many levels, so training must start again with them hashed.
     Outgrown(BTreeSet<usize>),
@@ -54,7 +52,7 @@ impl Vocabulary {
         Self { features: vec![Indicators::default(); features], end: start, level_bytes: 0 }
     }
 
-    /// The term of a feature's level, or with `None` of its missing values.
+    /// Returns the term of a feature's level, or with `None` of its missing values.
     pub(super) fn find(&self, feature: usize, level: Option<&str>) -> Option<u32> {
         let indicators = &self.features[feature];
         level.map_or(indicators.missing, |level| indicators.levels.get(level).copied())
@@ -77,7 +75,7 @@ impl Vocabulary {
         self.features[feature].levels.len()
     }
 
-    /// Each term, in order, with its feature and level.
+    /// Returns each term, in order, with its feature and level.
     pub(super) fn entries(&self) -> Vec<(u32, usize, Option<&str>)> {
         let mut entries = Vec::new();
         for (feature, indicators) in self.features.iter().enumerate() {
@@ -99,9 +97,8 @@ impl Vocabulary {
 pub struct Terms {
     pub features: Vec<Feature>,
     pub intercept: bool,
-    /// See [`Layout::zero_gaps`].
-    pub zero_gaps: bool,
-    /// For each numeric feature, once it has had a value.
+
+    /// The centre of each numeric feature, once it has had a value.
     pub centres: Vec<Option<f64>>,
     pub(super) vocabulary: Vocabulary,
     /// The features whose levels have slots in a hash table, and no terms.
@@ -111,7 +108,7 @@ pub struct Terms {
 
 impl Terms {
     /// Without an intercept to take up the difference, columns are left uncentred.
-    pub fn new(features: Vec<Feature>, intercept: bool, zero_gaps: bool, hash_bits: u32) -> Self {
+    pub fn new(features: Vec<Feature>, intercept: bool, hash_bits: u32) -> Self {
         let numeric = features.iter().filter(|feature| feature.is_numeric()).count();
         Self {
             centres: vec![(!intercept).then_some(0.0); numeric],
@@ -119,7 +116,6 @@ impl Terms {
             hashed: (0..features.len()).filter(|&at| features[at].is_set()).collect(),
             features,
             intercept,
-            zero_gaps,
             hash_bits,
         }
     }
@@ -151,7 +147,7 @@ impl Terms {
         self.vocabulary.bytes()
     }
 
-    /// The term of a feature's level, or with `None` of its missing values.
+    /// Returns the term of a feature's level, or with `None` of its missing values.
     pub fn find_or_add(&mut self, feature: usize, level: Option<&str>) -> usize {
         self.vocabulary.find_or_add(feature, level) as usize
     }
@@ -160,18 +156,18 @@ impl Terms {
         self.features.iter().filter(|it| it.is_numeric()).map(|it| it.name.as_str())
     }
 
-    /// Each numeric term, its feature, and the feature that has its indicator of missing values.
+    /// Returns each numeric term, its feature, and the feature that has its indicator of missing values.
     pub(super) fn numeric(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let numeric = self.features.iter().enumerate().filter(|it| it.1.is_numeric());
         (1..).zip(numeric).map(|(term, (at, feature))| (term, at, at + feature.items_after()))
     }
 
-    /// Each later term, its feature, and its level or `None` for missing values.
+    /// Returns each indicator term, its feature, and its level or `None` for missing values.
     pub(super) fn indicators(&self) -> impl Iterator<Item = (usize, usize, Option<&str>)> {
         self.vocabulary.entries().into_iter().map(|(term, at, level)| (term as usize, at, level))
     }
 
-    /// For a run whose every level is known. A column that has shown no value stays uncentred.
+    /// Fixes the terms of a run whose every level is known. A column that has shown no value stays uncentred.
     pub fn close(&mut self, limits: Limits) -> Result<()> {
         self.centres.iter_mut().for_each(|centre| *centre = centre.or(Some(0.0)));
         self.check(None, limits)
@@ -181,13 +177,16 @@ impl Terms {
         self.vocabulary.find(feature, None).map(|term| term as usize)
     }
 
-    /// A feature's levels, in the order in which they are reported.
-    pub fn levels(&self, feature: usize) -> Vec<Level<'_>> {
-        let levels = self.vocabulary.features[feature].levels.iter();
-        self.features[feature].sort(levels.map(|(key, &term)| (key.as_str(), term as usize)))
+    /// Returns a feature's levels, in the order in which they are reported.
+    pub fn levels(&self, feature: usize, coding: Coding) -> Vec<Level<'_>> {
+        let keys = self.vocabulary.features[feature].levels.iter();
+        let mut levels =
+            self.features[feature].sort(keys.map(|(key, &term)| (key.as_str(), term as usize)));
+        levels.iter_mut().for_each(|level| level.is_reference &= coding == Coding::Reference);
+        levels
     }
 
-    /// Those of its levels and of its missing values.
+    /// Returns the terms of a feature's levels and of its missing values.
     pub fn of_feature(&self, feature: usize) -> Vec<usize> {
         let Indicators { levels, missing } = &self.vocabulary.features[feature];
         levels.values().chain(missing).map(|&term| term as usize).collect()
@@ -265,11 +264,15 @@ impl Terms {
         } else {
             return Ok(());
         };
-        Err(Error::new(ErrorKind::Limit, problem + limits.advice)
-            .in_column(&self.features[widest].name))
+        Err(Error::new(
+            ErrorKind::Limit,
+            problem + if limits.hashes { "" } else { " (--solver sgd hashes such columns)" },
+        )
+        .in_column(&self.features[widest].name))
     }
 
-    pub fn layout(&self) -> Layout {
+    /// Returns the terms as a fit with this coding sees them.
+    pub fn layout(&self, coding: Coding) -> Layout {
         let mut layout = Layout {
             terms: self.count(),
             order: Vec::from_iter(self.intercept.then_some(CONSTANT)),
@@ -278,7 +281,7 @@ impl Terms {
             slopes: Vec::new(),
             pinned: Vec::new(),
             intercept: self.intercept,
-            zero_gaps: self.zero_gaps,
+            coding,
         };
         for (at, feature) in self.features.iter().enumerate() {
             let missing = self.missing(at);
@@ -289,7 +292,7 @@ impl Terms {
                 layout.numeric.push(NumericTerm { term, centre, missing });
                 layout.order.push(term);
             } else if !self.is_hashed(at) {
-                let levels = self.levels(at);
+                let levels = self.levels(at, coding);
                 layout.order.extend(levels.iter().filter(|it| !it.is_reference).map(|it| it.term));
                 layout.factors.push(self.of_feature(at));
                 if !feature.is_partition() {

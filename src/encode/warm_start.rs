@@ -1,61 +1,41 @@
-//! Coefficients by name and in the columns' own units, which a run can start from before it knows
-//! its own levels and centres.
-
-use std::collections::BTreeMap;
-
-use serde::{Deserialize, Serialize};
+//! Converting coefficients by name to and from those of numbered terms about their centres.
 
 use super::{Binder, Terms};
-use crate::design::{CONSTANT, Table};
+use crate::design::{CONSTANT, Coding, FeatureStart, WarmStart};
+use crate::linalg::Shift;
 use crate::solver::Coefficients;
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct WarmStart {
-    pub intercept: f64,
-    /// For each of the run's features.
-    pub features: Vec<FeatureStart>,
-    pub table: Option<Table>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct FeatureStart {
-    pub slope: f64,
-    pub levels: BTreeMap<String, f64>,
-    /// For any other level.
-    pub unseen: f64,
-    pub missing: f64,
-    /// If it was hashed, what the weights in the table are multiplied by.
-    pub scale: Option<f64>,
-}
+use crate::stats::Request;
 
 impl WarmStart {
-    /// From a solver's coefficients.
-    pub fn new(terms: &Terms, zero_gaps: bool, from: Coefficients) -> Self {
+    /// Names a solver's coefficients.
+    pub fn new(terms: &Terms, coding: Coding, from: Coefficients) -> Self {
         let Coefficients { terms: mut coef, table, scales } = from;
         coef.resize(terms.count(), 0.0);
-        let mut intercept = coef[CONSTANT];
         let mut features = vec![FeatureStart::default(); terms.features.len()];
+        for (term, at, owner) in terms.numeric() {
+            let (from, missing) = (terms.centres[term - 1].unwrap_or(0.0), terms.missing(owner));
+            Shift { term, from, to: 0.0, uncentred: coding.uncentred_rows(missing) }
+                .coef(&mut coef);
+            features[at].slope = coef[term];
+            if missing.is_none() {
+                // A missing value that turns up later starts with the effect of the centre.
+                features[owner].missing += coef[term] * from;
+            }
+        }
         for (term, at, level) in terms.indicators() {
             match level {
                 Some(level) => drop(features[at].levels.insert(level.to_owned(), coef[term])),
                 None => features[at].missing = coef[term],
             }
         }
-        for (term, at, owner) in terms.numeric() {
-            let amount = coef[term] * terms.centres[term - 1].unwrap_or(0.0);
-            (features[at].slope, intercept) = (coef[term], intercept - amount);
-            if !zero_gaps || terms.missing(owner).is_none() {
-                features[owner].missing += amount;
-            }
-        }
         for &at in terms.hashed() {
             features[at].scale = scales.get(at).copied().flatten();
         }
-        Self { intercept, features, table }
+        Self { intercept: coef[CONSTANT], features, table }
     }
 
-    /// For each term that `binder` knows or has met, about its centres.
-    pub fn coef(&self, binder: &Binder) -> Vec<f64> {
+    /// Returns a coefficient for each term that `binder` knows or has met, about its centres.
+    pub fn coef(&self, binder: &Binder, coding: Coding) -> Vec<f64> {
         let (terms, findings) = (binder.terms, &binder.findings);
         let mut coef = vec![0.0; binder.count()];
         for (term, at, level) in
@@ -67,11 +47,30 @@ impl WarmStart {
         coef[CONSTANT] = if terms.intercept { self.intercept } else { 0.0 };
         for (term, at, owner) in terms.numeric() {
             coef[term] = self.features[at].slope;
-            let amount = coef[term] * findings.centres[term - 1].unwrap_or(0.0);
-            coef[CONSTANT] += amount;
             let missing = terms.vocabulary.find(owner, None).or(findings.new.find(owner, None));
-            missing.filter(|_| !terms.zero_gaps).iter().for_each(|&it| coef[it as usize] -= amount);
+            let uncentred = coding.uncentred_rows(missing.map(|it| it as usize));
+            let to = findings.centres[term - 1].unwrap_or(0.0);
+            Shift { term, from: 0.0, to, uncentred }.coef(&mut coef);
         }
         coef
+    }
+
+    /// Returns the coefficients for a solver. The table is left out unless `terms` hash the same
+    /// features into a table of the same size.
+    pub fn coefficients(&self, terms: &Terms, coding: Coding) -> Coefficients {
+        let scales = Vec::from_iter(self.features.iter().map(|feature| feature.scale));
+        let is_alike = (0..scales.len()).all(|at| scales[at].is_some() == terms.is_hashed(at));
+        let table = self.table.clone().filter(|it| is_alike && it.slots.bits() == terms.hash_bits);
+        Coefficients { terms: self.coef(&Binder::new(terms), coding), table, scales }
+    }
+}
+
+impl Binder<'_> {
+    /// Returns the coefficients at which `request` is to be answered, in this binder's numbering.
+    pub fn coef(&self, request: &Request) -> Vec<f64> {
+        match &request.warm_start {
+            Some(start) => start.coef(self, request.coding),
+            None => request.coef.clone(),
+        }
     }
 }

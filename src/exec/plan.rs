@@ -7,8 +7,11 @@
 use std::ops::Range;
 
 use crate::filter::FilterOutcome;
-use crate::random::Random;
+use crate::random::{Purpose, Random};
+use crate::solver::{Coverage, Share};
 use crate::source::SourceFile;
+use crate::spec::RowOrder;
+use crate::stats::RowSet;
 
 /// Values decoded at once: about what fits in a core's own cache.
 const BATCH_VALUES: usize = 1 << 18;
@@ -20,10 +23,10 @@ const RUN_CHUNKS: usize = 8;
 const RUNS_PER_PARTITION: usize = 16;
 /// Each mini-batch of the first epoch has this many times the rows before it.
 const STEP_GROWTH: usize = 2;
-/// See [`taking_turns`].
+/// The chunks in each turn of [`taking_turns`].
 const TURN_CHUNKS: usize = 4;
 
-/// Rows in a decoded batch of this many columns.
+/// Returns the rows in a decoded batch of this many columns.
 pub fn batch_rows(columns: usize) -> usize {
     1 << (BATCH_VALUES / columns.max(1)).clamp(256, 8192).ilog2()
 }
@@ -52,7 +55,7 @@ pub fn total_rows(chunks: &[Chunk]) -> u64 {
     chunks.iter().map(Chunk::len).sum()
 }
 
-/// The partitions of `files` whose outcome are `wanted`, in order, in chunks of up to `chunk_rows`.
+/// Cuts the partitions of `files` whose filter outcome is `wanted` into chunks of up to `chunk_rows`.
 pub fn cut(
     files: &[SourceFile],
     chunk_rows: u64,
@@ -78,8 +81,59 @@ pub fn cut(
     chunks
 }
 
-/// `chunks` with whole runs of them shuffled.
-pub fn shuffle_runs(chunks: &[Chunk], random: &mut Random) -> Vec<Chunk> {
+/// A named set of rows, as its place in the order of a pass.
+pub struct Step {
+    /// The chunks of the whole pass.
+    pub pass: Vec<Chunk>,
+    pub places: Range<usize>,
+}
+
+impl Step {
+    /// `chunks` are all the training chunks, in file order.
+    pub fn new(rows: RowSet, chunks: &[Chunk], RowOrder { seed, shuffle }: RowOrder) -> Self {
+        let random = |epoch| Random::new(seed, Purpose::ChunkOrder, epoch, 0);
+        let mut order = chunks.to_vec();
+        match rows {
+            // A sum over every row is the same in any order.
+            RowSet::All => {}
+            _ if !shuffle => {}
+            RowSet::Shuffled { epoch } => random(epoch).shuffle(&mut order),
+            RowSet::Sample | RowSet::MiniBatch(_) | RowSet::InTurns => {
+                order = shuffle_runs(&order, &mut random(0))
+            }
+        }
+        let (steps, step) = match rows {
+            RowSet::Sample => (growing_steps(&order, shuffle), 0),
+            RowSet::MiniBatch(step) => (growing_steps(&order, shuffle), step),
+            RowSet::InTurns => (vec![taking_turns(&order, shuffle)], 0),
+            RowSet::All | RowSet::Shuffled { .. } => (vec![order], 0),
+        };
+        let start = steps[..step].iter().map(Vec::len).sum();
+        Self { places: start..start + steps[step].len(), pass: steps.concat() }
+    }
+
+    pub fn chunks(&self) -> &[Chunk] {
+        &self.pass[self.places.clone()]
+    }
+
+    pub fn share(&self) -> Share {
+        let coverage = match (self.places.start, self.places.end == self.pass.len()) {
+            (0, true) => Coverage::Whole,
+            (_, true) => Coverage::LastPart,
+            (_, false) => Coverage::Part,
+        };
+        let done = self.places.end as f64 / self.pass.len() as f64;
+        Share {
+            rows: total_rows(self.chunks()),
+            rows_in_pass: total_rows(&self.pass),
+            coverage,
+            done,
+        }
+    }
+}
+
+/// Returns `chunks` with whole runs of them shuffled.
+fn shuffle_runs(chunks: &[Chunk], random: &mut Random) -> Vec<Chunk> {
     let mut runs: Vec<Range<usize>> = Vec::new();
     let mut at = 0;
     for partition in chunks.chunk_by(|_, next| !next.opens) {
@@ -101,7 +155,7 @@ pub fn shuffle_runs(chunks: &[Chunk], random: &mut Random) -> Vec<Chunk> {
 /// With `mixed`, each draws equally on the two halves of `order`. That sets two parts of sorted data
 /// side by side, and lets two workers read on through the small steps without a seek. More workers
 /// share a step by seeking, which costs little once the steps are large.
-pub fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
+fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
     let (first, second) = order.split_at(if mixed { order.len().div_ceil(2) } else { order.len() });
     let mut steps = Vec::new();
     let mut start = 0;
@@ -122,11 +176,11 @@ pub fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
     steps
 }
 
-/// `order` for a solver that takes chunk after chunk. It starts with the sample.
+/// Rearranges `order` for a solver that takes chunk after chunk. It starts with the sample.
 ///
 /// With `mixed`, the two halves of `order` take turns, so that two workers read on without a seek.
 /// The turns are short, as a chunk that is read ahead is held whole.
-pub fn taking_turns(order: &[Chunk], mixed: bool) -> Vec<Chunk> {
+fn taking_turns(order: &[Chunk], mixed: bool) -> Vec<Chunk> {
     let (first, second) = order.split_at(if mixed { order.len().div_ceil(2) } else { order.len() });
     let later = (1..first.len()).step_by(TURN_CHUNKS).map(|start| (start, TURN_CHUNKS));
     let turns = [(0, 1)].into_iter().chain(later);

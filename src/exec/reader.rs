@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use crossbeam_channel::{Receiver, Select, Sender};
 
 use super::Budget;
-use super::schedule::Schedule;
+use super::schedule::Scheduler;
 use crate::error::Result;
 
 /// The most chunks queued for one worker, so that it has work while this thread waits for a core.
@@ -22,7 +22,7 @@ pub struct Done<T> {
 }
 
 pub struct Reader<'a, T> {
-    pub schedule: Schedule<'a>,
+    pub schedule: Scheduler<'a>,
     pub chunks: usize,
     pub budget: Budget,
     /// Expected size of one chunk's result.

@@ -7,7 +7,7 @@ use super::Chunk;
 /// The fewest consecutive chunks of a partition that are worth splitting, which costs a seek.
 const SHORTEST_SHARED_STRETCH: usize = 4;
 
-pub struct Schedule<'a> {
+pub struct Scheduler<'a> {
     chunks: &'a [Chunk],
     given: Vec<bool>,
     left: usize,
@@ -15,7 +15,7 @@ pub struct Schedule<'a> {
     positions: Vec<Option<u64>>,
 }
 
-impl<'a> Schedule<'a> {
+impl<'a> Scheduler<'a> {
     pub fn new(chunks: &'a [Chunk], positions: Vec<Option<u64>>) -> Self {
         Self { chunks, given: vec![false; chunks.len()], left: chunks.len(), positions }
     }
@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn one_row_group_keeps_32_workers_busy_with_one_seek_each() {
         let chunks = one_partition(320);
-        let mut schedule = Schedule::new(&chunks, vec![None; 32]);
+        let mut schedule = Scheduler::new(&chunks, vec![None; 32]);
         let mut given = vec![Vec::new(); 32];
         for _ in 0..10 {
             for (worker, given) in given.iter_mut().enumerate() {
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn a_chunk_is_left_to_the_cursor_that_stands_at_it() {
         let chunks = one_partition(4);
-        let mut schedule = Schedule::new(&chunks[1..], vec![None, Some(10)]);
+        let mut schedule = Scheduler::new(&chunks[1..], vec![None, Some(10)]);
         assert_eq!(schedule.next(0, 0..3), None);
         assert_eq!(schedule.next(1, 0..3), Some(0));
     }

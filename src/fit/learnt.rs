@@ -2,14 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::encode::WarmStart;
+use crate::design::WarmStart;
 use crate::model::Fitted;
 
 /// Enough for another release to go on from. A checkpoint's header holds one for each fit.
 pub struct Learnt {
     /// The epochs that have ended.
     pub epochs: u64,
-    /// The updates that led to `coefficients`.
+    /// The updates behind `coefficients` that another run will not take again.
     pub steps: u64,
     /// These are absent if the fit has none that are safe to start from.
     pub coefficients: Option<WarmStart>,

@@ -3,18 +3,18 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use super::scoring::Scoring;
-use crate::encode::{Counts, Encoded, Holdout, Part, Reads};
+use crate::encode::{Holdout, Part, Reads};
 use crate::error::{Error, Result};
-use crate::event::{Event, Observer, Progress, Stage};
+use crate::event::{Event, Observer, Stage};
 use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
+use crate::stats::{Ranked, Ranking};
 
-use crate::model::{Model, Scorer, UnseenCounts};
+use crate::model::{Model, Scored, Scorer};
 use crate::source::{Cursor, Host, Skipped};
 use crate::spec::EvaluateOptions;
-use crate::stats::{Errors, Ranked, Ranking};
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
 /// three, and the other families the three before.
@@ -113,7 +113,7 @@ impl Model {
             Ok(ControlFlow::Continue(()))
         })?;
         scored.counts.warn(observer);
-        scorer.warn(&scored.surprises, "row", observer);
+        scorer.warn(&scored.unseen, "row", observer);
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
         let errors = scored.errors;
         let mean = |total: f64, applies: bool| applies.then_some(total / errors.weight);
@@ -131,52 +131,8 @@ impl Model {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Scored {
-    errors: Errors,
-    pub counts: Counts,
-    pub surprises: UnseenCounts,
-}
-
-impl Scored {
-    pub const BYTES: u64 = 1024;
-
-    pub fn progress(&self, stage: Stage, total_rows: u64) -> Event {
-        let (rows, loss) = (self.counts.read(), self.errors.loss());
-        Event::Progress(Progress { stage, rows, total_rows, loss })
-    }
-
-    /// `also` is shown each row's `eta`, without the offset.
-    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
-        let eta = scorer.eta(encoded, &mut self.surprises);
-        also(&eta);
-        self.errors.merge(&Errors::of(scorer.recipe.response.loss, eta, &encoded.outcomes));
-    }
-
-    pub fn merge(&mut self, other: &Scored) {
-        self.errors.merge(&other.errors);
-        self.counts.merge(&other.counts);
-        self.surprises.merge(&other.surprises);
-    }
-
-    pub fn loss(&self) -> Result<Option<f64>> {
-        match self.errors.loss() {
-            Some(loss) if !loss.is_finite() => {
-                Err(Error::data("the loss overflows: these rows are far outside the training data"))
-            }
-            loss => Ok(loss),
-        }
-    }
-}
-
 impl Product for (Scored, Vec<Ranked>) {
     fn bytes(&self) -> usize {
-        self.0.bytes() + size_of::<Ranked>() * self.1.capacity()
-    }
-}
-
-impl Product for Scored {
-    fn bytes(&self) -> usize {
-        Self::BYTES as usize
+        Scored::BYTES as usize + size_of::<Ranked>() * self.1.capacity()
     }
 }

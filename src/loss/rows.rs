@@ -77,6 +77,7 @@ impl Outcomes {
 }
 
 /// A [`RowLoss`] for each row.
+#[derive(Default)]
 pub struct RowLosses {
     pub deviance: Vec<f64>,
     pub slope: Vec<f64>,
@@ -101,6 +102,17 @@ impl Loss {
 }
 
 impl RowLosses {
+    /// Returns only the slopes of least squares, which are the residuals, given `eta` without the
+    /// offset. Its other values are constant or follow from those, and are left empty.
+    pub fn of_residuals(mut eta: Vec<f64>, rows: &Outcomes) -> Self {
+        let pairs = eta.iter_mut().zip(&rows.target);
+        match &rows.offset {
+            Some(offsets) => pairs.zip(offsets).for_each(|((eta, y), by)| *eta -= y - by),
+            None => pairs.for_each(|(eta, y)| *eta -= y),
+        }
+        Self { slope: eta, ..Self::default() }
+    }
+
     /// Expects `eta` in place of the slopes.
     #[inline(always)]
     fn fill(&mut self, pair: Pair, y: &[f64], outlier_share: f64) {

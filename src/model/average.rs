@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Effect, Estimate, Fitted, FittedFeature, FittedTable, rebase};
 use crate::design::{Floats, Slots, Table};
-use crate::encode::Counts;
 use crate::outcome::StopReason;
+use crate::stats::Counts;
 
 #[derive(Serialize, Deserialize)]
 pub struct Average {

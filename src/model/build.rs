@@ -1,8 +1,9 @@
 //! From a solver's coefficients to a model.
 
 use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Training};
-use crate::design::{CONSTANT, Slots};
-use crate::encode::{Recipe, Terms};
+use crate::design::{CONSTANT, Coding, Slots};
+use crate::encode::{Recipe, Response, Terms};
+use crate::infer::Inferred;
 use crate::solver::stop::DEFAULT_EPOCHS;
 use crate::solver::{Problem, Solution, separated_levels};
 use crate::stats::Moment;
@@ -12,11 +13,12 @@ impl Fitted {
         recipe: &Recipe,
         terms: &Terms,
         mut solution: Solution,
+        inferred: Option<&Inferred>,
         problem: &Problem,
         training: Training,
     ) -> Self {
-        let moments = problem.moments;
-        move_off_references(terms, &mut solution.coef);
+        let (moments, coding) = (problem.moments, problem.layout.coding);
+        move_off_references(terms, coding, &mut solution.coef);
         let mut separated = vec![false; terms.count()];
         separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
         // Early on, any term may be moving fast.
@@ -26,8 +28,7 @@ impl Fitted {
         let estimate = |term: usize| Estimate {
             // Adding zero turns −0 into 0.
             estimate: solution.coef[term] + 0.0,
-            std_error: (solution.inference.as_ref())
-                .and_then(|it| it.std_errors[term].filter(|_| !separated[term])),
+            std_error: inferred.and_then(|it| it.std_errors[term].filter(|_| !separated[term])),
             weight: moments.terms[term].weight,
             aliased: solution.aliased[term] && solution.coef[term] == 0.0,
             separated: separated[term],
@@ -46,11 +47,10 @@ impl Fitted {
                     deviation: (square - mean * mean).max(0.0).sqrt().min(f64::MAX),
                     slope: Estimate { weight, ..estimate(column.term) },
                 }
-            } else if let Some(hashing) = solution.hashing.as_ref().filter(|_| terms.is_hashed(at))
-            {
+            } else if let Some(hashing) = solution.hashed.as_ref().filter(|_| terms.is_hashed(at)) {
                 Effect::Hashed { scale: hashing.scales[at] }
             } else {
-                let levels = terms.levels(at).into_iter().map(|level| FittedLevel {
+                let levels = terms.levels(at, coding).into_iter().map(|level| FittedLevel {
                     level: level.key.to_owned(),
                     reference: level.is_reference && solution.coef[level.term] == 0.0,
                     effect: estimate(level.term),
@@ -72,17 +72,17 @@ impl Fitted {
             }
         });
         Self {
-            response: recipe.response.clone(),
+            response: Response { loss: problem.objective.loss, ..recipe.response.clone() },
             missing: recipe.missing,
             intercept: recipe.intercept.then(|| estimate(CONSTANT)),
             features: features.collect(),
             training,
-            measures: solution.inference.map(|inference| inference.measures),
-            hashed: solution.hashing.map(|it| FittedTable { prior: it.prior, table: it.table }),
+            measures: inferred.map(|it| it.measures.clone()),
+            hashed: solution.hashed.map(|it| FittedTable { prior: it.prior, table: it.table }),
         }
     }
 
-    /// The memory that it takes, with a scorer and a copy or two.
+    /// Returns the memory that it takes, with a scorer and a copy or two.
     pub fn bytes(&self) -> u64 {
         let table = |it: &FittedTable| {
             Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64
@@ -99,7 +99,7 @@ impl Fitted {
 
 /// Makes the reference level of each lone categorical column 0, which a solver that lacks the cross
 /// products can't do itself. Every row has exactly one of its terms, so no prediction changes.
-fn move_off_references(terms: &Terms, coef: &mut [f64]) {
+fn move_off_references(terms: &Terms, coding: Coding, coef: &mut [f64]) {
     let is_lone = |&at: &usize| {
         terms.features[at].is_partition()
             && !terms.features[at].is_product()
@@ -112,7 +112,8 @@ fn move_off_references(terms: &Terms, coef: &mut [f64]) {
         false => lone.next().map_or(Vec::new(), |first| terms.of_feature(first)),
     };
     for feature in lone {
-        let Some(reference) = terms.levels(feature).into_iter().find(|it| it.is_reference) else {
+        let Some(reference) = terms.levels(feature, coding).into_iter().find(|it| it.is_reference)
+        else {
             continue;
         };
         let amount = coef[reference.term];

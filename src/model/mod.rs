@@ -6,6 +6,7 @@ mod diff;
 mod provenance;
 mod rebase;
 mod score;
+mod scored;
 mod significance;
 mod sql;
 mod summary;
@@ -15,14 +16,15 @@ pub(crate) use average::Average;
 pub use diff::{Change, Diff, Drift};
 pub use provenance::Provenance;
 pub(crate) use score::{Scorer, UnseenCounts};
+pub(crate) use scored::Scored;
 use serde::{Deserialize, Serialize};
 pub use summary::{Coefficient, HashedSummary, Summary};
 
 use crate::design::Table;
 use crate::encode::{Feature, Response, Variable};
 
+use crate::infer::Measures;
 use crate::outcome::StopReason;
-use crate::solver::Measures;
 use crate::spec::{Missing, Solver};
 
 /// A fitted linear model or GLM. It holds all that is needed to score new rows.

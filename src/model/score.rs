@@ -53,8 +53,7 @@ impl Scorer {
 
         // The estimates are in the columns' own units, so nothing is centred.
         let table = fit.hashed.as_ref().map(|hashed| hashed.table.clone());
-        let mut terms =
-            Terms::new(features, false, false, table.as_ref().map_or(0, |it| it.slots.bits()));
+        let mut terms = Terms::new(features, false, table.as_ref().map_or(0, |it| it.slots.bits()));
         let mut coef = vec![fit.intercept.map_or(0.0, |it| it.estimate)];
         coef.extend(fit.features.iter().filter_map(|feature| match feature.effect {
             Effect::Numeric { slope, .. } => Some(slope.estimate),
@@ -99,8 +98,8 @@ impl Scorer {
     }
 
     /// Returns the expected target of each row.
-    pub fn mu(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
-        let mut all = self.eta(encoded, surprises);
+    pub fn mu(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
+        let mut all = self.eta(encoded, unseen);
         for (row, eta) in all.iter_mut().enumerate() {
             *eta = self.recipe.response.loss.link().mu(*eta + encoded.outcomes.offset_of(row));
         }
@@ -108,26 +107,26 @@ impl Scorer {
     }
 
     /// Without the offset.
-    pub fn eta(&self, encoded: &Encoded, surprises: &mut UnseenCounts) -> Vec<f64> {
+    pub fn eta(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
         let (batch, hashed) = binder.bind(encoded);
-        let mut eta = self.of_terms(&batch, &binder, surprises);
-        hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, surprises));
+        let mut eta = self.of_terms(&batch, &binder, unseen);
+        hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, unseen));
         eta
     }
 
-    fn add_hashed(&self, column: &Coded, eta: &mut [f64], surprises: &mut UnseenCounts) {
+    fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) {
         let Some(table) = &self.table else { return };
         let indices = table.add_effects(column, self.scales[column.feature], eta);
         // New words and tags are no surprise.
         if column.rows.is_none() && indices.contains(&None) {
             let rows =
                 column.codes.iter().filter(|&&code| indices[code as usize].is_none()).count();
-            *surprises.0.entry((column.feature, false)).or_default() += rows as u64;
+            *unseen.0.entry((column.feature, false)).or_default() += rows as u64;
         }
     }
 
-    fn of_terms(&self, batch: &Batch, binder: &Binder, surprises: &mut UnseenCounts) -> Vec<f64> {
+    fn of_terms(&self, batch: &Batch, binder: &Binder, unseen: &mut UnseenCounts) -> Vec<f64> {
         let known = self.terms.count();
         if binder.count() == known {
             return batch.eta(&self.coef);
@@ -143,15 +142,15 @@ impl Scorer {
         }
         let mut coef = self.coef.clone();
         for ((feature, level), rows) in binder.findings.terms().zip(rows) {
-            let Fallback { unseen, null } = self.fallbacks[feature];
-            coef.push(if level.is_some() { unseen } else { null });
-            *surprises.0.entry((feature, level.is_none())).or_default() += rows;
+            let fallback = &self.fallbacks[feature];
+            coef.push(if level.is_some() { fallback.unseen } else { fallback.null });
+            *unseen.0.entry((feature, level.is_none())).or_default() += rows;
         }
         batch.eta(&coef)
     }
 
-    pub fn warn(&self, surprises: &UnseenCounts, noun: &str, observer: Observer) {
-        for (&(feature, is_null), &rows) in &surprises.0 {
+    pub fn warn(&self, unseen: &UnseenCounts, noun: &str, observer: Observer) {
+        for (&(feature, is_null), &rows) in &unseen.0 {
             let (is_hashed, feature) =
                 (self.terms.is_hashed(feature), &self.recipe.features[feature]);
             let name = feature.whole_name();

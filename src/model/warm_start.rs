@@ -3,58 +3,59 @@
 use std::collections::HashMap;
 
 use super::{Effect, Estimate, Fitted, FittedFeature};
-use crate::encode::{Feature, FeatureStart, WarmStart};
+use crate::design::{FeatureStart, WarmStart};
+use crate::encode::Feature;
 
 impl Fitted {
-    /// For a fit to `features`. One that they lack leaves its mean effect in the intercept. There
-    /// is no guess if some number separated the rows, as every estimate is then far off.
-    pub fn guess(&self, features: &[Feature]) -> Option<WarmStart> {
+    /// Returns the start for a fit to `features`. A feature that they lack leaves its mean effect in the intercept. There
+    /// is no warm start if some number separated the rows, as every estimate is then far off.
+    pub fn warm_start(&self, features: &[Feature]) -> Option<WarmStart> {
         let places: HashMap<_, _> = features.iter().map(|it| &it.name).zip(0..).collect();
-        let mut guess = WarmStart {
+        let mut start = WarmStart {
             intercept: self.intercept.map_or(0.0, |it| it.estimate),
             features: vec![FeatureStart::default(); features.len()],
             table: self.hashed.as_ref().map(|hashed| hashed.table.clone()),
         };
         for fitted in &self.features {
-            let (guessed, mean_effect) = fitted.guess()?;
+            let (own, mean_effect) = fitted.warm_start()?;
             let is_same = |&&at: &&usize| features[at].variables == fitted.variables;
             match places.get(&fitted.name).filter(is_same) {
-                Some(&at) => guess.features[at] = guessed,
-                None => guess.intercept += mean_effect,
+                Some(&at) => start.features[at] = own,
+                None => start.intercept += mean_effect,
             }
         }
-        Some(guess)
+        Some(start)
     }
 }
 
 impl FittedFeature {
-    /// Also gives its mean effect. A separated level counts as one that was never seen.
-    fn guess(&self) -> Option<(FeatureStart, f64)> {
+    /// Also returns the feature's mean effect. A separated level counts as one that was never seen.
+    fn warm_start(&self) -> Option<(FeatureStart, f64)> {
         let missing = self.missing.filter(|it| !it.separated);
-        let (mut guessed, mut parts) = (FeatureStart::default(), Vec::from_iter(missing));
+        let (mut own, mut parts) = (FeatureStart::default(), Vec::from_iter(missing));
         match &self.effect {
             Effect::Numeric { slope, .. } if slope.separated => return None,
             Effect::Numeric { mean, slope, .. } => {
-                guessed.slope = slope.estimate;
+                own.slope = slope.estimate;
                 parts.push(Estimate { estimate: mean * slope.estimate, ..*slope });
             }
-            Effect::Hashed { scale } => guessed.scale = Some(*scale),
+            Effect::Hashed { scale } => own.scale = Some(*scale),
             Effect::Categorical { levels, .. } => {
                 for level in levels.iter().filter(|it| !it.effect.separated) {
-                    guessed.levels.insert(level.level.clone(), level.effect.estimate);
+                    own.levels.insert(level.level.clone(), level.effect.estimate);
                     parts.push(level.effect);
                 }
             }
         }
         let weight = parts.iter().map(|it| it.weight).sum::<f64>().max(f64::MIN_POSITIVE);
-        guessed.unseen = parts.iter().map(|it| it.weight / weight * it.estimate).sum();
+        own.unseen = parts.iter().map(|it| it.weight / weight * it.estimate).sum();
         let mean_effect = match self.effect {
             Effect::Categorical { mean_effect, .. } if !self.feature().is_partition() => {
                 mean_effect
             }
-            _ => guessed.unseen,
+            _ => own.unseen,
         };
-        guessed.missing = missing.map_or(mean_effect, |it| it.estimate);
-        Some((guessed, mean_effect))
+        own.missing = missing.map_or(mean_effect, |it| it.estimate);
+        Some((own, mean_effect))
     }
 }

@@ -7,10 +7,10 @@ use super::search::Search;
 use super::separation::Separation;
 use super::start::{Start, shorten};
 use super::structure::Structure;
-use super::{Coefficients, Diverged, Problem, Solution};
+use super::{Coefficients, Diverged, Objective, Problem, Solution};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
-use crate::stats::Sums;
+use crate::stats::{GramKind, Request, Sums};
 
 /// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss says.
 const LONG_STEP: f64 = 0.3;
@@ -31,7 +31,7 @@ pub struct Descent {
 }
 
 impl Descent {
-    /// Also gives the Hessian that the start gathered.
+    /// Also returns the Hessian that the start gathered.
     pub fn new(start: &mut Start, problem: &Problem) -> (Self, Hessian) {
         let hessian = start.take_hessian(problem);
         let mut coef = std::mem::take(&mut start.coef);
@@ -49,18 +49,23 @@ impl Descent {
         (descent, hessian)
     }
 
-    /// Where the next sums are to be taken.
-    pub fn point(&self) -> Vec<f64> {
-        self.separation.hide(&self.coef)
+    /// Returns a request for the sums at the next point.
+    pub fn request(&self, objective: &Objective, gram: GramKind) -> Request {
+        Request {
+            separated: self.separation.terms().collect(),
+            weighting: self.search.weighting(),
+            null: self.fallback,
+            ..objective.request(self.separation.hide(&self.coef), gram)
+        }
     }
 
-    /// Whether `coef`, where `sums` were taken, is one to go on from. If not, it has been moved.
+    /// Returns whether `coef`, where `sums` were taken, is one to go on from. If not, it has been moved.
     pub fn accepts(&mut self, sums: &Sums, problem: &Problem) -> Result<bool, Diverged> {
         let penalty = problem.penalty();
         if let Some(intercept) = self.fallback.take() {
             let mut null = vec![0.0; self.coef.len()];
             null[CONSTANT] = intercept;
-            let objective = 0.5 * sums.deviance + penalty.change(&null, &self.coef);
+            let objective = 0.5 * sums.totals.deviance + penalty.change(&null, &self.coef);
             if !(sums.is_finite() && objective <= 0.5 * sums.null.deviance * (1.0 + 1e-3)) {
                 self.coef = null;
                 return Ok(false);
@@ -76,7 +81,7 @@ impl Descent {
         Ok(accepts)
     }
 
-    /// The terms that may move.
+    /// Returns the layout of the terms that may move.
     pub fn layout<'a>(&'a self, problem: &Problem<'a>) -> &'a Layout {
         self.settled.as_ref().unwrap_or(problem.layout)
     }
@@ -93,7 +98,7 @@ impl Descent {
     }
 
     /// Takes the aliased terms from `hessian`, and if `for_good` pins them and the separated levels.
-    /// Says whether that moved any row's `eta`, after which the Hessian must be made again.
+    /// Returns whether that moved any row's `eta`, after which the Hessian must be made again.
     pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
         self.structure = Structure::find(hessian, &mut self.coef, problem);
         self.search.best.iter_mut().for_each(|best| best.coef.clone_from(&self.coef));
@@ -127,8 +132,8 @@ impl Descent {
         is_safe.then(|| Coefficients::of_terms(coef.clone()))
     }
 
-    /// The loss of the point that [`Descent::solution`] falls back on, if it does.
-    pub fn fallback_loss(&self) -> Option<f64> {
+    /// Returns the deviance at the point that [`Descent::solution`] falls back on, if it does.
+    pub fn fallback_deviance(&self) -> Option<f64> {
         self.search.best.as_ref().filter(|_| self.search.is_retrying).map(|best| best.deviance)
     }
 

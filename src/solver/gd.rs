@@ -13,11 +13,18 @@ use serde::{Deserialize, Serialize};
 use super::hessian::Hessian;
 use super::scaling::Scaling;
 use super::structure::Structure;
-use super::{Coefficients, Diverged, Objective, Problem, Solution, Span, rate};
-use crate::design::{self, CONSTANT, Layout};
+use super::{
+    Coefficients, Coverage, Diverged, Feeding, Objective, Problem, Setting, Share, Solution,
+    Solver, Span, Uptake, rate,
+};
+use crate::design::{self, CONSTANT, Layout, Rows};
 use crate::linalg::{add_scaled, dot};
+use crate::loss::Outcomes;
+use crate::random::{Purpose, Random};
 
-use crate::stats::{Curvature, Request, Sums, Weighting};
+use crate::stats::{
+    Accumulator, GramKind, KeptRows, Request, RowForm, Sums, Totals, Weighting, same_terms,
+};
 
 /// Mini-batches make the loss wander. This many times the loss of w = 0 is no longer wandering.
 const WANDERING: f64 = 10.0;
@@ -64,6 +71,8 @@ pub struct Gd {
     updates: Updates,
     /// The steps that another run had taken, from which the schedule goes on.
     earlier_steps: u64,
+    /// The seed by which the rows are shuffled, if they are.
+    shuffle: Option<u64>,
     survey: Option<Survey>,
     learning_rate: f64,
     /// The share of the automatic rate that is used. It halves whenever that proves too high.
@@ -83,24 +92,25 @@ pub struct Gd {
     shrinkage: (f64, Vec<f64>),
     /// Whether this epoch began at a warm start, which is yet to prove better than w = 0.
     is_on_trial: bool,
-    pub(super) steps: u64,
-    pub(super) converged: bool,
+    steps: u64,
+    converged: bool,
 }
 
-/// One row, about the origins of [`Gd::origins`].
-pub struct Row<'a> {
-    pub x: design::Row<'a>,
-    pub target: f64,
-    pub weight: f64,
-    pub offset: f64,
+/// One row, measured from the scaling's origins.
+struct Observation<'a> {
+    x: design::Row<'a>,
+    target: f64,
+    weight: f64,
+    offset: f64,
 }
 
 impl Gd {
-    pub fn new(objective: Objective, updates: Updates, earlier_steps: u64) -> Self {
+    pub fn new(objective: Objective, updates: Updates, setting: &Setting) -> Self {
         Self {
             objective,
             updates,
-            earlier_steps,
+            earlier_steps: setting.earlier_steps,
+            shuffle: setting.shuffle.then_some(setting.seed),
             survey: None,
             learning_rate: 0.0,
             caution: 1.0,
@@ -117,64 +127,13 @@ impl Gd {
         }
     }
 
-    pub fn span(&self) -> Span {
-        match (&self.survey, self.updates.batch_rows) {
-            (None, _) => Span::Survey,
-            (Some(_), None) => Span::Whole,
-            (Some(_), Some(_)) => Span::MiniBatches,
-        }
-    }
-
-    /// What each numeric column is measured from in the rows given to [`Gd::feed`].
-    pub fn origins(&self) -> &[f64] {
-        self.survey.as_ref().map_or(&[], |survey| &survey.scaling.origins)
-    }
-
-    pub fn coef(&self) -> &[f64] {
-        &self.coef
-    }
-
-    /// After epoch 1 these are the coefficients with which the epoch began. Another run must take
-    /// the whole epoch again, and from there it ends where this one would have.
-    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
-        let (coef, steps) = match self.steps_at_epoch_start {
-            0 => (&self.coef, self.steps),
-            steps => (&self.epoch_start, steps),
-        };
-        let coef = self.survey.as_ref()?.scaling.coef_about_centres(coef, layout);
-        Some((Coefficients::of_terms(coef), steps))
-    }
-
-    /// After the survey.
-    pub fn start_from(&mut self, coef: &[f64], layout: &Layout) {
-        let Some(Survey { scaling, .. }) = &self.survey else { return };
-        self.coef = scaling.coef_about_origins(coef, layout);
-        // No update would ever move these.
-        let left_out = self.coef.iter_mut().zip(&scaling.factors).filter(|it| *it.1 == 0.0);
-        left_out.for_each(|(coef, _)| *coef = 0.0);
-        self.is_on_trial = true;
-        self.restart_epoch();
-    }
-
-    pub fn request(&self, layout: &Layout) -> Request {
-        let loss = self.objective.loss;
-        let (coef, curvature) = match &self.survey {
-            None => (Vec::new(), Curvature::Exact),
-            Some(survey) => (
-                survey.scaling.coef_about_centres(&self.epoch_start, layout),
-                if loss.has_exponential_curvature() { Curvature::Exact } else { Curvature::None },
-            ),
-        };
-        Request { weighting: Weighting::Expected, ..Request::new(loss, coef, curvature) }
-    }
-
-    /// Whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
+    /// Returns whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
     fn adapts(&self) -> bool {
         self.updates.learning_rate.is_none() && self.objective.loss.has_exponential_curvature()
     }
 
     /// Takes the answer to a request: the survey, or the end of an epoch.
-    pub fn step(
+    fn take_sums(
         &mut self,
         request: &Request,
         mut sums: Sums,
@@ -183,49 +142,56 @@ impl Gd {
         let (layout, batch_rows) = (problem.layout, self.updates.batch_rows);
         let Some(survey) = &self.survey else { return self.start(sums, problem) };
         if std::mem::take(&mut self.is_on_trial)
-            && !(sums.is_finite() && sums.deviance <= survey.at_zero.deviance)
+            && !(sums.is_finite() && sums.totals.deviance <= survey.at_zero.totals.deviance)
         {
             self.coef.fill(0.0);
-            self.restart_epoch();
+            self.begin_epoch();
             return Ok(());
         }
         if self.adapts() {
-            let rise = sums.deviance - self.sound.1
+            let rise = sums.totals.deviance - self.sound.1
                 + 2.0 * problem.penalty().change(&self.sound.0, &self.epoch_start);
             let allowed = if batch_rows.is_some() { 1.0 } else { 1e-9 };
             if !(sums.is_finite() && rise <= allowed * self.sound.1) {
                 self.go_back();
-                self.restart_epoch();
+                self.begin_epoch();
                 return Ok(());
             }
-            self.sound = (self.epoch_start.clone(), sums.deviance);
+            self.sound = (self.epoch_start.clone(), sums.totals.deviance);
         } else if !sums.is_finite()
-            || (self.updates.schedule == Schedule::Constant && self.is_too_high(sums.deviance))
+            || (self.updates.schedule == Schedule::Constant
+                && self.is_too_high(sums.totals.deviance))
         {
             return Err(self.diverged());
         }
         let current = sums.gram.take().map(|gram| problem.hessian(gram));
         let hessian = current.as_ref().unwrap_or(&survey.hessian);
-        let decrement = hessian.step(&request.coef, &sums.gradient).decrement;
+        let decrement = hessian.step(&request.coef, &sums.totals.gradient).decrement;
         self.converged =
             hessian.distance(&request.coef, &sums, decrement, problem) < problem.tolerance;
 
         if batch_rows.is_none() {
-            self.batch_gradient = survey.scaling.gradient_about_origins(&sums.gradient, layout);
+            self.batch_gradient =
+                survey.scaling.gradient_about_origins(&sums.totals.gradient, layout);
             self.batch_gradient.iter_mut().for_each(|sum| *sum /= survey.mean_weight);
             self.batch_rows = problem.moments.rows;
         }
         if self.adapts() {
-            let rate =
-                rate::automatic(hessian, &sums.gradient, &survey.scaling, batch_rows, problem);
+            let rate = rate::automatic(
+                hessian,
+                &sums.totals.gradient,
+                &survey.scaling,
+                batch_rows,
+                problem,
+            );
             self.learning_rate = self.caution * rate;
         }
-        self.update();
+        self.step();
         if self.converged && batch_rows.is_some() {
             // The test was of the epoch's start, and noise may have carried its end away.
             self.coef.clone_from(&self.epoch_start);
         }
-        self.restart_epoch();
+        self.begin_epoch();
         Ok(())
     }
 
@@ -236,13 +202,19 @@ impl Gd {
         let Some(gram) = at_zero.gram.take() else { return Ok(()) };
         let (hessian, scaling) = (problem.hessian(gram), problem.scaling());
         self.learning_rate = self.updates.learning_rate.unwrap_or_else(|| {
-            rate::automatic(&hessian, &at_zero.gradient, &scaling, self.updates.batch_rows, problem)
+            rate::automatic(
+                &hessian,
+                &at_zero.totals.gradient,
+                &scaling,
+                self.updates.batch_rows,
+                problem,
+            )
         });
         self.coef = vec![0.0; problem.layout.terms];
-        self.sound = (self.coef.clone(), at_zero.deviance);
+        self.sound = (self.coef.clone(), at_zero.totals.deviance);
         self.survey =
             Some(Survey { hessian, scaling, at_zero, mean_weight: problem.moments.mean_weight() });
-        self.restart_epoch();
+        self.begin_epoch();
         Ok(())
     }
 
@@ -254,18 +226,18 @@ impl Gd {
 
     /// Learns from `rows` in turn until there have been `max_steps` updates. Their weight, loss and
     /// gradient, each row scored as it comes, are added to `as_read`.
-    pub fn feed<'a>(
+    fn learn<'a>(
         &mut self,
-        rows: impl Iterator<Item = Row<'a>>,
+        rows: impl Iterator<Item = Observation<'a>>,
         max_steps: u64,
         layout: &Layout,
-        as_read: &mut Sums,
+        as_read: &mut Totals,
     ) -> Result<(), Diverged> {
         let batch_rows = self.updates.batch_rows.map_or(u64::MAX, NonZeroU64::get);
         let (loss, width) = (self.objective.loss, 1 + layout.numeric.len());
         let mean_weight = self.survey.as_ref().map_or(1.0, |survey| survey.mean_weight);
-        let mut read = Sums { gradient: vec![0.0; layout.terms], ..Sums::default() };
-        for Row { x, target, weight, offset } in rows {
+        let mut read = Totals { gradient: vec![0.0; layout.terms], ..Totals::default() };
+        for Observation { x, target, weight, offset } in rows {
             if self.steps >= max_steps {
                 break;
             }
@@ -283,7 +255,7 @@ impl Gd {
             read.weight += weight;
             self.batch_rows += 1;
             if self.batch_rows == batch_rows {
-                self.update();
+                self.step();
             }
         }
         if self.adapts() && !(read.is_finite() && self.coef.iter().all(|coef| coef.is_finite())) {
@@ -294,11 +266,11 @@ impl Gd {
         if let Some(survey) = &self.survey {
             read.gradient = survey.scaling.gradient_about_centres(&read.gradient, layout);
         }
-        as_read.merge_gradient(&read, &Vec::from_iter(0..layout.terms));
+        as_read.merge(read, &same_terms(layout.terms));
         if as_read.is_finite() { Ok(()) } else { Err(self.diverged()) }
     }
 
-    fn update(&mut self) {
+    fn step(&mut self) {
         let Some(survey) = self.survey.as_ref().filter(|_| self.batch_rows > 0) else { return };
         let decayed = self.updates.decay * (self.earlier_steps + self.steps) as f64;
         let rate = match self.updates.schedule {
@@ -328,7 +300,7 @@ impl Gd {
         self.steps += 1;
     }
 
-    pub fn restart_epoch(&mut self) {
+    fn begin_epoch(&mut self) {
         self.batch_gradient = vec![0.0; self.coef.len()];
         self.shrinkage = (0.0, vec![0.0; self.coef.len()]);
         self.batch_rows = 0;
@@ -340,20 +312,105 @@ impl Gd {
         let Some(survey) = &self.survey else { return false };
         // A stable full-batch step never raises the objective.
         let allowed = if self.updates.batch_rows.is_some() { WANDERING } else { 1.0 + 1e-6 };
-        loss.is_nan() || loss > allowed * survey.at_zero.deviance
+        loss.is_nan() || loss > allowed * survey.at_zero.totals.deviance
     }
 
     fn diverged(&self) -> Diverged {
         Diverged::AtRate { learning_rate: self.learning_rate, steps: self.steps }
     }
+}
 
-    /// Fails if the last updates, which no epoch has scored, went astray. Only for least squares
-    /// does the survey tell their loss.
-    pub fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
+impl Solver for Gd {
+    fn span(&self) -> Span {
+        match (&self.survey, self.updates.batch_rows) {
+            (None, _) => Span::Survey,
+            (Some(_), None) => Span::Whole,
+            (Some(_), Some(_)) => Span::Shuffled,
+        }
+    }
+
+    fn request(&self, _: &Share, layout: &Layout) -> Request {
+        let mut request = self.objective.request(Vec::new(), GramKind::Exact);
+        request.weighting = Weighting::Expected;
+        if let Some(Survey { scaling, .. }) = &self.survey {
+            request.coef = scaling.coef_about_centres(&self.epoch_start, layout);
+            if !self.objective.loss.has_exponential_curvature() {
+                request.gram = GramKind::None;
+            }
+            let form = |_| RowForm::ByRow { origins: scaling.origins.clone() };
+            request.keep = self.updates.batch_rows.map(form);
+        }
+        request
+    }
+
+    fn feed(
+        &mut self,
+        rows: KeptRows,
+        at: &Feeding,
+        problem: &Problem,
+        as_read: &mut Totals,
+    ) -> Result<(), Diverged> {
+        let stream = |seed| Random::new(seed, Purpose::RowOrder, at.epoch, at.chunks as u64);
+        let rows = shuffled(&rows.by_row, self.shuffle.map(stream));
+        self.learn(rows, at.max_steps, problem.layout, as_read)
+    }
+
+    fn update(
+        &mut self,
+        request: &Request,
+        sums: Sums,
+        _: Coverage,
+        problem: &Problem,
+    ) -> Result<(), Diverged> {
+        self.take_sums(request, sums, problem)
+    }
+
+    fn start_from(&mut self, start: Coefficients, layout: &Layout) -> Uptake {
+        let Some(Survey { scaling, .. }) = &self.survey else { return Uptake::Later };
+        self.coef = scaling.coef_about_origins(&start.terms, layout);
+        // No update would ever move the terms that the scaling leaves out.
+        let left_out = self.coef.iter_mut().zip(&scaling.factors).filter(|it| *it.1 == 0.0);
+        left_out.for_each(|(coef, _)| *coef = 0.0);
+        self.is_on_trial = true;
+        self.begin_epoch();
+        Uptake::Done
+    }
+
+    fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    fn converged(&self) -> bool {
+        self.converged
+    }
+
+    fn expects_many_epochs(&self, _: u64) -> bool {
+        true
+    }
+
+    fn coef(&self) -> &[f64] {
+        &self.coef
+    }
+
+    /// After the first epoch these are the coefficients with which the epoch began. Another run
+    /// must take the whole epoch again, and from there it ends where this one would have.
+    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+        let coef = if self.steps_at_epoch_start == 0 { &self.coef } else { &self.epoch_start };
+        let scaling = &self.survey.as_ref()?.scaling;
+        Some(Coefficients::of_terms(scaling.coef_about_centres(coef, layout)))
+    }
+
+    fn steps_learnt(&self) -> u64 {
+        if self.steps_at_epoch_start == 0 { self.steps } else { self.steps_at_epoch_start }
+    }
+
+    /// Only for least squares does the survey tell the loss of the last updates.
+    fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
         let Some(survey) = &self.survey else { return Ok(()) };
         let coef = survey.scaling.coef_about_centres(&self.coef, layout);
         let gram = survey.hessian.gram();
-        let (at_zero, slope) = (survey.at_zero.deviance, dot(&coef, &survey.at_zero.gradient));
+        let (at_zero, slope) =
+            (survey.at_zero.totals.deviance, dot(&coef, &survey.at_zero.totals.gradient));
         let curvature = match gram.is_full() {
             _ if !self.objective.loss.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
@@ -364,9 +421,27 @@ impl Gd {
         if self.is_too_high(loss) { Err(self.diverged()) } else { Ok(()) }
     }
 
-    pub fn solution(&self, problem: &Problem) -> Solution {
+    fn solution(&self, problem: &Problem) -> Solution {
         let Some(survey) = &self.survey else { unreachable!("an epoch comes after the survey") };
         let mut coef = survey.scaling.coef_about_centres(&self.coef, problem.layout);
         Structure::find(&survey.hessian, &mut coef, problem).solution(&coef, problem.layout)
     }
+}
+
+/// Returns the rows of a few chunks, shuffled together if there is a `random` stream.
+fn shuffled(
+    batches: &[(Rows, Outcomes)],
+    random: Option<Random>,
+) -> impl Iterator<Item = Observation<'_>> {
+    let mut places: Vec<(u32, u32)> = ((0..).zip(batches))
+        .flat_map(|(batch, (rows, _))| (0..rows.len() as u32).map(move |row| (batch, row)))
+        .collect();
+    if let Some(mut random) = random {
+        random.shuffle(&mut places);
+    }
+    places.into_iter().map(|(batch, row)| {
+        let ((rows, outcomes), row) = (&batches[batch as usize], row as usize);
+        let (weight, offset) = (outcomes.weight_of(row), outcomes.offset_of(row));
+        Observation { x: rows.get(row), target: outcomes.target[row], weight, offset }
+    })
 }

@@ -149,7 +149,7 @@ impl Hessian {
         }
     }
 
-    /// Whether a step with this decrement is within the rounding of `sums`, taken at `coef`.
+    /// Returns whether a step with this decrement is within the rounding of `sums`, taken at `coef`.
     pub fn is_rounding(
         &self,
         coef: &[f64],
@@ -190,4 +190,10 @@ impl Reach {
     pub fn drift(&self) -> f64 {
         self.of_a_level.max(4.0 * self.overall).min(30.0).exp()
     }
+}
+
+/// Returns vᵀ·`gram`⁻¹·v, over the terms that `gram` tells apart.
+pub fn inverse_form(gram: Gram, layout: Layout, v: &[f64]) -> f64 {
+    let none = Penalty::none(layout.terms);
+    Hessian::new(gram, layout, none).step(&vec![0.0; v.len()], v).decrement
 }

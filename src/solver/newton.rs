@@ -1,21 +1,24 @@
-//! Newton's method, β ← β − H⁻¹·gradient with both summed over every row, and the inference that H
-//! gives.
+//! Newton's method, β ← β − H⁻¹·gradient, with both summed over every row.
 //!
 //! For least squares that is the normal equations, solved in one pass from the sample's fit. For
-//! the other families it is iteratively reweighted least squares, after the epoch of a [`Start`].
+//! the other losses it is iteratively reweighted least squares (Nelder and Wedderburn, 1972), after
+//! the epoch of a [`Start`]. Each pass has four stages: accept the point, solve for the step, take
+//! it, and if standard errors are wanted see whether H is the one that they need.
 
 use serde::{Deserialize, Serialize};
 
 use super::descent::Descent;
 use super::hessian::{Hessian, Step};
-use super::inference::{Inference, Meat, NullModel, Pending};
-use super::search::LEAST_OUTLIER_SHARE;
+use super::information::lost_terms;
+use super::null_model::NullModel;
 use super::start::Start;
-use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span, StdErrors, precise};
+use super::{
+    Abilities, Coefficients, Coverage, Diverged, Information, Objective, Problem, Setting, Share,
+    Solution, Solver, Span, Uptake, precise, separated_levels,
+};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::dot;
-use crate::loss::Loss;
-use crate::stats::{Curvature, Request, Sums, Weighting};
+use crate::stats::{GramKind, Request, Sums, Weighting};
 
 /// Past this inflation of its rounding, an `f64` Gram matrix would cost the standard errors digits.
 const MOST_INFLATION: f64 = 1e7;
@@ -27,25 +30,14 @@ const SMALL: u64 = 1 << 26;
 const LEAST_LOSS_LEFT: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-enum Goal {
-    Optimum,
-    /// The optimum is reached, but the last H was not the one that standard errors need.
-    Information,
-    /// The middle of the sandwich estimate.
-    Meat(Box<Pending>),
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-struct Passes {
-    descent: Descent,
-    goal: Goal,
-    is_precise: bool,
-    null: NullModel,
-    /// Pearson's, by the last pass.
-    dispersion: f64,
-    /// At the coefficients now, if that is known.
-    loss: Option<f64>,
-    inference: Option<Inference>,
+pub struct Newton {
+    objective: Objective,
+    abilities: Abilities,
+    /// The weighting of the information that standard errors need, if they are wanted.
+    information: Option<Weighting>,
+    phase: NewtonPhase,
+    steps: u64,
+    converged: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -55,288 +47,326 @@ enum NewtonPhase {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Newton {
-    loss: Loss,
-    /// `None` under a penalty.
-    std_errors: Option<StdErrors>,
-    total_rows: u64,
-    stage: NewtonPhase,
-    pub(super) steps: u64,
-    pub(super) converged: bool,
+struct Passes {
+    objective: Objective,
+    /// The weighting of the information that standard errors need, if they are wanted.
+    wanted: Option<Weighting>,
+    descent: Descent,
+    /// Whether the optimum is reached, and only the H that standard errors need is still wanted.
+    is_at_optimum: bool,
+    is_precise: bool,
+    null: NullModel,
+    /// Pearson's dispersion, by the last pass.
+    dispersion: f64,
+    /// The deviance at the coefficients now, if that is known.
+    deviance: Option<f64>,
+    information: Option<Information>,
 }
 
 impl Newton {
-    pub fn new(loss: Loss, std_errors: Option<StdErrors>, total_rows: u64) -> Self {
-        let stage = NewtonPhase::Starting(Box::default());
-        Self { loss, std_errors, total_rows, stage, steps: 0, converged: false }
+    pub fn new(objective: Objective, setting: &Setting) -> Self {
+        let &Setting { abilities, information, .. } = setting;
+        let phase = NewtonPhase::Starting(Box::default());
+        Self { objective, abilities, information, phase, steps: 0, converged: false }
     }
+}
 
-    /// For a run that starts near the optimum, and whose every pass a cache answers.
-    pub fn start_near(&mut self) {
-        self.stage = NewtonPhase::Starting(Start::near().into());
-    }
-
-    pub fn start(&mut self) -> Option<&mut Start> {
-        if let NewtonPhase::Starting(start) = &mut self.stage { Some(start) } else { None }
-    }
-
-    /// Whether its coefficients are finite ones, fit for a later run to start from.
-    pub fn is_at_rest(&self) -> bool {
-        self.converged
-            && matches!(&self.stage, NewtonPhase::Passing(it) if it.descent.runaway.is_empty())
-    }
-
-    pub fn span(&self) -> Span {
-        match &self.stage {
+impl Solver for Newton {
+    fn span(&self) -> Span {
+        match &self.phase {
             NewtonPhase::Starting(start) => start.span(),
             NewtonPhase::Passing(_) => Span::Whole,
         }
     }
 
-    pub fn request(&self, rows: u64, total_rows: u64) -> Request {
-        let request = match &self.stage {
-            NewtonPhase::Starting(start) => start.request(self.loss, rows, total_rows),
-            NewtonPhase::Passing(passes) => passes.request(self.loss, self.std_errors),
-        };
-        Request { is_full: true, ..request }
+    fn request(&self, share: &Share, _: &Layout) -> Request {
+        match &self.phase {
+            NewtonPhase::Starting(start) => {
+                Request { is_full: true, ..start.request(&self.objective, share) }
+            }
+            NewtonPhase::Passing(passes) => passes.request(),
+        }
     }
 
-    pub fn step(
+    fn update(
         &mut self,
         request: &Request,
         sums: Sums,
         coverage: Coverage,
         problem: &Problem,
     ) -> Result<(), Diverged> {
-        self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
-        match &mut self.stage {
-            NewtonPhase::Starting(start) => {
-                let least_squares = problem.objective.loss.is_least_squares();
-                if start.step(request, sums, coverage, problem) || least_squares {
-                    let (descent, hessian) = Descent::new(start, problem);
-                    let work = self.total_rows.saturating_mul(problem.layout.terms.pow(2) as u64);
-                    let is_precise = self.std_errors.is_some()
-                        && ((least_squares && work <= SMALL) || needs_precision(&hessian, true));
-                    self.stage = NewtonPhase::Passing(Box::new(Passes {
-                        descent,
-                        goal: Goal::Optimum,
-                        is_precise,
-                        null: NullModel::new(problem),
-                        dispersion: 1.0,
-                        loss: None,
-                        inference: None,
-                    }));
-                }
-            }
+        self.steps += u64::from(self.span().is_in_epoch() && sums.totals.weight > 0.0);
+        match &mut self.phase {
             NewtonPhase::Passing(passes) => {
-                self.converged = passes.step(request, sums, self.std_errors, problem)?;
+                self.converged = passes.update(request, sums, problem)?
+            }
+            NewtonPhase::Starting(start) => {
+                if start.step(request, sums, coverage, problem)
+                    || self.objective.loss.is_least_squares()
+                {
+                    let passes = Passes::new(start, self.information, self.abilities, problem);
+                    self.phase = NewtonPhase::Passing(passes.into());
+                } else if !self.abilities.mini_batches {
+                    start.take_epoch_whole();
+                }
             }
         }
         Ok(())
     }
 
-    pub fn restart_epoch(&mut self) {
-        if let NewtonPhase::Starting(start) = &mut self.stage {
-            start.restart_epoch();
-        }
+    fn start_from(&mut self, from: Coefficients, _: &Layout) -> Uptake {
+        let NewtonPhase::Starting(start) = &mut self.phase else { return Uptake::Done };
+        start.start_from(from.terms);
+        Uptake::SumsThere
     }
 
-    pub fn coef(&self) -> &[f64] {
-        match &self.stage {
+    fn start_near(&mut self) {
+        self.phase = NewtonPhase::Starting(Start::near().into());
+    }
+
+    fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    fn converged(&self) -> bool {
+        self.converged
+    }
+
+    fn coef(&self) -> &[f64] {
+        match &self.phase {
             NewtonPhase::Starting(start) => &start.coef,
             NewtonPhase::Passing(passes) => &passes.descent.coef,
         }
     }
 
-    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
-        let coefficients = match &self.stage {
+    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+        match &self.phase {
             NewtonPhase::Starting(start) => start.learnt(),
-            NewtonPhase::Passing(later) => later.descent.learnt(layout),
-        };
-        coefficients.map(|it| (it, self.steps))
-    }
-
-    pub fn loss(&self) -> Option<f64> {
-        match &self.stage {
-            NewtonPhase::Starting(_) => None,
-            NewtonPhase::Passing(passes) => passes.descent.fallback_loss().or(passes.loss),
+            NewtonPhase::Passing(passes) => passes.descent.learnt(layout),
         }
     }
 
-    pub fn solution(&self, problem: &Problem) -> Solution {
-        match &self.stage {
+    fn deviance(&self) -> Option<f64> {
+        let NewtonPhase::Passing(passes) = &self.phase else { return None };
+        passes.descent.fallback_deviance().or(passes.deviance)
+    }
+
+    fn solution(&self, problem: &Problem) -> Solution {
+        match &self.phase {
             NewtonPhase::Starting(start) => start.solution(problem),
-            NewtonPhase::Passing(passes) => Solution {
-                inference: passes.inference.clone(),
-                ..passes.descent.solution(false, problem.layout)
-            },
+            NewtonPhase::Passing(passes) => passes.descent.solution(false, problem.layout),
         }
+    }
+
+    fn take_information(&mut self) -> Option<Information> {
+        let NewtonPhase::Passing(passes) = &mut self.phase else { return None };
+        passes.information.take()
     }
 }
 
+/// `to_settle` says that the aliased terms are yet to be decided.
 fn needs_precision(hessian: &Hessian, to_settle: bool) -> bool {
     let factors = hessian.preconditioner();
     factors.inflation > MOST_INFLATION || (to_settle && factors.has_doubts)
 }
 
-/// A pass's Hessian, the step that it gives, and the loss after that step.
+/// A pass's Hessian, the step that it gives, and the deviance after that step.
 struct Solved {
     hessian: Hessian,
     step: Step,
-    loss: f64,
+    deviance: f64,
+}
+
+/// Where a step leaves the fit.
+struct Nearness {
+    /// The step ends within the tolerance of the optimum.
+    is_near: bool,
+    /// The sums still describe the fit after the step.
+    is_current: bool,
 }
 
 impl Passes {
-    fn request(&self, loss: Loss, std_errors: Option<StdErrors>) -> Request {
-        let weighting = match (&self.goal, std_errors) {
-            (Goal::Optimum, _) => self.descent.search.weighting(),
-            (Goal::Information, Some(StdErrors::Classical)) => Weighting::Expected,
-            (Goal::Information, _) => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
-            (Goal::Meat(_), _) => Weighting::Score,
-        };
-        // From zero the residuals are the targets, with no rounding.
-        let from_zero = self.is_precise && loss.is_least_squares() && weighting != Weighting::Score;
-        let coef = if from_zero { Vec::new() } else { self.descent.point() };
-        let curvature = if self.is_precise { Curvature::Precise } else { Curvature::Exact };
-        Request {
-            weighting,
-            null: self.descent.fallback.or(std_errors.map(|_| self.null.intercept)),
-            dispersion: std_errors.map(|_| self.dispersion),
-            ..Request::new(loss, coef, curvature)
+    fn new(
+        start: &mut Start,
+        wanted: Option<Weighting>,
+        abilities: Abilities,
+        problem: &Problem,
+    ) -> Self {
+        let (descent, hessian) = Descent::new(start, problem);
+        // Sums that are kept must not change their kind as the rows come and go.
+        let work = abilities.rows.saturating_mul(problem.layout.terms.pow(2) as u64);
+        let is_small =
+            problem.objective.loss.is_least_squares() && work <= SMALL && !abilities.keeps_sums;
+        Self {
+            objective: problem.objective,
+            wanted,
+            descent,
+            is_at_optimum: false,
+            is_precise: wanted.is_some() && (is_small || needs_precision(&hessian, true)),
+            null: NullModel::new(problem),
+            dispersion: 1.0,
+            deviance: None,
+            information: None,
         }
     }
 
-    /// Says whether the fit has converged.
-    fn step(
+    fn at_next_point(&self) -> Request {
+        let gram = if self.is_precise { GramKind::Precise } else { GramKind::Exact };
+        Request { is_full: true, ..self.descent.request(&self.objective, gram) }
+    }
+
+    fn request(&self) -> Request {
+        let mut request = self.at_next_point();
+        if self.is_precise && self.objective.loss.is_least_squares() {
+            // From zero the residuals are the targets, with no rounding.
+            request.coef.clear();
+        }
+        if let Some(weighting) = self.wanted {
+            request.null = request.null.or(Some(self.null.intercept));
+            request.dispersion = Some(self.dispersion);
+            if self.is_at_optimum {
+                request.weighting = weighting;
+            }
+        }
+        request
+    }
+
+    /// Returns whether the fit has converged.
+    fn update(
         &mut self,
         request: &Request,
         mut sums: Sums,
-        std_errors: Option<StdErrors>,
         problem: &Problem,
     ) -> Result<bool, Diverged> {
         if request.coef.is_empty() {
             self.descent.coef.clear();
         }
         self.descent.coef.resize(problem.layout.terms, 0.0);
-        if let Goal::Meat(pending) = &self.goal {
-            let meat =
-                sums.precise.as_ref().map(Meat::Precise).or(sums.gram.as_ref().map(Meat::Plain));
-            self.inference = Some(pending.finish(meat, &self.descent.structure, problem));
-            return Ok(true);
-        }
         self.null.update(&sums.null, problem);
-        let is_searching = matches!(self.goal, Goal::Optimum);
-        if !problem.objective.loss.is_least_squares() && is_searching {
-            self.loss = None;
+        let is_least_squares = self.objective.loss.is_least_squares();
+        if !is_least_squares && !self.is_at_optimum {
+            self.deviance = None;
             if !self.descent.accepts(&sums, problem)? {
                 return Ok(false);
             }
         }
-        let Some(solved) = self.solve(&mut sums, std_errors.is_some(), problem)? else {
-            return Ok(false);
-        };
-        let (is_near, is_current) = self.judge(&solved, &sums, problem);
+        let Some(solved) = self.solve(&mut sums, problem)? else { return Ok(false) };
+        let nearness = self.judge(&solved, &sums, problem);
         self.descent.advance(&solved.hessian, &solved.step.change, problem);
-        self.loss = (is_near || problem.objective.loss.is_least_squares()).then_some(solved.loss);
-        let Some(std_errors) = std_errors else { return Ok(is_near) };
-
-        let was_precise = self.is_precise;
-        self.is_precise = needs_precision(&solved.hessian, !self.descent.is_settled());
-        let rank = problem.layout.order.len() - self.descent.structure.aliased.len();
-        let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
-        let dispersion = std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
-        if is_searching {
-            if !is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
-                return Ok(false);
-            }
-            if !(is_current && problem.objective.loss.is_canonical()) {
-                if !problem.objective.loss.is_least_squares() {
-                    self.goal = Goal::Information;
-                }
-                return Ok(false);
-            }
-        }
-        let measures = (solved.loss, dispersion, self.null.loss);
-        let pending =
-            Pending::new(solved.hessian, &sums, &self.descent.structure, measures, problem);
-        self.descent.runaway.extend(pending.lost_terms(problem));
-        if std_errors == StdErrors::Hc1 {
-            self.goal = Goal::Meat(Box::new(pending));
-            return Ok(false);
-        }
-        self.inference = Some(pending.finish(None, &self.descent.structure, problem));
-        Ok(true)
+        self.deviance = (nearness.is_near || is_least_squares).then_some(solved.deviance);
+        Ok(match self.wanted {
+            Some(_) => self.keep_information(solved, &sums, nearness, problem),
+            None => nearness.is_near,
+        })
     }
 
-    /// Gives nothing if levels proved to be separated, which leaves the sums out of date.
-    fn solve(
-        &mut self,
-        sums: &mut Sums,
-        can_refine: bool,
-        problem: &Problem,
-    ) -> Result<Option<Solved>, Diverged> {
-        let (hessian, exact) = match (sums.precise.take(), sums.gram.take()) {
+    /// Returns nothing if levels proved to be separated, which leaves the sums out of date.
+    fn solve(&mut self, sums: &mut Sums, problem: &Problem) -> Result<Option<Solved>, Diverged> {
+        let can_refine = self.wanted.is_some();
+        let (hessian, precise) = match (sums.precise.take(), sums.gram.take()) {
             _ if !sums.is_finite() => return Err(Diverged::Overflow),
             (Some(gram), _) => {
-                let precise::Solved { factors, step, loss } =
+                let (factors, step, deviance) =
                     precise::solve(&gram, self.descent.layout(problem), problem);
                 let hessian = self.descent.hessian(gram.rounded(), problem).with_factors(factors);
-                (hessian, Some((step, loss)))
+                (hessian, Some((step, deviance)))
             }
             (None, Some(gram)) => (self.descent.hessian(gram, problem), None),
             (None, None) => return Ok(None),
         };
         if !self.descent.is_settled() {
-            let for_good = exact.is_some() || !(can_refine && needs_precision(&hessian, true));
+            let for_good = precise.is_some() || !(can_refine && needs_precision(&hessian, true));
             if self.descent.settle(&hessian, for_good, problem) {
                 self.is_precise = can_refine && needs_precision(&hessian, false);
                 return Ok(None);
             }
         }
-        let (step, loss) = match exact {
-            Some((step, loss)) if problem.objective.loss.is_least_squares() => (step, loss),
-            exact => {
-                let step = exact
-                    .map_or_else(|| hessian.step(&self.descent.coef, &sums.gradient), |it| it.0);
-                let pull = hessian.gram().times(&step.change);
-                let rise = 2.0 * dot(&sums.gradient, &step.change) + dot(&pull, &step.change);
-                let loss = sums.deviance + if can_refine { -step.decrement } else { rise };
-                (step, loss.max(0.0))
+        let gradient = &sums.totals.gradient;
+        let step = match precise {
+            Some((step, deviance)) if self.objective.loss.is_least_squares() => {
+                return Ok(Some(Solved { hessian, step, deviance }));
+            }
+            Some((step, _)) => step,
+            None => hessian.step(&self.descent.coef, gradient),
+        };
+        // With no penalty the deviance falls by the decrement, which has fewer roundings.
+        let rise = match can_refine {
+            true => -step.decrement,
+            false => {
+                2.0 * dot(gradient, &step.change)
+                    + dot(&hessian.gram().times(&step.change), &step.change)
             }
         };
-        Ok(Some(Solved { hessian, step, loss }))
+        Ok(Some(Solved { hessian, step, deviance: (sums.totals.deviance + rise).max(0.0) }))
     }
 
-    /// Whether the step ends within the tolerance; and whether the sums still describe the fit then.
-    fn judge(
-        &self,
-        Solved { hessian, step, loss: deviance }: &Solved,
-        sums: &Sums,
-        problem: &Problem,
-    ) -> (bool, bool) {
+    fn judge(&self, solved: &Solved, sums: &Sums, problem: &Problem) -> Nearness {
+        let (Solved { hessian, step, deviance }, loss) = (solved, self.objective.loss);
         let tolerance = problem.tolerance;
         let distance = hessian.distance(&self.descent.coef, sums, step.decrement, problem);
-        // The share of the distance that the step leaves.
-        let loss = problem.objective.loss;
-        let (error, is_current) = match loss.is_least_squares() {
-            _ if !step.is_whole => (1.0, false),
-            true if self.is_precise => return (tolerance > 0.0, true),
-            true if problem.objective.l1 > 0.0 => (GRAM_ROUNDING, true),
-            true => (
-                GRAM_ROUNDING * hessian.preconditioner().inflation,
-                *deviance >= LEAST_LOSS_LEFT * sums.deviance,
-            ),
-            false if loss.has_stepped_curvature() => (1.0, false),
-            false => {
-                let most = furthest_move(&step.change, hessian.layout(), problem);
-                (most.min(1.0), most < 10.0 * tolerance)
-            }
+        let (share_left, is_current) = if !step.is_whole || loss.has_stepped_curvature() {
+            (1.0, false)
+        } else if !loss.is_least_squares() {
+            let most = furthest_move(&step.change, hessian.layout(), problem);
+            (most.min(1.0), most < 10.0 * tolerance)
+        } else if self.is_precise {
+            return Nearness { is_near: tolerance > 0.0, is_current: true };
+        } else if self.objective.l1 > 0.0 {
+            (GRAM_ROUNDING, true)
+        } else {
+            let keeps_digits = *deviance >= LEAST_LOSS_LEFT * sums.totals.deviance;
+            (GRAM_ROUNDING * hessian.preconditioner().inflation, keeps_digits)
         };
-        (distance * error < tolerance, is_current || distance < tolerance)
+        Nearness {
+            is_near: distance * share_left < tolerance,
+            is_current: is_current || distance < tolerance,
+        }
+    }
+
+    /// Returns whether this pass has given all that standard errors need, and if so keeps that.
+    fn keep_information(
+        &mut self,
+        solved: Solved,
+        sums: &Sums,
+        nearness: Nearness,
+        problem: &Problem,
+    ) -> bool {
+        let (loss, was_precise) = (self.objective.loss, self.is_precise);
+        self.is_precise = needs_precision(&solved.hessian, !self.descent.is_settled());
+        let rank = problem.layout.order.len() - self.descent.structure.aliased.len();
+        let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
+        let summed_dispersion =
+            std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
+        if !self.is_at_optimum {
+            if !nearness.is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
+                return false;
+            }
+            if !(nearness.is_current && loss.is_canonical()) {
+                self.is_at_optimum = !loss.is_least_squares();
+                return false;
+            }
+        }
+        let lost = lost_terms(&solved.hessian, &self.descent.structure);
+        // Unless a separated level accounts for them, their estimates are infinite.
+        if loss.can_separate() && separated_levels(problem).is_empty() {
+            self.descent.runaway.extend(&lost);
+        }
+        self.information = Some(Information {
+            factors: solved.hessian.into_preconditioner(),
+            structure: self.descent.structure.clone(),
+            lost,
+            deviance: solved.deviance,
+            null_deviance: self.null.deviance,
+            weight: sums.totals.weight,
+            fitness: sums.fitness,
+            summed_dispersion,
+            at_optimum: self.at_next_point(),
+        });
+        true
     }
 }
 
-/// A bound on how far a step moves any row's `eta`, and so on the relative change in its curvature.
+/// Returns a bound on how far a step moves any row's `eta`, and so on the relative change in its curvature.
 fn furthest_move(change: &[f64], layout: &Layout, problem: &Problem) -> f64 {
     let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
     let numeric = layout.numeric.iter().flat_map(|column| [Some(column.term), column.missing]);

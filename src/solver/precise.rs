@@ -8,18 +8,12 @@ use crate::linalg::{CLEARLY_INDEPENDENT, Candidate, Cholesky, DoubleDouble, Prec
 /// A column is aliased if others give its values to this share of their size. That allows for a
 /// column that was worked out from them, or passed through 15 decimal digits.
 const ROUNDING: f64 = 1e-13;
-/// The same for a column that was stored as `f32`.
+/// This is that share for a column that was stored as `f32`.
 const NARROW_ROUNDING: f64 = f32::EPSILON as f64;
 
-pub struct Solved {
-    /// Rounded, and so as good as the R of a QR factorisation.
-    pub factors: Cholesky,
-    pub step: Step,
-    /// For least squares, the loss after the step.
-    pub loss: f64,
-}
-
-pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
+/// Returns the factors, the Newton step, and for least squares the deviance after that step. The
+/// factors are rounded to `f64`, and so are as good as the R of a QR factorisation.
+pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> (Cholesky, Step, f64) {
     let mut factors = Cholesky::empty(layout.terms, layout.terms);
     let mut lower: Vec<Vec<DoubleDouble>> = Vec::new();
     for term in layout.free() {
@@ -57,7 +51,7 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> Solved {
         change[term] = -(solved * scale.into()).rounded();
     }
     let step = Step { change, decrement: decrement.rounded(), is_whole: true };
-    Solved { factors, step, loss: (gram.squares - decrement).rounded().max(0.0) }
+    (factors, step, (gram.squares - decrement).rounded().max(0.0))
 }
 
 fn forward(
@@ -71,7 +65,7 @@ fn forward(
     x
 }
 
-/// The share of `term` that would be left unexplained were it exactly the sum of `parts`, and the
+/// Returns the share of `term` that would be left unexplained were it exactly the sum of `parts`, and the
 /// stored values of them all rounded.
 fn rounding(
     gram: &PreciseGram,

@@ -5,10 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::Scaling;
 use super::hessian::Hessian;
 use super::penalty::Penalty;
-use crate::design::{CONSTANT, Layout};
+use crate::design::{CONSTANT, Coding, Layout};
 use crate::linalg::Gram;
 use crate::loss::Loss;
-use crate::stats::{Moments, Sums};
+use crate::stats::{GramKind, Moments, Request, Sums, Totals};
 
 /// The weighted mean deviance / 2 + l1·‖β‖₁ + l2/2·‖β‖².
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -24,12 +24,21 @@ impl Objective {
     pub fn is_penalised(&self) -> bool {
         self.l1 > 0.0 || self.l2 > 0.0
     }
+
+    pub fn coding(&self) -> Coding {
+        if self.is_penalised() { Coding::Full } else { Coding::Reference }
+    }
+
+    /// Returns a request for this objective's deviance and gradient at `coef`.
+    pub fn request(&self, coef: Vec<f64>, gram: GramKind) -> Request {
+        Request::new(self.loss, self.coding(), coef, gram)
+    }
 }
 
 pub struct Problem<'a> {
     pub objective: Objective,
     pub layout: &'a Layout,
-    /// Of every row, or during the first pass of those so far.
+    /// The moments of every row, or during the first pass of those so far.
     pub moments: &'a Moments,
     /// The distance at which the fit has converged, in standard errors.
     pub tolerance: f64,
@@ -43,7 +52,7 @@ impl Problem<'_> {
         }
     }
 
-    /// For half the loss summed over the rows.
+    /// Returns the penalty, on the scale of half the deviance summed over the rows.
     pub fn penalty(&self) -> Penalty {
         let mut penalty = Penalty::none(self.layout.terms);
         if self.objective.is_penalised() {
@@ -57,7 +66,7 @@ impl Problem<'_> {
         penalty
     }
 
-    /// The terms with no spread to be penalised by. They are held at 0.
+    /// Returns the terms with no spread to be penalised by. They are held at 0.
     pub fn constants(&self) -> Vec<usize> {
         let factors = self.scaling().factors;
         let is_constant = |&term: &usize| self.objective.is_penalised() && factors[term] == 0.0;
@@ -70,13 +79,28 @@ impl Problem<'_> {
         Hessian::new(gram, layout, self.penalty())
     }
 
-    /// The mean target, moved off any end of its range at which the link is infinite.
+    /// Returns the largest entry of the objective's mean gradient, for standardised columns, given
+    /// the totals of an epoch. `in_table` is the largest in the hash table, if that is known.
+    pub fn steepest(&self, coef: &[f64], epoch: &Totals, in_table: Option<f64>) -> f64 {
+        let Some(in_table) = in_table.filter(|_| epoch.is_finite()) else { return f64::MAX };
+        let (layout, penalty) = (self.layout, self.penalty());
+        let (mut coef, mut gradient) = (coef.to_vec(), epoch.gradient.clone());
+        coef.resize(layout.terms, 0.0);
+        gradient.resize(layout.terms, 0.0);
+        let scaling = Scaling::standard(self.moments, layout);
+        let gradient = scaling.gradient_about_origins(&gradient, layout);
+        let gradient = penalty.steepest(&coef, &penalty.smooth_gradient(&coef, &gradient));
+        let scaled = gradient.iter().zip(&scaling.factors).map(|(sum, by)| (sum * by).abs());
+        scaled.fold(in_table, f64::max) / epoch.weight
+    }
+
+    /// Returns the mean target, moved off any end of its range at which the link is infinite.
     pub fn typical_target(&self) -> f64 {
         let (mean, half_a_row) = (self.moments.mean_target(), 0.5 / (self.moments.rows + 1) as f64);
         if self.is_one_sided() { mean.clamp(half_a_row, 1.0 - half_a_row) } else { mean }
     }
 
-    /// Near the best intercept for a model with nothing else, or 0 if there is to be none.
+    /// Returns about the best intercept for a model with nothing else, or 0 if there is to be none.
     pub fn null_intercept(&self) -> f64 {
         let offset = self.moments.offset / self.moments.weight();
         let intercept = self.objective.loss.link().eta(self.typical_target()) - offset;
@@ -85,19 +109,34 @@ impl Problem<'_> {
 
     /// Returns the deviance, but under a robust loss with outliers counted as if at its threshold.
     pub fn spread(&self, sums: &Sums) -> f64 {
-        if self.objective.loss.is_robust() { sums.clipped } else { sums.deviance }
+        spread(self.objective.loss, &sums.totals)
     }
 
-    /// Whether every target so far lies at one end of the family's range.
+    /// Returns whether every target so far lies at one end of the family's range.
     pub fn is_one_sided(&self) -> bool {
         !self.objective.loss.link().eta(self.moments.mean_target()).is_finite()
     }
 
-    /// The squared distance from the optimum, in the Hessian's metric, that counts as one standard
-    /// error. It errs low, and scales with the weights even where the dispersion is 1 by definition.
+    /// Returns the squared distance from the optimum, in the Hessian's metric, that counts as one
+    /// standard error.
     pub fn unit_of_distance(&self, sums: &Sums, decrement: f64, rank: usize) -> f64 {
-        let freedom = (self.moments.rows as f64 - rank as f64).max(1.0);
-        let mean_deviance = (self.spread(sums) - decrement).max(0.0) / freedom;
-        self.objective.loss.working_dispersion(mean_deviance, self.moments.mean_weight())
+        unit_of_distance(self.objective.loss, &sums.totals, self.moments, decrement, rank)
     }
+}
+
+fn spread(loss: Loss, totals: &Totals) -> f64 {
+    if loss.is_robust() { totals.clipped } else { totals.deviance }
+}
+
+/// Is [`Problem::unit_of_distance`], for a caller that has only sums.
+pub fn unit_of_distance(
+    loss: Loss,
+    totals: &Totals,
+    moments: &Moments,
+    decrement: f64,
+    rank: usize,
+) -> f64 {
+    let freedom = (moments.rows as f64 - rank as f64).max(1.0);
+    let mean_deviance = (spread(loss, totals) - decrement).max(0.0) / freedom;
+    loss.working_dispersion(mean_deviance, moments.mean_weight())
 }

@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 
 use super::hessian::Hessian;
 use super::{Problem, Scaling};
-use crate::design::{CONSTANT, Layout};
+use crate::design::{CONSTANT, Coding, Layout};
 use crate::linalg::dot;
 
 /// An automatic mini-batch rate is low enough that an epoch shrinks a typical error by only e to
@@ -42,7 +42,11 @@ pub fn automatic(
     for (column, origin) in layout.numeric.iter().zip(&scaling.origins) {
         let (offset, moment) = (column.centre - origin, moments.terms[column.term]);
         squares[column.term] += offset * (2.0 * moment.sum + offset * weight);
-        let gap = if layout.zero_gaps && column.missing.is_some() { origin.abs() } else { 0.0 };
+        let gap = if layout.coding == Coding::Full && column.missing.is_some() {
+            origin.abs()
+        } else {
+            0.0
+        };
         longest_row +=
             ((moment.furthest + offset.abs()).max(gap) * scaling.factors[column.term]).powi(2);
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::penalty::Penalty;
 use crate::linalg::{add_scaled, dot};
 use crate::loss::Loss;
-use crate::stats::{Sums, Weighting};
+use crate::stats::{Sums, Totals, Weighting};
 
 /// The relative rounding error of a loss, at best and at worst. Large counts give the worst.
 const LOSS_ROUNDING: (f64, f64) = (1e-13, 1e-4);
@@ -17,7 +17,7 @@ pub struct Best {
     pub coef: Vec<f64>,
     gradient: Vec<f64>,
     pub deviance: f64,
-    #[serde(default)]
+
     slack: f64,
 }
 
@@ -60,21 +60,23 @@ impl Search {
             let mut step = coef.to_vec();
             add_scaled(&mut step, -1.0, &best.coef);
             let penalised = penalty.change(&best.coef, coef);
-            let mut rise = 0.5 * (sums.deviance - best.deviance) + penalised;
+            let mut rise = 0.5 * (sums.totals.deviance - best.deviance) + penalised;
             // Near the optimum the gradients tell a fall that is lost in the rounding of the loss.
             let slope = dot(&best.gradient, &step) + penalised;
-            let mean_slope = 0.5 * (slope + dot(&sums.gradient, &step) + penalised);
+            let mean_slope = 0.5 * (slope + dot(&sums.totals.gradient, &step) + penalised);
             let is_rough = loss.link().is_unitless() && mean_slope < 0.0;
             let mut rounding = match is_rough {
                 // A perfect fit's loss is nothing but rounding.
-                true => LOSS_ROUNDING.1 * best.deviance.abs() + LOSS_ROUNDING.0 * sums.weight,
+                true => {
+                    LOSS_ROUNDING.1 * best.deviance.abs() + LOSS_ROUNDING.0 * sums.totals.weight
+                }
                 false => LOSS_ROUNDING.0 * best.deviance.abs(),
             };
             // Far outliers drown any change in Huber's loss, but not in its gradient.
             if loss.is_robust() && rise.abs() <= rounding {
-                (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.clipped);
+                (rise, rounding) = (mean_slope, LOSS_ROUNDING.0 * sums.totals.clipped);
             }
-            if !(sums.is_finite() && rise <= rounding + sums.slack + best.slack) {
+            if !(sums.is_finite() && rise <= rounding + sums.totals.slack + best.slack) {
                 coef.copy_from_slice(&best.coef);
                 add_scaled(coef, share_to_retry(slope, rise), &step);
                 self.outlier_share = (4.0 * self.outlier_share).min(1.0);
@@ -90,9 +92,13 @@ impl Search {
         if !std::mem::take(&mut self.is_retrying) {
             self.outlier_share = (self.outlier_share / 4.0).max(LEAST_OUTLIER_SHARE);
         }
-        let &Sums { deviance, slack, .. } = sums;
-        self.best =
-            Some(Best { coef: coef.to_vec(), gradient: sums.gradient.clone(), deviance, slack });
+        let Totals { deviance, slack, .. } = sums.totals;
+        self.best = Some(Best {
+            coef: coef.to_vec(),
+            gradient: sums.totals.gradient.clone(),
+            deviance,
+            slack,
+        });
     }
 }
 

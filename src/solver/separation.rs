@@ -58,7 +58,8 @@ impl Separation {
     /// Learns from such sums how far the other terms pull each level's rows the wrong way.
     pub fn observe(&mut self, sums: &Sums, problem: &Problem) {
         for level in &mut self.0 {
-            let slope = sums.gradient[level.term].abs() / problem.moments.terms[level.term].weight;
+            let slope =
+                sums.totals.gradient[level.term].abs() / problem.moments.terms[level.term].weight;
             level.excess = (slope.ln() + level.excess + HIDDEN).max(0.0);
         }
     }

@@ -10,28 +10,33 @@ use super::descent::Descent;
 use super::hessian::{BLOCK_CAUTION, Hessian, Step};
 use super::lbfgs::{Lbfgs, Point};
 use super::start::{Start, thinning, thinning_noise};
-use super::{Coefficients, Coverage, Diverged, Problem, Solution, Span};
+use super::{
+    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Setting, Share, Solution,
+    Solver, Span, Uptake,
+};
 use crate::design::Layout;
 use crate::linalg::add_scaled;
-use crate::loss::Loss;
-use crate::stats::{Curvature, Request, Sums};
+
+use crate::stats::{GramKind, Request, Sums};
 
 /// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
 /// the least. Sampling theory gives far less; the margin is for data with heavy tails.
 const LEAST_CONTRACTION: f64 = 0.25;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
-/// Past this many numeric columns an exact H costs several epochs, and is worth it only if an epoch
-/// leaves more than this share.
-const WIDE: (usize, f64) = (256, 0.6);
+/// Past this many numeric columns an exact H costs several epochs.
+const WIDE_COLUMNS: usize = 256;
+/// It is then worth gathering only if an epoch leaves more than this share of the distance.
+const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
-/// After this many steps L-BFGS has met the flat directions that a block H hides, and the fit need
-/// be only this many times nearer than the tolerance.
-const SEASONED: (u64, f64) = (60, 100.0);
+/// After this many steps L-BFGS has met the flat directions that a block H hides.
+const LBFGS_WARMUP_STEPS: u64 = 60;
+/// From then on the fit need be only this many times nearer than the tolerance.
+const WARMED_UP_CAUTION: f64 = 100.0;
 /// A fit must be this many times nearer than the tolerance if its last step was long for some term,
 /// or changed which coefficients are 0.
-const RESTLESS_CAUTION: f64 = 50.0;
+const UNSETTLED_CAUTION: f64 = 50.0;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum SgdPhase {
@@ -42,7 +47,7 @@ enum SgdPhase {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 enum Refresh {
     No,
-    /// From a share of the rows, if that will do.
+    /// H is gathered from a share of the rows, if that will do.
     Roughly,
     Exactly,
 }
@@ -53,118 +58,126 @@ struct ExactGradients {
     hessian: Hessian,
     /// The rows in H.
     rows: f64,
-    /// As in [`Start`].
+    /// This and `drift` mean what they do in [`Start`].
     thinning_noise: f64,
     drift: f64,
     /// Whether the next epoch gathers H again.
     refresh: Refresh,
     lbfgs: Lbfgs,
-    /// The last one measured.
+    /// The Newton decrement of the last epoch.
     decrement: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Sgd {
-    loss: Loss,
-    stage: SgdPhase,
-    pub(super) steps: u64,
-    pub(super) converged: bool,
+    objective: Objective,
+    abilities: Abilities,
+    phase: SgdPhase,
+    steps: u64,
+    converged: bool,
 }
 
 impl Sgd {
-    pub fn new(loss: Loss) -> Self {
-        Self { loss, stage: SgdPhase::Starting(Box::default()), steps: 0, converged: false }
+    pub fn new(objective: Objective, setting: &Setting) -> Self {
+        let phase = SgdPhase::Starting(Box::default());
+        Self { objective, abilities: setting.abilities, phase, steps: 0, converged: false }
     }
+}
 
-    pub fn span(&self) -> Span {
-        match &self.stage {
+impl Solver for Sgd {
+    fn span(&self) -> Span {
+        match &self.phase {
             SgdPhase::Starting(start) => start.span(),
             SgdPhase::Descending(_) => Span::Whole,
         }
     }
 
-    pub fn request(&self, rows: u64, total_rows: u64) -> Request {
-        let later = match &self.stage {
-            SgdPhase::Starting(start) => return start.request(self.loss, rows, total_rows),
+    fn request(&self, share: &Share, _: &Layout) -> Request {
+        let later = match &self.phase {
+            SgdPhase::Starting(start) => return start.request(&self.objective, share),
             SgdPhase::Descending(later) => later,
         };
-        let curvature = match later.refresh {
-            Refresh::No => Curvature::None,
-            Refresh::Roughly => thinning(&later.hessian, later.rows, rows, total_rows),
-            Refresh::Exactly => Curvature::Exact,
+        let gram = match later.refresh {
+            Refresh::No => GramKind::None,
+            Refresh::Roughly if self.abilities.thinning => {
+                thinning(&later.hessian, later.rows, share)
+            }
+            Refresh::Roughly | Refresh::Exactly => GramKind::Exact,
         };
-        Request {
-            weighting: later.descent.search.weighting(),
-            null: later.descent.fallback,
-            ..Request::new(self.loss, later.descent.point(), curvature)
-        }
+        later.descent.request(&self.objective, gram)
     }
 
-    pub fn step(
+    fn update(
         &mut self,
         request: &Request,
         sums: Sums,
         coverage: Coverage,
         problem: &Problem,
     ) -> Result<(), Diverged> {
-        self.steps += u64::from(self.span().is_in_epoch() && sums.weight > 0.0);
+        self.steps += u64::from(self.span().is_in_epoch() && sums.totals.weight > 0.0);
         let least_squares = problem.objective.loss.is_least_squares();
         if least_squares && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        if let SgdPhase::Starting(start) = &mut self.stage {
+        if let SgdPhase::Starting(start) = &mut self.phase {
             // The sample was every row, so this is an exact gradient already.
             let is_exact =
                 least_squares && coverage == Coverage::Whole && start.has_whole_hessian();
             if !is_exact {
                 if start.step(request, sums, coverage, problem) {
-                    self.stage = SgdPhase::Descending(ExactGradients::new(start, problem).into());
+                    self.phase = SgdPhase::Descending(ExactGradients::new(start, problem).into());
+                } else if !self.abilities.mini_batches {
+                    start.take_epoch_whole();
                 }
                 return Ok(());
             }
-            self.stage = SgdPhase::Descending(ExactGradients::new(start, problem).into());
+            self.phase = SgdPhase::Descending(ExactGradients::new(start, problem).into());
         }
-        if let SgdPhase::Descending(later) = &mut self.stage {
-            let caution = if self.steps >= SEASONED.0 { SEASONED.1 } else { BLOCK_CAUTION };
+        if let SgdPhase::Descending(later) = &mut self.phase {
+            let caution =
+                if self.steps >= LBFGS_WARMUP_STEPS { WARMED_UP_CAUTION } else { BLOCK_CAUTION };
             self.converged = later.step(request, sums, caution, problem)? < problem.tolerance;
         }
         Ok(())
     }
 
-    pub fn start(&mut self) -> Option<&mut Start> {
-        if let SgdPhase::Starting(start) = &mut self.stage { Some(start) } else { None }
+    fn start_from(&mut self, from: Coefficients, _: &Layout) -> Uptake {
+        let SgdPhase::Starting(start) = &mut self.phase else { return Uptake::Done };
+        start.start_from(from.terms);
+        Uptake::SumsThere
     }
 
-    pub fn restart_epoch(&mut self) {
-        if let SgdPhase::Starting(start) = &mut self.stage {
-            start.restart_epoch();
-        }
+    fn steps(&self) -> u64 {
+        self.steps
     }
 
-    pub fn coef(&self) -> &[f64] {
-        match &self.stage {
+    fn converged(&self) -> bool {
+        self.converged
+    }
+
+    fn coef(&self) -> &[f64] {
+        match &self.phase {
             SgdPhase::Starting(start) => &start.coef,
             SgdPhase::Descending(later) => &later.descent.coef,
         }
     }
 
-    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
-        let coefficients = match &self.stage {
+    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+        match &self.phase {
             SgdPhase::Starting(start) => start.learnt(),
             SgdPhase::Descending(later) => later.descent.learnt(layout),
-        };
-        coefficients.map(|it| (it, self.steps))
-    }
-
-    pub fn loss(&self) -> Option<f64> {
-        match &self.stage {
-            SgdPhase::Starting(_) => None,
-            SgdPhase::Descending(later) => later.descent.fallback_loss(),
         }
     }
 
-    pub fn solution(&self, problem: &Problem) -> Solution {
-        match &self.stage {
+    fn deviance(&self) -> Option<f64> {
+        match &self.phase {
+            SgdPhase::Starting(_) => None,
+            SgdPhase::Descending(later) => later.descent.fallback_deviance(),
+        }
+    }
+
+    fn solution(&self, problem: &Problem) -> Solution {
+        match &self.phase {
             SgdPhase::Starting(start) => start.solution(problem),
             // Without the cross products, a step that has not been tried may overshoot.
             SgdPhase::Descending(later) => {
@@ -188,7 +201,7 @@ impl ExactGradients {
             decrement: None,
         };
         this.plan_refresh(false, problem);
-        let is_wide = problem.layout.numeric.len() > WIDE.0;
+        let is_wide = problem.layout.numeric.len() > WIDE_COLUMNS;
         if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 }) {
             // Such an H can't even say which rows are unusual.
             this.refresh = Refresh::Exactly;
@@ -196,7 +209,7 @@ impl ExactGradients {
         this
     }
 
-    /// Whether H holds every row, at its curvature for the coefficients now.
+    /// Returns whether H holds every row, at its curvature for the coefficients now.
     fn is_exact(&self) -> bool {
         self.thinning_noise == 0.0 && self.drift == 1.0
     }
@@ -217,7 +230,7 @@ impl ExactGradients {
         };
     }
 
-    /// Gives the distance from the optimum that the step is expected to leave.
+    /// Returns the distance from the optimum that the step is expected to leave.
     fn step(
         &mut self,
         request: &Request,
@@ -253,12 +266,12 @@ impl ExactGradients {
         let drift = self.drift;
         self.drift *= self.descent.advance(&self.hessian, &step.change, problem);
         let zeros = |coef: &[f64]| Vec::from_iter(coef.iter().map(|&coef| coef == 0.0));
-        let is_restless = !self.descent.runaway.is_empty()
+        let is_unsettled = !self.descent.runaway.is_empty()
             || (problem.objective.l1 > 0.0 && zeros(&before) != zeros(&self.descent.coef));
         if !self.hessian.gram().is_full() {
             distance *= block_caution / BLOCK_CAUTION;
-        } else if is_restless {
-            distance *= RESTLESS_CAUTION * drift.sqrt();
+        } else if is_unsettled {
+            distance *= UNSETTLED_CAUTION * drift.sqrt();
         } else if !problem.objective.loss.has_stepped_curvature() {
             // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
             let terms = self.hessian.layout().order.len() as f64;
@@ -266,7 +279,11 @@ impl ExactGradients {
             distance *= (8.0 * error + (self.drift - 1.0)).clamp(LEAST_CONTRACTION, 1.0);
         }
         let earlier = self.decrement.replace(step.decrement);
-        let slow = if problem.layout.numeric.len() > WIDE.0 { WIDE.1 } else { SLOW_CONTRACTION };
+        let slow = if problem.layout.numeric.len() > WIDE_COLUMNS {
+            WIDE_SLOW_CONTRACTION
+        } else {
+            SLOW_CONTRACTION
+        };
         let is_slow = earlier.is_some_and(|it| step.decrement > slow.powi(2) * it);
         let is_block = !self.hessian.gram().is_full() && !is_quadratic;
         self.plan_refresh((is_slow && !is_block) || !self.descent.runaway.is_empty(), problem);
@@ -277,9 +294,9 @@ impl ExactGradients {
         let (hessian, coef) = (&self.hessian, &self.descent.coef);
         // With an exact H only rounding is left, and L-BFGS would learn from noise.
         if hessian.gram().is_full() && (self.is_exact() || hessian.penalty().has_l1()) {
-            return hessian.step(coef, &sums.gradient);
+            return hessian.step(coef, &sums.totals.gradient);
         }
-        let gradient = hessian.penalty().smooth_gradient(coef, &sums.gradient);
+        let gradient = hessian.penalty().smooth_gradient(coef, &sums.totals.gradient);
         let point = Point { coef: coef.clone(), gradient };
         if !is_quadratic {
             return self.lbfgs.step(point, hessian);

@@ -14,11 +14,11 @@ use super::hessian::Hessian;
 use super::penalty::Penalty;
 use super::search::Search;
 use super::structure::Structure;
-use super::{Coefficients, Coverage, Problem, Solution, Span};
+use super::{Coefficients, Coverage, Objective, Problem, Share, Solution, Span};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
-use crate::loss::Loss;
-use crate::stats::{Curvature, Request, Sums, Thinning};
+
+use crate::stats::{GramKind, Request, Sums, Thinning};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
 const EXACT_COLUMNS: usize = 24;
@@ -35,7 +35,7 @@ const SAMPLE_TOLERANCE: f64 = 5.0;
 const NUMERIC_PRIOR: f64 = 0.01;
 /// Many numbers overfit the first rows, whose gradients then mislead for the rest of the epoch. So in
 /// epoch 1 it grows as the square of their count, and is 1 at this count.
-const CROWD: f64 = 140.0;
+const UNIT_PRIOR_COLUMNS: f64 = 140.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum StartPhase {
@@ -44,7 +44,7 @@ enum StartPhase {
     /// Finding the mean target, as the sample had no events, or nothing else.
     Survey,
     Epoch,
-    /// The epoch in one step: after a survey, or if its place in the plan was lost.
+    /// The epoch in one step: after a survey, or if the backend has no mini-batches.
     Whole,
     /// Finding the curvature alone, as the coefficients are near the optimum already.
     Near,
@@ -67,33 +67,34 @@ pub struct Start {
     pub drift: f64,
     /// Whether the loss overflowed, after which the rest of the epoch is of no use.
     is_spoilt: bool,
-    #[serde(default)]
+
     is_warm: bool,
 }
 
-/// One random row in every few, if the Gram matrix of `rows` can be estimated so.
-pub fn thinning(earlier: &Hessian, earlier_rows: f64, rows: u64, total_rows: u64) -> Curvature {
+/// Asks for one random row in every few, if the step's Gram matrix can be estimated so.
+pub fn thinning(earlier: &Hessian, earlier_rows: f64, share: &Share) -> GramKind {
+    let &Share { rows, rows_in_pass, .. } = share;
     let columns = earlier.layout().numeric.len();
     // Where columns are collinear or nearly so, a row that looks ordinary may be what parts them.
     if columns <= EXACT_COLUMNS
         || earlier.is_collinear()
         || earlier.preconditioner().least_unexplained() < NEARLY_COLLINEAR
     {
-        return Curvature::Exact;
+        return GramKind::Exact;
     }
     // The error left at the end is least when each step's part goes as the root of its size.
-    let (columns, part) = (columns as u64, (rows as f64 / total_rows as f64).sqrt());
+    let (columns, part) = (columns as u64, (rows as f64 / rows_in_pass as f64).sqrt());
     let wanted = ((GRAM_BUDGET / columns.pow(2)) as f64 * part) as u64;
     match (rows / wanted.max(LEAST_ROWS_PER_COLUMN * columns)) as usize {
-        0 | 1 => Curvature::Exact,
-        stride => Curvature::Thinned(Thinning::new(stride, earlier.gram(), earlier_rows)),
+        0 | 1 => GramKind::Exact,
+        stride => GramKind::Thinned(Thinning::new(stride, earlier.gram(), earlier_rows)),
     }
 }
 
-/// What a request's thinning adds to [`Start::thinning_noise`].
+/// Returns what a request's thinning adds to [`Start::thinning_noise`].
 pub fn thinning_noise(request: &Request, rows: f64) -> f64 {
-    match &request.curvature {
-        Curvature::Thinned(thinning) => (thinning.stride() - 1) as f64 * rows,
+    match &request.gram {
+        GramKind::Thinned(thinning) => (thinning.stride() - 1) as f64 * rows,
         _ => 0.0,
     }
 }
@@ -112,7 +113,7 @@ impl Start {
         (!self.coef.is_empty()).then(|| Coefficients::of_terms(self.coef.clone()))
     }
 
-    /// For the descent that follows.
+    /// Returns the line search for the descent that follows.
     pub fn next_search(&self) -> Search {
         if self.phase == StartPhase::Near { Search::near() } else { Search::default() }
     }
@@ -126,25 +127,28 @@ impl Start {
         }
     }
 
-    pub fn request(&self, loss: Loss, rows: u64, total_rows: u64) -> Request {
+    pub fn request(&self, objective: &Objective, share: &Share) -> Request {
         let curvature = match (self.phase, &self.hessian) {
-            (StartPhase::Sample, _) if self.sample_passes == 0 && !loss.is_least_squares() => {
-                Curvature::None
+            (StartPhase::Sample, _)
+                if self.sample_passes == 0 && !objective.loss.is_least_squares() =>
+            {
+                GramKind::None
             }
-            (StartPhase::Survey, _) => Curvature::None,
-            _ if self.is_spoilt && self.hessian.is_some() => Curvature::None,
+            (StartPhase::Survey, _) => GramKind::None,
+            _ if self.is_spoilt && self.hessian.is_some() => GramKind::None,
             // The first mini-batch is the sample, whose Gram matrix is known.
-            (StartPhase::Epoch, Some(_)) if self.rows == 0.0 => Curvature::None,
-            (StartPhase::Epoch, Some(hessian)) => thinning(hessian, self.rows, rows, total_rows),
-            _ => Curvature::Exact,
+            (StartPhase::Epoch, Some(_)) if self.rows == 0.0 => GramKind::None,
+            (StartPhase::Epoch, Some(hessian)) => thinning(hessian, self.rows, share),
+            _ => GramKind::Exact,
         };
         Request {
             weighting: self.search.weighting(),
-            ..Request::new(loss, self.coef.clone(), curvature)
+            is_for_gram_only: self.phase == StartPhase::Near,
+            ..objective.request(self.coef.clone(), curvature)
         }
     }
 
-    /// Says whether the start is over.
+    /// Returns whether the start is over.
     pub fn step(
         &mut self,
         request: &Request,
@@ -156,13 +160,13 @@ impl Start {
         self.gradient.resize(problem.layout.terms, 0.0);
         if self.phase == StartPhase::Sample {
             self.sample_passes += 1;
-            if sums.weight > 0.0
+            if sums.totals.weight > 0.0
                 && !self.is_warm
                 && problem.objective.loss.can_separate()
                 && problem.is_one_sided()
             {
                 self.phase = StartPhase::Survey;
-            } else if sums.weight == 0.0 || self.fit_sample(sums, problem) {
+            } else if sums.totals.weight == 0.0 || self.fit_sample(sums, problem) {
                 self.phase = StartPhase::Epoch;
             }
             return false;
@@ -174,13 +178,13 @@ impl Start {
         self.is_spoilt |= !sums.is_finite();
         if self.phase == StartPhase::Near && !self.is_spoilt {
             self.hessian = sums.gram.map(|gram| problem.hessian(gram));
-        } else if sums.weight > 0.0 && !self.is_spoilt {
+        } else if sums.totals.weight > 0.0 && !self.is_spoilt {
             self.mini_batch_step(request, sums, coverage, problem);
         }
         coverage != Coverage::Part
     }
 
-    /// Says whether the sample's fit is done.
+    /// Returns whether the sample's fit is done.
     fn fit_sample(&mut self, mut sums: Sums, problem: &Problem) -> bool {
         let Some(gram) = sums.gram.take() else {
             self.coef[CONSTANT] = problem.null_intercept();
@@ -204,7 +208,7 @@ impl Start {
             }
             return is_last;
         }
-        let step = hessian.step(&self.coef, &sums.gradient);
+        let step = hessian.step(&self.coef, &sums.totals.gradient);
         let (share, drift) = shorten(&hessian, &step.change, problem);
         let unit = problem.unit_of_distance(&sums, step.decrement, 0);
         let is_near = step.decrement <= SAMPLE_TOLERANCE.powi(2) * unit && drift < 2.0;
@@ -230,7 +234,7 @@ impl Start {
             (None, None) => return,
         };
         let hessian = self.hessian.insert(with_prior(gram, problem.layout.clone(), problem));
-        add_scaled(&mut self.gradient, 1.0, &sums.gradient);
+        add_scaled(&mut self.gradient, 1.0, &sums.totals.gradient);
         let mut gradient = self.gradient.clone();
         if self.is_warm {
             // The prior then draws the terms to where they started, and not to 0.
@@ -260,26 +264,27 @@ impl Start {
         self.rows = rows;
     }
 
-    pub fn restart_epoch(&mut self) {
+    /// Gives up the mini-batches that would follow the sample, for a backend that has none.
+    pub fn take_epoch_whole(&mut self) {
         if self.phase == StartPhase::Epoch {
             let coef = std::mem::take(&mut self.coef);
             *self = Self { phase: StartPhase::Whole, coef, ..Self::default() };
         }
     }
 
-    /// Whether a step that covers a whole epoch has all its curvature here already.
+    /// Returns whether a step that covers a whole epoch has all its curvature here already.
     pub fn has_whole_hessian(&self) -> bool {
         self.phase == StartPhase::Epoch && self.hessian.is_some()
     }
 
-    /// The Hessian of the rows so far, without the prior.
+    /// Returns the Hessian of the rows so far, without the prior.
     pub fn take_hessian(&mut self, problem: &Problem) -> Hessian {
         if self.is_spoilt {
             self.drift = f64::MAX;
         }
         self.coef.resize(problem.layout.terms, 0.0);
         if self.is_warm {
-            // They are pinned where they stand.
+            // Constant terms are pinned where they stand, and must stand at 0.
             problem.constants().into_iter().for_each(|term| self.coef[term] = 0.0);
         }
         let empty = || Gram::bounded(1 + problem.layout.numeric.len());
@@ -293,7 +298,7 @@ impl Start {
     }
 }
 
-/// The share of a step to take, and the factor by which that may change the curvatures.
+/// Returns the share of a step to take, and the factor by which that may change the curvatures.
 pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f64) {
     if !problem.objective.loss.has_exponential_curvature() {
         return (1.0, 1.0);
@@ -305,7 +310,7 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
 /// Until every row has been seen, the fit has the [`weak_prior`].
 fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
     layout.pin(problem.constants());
-    let crowding = (layout.numeric.len() as f64 / CROWD).powi(2);
+    let crowding = (layout.numeric.len() as f64 / UNIT_PRIOR_COLUMNS).powi(2);
     Hessian::new(gram, layout, prior(NUMERIC_PRIOR.max(crowding), problem))
 }
 

@@ -61,6 +61,6 @@ impl Structure {
         let mut aliased = vec![false; layout.terms];
         // An indicator that its own column helps to explain is needed after all, and is not 0.
         self.aliased.iter().for_each(|&term| aliased[term] = coef[term] == 0.0);
-        Solution { coef, aliased, runaway: Vec::new(), inference: None, hashing: None }
+        Solution { coef, aliased, runaway: Vec::new(), hashed: None }
     }
 }

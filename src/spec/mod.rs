@@ -16,7 +16,7 @@ pub use machine::{FOOTER_SHARE, Machine};
 pub use options::{BatchSize, Checkpoints, Missing, Resources, Solver, TrainOptions};
 pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
 pub use settings::{CSV_FLAGS, Settings};
-pub use train::{ColumnSpec, TrainSpec};
+pub use train::{CacheSpec, ColumnSpec, FitSpec, RowOrder, TrainSpec};
 
-pub use crate::solver::StdErrors;
+pub use crate::infer::StdErrors;
 pub use crate::solver::gd::Schedule;

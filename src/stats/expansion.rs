@@ -1,10 +1,10 @@
-//! Foretelling sums at other coefficients, without the rows.
+//! Extrapolating sums to other coefficients, without the rows.
 //!
 //! Suppose that a row's curvature changes by e^(rate·d) when its `eta` moves by d, and that over the
 //! rows d is normally distributed. The sums then follow from the gradient and the Gram matrix. For
 //! least squares the curvature rate is 0, and they are exact.
 
-use super::{NullSums, Sums};
+use super::{Moment, NullSums, Sums};
 use crate::design::CONSTANT;
 use crate::design::kernels::Kernels;
 use crate::linalg::Gram;
@@ -33,7 +33,7 @@ pub fn exp_remainder(z: f64) -> f64 {
     if z.abs() < 1e-4 { 0.5 + z / 6.0 } else { (z.exp_m1() - z) / (z * z) }
 }
 
-/// For moves of this mean and variance: the factor on the curvatures, and for each unit of
+/// Returns, for moves of this mean and variance, the factor on the curvatures, and for each unit of
 /// curvature the rise in the slope and in half the loss, beyond the first order.
 fn moved_rows(rate: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
     let lead = mean + 0.5 * rate * variance;
@@ -43,28 +43,29 @@ fn moved_rows(rate: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
 
 impl Sums {
     /// Moves the coefficient of the indicator `term` alone. If `rate` is right for its rows, the loss
-    /// and the gradient are exact however far it goes. Gives the factor on their curvatures.
-    pub fn move_level(&mut self, term: usize, change: f64, rate: f64) -> f64 {
+    /// and the gradient are exact however far it goes. Returns the factor on their curvatures.
+    pub fn move_level(&mut self, term: usize, change: f64, rate: f64, moment: &Moment) -> f64 {
         let Some(gram) = &mut self.gram else { return 1.0 };
-        let ((factor, slope, rise), before) = (moved_rows(rate, change, 0.0), self.gradient[term]);
-        self.deviance += 2.0 * (before * change + gram.get(term, term) * rise);
+        let ((factor, slope, rise), before) =
+            (moved_rows(rate, change, 0.0), self.totals.gradient[term]);
+        self.totals.deviance += 2.0 * (before * change + gram.get(term, term) * rise);
         gram.reweigh(term, factor)
             .into_iter()
-            .for_each(|(at, sum)| self.gradient[at] += slope * sum);
-        if self.moments.terms[term].target == 0.0 && rate == 1.0 {
-            self.gradient[term] = factor * before;
+            .for_each(|(at, sum)| self.totals.gradient[at] += slope * sum);
+        if moment.target == 0.0 && rate == 1.0 {
+            self.totals.gradient[term] = factor * before;
         }
         factor
     }
 
-    /// Moves the loss, the gradient and the Gram matrix.
+    /// Moves the deviance, the gradient and the Gram matrix by a `change` in the coefficients.
     pub fn extrapolate(&mut self, change: &[f64], moved: &Movement, rate: f64) {
         let Some(gram) = &mut self.gram else { return };
         let variance = moved.mean_square - moved.mean * moved.mean;
         let (factor, slope, rise) = moved_rows(rate, moved.mean, variance);
-        let rise = Kernels::best().dot(&self.gradient, change) + moved.weight * rise;
-        self.deviance = (self.deviance + 2.0 * rise).max(0.0);
-        for (term, (sum, pull)) in self.gradient.iter_mut().zip(&moved.pull).enumerate() {
+        let rise = Kernels::best().dot(&self.totals.gradient, change) + moved.weight * rise;
+        self.totals.deviance = (self.totals.deviance + 2.0 * rise).max(0.0);
+        for (term, (sum, pull)) in self.totals.gradient.iter_mut().zip(&moved.pull).enumerate() {
             *sum += factor * pull + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
         }
         gram.scale(factor);

@@ -1,23 +1,74 @@
-//! Sums over rows, in `f64`, that can be computed apart and merged.
+//! Statistics of rows, in `f64`, that can be summed apart and merged.
+//!
+//! A pass over the rows is a value, the [`Query`]: over these rows, sum these statistics at these
+//! coefficients. Its [`Answer`] has the rows' moments, and [`Sums`] for each [`Request`]. Each
+//! statistic has a file, and `sums.rs` lists them.
 
+mod answer;
 mod binned;
+mod counts;
+mod evaluated;
 mod expansion;
-
+mod fitness;
+mod hessian;
+mod kept;
 mod metrics;
 mod moments;
-
+mod null;
+mod query;
 mod ranking;
 mod sums;
 mod table;
+#[cfg(test)]
+mod tests;
 mod thinning;
+mod totals;
 
+pub use answer::{Answer, BoundBatch};
 pub use binned::Binned;
+pub use counts::Counts;
 pub use expansion::{Movement, exp_remainder};
-
+pub use fitness::Fitness;
+pub use kept::{KeptRows, RowForm};
 pub use metrics::Errors;
 pub use moments::{Moment, Moments};
-
+pub use null::NullSums;
+pub use query::{GramKind, Query, Request, RowSet, Weighting};
 pub use ranking::{Ranked, Ranking};
-pub use sums::{Curvature, NullSums, Request, Sums, Weighting};
-pub use table::{TableRequest, TableSums};
+pub use sums::Sums;
+pub use table::TableRequest;
 pub use thinning::Thinning;
+pub use totals::Totals;
+
+/// Sums over some rows, which can take in the sums over others.
+///
+/// Each set of rows numbers the terms in the order in which it met them, so a merge is told how
+/// the two numberings correspond.
+pub trait Accumulator {
+    /// Adds `other`, whose term i is this one's term `renumber[i]`.
+    fn merge(&mut self, other: Self, renumber: &[usize]);
+
+    /// Makes room for this many terms, if it has an entry for each.
+    fn grow(&mut self, _terms: usize) {}
+
+    /// Returns the memory that it holds on the heap.
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+/// An accumulator that depends on the coefficients.
+trait Statistic: Accumulator {
+    /// Adds a batch of rows, if their request asks for this statistic.
+    fn add(&mut self, rows: &evaluated::Evaluated);
+}
+
+/// Returns the renumbering that leaves each of `terms` terms where it is.
+pub fn same_terms(terms: usize) -> Vec<usize> {
+    Vec::from_iter(0..terms)
+}
+
+/// Returns how many terms there must be for `renumber` to have its places.
+fn terms_after(renumber: &[usize]) -> usize {
+    renumber.iter().max().map_or(0, |last| last + 1)
+}

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::{Accumulator, BoundBatch};
 use crate::design::kernels::{ColumnSums, Kernels, centred_value};
 use crate::design::{Batch, CONSTANT, Coded, Dense, Values};
 use crate::linalg::Shift;
@@ -10,7 +11,7 @@ use crate::loss::Outcomes;
 /// Weighted sums for one term x. A missing number counts as its column's centre.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Moment {
-    /// Of the rows that have the term, for the constant and the indicators.
+    /// The weight of the rows that have the term, for the constant and the indicators.
     pub weight: f64,
     /// Σ y over the same rows.
     pub target: f64,
@@ -53,7 +54,10 @@ pub struct Moments {
 }
 
 impl Moments {
-    /// Of all the rows.
+    /// The memory for each term, with room for a vector that has doubled.
+    pub const BYTES_PER_TERM: usize = 2 * size_of::<Moment>();
+
+    /// Returns the total weight of the rows.
     pub fn weight(&self) -> f64 {
         self.terms.get(CONSTANT).map_or(0.0, |all| all.weight)
     }
@@ -66,11 +70,7 @@ impl Moments {
         self.terms[CONSTANT].target / self.weight()
     }
 
-    pub fn grow(&mut self, terms: usize) {
-        self.terms.resize(terms.max(self.terms.len()), Moment::default());
-    }
-
-    /// `missing` is the indicator of the column's missing values.
+    /// Measures a numeric term from another centre. `missing` is the indicator of its missing values.
     pub fn shift(&mut self, shift: &Shift, missing: Option<usize>) {
         let present = self.weight() - missing.map_or(0.0, |term| self.terms[term].weight);
         let (moment, by) = (&mut self.terms[shift.term], shift.from - shift.to);
@@ -79,8 +79,22 @@ impl Moments {
         moment.furthest += by.abs();
     }
 
-    /// `unweighted` has the sums of each dense column.
-    pub fn add(&mut self, batch: &Batch, outcomes: &Outcomes, unweighted: &[ColumnSums]) {
+    /// `column_sums` are those of the dense columns, unweighted, if a gradient has given them.
+    pub(super) fn add(&mut self, rows: &BoundBatch, column_sums: Option<Vec<ColumnSums>>) {
+        let BoundBatch { batch, outcomes, .. } = rows;
+        let column_sums = column_sums.unwrap_or_else(|| {
+            batch.add_dense_gradient(&outcomes.target, &mut vec![0.0; 1 + batch.dense.len()])
+        });
+        self.grow(rows.terms);
+        self.add_batch(batch, outcomes, &column_sums);
+        let factors =
+            Vec::from_iter(rows.coded.iter().filter(|it| !it.is_hashed && it.rows.is_none()));
+        if !factors.is_empty() {
+            self.add_coded(&factors, outcomes);
+        }
+    }
+
+    fn add_batch(&mut self, batch: &Batch, outcomes: &Outcomes, unweighted: &[ColumnSums]) {
         let kernels = Kernels::best();
         let weights = outcomes.weight.as_deref();
         let total = |x: &[f64]| weights.map_or_else(|| kernels.sum(x), |by| kernels.dot(x, by));
@@ -126,7 +140,7 @@ impl Moments {
     }
 
     /// Adds the levels of factors that were left out of a batch.
-    pub fn add_coded<'a>(&mut self, factors: impl Iterator<Item = &'a Coded>, outcomes: &Outcomes) {
+    fn add_coded(&mut self, factors: &[&Coded], outcomes: &Outcomes) {
         let of_row =
             |(row, y): (usize, &f64)| [outcomes.weight_of(row), outcomes.weight_of(row) * y];
         let of_rows = Vec::from_iter(outcomes.target.iter().enumerate().map(of_row));
@@ -146,9 +160,18 @@ impl Moments {
             }
         }
     }
+}
 
-    /// Adds `other`, whose term i is this one's term `renumber[i]`.
-    pub fn merge(&mut self, other: &Moments, renumber: &[usize]) {
+impl Accumulator for Moments {
+    fn grow(&mut self, terms: usize) {
+        self.terms.resize(terms.max(self.terms.len()), Moment::default());
+    }
+
+    fn bytes(&self) -> usize {
+        Self::BYTES_PER_TERM * self.terms.len()
+    }
+
+    fn merge(&mut self, other: Self, renumber: &[usize]) {
         self.rows += other.rows;
         self.offset += other.offset;
         for (added, &to) in other.terms.iter().zip(renumber) {
@@ -158,7 +181,7 @@ impl Moments {
     }
 }
 
-/// Σ weight·x and Σ weight·x²
+/// Returns Σ weight·x and Σ weight·x²
 fn weighted_sums(column: &Dense, weights: &[f64]) -> (f64, f64) {
     let kernels = Kernels::best();
     if column.stride > 1 {

@@ -7,6 +7,7 @@
 use crate::design::{Batch, CONSTANT};
 use crate::linalg::Gram;
 use crate::random::Random;
+use serde::{Deserialize, Serialize};
 
 /// No sampled row may carry more than about one part in this many of a term's curvature.
 const LEAST_ROWS_PER_TERM: f64 = 256.0;
@@ -16,7 +17,7 @@ const USUAL_SPREAD: f64 = 6.0;
 /// then short, and adding a few rows to so large a matrix costs as much as adding them all.
 const MOST_COLUMNS_BY_ROW: usize = 256;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Thinning {
     stride: usize,
     /// For each term, the distance from its centre past which a value is unusual.

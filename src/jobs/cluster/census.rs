@@ -13,11 +13,11 @@ const LEAST_ROWS: u64 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Census {
-    /// Those that are trained on.
+    /// How many rows are trained on.
     pub rows: u64,
-    /// Of their values, in any order, so that a checkpoint can tell if they are the same.
+    /// A hash of their values, in any order, so that a checkpoint can tell if they are the same.
     pub digest: u64,
-    /// Those of some weight whose target is above the least that it can be, and below the most.
+    /// How many rows of some weight have a target above the least that it can be, and below the most.
     outcomes: [u64; 2],
     max_levels: usize,
     /// For each feature, its levels, with `None` for missing values; or nothing if they are too many.
@@ -71,7 +71,7 @@ impl Census {
     }
 
     fn no_levels(&self, recipe: &Recipe, intercept: bool) -> Terms {
-        let mut terms = Terms::new(recipe.features.clone(), intercept, false, 1);
+        let mut terms = Terms::new(recipe.features.clone(), intercept, 1);
         self.hashed().into_iter().for_each(|feature| terms.hash(feature));
         terms
     }

@@ -1,18 +1,19 @@
 //! Answering one question for one part of the rows.
 
+use std::num::NonZeroUsize;
+
 use arrow::array::{RecordBatch, RecordBatchReader};
 
-use super::answer::{Answer, Question, Task, decode, encode};
-use super::{Assignment, Census};
-use crate::encode::{Binder, Counts, Encoded, Holdout, Part, Recipe};
+use super::Census;
+use super::messages::{Question, Returned, Task, decode, encode};
+use crate::encode::{Encoded, Holdout, Part, Recipe, Terms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::plan;
-use crate::filter::Filters;
+use crate::exec::{Reserved, Summer, Threads, plan};
+use crate::jobs::train;
 use crate::model::Average;
-use crate::random::{Purpose, Random};
-use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Lake, Skipped};
-use crate::spec::{Machine, Resources};
-use crate::stats::Sums;
+use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Host, Lake, Skipped};
+use crate::spec::{InputSpec, Machine, Resources, TrainSpec};
+use crate::stats::{Answer, Counts, Query};
 
 pub fn changed() -> Error {
     Error::data(
@@ -20,63 +21,82 @@ pub fn changed() -> Error {
     )
 }
 
-/// For `batches`, which messages call `name`. It fails only if they can't be read, which another
-/// try may cure: a fault in the rows is part of the answer.
+/// Answers `question` for `batches`, which messages call `name`. It fails only if they can't be
+/// read, which another try may cure: a fault in the rows is part of the answer.
 pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> Result<Vec<u8>> {
     let question: Question = decode(question)?;
-    let mut frame = Frame::new(name, batches.schema());
+    let (recipe, frame) = (question.recipe(), Frame::new(name, batches.schema()));
     let batches = batches.map(|it| it.map_err(|error| Error::new(ErrorKind::Io, error)));
-    let recipe = question.recipe();
-    let answered = match question.task {
-        Task::Fit { spec, hashed } => (|| {
-            frame.spill(&spec.resources)?;
-            { batches }.try_for_each(|batch| frame.push(batch?))?;
-            let host = crate::source::Host { frames: vec![frame.into()], ..Default::default() };
-            let assignment = Some(Assignment { recipe, hashed });
-            let fitted = crate::jobs::train::fit_part(crate::jobs::train::Run {
-                spec: spec.on_part(name),
-                host,
-                cluster: None,
-                assignment,
-            })?;
-            Ok(Answer::Average(Average::from(fitted).into()))
-        })(),
+    let returned = match question.task {
         Task::Census { max_levels } => {
             let mut census = Census::new(&recipe, max_levels);
             let add = |encoded: &Encoded| {
                 census.add(encoded, &recipe);
                 Ok(())
             };
-            read(&recipe, name, batches, add).map(|_| Answer::Census(census))
+            read(&recipe, name, batches, add).map(|_| Returned::Census(census))
         }
-        Task::Sums { ref terms, ref request } => {
-            // Nothing is thinned, so nothing is drawn.
-            let (mut sums, mut unused) = (Sums::default(), Random::new(0, Purpose::Thinning, 0, 0));
-            let mut binder = Binder::new(terms);
-            let add = |encoded: &Encoded| {
-                let (batch, coded) = binder.bind(encoded);
-                if binder.count() > terms.count() {
-                    return Err(changed());
-                }
-                sums.add(
-                    (&batch, &coded),
-                    &encoded.outcomes,
-                    terms.count(),
-                    request,
-                    (&mut unused, 0),
-                );
-                Ok(())
-            };
-            read(&recipe, name, batches, add).map(|counts| Answer::Sums(sums.into(), counts))
+        Task::Query { terms, query } => {
+            sum(&recipe, &terms, &query, name, batches).map(Returned::Answer)
+        }
+        Task::Fit { spec, hashed } => {
+            let spec = spec.on_part(name);
+            let fitted =
+                spill(frame, &spec, batches).and_then(|host| fit(&spec, &host, recipe, hashed));
+            fitted.map(|it| Returned::Average(it.into()))
         }
     };
-    match answered {
+    match returned {
         Err(error) if error.kind() == ErrorKind::Io => Err(error),
         Err(error) => {
-            Ok(encode(&Answer::Failed { kind: error.kind(), message: error.to_string() }))
+            Ok(encode(&Returned::Failed { kind: error.kind(), message: error.to_string() }))
         }
-        Ok(answer) => Ok(encode(&answer)),
+        Ok(returned) => Ok(encode(&returned)),
     }
+}
+
+fn sum(
+    recipe: &Recipe,
+    terms: &Terms,
+    query: &Query,
+    name: &str,
+    batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<Answer> {
+    // Nothing is thinned on a cluster, so neither the seed nor the rows' places matter.
+    let mut summer = Summer::new(terms, query, 0, 0, 0);
+    let counts = read(recipe, name, batches, |encoded| {
+        summer.add(
+            encoded,
+            |binder| if binder.count() > terms.count() { Err(changed()) } else { Ok(true) },
+        )
+    })?;
+    Ok(Answer { counts, ..summer.answer })
+}
+
+/// Writes the rows to disk, since a whole fit reads them many times.
+fn spill(
+    mut frame: Frame,
+    spec: &TrainSpec,
+    mut batches: impl Iterator<Item = Result<RecordBatch>>,
+) -> Result<Host> {
+    frame.spill(&spec.resources)?;
+    batches.try_for_each(|batch| frame.push(batch?))?;
+    Ok(Host { frames: vec![frame.into()], ..Host::default() })
+}
+
+/// Fits this part alone. The features `hashed` are hashed however few levels it has.
+fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Result<Average> {
+    let data = train::open_plainly(spec, host, Some(recipe))?;
+    // The cluster gives each task one core.
+    let threads = spec.resources.threads.or(Some(NonZeroUsize::MIN));
+    let machine = Machine::new(&Resources { threads, ..spec.resources.clone() });
+    let threads =
+        Threads::new(&data, &[spec.fit], spec.order, machine, Reserved::default(), &mut |_| {})?;
+    let engine = train::engine(spec, &data, &threads);
+    let mut state = engine.first_state(hashed);
+    engine.run(&mut state, &mut |_| {}, &mut |_| Ok(false))?;
+    let model = state.fits[0].best.take().expect("a fit that is never paused ends with a model");
+    Ok(Average::from((model, state.facts.counts)))
 }
 
 /// Hands `take` the training rows. Each batch is a frame of its own, and goes before the next comes.
@@ -86,9 +106,9 @@ fn read(
     batches: impl Iterator<Item = Result<RecordBatch>>,
     mut take: impl FnMut(&Encoded) -> Result<()>,
 ) -> Result<Counts> {
-    let (options, filters) = (crate::spec::InputSpec::default(), Filters::default());
-    let (wants, machine) = (recipe.wants(&filters, &[]), Machine::new(&Resources::default()));
-    let access = Access { spec: options.clone(), wants, machine, host: Default::default() };
+    let (spec, machine) = (InputSpec::default(), Machine::new(&Resources::default()));
+    let access =
+        Access { wants: recipe.wants(&spec.filters, &[]), spec, machine, host: Host::default() };
     let (mut counts, batch_rows) = (Counts::default(), plan::batch_rows(recipe.width()));
     for batch in batches {
         let (batch, before) = (batch?, counts.read());
@@ -99,7 +119,7 @@ fn read(
             &files,
             Folders::default(),
             &access,
-            &mut Skipped::new(&options),
+            &mut Skipped::new(&access.spec),
             &mut |_| {},
         )?;
         let catalog =

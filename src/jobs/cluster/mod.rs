@@ -3,31 +3,34 @@
 //!
 //! The driver trains as usual on a sample, but has each whole pass answered by the executors.
 
-mod answer;
+mod averaging;
+mod backend;
 mod census;
 mod executor;
+mod messages;
 
 use std::sync::Arc;
 
-pub use answer::merge;
-use answer::{Answer, Question, Task, decode, encode};
-pub(crate) use census::Census;
+use backend::Executors;
+use census::Census;
 pub use executor::answer;
+pub use messages::merge;
+use messages::{Question, Returned, Task, decode, encode};
 
-use crate::encode::{Counts, Recipe, Terms};
+use crate::encode::Recipe;
 use crate::error::{Error, ErrorKind, Result};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
+use crate::exec::Threads;
 use crate::jobs::train::{self, Trained};
-use crate::source::Frame;
-use crate::spec::{Solver, TrainOptions};
-use crate::stats::{Request, Sums};
+use crate::source::{Frame, Host};
+use crate::spec::{Solver, TrainOptions, TrainSpec};
 
 /// Has [`answer`] run on every part of the rows, and gives what [`merge`] makes of the answers.
 pub type Ask = Arc<dyn Fn(Asking) -> std::result::Result<Vec<u8>, String> + Send + Sync>;
 
 /// One pass.
 pub struct Asking {
-    /// For [`answer`].
+    /// The bytes that [`answer`] is to be given.
     pub question: Vec<u8>,
     /// The columns that are needed. They are the same in every pass.
     pub columns: Vec<String>,
@@ -36,56 +39,49 @@ pub struct Asking {
     pub most_parts: Option<u64>,
 }
 
-/// What all the parts must agree on, if each is fitted alone.
-#[derive(Clone, Debug)]
-pub(crate) struct Assignment {
-    pub recipe: Recipe,
-    /// The features that are hashed, however few levels this part has.
-    pub hashed: Vec<usize>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Cluster {
+pub struct Cluster {
     ask: Ask,
     recipe: Recipe,
-    pub census: Census,
-}
-
-impl std::fmt::Debug for Cluster {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Cluster")
-    }
+    census: Census,
 }
 
 impl Cluster {
-    fn ask(&self, task: Task) -> Result<Answer> {
+    /// Takes the census of the rows that `ask` reaches.
+    pub fn new(ask: Ask, recipe: Recipe, max_levels: usize) -> Result<Self> {
+        let mut cluster = Self { ask, recipe, census: Census::default() };
+        if let Returned::Census(census) = cluster.ask(Task::Census { max_levels })? {
+            cluster.census = census;
+        }
+        match cluster.census.rows {
+            0 => Err(Error::data("there are no rows to train on")),
+            _ => Ok(cluster),
+        }
+    }
+
+    pub fn backend<'a>(&'a self, driver: &'a Threads) -> Executors<'a> {
+        Executors { cluster: self, driver }
+    }
+
+    fn ask(&self, task: Task) -> Result<Returned> {
         let most_parts = matches!(task, Task::Fit { .. }).then(|| self.census.most_parts());
         let question = encode(&Question::new(&self.recipe, task));
         let reply =
             (self.ask)(Asking { question, columns: self.recipe.columns.clone(), most_parts });
-        decode::<Answer>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
-    }
-
-    /// `terms` must be all that the rows have.
-    pub fn sums(&self, terms: &Terms, request: &Request) -> Result<(Sums, Counts)> {
-        match self.ask(Task::Sums { terms: terms.clone().into(), request: request.clone() })? {
-            Answer::Sums(sums, counts) if counts.used == self.census.rows => Ok((*sums, counts)),
-            _ => Err(executor::changed()),
-        }
+        decode::<Returned>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
     }
 }
 
-fn check(options: &TrainOptions) -> Result<()> {
-    options.resolve()?;
+fn check(spec: &TrainSpec) -> Result<()> {
+    let filters = &spec.input.filters.written;
     for (is_given, problem) in [
-        (options.input.filter.is_some(), "--where does not apply; filter the data frame"),
+        (filters.keep.is_some(), "--where does not apply; filter the data frame"),
         (
-            options.holdout.is_some(),
+            spec.holdout.is_some(),
             "--holdout does not apply; split the data frame, and give --validate",
         ),
-        (options.validate_where.is_some(), "--validate-where does not apply; give --validate"),
-        (options.cache.is_some(), "--cache needs files"),
-        (options.solver == Solver::Gd, "--solver gd does not run on a cluster"),
+        (filters.validate.is_some(), "--validate-where does not apply; give --validate"),
+        (spec.cache.is_some(), "--cache needs files"),
+        (spec.fit.solver() == Solver::Gd, "--solver gd does not run on a cluster"),
     ] {
         if is_given {
             return Err(Error::new(ErrorKind::Options, problem));
@@ -95,11 +91,11 @@ fn check(options: &TrainOptions) -> Result<()> {
 }
 
 /// Trains on all the rows that `ask` reaches. `sample` is some of them, and is the only input.
+/// `frames` are any tables of validation rows.
 ///
-/// If the solver is `sgd` but `is_chosen` is not set, `newton` is used unless a column is hashed.
-
+/// Unless the solver `is_chosen`, it is `newton`, or `sgd` if a column proves to need hashing.
 pub fn train(
-    mut options: TrainOptions,
+    options: TrainOptions,
     mut frames: Vec<Arc<Frame>>,
     is_chosen: bool,
     sample: Frame,
@@ -108,53 +104,26 @@ pub fn train(
 ) -> Result<Trained> {
     let sample = Arc::new(sample);
     frames.push(sample.clone());
-    let run = |options: &TrainOptions| train::Run::new(options, frames.clone());
-    let may_be_newton = !is_chosen && options.text.is_empty();
-    check(&TrainOptions {
-        solver: if may_be_newton { Solver::Newton } else { options.solver },
-        ..options.clone()
-    })?;
-    let mut cluster = Cluster {
-        ask,
-        recipe: train::recipe(&run(&TrainOptions {
-            std_errors: Default::default(),
-            ..options.clone()
-        })?)?,
-        census: Census::default(),
-    };
-    if let Answer::Census(census) = cluster.ask(Task::Census { max_levels: options.max_levels })? {
-        cluster.census = census;
-    }
-    if cluster.census.rows == 0 {
-        return Err(Error::data("there are no rows to train on"));
-    }
-    sample.stand_for(cluster.census.digest);
+    let host = Host { frames, stop: options.checkpoints.stop.clone() };
+    let solver =
+        if !is_chosen && options.text.is_empty() { Solver::Newton } else { options.solver };
+    let spec = TrainOptions { solver, ..options.clone() }.resolve()?;
+    check(&spec)?;
 
-    let hashed = cluster.census.hashed();
-    match (hashed.first(), options.solver) {
-        (None, _) if !is_chosen => options.solver = Solver::Newton,
-        (None, _) => {}
-        (Some(&at), Solver::Newton) => {
-            let problem = "has more levels than --max-levels; raise that, or --exclude it (--solver sgd hashes such columns)";
-            return Err(
-                Error::new(ErrorKind::Limit, problem).in_column(&cluster.recipe.features[at].name)
-            );
+    let mut undecided = spec.clone();
+    undecided.columns.may_hash |= !is_chosen;
+    let recipe = train::open_plainly(&undecided, &host, None)?.recipe;
+    let cluster = Cluster::new(ask, recipe, spec.columns.max_levels)?;
+    sample.stand_for(cluster.census.digest);
+    match cluster.census.hashed().first() {
+        None => train::run(&spec, &host, Some(&cluster), observer),
+        Some(_) if undecided.columns.may_hash => {
+            averaging::train(&options.resolve()?, &cluster, observer)
         }
-        (Some(_), _) => {
-            observer(Event::Note(
-                "some columns are hashed, so each part is fitted alone and the fits are averaged"
-                    .to_owned(),
-            ));
-            cluster.census.check_references(&cluster.recipe)?;
-            let is_whole = |rows| rows == cluster.census.rows || options.max_steps.is_some();
-            let run = run(&options)?;
-            return train::publish_average(&run, observer, || {
-                match cluster.ask(Task::Fit { spec: run.on_part("").into(), hashed })? {
-                    Answer::Average(average) if is_whole(average.rows()) => Ok(average.finish()),
-                    _ => Err(executor::changed()),
-                }
-            });
+        Some(&at) => {
+            let problem = "has more levels than --max-levels; raise that, or --exclude it \
+                (--solver sgd hashes such columns)";
+            Err(Error::new(ErrorKind::Limit, problem).in_column(&cluster.recipe.features[at].name))
         }
     }
-    train::carry_out(&train::Run { cluster: Some(cluster), ..run(&options)? }, observer)
 }

@@ -69,8 +69,8 @@ impl Model {
                 Ok(ControlFlow::Continue(()))
             };
             let schema = output_schema(&catalog, 0, &[]);
-            let surprises = run(scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
-            scorer.warn(&surprises, "row", observer);
+            let unseen = run(scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
+            scorer.warn(&unseen, "row", observer);
             Ok(all)
         })
     }
@@ -115,9 +115,9 @@ impl Model {
             written += columns[0].len() as u64;
             Ok(ControlFlow::Continue(()))
         };
-        let surprises = run(scorer, (&catalog, &chunks), budget, &schema, write, observer)?;
+        let unseen = run(scorer, (&catalog, &chunks), budget, &schema, write, observer)?;
         output.finish(observer)?;
-        scorer.warn(&surprises, "row", observer);
+        scorer.warn(&unseen, "row", observer);
         Ok(written)
     }
 }
@@ -136,32 +136,32 @@ fn run(
         let add = |piece: Piece| predicted.add(scorer, &piece, schema);
         cursor.read(catalog, chunk.rows.clone(), add).map(|()| predicted)
     };
-    let (mut surprises, mut rows, total_rows) = (UnseenCounts::default(), 0, catalog.rows);
+    let (mut unseen, mut rows, total_rows) = (UnseenCounts::default(), 0, catalog.rows);
     Pipeline::new(budget)?.run(chunks, budget.result, work, |chunk, predicted| {
         for columns in &predicted.batches {
             if take(columns)?.is_break() {
                 return Ok(ControlFlow::Break(()));
             }
         }
-        surprises.merge(&predicted.surprises);
+        unseen.merge(&predicted.unseen);
         rows += chunk.len();
         observer(Event::Progress(Progress { stage: Stage::Scoring, rows, total_rows, loss: None }));
         Ok(ControlFlow::Continue(()))
     })?;
-    Ok(surprises)
+    Ok(unseen)
 }
 
 #[derive(Default)]
 struct Predicted {
     /// The output's columns, for each batch.
     batches: Vec<Vec<ArrayRef>>,
-    surprises: UnseenCounts,
+    unseen: UnseenCounts,
 }
 
 impl Predicted {
     fn add(&mut self, scorer: &Scorer, piece: &Piece, schema: &SchemaRef) -> Result<()> {
         let encoded = scorer.recipe.encode(piece)?;
-        let mu = scorer.mu(&encoded, &mut self.surprises);
+        let mu = scorer.mu(&encoded, &mut self.unseen);
         if let Some(row) = mu.iter().position(|mu| !mu.is_finite()) {
             return Err(piece.blame(Error::data("the prediction overflows").at_row(row as u64)));
         }

@@ -29,9 +29,9 @@ pub struct Notes {
 
 type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
 
-pub fn write(path: &Path, options: &TrainSpec, outcome: Outcome, notes: &Notes) -> Result<()> {
-    let (class, verdict, reason) = verdict(options, outcome, notes);
-    let name = options
+pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> Result<()> {
+    let (class, verdict, reason) = verdict(spec, outcome, notes);
+    let name = spec
         .outputs
         .model
         .as_ref()
@@ -57,7 +57,7 @@ pub fn write(path: &Path, options: &TrainSpec, outcome: Outcome, notes: &Notes) 
                 @if !notes.warnings.is_empty() {
                     section.warnings { h2 { "Warnings" } (tables::list(&notes.warnings)) }
                 }
-                (pictures(options, report, notes))
+                (pictures(spec, report, notes))
                 @if let Some(diff) = &notes.diff { (tables::changes(diff)) }
                 @if let Ok(trained) = outcome { (tables::coefficients(&trained.model.summary())) }
                 @if let Some(report) = report { (tables::accounts(report)) }
@@ -70,7 +70,7 @@ pub fn write(path: &Path, options: &TrainSpec, outcome: Outcome, notes: &Notes) 
 
 /// Its style, a word or two, and the reason.
 fn verdict(
-    options: &TrainSpec,
+    spec: &TrainSpec,
     outcome: Outcome,
     notes: &Notes,
 ) -> (&'static str, &'static str, String) {
@@ -86,7 +86,7 @@ fn verdict(
     let comparison = match (
         report.validation_loss,
         report.previous_validation_loss,
-        options.max_loss_increase,
+        spec.max_loss_increase,
     ) {
         (Some(new), Some(old), Some(most)) if old > 0.0 => format!(
             "Its validation loss is {}% {} the previous model's, and the gate allows {}% above.",
@@ -135,14 +135,14 @@ fn figures(Trained { model, report, .. }: &Trained) -> Markup {
 }
 
 fn pictures(
-    options: &TrainSpec,
+    spec: &TrainSpec,
     report: Option<&Report>,
     Notes { history, calibration, .. }: &Notes,
 ) -> Markup {
     let is_validated = report.is_some_and(|it| it.validation_loss.is_some());
     let rows =
         counted(calibration.rows, if is_validated { "validation row" } else { "training row" });
-    let residual = if options.fit.objective.loss.link().is_unitless() {
+    let residual = if spec.fit.objective.loss.link().is_unitless() {
         "deviance residual"
     } else {
         "target − prediction"

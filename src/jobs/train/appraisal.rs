@@ -2,17 +2,16 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::Trainer;
 use super::gate::Gate;
-use crate::encode::{Counts, Encoded, Part, Reads};
+use crate::encode::Part;
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
-use crate::exec::{Chunk, Product, plan};
+use crate::exec::{Chunk, Data, Pipeline, Product, plan};
 use crate::jobs::report::Calibration;
 use crate::loss::Outcomes;
 use crate::model::{Fitted, Scorer, UnseenCounts};
-use crate::source::{Cursor, Piece};
-use crate::stats::{Binned, Errors};
+use crate::source::Cursor;
+use crate::stats::{Binned, Counts, Errors};
 
 /// With no validation rows, the report is drawn from at most this many chunks of the training rows.
 const SAMPLE_CHUNKS: usize = 16;
@@ -23,9 +22,9 @@ const MANY_ROWS: u64 = 100;
 
 #[derive(Default)]
 pub struct Appraisal {
-    /// The existing model's, on the validation rows.
+    /// The existing model's errors on the validation rows.
     pub existing: Errors,
-    /// Those of them that it was trained on.
+    /// How many of those rows it was trained on.
     pub rows_seen: u64,
     /// Its greatest loss in one row, and an error with no words that places the row.
     worst: Option<(f64, Error)>,
@@ -62,59 +61,38 @@ impl Product for Appraisal {
     }
 }
 
-impl Trainer<'_> {
-    /// Gives nothing if it `must_stop`.
-    pub(super) fn appraise(
+/// What the pass is to find out about a model that has been trained.
+pub struct Appraiser<'a> {
+    pub data: &'a Data,
+    pub model: &'a Fitted,
+    pub gate: Option<&'a Gate<'a>>,
+    /// The new model's scorer, if a report is to be drawn.
+    pub scorer: Option<Scorer>,
+    /// With no validation rows, the report is drawn from some of these training chunks.
+    pub training: &'a [Chunk],
+}
+
+impl Appraiser<'_> {
+    /// Returns nothing if it `must_stop`.
+    pub fn run(
         &self,
-        fit: &Fitted,
-        gate: Option<&Gate>,
+        pipeline: &Pipeline,
         must_stop: &dyn Fn() -> bool,
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
-        let (data, mut all) = (&self.data, Appraisal::default());
-        let scorer =
-            self.options.outputs.report.as_ref().map(|_| Scorer::new(fit, Reads::Everything));
-        let (part, chunks) = match fit.training.validation_loss {
-            _ if scorer.is_none() && gate.is_none() => return Ok(Some(all)),
-            Some(_) => (Part::Validation, data.validation_chunks()),
-            None => (Part::Training, self.sample()),
-        };
-        let loss = self.options.fit.objective.loss;
-        let add =
-            |appraisal: &mut Appraisal,
-             piece: &Piece,
-             (encoded, rows): (Encoded, Option<Vec<u32>>)| {
-                if let Some(scorer) = &scorer {
-                    let mu = scorer.mu(&encoded, &mut UnseenCounts::default());
-                    appraisal.calibration.add(loss, &mu, &encoded.outcomes);
-                }
-                if let Some(gate) = gate.filter(|_| part == Part::Validation && encoded.rows > 0) {
-                    let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
-                    let outcomes = Outcomes { offset: None, ..encoded.outcomes };
-                    let eta = gate.eta(piece, &rows, data)?;
-                    let mut losses = loss.at_rows(eta.clone(), &outcomes, 0.0).deviance;
-                    outcomes.weigh(&mut losses);
-                    let worst = losses.into_iter().zip(&rows).max_by(|a, b| a.0.total_cmp(&b.0));
-                    appraisal.note_row(worst.map(|(loss, &row)| {
-                        (loss, piece.blame(Error::data("").at_row(row.into())))
-                    }));
-                    appraisal.existing.merge(&Errors::of(loss, eta, &outcomes));
-                    appraisal.rows_seen += gate.rows_seen(piece, &rows, data);
-                }
-                Ok(())
-            };
-        let work = |chunk: &Chunk, cursor: &mut Cursor| {
-            let mut appraisal = Appraisal::default();
-            appraisal.calibration.origin = loss.link().eta(fit.training.mean_target);
-            cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
-                let selected =
-                    data.recipe.select_rows(&piece, data.holdout, part, &mut Counts::default())?;
-                add(&mut appraisal, &piece, selected)
-            })?;
-            Ok(appraisal)
+        let (mut all, validation_loss) =
+            (Appraisal::default(), self.model.training.validation_loss);
+        let (part, chunks) = match validation_loss {
+            _ if self.scorer.is_none() && self.gate.is_none() => return Ok(Some(all)),
+            Some(_) => (Part::Validation, self.data.validation_chunks()),
+            None => {
+                let stride = self.training.len().div_ceil(SAMPLE_CHUNKS).max(1);
+                (Part::Training, self.training.iter().step_by(stride).cloned().collect())
+            }
         };
         let (total_rows, mut rows) = (plan::total_rows(&chunks), 0);
-        self.pipeline.run(&chunks, Binned::BYTES, work, |chunk, more| {
+        let work = |chunk: &Chunk, cursor: &mut Cursor| self.appraise(chunk, part, cursor);
+        pipeline.run(&chunks, Binned::BYTES, work, |chunk, more| {
             all.existing.merge(&more.existing);
             all.rows_seen += more.rows_seen;
             all.note_row(more.worst);
@@ -128,14 +106,37 @@ impl Trainer<'_> {
             }));
             Ok(if must_stop() { Break(()) } else { Continue(()) })
         })?;
-        all.check_worst_row(fit.training.validation_loss.unwrap_or(0.0), observer)?;
+        all.check_worst_row(validation_loss.unwrap_or(0.0), observer)?;
         Ok((rows == total_rows).then_some(all))
     }
 
-    /// Evenly spread. With a cache they come from the last file alone, so as to read no others.
-    fn sample(&self) -> Vec<Chunk> {
-        let last = self.cache.as_ref().and_then(|cache| cache.files.last());
-        let chunks = &self.data.training[last.map_or(0, |file| file.chunks.start)..];
-        chunks.iter().step_by(chunks.len().div_ceil(SAMPLE_CHUNKS).max(1)).cloned().collect()
+    fn appraise(&self, chunk: &Chunk, part: Part, cursor: &mut Cursor) -> Result<Appraisal> {
+        let (data, loss, mut appraisal) =
+            (self.data, self.model.response.loss, Appraisal::default());
+        appraisal.calibration.origin = loss.link().eta(self.model.training.mean_target);
+        cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
+            let (encoded, rows) =
+                data.recipe.select_rows(&piece, data.holdout, part, &mut Counts::default())?;
+            if let Some(scorer) = &self.scorer {
+                let mu = scorer.mu(&encoded, &mut UnseenCounts::default());
+                appraisal.calibration.add(loss, &mu, &encoded.outcomes);
+            }
+            let Some(gate) = self.gate.filter(|_| part == Part::Validation && encoded.rows > 0)
+            else {
+                return Ok(());
+            };
+            let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
+            let outcomes = Outcomes { offset: None, ..encoded.outcomes };
+            let eta = gate.eta(&piece, &rows, data)?;
+            let mut deviances = loss.at_rows(eta.clone(), &outcomes, 0.0).deviance;
+            outcomes.weigh(&mut deviances);
+            let worst = deviances.into_iter().zip(&rows).max_by(|a, b| a.0.total_cmp(&b.0));
+            let place = |row: u32| piece.blame(Error::data("").at_row(row.into()));
+            appraisal.note_row(worst.map(|(deviance, &row)| (deviance, place(row))));
+            appraisal.existing.merge(&Errors::of(loss, eta, &outcomes));
+            appraisal.rows_seen += gate.rows_seen(&piece, &rows, data);
+            Ok(())
+        })?;
+        Ok(appraisal)
     }
 }

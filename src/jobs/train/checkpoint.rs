@@ -1,30 +1,46 @@
 //! Checkpoints: what one holds, and whether a run may go on from it.
 
 use super::inputs::{self, Input, Selection};
-use super::state::State;
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer};
+use crate::exec::Data;
 use crate::filter::{Conditions, Filters};
+use crate::fit::{STATE_TAG, State};
 use crate::source::{Access, Found, Skipped};
 
-use crate::jobs::train::Run;
+use crate::spec::TrainSpec;
 use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
 
-pub const STATE_TAG: &str = "state 1";
+/// A checkpoint, whose state comes with a hash of the plan in which its position is counted.
+pub type Resumable = Checkpoint<(u64, State)>;
 
 /// How a run begins.
 pub enum Start {
     Fresh,
     /// There was a checkpoint, which is of no use for this reason.
     Discarded(String),
-    Resumed(Box<Checkpoint<(u64, State)>>),
+    Resumed(Box<Resumable>),
+}
+
+pub fn save(file: &CheckpointFile, spec: &TrainSpec, data: &Data, state: &State) -> Result<()> {
+    let terms = &state.facts.terms;
+    let header = Header {
+        settings: spec.settings.clone(),
+        conditions: data.conditions.clone(),
+        files: data.identities.clone(),
+        skipped: data.files_skipped.clone(),
+        features: terms.features.iter().map(|feature| feature.variables.clone()).collect(),
+        hashed: terms.hashed().iter().copied().collect(),
+        fits: state.fits.iter().map(|fit| fit.learnt(terms)).collect(),
+    };
+    file.save(header, STATE_TAG, &(data.plan_hash(), state))
 }
 
 /// Decides how the run begins, and with which of `all` the files. If it resumes, those are the
 /// checkpoint's own, under its own filters.
 pub fn resume(
     file: &CheckpointFile,
-    options: &Run,
+    spec: &TrainSpec,
     (all, access): (&[Found], Access),
     skipped: &mut Skipped,
     observer: Observer,
@@ -38,10 +54,10 @@ pub fn resume(
         Some(whole) => {
             let checkpoint = &whole.header;
             let filters = Filters::parse(checkpoint.conditions.clone())?;
-            let mut own = super::access(options, filters)?;
+            let mut own = super::access(spec, filters, &access.host);
             own.wants.also(access.wants.clone());
             let mut selection = Selection::new(all, own, skipped, observer)?;
-            match fit_to(checkpoint, options, &selection.inputs) {
+            match fit_to(checkpoint, spec, &selection.inputs) {
                 Err(reason) => reason,
                 Ok(places) => {
                     for fault in faults {
@@ -72,13 +88,13 @@ impl Start {
     }
 }
 
-/// Where the checkpoint's files are among `inputs`, or why it is of some other run.
+/// Returns where the checkpoint's files are among `inputs`, or why it is of some other run.
 fn fit_to(
     checkpoint: &Header,
-    options: &Run,
+    spec: &TrainSpec,
     inputs: &[Input],
 ) -> std::result::Result<Vec<usize>, String> {
-    let (before, now) = (&checkpoint.settings, &options.settings);
+    let (before, now) = (&checkpoint.settings, &spec.settings);
     if let Some(flag) = before.keys().chain(now.keys()).find(|&it| before.get(it) != now.get(it)) {
         let [before, now] =
             [before, now].map(|all| all.get(flag).map_or("the default", String::as_str));
@@ -87,8 +103,8 @@ fn fit_to(
     // A rolling window moves its filters. Adding or removing one makes it another job.
     let Conditions { keep, validate } = &checkpoint.conditions;
     for (flag, before, now) in [
-        ("--where", keep, &options.input.filters.written.keep),
-        ("--validate-where", validate, &options.input.filters.written.validate),
+        ("--where", keep, &spec.input.filters.written.keep),
+        ("--validate-where", validate, &spec.input.filters.written.validate),
     ] {
         if before.is_some() != now.is_some() {
             return Err(format!(
@@ -99,7 +115,7 @@ fn fit_to(
     }
     let places = inputs::locate(&checkpoint.files, inputs)?;
     // Validation files may be added like any others, but a run can't begin to have them halfway.
-    if !options.validate.is_empty() && !checkpoint.files.iter().any(|file| file.validates) {
+    if !spec.validate.is_empty() && !checkpoint.files.iter().any(|file| file.validates) {
         return Err("--validate has been added".to_owned());
     }
     Ok(places)

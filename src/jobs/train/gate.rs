@@ -5,14 +5,14 @@ use std::path::Path;
 use arrow::array::new_null_array;
 use arrow::datatypes::{DataType, Field, Schema};
 
-use super::data::Data;
 use crate::encode::Reads;
 use crate::error::{Error, Result, listed};
 use crate::event::{Event, Observer};
+use crate::exec::Data;
 use crate::filter::{FilterOutcome, Filters, Known};
-use crate::jobs::train::Run;
 use crate::model::{Fitted, Model, Scorer, UnseenCounts};
 use crate::source::{Lake, Piece, Wants};
+use crate::spec::TrainSpec;
 
 pub struct Gate<'a> {
     /// The existing model's.
@@ -34,14 +34,14 @@ pub fn no_rows(condition: Option<&String>) -> Error {
 }
 
 /// The model that the run would replace. Only the gate minds if it can't be read.
-pub fn existing(options: &Run) -> Result<Option<Model>> {
-    let is_gated = options.max_loss_increase.is_some();
-    if is_gated && !options.validates() {
+pub fn existing(spec: &TrainSpec) -> Result<Option<Model>> {
+    let is_gated = spec.max_loss_increase.is_some();
+    if is_gated && !spec.validates() {
         return Err(
             no_rows(None).with_postscript("; give --holdout, --validate or --validate-where")
         );
     }
-    let Some(path) = options.outputs.model.as_ref().filter(|path| path.exists()) else {
+    let Some(path) = spec.outputs.model.as_ref().filter(|path| path.exists()) else {
         return Ok(None);
     };
     match Model::load(path) {
@@ -54,9 +54,9 @@ const NEXT_STEP: &str =
     "; to replace the existing model unchecked, run once without --max-loss-increase";
 
 impl<'a> Gate<'a> {
-    pub fn new(options: &'a Run, existing: Option<&'a Model>) -> Result<Option<Self>> {
+    pub fn new(spec: &'a TrainSpec, existing: Option<&'a Model>) -> Result<Option<Self>> {
         let (Some(_), Some(path), Some(Model(fit))) =
-            (options.max_loss_increase, &options.outputs.model, existing)
+            (spec.max_loss_increase, &spec.outputs.model, existing)
         else {
             return Ok(None);
         };

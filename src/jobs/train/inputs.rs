@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use crate::error::{Error, Result};
 use crate::event::Observer;
-use crate::jobs::train::Run;
 use crate::source::{Access, Fingerprint, Folders, Found, Identity, Skipped, discover, in_order};
+use crate::spec::TrainSpec;
 
 pub struct Input {
     pub found: Found,
@@ -23,12 +23,12 @@ pub struct Selection {
 }
 
 /// The training files, then the validation files.
-pub fn find(options: &Run, access: &Access, observer: Observer) -> Result<Vec<Found>> {
-    let (own, cache) = (&options.outputs, options.cache.as_ref().map(|it| it.folder.clone()));
+pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec<Found>> {
+    let (own, cache) = (&spec.outputs, spec.cache.as_ref().map(|it| it.folder.clone()));
     let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
     let outputs = Vec::from_iter(outputs.into_iter().flatten().cloned());
-    let mut training = discover(&options.inputs, &outputs, access, observer)?;
-    let mut validation = match options.validate.as_slice() {
+    let mut training = discover(&spec.inputs, &outputs, access, observer)?;
+    let mut validation = match spec.validate.as_slice() {
         [] => Vec::new(),
         inputs => discover(inputs, &outputs, access, observer)?,
     };

@@ -4,21 +4,27 @@ use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use super::appraisal::Appraisal;
+use super::appraisal::{Appraisal, Appraiser};
 use super::checkpoint::{self, Start};
-use super::data::Data;
+use super::explain::explain;
 use super::gate::{self, Gate};
 use super::inputs::{self, Selection};
-use super::state::State;
-use super::{Trained, Trainer, access, publish};
+use super::open::open;
+use super::{Trained, outcome, publish, start};
+use crate::encode::Reads;
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
+use crate::exec::{Backend, Data, Reserved, Threads};
+use crate::fit::{Engine, State};
+use crate::jobs::cache::Cache;
+use crate::jobs::cluster::Cluster;
 use crate::jobs::report::{self, Notes};
-use crate::jobs::train::Run;
-use crate::model::{Fitted, Model};
+use crate::model::{Fitted, Model, Scorer};
 use crate::outcome::{Rejection, Report, StopReason};
 use crate::paths::beside;
-use crate::source::{Access, Found, Skipped};
+use crate::source::{Access, Found, Host, Skipped};
+use crate::spec::{Machine, TrainOptions, TrainSpec};
+use crate::stats::Binned;
 use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_leftovers};
 
 /// Fits a linear model or a GLM, and publishes it if the options name a path.
@@ -28,30 +34,36 @@ use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_lef
 ///
 /// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report says
 /// why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
-pub fn train(options: &crate::TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    carry_out(&Run::new(options, Vec::new())?, &mut on_event)
+pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
+    let host = Host { frames: Vec::new(), stop: options.checkpoints.stop.clone() };
+    run(&options.resolve()?, &host, None, &mut on_event)
 }
 
-pub fn carry_out(options: &Run, on_event: Observer) -> Result<Trained> {
-    let access = access(options, options.input.filters.clone())?;
-    let started = Instant::now();
-    let _locks = claim_outputs(options)?;
+/// With a `cluster`, the inputs are only a sample of the rows.
+pub fn run(
+    spec: &TrainSpec,
+    host: &Host,
+    cluster: Option<&Cluster>,
+    on_event: Observer,
+) -> Result<Trained> {
+    let (started, _locks) = (Instant::now(), claim_outputs(spec)?);
     let (mut notes, mut warnings) = (Notes::default(), Vec::new());
     let observer: Observer = &mut |event| {
         if let Event::Warning(warning) = &event {
-            warnings.extend(options.outputs.report.as_ref().map(|_| warning.clone()));
+            warnings.extend(spec.outputs.report.as_ref().map(|_| warning.clone()));
         }
         on_event(event);
     };
-    let outcome = gate::existing(options).and_then(|existing| {
-        let checkpoints = options.outputs.checkpoint.clone().map(CheckpointFile::new);
-        let gate = Gate::new(options, existing.as_ref())?;
-        let job = Job { options, started, checkpoints, existing: existing.as_ref(), gate };
-        job.carry_out(access, &mut notes, observer)
+    let outcome = gate::existing(spec).and_then(|existing| {
+        let (existing, checkpoints) =
+            (existing.as_ref(), spec.outputs.checkpoint.clone().map(CheckpointFile::new));
+        let gate = Gate::new(spec, existing)?;
+        Job { spec, host, cluster, started, checkpoints, existing, gate }
+            .carry_out(&mut notes, observer)
     });
-    if let Some(path) = &options.outputs.report
+    if let Some(path) = &spec.outputs.report
         && let Err(error) =
-            report::write(path, options, outcome.as_ref(), &Notes { warnings, ..notes })
+            report::write(path, spec, outcome.as_ref(), &Notes { warnings, ..notes })
     {
         // The model may be in place by now, which an error would deny.
         on_event(Event::Warning(error.to_string()));
@@ -59,25 +71,21 @@ pub fn carry_out(options: &Run, on_event: Observer) -> Result<Trained> {
     outcome
 }
 
-/// The model, the checkpoint and the report.
-fn outputs(options: &Run) -> impl Iterator<Item = PathBuf> {
-    [
-        options.outputs.model.clone(),
-        options.outputs.checkpoint.clone(),
-        options.outputs.report.clone(),
-    ]
-    .into_iter()
-    .flatten()
+/// Returns the paths of the model, the checkpoint and the report.
+fn outputs(spec: &TrainSpec) -> impl Iterator<Item = PathBuf> {
+    [spec.outputs.model.clone(), spec.outputs.checkpoint.clone(), spec.outputs.report.clone()]
+        .into_iter()
+        .flatten()
 }
 
 /// Takes the locks, and finds out now, not after hours, if an output can't be written.
-pub fn claim_outputs(options: &Run) -> Result<Vec<Lock>> {
-    outputs(options).try_for_each(|path| Replacement::new(&path).map(drop))?;
+pub fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
+    outputs(spec).try_for_each(|path| Replacement::new(&path).map(drop))?;
     // The page is written even if the run fails, before the inputs are known.
-    options.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
-    let guarded = || outputs(options).filter(|path| Some(path) != options.outputs.report.as_ref());
+    spec.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
+    let guarded = || outputs(spec).filter(|path| Some(path) != spec.outputs.report.as_ref());
     let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
-    for path in outputs(options) {
+    for path in outputs(spec) {
         clear_leftovers(&path);
         clear_leftovers(&beside(&path, "rejected"));
     }
@@ -85,7 +93,9 @@ pub fn claim_outputs(options: &Run) -> Result<Vec<Lock>> {
 }
 
 struct Job<'a> {
-    options: &'a Run,
+    spec: &'a TrainSpec,
+    host: &'a Host,
+    cluster: Option<&'a Cluster>,
     started: Instant,
     checkpoints: Option<CheckpointFile>,
     /// The model that is to be replaced.
@@ -93,18 +103,16 @@ struct Job<'a> {
     gate: Option<Gate<'a>>,
 }
 
-impl<'a> Job<'a> {
-    fn carry_out(
-        &self,
-        mut access: Access,
-        notes: &mut Notes,
-        observer: Observer,
-    ) -> Result<Trained> {
+impl Job<'_> {
+    fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
+        let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
         self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
-        let files = inputs::find(self.options, &access, observer)?;
+        let files = inputs::find(self.spec, &access, observer)?;
         self.refuse_overwriting(&files)?;
-        Skipped::retrying(&self.options.input, observer, |skipped, observer| {
-            let outcome = self.attempt(&files, access.clone(), skipped, notes, observer);
+        Skipped::retrying(&self.spec.input, observer, |skipped, observer| {
+            let begun = self.begin(&files, access.clone(), skipped, observer);
+            let outcome =
+                begun.and_then(|(start, data)| self.attempt(start, &data, notes, observer));
             outcome.map_err(|error| match error.kind() {
                 ErrorKind::Stopped if error.report().is_none() => {
                     self.stopped(Report::empty(files.len(), StopReason::Signal))
@@ -116,86 +124,116 @@ impl<'a> Job<'a> {
 
     fn attempt(
         &self,
-        files: &[Found],
-        access: Access,
-        skipped: &mut Skipped,
+        start: Start,
+        data: &Data,
         notes: &mut Notes,
         observer: Observer,
     ) -> Result<Trained> {
-        let (start, data) = self.begin(files, access, skipped, observer)?;
-        self.gate.iter().try_for_each(|gate| gate.check(&data))?;
-        let trainer = Trainer::new(self.options, data, self.existing, observer)?;
+        let spec = self.spec;
+        self.gate.iter().try_for_each(|gate| gate.check(data))?;
+        let machine = Machine::new(&spec.resources);
+        let threads =
+            Threads::new(data, &[spec.fit], spec.order, machine, self.reserved(), observer)?;
+        let cache = spec.cache.as_ref().map(|it| Cache::open(it, spec, &threads)).transpose()?;
+        let executors = self.cluster.map(|cluster| cluster.backend(&threads));
+        let backend: &dyn Backend = match (&cache, &executors) {
+            (Some(cache), _) => cache,
+            (None, Some(executors)) => executors,
+            (None, None) => &threads,
+        };
+        let engine = super::engine(spec, data, backend);
+
         let resumed = matches!(start, Start::Resumed(_));
-        let (mut state, checkpoint_discarded) = match start {
-            Start::Fresh => (trainer.first_state(observer)?, None),
-            Start::Discarded(reason) => (trainer.first_state(observer)?, Some(reason)),
-            Start::Resumed(checkpoint) => {
-                match checkpoint.state.filter(|(plan, state)| *plan == trainer.plan_hash(state)) {
-                    Some((_, state)) => (state, None),
-                    None => (trainer.inherit(checkpoint.header, observer)?, None),
-                }
+        let discarded =
+            if let Start::Discarded(reason) = &start { Some(reason.clone()) } else { None };
+        let mut state = match start {
+            Start::Resumed(checkpoint) => start::resumed(*checkpoint, &engine, observer),
+            Start::Fresh | Start::Discarded(_) => {
+                start::afresh(spec, &engine, cache.as_ref(), observer)?
             }
         };
-        if resumed {
-            observer(Event::Note(format!(
-                "resuming from the checkpoint, after {} and {}",
-                counted(state.epochs, "epoch"),
-                counted(state.pass.counts.read(), "row")
-            )));
-        }
-        let ended = self.run(&trainer, &mut state, observer);
-        notes.history.clone_from(&state.history);
-        let (fit, reason) = ended?;
-        let report = |fit: Option<&Fitted>, reason| Report {
+        let ended = self.fit(&engine, &mut state, observer);
+        notes.history.clone_from(&state.fits[0].history);
+        ended?;
+
+        let report = |model: Option<&Model>, reason| Report {
             resumed,
-            checkpoint_discarded: checkpoint_discarded.clone(),
-            ..trainer.report(&state, fit, reason)
+            checkpoint_discarded: discarded.clone(),
+            ..outcome::report(data, &state, model, reason)
         };
-        let Some(fit) = fit else { return Err(self.stopped(report(None, reason))) };
-        let Some(appraisal) = self.appraise(&trainer, &fit, observer)? else {
-            self.save(&trainer, &state)?;
+        let (Some(reason), Some(model)) =
+            (state.fits[0].stop, state.fits[0].best.clone().map(Model))
+        else {
+            return Err(
+                self.stopped(report(None, self.reason_to_stop().unwrap_or(StopReason::Signal)))
+            );
+        };
+        let Some(appraisal) = self.appraise(&threads, cache.as_ref(), &model.0, observer)? else {
+            self.save(data, &state)?;
             return Err(self.stopped(report(None, StopReason::Signal)));
         };
-
-        trainer.data.catalog.check_unchanged(true)?;
-        trainer.close_cache(&state, observer)?;
-        let mut report = report(Some(&fit), reason);
-        trainer.explain(&state, &fit, &report, observer);
+        data.catalog.check_unchanged(true)?;
+        if let Some(cache) = &cache {
+            cache.close(state.fits[0].optimum(&state.facts), observer)?;
+        }
+        let mut report = report(Some(&model), reason);
+        explain(spec, &state, &model.0, &report, observer);
         self.judge(&appraisal, &mut report, observer);
-        let model = Model(fit);
         notes.calibration = appraisal.calibration;
-        notes.diff = self
-            .existing
-            .filter(|_| self.options.outputs.report.is_some())
-            .map(|it| it.diff(&model));
-        let publish =
-            |path| publish::publish(&model, self.existing, report.rejected, path, observer);
-        let saved_at =
-            self.options.outputs.model.as_deref().map(publish).transpose().inspect_err(|_| {
-                // If this succeeds, the next run has only to publish. If not, the first error is the one to tell.
-                let _ = self.save(&trainer, &state);
-            })?;
+        notes.diff =
+            self.existing.filter(|_| spec.outputs.report.is_some()).map(|it| it.diff(&model));
+        self.publish(model, report, observer).inspect_err(|_| {
+            // If this succeeds, the next run has only to publish. If not, the first error is the
+            // one to tell.
+            let _ = self.save(data, &state);
+        })
+    }
+
+    /// Returns the memory that the job holds beside its fit.
+    fn reserved(&self) -> Reserved {
+        let mut reserved =
+            if self.spec.cache.is_some() { Cache::RESERVED } else { Reserved::default() };
+        reserved.bytes += self.existing.map_or(0, |it| it.0.bytes());
+        if self.spec.outputs.report.is_some() {
+            reserved.result = 2 * Binned::BYTES;
+            reserved.bytes += reserved.result;
+        }
+        reserved
+    }
+
+    fn publish(&self, model: Model, mut report: Report, observer: Observer) -> Result<Trained> {
+        let save = |path| publish(&model, self.existing, report.rejected, path, observer);
+        let saved_at = self.spec.outputs.model.as_deref().map(save).transpose()?;
         self.remove_checkpoint(observer);
         report.seconds = self.started.elapsed().as_secs_f64();
         Ok(Trained { model, report, saved_at })
     }
 
-    /// Gives nothing if the run is told to stop. `max_time` is let pass, as this can't be resumed.
+    /// Returns nothing if the run is told to stop. `max_time` is let pass, as this can't be resumed.
     fn appraise(
         &self,
-        trainer: &Trainer,
-        fit: &Fitted,
+        threads: &Threads,
+        cache: Option<&Cache>,
+        model: &Fitted,
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
-        let must_stop = || self.options.host.stop.load(Ordering::Relaxed);
-        let outcome = match &self.gate {
-            Some(_) if fit.training.validation_loss.is_none() => {
-                Err(gate::no_rows(trainer.data.conditions.validate.as_ref()))
-            }
-            gate => trainer.appraise(fit, gate.as_ref(), &must_stop, observer),
+        let (data, gate) = (threads.data, self.gate.as_ref());
+        let outcome = if gate.is_some() && model.training.validation_loss.is_none() {
+            Err(gate::no_rows(data.conditions.validate.as_ref()))
+        } else {
+            let scorer =
+                self.spec.outputs.report.as_ref().map(|_| Scorer::new(model, Reads::Everything));
+            // A run with a cache draws on its last file alone, so as to read no others.
+            let training = cache.map_or(&data.training[..], Cache::last_file);
+            let must_stop = || self.host.stop.load(Ordering::Relaxed);
+            Appraiser { data, model, gate, scorer, training }.run(
+                &threads.pipeline,
+                &must_stop,
+                observer,
+            )
         };
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
-            // Every later run would finish it on the same rows, and fail alike.
+            // Every later run would finish the checkpoint on the same rows, and fail alike.
             self.remove_checkpoint(observer);
         }
         outcome
@@ -204,7 +242,7 @@ impl<'a> Job<'a> {
     /// Decides whether the model is rejected.
     fn judge(&self, appraisal: &Appraisal, report: &mut Report, observer: Observer) {
         let previous = appraisal.existing.loss();
-        let most = previous.zip(self.options.max_loss_increase).map(|(loss, by)| loss * (1.0 + by));
+        let most = previous.zip(self.spec.max_loss_increase).map(|(loss, by)| loss * (1.0 + by));
         report.previous_validation_loss = previous.filter(|loss| loss.is_finite());
         report.rejected = match report.validation_loss.zip(most) {
             _ if report.stop_reason == StopReason::NotConverged => Some(Rejection::NotConverged),
@@ -234,13 +272,13 @@ impl<'a> Job<'a> {
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<(Start, Data)> {
-        let options = self.options;
+        let spec = self.spec;
         let (start, selection) = match &self.checkpoints {
             Some(file) => {
-                checkpoint::resume(file, options, (files, access.clone()), skipped, observer)?
+                checkpoint::resume(file, spec, (files, access.clone()), skipped, observer)?
             }
             None => {
-                if let Some(left) = options
+                if let Some(left) = spec
                     .outputs
                     .unused_checkpoint
                     .clone()
@@ -256,7 +294,7 @@ impl<'a> Job<'a> {
             }
         };
         let covered = selection.inputs.len();
-        let data = Data::open(options, selection, self.gate.as_ref(), skipped, observer)?;
+        let data = open(spec, selection, None, self.gate.as_ref(), skipped, observer)?;
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
         match &start {
             Start::Resumed(checkpoint)
@@ -273,14 +311,14 @@ impl<'a> Job<'a> {
                     observer,
                 );
                 let selection = Selection::new(files, access, skipped, observer)?;
-                Ok((start, Data::open(options, selection, self.gate.as_ref(), skipped, observer)?))
+                Ok((start, open(spec, selection, None, self.gate.as_ref(), skipped, observer)?))
             }
             _ => Ok((start, data)),
         }
     }
 
     fn refuse_overwriting(&self, inputs: &[Found]) -> Result<()> {
-        for path in outputs(self.options) {
+        for path in outputs(self.spec) {
             if path.canonicalize().is_ok_and(|it| inputs.iter().any(|input| input.identity() == it))
             {
                 return Err(Error::io(&path, "write there", "it is one of the inputs"));
@@ -289,52 +327,33 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
-    /// Trains to the end, or until it must stop, in which case there is no fit.
-    fn run(
-        &self,
-        trainer: &Trainer,
-        state: &mut State,
-        observer: Observer,
-    ) -> Result<(Option<Fitted>, StopReason)> {
+    /// Trains to the end, or until it must stop.
+    fn fit(&self, engine: &Engine, state: &mut State, observer: Observer) -> Result<()> {
         let mut saved_at = Instant::now();
         // Saving from here lets the workers read on meanwhile.
         let mut pause = |state: &State| {
-            let stopping = self.reason_to_stop().is_some() && state.stop.is_none();
-            if stopping || saved_at.elapsed() >= self.options.checkpoint_every {
-                self.save(trainer, state)?;
+            let stopping = self.reason_to_stop().is_some() && !state.is_finished();
+            if stopping || saved_at.elapsed() >= self.spec.checkpoint_every {
+                self.save(engine.data, state)?;
                 saved_at = Instant::now();
             }
             Ok(stopping)
         };
-        Ok(match trainer.run(state, observer, &mut pause)? {
-            Some((fit, reason)) => (Some(fit), reason),
-            None => (None, self.reason_to_stop().unwrap_or(StopReason::Signal)),
-        })
+        engine.run(state, observer, &mut pause)
     }
 
     fn reason_to_stop(&self) -> Option<StopReason> {
-        let checkpoints = self.options;
-        if checkpoints.host.stop.load(Ordering::Relaxed) {
+        if self.host.stop.load(Ordering::Relaxed) {
             return Some(StopReason::Signal);
         }
-        checkpoints
+        self.spec
             .max_time
             .filter(|&most| self.started.elapsed() >= most)
             .map(|_| StopReason::MaxTime)
     }
 
-    fn save(&self, trainer: &Trainer, state: &State) -> Result<()> {
-        let Some(file) = &self.checkpoints else { return Ok(()) };
-        let header = crate::store::Header {
-            settings: self.options.settings.clone(),
-            conditions: trainer.data.conditions.clone(),
-            files: trainer.data.identities.clone(),
-            skipped: trainer.data.files_skipped.clone(),
-            features: state.terms.features.iter().map(|it| it.variables.clone()).collect(),
-            hashed: state.terms.hashed().iter().copied().collect(),
-            fits: vec![state.learnt()],
-        };
-        file.save(header, checkpoint::STATE_TAG, &(trainer.plan_hash(state), state))
+    fn save(&self, data: &Data, state: &State) -> Result<()> {
+        self.checkpoints.iter().try_for_each(|file| checkpoint::save(file, self.spec, data, state))
     }
 
     fn stopped(&self, mut report: Report) -> Error {

@@ -11,10 +11,13 @@ mod sample;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Coefficients, Diverged, Problem, Solution, Span};
-use crate::design::{Examples, Layout, Table};
-use crate::loss::{Loss, Outcomes};
-use crate::stats::{Curvature, Request, Sums};
+use super::{
+    Coefficients, Coverage, Diverged, Feeding, Objective, Problem, Setting, Share, Solution,
+    Solver, Span, Uptake,
+};
+use crate::design::{Layout, Table};
+use crate::loss::Loss;
+use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, Totals};
 use online::Online;
 use refine::Refine;
 
@@ -22,9 +25,9 @@ use refine::Refine;
 const LEAST_PRIOR: f64 = 0.1;
 
 /// What a solver has learnt of the hashed columns.
-pub struct Hashing {
+pub struct FittedWeights {
     pub table: Table,
-    /// As in [`Units`].
+    /// For each feature, what a weight is multiplied by to make a coefficient.
     pub scales: Vec<f64>,
     /// How many typical rows the prior is worth.
     pub prior: f64,
@@ -38,7 +41,7 @@ struct Units {
     eta: f64,
     /// For each feature, what a weight is multiplied by to make a coefficient.
     scales: Vec<f64>,
-    /// Of half the loss.
+    /// A typical change in half the deviance.
     loss: f64,
 }
 
@@ -50,7 +53,7 @@ struct ElasticNet {
 }
 
 impl Units {
-    /// The objective's penalty, on rows of this total weight.
+    /// Returns the objective's penalty, on rows of this total weight.
     fn penalty(&self, weight: f64, problem: &Problem) -> ElasticNet {
         let per_unit = weight * self.eta / self.loss;
         ElasticNet {
@@ -61,7 +64,7 @@ impl Units {
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Settings {
+pub struct OnlineSettings {
     pub loss: Loss,
     pub bits: u32,
     pub features: usize,
@@ -81,76 +84,93 @@ enum HashedPhase {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Hashed {
-    settings: Settings,
-    stage: HashedPhase,
-    pub(super) steps: u64,
-    pub(super) converged: bool,
+    objective: Objective,
+    settings: OnlineSettings,
+    phase: HashedPhase,
+    steps: u64,
+    converged: bool,
 }
 
 impl Hashed {
-    pub fn new(settings: Settings) -> Self {
-        Self { settings, stage: HashedPhase::Sampling, steps: 0, converged: false }
+    pub fn new(objective: Objective, bits: u32, setting: &Setting) -> Self {
+        let &Setting { features, seed, abilities, .. } = setting;
+        let settings = OnlineSettings {
+            loss: objective.loss,
+            bits,
+            features,
+            total_rows: abilities.rows,
+            seed,
+        };
+        Self { objective, settings, phase: HashedPhase::Sampling, steps: 0, converged: false }
     }
 
-    /// The memory that it takes with up to `used` slots in use, in epoch 1 or later.
+    /// Returns the memory that it takes with up to `used` slots in use, in epoch 1 or later.
     pub fn bytes(bits: u32, used: u64, is_online: bool) -> u64 {
         let own = if is_online { cells::Cells::bytes(bits, used) } else { Refine::bytes(used) };
         own + crate::design::Slots::bytes(bits)
     }
 
-    /// How many slots are in use, once epoch 1 has ended.
-    pub fn used(&self) -> Option<usize> {
-        if let HashedPhase::Refining(refine) = &self.stage { Some(refine.used()) } else { None }
+    fn refine(&self) -> Option<&Refine> {
+        if let HashedPhase::Refining(refine) = &self.phase { Some(refine) } else { None }
     }
+}
 
-    pub fn span(&self) -> Span {
-        match self.stage {
+impl Solver for Hashed {
+    fn span(&self) -> Span {
+        match self.phase {
             HashedPhase::Sampling => Span::Sample,
             HashedPhase::Waiting | HashedPhase::Online(_) => Span::Online,
             HashedPhase::Refining(_) => Span::Whole,
         }
     }
 
-    pub fn request(&self) -> Request {
-        match &self.stage {
-            HashedPhase::Refining(refine) => refine.request(self.settings.loss),
-            _ => Request::new(self.settings.loss, Vec::new(), Curvature::None),
+    fn request(&self, _: &Share, _: &Layout) -> Request {
+        if let Some(refine) = self.refine() {
+            return refine.request(&self.objective);
         }
+        let keep = (self.span() == Span::Online).then_some(RowForm::ByColumn);
+        Request { keep, ..self.objective.request(Vec::new(), GramKind::None) }
     }
 
-    /// Learns from `batches` in turn until there have been `max_steps` updates. Their weight and
-    /// loss, each row scored as it comes, are added to `as_read`.
-    pub fn feed(
+    fn feed(
         &mut self,
-        mut batches: Vec<(Examples, Outcomes)>,
-        max_steps: u64,
-        resumed: Option<&Coefficients>,
+        rows: KeptRows,
+        at: &Feeding,
         problem: &Problem,
-        as_read: &mut Sums,
-    ) {
-        let is_sample = matches!(self.stage, HashedPhase::Waiting) && !batches.is_empty();
+        as_read: &mut Totals,
+    ) -> Result<(), Diverged> {
+        let mut batches = rows.by_column;
+        let is_sample = matches!(self.phase, HashedPhase::Waiting) && !batches.is_empty();
         if is_sample {
             batches = sample::shuffle(batches, self.settings.seed);
-            self.stage = HashedPhase::Online(sample::tune(&batches, self.settings, problem).into());
+            self.phase = HashedPhase::Online(sample::tune(&batches, self.settings, problem).into());
         }
-        let HashedPhase::Online(online) = &mut self.stage else { return };
-        batches.truncate(max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
-        if let Some(start) = resumed {
+        let HashedPhase::Online(online) = &mut self.phase else { return Ok(()) };
+        batches.truncate(at.max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
+        if let Some(start) = &at.inherited {
             online.start_from(start, &batches, is_sample);
         }
-        let (weight, loss) = online.learn(&batches, (!is_sample).then_some(self.steps), problem);
+        let (weight, deviance) =
+            online.learn(&batches, (!is_sample).then_some(self.steps), problem);
         self.steps += batches.len() as u64;
         as_read.weight += weight;
-        as_read.deviance += loss;
+        as_read.deviance += deviance;
+        Ok(())
     }
 
-    pub fn step(&mut self, sums: Sums, problem: &Problem) -> Result<(), Diverged> {
-        match &mut self.stage {
-            HashedPhase::Sampling => self.stage = HashedPhase::Waiting,
-            HashedPhase::Online(online) => {
-                self.stage = HashedPhase::Refining(online.finish(problem).into());
-            }
+    fn update(
+        &mut self,
+        _: &Request,
+        sums: Sums,
+        _: Coverage,
+        problem: &Problem,
+    ) -> Result<(), Diverged> {
+        match &mut self.phase {
+            HashedPhase::Sampling => self.phase = HashedPhase::Waiting,
             HashedPhase::Waiting => {}
+            HashedPhase::Online(online) => {
+                self.phase = HashedPhase::Refining(online.finish(problem).into())
+            }
             HashedPhase::Refining(refine) => {
                 self.steps += 1;
                 self.converged = refine.step(sums, problem)?;
@@ -159,41 +179,52 @@ impl Hashed {
         Ok(())
     }
 
-    /// After epoch 1, which has found the slots in use and the prior.
-    pub fn start_from(&mut self, coef: Vec<f64>, table: &Table, scale: (usize, f64)) {
-        if let HashedPhase::Refining(refine) = &mut self.stage {
-            refine.start_from(coef, table, scale);
+    /// Epoch 1 comes first, since it finds the slots in use and the prior.
+    fn start_from(&mut self, start: Coefficients, _: &Layout) -> Uptake {
+        let HashedPhase::Refining(refine) = &mut self.phase else { return Uptake::Later };
+        let scale = start.scales.iter().enumerate().find_map(|(at, &it)| Some((at, it?)));
+        if let Some((table, scale)) = start.table.zip(scale) {
+            refine.start_from(start.terms, &table, scale);
         }
+        Uptake::Done
     }
 
-    /// Rows that come twice only count double in epoch 1, which later epochs put right.
-    pub fn restart_epoch(&mut self) {}
-
-    pub fn coef(&self) -> &[f64] {
-        if let HashedPhase::Refining(refine) = &self.stage { refine.coef() } else { &[] }
+    fn steps(&self) -> u64 {
+        self.steps
     }
 
-    pub fn learnt(&self, layout: &Layout) -> Option<(Coefficients, u64)> {
-        let ((terms, table), units) = match &self.stage {
+    fn converged(&self) -> bool {
+        self.converged
+    }
+
+    fn expects_many_epochs(&self, epochs: u64) -> bool {
+        epochs > 0
+    }
+
+    fn coef(&self) -> &[f64] {
+        self.refine().map_or(&[], Refine::coef)
+    }
+
+    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+        let ((terms, table), units) = match &self.phase {
             HashedPhase::Sampling | HashedPhase::Waiting => return None,
             HashedPhase::Online(online) => (online.coefficients(layout), &online.units),
             HashedPhase::Refining(refine) => (refine.coefficients(), &refine.units),
         };
         let scales = units.scales.iter().copied().map(Some).collect();
-        Some((Coefficients { terms, table: Some(table), scales }, self.steps))
+        Some(Coefficients { terms, table: Some(table), scales })
     }
 
-    pub fn loss(&self) -> Option<f64> {
-        if let HashedPhase::Refining(refine) = &self.stage { refine.loss() } else { None }
+    fn deviance(&self) -> Option<f64> {
+        self.refine()?.deviance()
     }
 
-    /// The largest entry of the objective's gradient in the table, once that has been measured.
-    pub fn steepest(&self) -> Option<f64> {
-        if let HashedPhase::Refining(refine) = &self.stage { refine.steepest() } else { None }
+    fn steepest_in_table(&self) -> Option<f64> {
+        self.refine()?.steepest()
     }
 
-    pub fn solution(&self, problem: &Problem) -> Solution {
-        match &self.stage {
+    fn solution(&self, problem: &Problem) -> Solution {
+        match &self.phase {
             HashedPhase::Online(online) => online.finish(problem).solution(problem),
             HashedPhase::Refining(refine) => refine.solution(problem),
             HashedPhase::Sampling | HashedPhase::Waiting => {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cells::{Cell, Cells, weight};
 use super::refine::{Prior, Refine};
-use super::{ElasticNet, Settings, Units};
+use super::{ElasticNet, OnlineSettings, Units};
 use crate::design::kernels::Kernels;
 use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
 use crate::linalg::{Gram, add_scaled};
@@ -100,7 +100,7 @@ impl Numbers {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Online {
-    pub settings: Settings,
+    pub settings: OnlineSettings,
     pub units: Units,
     pub numbers: Numbers,
     pub cells: Cells,

@@ -9,16 +9,16 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::joint::Joint;
-use super::{ElasticNet, Hashing, LEAST_PRIOR, Units};
+use super::{ElasticNet, FittedWeights, LEAST_PRIOR, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::linalg::{Cholesky, Gram};
-use crate::loss::Loss;
+
 use crate::solver::penalty::{Penalty, least_slope, stops_at_zero};
 use crate::solver::search::share_to_retry;
 use crate::solver::start::weak_prior;
 use crate::solver::structure::Structure;
-use crate::solver::{Diverged, Problem, Solution};
-use crate::stats::{Curvature, Request, Sums, TableRequest};
+use crate::solver::{Diverged, Objective, Problem, Solution};
+use crate::stats::{GramKind, Request, Sums, TableRequest};
 
 /// Past steps are remembered in about this much memory, but no fewer and no more than these.
 const HISTORY_BYTES: usize = 64 << 20;
@@ -128,7 +128,7 @@ impl Refine {
         used * (SLOT_BYTES + 8 * history(used as usize) as u64)
     }
 
-    pub fn used(&self) -> usize {
+    fn used(&self) -> usize {
         self.slots.count()
     }
 
@@ -146,13 +146,13 @@ impl Refine {
         Table { slots: self.slots.clone(), weights: coef.slots.clone() }
     }
 
-    pub fn request(&self, loss: Loss) -> Request {
-        let curvature = if self.wants_curvature { Curvature::Exact } else { Curvature::None };
+    pub fn request(&self, objective: &Objective) -> Request {
+        let curvature = if self.wants_curvature { GramKind::Exact } else { GramKind::None };
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
         Request {
             table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
             null: self.fallback,
-            ..Request::new(loss, self.coef.terms.clone(), curvature)
+            ..objective.request(self.coef.terms.clone(), curvature)
         }
     }
 
@@ -177,7 +177,7 @@ impl Refine {
     /// Says whether the fit has converged.
     pub fn step(&mut self, mut sums: Sums, problem: &Problem) -> Result<bool, Diverged> {
         if let Some(intercept) = self.fallback.take()
-            && !(sums.is_finite() && sums.deviance <= sums.null.deviance)
+            && !(sums.is_finite() && sums.totals.deviance <= sums.null.deviance)
         {
             self.coef = self.coef.like(|at| if at == CONSTANT { intercept } else { 0.0 });
             self.kept_loss = Some(sums.null.deviance);
@@ -193,14 +193,17 @@ impl Refine {
         }
 
         let of_loss = Joint::new(
-            sums.gradient.iter().map(|sum| sum / self.units.loss).collect(),
+            sums.totals.gradient.iter().map(|sum| sum / self.units.loss).collect(),
             std::mem::take(&mut sums.table.gradient).0,
         );
         let (coef, penalty) = (self.coef.clone(), self.penalty_of(&self.coef));
         let gradient = coef.like(|at| of_loss.get(at) + self.pull(at).l2 * coef.get(at));
         drop(of_loss);
-        let tried =
-            Point { coef, gradient, objective: 0.5 * sums.deviance / self.units.loss + penalty };
+        let tried = Point {
+            coef,
+            gradient,
+            objective: 0.5 * sums.totals.deviance / self.units.loss + penalty,
+        };
         let size = 0.5 * problem.spread(&sums) / self.units.loss + penalty;
         self.kept_loss = None;
         let gain = match self.best.take() {
@@ -382,7 +385,7 @@ impl Refine {
         (self.coef().to_vec(), self.table(self.fitted()))
     }
 
-    pub fn loss(&self) -> Option<f64> {
+    pub fn deviance(&self) -> Option<f64> {
         self.kept_loss
     }
 
@@ -394,7 +397,8 @@ impl Refine {
 
     pub fn solution(&self, problem: &Problem) -> Solution {
         let (table, scales) = (self.table(self.fitted()), self.units.scales.clone());
-        let hashing = Some(Hashing { table, scales, prior: self.pull.l2 / self.row_curvature });
-        Solution { hashing, ..self.structure.solution(self.coef(), problem.layout) }
+        let hashed =
+            Some(FittedWeights { table, scales, prior: self.pull.l2 / self.row_curvature });
+        Solution { hashed, ..self.structure.solution(self.coef(), problem.layout) }
     }
 }

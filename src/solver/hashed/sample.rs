@@ -5,7 +5,7 @@
 
 use super::cells::Cells;
 use super::online::{Numbers, Online};
-use super::{ElasticNet, LEAST_PRIOR, Settings, Units};
+use super::{ElasticNet, LEAST_PRIOR, OnlineSettings, Units};
 use crate::design::{CONSTANT, Examples, Slots};
 use crate::linalg::{Gram, dot};
 use crate::loss::Outcomes;
@@ -54,7 +54,7 @@ struct Null {
 }
 
 impl Null {
-    fn of(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Self {
+    fn of(batches: &[(Examples, Outcomes)], settings: OnlineSettings, problem: &Problem) -> Self {
         let gram = Gram::bounded(1 + problem.layout.numeric.len());
         let mut null =
             Self { gram, loss: 0.0, pearson: 0.0, squares: vec![(0.0, 0.0); settings.features] };
@@ -82,7 +82,11 @@ impl Null {
 }
 
 /// A learner that has the best prior for the sample, and has not yet learnt from it.
-pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Problem) -> Online {
+pub fn tune(
+    batches: &[(Examples, Outcomes)],
+    settings: OnlineSettings,
+    problem: &Problem,
+) -> Online {
     let (null, moments) = (Null::of(batches, settings, problem), problem.moments);
     let or_else = |value: f64, other: f64| if value.is_normal() { value } else { other };
     let (rows, is_unitless) = (moments.rows as f64, settings.loss.link().is_unitless());
@@ -141,7 +145,7 @@ pub fn tune(batches: &[(Examples, Outcomes)], settings: Settings, problem: &Prob
 }
 
 /// The hashed features in which hardly any level comes twice, such as an id of the row.
-fn lone_levels(batches: &[(Examples, Outcomes)], settings: Settings) -> Vec<usize> {
+fn lone_levels(batches: &[(Examples, Outcomes)], settings: OnlineSettings) -> Vec<usize> {
     let columns = || batches.iter().flat_map(|(examples, _)| &examples.coded);
     let is_lone = |&feature: &usize| {
         let own = || columns().filter(move |it| it.feature == feature && it.is_hashed);

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::{Header, v2};
-use crate::design::{Floats, Table};
-use crate::encode::{self, Feature, WarmStart};
+use crate::design::{Coding, Floats, Table, WarmStart};
+use crate::encode::{self, Feature};
 use crate::fit::Learnt;
 use crate::solver::Coefficients;
 use crate::store::frozen::{Frozen, Thawed};
@@ -106,15 +106,12 @@ struct Indicators {
 enum Solver {
     Sgd {
         stage: Stage,
-        steps: u64,
     },
     Newton {
         stage: Stage,
-        steps: u64,
     },
     Hashed {
         stage: HashedStage,
-        steps: u64,
     },
     Gd {
         settings: GdSettings,
@@ -215,9 +212,10 @@ impl Checkpoint {
         }
 
         let (coefficients, steps) = solver.learnt(epochs, pass.counts.used, &mut terms.centres)?;
-        let (hashed, zero_gaps) = (terms.hashed.clone(), terms.zero_gaps);
+        let hashed = terms.hashed.clone();
+        let coding = if terms.zero_gaps { Coding::Full } else { Coding::Reference };
         let terms = terms.thaw()?;
-        let named = coefficients.map(|it| WarmStart::new(&terms, zero_gaps, it));
+        let named = coefficients.map(|it| WarmStart::new(&terms, coding, it));
         let coefficients = guess.thaw()?.or(named);
         let (best, history) = (best.thaw()?, history.thaw()?);
         Ok(Header {
@@ -236,8 +234,7 @@ impl Terms {
     fn thaw(self) -> Thawed<encode::Terms> {
         let feature = |it: Variables| Ok(Feature::new(it.variables.thaw()?, Vec::new()));
         let features = self.features.into_iter().map(feature).collect::<Thawed<_>>()?;
-        let mut terms =
-            encode::Terms::new(features, self.intercept, self.zero_gaps, self.hash_bits);
+        let mut terms = encode::Terms::new(features, self.intercept, self.hash_bits);
         terms.centres = self.centres;
         self.hashed.into_iter().for_each(|feature| terms.hash(feature));
         let mut numbered = Vec::new();
@@ -253,7 +250,7 @@ impl Terms {
 }
 
 impl Solver {
-    /// Returns what `Solver::learnt` would have, and the steps behind it. `centres` are changed to
+    /// Returns the coefficients to go on from, and the steps that a schedule has taken. `centres` are changed to
     /// those that the coefficients are about.
     fn learnt(
         self,
@@ -262,10 +259,10 @@ impl Solver {
         centres: &mut Vec<Option<f64>>,
     ) -> Thawed<(Option<Coefficients>, u64)> {
         Ok(match self {
-            Self::Sgd { stage, steps } | Self::Newton { stage, steps } => {
-                (stage.coef(centres.len()).map(Coefficients::of_terms), steps)
+            Self::Sgd { stage } | Self::Newton { stage } => {
+                (stage.coef(centres.len()).map(Coefficients::of_terms), 0)
             }
-            Self::Hashed { stage, steps } => (stage.coefficients()?, steps),
+            Self::Hashed { stage } => (stage.coefficients()?, 0),
             Self::Gd { survey: None, .. } => (None, 0),
             Self::Gd { survey: Some(survey), settings, coef, epoch_start, steps } => {
                 *centres = survey.scaling.origins.into_iter().map(Some).collect();

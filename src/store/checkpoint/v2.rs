@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::store::frozen::{Frozen, Thawed, same_fields};
 use crate::store::model::v1::{Conditions, Model, Table, Variable};
-use crate::{encode, fit, source};
+use crate::{design, fit, source};
 
 #[derive(Serialize, Deserialize)]
 pub struct Header {
@@ -79,6 +79,6 @@ same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
 same_fields!(Stamp = source::Stamp { bytes, modified });
 same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, best, history });
-same_fields!(WarmStart = encode::WarmStart { intercept, features, table });
-same_fields!(FeatureStart = encode::FeatureStart { slope, levels, unseen, missing, scale });
+same_fields!(WarmStart = design::WarmStart { intercept, features, table });
+same_fields!(FeatureStart = design::FeatureStart { slope, levels, unseen, missing, scale });
 same_fields!(LossPoint = fit::LossPoint { epochs, train, validation });

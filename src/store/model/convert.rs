@@ -8,7 +8,7 @@ use crate::design::{Floats, Slots, Table};
 use crate::formula::Expr;
 use crate::loss::{Link, Loss};
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
-use crate::{encode, filter, loss, model, outcome, solver, spec};
+use crate::{encode, filter, infer, loss, model, outcome, spec};
 
 /// This many floats make a whole number of Base64's groups, so the strings need no padding.
 const FLOATS_PER_STRING: usize = 3 << 10;
@@ -67,7 +67,7 @@ same_variants!(
 same_fields!(v1::Conditions = filter::Conditions { keep, validate });
 same_variants!(v1::Holdout = encode::Holdout { None, Share { fraction, seed }, All });
 same_fields!(
-    v1::Measures = solver::Measures {
+    v1::Measures = infer::Measures {
         std_errors,
         rank,
         deviance,

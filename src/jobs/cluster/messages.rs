@@ -5,11 +5,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Census;
-use crate::encode::{Counts, Feature, Reads, Recipe, Response, Terms};
+use crate::encode::{Feature, Reads, Recipe, Response, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::Average;
-use crate::spec::Missing;
-use crate::stats::{Request, Sums};
+use crate::spec::{Missing, TrainSpec};
+use crate::stats::{Answer, Query};
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
 
@@ -27,23 +27,24 @@ pub enum Task {
     Census {
         max_levels: usize,
     },
-    Sums {
+    /// The answer to a query, for terms that are all that the rows have.
+    Query {
         terms: Box<Terms>,
-        request: Request,
+        query: Query,
     },
-    /// A whole fit to one part, with these options, and these features hashed.
+    /// A whole fit to one part, with this specification, and these features hashed.
     Fit {
-        spec: Box<crate::spec::TrainSpec>,
+        spec: Box<TrainSpec>,
         hashed: Vec<usize>,
     },
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum Answer {
-    /// From a part with no rows.
+pub enum Returned {
+    /// This comes from a part with no rows.
     Nothing,
     Census(Census),
-    Sums(Box<Sums>, Counts),
+    Answer(Answer),
     Average(Box<Average>),
     /// A task that failed would be tried again, and fail alike.
     Failed {
@@ -69,7 +70,7 @@ impl Question {
     }
 }
 
-impl Answer {
+impl Returned {
     pub fn checked(self) -> Result<Self> {
         match self {
             Self::Failed { kind, message } => Err(Error::new(kind, message)),
@@ -81,12 +82,7 @@ impl Answer {
         match (&mut self, other) {
             (Self::Failed { .. }, _) | (_, Self::Nothing) => {}
             (Self::Census(all), Self::Census(more)) => all.merge(more),
-            (Self::Sums(sums, counts), Self::Sums(more, more_counts)) => {
-                let same = Vec::from_iter(0..more.gradient.len());
-                sums.merge(&more, &same);
-                sums.moments.merge(&more.moments, &same);
-                counts.merge(&more_counts);
-            }
+            (Self::Answer(all), Self::Answer(more)) => all.merge_alike(more),
             (Self::Average(all), Self::Average(more)) => all.merge(*more),
             (_, other) => return other,
         }
@@ -111,10 +107,10 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     })
 }
 
-/// The answer for all the rows of several answers. Its last digits depend on their order.
+/// Returns the answer for all the rows of several answers. Its last digits depend on their order.
 pub fn merge(answers: &[&[u8]]) -> Result<Vec<u8>> {
     let all = answers
         .iter()
-        .try_fold(Answer::Nothing, |all, it| Ok::<_, Error>(all.merge(decode(it)?)))?;
+        .try_fold(Returned::Nothing, |all, it| Ok::<_, Error>(all.merge(decode(it)?)))?;
     Ok(encode(&all))
 }

@@ -6,10 +6,9 @@ use std::ops::Range;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
 
+use crate::exec::Data;
 use crate::filter::FilterOutcome;
-use crate::jobs::train::Run;
-use crate::jobs::train::data::Data;
-use crate::spec::CSV_FLAGS;
+use crate::spec::{CSV_FLAGS, TrainSpec};
 
 /// A file that has training rows.
 pub struct Keyed {
@@ -22,25 +21,25 @@ fn hash(value: &Value) -> u128 {
     XxHash3_128::oneshot(value.to_string().as_bytes())
 }
 
-pub fn job(options: &Run, data: &Data) -> u128 {
-    let (recipe, settings) = (&data.recipe, &options.settings);
+pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
+    let (recipe, settings) = (&data.recipe, &spec.settings);
     let variables = Vec::from_iter(recipe.features.iter().map(|feature| &feature.variables));
     let reading = CSV_FLAGS.map(|flag| settings.get(flag));
-    let zero_gaps = options.fit.objective.is_penalised();
+    let coding = spec.fit.objective.coding();
     hash(&json!([
         variables,
         recipe.intercept,
         recipe.response,
         recipe.missing,
-        zero_gaps,
+        coding,
         data.holdout,
         reading
     ]))
 }
 
 /// With no model, a run is known by its inputs.
-pub fn model(options: &Run) -> u64 {
-    let paths = options.outputs.model.as_ref().map_or(&*options.inputs, std::slice::from_ref);
+pub fn model(spec: &TrainSpec) -> u64 {
+    let paths = spec.outputs.model.as_ref().map_or(&*spec.inputs, std::slice::from_ref);
     let absolute = paths
         .iter()
         .map(|it| std::path::absolute(it).unwrap_or_default().to_string_lossy().into_owned());

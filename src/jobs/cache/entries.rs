@@ -6,12 +6,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::extrapolation::{Checks, Entry};
+use super::extrapolation::{CacheEntry, ErrorChecks};
 use super::keys::{self, Keyed};
-use crate::encode::WarmStart;
+use crate::design::WarmStart;
 use crate::error::Result;
-use crate::jobs::train::Run;
-use crate::jobs::train::data::Data;
+use crate::exec::Data;
+use crate::spec::TrainSpec;
 use crate::store::{CacheDir, Fetched};
 
 /// The most memory for entries. Any others are fetched again in each pass.
@@ -20,19 +20,19 @@ const ENDING: &str = "ending";
 
 /// Which of a file's entries is meant. Most files only ever have the first.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum EntryKind {
     Plain,
-    /// The same, with the rows of separated levels given no weight.
+    /// These are plain sums, with the rows of separated levels given no weight.
     Hidden,
-    /// For the expected information, where that is not the curvature.
+    /// These have the expected information, where that is not the curvature.
     Expected,
-    /// To twice the digits.
+    /// These are in double-double arithmetic.
     Precise,
 }
 
 /// What a run leaves when it ends. Runs on other files leave their own, and keep their own entries.
 #[derive(Serialize, Deserialize)]
-struct Ending {
+struct RunRecord {
     /// A hash of the model's path.
     model: u64,
     /// The keys of its files.
@@ -42,28 +42,28 @@ struct Ending {
     was_precise: bool,
 }
 
-pub struct Cache {
+pub struct Entries {
     cache_dir: CacheDir,
     model: u64,
     pub files: Vec<Keyed>,
-    held: RefCell<HashMap<String, Entry>>,
+    held: RefCell<HashMap<String, CacheEntry>>,
     held_bytes: Cell<usize>,
     /// The files that this run has read.
     pub read: RefCell<HashSet<usize>>,
     pub damaged: RefCell<HashSet<usize>>,
     /// The null model's intercept, as the solver last gave it.
     pub null: Cell<f64>,
-    pub checks: RefCell<Checks>,
+    pub checks: RefCell<ErrorChecks>,
     /// Whether the last run needed twice the digits, and whether this one has.
     pub was_precise: Cell<bool>,
     pub has_given_precise: Cell<bool>,
 }
 
-impl Cache {
-    pub fn open(folder: &Path, options: &Run, data: &Data) -> Result<Self> {
+impl Entries {
+    pub fn open(folder: &Path, spec: &TrainSpec, data: &Data) -> Result<Self> {
         Ok(Self {
-            cache_dir: CacheDir::open(folder, keys::job(options, data))?,
-            model: keys::model(options),
+            cache_dir: CacheDir::open(folder, keys::job(spec, data))?,
+            model: keys::model(spec),
             files: keys::files(data),
             held: RefCell::default(),
             held_bytes: Cell::default(),
@@ -76,11 +76,13 @@ impl Cache {
         })
     }
 
-    /// Each with its name, and the share of its files and this run's that both have.
-    fn endings(&self) -> impl Iterator<Item = (String, Ending, f64)> {
+    /// Returns each earlier run's record, its name, and the share of its files and this run's that both have.
+    fn endings(&self) -> impl Iterator<Item = (String, RunRecord, f64)> {
         let own: HashSet<&String> = self.files.iter().map(|file| &file.key).collect();
         self.cache_dir.recent(ENDING).into_iter().filter_map(move |name| {
-            let Fetched::Whole(ending) = self.cache_dir.fetch::<Ending>(&name) else { return None };
+            let Fetched::Whole(ending) = self.cache_dir.fetch::<RunRecord>(&name) else {
+                return None;
+            };
             let shared = ending.files.iter().filter(|key| own.contains(key)).count();
             let likeness =
                 shared as f64 / (self.files.len() + ending.files.len() - shared).max(1) as f64;
@@ -88,13 +90,13 @@ impl Cache {
         })
     }
 
-    /// That of the run whose files were most like these. With none in common, the usual start is
+    /// Returns the optimum of the run whose files were most like these. With none in common, the usual start is
     /// the quicker and the safer.
     pub fn last_optimum(&self) -> Option<WarmStart> {
         let (_, ending, _) =
             self.endings().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
         self.null.set(ending.null);
-        self.was_precise.set(ending.was_precise);
+        self.was_precise.set(ending.was_precise && ending.optimum.is_some());
         ending.optimum
     }
 
@@ -110,29 +112,29 @@ impl Cache {
             }
         }
         let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
-        let ending = Ending { model: self.model, files, optimum, null, was_precise };
+        let ending = RunRecord { model: self.model, files, optimum, null, was_precise };
         self.cache_dir.put(&format!("{ENDING}.{:016x}", self.model), &ending)?;
         // A few are spared, for a run that goes back a day or two.
         self.cache_dir.prune(&wanted, self.files.len() / 4);
         Ok(())
     }
 
-    pub fn name(&self, file: usize, kind: Kind) -> String {
+    pub fn name(&self, file: usize, kind: EntryKind) -> String {
         let kind = match kind {
-            Kind::Plain => "plain",
-            Kind::Hidden => "hidden",
-            Kind::Expected => "expected",
-            Kind::Precise => "precise",
+            EntryKind::Plain => "plain",
+            EntryKind::Hidden => "hidden",
+            EntryKind::Expected => "expected",
+            EntryKind::Precise => "precise",
         };
         format!("{}.{kind}", self.files[file].key)
     }
 
-    pub fn get(&self, file: usize, kind: Kind) -> Option<Entry> {
+    pub fn get(&self, file: usize, kind: EntryKind) -> Option<CacheEntry> {
         let name = self.name(file, kind);
         if let Some(entry) = self.held.borrow().get(&name) {
             return Some(entry.clone());
         }
-        match self.cache_dir.fetch::<Entry>(&name) {
+        match self.cache_dir.fetch::<CacheEntry>(&name) {
             Fetched::Whole(entry) => {
                 self.hold(name, &entry);
                 return Some(entry);
@@ -143,7 +145,7 @@ impl Cache {
         None
     }
 
-    pub fn put(&self, file: usize, kind: Kind, entry: &Entry) -> Result<()> {
+    pub fn put(&self, file: usize, kind: EntryKind, entry: &CacheEntry) -> Result<()> {
         let name = self.name(file, kind);
         self.cache_dir.put(&name, entry)?;
         self.hold(name, entry);
@@ -151,7 +153,7 @@ impl Cache {
         Ok(())
     }
 
-    fn hold(&self, name: String, entry: &Entry) {
+    fn hold(&self, name: String, entry: &CacheEntry) {
         let mut held = self.held.borrow_mut();
         let rest = self.held_bytes.get() - held.remove(&name).map_or(0, |it| it.portion.bytes());
         self.held_bytes.set(rest);
@@ -165,7 +167,7 @@ impl Cache {
         self.held.take();
         self.checks.take();
         self.held_bytes.take();
-        let kinds = [Kind::Plain, Kind::Hidden, Kind::Expected, Kind::Precise];
+        let kinds = [EntryKind::Plain, EntryKind::Hidden, EntryKind::Expected, EntryKind::Precise];
         (0..self.files.len()).for_each(|file| {
             kinds.into_iter().for_each(|it| self.cache_dir.remove(&self.name(file, it)))
         });

@@ -11,7 +11,7 @@ use crate::encode::{Portion, Terms};
 use crate::linalg::Gram;
 use crate::loss::Loss;
 use crate::solver::inverse_form;
-use crate::stats::{Movement, Sums, exp_remainder};
+use crate::stats::{Accumulator, Movement, Sums, exp_remainder, same_terms};
 
 /// The rounding error that moving least squares sums leaves, as a share of the move, with a wide
 /// margin for columns that are nearly collinear.
@@ -19,7 +19,7 @@ const ROUNDING: f64 = 3e-12;
 /// The row that lies furthest out is taken to have up to this many times the mean curvature.
 const HEAVIEST_ROW: f64 = 30.0;
 /// A level that moves this far has become separated, or is so no longer.
-const LEAP: f64 = 30.0;
+const SEPARATING_MOVE: f64 = 30.0;
 /// Below this, moving a level by itself gains nothing.
 const LEAST_LEVEL_MOVE: f64 = 0.01;
 /// A Gram matrix that is wanted for itself is good enough until `eta` has moved this far.
@@ -27,7 +27,7 @@ const MAX_ETA_CHANGE: f64 = 0.1;
 
 /// What the cache keeps for one file.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Entry {
+pub struct CacheEntry {
     pub portion: Portion,
     /// The intercept of the null model that was scored with it.
     pub null: f64,
@@ -35,9 +35,9 @@ pub struct Entry {
 
 #[derive(Clone, Copy, Default)]
 pub struct ErrorBound {
-    /// From single levels and rows that have moved far. It is near the truth.
+    /// The error from single levels and rows that have moved far. It is near the truth.
     known: f64,
-    /// From the spread of the other rows' moves. The truth depends on how skewed those are.
+    /// The error from the spread of the other rows' moves. The truth depends on how skewed those are.
     rough: f64,
 }
 
@@ -46,15 +46,15 @@ impl ErrorBound {
         self.known + self.rough
     }
 
-    /// Given how real errors have compared with nominal ones.
+    /// Returns the error, given the `ratio` of real errors to nominal ones so far.
     pub fn error(self, ratio: f64) -> f64 {
         let error = self.known.max(ratio * self.nominal());
         if self.nominal().is_nan() { f64::INFINITY } else { error }
     }
 }
 
-impl Entry {
-    /// From its own coefficients to `coef`, among which its terms are at `places`.
+impl CacheEntry {
+    /// Returns the change from its own coefficients to `coef`, among which its terms are at `places`.
     fn change(&self, coef: &[f64], places: &[usize]) -> Vec<f64> {
         let to = places.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0));
         to.zip(&self.portion.coef).map(|(to, from)| to - from).collect()
@@ -72,17 +72,17 @@ impl Entry {
         let mut change = self.change(coef, places);
         let is_unmoved = change.iter().all(|&it| it == 0.0);
         let (of_rates, reweighed) = self.move_levels(&mut change, terms, loss);
-        let rate = loss.curvature_rate(self.portion.sums.moments.mean_target());
+        let rate = loss.curvature_rate(self.portion.moments.mean_target());
         self.portion.sums.null.extrapolate(null - self.null, rate);
         let Some(gram) = &self.portion.sums.gram else { return ErrorBound::default() };
         let moved = Movement::new(gram, &change);
-        let doubt = match loss.is_least_squares() {
+        let bound = match loss.is_least_squares() {
             true => {
                 let sizes = change.iter().enumerate().map(|(at, it)| it * it * gram.get(at, at));
                 ErrorBound { known: ROUNDING * ROUNDING * sizes.sum::<f64>(), rough: 0.0 }
             }
             false => {
-                let ErrorBound { known, rough } = self.doubt(&change, &moved, terms, loss);
+                let ErrorBound { known, rough } = self.bound(&change, &moved, terms, loss);
                 let variance = (moved.mean_square - moved.mean * moved.mean).max(0.0);
                 ErrorBound { known: known + of_rates + reweighed * variance, rough }
             }
@@ -96,29 +96,31 @@ impl Entry {
             return ErrorBound::default();
         }
         sums.extrapolate(&change, &moved, rate);
-        sums.slack = (doubt.nominal() * moved.weight * moved.mean_square).sqrt();
-        if sums.is_finite() { doubt } else { ErrorBound { known: f64::INFINITY, rough: 0.0 } }
+        sums.totals.slack = (bound.nominal() * moved.weight * moved.mean_square).sqrt();
+        if sums.is_finite() { bound } else { ErrorBound { known: f64::INFINITY, rough: 0.0 } }
     }
 
     /// A level with few events moves far from night to night, so each that has is moved by itself,
-    /// and taken out of `change`. Gives the error from its curvature rate, and the weight whose place in the
-    /// Gram matrix is now a guess.
+    /// and taken out of `change`. Returns the error from the levels' curvature rates, and the
+    /// weight whose place in the Gram matrix is now an estimate.
     fn move_levels(&mut self, change: &mut [f64], terms: &Terms, loss: Loss) -> (f64, f64) {
         let levels = Vec::from_iter(
             self.portion.indicators(terms).filter(|_| loss.has_exponential_curvature()),
         );
-        let (sums, mut errors) = (&mut self.portion.sums, (0.0, 0.0));
+        let (sums, moments, mut errors) =
+            (&mut self.portion.sums, &self.portion.moments, (0.0, 0.0));
         let mut step = |sums: &mut Sums, change: &mut [f64], term: usize, by: f64| {
             let (level, weight) =
-                (sums.moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+                (moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
             // The rate is constant under a log link, and under a logit the gradient gives the mean.
-            let rate = loss.curvature_rate((sums.gradient[term] + level.target) / level.weight);
+            let rate =
+                loss.curvature_rate((sums.totals.gradient[term] + level.target) / level.weight);
             let rate_error = loss.curvature_rate_error(weight / level.weight);
             if weight > 0.0
                 && by.abs() > LEAST_LEVEL_MOVE
-                && (by.abs() < LEAP || loss.is_curvature_the_mean())
+                && (by.abs() < SEPARATING_MOVE || loss.is_curvature_the_mean())
             {
-                let factor = sums.move_level(term, by, rate);
+                let factor = sums.move_level(term, by, rate, &level);
                 change[term] -= by;
                 if rate_error > 0.0 {
                     errors.0 += weight * (rate_error * by * by * exp_remainder(by.abs())).powi(2);
@@ -126,9 +128,9 @@ impl Entry {
                 errors.1 += weight * (factor - 1.0).abs() * (1.0 - factor.min(factor.recip()));
             }
         };
-        // Leaps would drown the mean move of the other rows.
+        // Such large moves would drown the mean move of the other rows.
         for &term in &levels {
-            if change[term].abs() > LEAP {
+            if change[term].abs() > SEPARATING_MOVE {
                 step(sums, change, term, change[term]);
             }
         }
@@ -147,20 +149,21 @@ impl Entry {
         errors
     }
 
-    fn doubt(&self, change: &[f64], moved: &Movement, terms: &Terms, loss: Loss) -> ErrorBound {
+    fn bound(&self, change: &[f64], moved: &Movement, terms: &Terms, loss: Loss) -> ErrorBound {
         let sums = &self.portion.sums;
         let (moments, curvature) =
-            (&sums.moments, |term| sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
+            (&self.portion.moments, |term| sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
         // Huber's curvatures change as residuals cross delta.
         let is_stepped = loss.has_stepped_curvature();
-        let steepness = if is_stepped { (sums.weight / sums.clipped).sqrt() } else { 1.0 };
+        let steepness =
+            if is_stepped { (sums.totals.weight / sums.totals.clipped).sqrt() } else { 1.0 };
         let remainder =
             |by: f64| (steepness * by * by * exp_remainder(steepness * by.abs())).powi(2);
 
         let (mut of_levels, mut is_level) = (0.0, vec![false; change.len()]);
         for term in self.portion.indicators(terms) {
             let weight = if is_stepped { moments.terms[term].weight } else { curvature(term) };
-            if !is_stepped && change[term].abs() > LEAP {
+            if !is_stepped && change[term].abs() > SEPARATING_MOVE {
                 of_levels = f64::INFINITY;
             } else if curvature(term) > 0.0 {
                 of_levels += weight * remainder(moved.pull[term] / curvature(term) - moved.mean);
@@ -173,14 +176,14 @@ impl Entry {
             heaviest.min(curvature(term) / furthest.powi(2)) * remainder(change[term] * furthest)
         });
         let shared = if loss.has_one_curvature_rate() { moved.mean * moved.mean } else { 0.0 };
-        let weight = if is_stepped { sums.weight } else { moved.weight };
+        let weight = if is_stepped { sums.totals.weight } else { moved.weight };
         ErrorBound {
             known: of_levels + of_a_row.fold(0.0, f64::max),
             rough: weight * remainder((moved.mean_square - shared).max(0.0).sqrt()),
         }
     }
 
-    /// For an entry that is wanted for its Gram matrix alone: whether that still holds at `coef`.
+    /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that holds at `coef`.
     /// The logarithms of its rows' weights rise with `eta` at up to this `rate`.
     pub fn follow(&mut self, coef: &[f64], places: &[usize], terms: &Terms, rate: f64) -> bool {
         let change = self.change(coef, places);
@@ -192,41 +195,41 @@ impl Entry {
         let mut levels = self.portion.indicators(terms);
         rate == 0.0
             || (rate * moved.mean_square.sqrt() <= MAX_ETA_CHANGE
-                && levels.all(|it| change[it].abs() < LEAP))
+                && levels.all(|it| change[it].abs() < SEPARATING_MOVE))
     }
 }
 
-/// The forecasts that have been compared with the rows.
+/// The extrapolations that have been compared with the rows.
 #[derive(Default)]
-pub struct Checks {
+pub struct ErrorChecks {
     pub count: usize,
     /// The gradient holds their errors. Those that are mere noise cancel here, as they do in the fit.
     errors: Sums,
     nominal: f64,
 }
 
-impl Checks {
+impl ErrorChecks {
     /// The terms of `extrapolated` are at `places` among those of `real`.
     pub fn add(
         &mut self,
-        (extrapolated, doubt): (&Sums, ErrorBound),
+        (extrapolated, bound): (&Sums, ErrorBound),
         places: &[usize],
         real: &Sums,
     ) {
-        if real.is_finite() && doubt.nominal().is_normal() {
-            self.errors.merge(real, &Vec::from_iter(0..real.gradient.len()));
+        if real.is_finite() && bound.nominal().is_normal() {
+            self.errors.merge(real.clone(), &same_terms(real.totals.gradient.len()));
             places
                 .iter()
-                .zip(&extrapolated.gradient)
-                .for_each(|(&at, it)| self.errors.gradient[at] -= it);
-            (self.count, self.nominal) = (self.count + 1, self.nominal + doubt.nominal());
+                .zip(&extrapolated.totals.gradient)
+                .for_each(|(&at, it)| self.errors.totals.gradient[at] -= it);
+            (self.count, self.nominal) = (self.count + 1, self.nominal + bound.nominal());
         }
     }
 
-    /// Of the real errors to the nominal.
+    /// Returns the ratio of the real errors to the nominal.
     pub fn ratio(&mut self, layout: Layout) -> Option<f64> {
         self.errors.grow(layout.terms);
-        let real = inverse_form(self.errors.gram.clone()?, layout, &self.errors.gradient);
+        let real = inverse_form(self.errors.gram.clone()?, layout, &self.errors.totals.gradient);
         Some(real / self.nominal).filter(|it| it.is_finite())
     }
 }

@@ -1,0 +1,73 @@
+//! What answers queries: threads, the cache around threads, or a cluster.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow;
+
+use serde::{Deserialize, Serialize};
+
+use crate::encode::Terms;
+use crate::error::Result;
+use crate::event::Event;
+use crate::model::{Scored, Scorer};
+use crate::solver::{Abilities, Share};
+use crate::stats::{Answer, Query, RowSet};
+
+pub trait Backend {
+    /// Returns what it can do, which the solvers are built to suit.
+    fn abilities(&self) -> Abilities;
+
+    /// Returns how much of a pass these rows are.
+    fn share(&self, rows: RowSet) -> Share;
+
+    /// Answers `query`, going on from the caller's [`Partial`] answer, which it then leaves empty.
+    /// The terms that it meets are added to the caller's.
+    fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply>;
+
+    /// Scores the validation rows with each of `scorers`, in one pass that leaves out the first
+    /// `done` chunks. It hands `take` each chunk's scores in order, until that breaks.
+    fn validate(
+        &self,
+        scorers: &[Scorer],
+        done: usize,
+        take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
+    ) -> Result<()>;
+}
+
+/// The run that is waiting for an answer. It holds the work so far, so that a checkpoint can too.
+pub trait Caller {
+    fn work(&mut self) -> (&mut Terms, &mut Partial);
+
+    fn observe(&mut self, event: Event);
+
+    /// Says that the work so far is whole, and covers `rows` of the `total_rows` that are being
+    /// read. The caller takes any kept rows, and breaks if the backend is to stop.
+    fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>>;
+}
+
+/// A backend's unfinished work. What was read ahead of the merge is no part of it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Partial {
+    /// The backend's name for what is being summed, if that is not the query itself.
+    pub bookmark: Option<String>,
+    /// How many chunks have been merged.
+    pub chunks: usize,
+    pub answer: Answer,
+}
+
+pub enum Reply {
+    Answered(Answer),
+    /// The caller broke off.
+    Interrupted,
+    /// These features proved to have too many levels, so the run must start again and hash them.
+    Outgrown(BTreeSet<usize>),
+}
+
+/// The scores of one chunk of validation rows.
+pub struct Validated {
+    /// There is one for each scorer.
+    pub scores: Vec<Scored>,
+    /// Whether the chunk has no training rows, so that no other pass counts its rows.
+    pub is_apart: bool,
+    /// The rows in all the chunks.
+    pub total_rows: u64,
+}

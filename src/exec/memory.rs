@@ -1,0 +1,254 @@
+//! The most memory that training can need, worked out from the footers and the terms found so far.
+//!
+//! Gram matrices grow as the square of the terms, too fast to allow for every level that the options
+//! permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
+
+use super::{Budget, Data, Needs, plan};
+use crate::design::kernels::LANES;
+use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+use crate::error::{Count, Error, ErrorKind, Result, counted};
+use crate::event::Observer;
+use crate::linalg::Gram;
+use crate::solver::{Footprint, TableUse};
+use crate::spec::{FitSpec, Machine};
+use crate::stats::{GramKind, Moments, Query, Request, RowForm, Totals};
+
+/// The memory for each term, across the solver's vectors, the copies of the list of terms and the model.
+const STATE_BYTES_PER_TERM: u64 = 1536;
+/// The memory for each term, in one chunk's sums and findings.
+const RESULT_BYTES_PER_TERM: u64 = SUMS_BYTES_PER_TERM + 96;
+const SUMS_BYTES_PER_TERM: u64 = (Totals::BYTES_PER_TERM + Moments::BYTES_PER_TERM) as u64;
+/// As many chunks are shuffled together as fit in this.
+const SHUFFLE_BYTES: u64 = 32 << 20;
+/// A run starts with room for this many levels.
+const FIRST_LEVELS: usize = 512;
+
+/// Returns the memory of a chunk's rows when they are kept row by row.
+fn row_major_bytes(data: &Data) -> u64 {
+    let dense = (1 + data.recipe.numeric_features()).next_multiple_of(LANES);
+    let has_slopes = data.recipe.features.iter().any(|it| !it.is_numeric() && !it.is_partition());
+    let row = 8 * dense + if has_slopes { 20 } else { 4 } * data.recipe.features.len() + 40;
+    row as u64 * data.chunk_rows.min(plan::total_rows(&data.training))
+}
+
+/// Returns how many chunks are shuffled together.
+pub fn shuffled_chunks(data: &Data) -> usize {
+    (SHUFFLE_BYTES / row_major_bytes(data).max(1)).max(1) as usize
+}
+
+/// The sample is kept from its own pass to the first step, unless it is as quick to read again.
+pub fn sample_bytes(data: &Data) -> u64 {
+    let rows = data.catalog.rows.min(2 * data.chunk_rows);
+    // A column that is yet to be hashed has names for most of its rows.
+    let names = 8 * (data.recipe.features.len() - data.recipe.numeric_features()) as u64;
+    if data.catalog.has_parquet { (data.row_bytes() + names) * rows * 9 / 8 + (1 << 20) } else { 0 }
+}
+
+fn chunk_rows(data: &Data) -> u64 {
+    data.chunk_rows.min(data.catalog.rows)
+}
+
+/// Returns the memory of a chunk's rows when they are kept column by column.
+fn example_bytes(data: &Data) -> u64 {
+    // Any column may also have a level, or an indicator of missing values, for each row.
+    let columns = data.recipe.features.iter().filter(|feature| feature.items_after() == 0).count();
+    chunk_rows(data) * (data.row_bytes() + 8 * columns as u64)
+}
+
+/// Returns the most levels that a row has in `hashed` columns.
+fn hashed_levels(hashed: usize, data: &Data) -> u64 {
+    hashed as u64 + (data.row_bytes() - data.recipe.row_bytes()) / 8
+}
+
+/// Returns the memory that one chunk's answer is likely to take.
+pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
+    let (dense, hashed, terms) =
+        (1 + data.recipe.numeric_features(), terms.hashed().len(), terms.count());
+    let of_request = |request: &Request| {
+        let rows = match request.keep {
+            None => 4 * chunk_rows(data) * hashed_levels(hashed, data),
+            Some(RowForm::ByRow { .. }) => row_major_bytes(data),
+            Some(RowForm::ByColumn) => example_bytes(data) * 5 / 8,
+        };
+        let matrices = match request.gram {
+            GramKind::None => 0,
+            GramKind::Exact | GramKind::Thinned(_) => 1,
+            GramKind::Precise => 2,
+        };
+        let gram = Gram::bytes(terms, request.most_full(dense)) as u64;
+        SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + rows
+    };
+    query.requests.iter().map(of_request).sum()
+}
+
+/// The memory that a job holds beside its fits.
+#[derive(Clone, Copy, Default)]
+pub struct Reserved {
+    pub bytes: u64,
+    /// It also holds this many answers of the size of a chunk's.
+    pub answers: u64,
+    /// It has a pass of its own, whose result for a chunk takes this much.
+    pub result: u64,
+}
+
+/// What a budget allows for.
+#[derive(Clone, Copy)]
+pub struct Room {
+    pub terms: usize,
+    /// Whether that is with double-double sums.
+    is_precise: bool,
+    pub table: Option<TableUse>,
+}
+
+/// All that a run's budget follows from, but for what the rows turn up.
+pub struct Memory<'a> {
+    data: &'a Data,
+    fits: Vec<Footprint>,
+    machine: Machine,
+    reserved: Reserved,
+}
+
+impl<'a> Memory<'a> {
+    pub fn new(data: &'a Data, fits: &[FitSpec], machine: Machine, reserved: Reserved) -> Self {
+        let fits = fits.iter().map(|fit| Footprint::of(fit.method, &fit.objective)).collect();
+        Self { data, fits, machine, reserved }
+    }
+
+    fn has_full_gram(&self) -> bool {
+        self.fits.iter().any(|fit| fit.has_full_gram)
+    }
+
+    /// Returns the room to start with. If the Gram matrices are bounded, it refuses at once a limit
+    /// that the run could outgrow.
+    pub fn first_room(&self) -> Result<Room> {
+        let recipe = &self.data.recipe;
+        if !self.has_full_gram() {
+            let table = self.table(recipe.features.iter().filter(|it| it.is_set()).count(), None);
+            self.budget(Room { terms: usize::MAX, is_precise: false, table }, &mut |_| {})?;
+        }
+        Ok(self.room(1 + recipe.numeric_features() + FIRST_LEVELS, false, None))
+    }
+
+    /// Returns a room that allows for `query` with these terms, and its budget, unless `now` does.
+    pub fn widen(&self, now: Room, terms: &Terms, query: &Query) -> Result<Option<(Room, Budget)>> {
+        let used =
+            query.requests.iter().find_map(|it| Some(it.table.as_ref()?.table.slots.count()));
+        let (table, terms) = (self.table(terms.hashed().len(), used), terms.count());
+        let is_precise = now.is_precise || query.is_precise();
+        if terms <= now.terms && table == now.table && is_precise == now.is_precise {
+            return Ok(None);
+        }
+        let plan = |terms: usize| {
+            let room = self.room(terms, is_precise, table);
+            self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)))
+        };
+        // Some terms are spare, since each new plan throws away what the workers had read ahead.
+        plan(terms + terms / 8 + 16).or_else(|_| plan(terms))
+    }
+
+    fn table(&self, features: usize, used: Option<usize>) -> Option<TableUse> {
+        (features > 0).then_some(TableUse { bits: self.data.hash_bits, features, used })
+    }
+
+    fn room(&self, terms: usize, is_precise: bool, table: Option<TableUse>) -> Room {
+        let stops_growing = table.is_some_and(TableUse::is_online)
+            || (!self.has_full_gram() && terms >= Gram::most_full(0));
+        Room { terms: if stops_growing { usize::MAX } else { terms }, is_precise, table }
+    }
+
+    pub fn budget(&self, room: Room, observer: Observer) -> Result<Budget> {
+        let (data, terms) = (self.data, room.terms.min(self.most_terms(room)));
+        let chunks = data.training.len() + data.validation.len();
+        let budget = if self.has_full_gram() && terms > Gram::MOST_TERMS {
+            let most = counted(Gram::MOST_TERMS as u64, "coefficient");
+            Err(Error::new(ErrorKind::Limit, format!("--solver newton takes at most {most}")))
+        } else {
+            self.machine.budget(&data.catalog, chunks, self.needs(room), observer)
+        };
+        budget.map_err(|error| error.with_postscript(&self.advice(room, terms)))
+    }
+
+    /// Returns what to add to the refusal of a memory limit.
+    fn advice(&self, room: Room, terms: usize) -> String {
+        let recipe = &self.data.recipe;
+        if self.has_full_gram() && terms > 2 * FIRST_LEVELS {
+            format!(
+                ". newton keeps the product of every pair of coefficients, and here there are {} \
+                 or more; --solver sgd needs far less",
+                Count(terms as u64),
+            )
+        } else if room.table.is_some() {
+            ", or a lower --hash-bits".to_owned()
+        } else if self.data.limits.hashes && recipe.numeric_features() < recipe.features.len() {
+            ", unless a column proves to need hashing".to_owned()
+        } else {
+            String::new()
+        }
+    }
+
+    fn needs(&self, room: Room) -> Needs {
+        let (data, recipe, reserved) = (self.data, &self.data.recipe, self.reserved);
+        let (numeric, terms) = (recipe.numeric_features(), self.most_terms(room));
+        let names =
+            ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
+        let mut all = Needs { fixed: 3 * names, result: names, ..Needs::default() };
+        for fit in self.fits.iter().map(|&fit| self.needs_of_fit(fit, room)) {
+            (all.fixed, all.result) = (all.fixed + fit.fixed, all.result + fit.result);
+            all.batch = all.batch.max(fit.batch);
+        }
+        // A row is held as it is converted, selected and bound, with its loss, and with any new
+        // levels until those are found to be too many.
+        let row = 3 * data.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;
+        let batch_rows = data.catalog.rows.min(data.catalog.reading.batch_rows as u64);
+        Needs {
+            fixed: all.fixed + sample_bytes(data) + reserved.bytes + reserved.answers * all.result,
+            batch: all.batch + batch_rows * row + sample_bytes(data) / 2,
+            result: all.result.max(reserved.result),
+            cache: data.row_bytes() * data.catalog.rows * 9 / 8 + (1 << 20),
+        }
+    }
+
+    fn needs_of_fit(&self, fit: Footprint, room: Room) -> Needs {
+        let (data, terms) = (self.data, self.most_terms(room));
+        let dense = 1 + data.recipe.numeric_features();
+        let block = match room.table {
+            _ if fit.has_full_gram => room.terms.min(terms),
+            Some(table) if table.is_online() => dense.min(Gram::most_full(dense)),
+            _ => room.terms.min(terms).min(Gram::most_full(dense)),
+        };
+        let gram = Gram::bytes(terms, block) as u64;
+        let mut needs = Needs {
+            fixed: fit.matrices(room.is_precise, room.table) * gram
+                + STATE_BYTES_PER_TERM * terms as u64,
+            result: (gram << u32::from(room.is_precise)) + RESULT_BYTES_PER_TERM * terms as u64,
+            batch: Gram::scratch_bytes(dense, block) as u64,
+            cache: 0,
+        };
+        if fit.shuffles_rows {
+            needs.fixed +=
+                row_major_bytes(data) * shuffled_chunks(data).min(data.training.len()) as u64;
+            needs.result += row_major_bytes(data);
+        }
+        if let Some(table) = room.table {
+            let levels = hashed_levels(table.features, data);
+            needs.fixed += table.bytes(levels.saturating_mul(data.catalog.rows));
+            if table.is_online() {
+                // The sample's two chunks are held as they came, and as they are shuffled.
+                needs.fixed += 5 * example_bytes(data);
+                needs.result += example_bytes(data);
+            } else {
+                needs.result += 12 * levels * chunk_rows(data);
+            }
+        }
+        needs
+    }
+
+    /// Levels are not known until they are read, so this allows for all that the options permit.
+    fn most_terms(&self, room: Room) -> usize {
+        let data = self.data;
+        let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
+        let factors = features - numeric - room.table.map_or(0, |it| it.features);
+        let levels = factors.saturating_mul(data.limits.levels.min(data.catalog.rows as usize));
+        levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
+    }
+}

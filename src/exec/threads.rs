@@ -1,0 +1,263 @@
+//! The backend that reads the files on this machine's threads.
+
+use std::cell::Cell;
+use std::collections::HashMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Mutex;
+use std::thread::{self, ThreadId};
+
+use super::memory::{self, Memory, Room};
+use super::plan::{self, Step};
+use super::row_cache::RowCache;
+use super::{Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Summer, Validated};
+use crate::encode::{Adopted, Findings, Memos, Part, Terms};
+use crate::error::{Result, counted};
+use crate::event::{Event, Observer};
+use crate::filter::FilterOutcome;
+use crate::model::{Scored, Scorer};
+use crate::solver::{Abilities, Share};
+use crate::source::Cursor;
+use crate::spec::{FitSpec, Machine, RowOrder};
+use crate::stats::{Accumulator, Answer, Query, RowSet};
+use crate::sync::lock;
+
+pub struct Threads<'a> {
+    pub data: &'a Data,
+    pub pipeline: Pipeline,
+    order: RowOrder,
+    memory: Memory<'a>,
+    /// What the pipeline's budget allows for.
+    room: Cell<Room>,
+    rows: RowCache,
+}
+
+/// A worker's answer for one chunk. Its terms are numbered as in `findings`.
+struct Summed {
+    answer: Answer,
+    findings: Findings,
+}
+
+impl<'a> Threads<'a> {
+    /// Starts as many workers as the memory limit has room for, beside `fits` and `reserved`.
+    pub fn new(
+        data: &'a Data,
+        fits: &[FitSpec],
+        order: RowOrder,
+        machine: Machine,
+        reserved: Reserved,
+        observer: Observer,
+    ) -> Result<Self> {
+        let memory = Memory::new(data, fits, machine, reserved);
+        let room = memory.first_room()?;
+        let pipeline = Pipeline::new(memory.budget(room, observer)?)?;
+        Ok(Self { data, pipeline, order, memory, room: room.into(), rows: RowCache::default() })
+    }
+
+    /// Merges the sums of `chunks` into the caller's partial answer, in order, and calls `merged`
+    /// after each. It breaks with the reply to give if it could not go on to the end.
+    pub fn scan(
+        &self,
+        mut chunks: &[Chunk],
+        query: &Query,
+        caller: &mut dyn Caller,
+        mut merged: impl FnMut(&Chunk, &mut dyn Caller) -> Result<ControlFlow<()>>,
+    ) -> Result<ControlFlow<Reply>> {
+        // The workers start again whenever a chunk's sums prove void.
+        while !chunks.is_empty() {
+            self.make_room(query, caller)?;
+            // The workers get a copy, so that the merge can add to the original.
+            let (terms, most_terms) = (caller.work().0.clone(), self.room.get().terms);
+            let usual_bytes = memory::usual_bytes(self.data, &terms, query);
+            let worker = Worker {
+                data: self.data,
+                rows: &self.rows,
+                seed: self.order.seed,
+                terms,
+                query,
+                most_terms,
+                memos: Mutex::default(),
+            };
+            let (mut done, mut reply) = (0, None);
+            let merge = |chunk: &Chunk, Summed { answer, findings }| {
+                let (terms, partial) = caller.work();
+                match terms.adopt(&findings, self.data.limits)? {
+                    Adopted::Terms(renumber) if terms.count() <= most_terms => {
+                        partial.answer.merge(answer, &renumber)
+                    }
+                    Adopted::Terms(_) | Adopted::Stale => return Ok(Break(())),
+                    Adopted::Outgrown(features) => {
+                        reply = Some(Reply::Outgrown(features));
+                        return Ok(Break(()));
+                    }
+                }
+                (partial.chunks, done) = (partial.chunks + 1, done + 1);
+                let flow = merged(chunk, caller)?;
+                reply = flow.is_break().then_some(Reply::Interrupted);
+                Ok(flow)
+            };
+            self.pipeline.run(
+                chunks,
+                usual_bytes,
+                |chunk, cursor| worker.sum(chunk, cursor),
+                merge,
+            )?;
+            if let Some(reply) = reply {
+                return Ok(Break(reply));
+            }
+            chunks = &chunks[done..];
+        }
+        Ok(Continue(()))
+    }
+
+    /// Shares out the memory again if the budget does not allow for `query` with the caller's
+    /// terms, or refuses.
+    pub fn make_room(&self, query: &Query, caller: &mut dyn Caller) -> Result<()> {
+        let terms = caller.work().0;
+        let count = terms.count() as u64;
+        let Some((room, budget)) = self.memory.widen(self.room.get(), terms, query)? else {
+            return Ok(());
+        };
+        if budget.workers < self.pipeline.budget().workers {
+            caller.observe(Event::Note(format!(
+                "with {}{}, the memory limit has room for {}",
+                counted(count, "coefficient"),
+                if room.table.is_some() { " and a hash table" } else { "" },
+                counted(budget.workers as u64, "thread"),
+            )));
+        }
+        if budget.cache == 0 {
+            self.rows.clear();
+        }
+        self.pipeline.narrow(budget);
+        self.room.set(room);
+        Ok(())
+    }
+
+    /// Lets go of the encoded rows that it has kept.
+    pub fn forget_rows(&self) {
+        self.rows.clear();
+    }
+
+    fn plan_keeping_rows(&self, query: &Query) {
+        match query.rows {
+            RowSet::Sample => self.rows.keep_up_to(memory::sample_bytes(self.data)),
+            RowSet::MiniBatch(1..) => self.rows.clear(),
+            _ if query.will_repeat => self.rows.keep_up_to(self.pipeline.budget().cache),
+            _ => self.rows.keep_up_to(0),
+        }
+    }
+
+    /// Returns whether so many chunks make up what a solver that is fed `rows` takes at once.
+    fn is_whole(&self, rows: RowSet, chunks: usize) -> bool {
+        match rows {
+            RowSet::Shuffled { .. } => chunks.is_multiple_of(memory::shuffled_chunks(self.data)),
+            // The sample has a chunk from each half of the order.
+            RowSet::InTurns => chunks > usize::from(self.order.shuffle),
+            RowSet::Sample | RowSet::MiniBatch(_) | RowSet::All => true,
+        }
+    }
+}
+
+impl Backend for Threads<'_> {
+    fn abilities(&self) -> Abilities {
+        let rows = plan::total_rows(&self.data.training);
+        Abilities { mini_batches: true, thinning: true, rows, keeps_sums: false }
+    }
+
+    fn share(&self, rows: RowSet) -> Share {
+        Step::new(rows, &self.data.training, self.order).share()
+    }
+
+    fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply> {
+        self.plan_keeping_rows(query);
+        let step = Step::new(query.rows, &self.data.training, self.order);
+        let (chunks, done) = (step.chunks(), caller.work().1.chunks);
+        let total_rows =
+            plan::total_rows(if query.rows == RowSet::Sample { chunks } else { &step.pass });
+        let mut rows = plan::total_rows(&step.pass[..step.places.start + done]);
+        let merged = |chunk: &Chunk, caller: &mut dyn Caller| {
+            rows += chunk.len();
+            match caller.work().1.chunks {
+                done if done == chunks.len() || self.is_whole(query.rows, done) => {
+                    caller.merged(rows, total_rows)
+                }
+                _ => Ok(Continue(())),
+            }
+        };
+        Ok(match self.scan(&chunks[done..], query, caller, merged)? {
+            Break(reply) => reply,
+            Continue(()) => Reply::Answered(std::mem::take(caller.work().1).answer),
+        })
+    }
+
+    fn validate(
+        &self,
+        scorers: &[Scorer],
+        done: usize,
+        take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let (data, rows, chunks) = (self.data, &self.rows, self.data.validation_chunks());
+        let total_rows = plan::total_rows(&chunks);
+        let score = |chunk: &Chunk, cursor: &mut Cursor| {
+            let mut scores = vec![Scored::default(); scorers.len()];
+            let counts = rows.read(data, chunk, Part::Validation, cursor, |encoded| {
+                scores
+                    .iter_mut()
+                    .zip(scorers)
+                    .for_each(|(it, scorer)| it.add(scorer, encoded, |_| {}));
+                Ok(())
+            })?;
+            scores.iter_mut().for_each(|scored| scored.counts = counts);
+            Ok(Validated { scores, is_apart: !chunk.outcome.has(FilterOutcome::KEPT), total_rows })
+        };
+        let usual_bytes = Scored::BYTES * scorers.len() as u64;
+        self.pipeline.run(&chunks[done..], usual_bytes, score, |_, validated| take(validated))
+    }
+}
+
+/// All that the workers share while they answer a query.
+struct Worker<'a> {
+    data: &'a Data,
+    rows: &'a RowCache,
+    seed: u64,
+    terms: Terms,
+    query: &'a Query,
+    /// The most terms that there is memory to sum. Past that, a chunk only finds its terms.
+    most_terms: usize,
+    /// Each thread's memos, from one chunk to the next.
+    memos: Mutex<HashMap<ThreadId, Memos>>,
+}
+
+impl Worker<'_> {
+    fn sum(&self, chunk: &Chunk, cursor: &mut Cursor) -> Result<Summed> {
+        let (limits, thread, first_row) =
+            (self.data.limits, thread::current().id(), chunk.rows.start);
+        let ordinal = first_row / self.data.catalog.reading.batch_rows as u64;
+        let mut summer = Summer::new(&self.terms, self.query, self.seed, first_row, ordinal);
+        summer.binder.memos = Some(lock(&self.memos).remove(&thread).unwrap_or_default());
+        if limits.hashes {
+            summer.binder.most_levels = limits.levels;
+        }
+        let counts = self.rows.read(self.data, chunk, Part::Training, cursor, |encoded| {
+            summer.add(encoded, |binder| {
+                binder.check(limits)?;
+                Ok(binder.count() <= self.most_terms && binder.findings.outgrown.is_empty())
+            })
+        })?;
+        let (findings, memos) = summer.binder.finish();
+        lock(&self.memos).insert(thread, memos);
+        Ok(Summed { answer: Answer { counts, ..summer.answer }, findings })
+    }
+}
+
+impl Product for Summed {
+    fn bytes(&self) -> usize {
+        self.answer.bytes() + self.findings.bytes()
+    }
+}
+
+impl Product for Validated {
+    fn bytes(&self) -> usize {
+        Scored::BYTES as usize * self.scores.len()
+    }
+}

@@ -1,0 +1,149 @@
+//! The end of an epoch: the model as it stands, its validation, and the stopping rules.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::state::Facts;
+use super::{Engine, Fit, LossPoint, Pause, State};
+use crate::encode::Reads;
+use crate::error::Result;
+use crate::event::{Epoch, Event, Observer, Stage};
+use crate::infer::Inference;
+use crate::model::{Fitted, Scorer, Training};
+use crate::outcome::StopReason;
+use crate::solver::Diverged;
+use crate::solver::stop::Standing;
+
+impl Engine<'_> {
+    /// Reviews each fit whose epoch has ended, and decides whether it stops. It breaks if `pause`
+    /// asks to, with the validation still under way.
+    pub(super) fn review(
+        &self,
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let candidate = |fit: &Fit| self.is_candidate(fit).then(|| self.model(fit, &state.facts));
+        let mut models =
+            state.fits.iter().map(|fit| candidate(fit).transpose()).collect::<Result<Vec<_>>>()?;
+        if self.validates && self.validate(&mut models, state, observer, pause)?.is_break() {
+            return Ok(Break(()));
+        }
+        for (fit, model) in state.fits.iter_mut().zip(models).filter(|it| it.0.review.is_some()) {
+            self.conclude(fit, model, observer)?;
+        }
+        Ok(Continue(()))
+    }
+
+    /// Returns whether the fit, as its epoch has left it, could be the model that is published.
+    fn is_candidate(&self, fit: &Fit) -> bool {
+        let is_wanted = self.rules.patience.is_some() || self.stop_reason(fit).is_some();
+        // A decaying rate may yet bring back a fit that has strayed, but it is no candidate now.
+        fit.review.is_some() && is_wanted && fit.check_sound().is_ok()
+    }
+
+    fn conclude(&self, fit: &mut Fit, model: Option<Fitted>, observer: Observer) -> Result<()> {
+        let validation_loss = model.as_ref().and_then(|it| it.training.validation_loss);
+        // With no validation rows, each model is as good as the last.
+        if model.is_some()
+            && fit.best.as_ref().is_none_or(|best| validation_loss <= best.training.validation_loss)
+        {
+            fit.best = model;
+        }
+        let (number, train_loss) = (fit.epochs, fit.train_loss.unwrap_or(0.0));
+        observer(Event::Epoch(Epoch { number, train_loss, validation_loss }));
+        fit.history.push(LossPoint {
+            epochs: number as f64,
+            train: train_loss,
+            validation: validation_loss,
+        });
+        fit.stop = self.stop_reason(fit);
+        match &mut fit.best {
+            Some(best) => best.training.stop_reason = fit.stop,
+            None if fit.stop.is_some() => fit.check_sound()?,
+            None => {}
+        }
+        fit.review = None;
+        Ok(())
+    }
+
+    fn stop_reason(&self, fit: &Fit) -> Option<StopReason> {
+        let review = fit.review?;
+        self.rules.check(&Standing {
+            converged: fit.converged(),
+            epochs: fit.epochs,
+            steps: fit.steps(),
+            gradient: review.gradient,
+            loss: fit.train_loss?,
+            previous_loss: review.previous_loss,
+            epochs_since_best: fit.best.as_ref().map_or(0, |it| fit.epochs - it.training.epochs),
+        })
+    }
+
+    /// Returns the model as it stands.
+    fn model(&self, fit: &Fit, facts: &Facts) -> Result<Fitted> {
+        let Some(moments) = &facts.moments else { return Err(self.data.no_rows(&facts.counts)) };
+        let training = Training {
+            solver: fit.spec.solver(),
+            l1: fit.spec.objective.l1,
+            l2: fit.spec.objective.l2,
+            rows: facts.counts.used,
+            mean_target: moments.mean_target(),
+            epochs: fit.epochs,
+            converged: fit.converged(),
+            stop_reason: None,
+            train_loss: fit.train_loss.unwrap_or(0.0),
+            validation_loss: None,
+            rows_from: self.data.provenance(),
+        };
+        let (problem, inferred) =
+            (fit.problem(moments), fit.inference.as_ref().and_then(Inference::result));
+        let solution = fit.solver.solution(&problem);
+        let model =
+            Fitted::new(&self.data.recipe, &facts.terms, solution, inferred, &problem, training);
+        if model.is_finite() { Ok(model) } else { Err(Diverged::Overflow.into()) }
+    }
+
+    /// Gives each of `models` its validation loss, in one pass that goes on from the state's.
+    /// `models` has a place for each fit.
+    fn validate(
+        &self,
+        models: &mut [Option<Fitted>],
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let scorers =
+            Vec::from_iter(models.iter().flatten().map(|it| Scorer::new(it, Reads::Everything)));
+        if scorers.is_empty() {
+            return Ok(Continue(()));
+        }
+        state.validation.scores.resize_with(scorers.len(), Default::default);
+        let mut flow = Continue(());
+        self.backend.validate(&scorers, state.validation.chunks, &mut |chunk| {
+            let validation = &mut state.validation;
+            validation.chunks += 1;
+            validation.scores.iter_mut().zip(&chunk.scores).for_each(|(all, it)| all.merge(it));
+            if chunk.is_apart {
+                validation.counts_apart.merge(&chunk.scores[0].counts);
+            }
+            observer(validation.scores[0].progress(Stage::Validating, chunk.total_rows));
+            flow = if pause(state)? { Break(()) } else { Continue(()) };
+            Ok(flow)
+        })?;
+        if flow.is_break() {
+            return Ok(flow);
+        }
+        let validation = std::mem::take(&mut state.validation);
+        state.facts.validation_counts = validation.counts_apart;
+        let validated =
+            state.fits.iter().zip(models).filter_map(|(fit, it)| Some((fit, it.as_mut()?)));
+        for ((fit, model), (scorer, scored)) in validated.zip(scorers.iter().zip(validation.scores))
+        {
+            if fit.best.is_none() {
+                scorer.warn(&scored.unseen, "validation row", observer);
+            }
+            model.training.validation_loss = scored.loss()?;
+        }
+        Ok(Continue(()))
+    }
+}

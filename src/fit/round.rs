@@ -1,0 +1,228 @@
+//! One round: join the fits' requests into a query, have it answered, and update each fit.
+
+use std::collections::BTreeSet;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::state::Pass;
+use super::{Engine, LossPoint, Pause, State};
+use crate::design::{CONSTANT, Coding};
+use crate::encode::Terms;
+use crate::error::{Result, counted, listed};
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::exec::{Caller, Partial, Reply};
+use crate::solver::{Coverage, Share};
+use crate::stats::{Accumulator, Answer, Query, RowSet, Sums, same_terms};
+
+struct Round<'a> {
+    engine: &'a Engine<'a>,
+    state: &'a mut State,
+    /// The places of the fits that the query serves, in the order of its requests.
+    members: Vec<usize>,
+    query: &'a Query,
+    observer: Observer<'a>,
+    pause: Pause<'a>,
+    /// This is set if `max_steps` has cut the epoch short, to whether every row had been read.
+    cut: Option<bool>,
+}
+
+impl Engine<'_> {
+    /// Serves every fit that wants `rows`. It breaks if `pause` asks to, with the step under way.
+    pub(super) fn round(
+        &self,
+        rows: RowSet,
+        state: &mut State,
+        observer: Observer,
+        pause: Pause,
+    ) -> Result<ControlFlow<()>> {
+        let is_member = |&at: &usize| state.fits[at].rows_wanted(state.pass.steps) == Some(rows);
+        let (members, share) =
+            (Vec::from_iter((0..state.fits.len()).filter(is_member)), self.backend.share(rows));
+        let query = Query {
+            rows,
+            wants_moments: state.facts.moments.is_none(),
+            will_repeat: members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
+            requests: members
+                .iter()
+                .map(|&at| state.fits[at].request(&state.facts.terms, &share))
+                .collect(),
+        };
+        let mut round =
+            Round { engine: self, state, members, query: &query, observer, pause, cut: None };
+        match (self.backend.answer(&query, &mut round)?, round.cut) {
+            (Reply::Answered(answer), _) => round.update(answer, &share)?,
+            (Reply::Interrupted, Some(is_complete)) => round.cut_short(is_complete)?,
+            (Reply::Interrupted, None) => return Ok(Break(())),
+            (Reply::Outgrown(features), _) => round.start_again(features),
+        }
+        Ok(Continue(()))
+    }
+}
+
+impl Round<'_> {
+    fn update(&mut self, answer: Answer, share: &Share) -> Result<()> {
+        let in_epoch = Vec::from_iter(
+            self.members.iter().copied().filter(|&at| self.state.fits[at].span().is_in_epoch()),
+        );
+        let (all_sums, is_sample) = (self.add_to_pass(answer), self.query.rows == RowSet::Sample);
+        let is_last = share.coverage != Coverage::Part;
+        if is_last && !is_sample {
+            self.keep_first_pass(true)?;
+        }
+        let State { facts, fits, pass, .. } = &mut *self.state;
+        let moments = facts.moments.as_ref().unwrap_or(&pass.moments);
+        for ((&at, request), sums) in self.members.iter().zip(&self.query.requests).zip(all_sums) {
+            fits[at].update(request, sums, share.coverage, &facts.terms, moments)?;
+        }
+        pass.steps += 1;
+        if is_sample {
+            self.state.pass = Pass::default();
+        } else if is_last || self.is_out_of_steps() {
+            self.end_pass(&in_epoch, is_last)?;
+        } else {
+            for &at in &in_epoch {
+                let fit = &mut self.state.fits[at];
+                let epochs = fit.epochs as f64 + share.done;
+                fit.history.extend(fit.as_read.loss().map(|train| LossPoint {
+                    epochs,
+                    train,
+                    validation: None,
+                }));
+            }
+        }
+        Ok(())
+    }
+
+    fn cut_short(&mut self, is_complete: bool) -> Result<()> {
+        let partial = std::mem::take(&mut self.state.pass.partial);
+        self.add_to_pass(partial.answer);
+        for &at in &self.members {
+            self.state.fits[at].refresh_layout(&self.state.facts.terms);
+        }
+        self.end_pass(&self.members.clone(), is_complete)
+    }
+
+    /// Adds the rows' counts and moments to the pass, and returns each request's sums.
+    fn add_to_pass(&mut self, mut answer: Answer) -> Vec<Sums> {
+        let (pass, terms) = (&mut self.state.pass, self.state.facts.terms.count());
+        answer.make_room_for(self.members.len());
+        answer.grow(terms);
+        pass.counts.merge(&answer.counts);
+        pass.moments.merge(answer.moments, &same_terms(terms));
+        answer.sums
+    }
+
+    /// Ends the pass, and the epochs of the fits `in_epoch`.
+    fn end_pass(&mut self, in_epoch: &[usize], is_complete: bool) -> Result<()> {
+        self.engine.data.catalog.check_unchanged(false)?;
+        self.keep_first_pass(is_complete)?;
+        let State { facts, fits, pass, .. } = &mut *self.state;
+        let moments = facts.moments.as_ref().unwrap_or(&pass.moments);
+        in_epoch.iter().for_each(|&at| fits[at].end_epoch(&facts.terms, moments));
+        *pass = Pass::default();
+        Ok(())
+    }
+
+    /// If this pass is the first, keeps what it learnt of the data, or refuses data that can't be
+    /// fitted. Only a pass that `is_complete` can tell that a target or a level is nowhere.
+    fn keep_first_pass(&mut self, is_complete: bool) -> Result<()> {
+        let (State { facts, fits, pass, .. }, data) = (&mut *self.state, self.engine.data);
+        if facts.moments.is_some() {
+            return Ok(());
+        }
+        if pass.counts.used == 0 {
+            return Err(data.no_rows(&pass.counts));
+        }
+        for objective in fits.iter().map(|fit| fit.spec.objective).filter(|_| is_complete) {
+            data.recipe.response.check_variety(objective.loss, &pass.moments.terms[CONSTANT])?;
+            if objective.coding() == Coding::Reference && !data.is_part {
+                facts.terms.check_references()?;
+            }
+        }
+        (facts.moments, facts.counts) = (Some(std::mem::take(&mut pass.moments)), pass.counts);
+        Ok(())
+    }
+
+    /// Starts the run again, with these features hashed too.
+    fn start_again(&mut self, features: BTreeSet<usize>) {
+        let terms = &self.state.facts.terms;
+        if self.query.rows != RowSet::Sample {
+            (self.observer)(Event::Note(format!(
+                "starting again after {}, as these have passed --max-levels: {}",
+                counted(self.state.counts_in_pass().read(), "row"),
+                listed(features.iter().map(|&at| &terms.features[at].name)),
+            )));
+        }
+        let fresh = self.engine.first_state(terms.hashed() | &features);
+        let earlier = std::mem::replace(self.state, fresh).fits;
+        self.state
+            .fits
+            .iter_mut()
+            .zip(earlier)
+            .for_each(|(fit, earlier)| fit.keep_start_of(earlier));
+    }
+
+    fn is_out_of_steps(&self) -> bool {
+        self.members.iter().all(|&at| self.engine.rules.out_of_steps(self.state.fits[at].steps()))
+    }
+
+    /// Hands on the rows that the fits asked to keep, and returns whether any did ask.
+    fn feed(&mut self) -> Result<bool> {
+        let State { facts, fits, pass, .. } = &mut *self.state;
+        if self.query.requests.iter().all(|request| request.keep.is_none()) {
+            return Ok(false);
+        }
+        let Partial { chunks, answer, .. } = &mut pass.partial;
+        answer.make_room_for(self.members.len());
+        answer.moments.grow(facts.terms.count());
+        let moments = facts.moments.as_ref().unwrap_or(&answer.moments);
+        for (&at, rows) in self.members.iter().zip(&mut answer.kept) {
+            fits[at].feed(
+                std::mem::take(rows),
+                *chunks,
+                &facts.terms,
+                moments,
+                &self.engine.rules,
+            )?;
+        }
+        Ok(true)
+    }
+
+    /// Returns the stage that the first of the fits is in, and its mean loss in the epoch so far.
+    fn standing(&self) -> (Stage, Option<f64>) {
+        let (fit, request) = (&self.state.fits[self.members[0]], &self.query.requests[0]);
+        if !fit.span().is_in_epoch() {
+            return (Stage::Preparing, None);
+        }
+        let Partial { bookmark, answer, .. } = &self.state.pass.partial;
+        let (before, step) = (&fit.as_read, answer.sums.first().map(|sums| &sums.totals));
+        let loss = match step {
+            _ if request.keep.is_some() => before.loss(),
+            Some(step) if bookmark.is_none() && !request.coef.is_empty() && step.weight > 0.0 => {
+                Some((before.deviance + step.deviance) / (before.weight + step.weight))
+            }
+            _ => None,
+        };
+        (Stage::Epoch(fit.epochs + 1), loss)
+    }
+}
+
+impl Caller for Round<'_> {
+    fn work(&mut self) -> (&mut Terms, &mut Partial) {
+        (&mut self.state.facts.terms, &mut self.state.pass.partial)
+    }
+
+    fn observe(&mut self, event: Event) {
+        (self.observer)(event);
+    }
+
+    fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>> {
+        let has_fed = self.feed()?;
+        let (stage, loss) = self.standing();
+        self.observe(Event::Progress(Progress { stage, rows, total_rows, loss }));
+        if has_fed && self.is_out_of_steps() {
+            self.cut = Some(rows == total_rows);
+            return Ok(Break(()));
+        }
+        Ok(if (self.pause)(self.state)? { Break(()) } else { Continue(()) })
+    }
+}

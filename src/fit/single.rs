@@ -1,0 +1,268 @@
+//! One fit: its solver, the inference that follows the optimum, and its epochs.
+
+use serde::{Deserialize, Serialize};
+
+use super::state::Facts;
+use super::{Engine, Learnt, LossPoint};
+use crate::design::{Layout, WarmStart};
+use crate::encode::Terms;
+use crate::infer::{Inference, StdErrors};
+use crate::model::Fitted;
+use crate::outcome::StopReason;
+use crate::solver::stop::Rules;
+use crate::solver::{
+    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Span, Uptake,
+};
+use crate::spec::FitSpec;
+use crate::stats::{Accumulator, KeptRows, Moments, Request, RowSet, Sums, Totals, same_terms};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Fit {
+    pub spec: FitSpec,
+    /// The terms as the last step left them.
+    pub layout: Layout,
+    pub(super) solver: AnySolver,
+    pub(super) inference: Option<Inference>,
+    /// The coefficients to start from, until the solver is done with them.
+    warm_start: Option<WarmStart>,
+    inherited: Option<Inherited>,
+    /// How many epochs have ended.
+    pub epochs: u64,
+    /// The totals of the epoch under way, each row scored as it was read.
+    pub(super) as_read: Totals,
+    /// The mean training loss of the last epoch.
+    pub train_loss: Option<f64>,
+    /// This is set between the end of an epoch and the decision whether to stop.
+    pub(super) review: Option<Review>,
+    /// The model to publish, if training were to end now. It is kept only under `patience`, as the
+    /// one with the best validation loss, or once training has ended.
+    pub best: Option<Fitted>,
+    pub stop: Option<StopReason>,
+    pub history: Vec<LossPoint>,
+}
+
+/// How far another run had got, if the warm start is what that run had learnt of these same rows.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Inherited {
+    epochs: u64,
+    steps: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Review {
+    /// The largest entry of the epoch's mean gradient, for standardised columns.
+    pub gradient: f64,
+    pub previous_loss: Option<f64>,
+}
+
+fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Problem<'a> {
+    Problem { objective: spec.objective, layout, moments, tolerance: spec.tolerance }
+}
+
+impl Fit {
+    pub(super) fn new(spec: FitSpec, terms: &Terms, engine: &Engine, earlier_steps: u64) -> Self {
+        let setting = Setting {
+            abilities: engine.backend.abilities(),
+            hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
+            features: terms.features.len(),
+            seed: engine.order.seed,
+            shuffle: engine.order.shuffle,
+            information: spec.std_errors.map(StdErrors::weighting),
+            earlier_steps,
+        };
+        Self {
+            layout: terms.layout(spec.objective.coding()),
+            solver: AnySolver::new(spec.method, spec.objective, &setting),
+            spec,
+            inference: None,
+            warm_start: None,
+            inherited: None,
+            epochs: 0,
+            as_read: Totals::default(),
+            train_loss: None,
+            review: None,
+            best: None,
+            stop: None,
+            history: Vec::new(),
+        }
+    }
+
+    /// Starts a new fit from these coefficients. `is_near` says that they are near the optimum.
+    pub fn start_from(&mut self, warm_start: WarmStart, is_near: bool) {
+        self.warm_start = Some(warm_start);
+        if is_near {
+            self.solver.start_near();
+        }
+    }
+
+    /// Has a new fit go on from what another run had learnt, if that has coefficients.
+    pub fn inherit(&mut self, learnt: Learnt, terms: &Terms, engine: &Engine) {
+        let Learnt { epochs, steps, coefficients: Some(start), best, history } = learnt else {
+            return;
+        };
+        // One step is always left, since only a step can turn the coefficients into a model.
+        let steps = engine.rules.max_steps.map_or(steps, |most| steps.min(most - 1));
+        *self = Self {
+            warm_start: Some(start),
+            inherited: Some(Inherited { epochs, steps }),
+            epochs,
+            best: best.filter(|_| engine.rules.patience.is_some()),
+            history,
+            ..Self::new(self.spec, terms, engine, steps)
+        };
+    }
+
+    /// Takes over the warm start of a fit that has had to begin again.
+    pub(super) fn keep_start_of(&mut self, earlier: Self) {
+        (self.warm_start, self.inherited) = (earlier.warm_start, earlier.inherited);
+    }
+
+    pub fn learnt(&self, terms: &Terms) -> Learnt {
+        let own = || Some(self.name(self.solver.learnt(&self.layout)?, terms));
+        Learnt {
+            epochs: self.epochs,
+            steps: self.earlier_steps() + self.solver.steps_learnt(),
+            coefficients: self.warm_start.clone().or_else(own),
+            best: self.best.clone(),
+            history: self.history.clone(),
+        }
+    }
+
+    /// Returns the coefficients by name, if they are the optimum and it is finite.
+    pub fn optimum(&self, facts: &Facts) -> Option<WarmStart> {
+        let problem = self.problem(facts.moments.as_ref()?);
+        let is_finite = self.converged() && self.solver.solution(&problem).runaway.is_empty();
+        Some(self.name(self.solver.learnt(&self.layout).filter(|_| is_finite)?, &facts.terms))
+    }
+
+    fn name(&self, coefficients: Coefficients, terms: &Terms) -> WarmStart {
+        WarmStart::new(terms, self.layout.coding, coefficients)
+    }
+
+    pub(super) fn problem<'a>(&'a self, moments: &'a Moments) -> Problem<'a> {
+        problem(&self.spec, &self.layout, moments)
+    }
+
+    fn earlier_steps(&self) -> u64 {
+        self.inherited.map_or(0, |it| it.steps)
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.earlier_steps() + self.solver.steps()
+    }
+
+    /// Returns whether the optimum is reached, and any standard errors are known.
+    pub(super) fn converged(&self) -> bool {
+        self.solver.converged() && self.inference.as_ref().is_none_or(|it| it.result().is_some())
+    }
+
+    pub(super) fn span(&self) -> Span {
+        if self.inference.is_some() { Span::Whole } else { self.solver.span() }
+    }
+
+    /// Returns the rows that it wants after so many steps of the pass, unless it has stopped.
+    pub(super) fn rows_wanted(&self, steps: usize) -> Option<RowSet> {
+        self.stop.is_none().then(|| self.span().rows(self.epochs, steps))
+    }
+
+    /// Returns whether it is likely to read the rows several more times.
+    pub(super) fn will_repeat(&self, rules: &Rules) -> bool {
+        let is_last =
+            self.span().is_in_epoch() && rules.epochs.is_some_and(|it| self.epochs + 1 >= it);
+        !is_last && self.solver.expects_many_epochs(self.epochs)
+    }
+
+    pub(super) fn request(&mut self, terms: &Terms, share: &Share) -> Request {
+        if let Some(request) = self.inference.as_ref().and_then(Inference::request) {
+            return request;
+        }
+        let uptake = self.offer_warm_start(terms);
+        let warm_start = self.warm_start.clone().filter(|_| uptake == Uptake::SumsThere);
+        Request { warm_start, ..self.solver.request(share, &self.layout) }
+    }
+
+    fn offer_warm_start(&mut self, terms: &Terms) -> Uptake {
+        let Some(start) = &self.warm_start else { return Uptake::Done };
+        let uptake =
+            self.solver.start_from(start.coefficients(terms, self.layout.coding), &self.layout);
+        self.warm_start.take_if(|_| uptake == Uptake::Done);
+        uptake
+    }
+
+    pub(super) fn refresh_layout(&mut self, terms: &Terms) {
+        self.layout = terms.layout(self.layout.coding);
+    }
+
+    /// Hands the solver the rows that it asked to keep, which end with the epoch's chunk `chunks`.
+    pub(super) fn feed(
+        &mut self,
+        rows: KeptRows,
+        chunks: usize,
+        terms: &Terms,
+        moments: &Moments,
+        rules: &Rules,
+    ) -> Result<(), Diverged> {
+        if self.layout.terms != terms.count() {
+            self.refresh_layout(terms);
+        }
+        let inherited = self.warm_start.as_ref().filter(|_| self.inherited.is_some());
+        let feeding = Feeding {
+            epoch: self.epochs,
+            chunks,
+            max_steps: rules.max_steps.unwrap_or(u64::MAX).saturating_sub(self.earlier_steps()),
+            inherited: inherited.map(|it| it.coefficients(terms, self.layout.coding)),
+        };
+        let problem = problem(&self.spec, &self.layout, moments);
+        self.solver.feed(rows, &feeding, &problem, &mut self.as_read)
+    }
+
+    /// Takes the answer to its request.
+    pub(super) fn update(
+        &mut self,
+        request: &Request,
+        sums: Sums,
+        coverage: Coverage,
+        terms: &Terms,
+        moments: &Moments,
+    ) -> Result<(), Diverged> {
+        self.refresh_layout(terms);
+        if self.span().is_in_epoch() && request.keep.is_none() {
+            self.as_read.merge(sums.totals.clone(), &same_terms(terms.count()));
+        }
+        self.offer_warm_start(terms);
+        let problem = problem(&self.spec, &self.layout, moments);
+        if let Some(inference) = &mut self.inference {
+            inference.update(&sums, &problem);
+            return Ok(());
+        }
+        self.solver.update(request, sums, coverage, &problem)?;
+        let information = self.spec.std_errors.zip(self.solver.take_information());
+        self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
+        Ok(())
+    }
+
+    /// Also ends an epoch that `max_steps` has cut short. Its review comes next.
+    pub(super) fn end_epoch(&mut self, terms: &Terms, moments: &Moments) {
+        match self.inherited {
+            // This run has now learnt more than one that never finished an epoch.
+            Some(Inherited { epochs: 0, .. }) => self.warm_start = None,
+            // This epoch may be the last, so the model must have the coefficients by now.
+            Some(_) => _ = self.offer_warm_start(terms),
+            None => {}
+        }
+        let as_read = std::mem::take(&mut self.as_read);
+        let loss = self.solver.deviance().map(|total| total / moments.weight()).or(as_read.loss());
+        // A solver learns from no row in an epoch that it gives up.
+        let loss = loss.or(self.train_loss).unwrap_or(f64::INFINITY);
+        let in_table = self.solver.steepest_in_table();
+        let gradient = self.problem(moments).steepest(self.solver.coef(), &as_read, in_table);
+        self.epochs += 1;
+        self.review = Some(Review { gradient, previous_loss: self.train_loss.replace(loss) });
+    }
+
+    /// Fails if the fit, as the last epoch left it, has gone astray.
+    pub(super) fn check_sound(&self) -> Result<(), Diverged> {
+        self.solver.check_end(&self.layout)?;
+        self.train_loss.filter(|loss| loss.is_finite()).map(drop).ok_or(Diverged::Overflow)
+    }
+}

@@ -1,0 +1,98 @@
+//! Everything that a run has learnt. With the specification and the files, it is enough to go on from.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, Fit};
+use crate::encode::Terms;
+use crate::exec::Partial;
+use crate::model::Scored;
+use crate::stats::{Counts, Moments, RowSet};
+
+/// A checkpoint's state is read only by a build that has its tag. The number rises with any change
+/// to what a [`State`] holds or means, or to the order in which rows are read.
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 2");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct State {
+    pub facts: Facts,
+    pub fits: Vec<Fit>,
+    pub pass: Pass,
+    pub validation: Validation,
+}
+
+/// What is known of the data, whatever is fitted to it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Facts {
+    pub terms: Terms,
+    /// The moments of the first full pass, from which come means, scales and the weights of levels.
+    pub moments: Option<Moments>,
+    /// The rows of the training files, by that same pass.
+    pub counts: Counts,
+    /// The rows of the files that are only for validation.
+    pub validation_counts: Counts,
+}
+
+/// The pass over the training rows that is under way.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Pass {
+    /// How many of its steps have ended.
+    pub steps: usize,
+    /// The moments of those steps' rows, if this is the first pass.
+    pub moments: Moments,
+    pub counts: Counts,
+    /// The backend's work on the next step.
+    pub partial: Partial,
+}
+
+/// The pass over the validation rows that is under way.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Validation {
+    /// How many chunks have been scored.
+    pub chunks: usize,
+    /// There is a score for each model that is being validated.
+    pub scores: Vec<Scored>,
+    /// The rows of those chunks that have no training rows.
+    pub counts_apart: Counts,
+}
+
+impl Engine<'_> {
+    /// Returns the state at the start of a run in which the features `hashed` are known to have
+    /// too many levels.
+    pub fn first_state(&self, hashed: impl IntoIterator<Item = usize>) -> State {
+        let recipe = &self.data.recipe;
+        let mut terms = Terms::new(recipe.features.clone(), recipe.intercept, self.data.hash_bits);
+        hashed.into_iter().for_each(|feature| terms.hash(feature));
+        let fits = self.fits.iter().map(|&spec| Fit::new(spec, &terms, self, 0)).collect();
+        let (counts, validation_counts) = Default::default();
+        let facts = Facts { terms, moments: None, counts, validation_counts };
+        State { facts, fits, pass: Pass::default(), validation: Validation::default() }
+    }
+}
+
+impl State {
+    /// Returns the rows to read next, unless every fit has stopped.
+    pub(super) fn next_rows(&self) -> Option<RowSet> {
+        self.fits.iter().filter_map(|fit| fit.rows_wanted(self.pass.steps)).min()
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.fits.iter().all(|fit| fit.stop.is_some())
+    }
+
+    /// Returns the rows that the pass under way has read.
+    pub fn counts_in_pass(&self) -> Counts {
+        let (mut counts, partial) = (self.pass.counts, &self.pass.partial);
+        if partial.bookmark.is_none() {
+            counts.merge(&partial.answer.counts);
+        }
+        counts
+    }
+
+    /// Returns the rows of one pass over all the files, or as many as have been read.
+    pub fn counts(&self) -> Counts {
+        let mut counts =
+            if self.facts.moments.is_some() { self.facts.counts } else { self.counts_in_pass() };
+        counts.merge(&self.facts.validation_counts);
+        counts
+    }
+}

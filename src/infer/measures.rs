@@ -1,0 +1,54 @@
+//! The dispersion, the deviances and the log-likelihood at the optimum.
+
+use serde::{Deserialize, Serialize};
+
+use super::StdErrors;
+use crate::solver::{Information, Problem};
+
+/// How well a model fits its training rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Measures {
+    pub std_errors: StdErrors,
+    /// The number of coefficients that are not aliased.
+    pub rank: u64,
+    pub deviance: f64,
+    pub null_deviance: Option<f64>,
+    /// What the inverse of the information was multiplied by.
+    pub dispersion: Option<f64>,
+    pub pearson_dispersion: Option<f64>,
+    pub log_likelihood: Option<f64>,
+}
+
+impl Measures {
+    pub(super) fn new(information: &Information, problem: &Problem) -> Self {
+        let &Information { deviance, null_deviance, weight, fitness, summed_dispersion, .. } =
+            information;
+        let (loss, rows) = (problem.objective.loss, problem.moments.rows as f64);
+        let rank = problem.layout.order.len() - information.structure.aliased.len();
+        let pearson = if loss.is_least_squares() { deviance } else { fitness.pearson };
+        let pearson_dispersion =
+            Some(pearson / (rows - rank as f64)).filter(|it| it.is_finite() && *it >= 0.0);
+        let dispersion = if loss.has_unit_dispersion() {
+            Some(1.0)
+        } else if loss.is_robust() {
+            // Only the rows that are not outliers carry information (Huber, 1973).
+            pearson_dispersion.map(|it| it * (weight / fitness.curvature).powi(2))
+        } else {
+            pearson_dispersion
+        };
+        Self {
+            std_errors: StdErrors::Classical,
+            rank: rank as u64,
+            deviance,
+            null_deviance,
+            dispersion: dispersion.filter(|it| it.is_finite()),
+            pearson_dispersion,
+            log_likelihood: loss.log_likelihood(
+                deviance,
+                fitness.likelihood,
+                summed_dispersion,
+                rows,
+            ),
+        }
+    }
+}

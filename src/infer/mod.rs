@@ -1,0 +1,88 @@
+//! Standard errors and measures of fit. They are a stage of their own, which follows the optimum.
+
+mod covariance;
+mod measures;
+
+use covariance::Meat;
+pub use measures::Measures;
+use serde::{Deserialize, Serialize};
+
+use crate::solver::{Information, LEAST_OUTLIER_SHARE, Problem};
+use crate::stats::{Request, Sums, Weighting};
+
+/// How [`Solver::Newton`](crate::Solver::Newton) estimates standard errors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum StdErrors {
+    /// From the family's own variance.
+    #[default]
+    Classical,
+    /// The sandwich estimate times n / (n − rank), which holds whatever the rows' variances.
+    Hc1,
+}
+
+impl StdErrors {
+    /// Returns the weighting of the information matrix that they need.
+    pub(crate) fn weighting(self) -> Weighting {
+        match self {
+            Self::Classical => Weighting::Expected,
+            Self::Hc1 => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Inferred {
+    /// Each term's standard error, in its column's own units.
+    pub std_errors: Vec<Option<f64>>,
+    pub measures: Measures,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Inference {
+    /// The sandwich estimate needs one more pass, for the products of the rows' scores.
+    NeedsScores(Box<Information>),
+    Done(Inferred),
+}
+
+impl Inference {
+    pub fn new(kind: StdErrors, information: Information, problem: &Problem) -> Self {
+        match kind {
+            StdErrors::Classical => Self::Done(infer(&information, None, problem)),
+            StdErrors::Hc1 => Self::NeedsScores(information.into()),
+        }
+    }
+
+    /// Returns what it needs of a pass over every row, unless it is done.
+    pub fn request(&self) -> Option<Request> {
+        let Self::NeedsScores(information) = self else { return None };
+        Some(Request { weighting: Weighting::Score, ..information.at_optimum.clone() })
+    }
+
+    /// Takes the answer to its request.
+    pub fn update(&mut self, sums: &Sums, problem: &Problem) {
+        if let Self::NeedsScores(information) = self {
+            let meat =
+                sums.precise.as_ref().map(Meat::Precise).or(sums.gram.as_ref().map(Meat::Plain));
+            *self = Self::Done(infer(information, meat, problem));
+        }
+    }
+
+    pub fn result(&self) -> Option<&Inferred> {
+        if let Self::Done(inferred) = self { Some(inferred) } else { None }
+    }
+}
+
+fn infer(information: &Information, meat: Option<Meat>, problem: &Problem) -> Inferred {
+    let (mut measures, rows) = (Measures::new(information, problem), problem.moments.rows as f64);
+    let mut factor = measures.dispersion;
+    if meat.is_some() {
+        (measures.std_errors, factor) =
+            (StdErrors::Hc1, Some(rows / (rows - measures.rank as f64)));
+    }
+    let variances = covariance::variances(information, meat, problem.layout).into_iter();
+    let std_error =
+        |variance: Option<f64>| Some((factor? * variance?).sqrt()).filter(|it| it.is_finite());
+    Inferred { std_errors: variances.map(std_error).collect(), measures }
+}

@@ -1,0 +1,286 @@
+//! Answering one query from the entries, and deciding which files must be read for it.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow::Break;
+
+use super::Cache;
+use super::entries::{Entries, EntryKind};
+use super::extrapolation::{CacheEntry, ErrorBound};
+use crate::design::NumericTerm;
+use crate::encode::{Binder, Terms};
+use crate::error::{Error, Result};
+use crate::exec::{Caller, Partial, Reply};
+use crate::solver::unit_of_distance;
+use crate::stats::{Accumulator, Answer, Query, Request, RowSet, Sums, Weighting};
+
+/// Until an extrapolation has been checked, real errors are taken to be this many times the nominal.
+const UNCHECKED_RATIO: f64 = 16.0;
+/// However well those that were checked did, the others are not trusted beyond this.
+const LEAST_RATIO: f64 = 1e-3;
+/// Sums that were taken this far from a column's mean, for its spread, have lost too many digits.
+const MOST_CANCELLATION: f64 = 1e6;
+/// A robust loss's curvatures are its own up to this share for the outliers.
+const MOST_OUTLIER_SHARE: f64 = 0.01;
+
+/// One query, as the cache sees it.
+pub struct Lookup<'a> {
+    pub cache: &'a Cache<'a>,
+    pub entries: &'a Entries,
+    query: &'a Query,
+    pub request: &'a Request,
+    /// The kind of the entries that give the deviance and the gradient.
+    main: EntryKind,
+    /// The kind of those that give the Gram matrix, if others do.
+    gram: Option<EntryKind>,
+    /// The separated levels, whose files need entries of another kind.
+    hidden: HashSet<usize>,
+    /// The files that have been read for this query.
+    pub fresh: HashSet<(usize, Role)>,
+}
+
+/// What an entry is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Role {
+    Main,
+    Gram,
+}
+
+/// What the entries come to as they stand.
+#[derive(Default)]
+struct Stock {
+    answer: Answer,
+    /// The files that lack an entry.
+    lacking: Vec<(usize, Role)>,
+    bounds: Vec<(usize, ErrorBound)>,
+    /// For each numeric column, Σ x² about the entries' own centres.
+    squares: Vec<f64>,
+}
+
+/// An entry, and where its terms are among the run's.
+pub type Placed = (CacheEntry, Vec<usize>);
+
+impl<'a> Lookup<'a> {
+    /// Returns `None` if only the rows themselves can answer the query. The entries are of one fit.
+    pub fn new(cache: &'a Cache, query: &'a Query) -> Option<Self> {
+        let (RowSet::All, [request]) = (query.rows, query.requests.as_slice()) else { return None };
+        let (loss, entries) = (request.loss, &cache.entries);
+        let is_expected = match request.weighting {
+            Weighting::Score => return None,
+            Weighting::Observed { outlier_share }
+                if loss.is_robust() && outlier_share > MOST_OUTLIER_SHARE =>
+            {
+                return None;
+            }
+            Weighting::Observed { .. } => false,
+            Weighting::Expected => !loss.is_canonical(),
+        };
+        let is_like_last_run = request.is_for_gram_only && entries.was_precise.get();
+        let (main, gram) = match request.is_precise() {
+            is_precise if loss.is_least_squares() && (is_precise || is_like_last_run) => {
+                (EntryKind::Precise, None)
+            }
+            // Once is for telling which terms are aliased. More means that extrapolation is too rough.
+            true if is_expected || entries.has_given_precise.get() => return None,
+            true => (EntryKind::Plain, Some(EntryKind::Precise)),
+            false => (EntryKind::Plain, is_expected.then_some(EntryKind::Expected)),
+        };
+        // If the curvature is the mean, a level's sums can be moved all the way there and back.
+        let hidden =
+            request.separated.iter().copied().filter(|_| !loss.is_curvature_the_mean()).collect();
+        Some(Self { cache, entries, query, request, main, gram, hidden, fresh: HashSet::new() })
+    }
+
+    pub fn answer(mut self, caller: &mut dyn Caller) -> Result<Reply> {
+        let entries = self.entries;
+        entries.null.set(self.request.null.unwrap_or(entries.null.get()));
+        let main = |files: Vec<usize>| Vec::from_iter(files.into_iter().map(|it| (it, Role::Main)));
+        let mut due = Vec::new();
+        // Each round reads a file, and another run that shares the cache can undo few of them.
+        for _ in 0..4 * entries.files.len() + 4 {
+            for role in [Role::Main, Role::Gram] {
+                let files = due.iter().filter_map(|&(file, its)| (its == role).then_some(file));
+                if let Break(reply) = self.read_files(files.collect(), role, caller)? {
+                    return Ok(reply);
+                }
+            }
+            let stock = self.take_stock(caller)?;
+            let (terms, partial) = caller.work();
+            due = if self.has_lost_digits(&stock, terms) {
+                entries.forget_all();
+                if self.query.wants_moments {
+                    *terms = Terms::new(terms.features.clone(), terms.intercept, terms.hash_bits);
+                }
+                main(Vec::from_iter(0..entries.files.len()))
+            } else if stock.lacking.is_empty() {
+                main(self.stale_files(&stock, terms))
+            } else {
+                stock.lacking.clone()
+            };
+            if due.is_empty() {
+                entries.has_given_precise.update(|it| it || self.request.is_precise());
+                *partial = Partial::default();
+                return Ok(Reply::Answered(stock.answer));
+            }
+        }
+        let problem = "its files change as soon as they are written";
+        Err(Error::io(&self.cache.spec.folder, "keep a cache there", problem))
+    }
+
+    pub fn kind_for_role(&self, role: Role) -> EntryKind {
+        self.gram.filter(|_| role == Role::Gram).unwrap_or(self.main)
+    }
+
+    /// Returns the kind of a main entry that has these terms.
+    pub fn kind_for_terms(&self, places: &[usize]) -> EntryKind {
+        if places.iter().any(|term| self.hidden.contains(term)) {
+            EntryKind::Hidden
+        } else {
+            self.main
+        }
+    }
+
+    /// Returns the coefficients at which the sums are wanted.
+    pub fn coef(&self, terms: &Terms) -> Vec<f64> {
+        // Least squares is summed precisely from zero, which leaves nothing to extrapolate.
+        if self.main == EntryKind::Precise {
+            Vec::new()
+        } else {
+            Binder::new(terms).coef(self.request)
+        }
+    }
+
+    fn entry(&self, file: usize, kind: EntryKind, terms: &mut Terms) -> Result<Option<Placed>> {
+        let Some(entry) = self.entries.get(file, kind) else { return Ok(None) };
+        let places = entry.portion.enrol(terms, self.cache.threads.data.limits)?;
+        Ok(Some((entry, places)))
+    }
+
+    pub fn main_entry(&self, file: usize, terms: &mut Terms) -> Result<Option<Placed>> {
+        let hidden = Some(EntryKind::Hidden).filter(|_| !self.hidden.is_empty());
+        for kind in hidden.into_iter().chain([self.main]) {
+            let entry = self.entry(file, kind, terms)?;
+            if entry.as_ref().is_some_and(|(_, places)| self.kind_for_terms(places) == kind) {
+                return Ok(entry);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Moves an entry to the run's centres and to the request's coefficients.
+    pub fn bring_up_to_date(&self, (entry, places): &mut Placed, terms: &Terms) -> ErrorBound {
+        entry.portion.recentre(terms, self.request.coding);
+        entry.extrapolate(
+            &self.coef(terms),
+            self.entries.null.get(),
+            places,
+            terms,
+            self.request.loss,
+        )
+    }
+
+    /// Returns a file's entry for the Gram matrix, if it has one that holds at the coefficients.
+    fn gram_entry(
+        &self,
+        file: usize,
+        kind: EntryKind,
+        terms: &mut Terms,
+    ) -> Result<Option<Placed>> {
+        let Some((mut entry, places)) = self.entry(file, kind, terms)? else { return Ok(None) };
+        let rate = match kind {
+            EntryKind::Expected => self.request.loss.information_rate(),
+            _ => f64::from(self.request.loss.has_exponential_curvature()),
+        };
+        entry.portion.recentre(terms, self.request.coding);
+        let holds = entry.follow(&self.coef(terms), &places, terms, rate);
+        Ok((holds || self.fresh.contains(&(file, Role::Gram))).then_some((entry, places)))
+    }
+
+    fn take_stock(&self, caller: &mut dyn Caller) -> Result<Stock> {
+        let threads = self.cache.threads;
+        let mut stock = Stock {
+            squares: vec![0.0; threads.data.recipe.numeric_features()],
+            ..Stock::default()
+        };
+        stock.answer.make_room_for(1);
+        let largest = self.query_for(self.kind_for_role(Role::Gram));
+        for file in 0..self.entries.files.len() {
+            let Some(mut placed) = self.main_entry(file, caller.work().0)? else {
+                stock.lacking.push((file, Role::Main));
+                continue;
+            };
+            threads.make_room(&largest, caller)?;
+            let (terms, moments) = (caller.work().0, &placed.0.portion.moments.terms[1..]);
+            stock.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
+            let bound = self.bring_up_to_date(&mut placed, terms);
+            if !self.fresh.contains(&(file, Role::Main)) {
+                stock.bounds.push((file, bound));
+            }
+            let (mut entry, places) = placed;
+            if let Some(kind) = self.gram {
+                entry.portion.sums.gram = None;
+                match self.gram_entry(file, kind, terms)? {
+                    Some((other, places)) => {
+                        let Sums { gram, precise, .. } = other.portion.sums;
+                        stock.answer.sums[0]
+                            .merge(Sums { gram, precise, ..Sums::default() }, &places);
+                    }
+                    None => stock.lacking.push((file, Role::Gram)),
+                }
+            }
+            stock.answer.merge(entry.portion.into_answer(), &places);
+        }
+        stock.answer.grow(caller.work().0.count());
+        let sums = &mut stock.answer.sums[0];
+        if let Some(precise) = sums.precise.as_mut().filter(|_| self.gram.is_some()) {
+            precise.gradient = sums.totals.gradient.iter().map(|&sum| sum.into()).collect();
+        }
+        if let Some(precise) = sums.precise.take_if(|_| !self.request.is_precise()) {
+            sums.gram = Some(precise.rounded());
+        }
+        Ok(stock)
+    }
+
+    /// Digits are lost once a column has left the values that it had when the entries were made.
+    fn has_lost_digits(&self, stock: &Stock, terms: &Terms) -> bool {
+        let moments = &stock.answer.moments;
+        let is_lost = |(&squares, column): (&f64, &NumericTerm)| {
+            let present =
+                moments.weight() - column.missing.map_or(0.0, |it| moments.terms[it].weight);
+            let own = moments.terms[column.term];
+            squares > MOST_CANCELLATION * (own.squares - own.sum * own.sum / present).max(0.0)
+        };
+        terms.intercept
+            && moments.rows > 0
+            && stock.lacking.iter().all(|&(_, role)| role == Role::Gram)
+            && self.entries.read.borrow().len() < self.entries.files.len()
+            && stock.squares.iter().zip(&terms.layout(self.request.coding).numeric).any(is_lost)
+    }
+
+    /// Returns the fewest files to read again for the fit to be within the tolerance.
+    fn stale_files(&self, stock: &Stock, terms: &Terms) -> Vec<usize> {
+        let Answer { moments, sums, .. } = &stock.answer;
+        let unit = unit_of_distance(self.request.loss, &sums[0].totals, moments, 0.0, 0);
+        let allowed = if unit.is_finite() { self.cache.spec.tolerance.powi(2) * unit } else { 0.0 };
+        let mut checks = self.entries.checks.borrow_mut();
+        let ratio = checks.ratio(terms.layout(self.request.coding));
+
+        let beyond = |ratio: f64| {
+            let mut errors = Vec::from_iter(
+                stock.bounds.iter().map(|&(file, bound)| (file, bound.error(ratio))),
+            );
+            errors.sort_by(|a, b| a.1.total_cmp(&b.1));
+            let mut total = 0.0;
+            let is_allowed = move |(_, error): &(usize, f64)| {
+                total += error;
+                total <= allowed
+            };
+            Vec::from_iter(errors.into_iter().skip_while(is_allowed).map(|(file, _)| file))
+        };
+        let mut stale = beyond(ratio.map_or(UNCHECKED_RATIO, |it| it.max(LEAST_RATIO)));
+        // Each file that is read shows better how good the others are, so they go a few at a time.
+        let most = beyond(LEAST_RATIO).len().max(checks.count / 2 + 1);
+        stale.drain(..stale.len().saturating_sub(most));
+        stale.sort_unstable();
+        stale
+    }
+}

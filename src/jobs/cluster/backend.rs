@@ -1,0 +1,59 @@
+//! The backend that has each whole pass answered by the executors.
+
+use std::ops::ControlFlow;
+
+use super::messages::{Returned, Task};
+use super::{Cluster, executor};
+use crate::error::Result;
+use crate::exec::{Backend, Caller, Reply, Threads, Validated};
+use crate::model::Scorer;
+use crate::solver::{Abilities, Share};
+use crate::stats::{Query, RowSet};
+
+pub struct Executors<'a> {
+    pub cluster: &'a Cluster,
+    /// The driver's own threads, which have the sample and the validation rows.
+    pub driver: &'a Threads<'a>,
+}
+
+impl Backend for Executors<'_> {
+    fn abilities(&self) -> Abilities {
+        // Moving the rows costs more than their products do, so thinning would gain nothing.
+        Abilities {
+            mini_batches: false,
+            thinning: false,
+            rows: self.cluster.census.rows,
+            keeps_sums: false,
+        }
+    }
+
+    fn share(&self, rows: RowSet) -> Share {
+        let (share, all) = (self.driver.share(rows), self.cluster.census.rows);
+        if rows == RowSet::Sample { share } else { Share { rows: all, rows_in_pass: all, ..share } }
+    }
+
+    fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply> {
+        if query.rows == RowSet::Sample {
+            return self.driver.answer(query, caller);
+        }
+        let census = &self.cluster.census;
+        census.complete(caller.work().0, self.driver.data.limits)?;
+        self.driver.make_room(query, caller)?;
+        let terms = caller.work().0.clone().into();
+        match self.cluster.ask(Task::Query { terms, query: query.clone() })? {
+            Returned::Answer(answer) if answer.counts.used == census.rows => {
+                Ok(Reply::Answered(answer))
+            }
+            _ => Err(executor::changed()),
+        }
+    }
+
+    fn validate(
+        &self,
+        scorers: &[Scorer],
+        done: usize,
+        take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        self.driver.validate(scorers, done, take)
+    }
+}

@@ -1,0 +1,115 @@
+//! From a run's files to its [`Data`]: the recipe, the catalog and the chunks.
+
+use super::gate::Gate;
+use super::inputs::{self, Selection};
+use crate::encode::{Holdout, Limits, Recipe, first_width};
+use crate::error::{Error, Result};
+use crate::event::Observer;
+use crate::exec::{Data, Needs, plan};
+use crate::filter::FilterOutcome;
+use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped, find_column};
+use crate::spec::{ColumnSpec, TrainSpec};
+
+/// Opens a run's inputs with no gate and no checkpoint, and tells of nothing. `recipe` is given for
+/// one part of a cluster's rows, whose driver has chosen it.
+pub fn open_plainly(spec: &TrainSpec, host: &Host, recipe: Option<Recipe>) -> Result<Data> {
+    let access = super::access(spec, spec.input.filters.clone(), host);
+    let (mut skipped, observer): (_, Observer) = (Skipped::new(&spec.input), &mut |_| {});
+    let files = inputs::find(spec, &access, observer)?;
+    let selection = Selection::new(&files, access, &mut skipped, observer)?;
+    open(spec, selection, recipe, None, &mut skipped, observer)
+}
+
+pub fn open(
+    spec: &TrainSpec,
+    selection: Selection,
+    recipe: Option<Recipe>,
+    gate: Option<&Gate>,
+    skipped: &mut Skipped,
+    observer: Observer,
+) -> Result<Data> {
+    let Selection { access, folders, mut inputs, pruned } = selection;
+    let files = Vec::from_iter(inputs.iter().map(|input| input.found.clone()));
+    let lake = Lake::open(&files, folders, &access, skipped, observer)?;
+    inputs.retain(|input| !skipped.files.contains(&input.found.path));
+    let is_part = recipe.is_some();
+    let recipe = match recipe {
+        Some(recipe) => recipe,
+        None => choose(&spec.columns, &lake, &access, observer).map_err(|it| lake.blame(it))?,
+    };
+    let batch_rows = plan::batch_rows(recipe.width());
+    let mut columns = recipe.columns.clone();
+    gate.iter().try_for_each(|gate| gate.add_columns(&mut columns, &lake, observer))?;
+    let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
+    recipe.check_absences(&catalog, observer)?;
+    for (file, input) in catalog.files.iter().zip(&inputs) {
+        input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
+    }
+
+    let chunk_rows = plan::chunk_rows(batch_rows);
+    // The cache needs each file's own sums.
+    let together = if spec.cache.is_some() { 1 } else { catalog.files.len() };
+    let trains = |outcome: FilterOutcome| outcome.has(FilterOutcome::KEPT);
+    let only_validates = |it: FilterOutcome| it.has(FilterOutcome::VALIDATES) && !trains(it);
+    let cut = |files| plan::cut(files, chunk_rows, trains);
+    let training = Vec::from_iter(catalog.files.chunks(together).flat_map(cut));
+    // A share that comes to less than a row would be met, if at all, by chance.
+    let holdout = spec.holdout.filter(|share| share * plan::total_rows(&training) as f64 >= 1.0);
+    let seed = spec.order.seed;
+    Ok(Data {
+        limits: Limits { levels: spec.columns.max_levels, hashes: spec.columns.may_hash },
+        hash_bits: spec.columns.hash_bits,
+        identities: inputs.into_iter().map(|input| input.identity).collect(),
+        validation: plan::cut(&catalog.files, chunk_rows, only_validates),
+        conditions: access.spec.filters.written,
+        holdout: holdout.map_or(Holdout::None, |fraction| Holdout::Share { fraction, seed }),
+        files_pruned: pruned,
+        files_skipped: skipped.names(),
+        only_input: spec.inputs.first().filter(|_| spec.inputs.len() == 1).cloned(),
+        recipe,
+        catalog,
+        columns,
+        chunk_rows,
+        training,
+        is_part,
+    })
+}
+
+fn choose(spec: &ColumnSpec, lake: &Lake, access: &Access, observer: Observer) -> Result<Recipe> {
+    // A conflict would otherwise show as a column of the wrong type.
+    let is_used = |name: &&String| access.wants.is_named(name) && !spec.exclude.contains(name);
+    let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);
+    named.try_for_each(|name| lake.check_column(name).map(drop))?;
+    spec.exclude.iter().try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
+    let recipe =
+        Recipe::choose(&lake.schema, spec, &|name| list_width(lake, name, access), observer)?;
+    if let Some(tags) = recipe.features.iter().find(|it| it.is_set() && !spec.may_hash) {
+        let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
+        return Err(Error::data(problem).in_column(&tags.name));
+    }
+    recipe.check_lake(lake).map(|()| recipe)
+}
+
+/// Returns the length of the first list in column `name` that is not empty.
+fn list_width(lake: &Lake, name: &str, access: &Access) -> Result<Option<usize>> {
+    let (batch_rows, columns) = (plan::batch_rows(usize::MAX), [name.to_owned()]);
+    for file in lake.all() {
+        let catalog =
+            Catalog::open(lake, file..file + 1, &columns, batch_rows, access, &mut |_| {})?;
+        access.machine.budget(&catalog, 1, Needs::default(), &mut |_| {})?;
+        let (mut cursor, mut width) = (Cursor::default(), None);
+        for batch in plan::cut(&catalog.files, batch_rows as u64, |outcome| {
+            outcome != FilterOutcome::DROPPED
+        }) {
+            cursor.read(&catalog, batch.rows, |piece| {
+                let found = first_width(&piece.columns[0]);
+                width = width.or(found.map_err(|it| piece.blame(it.in_column(name)))?);
+                Ok(())
+            })?;
+            if width.is_some() {
+                return Ok(width);
+            }
+        }
+    }
+    Ok(None)
+}

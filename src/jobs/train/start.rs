@@ -1,0 +1,87 @@
+//! The state with which a run begins: a checkpoint's, a warm start, or nothing.
+
+use std::path::Path;
+
+use super::checkpoint::Resumable;
+use crate::design::WarmStart;
+use crate::error::{Result, counted};
+use crate::event::{Event, Observer};
+use crate::fit::{Engine, State};
+use crate::jobs::cache::Cache;
+use crate::model::Model;
+use crate::spec::{Solver, TrainSpec};
+use crate::store::Checkpoint;
+
+/// Returns the state of a run that has no checkpoint.
+pub fn afresh(
+    spec: &TrainSpec,
+    engine: &Engine,
+    cache: Option<&Cache>,
+    observer: Observer,
+) -> Result<State> {
+    let mut state = engine.first_state([]);
+    if let Some(optimum) = cache.and_then(Cache::last_optimum) {
+        state.fits[0].start_from(optimum, true);
+    } else if let Some(path) = &spec.warm_start
+        && let Some(start) = warm_start(path, spec, engine, observer)?
+    {
+        state.fits[0].start_from(start, false);
+    }
+    Ok(state)
+}
+
+/// Returns the checkpoint's own state, or failing that one that goes on from its header.
+pub fn resumed(
+    Checkpoint { header, state }: Resumable,
+    engine: &Engine,
+    observer: Observer,
+) -> State {
+    if let Some((_, state)) = state.filter(|(plan, _)| *plan == engine.data.plan_hash()) {
+        observer(Event::Note(format!(
+            "resuming from the checkpoint, after {} and {}",
+            counted(state.fits[0].epochs, "epoch"),
+            counted(state.counts_in_pass().read(), "row"),
+        )));
+        return state;
+    }
+    let mut state = engine.first_state(header.hashed);
+    let has_coefficients = header.fits.iter().any(|it| it.coefficients.is_some());
+    for (fit, learnt) in state.fits.iter_mut().zip(header.fits) {
+        fit.inherit(learnt, &state.facts.terms, engine);
+    }
+    let after = match has_coefficients {
+        true => format!("its coefficients, after {}", counted(state.fits[0].epochs, "epoch")),
+        false => "the start, as it has no coefficients that are safe to go on from".to_owned(),
+    };
+    observer(Event::Note(format!("the checkpoint is from another release; resuming from {after}")));
+    state
+}
+
+fn warm_start(
+    path: &Path,
+    spec: &TrainSpec,
+    engine: &Engine,
+    observer: Observer,
+) -> Result<Option<WarmStart>> {
+    let (shown, recipe) = (path.display(), &engine.data.recipe);
+    if !path.exists() {
+        observer(Event::Note(format!("starting cold, as {shown} does not exist yet")));
+        return Ok(None);
+    }
+    let Model(earlier) = Model::load(path)?;
+    if !earlier.response.has_same_link(&recipe.response) {
+        let what = earlier.response.describe();
+        observer(Event::Warning(format!("starting cold, as {shown} is {what}")));
+        return Ok(None);
+    }
+    // The normal equations take one pass from anywhere.
+    if spec.fit.solver() == Solver::Newton && spec.fit.objective.loss.is_least_squares() {
+        return Ok(None);
+    }
+    let start = earlier.warm_start(&recipe.features);
+    observer(Event::Note(match start {
+        Some(_) => format!("starting from the coefficients of {shown}"),
+        None => format!("starting cold, as some estimates in {shown} stand in for infinite ones"),
+    }));
+    Ok(start)
+}

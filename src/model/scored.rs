@@ -1,0 +1,47 @@
+//! How a model did on some rows.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Scorer, UnseenCounts};
+use crate::encode::Encoded;
+use crate::error::{Error, Result};
+use crate::event::{Event, Progress, Stage};
+use crate::stats::{Counts, Errors};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scored {
+    pub errors: Errors,
+    pub counts: Counts,
+    pub unseen: UnseenCounts,
+}
+
+impl Scored {
+    pub const BYTES: u64 = 1024;
+
+    pub fn progress(&self, stage: Stage, total_rows: u64) -> Event {
+        let (rows, loss) = (self.counts.read(), self.errors.loss());
+        Event::Progress(Progress { stage, rows, total_rows, loss })
+    }
+
+    /// `also` is shown each row's `eta`, without the offset.
+    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
+        let eta = scorer.eta(encoded, &mut self.unseen);
+        also(&eta);
+        self.errors.merge(&Errors::of(scorer.recipe.response.loss, eta, &encoded.outcomes));
+    }
+
+    pub fn merge(&mut self, other: &Scored) {
+        self.errors.merge(&other.errors);
+        self.counts.merge(&other.counts);
+        self.unseen.merge(&other.unseen);
+    }
+
+    pub fn loss(&self) -> Result<Option<f64>> {
+        match self.errors.loss() {
+            Some(loss) if !loss.is_finite() => {
+                Err(Error::data("the loss overflows: these rows are far outside the training data"))
+            }
+            loss => Ok(loss),
+        }
+    }
+}

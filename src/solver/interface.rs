@@ -1,0 +1,225 @@
+//! What a solver promises to the loop that drives it, and what it is given.
+
+use serde::{Deserialize, Serialize};
+
+use super::hashed::FittedWeights;
+use super::{Information, Problem};
+use crate::design::{Layout, Table};
+use crate::error::{Error, ErrorKind, counted};
+use crate::stats::{KeptRows, Request, RowSet, Sums, Totals};
+
+pub trait Solver {
+    /// Returns the rows that the next step needs.
+    fn span(&self) -> Span;
+
+    /// Returns what to sum over those rows. `layout` is as the last step left it.
+    fn request(&self, share: &Share, layout: &Layout) -> Request;
+
+    /// Learns from rows that the request asked to keep, as they come. Their totals, each row scored
+    /// before it is learnt from, are added to `as_read`.
+    fn feed(
+        &mut self,
+        _: KeptRows,
+        _: &Feeding,
+        _: &Problem,
+        _as_read: &mut Totals,
+    ) -> Result<(), Diverged> {
+        Ok(())
+    }
+
+    /// Takes the answer to the request.
+    fn update(
+        &mut self,
+        request: &Request,
+        sums: Sums,
+        coverage: Coverage,
+        problem: &Problem,
+    ) -> Result<(), Diverged>;
+
+    /// Offers a warm start. It is offered again before each request and each update, with the terms
+    /// that are known by then, until the solver is done with it.
+    fn start_from(&mut self, start: Coefficients, layout: &Layout) -> Uptake;
+
+    /// Says that the warm start is near the optimum, and that whole passes are cheap.
+    fn start_near(&mut self) {}
+
+    /// Returns how many updates there have been.
+    fn steps(&self) -> u64;
+
+    fn converged(&self) -> bool;
+
+    /// Returns whether more than a few epochs are likely to follow these.
+    fn expects_many_epochs(&self, epochs: u64) -> bool {
+        // Most fits end within this many, and keeping the encoded rows costs about as much as one.
+        epochs >= 4
+    }
+
+    /// Returns the coefficients of the terms, as the solver holds them.
+    fn coef(&self) -> &[f64];
+
+    /// Returns the coefficients for another run to go on from, if any are safe to.
+    fn learnt(&self, layout: &Layout) -> Option<Coefficients>;
+
+    /// Returns the steps behind [`Solver::learnt`] that another run would not take again.
+    fn steps_learnt(&self) -> u64 {
+        0
+    }
+
+    /// Returns the fit's total deviance, where that is known better than from the rows as read.
+    fn deviance(&self) -> Option<f64> {
+        None
+    }
+
+    /// Returns the largest entry of the objective's gradient in the hash table, unless that is yet
+    /// to be measured.
+    fn steepest_in_table(&self) -> Option<f64> {
+        Some(0.0)
+    }
+
+    /// Fails if the last updates, which no epoch has scored, have gone astray.
+    fn check_end(&self, _: &Layout) -> Result<(), Diverged> {
+        Ok(())
+    }
+
+    /// Returns the fit as it stands between steps.
+    fn solution(&self, problem: &Problem) -> Solution;
+
+    /// Hands over what standard errors need, once the fit has converged, if they were wanted.
+    fn take_information(&mut self) -> Option<Information> {
+        None
+    }
+}
+
+/// What the backend that answers a solver's requests can do.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Abilities {
+    /// Whether it can answer for part of an epoch. Otherwise each pass after the sample is whole.
+    pub mini_batches: bool,
+    /// Whether a Gram matrix costs it less if that is estimated from a share of the rows.
+    pub thinning: bool,
+    /// The training rows, or about that many.
+    pub rows: u64,
+    /// Whether sums are kept for later runs, whose number of rows will differ.
+    pub keeps_sums: bool,
+}
+
+/// The rows that a solver wants for its next step, and what part they play.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Span {
+    /// The first mini-batch of epoch 1, ahead of the epoch.
+    Sample,
+    /// Every row, outside any epoch.
+    Survey,
+    /// The next mini-batch of epoch 1.
+    Growing,
+    /// An epoch in one step.
+    Whole,
+    /// An epoch whose rows are fed to the solver in random order.
+    Shuffled,
+    /// An epoch whose rows are fed to the solver: the sample at once, and then each chunk.
+    Online,
+}
+
+impl Span {
+    pub fn is_in_epoch(self) -> bool {
+        !matches!(self, Self::Sample | Self::Survey)
+    }
+
+    /// Names its rows, given how many epochs have ended and how many steps of this one.
+    pub fn rows(self, epoch: u64, step: usize) -> RowSet {
+        match self {
+            Self::Sample => RowSet::Sample,
+            Self::Growing => RowSet::MiniBatch(step),
+            Self::Survey | Self::Whole => RowSet::All,
+            Self::Shuffled => RowSet::Shuffled { epoch },
+            Self::Online => RowSet::InTurns,
+        }
+    }
+}
+
+/// How much of a pass over the data a step is.
+#[derive(Clone, Copy, Debug)]
+pub struct Share {
+    pub rows: u64,
+    pub rows_in_pass: u64,
+    pub coverage: Coverage,
+    /// The fraction of the pass that is done when the step ends.
+    pub done: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Coverage {
+    Part,
+    /// The part that completes a pass.
+    LastPart,
+    Whole,
+}
+
+/// Where in the run some rows are fed.
+pub struct Feeding {
+    pub epoch: u64,
+    /// How many chunks of the epoch have been read.
+    pub chunks: usize,
+    /// The solver learns no more once it has taken this many steps.
+    pub max_steps: u64,
+    /// What another run had learnt of these same rows.
+    pub inherited: Option<Coefficients>,
+}
+
+/// Coefficients about the columns' centres, which a solver can give out or start from.
+pub struct Coefficients {
+    pub terms: Vec<f64>,
+    pub table: Option<Table>,
+    /// For each feature, what its weights in `table` are multiplied by.
+    pub scales: Vec<Option<f64>>,
+}
+
+impl Coefficients {
+    pub fn of_terms(terms: Vec<f64>) -> Self {
+        Self { terms, table: None, scales: Vec::new() }
+    }
+}
+
+/// What a solver does with a warm start.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Uptake {
+    /// It needs a pass of its own first.
+    Later,
+    /// It wants its next sums at the warm start, whatever terms those turn up.
+    SumsThere,
+    Done,
+}
+
+/// A coefficient for each term, in the columns' own units.
+pub struct Solution {
+    pub coef: Vec<f64>,
+    pub aliased: Vec<bool>,
+    /// The terms that were still moving fast when the loss had all but stopped.
+    pub runaway: Vec<usize>,
+    pub hashed: Option<FittedWeights>,
+}
+
+#[derive(Debug)]
+pub enum Diverged {
+    /// The loss grew without bound at this learning rate.
+    AtRate { learning_rate: f64, steps: u64 },
+    /// The loss is too large for `f64`, with no earlier point to go back to.
+    Overflow,
+}
+
+impl From<Diverged> for Error {
+    fn from(diverged: Diverged) -> Self {
+        let message = match diverged {
+            Diverged::AtRate { learning_rate, steps } => format!(
+                "the fit diverged after {}; use a --learning-rate below {learning_rate}",
+                counted(steps, "step")
+            ),
+            Diverged::Overflow => {
+                "the fit diverged, as its loss overflows; a column's values may span \
+                too many powers of ten, or an offset may be far too large"
+                    .to_owned()
+            }
+        };
+        Error::new(ErrorKind::Diverged, message)
+    }
+}

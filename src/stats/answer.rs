@@ -1,0 +1,101 @@
+//! The answer to a query, for some or all of its rows.
+
+use std::iter::repeat_n;
+
+use serde::{Deserialize, Serialize};
+
+use super::evaluated::Evaluated;
+use super::{Accumulator, Counts, KeptRows, Moments, Query, RowForm, Statistic, Sums, same_terms};
+use crate::design::{Batch, Coded};
+use crate::loss::Outcomes;
+use crate::random::Random;
+
+/// A batch of rows whose levels have been given their terms.
+pub struct BoundBatch<'a> {
+    pub batch: Batch<'a>,
+    /// The hashed columns, and under [`RowForm::ByColumn`] the other levels too.
+    pub coded: Vec<Coded>,
+    pub outcomes: &'a Outcomes,
+    /// Every term in the batch is below this number.
+    pub terms: usize,
+    /// The batch's number among all the batches.
+    pub ordinal: u64,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    pub counts: Counts,
+    pub moments: Moments,
+    /// There are sums for each request, once there has been a row.
+    pub sums: Vec<Sums>,
+    /// The rows that each request asked to keep. They are handed on before any checkpoint is taken,
+    /// and never leave the machine.
+    #[serde(skip)]
+    pub kept: Vec<KeptRows>,
+}
+
+impl Answer {
+    /// Adds a batch. For each request, `coefs` has its coefficients in the batch's numbering, and
+    /// `streams` the random stream by which its Gram matrix is thinned.
+    pub fn add(
+        &mut self,
+        mut rows: BoundBatch,
+        query: &Query,
+        coefs: &[Vec<f64>],
+        streams: &mut [Random],
+    ) {
+        self.make_room_for(query.requests.len());
+        let mut column_sums = None;
+        for (at, request) in query.requests.iter().enumerate() {
+            if request.keep != Some(RowForm::ByColumn) {
+                rows.batch.code(request.coding);
+                let evaluated = Evaluated::new(&rows, request, &coefs[at], &mut streams[at]);
+                self.sums[at].add(&evaluated);
+                column_sums = evaluated.column_sums.into_inner();
+            }
+        }
+        if query.wants_moments {
+            self.moments.add(&rows, column_sums);
+        }
+        let keepers = query.requests.iter().zip(&mut self.kept).filter(|it| it.0.keep.is_some());
+        let keepers = Vec::from_iter(keepers);
+        for (coded, (request, kept)) in repeat_n(rows.coded, keepers.len()).zip(keepers) {
+            rows.batch.code(request.coding);
+            if let Some(form) = &request.keep {
+                kept.add(form, &mut rows.batch, coded, rows.outcomes);
+            }
+        }
+    }
+
+    pub fn make_room_for(&mut self, requests: usize) {
+        self.sums.resize_with(requests.max(self.sums.len()), Sums::default);
+        self.kept.resize_with(self.sums.len(), KeptRows::default);
+    }
+
+    /// Adds an answer whose terms are numbered as this one's are.
+    pub fn merge_alike(&mut self, other: Self) {
+        let gradients = other.sums.iter().map(|sums| sums.totals.gradient.len());
+        let terms = gradients.fold(other.moments.terms.len(), usize::max);
+        self.merge(other, &same_terms(terms));
+    }
+}
+
+impl Accumulator for Answer {
+    fn merge(&mut self, other: Self, renumber: &[usize]) {
+        self.make_room_for(other.sums.len());
+        self.counts.merge(&other.counts);
+        self.moments.merge(other.moments, renumber);
+        self.sums.iter_mut().zip(other.sums).for_each(|(own, other)| own.merge(other, renumber));
+        self.kept.iter_mut().zip(other.kept).for_each(|(own, other)| own.merge(other, renumber));
+    }
+
+    fn grow(&mut self, terms: usize) {
+        self.moments.grow(terms);
+        self.sums.iter_mut().for_each(|sums| sums.grow(terms));
+    }
+
+    fn bytes(&self) -> usize {
+        let each = self.sums.iter().map(Sums::bytes).chain(self.kept.iter().map(KeptRows::bytes));
+        self.moments.bytes() + each.sum::<usize>()
+    }
+}

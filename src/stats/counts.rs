@@ -1,0 +1,55 @@
+//! How many rows were used, held out and skipped.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::counted;
+use crate::event::{Event, Observer};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Counts {
+    pub used: u64,
+    pub held_out: u64,
+    pub missing_target: u64,
+    pub missing_feature: u64,
+    pub zero_weight: u64,
+    pub filtered: u64,
+}
+
+impl Counts {
+    pub fn read(&self) -> u64 {
+        self.used + self.held_out + self.reasons().map(|(rows, ..)| rows).sum::<u64>()
+    }
+
+    pub fn merge(&mut self, other: &Counts) {
+        self.used += other.used;
+        self.held_out += other.held_out;
+        self.missing_target += other.missing_target;
+        self.missing_feature += other.missing_feature;
+        self.zero_weight += other.zero_weight;
+        self.filtered += other.filtered;
+    }
+
+    /// Returns the row count, report key and description of each reason that rows were skipped.
+    pub fn reasons(&self) -> impl Iterator<Item = (u64, &'static str, &'static str)> {
+        let reasons = [
+            (self.missing_target, "missing_target", "no target"),
+            (self.missing_feature, "missing_feature", "a missing feature"),
+            (self.zero_weight, "zero_weight", "a weight of 0"),
+            (self.filtered, "filtered", "values that --where does not keep"),
+        ];
+        reasons.into_iter().filter(|&(rows, ..)| rows > 0)
+    }
+
+    pub fn warn(&self, observer: Observer) {
+        // Filtered rows need no warning, since the user asked for the filter.
+        for (rows, _, reason) in (Self { filtered: 0, ..*self }).reasons() {
+            observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
+        }
+    }
+
+    pub fn skipped(&self) -> BTreeMap<String, u64> {
+        self.reasons().map(|(rows, key, _)| (key.to_owned(), rows)).collect()
+    }
+}

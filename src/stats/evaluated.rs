@@ -1,0 +1,95 @@
+//! A batch of rows at one request's coefficients. The request's statistics all share this work.
+
+use std::cell::OnceCell;
+
+use super::{BoundBatch, GramKind, Request, Weighting};
+use crate::design::kernels::{ColumnSums, Kernels};
+use crate::loss::RowLosses;
+use crate::random::Random;
+
+pub struct Evaluated<'a> {
+    pub rows: &'a BoundBatch<'a>,
+    pub request: &'a Request,
+    /// For least squares this has only the slopes, from which the rest follows.
+    pub losses: RowLosses,
+    weighted_slopes: Option<Vec<f64>>,
+    diagonal: Option<Vec<f64>>,
+    /// For each hashed column, where each of its levels is among the table's weights.
+    pub table_indices: Vec<Vec<Option<u32>>>,
+    /// For a thinned Gram matrix, sets of rows, each with how many rows one of them stands for.
+    pub picks: Vec<(Vec<u32>, f64)>,
+    /// The gradient's kernel gives these for nothing, and leaves them here for the moments.
+    pub column_sums: OnceCell<Vec<ColumnSums>>,
+}
+
+impl<'a> Evaluated<'a> {
+    pub fn new(
+        rows: &'a BoundBatch,
+        request: &'a Request,
+        coef: &[f64],
+        random: &mut Random,
+    ) -> Self {
+        let (mut eta, outcomes) = (rows.batch.eta(coef), rows.outcomes);
+        let table = request.table.as_ref();
+        let table_indices = table.map_or(Vec::new(), |it| it.add_effects(&rows.coded, &mut eta));
+        let outlier_share = match request.weighting {
+            Weighting::Observed { outlier_share } => outlier_share,
+            Weighting::Expected | Weighting::Score => 0.0,
+        };
+        let losses = match request.loss.is_least_squares() {
+            true => RowLosses::of_residuals(eta, outcomes),
+            false => request.loss.at_rows(eta, outcomes, outlier_share),
+        };
+        let weighted_slopes = outcomes.weight.as_ref().map(|by| product(&losses.slope, by));
+        let mut this = Self {
+            rows,
+            request,
+            losses,
+            weighted_slopes,
+            diagonal: None,
+            table_indices,
+            picks: Vec::new(),
+            column_sums: OnceCell::new(),
+        };
+        this.diagonal = match (request.weighting, this.unweighted_diagonal(), &outcomes.weight) {
+            (Weighting::Score, ..) => Some(product(this.weighted_slopes(), this.weighted_slopes())),
+            (_, Some(curvatures), Some(weights)) => Some(product(curvatures, weights)),
+            _ => None,
+        };
+        if let GramKind::Thinned(thinning) = &request.gram {
+            this.picks =
+                thinning.pick(&rows.batch, this.diagonal(), random, rows.ordinal).collect();
+        }
+        this
+    }
+
+    pub fn weighted_slopes(&self) -> &[f64] {
+        self.weighted_slopes.as_deref().unwrap_or(&self.losses.slope)
+    }
+
+    /// Returns the diagonal of D, unless it is all ones.
+    pub fn diagonal(&self) -> Option<&[f64]> {
+        let weights = self.rows.outcomes.weight.as_deref();
+        self.diagonal.as_deref().or(self.unweighted_diagonal()).or(weights)
+    }
+
+    fn unweighted_diagonal(&self) -> Option<&[f64]> {
+        match self.request.weighting {
+            _ if self.request.loss.is_least_squares() => None,
+            Weighting::Expected => Some(&self.losses.information),
+            Weighting::Observed { .. } | Weighting::Score => Some(&self.losses.curvature),
+        }
+    }
+
+    /// Returns the weighted sum of one value for each row.
+    pub fn total(&self, values: &[f64]) -> f64 {
+        match &self.rows.outcomes.weight {
+            Some(weights) => Kernels::best().dot(values, weights),
+            None => Kernels::best().sum(values),
+        }
+    }
+}
+
+fn product(a: &[f64], b: &[f64]) -> Vec<f64> {
+    a.iter().zip(b).map(|(a, b)| a * b).collect()
+}

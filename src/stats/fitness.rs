@@ -1,0 +1,37 @@
+//! What the dispersion and the log-likelihood need, besides the deviance.
+
+use serde::{Deserialize, Serialize};
+
+use super::evaluated::Evaluated;
+use super::{Accumulator, Statistic};
+
+/// For least squares the first two are left at 0, since they are the deviance and the weight.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Fitness {
+    /// Pearson's χ².
+    pub pearson: f64,
+    /// The weighted sum of the curvatures.
+    pub curvature: f64,
+    /// See [`Loss::likelihood_constant`](crate::loss::Loss::likelihood_constant).
+    pub likelihood: f64,
+}
+
+impl Statistic for Fitness {
+    fn add(&mut self, at: &Evaluated) {
+        let (Some(dispersion), loss) = (at.request.dispersion, at.request.loss) else { return };
+        self.likelihood += loss.likelihood_constant(at.rows.outcomes, dispersion);
+        if !loss.is_least_squares() {
+            let pairs = at.losses.slope.iter().zip(&at.losses.information);
+            self.pearson += at.total(&Vec::from_iter(pairs.map(|(slope, by)| slope * slope / by)));
+            self.curvature += at.total(&at.losses.curvature);
+        }
+    }
+}
+
+impl Accumulator for Fitness {
+    fn merge(&mut self, other: Self, _: &[usize]) {
+        self.pearson += other.pearson;
+        self.curvature += other.curvature;
+        self.likelihood += other.likelihood;
+    }
+}

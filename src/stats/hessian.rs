@@ -1,0 +1,64 @@
+//! The Gram matrix XᵀDX as a statistic, in `f64` or in double-double arithmetic.
+
+use super::evaluated::Evaluated;
+use super::{Accumulator, GramKind, Statistic};
+use crate::linalg::{Gram, PreciseGram};
+
+impl Statistic for Option<Gram> {
+    fn add(&mut self, at: &Evaluated) {
+        let (batch, dense) = (&at.rows.batch, 1 + at.rows.batch.dense.len());
+        let mut add = |picks: &[u32], times: f64| {
+            let gram = self.get_or_insert_with(|| Gram::new(dense, at.request.most_full(dense)));
+            gram.grow(at.rows.terms);
+            gram.add(batch, picks, times, at.diagonal());
+        };
+        match at.request.gram {
+            GramKind::Exact => add(&Vec::from_iter(0..batch.rows as u32), 1.0),
+            GramKind::Thinned(_) => at.picks.iter().for_each(|(picks, times)| add(picks, *times)),
+            GramKind::None | GramKind::Precise => {}
+        }
+    }
+}
+
+impl Accumulator for Option<Gram> {
+    fn merge(&mut self, other: Self, renumber: &[usize]) {
+        if let Some(added) = other {
+            self.get_or_insert_with(|| added.empty_like()).merge(&added, renumber);
+        }
+    }
+
+    fn grow(&mut self, terms: usize) {
+        self.iter_mut().for_each(|gram| gram.grow(terms));
+    }
+
+    fn bytes(&self) -> usize {
+        self.as_ref().map_or(0, Gram::size)
+    }
+}
+
+impl Statistic for Option<PreciseGram> {
+    fn add(&mut self, at: &Evaluated) {
+        if at.request.is_precise() {
+            let (gram, weights) =
+                (self.get_or_insert_default(), at.rows.outcomes.weight.as_deref());
+            gram.grow(at.rows.terms);
+            gram.add(&at.rows.batch, &at.losses.slope, weights, at.diagonal());
+        }
+    }
+}
+
+impl Accumulator for Option<PreciseGram> {
+    fn merge(&mut self, other: Self, renumber: &[usize]) {
+        if let Some(added) = other {
+            self.get_or_insert_default().merge(&added, renumber);
+        }
+    }
+
+    fn grow(&mut self, terms: usize) {
+        self.iter_mut().for_each(|gram| gram.grow(terms));
+    }
+
+    fn bytes(&self) -> usize {
+        self.as_ref().map_or(0, |gram| 2 * Gram::bytes(gram.gradient.len(), usize::MAX))
+    }
+}

@@ -1,0 +1,120 @@
+//! What is asked of a pass over the rows. All of it can be serialised.
+
+use serde::{Deserialize, Serialize};
+
+use super::{RowForm, TableRequest, Thinning};
+use crate::design::{Coding, WarmStart};
+use crate::linalg::Gram;
+use crate::loss::Loss;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Query {
+    pub rows: RowSet,
+    pub wants_moments: bool,
+    /// Whether the rows are likely to be read several more times, and so are worth keeping.
+    pub will_repeat: bool,
+    /// There is one request for each fit that the pass serves.
+    pub requests: Vec<Request>,
+}
+
+/// A name for some of the training rows, which a backend resolves. Of several sets that fits are
+/// waiting for, the least is read first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum RowSet {
+    /// The first mini-batch of epoch 1, read ahead of the epoch.
+    Sample,
+    /// The mini-batch of epoch 1 that has this number. Each is larger than all those before it.
+    MiniBatch(usize),
+    /// Every row, starting with the sample, for a solver that learns from one chunk after another.
+    InTurns,
+    /// Every row, in any order.
+    All,
+    /// Every row, in this epoch's random order.
+    Shuffled { epoch: u64 },
+}
+
+/// The statistics that one fit wants, all at the same coefficients.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Request {
+    pub loss: Loss,
+    pub coding: Coding,
+    /// The coefficients of the terms. Any terms past its end count as 0.
+    pub coef: Vec<f64>,
+    /// Coefficients by name, which take the place of `coef` and cover terms that are yet to be met.
+    pub warm_start: Option<WarmStart>,
+    /// The weights of the hashed columns. Without them, those columns are passed over.
+    pub table: Option<TableRequest>,
+    /// The levels whose coefficients have been put so far out that their rows have no weight.
+    pub separated: Vec<usize>,
+    pub weighting: Weighting,
+
+    pub gram: GramKind,
+    /// Whether the Gram matrix is to be full, however large.
+    pub is_full: bool,
+    /// Whether the solver will use nothing but the Gram matrix.
+    pub is_for_gram_only: bool,
+    /// Asks for [`NullSums`](super::NullSums), at this intercept.
+    pub null: Option<f64>,
+    /// Asks for the [`Fitness`](super::Fitness), at this dispersion.
+    pub dispersion: Option<f64>,
+    /// Asks for the rows themselves.
+    pub keep: Option<RowForm>,
+}
+
+/// How much of the Gram matrix XᵀDX is wanted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum GramKind {
+    None,
+    Exact,
+    /// It is estimated from a share of the rows.
+    Thinned(Thinning),
+    /// It is summed in double-double arithmetic.
+    Precise,
+}
+
+/// What the diagonal matrix D holds for each row.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Weighting {
+    /// The row's weight times its curvature, with this share for an outlier under a robust loss.
+    Observed { outlier_share: f64 },
+    /// The row's weight times its expected curvature.
+    Expected,
+    /// The square of the row's weight times its slope.
+    Score,
+}
+
+impl Query {
+    pub fn is_precise(&self) -> bool {
+        self.requests.iter().any(Request::is_precise)
+    }
+}
+
+impl Request {
+    /// Asks for the deviance and the gradient at `coef`, and for a Gram matrix of this kind.
+    pub fn new(loss: Loss, coding: Coding, coef: Vec<f64>, gram: GramKind) -> Self {
+        Self {
+            loss,
+            coding,
+            coef,
+            warm_start: None,
+            table: None,
+            separated: Vec::new(),
+            weighting: Weighting::Observed { outlier_share: 1.0 },
+            gram,
+            is_full: false,
+            is_for_gram_only: false,
+            null: None,
+            dispersion: None,
+            keep: None,
+        }
+    }
+
+    pub fn is_precise(&self) -> bool {
+        matches!(self.gram, GramKind::Precise)
+    }
+
+    /// Returns the most terms whose cross products are all kept, given the constant and numeric ones.
+    pub fn most_full(&self, dense: usize) -> usize {
+        if self.is_full { usize::MAX } else { Gram::most_full(dense) }
+    }
+}
