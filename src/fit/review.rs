@@ -84,8 +84,8 @@ impl Engine<'_> {
         let Some(moments) = &facts.moments else { return Err(self.data.no_rows(&facts.counts)) };
         let training = Training {
             solver: fit.spec.solver(),
-            l1: fit.spec.objective.l1,
-            l2: fit.spec.objective.l2,
+            l1: fit.spec.objective.penalty.l1,
+            l2: fit.spec.objective.penalty.l2,
             rows: facts.counts.used,
             mean_target: moments.mean_target(),
             epochs: fit.epochs,

@@ -1,8 +1,11 @@
-//! Changes of variable in a symmetric matrix that is kept as a packed lower triangle.
+//! The change of centre: measuring a numeric column from another value.
+//!
+//! Each value gains `from` − `to`, so the column gains that multiple of the constant. Coefficients,
+//! gradients and Gram matrices all change by that one rule, and no row is read again.
 
 use std::ops::{Add, Mul, Sub};
 
-use crate::design::{CONSTANT, triangle};
+use crate::design::{CONSTANT, Layout, NumericTerm, triangle};
 
 pub trait Entry:
     Copy + Default + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
@@ -24,23 +27,38 @@ fn place(i: usize, j: usize) -> usize {
     triangle(i.max(j)) + i.min(j)
 }
 
-/// The rows and columns of `terms`.
+/// Returns the rows and columns of `terms` from a packed lower triangle.
 pub fn select<T: Copy>(lower: &[T], terms: &[usize]) -> Vec<T> {
     let line = |at: usize| terms[..=at].iter().map(move |&other| lower[place(terms[at], other)]);
     (0..terms.len()).flat_map(line).collect()
 }
 
 impl Shift {
-    /// A sum over the rows that move, given that sum for each term's rows.
+    pub fn new(layout: &Layout, column: &NumericTerm, from: f64, to: f64) -> Self {
+        Self { term: column.term, from, to, uncentred: layout.uncentred_rows(column) }
+    }
+
+    /// Returns the opposite change.
+    pub fn back(self) -> Self {
+        Self { from: self.to, to: self.from, ..self }
+    }
+
+    /// Changes a gradient, or any other sum that is linear in the terms.
+    pub fn gradient(&self, sums: &mut [f64]) {
+        self.vector(sums, self.from - self.to);
+    }
+
+    /// Returns a sum over the rows that move, given that sum for each term's rows.
     fn moved<T: Entry>(&self, of_term: impl Fn(usize) -> T) -> T {
         of_term(CONSTANT) - self.uncentred.map_or(T::default(), of_term)
     }
 
-    /// For a sum that is linear in the terms. Each value gains `by`.
+    /// Is [`Shift::gradient`] in any arithmetic, in which `by` is `from` − `to`.
     pub fn vector<T: Entry>(&self, sums: &mut [T], by: T) {
         sums[self.term] = sums[self.term] + by * self.moved(|term| sums[term]);
     }
 
+    /// Changes a Gram matrix that is kept as a packed lower triangle.
     pub fn matrix<T: Entry>(&self, lower: &mut [T], terms: usize, by: T) {
         let with = |lower: &[T], other: usize| self.moved(|term| lower[place(term, other)]);
         let before = with(lower, self.term);
@@ -52,7 +70,7 @@ impl Shift {
         lower[at] = lower[at] + by * (before + with(lower, self.term));
     }
 
-    /// Keeps every row's `eta` as it was.
+    /// Changes the coefficients so that every row's `eta` stays as it was.
     pub fn coef(&self, coef: &mut [f64]) {
         let amount = coef[self.term] * (self.to - self.from);
         coef[CONSTANT] += amount;

@@ -5,6 +5,8 @@ mod cholesky;
 mod double_double;
 mod gram;
 mod precise_gram;
+#[cfg(test)]
+mod tests;
 
 pub use centre::Shift;
 pub use cholesky::{CLEARLY_INDEPENDENT, Candidate, Cholesky, PANEL};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
-use super::search::Search;
+use super::line_search::LineSearch;
 use super::separation::Separation;
 use super::start::{Start, shorten};
 use super::structure::Structure;
@@ -19,7 +19,7 @@ const LONG_STEP: f64 = 0.3;
 pub struct Descent {
     /// The next point to try.
     pub coef: Vec<f64>,
-    pub search: Search,
+    pub search: LineSearch,
     pub structure: Structure,
     /// The layout with the aliased and separated terms pinned, once those are known for good.
     settled: Option<Layout>,
@@ -42,7 +42,7 @@ impl Descent {
             settled: None,
             separation: Separation::default(),
             fallback: (!problem.objective.loss.is_least_squares()
-                || (problem.objective.l1 > 0.0 && !hessian.gram().is_full()))
+                || (problem.objective.penalty.l1 > 0.0 && !hessian.gram().is_full()))
             .then(|| problem.null_intercept()),
             runaway: Vec::new(),
         };
@@ -74,7 +74,8 @@ impl Descent {
         if self.search.best.is_none() && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        let accepts = self.search.accepts(&mut self.coef, sums, &penalty, problem.objective.loss);
+        let accepts =
+            self.search.accepts(&mut self.coef, &sums.totals, &penalty, problem.objective.loss);
         if accepts {
             self.separation.observe(sums, problem);
         }
@@ -101,7 +102,7 @@ impl Descent {
     /// Returns whether that moved any row's `eta`, after which the Hessian must be made again.
     pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
         self.structure = Structure::find(hessian, &mut self.coef, problem);
-        self.search.best.iter_mut().for_each(|best| best.coef.clone_from(&self.coef));
+        self.search.best.iter_mut().for_each(|best| best.coef.terms.clone_from(&self.coef));
         if for_good {
             let layout = self.settled.insert(problem.layout.clone());
             layout.pin(self.structure.aliased.iter().copied());
@@ -127,7 +128,7 @@ impl Descent {
     /// separating the rows, since a Hessian taken so far out would show sound terms as aliased.
     pub fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
         let accepted = self.search.best.as_ref().filter(|_| self.search.is_retrying);
-        let coef = accepted.map_or(&self.coef, |best| &best.coef);
+        let coef = accepted.map_or(&self.coef, |best| &best.coef.terms);
         let is_safe = self.runaway.iter().all(|&term| term > layout.numeric.len());
         is_safe.then(|| Coefficients::of_terms(coef.clone()))
     }
@@ -140,7 +141,7 @@ impl Descent {
     /// A step that has not been tried is left out if `is_wary`, or if it follows a failed one.
     pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
         let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
-        let coef = tried.map_or(&self.coef, |best| &best.coef);
+        let coef = tried.map_or(&self.coef, |best| &best.coef.terms);
         let solution = self.structure.solution(&self.separation.show(coef), layout);
         Solution { runaway: self.runaway.clone(), ..solution }
     }

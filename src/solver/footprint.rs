@@ -27,7 +27,7 @@ impl Footprint {
         Self {
             has_full_gram: matches!(method, Method::Newton),
             shuffles_rows: matches!(method, Method::Gd(it) if it.batch_rows.is_some()),
-            has_l1: objective.l1 > 0.0,
+            has_l1: objective.penalty.l1 > 0.0,
         }
     }
 

@@ -11,6 +11,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
+use super::penalty::{ElasticNet, soft_threshold};
 use super::scaling::Scaling;
 use super::structure::Structure;
 use super::{
@@ -77,10 +78,11 @@ pub struct Gd {
     learning_rate: f64,
     /// The share of the automatic rate that is used. It halves whenever that proves too high.
     caution: f64,
-    /// About the scaling's origins, and in the columns' own units: w / standard deviation.
+    /// The coefficients, about the scaling's origins and in the columns' own units: w / standard deviation.
     coef: Vec<f64>,
     /// `coef` as the epoch began, which is where its exact gradient is taken.
     epoch_start: Vec<f64>,
+    /// The steps that had been taken by then.
     steps_at_epoch_start: u64,
     /// The last such point that was sound, and its loss.
     sound: (Vec<f64>, f64),
@@ -279,21 +281,22 @@ impl Gd {
             Schedule::InverseSqrt => self.learning_rate / (1.0 + decayed).sqrt(),
             Schedule::Exponential => self.learning_rate * (-decayed).exp(),
         };
-        let (per_row, Objective { l1, l2, .. }) = (rate / self.batch_rows as f64, self.objective);
+        let per_row = rate / self.batch_rows as f64;
+        let ElasticNet { l1, l2 } = self.objective.penalty.rescaled(rate, 1.0);
         let sums = self.batch_gradient.iter_mut().zip(&survey.scaling.factors);
         for (term, (coef, (sum, factor))) in self.coef.iter_mut().zip(sums).enumerate() {
-            let decay = if term == CONSTANT { 0.0 } else { rate * l2 * *coef };
+            let decay = if term == CONSTANT { 0.0 } else { l2 * *coef };
             // One factor scales the column, and the other turns w into the column's own units.
             *coef -= per_row * (std::mem::take(sum) * factor) * factor + decay;
         }
         if l1 > 0.0 {
             let (due, moved) = &mut self.shrinkage;
-            *due += rate * l1;
+            *due += l1;
             let terms = self.coef.iter_mut().zip(moved).zip(&survey.scaling.factors);
             for ((coef, moved), factor) in terms.skip(1) {
                 let most = (*due * factor + *moved * coef.signum()).max(0.0);
-                let change = -most.min(coef.abs()).copysign(*coef);
-                (*coef, *moved) = (*coef + change, *moved + change);
+                let shrunk = soft_threshold(*coef, most);
+                (*coef, *moved) = (shrunk, *moved + (shrunk - *coef));
             }
         }
         self.batch_rows = 0;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
 
-use super::penalty::{Penalty, stops_at_zero};
+use super::penalty::Penalty;
 use super::{Problem, lasso};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Cholesky, Gram, dot};
@@ -27,7 +27,7 @@ pub struct Hessian {
 }
 
 pub struct Step {
-    /// To be added to the coefficients.
+    /// The change to add to the coefficients.
     pub change: Vec<f64>,
     /// gradientᵀ·H⁻¹·gradient: twice the fall that is expected in the objective.
     pub decrement: f64,
@@ -49,7 +49,7 @@ impl Hessian {
         Self { gram, layout, penalty, factors: OnceLock::new() }
     }
 
-    /// The same, with factors found by other means. They are not serialised.
+    /// Returns the same Hessian, with factors found by other means. They are not serialised.
     pub fn with_factors(self, factors: Cholesky) -> Self {
         Self { factors: factors.into(), ..self }
     }
@@ -67,7 +67,7 @@ impl Hessian {
     }
 
     fn factorise(&self) -> Cholesky {
-        Cholesky::new(&self.gram, &self.layout, &self.penalty.l2, self.penalty.has_l1())
+        Cholesky::new(&self.gram, &self.layout, &self.penalty.ridge(), self.penalty.has_l1())
     }
 
     pub fn layout(&self) -> &Layout {
@@ -82,70 +82,55 @@ impl Hessian {
         self.factors.get_or_init(|| self.factorise())
     }
 
-    /// How many times shorter [`Hessian::step`] makes a step, for want of the cross products.
+    /// Returns how many times shorter [`Hessian::step`] makes a step, for want of the cross products.
     pub fn overlap(&self) -> f64 {
         if self.gram.is_full() { 1.0 } else { self.preconditioner().overlap() }
     }
 
-    /// What a step from `coef` adds to the gradient of the quadratic model. One that was shortened
+    /// Returns what a step from `coef` adds to the gradient of the quadratic model. One that was shortened
     /// for the overlap of the terms counts in full, as the overlap makes up the rest.
-    pub fn answered(&self, coef: &[f64], gradient: &[f64], change: &[f64]) -> Vec<f64> {
+    pub fn gradient_change(&self, coef: &[f64], gradient: &[f64], change: &[f64]) -> Vec<f64> {
         let overlap = self.overlap();
         if !self.gram.has_border() || self.penalty.has_l1() {
-            return self.gram.times(change).into_iter().map(|pull| overlap * pull).collect();
+            return self.gram.times(change).into_iter().map(|product| overlap * product).collect();
         }
-        let steepest = self.penalty.steepest(coef, &self.penalty.smooth_gradient(coef, gradient));
-        let pull = |at: usize| -steepest[at] - overlap * self.penalty.l2[at] * change[at];
-        (0..change.len()).map(|at| if change[at] == 0.0 { 0.0 } else { pull(at) }).collect()
+        let steepest = self.penalty.steepest(coef, gradient);
+        let product = |at: usize| -steepest[at] - overlap * self.penalty.terms[at].l2 * change[at];
+        (0..change.len()).map(|at| if change[at] == 0.0 { 0.0 } else { product(at) }).collect()
     }
 
-    /// Whether some term is explained by others without being constant.
+    /// Returns whether some term is explained by others without being constant.
     pub fn is_collinear(&self) -> bool {
         self.preconditioner().aliased().iter().any(|&term| self.gram.get(term, term) > 0.0)
     }
 
-    /// The Newton step for the objective, given the gradient of half the loss at `coef`.
+    /// Returns the Newton step for the objective, given the gradient of half the loss at `coef`.
     pub fn step(&self, coef: &[f64], gradient: &[f64]) -> Step {
         if self.penalty.has_l1() && self.gram.is_full() {
             let (best, is_whole) =
                 lasso::minimise(&self.gram, &self.layout, &self.penalty, coef, gradient);
             let change: Vec<f64> = best.iter().zip(coef).map(|(best, now)| best - now).collect();
-            let pull = self.penalty.smooth_gradient(&change, &self.gram.times(&change));
-            return Step { decrement: dot(&change, &pull), change, is_whole };
+            let product = self.penalty.smooth_gradient(&change, &self.gram.times(&change));
+            return Step { decrement: dot(&change, &product), change, is_whole };
         }
-        let steepest = self.penalty.steepest(coef, &self.penalty.smooth_gradient(coef, gradient));
+        let steepest = self.penalty.steepest(coef, gradient);
         let solved = self.preconditioner().solve(&steepest);
         let decrement = dot(&steepest, &solved);
-        let change = self.along(coef, &steepest, &solved, self.preconditioner().overlap().recip());
+        let change =
+            self.penalty.along(coef, &steepest, &solved, self.preconditioner().overlap().recip());
         Step { change, decrement, is_whole: self.gram.is_full() }
     }
 
-    /// −length·direction, but for each coefficient that [`stops_at_zero`].
-    pub fn along(
-        &self,
-        coef: &[f64],
-        steepest: &[f64],
-        direction: &[f64],
-        length: f64,
-    ) -> Vec<f64> {
-        let change = |term: usize| {
-            let (coef, change) = (coef[term], -length * direction[term]);
-            let stops = stops_at_zero(coef, coef + change, steepest[term], self.penalty.l1[term]);
-            if stops { -coef } else { change }
-        };
-        (0..coef.len()).map(change).collect()
-    }
-
     pub fn reach(&self, change: &[f64]) -> Reach {
-        let pull = self.gram.times(change);
-        let levels = (0..pull.len())
+        let product = self.gram.times(change);
+        let levels = (0..product.len())
             .filter(|&term| self.layout.is_indicator(term) && !self.layout.is_pinned(term));
         Reach {
             // A level with no curvature gives NaN, which `max` passes over.
             of_a_level: levels
-                .map(|it| (pull[it] / self.gram.get(it, it)).abs())
+                .map(|it| (product[it] / self.gram.get(it, it)).abs())
                 .fold(0.0, f64::max),
-            overall: (dot(change, &pull) / self.gram.get(CONSTANT, CONSTANT)).max(0.0).sqrt(),
+            overall: (dot(change, &product) / self.gram.get(CONSTANT, CONSTANT)).max(0.0).sqrt(),
         }
     }
 
@@ -166,7 +151,7 @@ impl Hessian {
         decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + of_targets)
     }
 
-    /// How many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them apart.
+    /// Returns how many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them apart.
     /// `sums` cover every row at `coef`.
     pub fn distance(&self, coef: &[f64], sums: &Sums, decrement: f64, problem: &Problem) -> f64 {
         if self.is_rounding(coef, sums, decrement, problem) {
@@ -179,14 +164,14 @@ impl Hessian {
 }
 
 impl Reach {
-    /// The share of the step to take where the mean is exponential in `eta`. A level whose mean
+    /// Returns the share of the step to take where the mean is exponential in `eta`. A level whose mean
     /// is m times too low asks for a step of about m, and needs one of ln m.
     pub fn safe_share(&self) -> f64 {
         let reach = self.of_a_level.max(self.overall).max(1.0);
         (1.0 + reach.ln()) / reach
     }
 
-    /// About the greatest factor by which the step changes a row's curvature.
+    /// Returns about the greatest factor by which the step changes a row's curvature.
     pub fn drift(&self) -> f64 {
         self.of_a_level.max(4.0 * self.overall).min(30.0).exp()
     }

@@ -4,14 +4,14 @@
 //! but crawls along correlated columns. So it takes turns with a Newton step on the others, whose
 //! signs are held.
 
-use super::penalty::{Penalty, shrink};
+use super::penalty::{Penalty, soft_threshold};
 use crate::design::Layout;
 use crate::linalg::{Cholesky, Gram, add_scaled, dot};
 
 const SWEEPS_A_TURN: usize = 10;
 /// Real problems take a few turns. One that takes more goes on from there in the next epoch.
 const MOST_TURNS: usize = 200;
-/// Added to the diagonal as a share of it, so that where columns are collinear the step runs on
+/// This share of the diagonal is added to it, so that where columns are collinear the step runs on
 /// until one of them reaches 0.
 const FLATNESS: f64 = 1e-10;
 /// Once the signs hold, a turn that gains less than this share of all the gain is the last.
@@ -22,12 +22,12 @@ struct Lasso<'a> {
     layout: &'a Layout,
     penalty: &'a Penalty,
     coef: Vec<f64>,
-    /// Of the quadratic, the L2 part aside, at `coef`.
+    /// The gradient of the quadratic at `coef`, without the penalty.
     gradient: Vec<f64>,
 }
 
-/// The best coefficients, for a loss that has this Hessian, and `gradient` at `coef`. Also whether
-/// they were reached.
+/// Returns the best coefficients for a loss that has this Hessian, and `gradient` at `coef`, and
+/// whether they were reached.
 pub fn minimise(
     gram: &Gram,
     layout: &Layout,
@@ -58,17 +58,19 @@ pub fn minimise(
 }
 
 impl Lasso<'_> {
-    /// Of the coefficients that have an L1 penalty.
+    /// Returns the signs of the coefficients that have an L1 penalty.
     fn signs(&self) -> Vec<Option<bool>> {
-        let penalised = self.coef.iter().zip(&self.penalty.l1).filter(|&(_, &l1)| l1 > 0.0);
+        let penalised = self.coef.iter().zip(&self.penalty.terms).filter(|(_, net)| net.l1 > 0.0);
         penalised.map(|(&coef, _)| (coef != 0.0).then_some(coef > 0.0)).collect()
     }
 
     fn sweep(&mut self) {
         for term in self.layout.free() {
             let (own, coef) = (self.gram.get(term, term), self.coef[term]);
-            let curvature = own + self.penalty.l2[term];
-            let best = shrink(own * coef - self.gradient[term], self.penalty.l1[term]) / curvature;
+            let curvature = own + self.penalty.terms[term].l2;
+            let best =
+                soft_threshold(own * coef - self.gradient[term], self.penalty.terms[term].l1)
+                    / curvature;
             if curvature > 0.0 && best != coef {
                 self.coef[term] = best;
                 for (other, gradient) in self.gradient.iter_mut().enumerate() {
@@ -78,19 +80,20 @@ impl Lasso<'_> {
         }
     }
 
-    /// Gives the fall in the objective.
+    /// Returns the fall in the objective.
     fn newton_step(&mut self) -> f64 {
-        let Penalty { l1, l2 } = self.penalty;
+        let nets = &self.penalty.terms;
         let mut active = self.layout.clone();
-        active.pin((0..l1.len()).filter(|&term| l1[term] > 0.0 && self.coef[term] == 0.0));
-        let ridge = (0..l2.len()).map(|term| l2[term] + FLATNESS * self.gram.get(term, term));
-        let smooth = self.penalty.smooth_gradient(&self.coef, &self.gradient);
+        active.pin((0..nets.len()).filter(|&term| nets[term].l1 > 0.0 && self.coef[term] == 0.0));
+        let ridge =
+            (0..nets.len()).map(|term| nets[term].l2 + FLATNESS * self.gram.get(term, term));
+
         let step = Cholesky::new(self.gram, &active, &Vec::from_iter(ridge), false)
-            .solve(&self.penalty.steepest(&self.coef, &smooth));
+            .solve(&self.penalty.steepest(&self.coef, &self.gradient));
 
         // The length at which each coefficient would reach 0, and stay there.
         let stop = |term: usize| match self.coef[term] / step[term] {
-            length if length > 0.0 && l1[term] > 0.0 => length,
+            length if length > 0.0 && nets[term].l1 > 0.0 => length,
             _ => f64::INFINITY,
         };
         let first_stop = (0..step.len()).map(stop).fold(1.0, f64::min);
@@ -100,16 +103,16 @@ impl Lasso<'_> {
             let change =
                 |term| if stop(term) <= length { -self.coef[term] } else { -length * step[term] };
             let change: Vec<f64> = (0..step.len()).map(change).collect();
-            let (mut coef, pull) = (self.coef.clone(), self.gram.times(&change));
+            let (mut coef, product) = (self.coef.clone(), self.gram.times(&change));
             add_scaled(&mut coef, 1.0, &change);
-            let rise = dot(&self.gradient, &change) + 0.5 * dot(&change, &pull);
-            (-rise - self.penalty.change(&self.coef, &coef), coef, pull)
+            let rise = dot(&self.gradient, &change) + 0.5 * dot(&change, &product);
+            (-rise - self.penalty.change(&self.coef, &coef), coef, product)
         });
-        let Some((gain, coef, pull)) = trials.max_by(|a, b| a.0.total_cmp(&b.0)) else {
+        let Some((gain, coef, product)) = trials.max_by(|a, b| a.0.total_cmp(&b.0)) else {
             return 0.0;
         };
         self.coef = coef;
-        add_scaled(&mut self.gradient, 1.0, &pull);
+        add_scaled(&mut self.gradient, 1.0, &product);
         gain.max(0.0)
     }
 }

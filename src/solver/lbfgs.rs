@@ -1,126 +1,158 @@
-//! L-BFGS (Nocedal, 1980) with one gradient, and so one epoch, an iteration.
+//! Preconditioned L-BFGS (Nocedal, 1980), with one gradient, and so one epoch, an iteration.
+//!
+//! Under an L1 penalty it follows the smallest subgradient, and preconditions only the coefficients
+//! that are free to move. The caller clips the step at 0 (Andrew and Gao, 2007).
 
 use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::hessian::{Hessian, Step};
-use crate::linalg::{add_scaled, dot};
+use super::penalty::Penalty;
+use super::point::Point;
+use super::vector::Vector;
 
-/// Past steps remembered.
-const MEMORY: usize = 8;
 /// The furthest that a line is followed, in lengths of the step tried, as rounding grows with it.
 const LONGEST_STEP: f64 = 100.0;
 
-/// Coefficients and the gradient of the objective's smooth part, or changes in those.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Point {
-    pub coef: Vec<f64>,
-    pub gradient: Vec<f64>,
-}
-
-impl Point {
-    fn add_scaled(&mut self, factor: f64, other: &Point) {
-        add_scaled(&mut self.coef, factor, &other.coef);
-        add_scaled(&mut self.gradient, factor, &other.gradient);
-    }
-
-    fn curvature(&self) -> f64 {
-        dot(&self.coef, &self.gradient)
-    }
-
-    fn curves_up(&self) -> bool {
-        self.curvature().is_normal() && self.curvature() > 0.0
-    }
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Lbfgs {
-    /// Where the last step started.
+    /// The most pairs that are remembered.
+    memory: usize,
     last: Option<Point>,
-    /// Oldest first.
-    changes: VecDeque<Point>,
+    /// The oldest pair is first.
+    pairs: VecDeque<Pair>,
+}
+
+/// A change in the coefficients, and the change in the gradient that went with it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Pair {
+    step: Vector,
+    turn: Vector,
+    /// The product of the two.
+    curvature: f64,
+}
+
+impl Pair {
+    /// Returns the pair, if it shows any curvature.
+    fn new(step: Vector, turn: Vector) -> Option<Self> {
+        let curvature = step.dot(&turn);
+        (curvature.is_normal() && curvature > 0.0).then_some(Self { step, turn, curvature })
+    }
+}
+
+/// What the preconditioner's inverse is multiplied by.
+#[derive(Clone, Copy)]
+pub enum Scale {
+    Fixed(f64),
+    /// The preconditioner is too flat by an unknown factor, which the last pair measures.
+    Measured {
+        at_first: f64,
+        most: f64,
+    },
+}
+
+pub struct Direction {
+    /// The objective's smallest subgradient.
+    pub steepest: Vector,
+    /// The estimated inverse Hessian times that. A step goes against it.
+    pub uphill: Vector,
+}
+
+impl Direction {
+    /// Returns twice the fall that the whole step is expected to bring.
+    pub fn decrement(&self) -> f64 {
+        self.steepest.dot(&self.uphill)
+    }
 }
 
 impl Lbfgs {
-    /// Remembers the change from the last point, if it shows any curvature.
-    fn learn(&mut self, point: &Point) -> Option<&Point> {
-        let mut change = point.clone();
-        change.add_scaled(-1.0, &self.last.take()?);
-        if !change.curves_up() {
-            return None;
-        }
-        if self.changes.len() == MEMORY {
-            self.changes.pop_front();
-        }
-        self.changes.push_back(change);
-        self.changes.back()
+    pub fn new(memory: usize) -> Self {
+        Self { memory, last: None, pairs: VecDeque::new() }
     }
 
-    /// For a quadratic, where two gradients on a line give the best point on it and the gradient
-    /// there. With such searches the method is conjugate gradients. Gives the way to that point,
-    /// and the step that goes on from it.
-    pub fn conjugate_step(&mut self, mut point: Point, hessian: &Hessian) -> (Vec<f64>, Step) {
-        let solve = |v: &[f64]| hessian.preconditioner().solve(v);
-        let decrement = dot(&point.gradient, &two_loops(&self.changes, &point.gradient, solve));
-        let mut to_best = vec![0.0; point.coef.len()];
-        if let Some(change) = self.learn(&point) {
-            let further = -dot(&point.gradient, &change.coef) / change.curvature();
-            let further = further.clamp(-1.0, LONGEST_STEP);
-            point.add_scaled(further, change);
-            add_scaled(&mut to_best, further, &change.coef);
+    pub fn forget(&mut self) {
+        *self = Self::new(self.memory);
+    }
+
+    /// Learns from the way to `point`, from which the next step starts.
+    pub fn observe(&mut self, point: Point) {
+        if let Some(pair) = self.pair_to(&point) {
+            self.remember(pair);
         }
-        let mut change = to_best.clone();
-        add_scaled(&mut change, -1.0, &two_loops(&self.changes, &point.gradient, solve));
         self.last = Some(point);
-        (to_best, Step { change, decrement, is_whole: false })
     }
 
-    /// For any convex loss. Under an L1 penalty it works on the coefficients that are free to move.
-    pub fn step(&mut self, point: Point, hessian: &Hessian) -> Step {
-        self.learn(&point);
-        let steepest = hessian.penalty().steepest(&point.coef, &point.gradient);
-        let free = |v: &[f64]| -> Vec<f64> {
-            let is_free = point.coef.iter().zip(&steepest).map(|pair| pair != (&0.0, &0.0));
-            v.iter().zip(is_free).map(|(&x, is_free)| if is_free { x } else { 0.0 }).collect()
+    /// On a quadratic, two gradients on a line give the best point on it, and the gradient there.
+    /// With such searches the method is conjugate gradients. This observes that point in place of
+    /// `tried`, and returns it with the fall in the objective; or does nothing if there is no line.
+    pub fn observe_least_on_line(
+        &mut self,
+        tried: &Point,
+        penalty: &Penalty,
+    ) -> Option<(Point, f64)> {
+        let (pair, last) = (self.pair_to(tried)?, self.last.take()?);
+        let further = (-tried.gradient.dot(&pair.step) / pair.curvature).clamp(-1.0, LONGEST_STEP);
+        let length = 1.0 + further;
+        let fall = -length * (last.gradient.dot(&pair.step) + 0.5 * length * pair.curvature);
+        let mut least = tried.clone();
+        least.coef = least.coef.plus(further, &pair.step);
+        least.gradient = least.gradient.plus(further, &pair.turn);
+        least.deviance =
+            last.deviance - 2.0 * (fall + least.penalty_above(|at| last.coef.get(at), penalty));
+        self.remember(pair);
+        self.last = Some(least.clone());
+        Some((least, fall))
+    }
+
+    fn pair_to(&self, point: &Point) -> Option<Pair> {
+        let last = self.last.as_ref()?;
+        Pair::new(point.coef.minus(&last.coef), point.gradient.minus(&last.gradient))
+    }
+
+    fn remember(&mut self, pair: Pair) {
+        if self.pairs.len() == self.memory {
+            self.pairs.pop_front();
+        }
+        self.pairs.push_back(pair);
+    }
+
+    /// Returns the direction at `point`. `solve` applies the inverse of the preconditioner.
+    pub fn direction(
+        &self,
+        point: &Point,
+        penalty: &Penalty,
+        solve: impl Fn(&Vector) -> Vector,
+        scale: Scale,
+    ) -> Direction {
+        let (steepest, has_l1) = (point.steepest(penalty), penalty.has_l1());
+        let is_free = |at: usize| point.coef.get(at) != 0.0 || steepest.get(at) != 0.0;
+        let free = |v: &Vector| v.like(|at| if is_free(at) { v.get(at) } else { 0.0 });
+        let solve = |v: &Vector| if has_l1 { free(&solve(&free(v))) } else { solve(v) };
+
+        let scale = match scale {
+            Scale::Fixed(scale) => scale,
+            Scale::Measured { at_first, most } => {
+                let measure = |it: &Pair| it.curvature / it.turn.dot(&solve(&it.turn));
+                self.pairs
+                    .back()
+                    .map(measure)
+                    .filter(|it| it.is_normal())
+                    .unwrap_or(at_first)
+                    .min(most)
+            }
         };
-        let changes = self
-            .changes
-            .iter()
-            .map(|it| Point { coef: free(&it.coef), gradient: free(&it.gradient) });
-        let changes: VecDeque<Point> = changes.filter(Point::curves_up).collect();
-
-        let factors = hessian.preconditioner();
-        // A block H is too flat by an unknown factor, which the last change measures.
-        let scale = match changes.back().filter(|_| !hessian.gram().is_full()) {
-            Some(last) => last.curvature() / dot(&last.gradient, &factors.solve(&last.gradient)),
-            None => factors.overlap().recip(),
-        };
-        let solve = |v: &[f64]| free(&factors.solve(v)).into_iter().map(|x| scale * x).collect();
-        let direction = two_loops(&changes, &steepest, solve);
-        let change = hessian.along(&point.coef, &steepest, &direction, 1.0);
-        self.last = Some(point);
-        Step { change, decrement: dot(&steepest, &direction), is_whole: false }
+        let (mut rest, mut shares) = (steepest.clone(), Vec::new());
+        for pair in self.pairs.iter().rev() {
+            let share = pair.step.dot(&rest) / pair.curvature;
+            rest = rest.plus(-share, &pair.turn);
+            shares.push(share);
+        }
+        rest = solve(&rest);
+        rest = rest.like(|at| scale * rest.get(at));
+        for (pair, share) in self.pairs.iter().zip(shares.into_iter().rev()) {
+            let excess = pair.turn.dot(&rest) / pair.curvature;
+            rest = rest.plus(share - excess, &pair.step);
+        }
+        Direction { steepest, uphill: rest }
     }
-}
-
-/// The inverse Hessian that `changes` make of `solve`, times `gradient`.
-fn two_loops(
-    changes: &VecDeque<Point>,
-    gradient: &[f64],
-    solve: impl Fn(&[f64]) -> Vec<f64>,
-) -> Vec<f64> {
-    let mut rest = gradient.to_vec();
-    let mut shares = Vec::new();
-    for change in changes.iter().rev() {
-        let share = dot(&change.coef, &rest) / change.curvature();
-        add_scaled(&mut rest, -share, &change.gradient);
-        shares.push(share);
-    }
-    let mut step = solve(&rest);
-    for (change, share) in changes.iter().zip(shares.into_iter().rev()) {
-        let excess = dot(&change.gradient, &step) / change.curvature();
-        add_scaled(&mut step, share - excess, &change.coef);
-    }
-    step
 }

@@ -10,19 +10,23 @@ mod information;
 mod interface;
 mod lasso;
 mod lbfgs;
+mod line_search;
 mod newton;
 mod null_model;
 mod penalty;
+mod point;
 mod precise;
 mod problem;
 mod rate;
 mod scaling;
-mod search;
 mod separation;
 mod sgd;
 mod start;
 pub mod stop;
 mod structure;
+#[cfg(test)]
+mod tests;
+mod vector;
 
 use std::ops::{Deref, DerefMut};
 
@@ -34,10 +38,11 @@ pub use information::Information;
 pub use interface::{
     Abilities, Coefficients, Coverage, Diverged, Feeding, Share, Solution, Solver, Span, Uptake,
 };
+pub use line_search::LEAST_OUTLIER_SHARE;
 use newton::Newton;
+pub use penalty::ElasticNet;
 pub use problem::{Objective, Problem, unit_of_distance};
 use scaling::Scaling;
-pub use search::LEAST_OUTLIER_SHARE;
 pub use separation::separated_levels;
 use serde::{Deserialize, Serialize};
 use sgd::Sgd;

@@ -311,7 +311,7 @@ impl Passes {
             (most.min(1.0), most < 10.0 * tolerance)
         } else if self.is_precise {
             return Nearness { is_near: tolerance > 0.0, is_current: true };
-        } else if self.objective.l1 > 0.0 {
+        } else if self.objective.penalty.l1 > 0.0 {
             (GRAM_ROUNDING, true)
         } else {
             let keeps_digits = *deviance >= LEAST_LOSS_LEFT * sums.totals.deviance;

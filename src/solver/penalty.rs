@@ -1,58 +1,123 @@
-//! The penalty Σ l1·|coef| + l2/2·coef², with each term's own l1 and l2.
+//! The elastic net, l1·|coef| + l2/2·coef², for one coefficient and for all of them.
 
 use serde::{Deserialize, Serialize};
 
+/// The strengths of the penalty on one coefficient.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ElasticNet {
+    pub l1: f64,
+    pub l2: f64,
+}
+
+impl ElasticNet {
+    pub fn is_active(self) -> bool {
+        self.l1 > 0.0 || self.l2 > 0.0
+    }
+
+    /// Returns the same penalty, times `factor`, on a coefficient that is measured in `unit`s.
+    pub fn rescaled(self, factor: f64, unit: f64) -> Self {
+        Self { l1: factor * self.l1 * unit, l2: factor * self.l2 * unit * unit }
+    }
+
+    /// Returns how much greater it is at `to` than at `from`, without the rounding of either.
+    #[inline]
+    pub fn change(self, from: f64, to: f64) -> f64 {
+        self.l1 * (to.abs() - from.abs()) + 0.5 * self.l2 * (to - from) * (to + from)
+    }
+
+    /// Returns the slope of the loss with that of the L2 part added.
+    #[inline]
+    pub fn smooth_slope(self, coef: f64, slope: f64) -> f64 {
+        slope + coef * self.l2
+    }
+
+    /// Returns the smallest subgradient of the whole objective, which is 0 at the optimum.
+    #[inline]
+    pub fn steepest(self, coef: f64, smooth_slope: f64) -> f64 {
+        if coef == 0.0 {
+            soft_threshold(smooth_slope, self.l1)
+        } else {
+            smooth_slope + self.l1.copysign(coef)
+        }
+    }
+
+    /// Returns as much of `change` as the L1 part allows. No coefficient may pass 0, or leave it
+    /// uphill (Andrew and Gao, 2007).
+    #[inline]
+    pub fn clip(self, coef: f64, change: f64, steepest: f64) -> f64 {
+        let side = if coef == 0.0 { -steepest } else { coef };
+        if self.l1 > 0.0 && (coef + change) * side <= 0.0 { -coef } else { change }
+    }
+}
+
+/// Returns `value` moved towards 0 by up to `amount`.
+pub fn soft_threshold(value: f64, amount: f64) -> f64 {
+    if value.abs() <= amount { 0.0 } else { value - amount.copysign(value) }
+}
+
+/// Each term's own strengths, and those that the slots of a hash table share.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Penalty {
-    pub l1: Vec<f64>,
-    pub l2: Vec<f64>,
+    pub terms: Vec<ElasticNet>,
+    pub slots: ElasticNet,
 }
 
 impl Penalty {
     pub fn none(terms: usize) -> Self {
-        Self { l1: vec![0.0; terms], l2: vec![0.0; terms] }
+        Self { terms: vec![ElasticNet::default(); terms], slots: ElasticNet::default() }
+    }
+
+    /// Returns the strengths on one entry of a [`Vector`](super::vector::Vector).
+    #[inline(always)]
+    pub fn at(&self, entry: usize) -> ElasticNet {
+        self.terms.get(entry).copied().unwrap_or(self.slots)
     }
 
     pub fn has_l1(&self) -> bool {
-        self.l1.iter().any(|&l1| l1 > 0.0)
+        self.terms.iter().chain([&self.slots]).any(|it| it.l1 > 0.0)
     }
 
-    /// How much greater it is at `to` than at `from`.
+    /// Returns what it adds to the diagonal of the terms' Hessian.
+    pub fn ridge(&self) -> Vec<f64> {
+        self.terms.iter().map(|it| it.l2).collect()
+    }
+
+    /// Returns how much greater it is at the terms `to` than at `from`.
     pub fn change(&self, from: &[f64], to: &[f64]) -> f64 {
-        let strengths = self.l1.iter().zip(&self.l2);
-        let change = |((l1, l2), (from, to)): ((&f64, &f64), (&f64, &f64))| {
-            l1 * (to.abs() - from.abs()) + 0.5 * l2 * (to - from) * (to + from)
-        };
-        strengths.zip(from.iter().zip(to)).map(change).sum()
+        self.each(from, to, ElasticNet::change).sum()
     }
 
-    /// The gradient of the loss, with that of the L2 part added.
     pub fn smooth_gradient(&self, coef: &[f64], gradient: &[f64]) -> Vec<f64> {
-        let pulls = coef.iter().zip(&self.l2).map(|(coef, l2)| coef * l2);
-        gradient.iter().zip(pulls).map(|(gradient, pull)| gradient + pull).collect()
+        self.each(coef, gradient, ElasticNet::smooth_slope).collect()
     }
 
-    /// The smallest subgradient of the whole objective, which is 0 at the optimum.
-    pub fn steepest(&self, coef: &[f64], smooth_gradient: &[f64]) -> Vec<f64> {
-        let entry = |((&coef, &gradient), &l1)| least_slope(coef, gradient, l1);
-        coef.iter().zip(smooth_gradient).zip(&self.l1).map(entry).collect()
+    /// Returns the objective's smallest subgradient, given the `gradient` of the loss alone.
+    pub fn steepest(&self, coef: &[f64], gradient: &[f64]) -> Vec<f64> {
+        self.each(coef, gradient, |net, coef, slope| {
+            net.steepest(coef, net.smooth_slope(coef, slope))
+        })
+        .collect()
     }
-}
 
-/// One entry of [`Penalty::steepest`].
-#[inline]
-pub fn least_slope(coef: f64, smooth_gradient: f64, l1: f64) -> f64 {
-    if coef == 0.0 { shrink(smooth_gradient, l1) } else { smooth_gradient + l1.copysign(coef) }
-}
+    /// Returns the change −length·direction, with each entry clipped.
+    pub fn along(
+        &self,
+        coef: &[f64],
+        steepest: &[f64],
+        direction: &[f64],
+        length: f64,
+    ) -> Vec<f64> {
+        let change =
+            |at: usize| self.terms[at].clip(coef[at], -length * direction[at], steepest[at]);
+        (0..coef.len()).map(change).collect()
+    }
 
-/// Whether an L1 penalty holds at 0 a coefficient that a step would take to `next`. None may pass 0,
-/// or leave it uphill (Andrew and Gao, 2007).
-#[inline]
-pub fn stops_at_zero(coef: f64, next: f64, steepest: f64, l1: f64) -> bool {
-    l1 > 0.0 && next * if coef == 0.0 { -steepest } else { coef } <= 0.0
-}
-
-/// `value` moved towards 0 by up to `amount`.
-pub fn shrink(value: f64, amount: f64) -> f64 {
-    if value.abs() <= amount { 0.0 } else { value - amount.copysign(value) }
+    fn each(
+        &self,
+        a: &[f64],
+        b: &[f64],
+        entry: impl Fn(ElasticNet, f64, f64) -> f64,
+    ) -> impl Iterator<Item = f64> {
+        self.terms.iter().zip(a.iter().zip(b)).map(move |(&net, (&a, &b))| entry(net, a, b))
+    }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Scaling;
 use super::hessian::Hessian;
-use super::penalty::Penalty;
+use super::penalty::{ElasticNet, Penalty};
 use crate::design::{CONSTANT, Coding, Layout};
 use crate::linalg::Gram;
 use crate::loss::Loss;
@@ -14,15 +14,19 @@ use crate::stats::{GramKind, Moments, Request, Sums, Totals};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Objective {
     pub loss: Loss,
-    pub l1: f64,
-    pub l2: f64,
+    pub penalty: ElasticNet,
     /// Whether β is per standard deviation.
     pub standardize: bool,
 }
 
 impl Objective {
     pub fn is_penalised(&self) -> bool {
-        self.l1 > 0.0 || self.l2 > 0.0
+        self.penalty.is_active()
+    }
+
+    /// Returns whether it is a quadratic in the coefficients.
+    pub fn is_quadratic(&self) -> bool {
+        self.loss.is_least_squares() && self.penalty.l1 == 0.0
     }
 
     pub fn coding(&self) -> Coding {
@@ -59,8 +63,7 @@ impl Problem<'_> {
             let weight = self.moments.weight();
             for (term, factor) in self.scaling().factors.into_iter().enumerate() {
                 let scale = if term == CONSTANT || factor == 0.0 { 0.0 } else { factor.recip() };
-                penalty.l1[term] = weight * self.objective.l1 * scale;
-                penalty.l2[term] = weight * self.objective.l2 * scale * scale;
+                penalty.terms[term] = self.objective.penalty.rescaled(weight, scale);
             }
         }
         penalty
@@ -89,7 +92,7 @@ impl Problem<'_> {
         gradient.resize(layout.terms, 0.0);
         let scaling = Scaling::standard(self.moments, layout);
         let gradient = scaling.gradient_about_origins(&gradient, layout);
-        let gradient = penalty.steepest(&coef, &penalty.smooth_gradient(&coef, &gradient));
+        let gradient = penalty.steepest(&coef, &gradient);
         let scaled = gradient.iter().zip(&scaling.factors).map(|(sum, by)| (sum * by).abs());
         scaled.fold(in_table, f64::max) / epoch.weight
     }

@@ -12,7 +12,7 @@ use crate::linalg::dot;
 const SHRINKAGE_PER_EPOCH: f64 = 10.0;
 const POWER_ITERATIONS: usize = 50;
 
-/// A rate at which batches of this size are stable, near where `hessian` and `gradient` were taken.
+/// Returns a rate at which batches of this size are stable, near where `hessian` and `gradient` were taken.
 pub fn automatic(
     hessian: &Hessian,
     gradient: &[f64],
@@ -22,7 +22,8 @@ pub fn automatic(
 ) -> f64 {
     let (layout, moments) = (problem.layout, problem.moments);
     let (rows, weight) = (moments.rows as f64, moments.weight());
-    let mut steepest = largest_eigenvalue(hessian, scaling, layout) / weight + problem.objective.l2;
+    let mut steepest =
+        largest_eigenvalue(hessian, scaling, layout) / weight + problem.objective.penalty.l2;
     let mut curvature = hessian.gram().get(CONSTANT, CONSTANT) / weight;
     if problem.objective.loss.has_unbounded_curvature() {
         // The curvature grows without bound, so no step may move `eta` by much more than 1.
@@ -37,30 +38,31 @@ pub fn automatic(
         // Stable up to 2, which leaves room for an eigenvalue that was found only roughly.
         return 1.5 / steepest;
     };
-    let mut squares: Vec<f64> = moments.terms.iter().map(|term| term.squares).collect();
-    let mut longest_row = 0.0;
-    for (column, origin) in layout.numeric.iter().zip(&scaling.origins) {
-        let (offset, moment) = (column.centre - origin, moments.terms[column.term]);
-        squares[column.term] += offset * (2.0 * moment.sum + offset * weight);
+    let (mut about_origins, mut longest_row) = (moments.clone(), 0.0);
+    for (column, shift) in layout.numeric.iter().zip(scaling.shifts(layout)) {
+        // Missing values are counted as if they moved too, which errs towards a lower rate.
+        about_origins.shift(&shift, None);
         let gap = if layout.coding == Coding::Full && column.missing.is_some() {
-            origin.abs()
+            shift.to.abs()
         } else {
             0.0
         };
-        longest_row +=
-            ((moment.furthest + offset.abs()).max(gap) * scaling.factors[column.term]).powi(2);
+        longest_row += (about_origins.terms[column.term].furthest.max(gap)
+            * scaling.factors[column.term])
+            .powi(2);
     }
     for &term in &layout.slopes {
         longest_row += (moments.terms[term].furthest * scaling.factors[term]).powi(2);
     }
-    let scaled = squares.iter().zip(&scaling.factors).map(|(sum, by)| sum * by * by);
+    let scaled =
+        about_origins.terms.iter().zip(&scaling.factors).map(|(it, by)| it.squares * by * by);
     let trace = curvature * scaled.sum::<f64>() / weight;
     // One outlying row can make its batch far steeper than the data as a whole.
     let stable = 1.0 / (steepest + (2.0 * trace + curvature * longest_row) / batch_rows);
     stable.min(SHRINKAGE_PER_EPOCH * batch_rows / rows * layout.terms as f64 / trace)
 }
 
-/// Of the Gram matrix of the scaled columns, by power iteration.
+/// Returns the largest eigenvalue of the Gram matrix of the scaled columns, by power iteration.
 fn largest_eigenvalue(hessian: &Hessian, scaling: &Scaling, layout: &Layout) -> f64 {
     // Any start will do that no real data makes orthogonal to the answer.
     let mut vector: Vec<f64> = (0..layout.terms).map(|term| 2.0 + (term as f64).sin()).collect();

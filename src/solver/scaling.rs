@@ -6,26 +6,27 @@
 use serde::{Deserialize, Serialize};
 
 use crate::design::{CONSTANT, Layout};
+use crate::linalg::Shift;
 use crate::stats::Moments;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Scaling {
-    /// For each numeric column.
+    /// The origin of each numeric column.
     pub origins: Vec<f64>,
     /// For each term: 1 / standard deviation, 1 if it is left as it is, or 0 if it is left out.
     pub factors: Vec<f64>,
 }
 
 impl Scaling {
-    /// The columns in their own units.
+    /// Returns the scaling that leaves the columns in their own units.
     pub fn raw(layout: &Layout) -> Self {
         let mut factors = vec![1.0; layout.terms];
         factors[CONSTANT] = f64::from(layout.intercept);
         Self { origins: vec![0.0; layout.numeric.len()], factors }
     }
 
-    /// Numeric columns over the weighted population standard deviation of their values present, less their
-    /// mean if there is an intercept to take it up.
+    /// Divides each numeric column by the weighted population standard deviation of the values
+    /// present, and takes off their mean if there is an intercept to take that up.
     pub fn standard(moments: &Moments, layout: &Layout) -> Self {
         let mut scaling = Self::raw(layout);
         for (column, origin) in layout.numeric.iter().zip(&mut scaling.origins) {
@@ -53,49 +54,42 @@ impl Scaling {
         scaling
     }
 
-    /// Coefficients about the origins, as coefficients about the centres.
+    /// Returns the change from each numeric column's centre to its origin.
+    pub fn shifts(&self, layout: &Layout) -> impl Iterator<Item = Shift> {
+        let pairs = layout.numeric.iter().zip(&self.origins);
+        pairs.map(|(column, &origin)| Shift::new(layout, column, column.centre, origin))
+    }
+
+    /// Returns coefficients about the origins as coefficients about the centres.
     pub fn coef_about_centres(&self, coef: &[f64], layout: &Layout) -> Vec<f64> {
-        self.move_coef(coef, layout, 1.0)
+        self.moved(coef, layout, |shift, coef| shift.back().coef(coef))
     }
 
-    /// The other way.
     pub fn coef_about_origins(&self, coef: &[f64], layout: &Layout) -> Vec<f64> {
-        self.move_coef(coef, layout, -1.0)
+        self.moved(coef, layout, |shift, coef| shift.coef(coef))
     }
 
-    fn move_coef(&self, coef: &[f64], layout: &Layout, sign: f64) -> Vec<f64> {
-        let mut moved = coef.to_vec();
-        for (column, origin) in layout.numeric.iter().zip(&self.origins) {
-            let amount = sign * coef[column.term] * (column.centre - origin);
-            moved[CONSTANT] += amount;
-            if let Some(missing) = layout.uncentred_rows(column) {
-                moved[missing] -= amount;
-            }
-        }
-        moved
-    }
-
-    /// A gradient about the centres, as one about the origins.
+    /// Returns a gradient about the centres as one about the origins.
     pub fn gradient_about_origins(&self, gradient: &[f64], layout: &Layout) -> Vec<f64> {
-        self.move_gradient(gradient, layout, 1.0)
+        self.moved(gradient, layout, |shift, gradient| shift.gradient(gradient))
     }
 
-    /// A gradient about the origins, as one about the centres.
     pub fn gradient_about_centres(&self, gradient: &[f64], layout: &Layout) -> Vec<f64> {
-        self.move_gradient(gradient, layout, -1.0)
+        self.moved(gradient, layout, |shift, gradient| shift.back().gradient(gradient))
     }
 
-    fn move_gradient(&self, gradient: &[f64], layout: &Layout, sign: f64) -> Vec<f64> {
-        let mut moved = gradient.to_vec();
-        for (column, origin) in layout.numeric.iter().zip(&self.origins) {
-            let present = gradient[CONSTANT]
-                - layout.uncentred_rows(column).map_or(0.0, |term| gradient[term]);
-            moved[column.term] += sign * (column.centre - origin) * present;
-        }
+    fn moved(
+        &self,
+        values: &[f64],
+        layout: &Layout,
+        apply: impl Fn(Shift, &mut [f64]),
+    ) -> Vec<f64> {
+        let mut moved = values.to_vec();
+        self.shifts(layout).for_each(|shift| apply(shift, &mut moved));
         moved
     }
 
-    /// A gradient about the centres, as the gradient for the scaled columns.
+    /// Returns a gradient about the centres as the gradient for the scaled columns.
     pub fn scaled_gradient(&self, gradient: &[f64], layout: &Layout) -> Vec<f64> {
         let mut scaled = self.gradient_about_origins(gradient, layout);
         scaled.iter_mut().zip(&self.factors).for_each(|(entry, factor)| *entry *= factor);

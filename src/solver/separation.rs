@@ -55,7 +55,7 @@ impl Separation {
         coef
     }
 
-    /// Learns from such sums how far the other terms pull each level's rows the wrong way.
+    /// Learns from such sums how far the other terms penalty each level's rows the wrong way.
     pub fn observe(&mut self, sums: &Sums, problem: &Problem) {
         for level in &mut self.0 {
             let slope =

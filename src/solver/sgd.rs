@@ -8,14 +8,15 @@ use serde::{Deserialize, Serialize};
 
 use super::descent::Descent;
 use super::hessian::{BLOCK_CAUTION, Hessian, Step};
-use super::lbfgs::{Lbfgs, Point};
+use super::lbfgs::{Lbfgs, Scale};
+use super::point::Point;
 use super::start::{Start, thinning, thinning_noise};
+use super::vector::Vector;
 use super::{
     Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Setting, Share, Solution,
     Solver, Span, Uptake,
 };
 use crate::design::Layout;
-use crate::linalg::add_scaled;
 
 use crate::stats::{GramKind, Request, Sums};
 
@@ -30,6 +31,8 @@ const WIDE_COLUMNS: usize = 256;
 const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
+/// L-BFGS remembers this many steps.
+const LBFGS_MEMORY: usize = 8;
 /// After this many steps L-BFGS has met the flat directions that a block H hides.
 const LBFGS_WARMUP_STEPS: u64 = 60;
 /// From then on the fit need be only this many times nearer than the tolerance.
@@ -197,7 +200,7 @@ impl ExactGradients {
             thinning_noise: start.thinning_noise,
             drift: start.drift.max(1.0),
             refresh: Refresh::No,
-            lbfgs: Lbfgs::default(),
+            lbfgs: Lbfgs::new(LBFGS_MEMORY),
             decrement: None,
         };
         this.plan_refresh(false, problem);
@@ -239,7 +242,7 @@ impl ExactGradients {
         problem: &Problem,
     ) -> Result<f64, Diverged> {
         // On a quadratic, L-BFGS learns as much from a step that overshoots.
-        let is_quadratic = problem.objective.loss.is_least_squares() && problem.objective.l1 == 0.0;
+        let is_quadratic = problem.objective.is_quadratic();
         if !is_quadratic && !self.descent.accepts(&sums, problem)? {
             let has_restarted = self.descent.search.best.is_none();
             if has_restarted || self.thinning_noise > 0.0 || self.drift > 1.0 {
@@ -250,7 +253,7 @@ impl ExactGradients {
         if let Some(gram) = sums.gram.take() {
             self.hessian = self.descent.hessian(gram, problem);
             (self.thinning_noise, self.drift) = (thinning_noise(request, self.rows), 1.0);
-            self.lbfgs = Lbfgs::default();
+            self.lbfgs.forget();
         }
         if !self.descent.is_settled() {
             let for_good = self.can_settle(problem);
@@ -267,7 +270,7 @@ impl ExactGradients {
         self.drift *= self.descent.advance(&self.hessian, &step.change, problem);
         let zeros = |coef: &[f64]| Vec::from_iter(coef.iter().map(|&coef| coef == 0.0));
         let is_unsettled = !self.descent.runaway.is_empty()
-            || (problem.objective.l1 > 0.0 && zeros(&before) != zeros(&self.descent.coef));
+            || (problem.objective.penalty.l1 > 0.0 && zeros(&before) != zeros(&self.descent.coef));
         if !self.hessian.gram().is_full() {
             distance *= block_caution / BLOCK_CAUTION;
         } else if is_unsettled {
@@ -296,16 +299,29 @@ impl ExactGradients {
         if hessian.gram().is_full() && (self.is_exact() || hessian.penalty().has_l1()) {
             return hessian.step(coef, &sums.totals.gradient);
         }
-        let gradient = hessian.penalty().smooth_gradient(coef, &sums.totals.gradient);
-        let point = Point { coef: coef.clone(), gradient };
+        let (penalty, factors) = (hessian.penalty(), hessian.preconditioner());
+        let solve = |v: &Vector| Vector::of_terms(factors.solve(&v.terms));
+        let tried = Point::of_terms(coef, &sums.totals, penalty);
         if !is_quadratic {
-            return self.lbfgs.step(point, hessian);
+            let scale = match (hessian.gram().is_full(), factors.overlap().recip()) {
+                (true, scale) => Scale::Fixed(scale),
+                (false, at_first) => Scale::Measured { at_first, most: f64::INFINITY },
+            };
+            self.lbfgs.observe(tried.clone());
+            let way = self.lbfgs.direction(&tried, penalty, solve, scale);
+            let change = penalty.along(coef, &way.steepest.terms, &way.uphill.terms, 1.0);
+            return Step { change, decrement: way.decrement(), is_whole: false };
         }
-        let (best, step) = self.lbfgs.conjugate_step(point, hessian);
+        let decrement = self.lbfgs.direction(&tried, penalty, solve, Scale::Fixed(1.0)).decrement();
         // The best point on the last line is known without having been tried.
-        let mut known = coef.clone();
-        add_scaled(&mut known, 1.0, &best);
-        self.descent.search.accept(&known, sums);
-        step
+        let least = self.lbfgs.observe_least_on_line(&tried, penalty).map(|(least, _)| least);
+        let least = least.unwrap_or_else(|| {
+            self.lbfgs.observe(tried.clone());
+            tried.clone()
+        });
+        let way = self.lbfgs.direction(&least, penalty, solve, Scale::Fixed(1.0));
+        let change = least.coef.minus(&tried.coef).minus(&way.uphill).terms;
+        self.descent.search.accept(least);
+        Step { change, decrement, is_whole: false }
     }
 }

@@ -11,8 +11,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
+use super::line_search::LineSearch;
 use super::penalty::Penalty;
-use super::search::Search;
 use super::structure::Structure;
 use super::{Coefficients, Coverage, Objective, Problem, Share, Solution, Span};
 use crate::design::{CONSTANT, Layout};
@@ -54,7 +54,7 @@ enum StartPhase {
 pub struct Start {
     phase: StartPhase,
     sample_passes: u32,
-    search: Search,
+    search: LineSearch,
     pub coef: Vec<f64>,
     hessian: Option<Hessian>,
     /// The quadratic model's gradient at `coef`, which is not 0 after a shortened step.
@@ -66,7 +66,7 @@ pub struct Start {
     /// About the mean factor by which the rows' curvatures have changed since they were gathered.
     pub drift: f64,
     /// Whether the loss overflowed, after which the rest of the epoch is of no use.
-    is_spoilt: bool,
+    has_overflowed: bool,
 
     is_warm: bool,
 }
@@ -101,7 +101,7 @@ pub fn thinning_noise(request: &Request, rows: f64) -> f64 {
 
 impl Start {
     pub fn near() -> Self {
-        Self { phase: StartPhase::Near, search: Search::near(), ..Self::default() }
+        Self { phase: StartPhase::Near, search: LineSearch::near(), ..Self::default() }
     }
 
     /// Comes before each step of a warm start, with the point at which its sums were taken.
@@ -114,8 +114,8 @@ impl Start {
     }
 
     /// Returns the line search for the descent that follows.
-    pub fn next_search(&self) -> Search {
-        if self.phase == StartPhase::Near { Search::near() } else { Search::default() }
+    pub fn next_search(&self) -> LineSearch {
+        if self.phase == StartPhase::Near { LineSearch::near() } else { LineSearch::default() }
     }
 
     pub fn span(&self) -> Span {
@@ -135,7 +135,7 @@ impl Start {
                 GramKind::None
             }
             (StartPhase::Survey, _) => GramKind::None,
-            _ if self.is_spoilt && self.hessian.is_some() => GramKind::None,
+            _ if self.has_overflowed && self.hessian.is_some() => GramKind::None,
             // The first mini-batch is the sample, whose Gram matrix is known.
             (StartPhase::Epoch, Some(_)) if self.rows == 0.0 => GramKind::None,
             (StartPhase::Epoch, Some(hessian)) => thinning(hessian, self.rows, share),
@@ -175,10 +175,10 @@ impl Start {
             (self.coef[CONSTANT], self.phase) = (problem.null_intercept(), StartPhase::Whole);
             return false;
         }
-        self.is_spoilt |= !sums.is_finite();
-        if self.phase == StartPhase::Near && !self.is_spoilt {
+        self.has_overflowed |= !sums.is_finite();
+        if self.phase == StartPhase::Near && !self.has_overflowed {
             self.hessian = sums.gram.map(|gram| problem.hessian(gram));
-        } else if sums.totals.weight > 0.0 && !self.is_spoilt {
+        } else if sums.totals.weight > 0.0 && !self.has_overflowed {
             self.mini_batch_step(request, sums, coverage, problem);
         }
         coverage != Coverage::Part
@@ -202,9 +202,14 @@ impl Start {
             (self.hessian, self.drift) = (Some(hessian), 1.0);
             return true;
         }
-        if !self.search.accepts(&mut self.coef, &sums, hessian.penalty(), problem.objective.loss) {
+        if !self.search.accepts(
+            &mut self.coef,
+            &sums.totals,
+            hessian.penalty(),
+            problem.objective.loss,
+        ) {
             if let Some(best) = self.search.best.as_ref().filter(|_| is_last) {
-                self.coef.clone_from(&best.coef);
+                self.coef.clone_from(&best.coef.terms);
             }
             return is_last;
         }
@@ -238,24 +243,24 @@ impl Start {
         let mut gradient = self.gradient.clone();
         if self.is_warm {
             // The prior then draws the terms to where they started, and not to 0.
-            let added =
-                hessian.penalty().l2.iter().zip(problem.penalty().l2).map(|(all, own)| all - own);
+            let (with_prior, without) = (hessian.penalty().ridge(), problem.penalty().ridge());
+            let added = with_prior.iter().zip(without).map(|(all, own)| all - own);
             gradient
                 .iter_mut()
                 .zip(added.zip(&self.coef))
                 .for_each(|(sum, (l2, coef))| *sum -= l2 * coef);
         }
         let step = hessian.step(&self.coef, &gradient);
-        self.is_spoilt = !step.change.iter().all(|change| change.is_finite());
-        if self.is_spoilt {
+        self.has_overflowed = !step.change.iter().all(|change| change.is_finite());
+        if self.has_overflowed {
             return;
         }
         let waits = self.is_warm && coverage == Coverage::Part;
         let (share, drift) =
             if waits { (0.0, 1.0) } else { shorten(hessian, &step.change, problem) };
-        let answered = hessian.answered(&self.coef, &self.gradient, &step.change);
+        let gradient_change = hessian.gradient_change(&self.coef, &self.gradient, &step.change);
         add_scaled(&mut self.coef, share, &step.change);
-        add_scaled(&mut self.gradient, share, &answered);
+        add_scaled(&mut self.gradient, share, &gradient_change);
 
         let rows = problem.moments.rows as f64;
         self.thinning_noise += thinning_noise(request, rows - self.rows);
@@ -279,7 +284,7 @@ impl Start {
 
     /// Returns the Hessian of the rows so far, without the prior.
     pub fn take_hessian(&mut self, problem: &Problem) -> Hessian {
-        if self.is_spoilt {
+        if self.has_overflowed {
             self.drift = f64::MAX;
         }
         self.coef.resize(problem.layout.terms, 0.0);
@@ -326,9 +331,9 @@ fn prior(of_numbers: f64, problem: &Problem) -> Penalty {
     if loss.can_separate() {
         let precision =
             loss.curvature_of_an_event(problem.typical_target()) * moments.mean_weight();
-        for (term, l2) in penalty.l2.iter_mut().enumerate().skip(1) {
+        for (term, net) in penalty.terms.iter_mut().enumerate().skip(1) {
             let mean_square = moments.terms[term].squares / moments.weight();
-            *l2 += precision
+            net.l2 += precision
                 * if problem.layout.is_indicator(term) { 1.0 } else { of_numbers * mean_square };
         }
     }

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::hessian::Hessian;
 use super::{Problem, Solution};
-use crate::design::{CONSTANT, Layout};
+use crate::design::Layout;
+use crate::linalg::Shift;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Structure {
@@ -15,7 +16,7 @@ pub struct Structure {
 }
 
 impl Structure {
-    /// For a fit that has not looked among the indicators.
+    /// Returns the structure of a fit that has not looked among the indicators.
     pub fn with_aliased(aliased: Vec<usize>) -> Self {
         Self { aliased, explained: Vec::new() }
     }
@@ -49,9 +50,7 @@ impl Structure {
             column.missing.iter().for_each(|&missing| coef[missing] -= amount);
         }
         for column in &layout.numeric {
-            let amount = coef[column.term] * column.centre;
-            coef[CONSTANT] -= amount;
-            layout.uncentred_rows(column).iter().for_each(|&missing| coef[missing] += amount);
+            Shift::new(layout, column, column.centre, 0.0).coef(coef);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::formula::{Expr, Formula};
 use crate::loss::Loss;
 use crate::solver::stop::Rules;
-use crate::solver::{Method, Objective, gd};
+use crate::solver::{ElasticNet, Method, Objective, gd};
 
 /// The distance from the optimum, in standard errors, at which a fit has converged.
 const DEFAULT_TOLERANCE: f64 = 0.05;
@@ -167,7 +167,8 @@ impl TrainOptions {
 
     fn fit(&self) -> FitSpec {
         let &Self { family, l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
-        let objective = Objective { loss: Loss::of(family), l1, l2, standardize };
+        let objective =
+            Objective { loss: Loss::of(family), penalty: ElasticNet { l1, l2 }, standardize };
         let batch_rows = match self.batch_size {
             Some(BatchSize::Rows(rows)) => Some(rows),
             Some(BatchSize::Full) | None => None,

@@ -16,15 +16,15 @@ pub struct Movement {
     pub mean: f64,
     pub mean_square: f64,
     /// XᵀDX·change
-    pub pull: Vec<f64>,
+    pub product: Vec<f64>,
 }
 
 impl Movement {
     pub fn new(gram: &Gram, change: &[f64]) -> Self {
-        let (weight, pull) = (gram.get(CONSTANT, CONSTANT), gram.times(change));
+        let (weight, product) = (gram.get(CONSTANT, CONSTANT), gram.times(change));
         let mean = |sum: f64| if weight == 0.0 { 0.0 } else { sum / weight };
-        let mean_square = mean(Kernels::best().dot(change, &pull)).abs();
-        Self { weight, mean: mean(pull[CONSTANT]), mean_square, pull }
+        let mean_square = mean(Kernels::best().dot(change, &product)).abs();
+        Self { weight, mean: mean(product[CONSTANT]), mean_square, product }
     }
 }
 
@@ -65,8 +65,10 @@ impl Sums {
         let (factor, slope, rise) = moved_rows(rate, moved.mean, variance);
         let rise = Kernels::best().dot(&self.totals.gradient, change) + moved.weight * rise;
         self.totals.deviance = (self.totals.deviance + 2.0 * rise).max(0.0);
-        for (term, (sum, pull)) in self.totals.gradient.iter_mut().zip(&moved.pull).enumerate() {
-            *sum += factor * pull + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
+        for (term, (sum, product)) in
+            self.totals.gradient.iter_mut().zip(&moved.product).enumerate()
+        {
+            *sum += factor * product + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
         }
         gram.scale(factor);
     }

@@ -66,7 +66,7 @@ impl Sums {
 
     /// Measures a numeric term from another centre.
     pub fn shift(&mut self, shift: &Shift) {
-        shift.vector(&mut self.totals.gradient, shift.from - shift.to);
+        shift.gradient(&mut self.totals.gradient);
         self.gram.iter_mut().for_each(|gram| gram.shift(shift));
         self.precise.iter_mut().for_each(|gram| gram.shift(shift));
     }

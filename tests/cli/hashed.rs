@@ -291,3 +291,13 @@ fn the_default_run_predicts_as_well_as_a_cross_validated_ridge() {
         assert!(ratio <= allowed, "{name}: {ratio}");
     }
 }
+
+#[test]
+fn under_l1_a_step_that_overshoots_is_not_taken_for_convergence() {
+    let scratch = Scratch::with_file(fixture("flights.parquet"));
+    let loss = |flags: &str| {
+        let run = scratch.train(&format!("flights.parquet --target arr_delay --l1 0.001 {flags}"));
+        number(&run.exits(0).json()["train_loss"])
+    };
+    assert_close(loss(""), loss("--tolerance 0 --epochs 150"), 2e-4);
+}

@@ -166,7 +166,7 @@ impl CacheEntry {
             if !is_stepped && change[term].abs() > SEPARATING_MOVE {
                 of_levels = f64::INFINITY;
             } else if curvature(term) > 0.0 {
-                of_levels += weight * remainder(moved.pull[term] / curvature(term) - moved.mean);
+                of_levels += weight * remainder(moved.product[term] / curvature(term) - moved.mean);
             }
             is_level[term] = true;
         }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::ElasticNet;
 use crate::design::{Coded, Floats, Slots};
-use crate::solver::penalty::shrink;
+use crate::solver::penalty::soft_threshold;
 
 /// The weight before the L1 penalty shrinks it, and the curvature of its rows so far. Side by side,
 /// they cost one fetch from memory. No update touches a level that its rows lack: both penalties
@@ -18,10 +18,10 @@ pub struct Cells {
     terms: Vec<Cell>,
 }
 
-pub fn weight([unshrunk, curvature]: Cell, pull: ElasticNet) -> f64 {
-    match pull.l1 {
+pub fn weight([unshrunk, curvature]: Cell, penalty: ElasticNet) -> f64 {
+    match penalty.l1 {
         0.0 => unshrunk.into(),
-        l1 => shrink(unshrunk.into(), l1 / (pull.l2 + f64::from(curvature))),
+        l1 => soft_threshold(unshrunk.into(), l1 / (penalty.l2 + f64::from(curvature))),
     }
 }
 
@@ -39,7 +39,7 @@ impl Cells {
         Self { bits, slots, terms: Vec::new() }
     }
 
-    /// With the copies that are made of the slots in use.
+    /// Returns their memory, with the copies that are made of the slots in use.
     pub fn bytes(bits: u32, used: u64) -> u64 {
         (8 << bits) + 16 * used
     }
@@ -48,7 +48,7 @@ impl Cells {
         self.terms.resize(terms.max(self.terms.len()), [0.0; 2]);
     }
 
-    /// Those that `column`'s places refer to.
+    /// Returns the cells that `column`'s places refer to.
     pub fn of(&mut self, column: &Coded) -> &mut [Cell] {
         if column.is_hashed { &mut self.slots } else { &mut self.terms }
     }
@@ -57,7 +57,7 @@ impl Cells {
         &self.terms
     }
 
-    /// The slots that some row has fallen in, and their cells.
+    /// Returns the slots that some row has fallen in, and their cells.
     pub fn used(&self) -> (Slots, impl Iterator<Item = Cell>) {
         let used = || self.slots.iter().enumerate().filter(|(_, cell)| cell[1] > 0.0);
         (Slots::new(self.bits, used().map(|(slot, _)| slot)), used().map(|(_, &cell)| cell))

@@ -4,7 +4,7 @@
 //! fit with exact gradients. They close in on the mode of the posterior, so they cannot overfit.
 
 mod cells;
-mod joint;
+
 mod online;
 mod refine;
 mod sample;
@@ -12,8 +12,8 @@ mod sample;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Coefficients, Coverage, Diverged, Feeding, Objective, Problem, Setting, Share, Solution,
-    Solver, Span, Uptake,
+    Coefficients, Coverage, Diverged, ElasticNet, Feeding, Objective, Problem, Setting, Share,
+    Solution, Solver, Span, Uptake,
 };
 use crate::design::{Layout, Table};
 use crate::loss::Loss;
@@ -45,21 +45,10 @@ struct Units {
     loss: f64,
 }
 
-/// The penalty l1·|weight| + l2/2·weight², in [`Units`].
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-struct ElasticNet {
-    l1: f64,
-    l2: f64,
-}
-
 impl Units {
     /// Returns the objective's penalty, on rows of this total weight.
     fn penalty(&self, weight: f64, problem: &Problem) -> ElasticNet {
-        let per_unit = weight * self.eta / self.loss;
-        ElasticNet {
-            l1: problem.objective.l1 * per_unit,
-            l2: problem.objective.l2 * per_unit * self.eta,
-        }
+        problem.objective.penalty.rescaled(weight / self.loss, self.eta)
     }
 }
 

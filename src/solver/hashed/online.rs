@@ -23,11 +23,13 @@ const STRIDE: usize = 32;
 /// It is factorised again once the rows have grown by this factor.
 const REFRESH_GROWTH: f64 = 1.25;
 /// With more numeric terms, an L1 step for each mini-batch costs too much, and waits for later epochs.
-const MOST_SHRUNK: usize = 64;
+const MOST_L1_TERMS: usize = 64;
 /// The sample was unlike the rest if its mean is this many typical changes in `eta` from theirs.
 const UNLIKE: f64 = 0.7;
-/// On the scale of a logarithm, no step moves a level, or any row, further than these.
-const FURTHEST: (f64, f64) = (1.0, 5.0);
+/// If `eta` has no units, no step changes a level's effect by more than this.
+const MAX_LEVEL_CHANGE: f64 = 1.0;
+/// Nor does it change any row's `eta` by more than this.
+const MAX_ROW_CHANGE: f64 = 5.0;
 
 /// The constant and the numeric terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,12 +37,12 @@ pub struct Numbers {
     coef: Vec<f64>,
     /// Only its shape is used: its size is `curvature`.
     hessian: Hessian,
-    /// The rows in that.
+    /// The rows in `hessian`.
     rows: f64,
     gram: Gram,
-    /// Of the rows so far.
+    /// The total curvature of the rows so far.
     curvature: f64,
-    /// Of the quadratic model of those rows, over `curvature`.
+    /// The gradient of the quadratic model of those rows, over `curvature`.
     gradient: Vec<f64>,
 }
 
@@ -68,11 +70,11 @@ impl Numbers {
         layout.numeric.iter_mut().for_each(|column| column.missing = None);
         layout.pin(problem.constants());
         let mut penalty = problem.penalty();
-        penalty.l1.truncate(width);
-        if width > MOST_SHRUNK {
-            penalty.l1.fill(0.0);
+        penalty.terms.truncate(width);
+        if width > MOST_L1_TERMS {
+            penalty.terms.iter_mut().for_each(|net| net.l1 = 0.0);
         }
-        penalty.l2.truncate(width);
+
         Hessian::new(gram, layout, penalty)
     }
 
@@ -92,8 +94,8 @@ impl Numbers {
         let sized = Vec::from_iter(self.gradient.iter().map(|mean| mean * size));
         let (step, overlap) = (self.hessian.step(&self.coef, &sized), self.hessian.overlap());
         // What a shortened step leaves undone was done by other columns, so it is not owed.
-        let answered = self.hessian.answered(&self.coef, &sized, &step.change);
-        add_scaled(&mut self.gradient, size.recip(), &answered);
+        let gradient_change = self.hessian.gradient_change(&self.coef, &sized, &step.change);
+        add_scaled(&mut self.gradient, size.recip(), &gradient_change);
         Step { decrement: step.decrement * self.curvature / (size * overlap), ..step }
     }
 }
@@ -104,24 +106,24 @@ pub struct Online {
     pub units: Units,
     pub numbers: Numbers,
     pub cells: Cells,
-    /// On the indicator terms, and on the slots.
-    pub pulls: [ElasticNet; 2],
+    /// The penalties on the indicator terms and on the slots.
+    pub penalties: [ElasticNet; 2],
     /// The feature of each indicator term.
     pub owners: Vec<usize>,
-    /// That of the sample's null model.
+    /// The intercept of the sample's null model.
     pub first_intercept: f64,
 }
 
 /// A step's curvature, were the columns orthogonal.
 struct DirectionalCurvature {
-    /// Over all the rows so far.
+    /// The curvature over all the rows so far.
     apart: f64,
     /// The mini-batch's share of that.
     own: f64,
 }
 
 impl Online {
-    /// Gives the rows' weight and loss. `ordinal` is the number of the first batch, unless these
+    /// Returns the rows' weight and loss. `ordinal` is the number of the first batch, unless these
     /// are the sample, whose Gram matrix is known.
     pub fn learn(
         &mut self,
@@ -153,7 +155,7 @@ impl Online {
         (weight, loss)
     }
 
-    /// Gives the loss before the step, and each row's weighted curvature.
+    /// Returns the loss before the step, and each row's weighted curvature.
     fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
         let (loss, kernels, batch) = (self.settings.loss, Kernels::best(), examples.numeric());
         let mut eta = batch.eta(&self.numbers.coef);
@@ -166,7 +168,7 @@ impl Online {
         if !deviance.is_finite() {
             return (deviance, curvatures);
         }
-        let bend_of = |moves: &[f64]| {
+        let curvature_along = |moves: &[f64]| {
             let weighted = Vec::from_iter(moves.iter().zip(&curvatures).map(|(x, by)| x * by));
             kernels.dot(&weighted, moves)
         };
@@ -175,18 +177,20 @@ impl Online {
         batch.add_gradient(&points.slope, &mut gradient);
         let step = self.numbers.step(&gradient, kernels.sum(&curvatures));
         let mut moves = batch.eta(&step.change);
-        let mut bend = DirectionalCurvature { apart: step.decrement, own: bend_of(&moves) };
+        let mut along =
+            DirectionalCurvature { apart: step.decrement, own: curvature_along(&moves) };
         let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
         let changes =
             examples.coded.iter().zip(read).map(|(column, cells)| {
-                self.propose(column, cells, &of_rows, &mut moves, &mut bend)
+                self.propose(column, cells, &of_rows, &mut moves, &mut along)
             });
         let changes = Vec::from_iter(changes);
 
-        let mut share = bend.apart / ((bend.apart - bend.own).max(0.0) + bend_of(&moves));
+        let mut share =
+            along.apart / ((along.apart - along.own).max(0.0) + curvature_along(&moves));
         if loss.link().is_unitless() {
             let extent = kernels.extent(crate::design::Values::F64(&moves));
-            share = share.min(FURTHEST.1 / extent.max.max(-extent.min));
+            share = share.min(MAX_ROW_CHANGE / extent.max.max(-extent.min));
         }
         let share = if share > 0.0 { share.min(1.0) } else { 0.0 };
         if share > 0.0 {
@@ -204,56 +208,58 @@ impl Online {
 
     /// Adds a column's effects to `eta`, and gives its levels' cells.
     fn read(&mut self, column: &Coded, eta: &mut [f64]) -> Vec<Cell> {
-        let (pull, scale) = self.terms_for(column);
+        let (penalty, scale) = self.terms_for(column);
         if !column.is_hashed {
             column.places.iter().for_each(|&term| self.owners[term as usize] = column.feature);
         }
         let all = self.cells.of(column);
         let cells = Vec::from_iter(column.places.iter().map(|&place| all[place as usize]));
-        column.add_effects(&Vec::from_iter(cells.iter().map(|&it| scale * weight(it, pull))), eta);
+        column
+            .add_effects(&Vec::from_iter(cells.iter().map(|&it| scale * weight(it, penalty))), eta);
         cells
     }
 
-    /// Turns a column's cells into their changes, and adds what those do to `moves` and `bend`.
+    /// Turns a column's cells into their changes, and adds what those do to `moves` and `along`.
     fn propose(
         &self,
         column: &Coded,
         mut cells: Vec<Cell>,
         of_rows: &[[f64; 2]],
         moves: &mut [f64],
-        bend: &mut DirectionalCurvature,
+        along: &mut DirectionalCurvature,
     ) -> Vec<Cell> {
-        let (pull, scale) = self.terms_for(column);
+        let (penalty, scale) = self.terms_for(column);
         let per_unit = scale / self.units.loss;
-        let furthest = if self.settings.loss.link().is_unitless() { FURTHEST.0 } else { 1e30 };
+        let furthest =
+            if self.settings.loss.link().is_unitless() { MAX_LEVEL_CHANGE } else { 1e30 };
         let (mut apart, mut own) = (0.0, 0.0);
         let effects = cells.iter_mut().zip(column.totals(of_rows)).map(|(cell, totals)| {
             let (gradient, added) = (per_unit * totals[0], per_unit * scale * totals[1]);
-            let (unshrunk, before) = (f64::from(cell[0]), weight(*cell, pull));
-            let curvature = pull.l2 + f64::from(cell[1]) + added;
+            let (unshrunk, before) = (f64::from(cell[0]), weight(*cell, penalty));
+            let curvature = penalty.l2 + f64::from(cell[1]) + added;
             let change = (added * (before - unshrunk) - gradient) / curvature;
             // A slot is in use once it has any curvature.
             let changes = [
                 change.clamp(-furthest, furthest) as f32,
                 (added as f32).clamp(f32::MIN_POSITIVE, 1e30),
             ];
-            let moved = weight([cell[0] + changes[0], cell[1] + changes[1]], pull) - before;
+            let moved = weight([cell[0] + changes[0], cell[1] + changes[1]], penalty) - before;
             apart += curvature * moved * moved;
             own += added * moved * moved;
             *cell = changes;
             scale * moved
         });
         column.add_effects(&Vec::from_iter(effects), moves);
-        bend.apart += self.units.loss * apart;
-        bend.own += self.units.loss * own;
+        along.apart += self.units.loss * apart;
+        along.own += self.units.loss * own;
         cells
     }
 
     fn terms_for(&self, column: &Coded) -> (ElasticNet, f64) {
-        (self.pulls[usize::from(column.is_hashed)], self.units.scales[column.feature])
+        (self.penalties[usize::from(column.is_hashed)], self.units.scales[column.feature])
     }
 
-    /// Gives the levels that `batches` are the first to have their weights in `start`, and if these
+    /// Returns the levels that `batches` are the first to have their weights in `start`, and if these
     /// are the first batches the numeric terms too.
     pub fn start_from(
         &mut self,
@@ -284,12 +290,12 @@ impl Online {
         let mut coef = self.numbers.coef.clone();
         let indicators = self.cells.terms().iter().zip(&self.owners).skip(coef.len());
         coef.extend(
-            indicators.map(|(&cell, &it)| self.units.scales[it] * weight(cell, self.pulls[0])),
+            indicators.map(|(&cell, &it)| self.units.scales[it] * weight(cell, self.penalties[0])),
         );
         coef.resize(layout.terms, 0.0);
         let (slots, cells) = self.cells.used();
         let mut weights = Vec::with_capacity(slots.count());
-        weights.extend(cells.map(|cell| weight(cell, self.pulls[1]) as f32));
+        weights.extend(cells.map(|cell| weight(cell, self.penalties[1]) as f32));
         (coef, Table { slots: slots.into(), weights: Floats(weights).into() })
     }
 
@@ -299,7 +305,7 @@ impl Online {
         let aliased = [hessian.preconditioner().aliased(), &problem.constants()].concat();
         let (rows, units) = (problem.moments.rows as f64, self.units.clone());
         let prior = Prior {
-            precision: self.pulls[1].l2,
+            precision: self.penalties[1].l2,
             is_doubtful: (problem.null_intercept() - self.first_intercept).abs()
                 > UNLIKE * units.eta,
             row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),

@@ -12,17 +12,20 @@ use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
 use crate::solver::Problem;
 
-/// A mini-batch of the sample has this part of the rows before it, within these bounds.
+/// The rows before a mini-batch of the sample are this many times its own.
 const GROWTH: usize = 16;
-const BATCH_ROWS: (usize, usize) = (8, 4096);
+const LEAST_BATCH_ROWS: usize = 8;
+const MOST_BATCH_ROWS: usize = 4096;
 /// Unless the sample shows otherwise, a level's effect has this part of the noise's variance.
 const USUAL_PRIOR: f64 = 10.0;
 /// The standard deviation of the logarithm of the best prior, from one data set to another.
 const PRIOR_SPREAD: f64 = 2.0;
-/// See [`lone_levels`]: the distinct levels for each row.
+/// A column with more distinct levels for each row than this hardly ever repeats one.
 const LONE_SHARE: f64 = 0.9;
-/// The candidates are the usual prior times powers of this, up to this many either way.
-const GRID: (f64, i32) = (3.0, 8);
+/// The candidates are the usual prior times powers of this.
+const GRID_RATIO: f64 = 3.0;
+/// The powers go up to this, either way.
+const GRID_STEPS: i32 = 8;
 
 pub fn shuffle(batches: Vec<(Examples, Outcomes)>, seed: u64) -> Vec<(Examples, Outcomes)> {
     let (parts, outcomes): (Vec<Examples>, Vec<Outcomes>) = batches.into_iter().unzip();
@@ -32,7 +35,7 @@ pub fn shuffle(batches: Vec<(Examples, Outcomes)>, seed: u64) -> Vec<(Examples, 
 
     let (mut seats, mut picked, mut done) = (vec![(0, 0); order.len()], Vec::new(), 0);
     while done < order.len() {
-        let size = (done / GROWTH).clamp(BATCH_ROWS.0, BATCH_ROWS.1).min(order.len() - done);
+        let size = (done / GROWTH).clamp(LEAST_BATCH_ROWS, MOST_BATCH_ROWS).min(order.len() - done);
         let rows = &mut order[done..][..size];
         rows.sort_unstable();
         (0..).zip(&*rows).for_each(|(at, &row)| seats[row as usize] = (picked.len() as u32, at));
@@ -81,7 +84,7 @@ impl Null {
     }
 }
 
-/// A learner that has the best prior for the sample, and has not yet learnt from it.
+/// Returns a learner that has the best prior for the sample, and has not yet learnt from it.
 pub fn tune(
     batches: &[(Examples, Outcomes)],
     settings: OnlineSettings,
@@ -109,8 +112,8 @@ pub fn tune(
     let (usual, lone) = (USUAL_PRIOR * weak, lone_levels(batches, settings));
     let scales = units.scales.clone();
     let try_out = |online: &mut Online, power: f64| {
-        let prior = (usual * GRID.0.powf(power)).max(LEAST_PRIOR).max(l2);
-        online.pulls = [ElasticNet { l1, l2: l2.max(weak) }, ElasticNet { l1, l2: prior }];
+        let prior = (usual * GRID_RATIO.powf(power)).max(LEAST_PRIOR).max(l2);
+        online.penalties = [ElasticNet { l1, l2: l2.max(weak) }, ElasticNet { l1, l2: prior }];
         // Nothing shows how such a column's levels differ, so its prior is no weaker than the usual.
         for &feature in &lone {
             online.units.scales[feature] = scales[feature] * (prior / usual).min(1.0).sqrt();
@@ -121,7 +124,7 @@ pub fn tune(
         units,
         numbers: Numbers::new(null.gram, problem),
         cells: Cells::new(settings.bits),
-        pulls: [ElasticNet { l1, l2 }; 2],
+        penalties: [ElasticNet { l1, l2 }; 2],
         owners: Vec::new(),
         first_intercept: problem.null_intercept(),
     };
@@ -136,7 +139,7 @@ pub fn tune(
         let noise = dispersion * (usual / null.loss).min(1.0);
         let score = |power: i32| {
             let loss = if power == 0 { usual } else { loss_at(power) };
-            loss / noise + (f64::from(power) * GRID.0.ln() / PRIOR_SPREAD).powi(2)
+            loss / noise + (f64::from(power) * GRID_RATIO.ln() / PRIOR_SPREAD).powi(2)
         };
         power = least(score);
     }
@@ -144,7 +147,7 @@ pub fn tune(
     online
 }
 
-/// The hashed features in which hardly any level comes twice, such as an id of the row.
+/// Returns the hashed features whose levels rarely repeat, such as a row id.
 fn lone_levels(batches: &[(Examples, Outcomes)], settings: OnlineSettings) -> Vec<usize> {
     let columns = || batches.iter().flat_map(|(examples, _)| &examples.coded);
     let is_lone = |&feature: &usize| {
@@ -156,7 +159,7 @@ fn lone_levels(batches: &[(Examples, Outcomes)], settings: OnlineSettings) -> Ve
     (0..settings.features).filter(is_lone).collect()
 }
 
-/// The progressive loss of the sample, judged by its later rows. `online` is left as it was.
+/// Returns the progressive loss of the sample, judged by its later rows. `online` is left as it was.
 fn trial(online: &mut Online, batches: &[(Examples, Outcomes)], problem: &Problem) -> f64 {
     // Until then the loss tells more of the other terms than of the prior.
     let (mut rows, first_quarter) = (0, problem.moments.rows as usize / 4);
@@ -180,11 +183,11 @@ fn trial(online: &mut Online, batches: &[(Examples, Outcomes)], problem: &Proble
 /// Walks downhill over the grid from 0, and gives the least of the parabola through the best three.
 fn least(mut score: impl FnMut(i32) -> f64) -> f64 {
     let (mut at, mut three) = (0, [score(-1), score(0), score(1)]);
-    while three[2] < three[1] && at < GRID.1 {
+    while three[2] < three[1] && at < GRID_STEPS {
         at += 1;
         three = [three[1], three[2], score(at + 1)];
     }
-    while three[0] < three[1] && at > -GRID.1 {
+    while three[0] < three[1] && at > -GRID_STEPS {
         at -= 1;
         three = [score(at - 1), three[0], three[1]];
     }

@@ -1,4 +1,4 @@
-//! A vector with an entry for each term and for each slot in use.
+//! A vector with an entry for each term, and for each slot in use if there is a hash table.
 
 use std::sync::Arc;
 
@@ -8,14 +8,22 @@ use crate::design::Floats;
 use crate::linalg::{add_scaled, dot};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Joint {
+pub struct Vector {
     pub terms: Vec<f64>,
     pub slots: Arc<Floats>,
 }
 
-impl Joint {
+impl Vector {
     pub fn new(terms: Vec<f64>, slots: Vec<f32>) -> Self {
         Self { terms, slots: Floats(slots).into() }
+    }
+
+    pub fn of_terms(terms: Vec<f64>) -> Self {
+        Self::new(terms, Vec::new())
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.terms.iter().all(|x| x.is_finite()) && self.slots.0.iter().all(|x| x.is_finite())
     }
 
     pub fn len(&self) -> usize {
@@ -31,7 +39,7 @@ impl Joint {
         }
     }
 
-    /// Another of the same shape.
+    /// Returns another vector of the same shape.
     pub fn like(&self, entry: impl Fn(usize) -> f64) -> Self {
         let slots = (self.terms.len()..self.len()).map(|at| entry(at) as f32);
         Self::new((0..self.terms.len()).map(&entry).collect(), slots.collect())
@@ -47,7 +55,12 @@ impl Joint {
         dot(&self.terms, &other.terms) + sums.iter().sum::<f64>()
     }
 
-    /// self + factor · other
+    /// Returns self − other.
+    pub fn minus(&self, other: &Self) -> Self {
+        self.clone().plus(-1.0, other)
+    }
+
+    /// Returns self + factor · other.
     pub fn plus(mut self, factor: f64, other: &Self) -> Self {
         add_scaled(&mut self.terms, factor, &other.terms);
         for (sum, &added) in Arc::make_mut(&mut self.slots).0.iter_mut().zip(&other.slots.0) {

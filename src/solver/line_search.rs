@@ -1,0 +1,123 @@
+//! Keeping a descent downhill: a step that raises the objective is at least halved, and tried again.
+//!
+//! Each trial costs a pass over the rows, so any fall is accepted.
+
+use serde::{Deserialize, Serialize};
+
+use super::penalty::Penalty;
+use super::point::Point;
+
+use crate::loss::Loss;
+use crate::stats::{Totals, Weighting};
+
+/// The relative rounding error of a deviance, as it usually is.
+const USUAL_ROUNDING: f64 = 1e-13;
+/// It is this bad for large counts, whose deviance is a small difference of large numbers.
+const WORST_ROUNDING: f64 = 1e-4;
+/// A robust loss's outliers keep this share of curvature, so that a level with no other rows has some.
+pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LineSearch {
+    /// The last point that was accepted.
+    pub best: Option<Point>,
+    /// Whether the last point was turned down.
+    pub is_retrying: bool,
+    /// See [`Weighting::Observed`]. It falls while steps succeed, which turns Huber's safe but slow
+    /// reweighting into Newton's method.
+    outlier_share: f64,
+}
+
+/// What the search made of a point.
+pub struct Verdict {
+    /// How far the objective rose from the best point. It is −∞ for the first.
+    pub rise: f64,
+    /// The share of the step to try instead, if the point was turned down.
+    pub retry: Option<f64>,
+}
+
+impl Default for LineSearch {
+    fn default() -> Self {
+        Self { best: None, is_retrying: false, outlier_share: 1.0 }
+    }
+}
+
+impl LineSearch {
+    /// Returns the search for a descent that begins near the optimum.
+    pub fn near() -> Self {
+        Self { outlier_share: LEAST_OUTLIER_SHARE, ..Self::default() }
+    }
+
+    pub fn weighting(&self) -> Weighting {
+        Weighting::Observed { outlier_share: self.outlier_share }
+    }
+
+    /// Keeps `tried` as the best point if it is downhill.
+    pub fn judge(&mut self, tried: Point, penalty: &Penalty, loss: Loss) -> Verdict {
+        let verdict = match &self.best {
+            Some(best) => compare(best, &tried, penalty, loss),
+            None => Verdict { rise: f64::NEG_INFINITY, retry: None },
+        };
+        if verdict.retry.is_some() {
+            (self.outlier_share, self.is_retrying) = ((4.0 * self.outlier_share).min(1.0), true);
+        } else {
+            self.accept(tried);
+        }
+        verdict
+    }
+
+    /// Judges the terms `coef`, where `totals` were taken, and returns whether they are downhill.
+    /// If not, they are moved to the next point to try.
+    pub fn accepts(
+        &mut self,
+        coef: &mut [f64],
+        totals: &Totals,
+        penalty: &Penalty,
+        loss: Loss,
+    ) -> bool {
+        let retry = self.judge(Point::of_terms(coef, totals, penalty), penalty, loss).retry;
+        let Some((share, best)) = retry.zip(self.best.as_ref()) else { return true };
+        coef.iter_mut()
+            .zip(&best.coef.terms)
+            .for_each(|(coef, best)| *coef = best + share * (*coef - best));
+        false
+    }
+
+    pub fn accept(&mut self, point: Point) {
+        if !std::mem::take(&mut self.is_retrying) {
+            self.outlier_share = (self.outlier_share / 4.0).max(LEAST_OUTLIER_SHARE);
+        }
+        self.best = Some(point);
+    }
+}
+
+fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdict {
+    let mut rise = 0.5 * (tried.deviance - best.deviance)
+        + tried.penalty_above(|at| best.coef.get(at), penalty);
+    let (mut rounding, is_finite) = (USUAL_ROUNDING * best.deviance.abs(), tried.is_finite());
+    if is_finite && rise < -rounding {
+        return Verdict { rise, retry: None };
+    }
+    // Near the optimum the gradients tell a fall that is lost in the rounding of the deviance.
+    let step = tried.coef.minus(&best.coef);
+    let l1_change =
+        |at: usize| penalty.at(at).l1 * (tried.coef.get(at).abs() - best.coef.get(at).abs());
+    let of_l1: f64 = (0..step.len()).map(l1_change).sum();
+    let slope = best.gradient.dot(&step) + of_l1;
+    let mean_slope = 0.5 * (slope + tried.gradient.dot(&step) + of_l1);
+    if loss.link().is_unitless() && mean_slope < 0.0 {
+        // The weight is there for a perfect fit, whose deviance is nothing but rounding.
+        rounding = WORST_ROUNDING * best.deviance.abs() + USUAL_ROUNDING * tried.weight;
+    }
+    // Far outliers drown any change in a robust loss, but not in its gradient.
+    if loss.is_robust() && rise.abs() <= rounding {
+        (rise, rounding) = (mean_slope, USUAL_ROUNDING * tried.clipped);
+    }
+    if is_finite && rise <= rounding + tried.slack + best.slack {
+        return Verdict { rise, retry: None };
+    }
+    // The next point is the least of the parabola that has this slope and this rise.
+    let share = -0.5 * slope / (rise - slope);
+    let share = if share > 0.1 { share.min(0.5) } else { 0.1 };
+    Verdict { rise, retry: Some(share) }
+}

@@ -1,0 +1,60 @@
+//! Coefficients at which the objective and its gradient are known.
+
+use serde::{Deserialize, Serialize};
+
+use super::penalty::Penalty;
+use super::vector::Vector;
+use crate::stats::Totals;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Point {
+    pub coef: Vector,
+    /// The gradient of the objective's smooth part, which is all but the L1 penalty.
+    pub gradient: Vector,
+    /// This and the fields after it are those of the [`Totals`], in the objective's units.
+    pub deviance: f64,
+    pub weight: f64,
+    pub clipped: f64,
+    pub slack: f64,
+}
+
+impl Point {
+    /// Returns the point of a fit with no hash table.
+    pub fn of_terms(coef: &[f64], totals: &Totals, penalty: &Penalty) -> Self {
+        Self::new(Vector::of_terms(coef.to_vec()), totals, Vec::new(), 1.0, penalty)
+    }
+
+    /// The `totals` are divided by `unit`, as the gradient `of_slots` has been already.
+    pub fn new(
+        coef: Vector,
+        totals: &Totals,
+        of_slots: Vec<f32>,
+        unit: f64,
+        penalty: &Penalty,
+    ) -> Self {
+        let of_loss = Vector::new(totals.gradient.iter().map(|sum| sum / unit).collect(), of_slots);
+        let gradient = coef.like(|at| penalty.at(at).smooth_slope(coef.get(at), of_loss.get(at)));
+        let [deviance, weight, clipped, slack] =
+            [totals.deviance, totals.weight, totals.clipped, totals.slack].map(|it| it / unit);
+        Self { coef, gradient, deviance, weight, clipped, slack }
+    }
+
+    pub fn is_finite(&self) -> bool {
+        self.deviance.is_finite() && self.gradient.is_finite()
+    }
+
+    /// Returns the smallest subgradient of the whole objective.
+    pub fn steepest(&self, penalty: &Penalty) -> Vector {
+        match penalty.has_l1() {
+            true => self
+                .coef
+                .like(|at| penalty.at(at).steepest(self.coef.get(at), self.gradient.get(at))),
+            false => self.gradient.clone(),
+        }
+    }
+
+    /// Returns how much greater the penalty is here than at the coefficients `from`.
+    pub fn penalty_above(&self, from: impl Fn(usize) -> f64, penalty: &Penalty) -> f64 {
+        (0..self.coef.len()).map(|at| penalty.at(at).change(from(at), self.coef.get(at))).sum()
+    }
+}
