@@ -94,11 +94,13 @@ impl Model {
         let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
         let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
         let chunk_rows = plan::chunk_rows(batch_rows);
-        let mut needs = Needs::default();
-        needs.result = row_bytes * chunk_rows.min(catalog.rows);
-        needs.batch += row_bytes * batch_rows as u64;
-        needs.fixed += format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
-        needs.fixed += 4 * kept::EXPANDED_BYTES as u64;
+        let buffer = format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
+        let needs = Needs {
+            fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
+            batch: row_bytes * batch_rows as u64,
+            result: row_bytes * chunk_rows.min(catalog.rows),
+            cache: 0,
+        };
         let budget = job.budget(&catalog, &chunks, needs, observer)?;
 
         if format == Format::Stdout {
