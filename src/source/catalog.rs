@@ -9,12 +9,12 @@ use arrow::array::new_null_array;
 use arrow::datatypes::DataType;
 
 use super::csv::{self, Conversion};
-use super::footer::{Footer, Format};
+use super::footer::Format;
 use super::lake::Entry;
 use super::projection::{Origin, Projection, Wanted, repeat};
 use super::spill::{Extent, Spill};
 use super::widen::widen;
-use super::{Access, Found, Lake, Partition, Reading, decoding, in_order, s3};
+use super::{Access, Found, Lake, Partition, Reading, in_order, s3};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{FilterOutcome, Filters, Known};
@@ -134,18 +134,14 @@ impl Catalog {
         let (file, found) = (entry.open()?, &entry.found);
         let footer = entry.footer(&file, self.columns.len() > self.handed_on)?;
         let projection = Projection::new(&self.columns, found, footer.schema());
-        let partitions = decoding(found, || match &*footer {
-            Footer::Parquet(footer) => footer.partitions(&file, &projection.stored, self.reading),
-            Footer::Arrow(footer) => footer.partitions(&file, &projection.stored, self.reading),
-            Footer::Csv(_) => Ok(conversion.map_or_else(Vec::new, Conversion::partitions)),
-            Footer::Frame(frame) => Ok(frame.partitions(&projection.stored)),
-        })?;
+        let partitions = footer.partitions(found, &file, &projection.stored, self.reading)?;
+        let partitions =
+            partitions.or_else(|| conversion.map(Conversion::partitions)).unwrap_or_default();
         let count = partitions.len();
-        let known = |name: &str| match (&projection.origins[self.filter_column(name)?], &*footer) {
-            (Origin::Folder(value), _) => repeat(value, count).ok().map(Known::Values),
-            (Origin::Absent, _) => Some(Known::Values(new_null_array(&DataType::Null, count))),
-            (&Origin::Stored(at), Footer::Parquet(footer)) => footer.bounds(&projection.stored[at]),
-            (Origin::Stored(_), _) => None,
+        let known = |name: &str| match &projection.origins[self.filter_column(name)?] {
+            Origin::Folder(value) => repeat(value, count).ok().map(Known::Values),
+            Origin::Absent => Some(Known::Values(new_null_array(&DataType::Null, count))),
+            &Origin::Stored(at) => footer.bounds(&projection.stored[at]),
         };
         let outcome = match found.validates {
             true => vec![FilterOutcome::VALIDATES; count],

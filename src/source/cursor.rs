@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering;
 use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::FilterBuilder;
 
-use super::footer::Footer;
+use super::footer::{Carried, Footer};
 use super::open_file::OpenFile;
 use super::projection::Projection;
-use super::{Batches, Catalog, SourceFile, decoding, ipc, s3};
+use super::{Batches, Catalog, SourceFile, decoding, s3};
 use crate::error::{Error, Result};
 use crate::filter::{FilterOutcome, Known};
 
@@ -77,8 +77,7 @@ struct Current {
     file: OpenFile,
     footer: Arc<Footer>,
     projection: Projection,
-    /// The decoder of an Arrow file, once its dictionaries are loaded.
-    decoder: Option<ipc::Decoder>,
+    carried: Carried,
 }
 
 struct Stream {
@@ -182,7 +181,7 @@ impl Cursor {
         let footer = source.entry.footer(&file, false)?;
         let projection = Projection::new(&catalog.columns, source.found(), footer.schema());
         source.was_read.store(true, Ordering::Relaxed);
-        Ok(Current { index, file, footer, projection, decoder: None })
+        Ok(Current { index, file, footer, projection, carried: Carried::default() })
     }
 }
 
@@ -192,18 +191,16 @@ impl Current {
         let at = source.partitions.partition_point(|&(end, _)| end <= row);
         let skip = row - at.checked_sub(1).map_or(source.rows.start, |it| source.partitions[it].0);
         let (file, columns, reading) = (&self.file, &self.projection.stored, catalog.reading);
-        let batches = match (&*self.footer, &catalog.spill) {
-            (Footer::Parquet(footer), _) => {
-                decoding(source.found(), || footer.open(file, columns, at, skip, reading))?
-            }
-            (Footer::Arrow(footer), _) => decoding(source.found(), || {
-                footer
-                    .load(&mut self.decoder, file, columns, at)?
-                    .open(footer, file, at, skip, reading)
-            })?,
-            (Footer::Frame(frame), _) => frame.open(at, skip, reading)?,
-            (Footer::Csv(_), Some(spill)) => spill.open(source.extents[at], skip, reading)?,
-            (Footer::Csv(_), None) => unreachable!("a catalog with CSV files has a spill"),
+        let batches = match catalog.spill.as_ref().zip(source.extents.get(at)) {
+            Some((spill, &extent)) => spill.open(extent, skip, reading)?,
+            None => self.footer.open(
+                source.found(),
+                file,
+                &mut self.carried,
+                columns,
+                (at, skip),
+                reading,
+            )?,
         };
         let (end, outcome) = source.partitions[at];
         Ok(Stream { batches, rows: row..end, outcome })

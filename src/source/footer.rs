@@ -1,13 +1,23 @@
-//! The metadata of a file in any format, which is read before its rows.
+//! A file in any format: recognising it, and passing each question to that format's reader.
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::nodes::Node;
 use super::open_file::OpenFile;
-use super::{Access, Found, Frame, csv, decoding, ipc, parquet};
+use super::{Access, Batches, Found, Frame, Partition, Reading, csv, decoding, ipc, parquet};
 use crate::error::{Error, Result};
+use crate::filter::Known;
 
+/// What a reader keeps from one partition of a file to the next.
+#[derive(Default)]
+pub struct Carried {
+    /// The decoder of an Arrow file, once its dictionaries are loaded.
+    decoder: Option<ipc::Decoder>,
+}
+
+/// The metadata of a file, which is read before its rows.
 pub enum Footer {
     Parquet(parquet::Footer),
     Arrow(ipc::Footer),
@@ -117,6 +127,54 @@ impl Footer {
             Self::Arrow(footer) => footer.is_empty(),
             Self::Csv(header) => header.is_empty,
             Self::Frame(frame) => frame.rows() == 0,
+        }
+    }
+
+    /// Lists the partitions, with the cost of decoding `columns` from each. Text has none until it
+    /// is parsed into the spill, so it gives `None`.
+    pub fn partitions(
+        &self,
+        found: &Found,
+        file: &OpenFile,
+        columns: &[Node],
+        reading: Reading,
+    ) -> Result<Option<Vec<Partition>>> {
+        decoding(found, || match self {
+            Self::Parquet(footer) => footer.partitions(file, columns, reading).map(Some),
+            Self::Arrow(footer) => footer.partitions(file, columns, reading).map(Some),
+            Self::Csv(_) => Ok(None),
+            Self::Frame(frame) => Ok(Some(frame.partitions(columns))),
+        })
+    }
+
+    /// Returns the bounds of `column` in each partition, if the format records them.
+    pub fn bounds(&self, column: &Node) -> Option<Known> {
+        match self {
+            Self::Parquet(footer) => footer.bounds(column),
+            Self::Arrow(_) | Self::Csv(_) | Self::Frame(_) => None,
+        }
+    }
+
+    /// Starts decoding `columns` of a partition, `skip` rows into it.
+    pub fn open(
+        &self,
+        found: &Found,
+        file: &OpenFile,
+        carried: &mut Carried,
+        columns: &[Node],
+        (partition, skip): (usize, u64),
+        reading: Reading,
+    ) -> Result<Batches> {
+        match self {
+            Self::Parquet(footer) => {
+                decoding(found, || footer.open(file, columns, partition, skip, reading))
+            }
+            Self::Arrow(footer) => decoding(found, || {
+                let decoder = footer.load(&mut carried.decoder, file, columns, partition)?;
+                decoder.open(footer, file, partition, skip, reading)
+            }),
+            Self::Csv(_) => unreachable!("text is read from the spill"),
+            Self::Frame(frame) => frame.open(partition, skip, reading),
         }
     }
 

@@ -12,7 +12,7 @@ use super::footer::{Footer, Format};
 use super::open_file::OpenFile;
 use super::table::{Column, Table};
 use super::{
-    Access, Folders, Found, Reading, Skipped, decoding, discover, find_column, in_order, repeated,
+    Access, Folders, Found, Reading, Skipped, discover, find_column, in_order, repeated,
 };
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
@@ -223,15 +223,13 @@ impl Lake {
         let reading = Reading { batch_rows: 1, map_files: false };
         let count = |entry: &Entry| {
             let file = entry.open()?;
-            let partitions = match &*entry.footer(&file, false)? {
-                Footer::Parquet(it) => {
-                    decoding(&entry.found, || it.partitions(&file, &[], reading))?
+            let footer = entry.footer(&file, false)?;
+            Ok(match footer.partitions(&entry.found, &file, &[], reading)? {
+                Some(partitions) => {
+                    Some(partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.rows)))
                 }
-                Footer::Arrow(it) => decoding(&entry.found, || it.partitions(&file, &[], reading))?,
-                Footer::Csv(_) => return Ok(entry.is_empty.then_some(0)),
-                Footer::Frame(frame) => return Ok(Some(frame.rows())),
-            };
-            Ok(Some(partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.rows))))
+                None => entry.is_empty.then_some(0),
+            })
         };
         let mut total = Some(0u64);
         in_order(
