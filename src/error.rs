@@ -43,7 +43,7 @@ struct Details {
     message: String,
     path: Option<PathBuf>,
     row: Option<u64>,
-    /// In a CSV file that has yet to be cut into rows.
+    /// The line at fault, in a CSV file that has yet to be cut into rows.
     line: Option<u64>,
     column: Option<String>,
     /// Whether the file can't be read at all, whatever the job.
@@ -52,32 +52,32 @@ struct Details {
 }
 
 impl Error {
-    /// What kind of thing went wrong.
+    /// Returns what kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
-    /// The file or folder at fault.
+    /// Returns the file or folder at fault.
     pub fn path(&self) -> Option<&Path> {
         self.0.path.as_deref()
     }
 
-    /// The row at fault, counted from 1 in its file.
+    /// Returns the row at fault, counted from 1 in its file.
     pub fn row(&self) -> Option<u64> {
         self.0.row
     }
 
-    /// The line at fault, counted from 1, if the text of a CSV file could not be read.
+    /// Returns the line at fault, counted from 1, if the text of a CSV file could not be read.
     pub fn line(&self) -> Option<u64> {
         self.0.line
     }
 
-    /// The column at fault.
+    /// Returns the column at fault.
     pub fn column(&self) -> Option<&str> {
         self.0.column.as_deref()
     }
 
-    /// How far training had got, for an error of kind [`ErrorKind::Stopped`].
+    /// Returns how far training had got, for an error of kind [`ErrorKind::Stopped`].
     pub fn report(&self) -> Option<&Report> {
         self.0.report.as_ref()
     }
@@ -119,7 +119,7 @@ impl Error {
         self
     }
 
-    /// `index` counts from 0.
+    /// Sets the row at fault. `index` counts from 0.
     pub(crate) fn at_row(mut self, index: u64) -> Self {
         self.0.row = Some(index + 1);
         self
@@ -135,7 +135,7 @@ impl Error {
         self
     }
 
-    /// The file that `--skip-bad-files` would leave out.
+    /// Returns the file that `--skip-bad-files` would leave out.
     pub(crate) fn unreadable_file(&self) -> Option<&Path> {
         self.path().filter(|_| self.0.is_unreadable)
     }
@@ -168,12 +168,12 @@ impl std::error::Error for Error {}
 
 pub(crate) use indicatif::HumanCount as Count;
 
-/// "1 row", "1,207 rows".
+/// Returns a count with its noun, such as "1 row" or "1,207 rows".
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
 }
 
-/// The first few of `names`, quoted.
+/// Returns the first few of `names`, quoted, and how many more there are.
 pub(crate) fn listed<T: fmt::Debug>(names: impl IntoIterator<Item = T>) -> String {
     const SHOWN: usize = 10;
     let mut names = names.into_iter();
@@ -184,7 +184,7 @@ pub(crate) fn listed<T: fmt::Debug>(names: impl IntoIterator<Item = T>) -> Strin
     }
 }
 
-/// Runs `work`, and gives the message of its panic if it has one. The decoders of Parquet and
+/// Runs `work`, and returns the message of its panic if it has one. The decoders of Parquet and
 /// Arrow can panic on a damaged file.
 pub(crate) fn caught<T>(work: impl FnOnce() -> T) -> std::result::Result<T, String> {
     catch_unwind(AssertUnwindSafe(work)).map_err(|panic| {

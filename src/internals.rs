@@ -1,4 +1,4 @@
-//! For this project's command, benchmarks and Python package. It may change in any release.
+//! Items for this project's command, benchmarks and Python package. They may change in any release.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub fn outlives_its_run(options: &TrainOptions) -> bool {
     options.cache.is_some() || (options.checkpoints.enabled && options.checkpoint_place().is_some())
 }
 
-/// Is [`crate::train`] for inputs that may be `frames`.
+/// Works like [`crate::train`], for inputs that may be `frames`.
 pub fn train(
     options: &TrainOptions,
     frames: Frames,
@@ -35,7 +35,7 @@ pub fn train(
     crate::jobs::train::run(&options.resolve()?, &host, None, &mut on_event)
 }
 
-/// Is [`Model::evaluate`] for inputs that may be `frames`.
+/// Works like [`Model::evaluate`], for inputs that may be `frames`.
 pub fn evaluate(
     model: &Model,
     options: &EvaluateOptions,

@@ -25,7 +25,7 @@ pub fn folder_of(path: &Path) -> PathBuf {
     Path::new(".").join(path.parent().unwrap_or(path))
 }
 
-/// Whether `path` is `own`, is kept beside it or lies within it, by whatever route.
+/// Returns whether `path` is `own`, is kept beside it or lies within it, by whatever route.
 pub fn belongs_to(path: &Path, own: &Path) -> bool {
     if own
         .canonicalize()

@@ -11,14 +11,15 @@ use streamfit::internals::{Frame, Frames};
 
 use crate::errors::{bad_stream, raised};
 
-/// What messages call rows that are in no file.
+/// The name that messages give to rows that are in no file.
 pub const DATA: &str = "<data>";
 pub const VALIDATION: &str = "<validate>";
 
 #[derive(FromPyObject)]
 pub enum Data<'py> {
     Paths(Vec<PathBuf>),
-    /// And whether its batches are in memory already, so that holding them costs nothing.
+    /// An Arrow stream, and whether its batches are in memory already, so that holding them costs
+    /// nothing.
     Stream(Bound<'py, PyAny>, bool),
 }
 
@@ -54,7 +55,7 @@ pub fn reader(stream: &Bound<PyAny>) -> PyResult<RecordBatchStreamReader> {
         .map_err(|it| bad_stream(DATA, it))
 }
 
-/// It is read on this thread, as some producers need.
+/// Reads a stream into a frame. It is read on the calling thread, as some producers need.
 pub fn frame(
     stream: &Bound<PyAny>,
     name: &str,

@@ -40,13 +40,13 @@ impl Model {
         py.detach(|| self.0.save(path)).map_err(raised)
     }
 
-    /// As JSON, and as text.
+    /// Returns the summary as JSON, and as text.
     fn summary(&self) -> (String, String) {
         let summary = self.0.summary();
         (serde_json::json!(summary).to_string(), internals::summary_text(&summary))
     }
 
-    /// Doubles, in the machine's byte order.
+    /// Returns the predictions as doubles, in the machine's byte order.
     fn predict<'py>(
         &self,
         data: Data,
@@ -65,7 +65,7 @@ impl Model {
         })
     }
 
-    /// As JSON.
+    /// Returns the evaluation as JSON.
     fn evaluate(&self, data: Data, flags: Vec<String>, tell: Bound<PyAny>) -> PyResult<String> {
         let mut options = internals::evaluate_options(DATA, &flags).map_err(bad_options)?;
         let mut frames = Frames::new();
@@ -77,7 +77,7 @@ impl Model {
     }
 }
 
-/// The model, the report as JSON, and why the model was rejected.
+/// The model, the report as JSON, and why the model was rejected, if it was.
 type Outcome = (Model, String, Option<String>);
 
 fn outcome(trained: Trained) -> Outcome {
@@ -118,7 +118,8 @@ fn train(
     job.run(|link| internals::train(&options, frames, |it| link.tell(it))).map(outcome)
 }
 
-/// `ask` takes a question, the columns and the most parts, and gives the merged answer.
+/// Trains on a cluster. `ask` takes a question, the columns and the most parts, and returns the
+/// merged answer.
 #[pyfunction]
 fn train_on_cluster(
     sample: Bound<PyAny>,

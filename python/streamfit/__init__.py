@@ -37,6 +37,6 @@ __all__ = [
     "train",
 ]
 
-# Pickles and tracebacks name them so, and pickles must outlive the layout of these files.
+# Pickles and tracebacks get the public names, as pickles must outlive the layout of these files.
 for _class in [Model, Error, StreamfitWarning, *Error.__subclasses__()]:
     _class.__module__ = __name__

@@ -25,7 +25,7 @@ Input = list[str] | tuple[ArrowStream, bool]
 
 
 def _is(data: object, module: str, *classes: str) -> bool:
-    """Without importing the module."""
+    """Returns whether `data` is of one of `classes`, without importing `module`."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(data, tuple(getattr(loaded, it) for it in classes))
 

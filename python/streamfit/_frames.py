@@ -9,17 +9,17 @@ import pyarrow as pa
 
 # A pandas frame is converted in slices of about this many values.
 SLICE_VALUES = 1 << 21
-# If converting all of it would copy more than this, it goes through the spill.
+# If converting a whole frame would copy more than this, it is spilled to disk.
 MOST_COPIED_BYTES = 16 << 20
 
 
 def unusable(name: str, reason: str) -> Any:
-    """The field of a column of nulls, which stands in for one that is an error only if it is used."""
+    """Returns a field of nulls to stand in for a column that is an error only if it is used."""
     return pa.field(name, pa.bool_(), metadata={"streamfit.unusable": reason})
 
 
 def of_polars(frame: Any) -> Any:
-    """Polars exports some types in a form that only it reads."""
+    """Returns the frame with stand-ins for the types that only Polars can read back from Arrow."""
     stand_ins, has_nulls = {}, False
     for at, (name, kind) in enumerate(frame.schema.items()):
         has_nulls |= "Null" in _leaves(kind)
@@ -41,14 +41,14 @@ def of_polars(frame: Any) -> Any:
 
 
 def _leaves(kind: Any) -> set[str]:
-    """The plain types within a Polars type."""
+    """Returns the names of the plain types within a Polars type."""
     if hasattr(kind, "fields"):
         return {leaf for field in kind.fields for leaf in _leaves(field.dtype)}
     return _leaves(kind.inner) if hasattr(kind, "inner") else {str(kind)}
 
 
 def of_pandas(frame: Any) -> tuple[Any, bool]:
-    """A stream, and whether its batches are in memory already."""
+    """Returns the frame as an Arrow stream, and whether its batches are in memory already."""
     rows = max(SLICE_VALUES // max(frame.shape[1], 1), 1)
     columns = [_plain(column) for _, column in frame.items()]
     schema = pa.schema(_field(str(name), column) for name, column in zip(frame.columns, columns))
@@ -67,7 +67,7 @@ def of_pandas(frame: Any) -> tuple[Any, bool]:
 
 
 def _plain(column: Any) -> Any:
-    """A period is the time at which it starts, and an interval is a level."""
+    """Converts periods to the times at which they start, and intervals to levels."""
     import pandas as pd
 
     if isinstance(column.dtype, pd.PeriodDtype):
@@ -76,7 +76,7 @@ def _plain(column: Any) -> Any:
         column = column.astype("category")
     is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
     if is_categorical and isinstance(column.cat.categories, pd.IntervalIndex | pd.PeriodIndex):
-        # One null makes floats of whole bounds.
+        # One null turns whole-number bounds into floats, so the ".0" is dropped from the names.
         return column.cat.rename_categories(lambda it: re.sub(r"\.0(?=[,)\]])", "", str(it)))
     return column
 

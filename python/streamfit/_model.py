@@ -35,11 +35,11 @@ class Model:
 
     @property
     def coefficients(self) -> dict[str, float]:
-        """Each one's estimate by its name, in the columns' own units."""
+        """The estimate of each coefficient by its name, in the columns' own units."""
         return {it["name"]: it["estimate"] for it in self.summary()["coefficients"]}
 
     def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[np.float64]":
-        """The expected target of each row, in order. NaN stands for null."""
+        """Returns the expected target of each row, in order. NaN stands for null."""
         import numpy as np
 
         given = flags(options, PredictOptions)
@@ -47,13 +47,13 @@ class Model:
             return np.frombuffer(self._fit.predict(as_input(data), given, reporter))
 
     def evaluate(self, data: Data, **options: Unpack[ReadOptions]) -> dict[str, Any]:
-        """The fields of `streamfit evaluate --json`."""
+        """Measures the model on `data`, and returns the fields of `streamfit evaluate --json`."""
         given = flags(options, ReadOptions)
         with Reporter(options.get("quiet", False)) as reporter:
             return dict(json.loads(self._fit.evaluate(as_input(data), given, reporter)))
 
     def summary(self) -> dict[str, Any]:
-        """The coefficients, with their standard errors where known, and how the fit went."""
+        """Returns the coefficients, with any standard errors, and how the fit went."""
         fields, table = self._fit.summary()
         summary = _Summary(json.loads(fields))
         summary._text = table.rstrip()
@@ -101,7 +101,7 @@ def train(data: Data, target: str | None = None, **options: Unpack[TrainOptions]
 def arguments(
     target: str | None, options: TrainOptions
 ) -> tuple[list[str], Path | None, Input | None]:
-    """The flags, the model's path and the validation rows."""
+    """Returns the flags, the model's path and the validation rows."""
     if target is None and options.get("formula") is None:
         raise OptionsError("give a target or a formula")
     given = flags(options, TrainOptions)

@@ -85,7 +85,7 @@ class TrainOptions(ReadOptions, total=False):
 
 
 def flags(options: Mapping[str, Any], known: type) -> list[str]:
-    """As the command would be given them, but for those that are no mere text."""
+    """Returns `options` as command-line flags, leaving out `model`, `validate` and `quiet`."""
     found = []
     for name, value in options.items():
         kind, flag = known.__annotations__.get(name), "--" + name.replace("_", "-")

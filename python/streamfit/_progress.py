@@ -9,12 +9,15 @@ from typing import Self
 
 from streamfit._errors import StreamfitWarning
 
-# Between lines of progress in a log.
+# The time between lines of progress in a log.
 LINE_SECONDS = 10
 
 
 class Reporter:
-    """Warnings wait until the job has ended, so that one which is an error does not cut it short."""
+    """Shows a job's progress, and holds its warnings until it has ended.
+
+    A warning that is raised as an error then does not cut the job short.
+    """
 
     def __init__(self, quiet: bool) -> None:
         self.quiet = quiet or sys.stderr is None

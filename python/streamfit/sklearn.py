@@ -26,7 +26,7 @@ _TARGET, _WEIGHT = "(target)", "(weight)"
 
 class _Estimator(BaseEstimator):
     def _table(self, X: Any, reset: bool) -> Any:
-        """Columns are matched by their places, and named as in `fit`."""
+        """Returns `X` as an Arrow table, its columns matched by position and named as in `fit`."""
         if hasattr(type(X), "columns"):
             table = pa.table(as_stream(X)[0])
             validate_data(self, X, reset=reset, skip_check_array=True)

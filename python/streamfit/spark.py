@@ -52,7 +52,7 @@ def train(
 
 
 def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFrame:
-    """`dataframe` with one more column, `prediction`. `rate` leaves out offset and exposure."""
+    """Returns `dataframe` with a `prediction` column. `rate` leaves out offset and exposure."""
     if not isinstance(model, Model):
         raise TypeError("model must be a Model, from train or streamfit.load")
     # An absent column is then refused now, and not in a task.
@@ -86,12 +86,15 @@ def _head(dataframe: DataFrame, rows: int) -> Any:
 
 
 def _numbered(dataframe: DataFrame) -> DataFrame:
-    """`mapInArrow` fails on a name with a dot or a backtick."""
+    """Renames the columns by number, as `mapInArrow` fails on a name with a dot or a backtick."""
     return dataframe.toDF(*(f"c{at}" for at in range(len(dataframe.columns))))
 
 
 class _Passes:
-    """Turning Spark's rows into Arrow costs more than the sums do, so it is done once and kept."""
+    """Runs the passes over a data frame.
+
+    Turning Spark's rows into Arrow costs more than the sums do, so it is done once and kept.
+    """
 
     def __init__(self, dataframe: DataFrame) -> None:
         self.dataframe = dataframe
@@ -123,14 +126,17 @@ class _Passes:
 
 
 def _parts(dataframe: DataFrame) -> int:
-    """Spark Connect has no RDD to ask."""
+    """Counts the partitions by a query, as Spark Connect has no RDD to ask."""
     numbers = dataframe.select(functions.spark_partition_id().alias("part"))
     return int(numbers.agg(functions.max("part")).collect()[0][0] or 0) + 1
 
 
 @contextmanager
 def _small_batches(session: SparkSession) -> Iterator[None]:
-    """A task waits for each batch to be whole, and one of Spark's usual size halves its speed."""
+    """Makes Spark's Arrow batches small for the time being.
+
+    A task waits for each batch to be whole, and one of Spark's usual size halves its speed.
+    """
     before = session.conf.get(_BATCH_BYTES, None)
     session.conf.set(_BATCH_BYTES, 4 << 20)
     try:
@@ -143,7 +149,7 @@ def _small_batches(session: SparkSession) -> Iterator[None]:
 
 
 def _packed(dataframe: DataFrame, columns: list[str]) -> DataFrame:
-    """A row for each batch of `columns`, among which `a.b` may be a field of the struct `a`."""
+    """Packs each batch of `columns` into one row. `a.b` may be a field of the struct `a`."""
     used = {
         at: name
         for at, name in enumerate(dataframe.columns)
@@ -154,7 +160,7 @@ def _packed(dataframe: DataFrame, columns: list[str]) -> DataFrame:
 
 
 def _pack(names: list[str], batches: Iterable[Any]) -> Iterator[Any]:
-    """Every pass copies these bytes several times, so strings become the codes of a dictionary."""
+    """Serialises batches, with strings dictionary-encoded as each pass copies the bytes often."""
     coded = pa.dictionary(pa.int16(), pa.string())
     for batch in batches:
         for start in range(0, len(batch), _MOST_CODES):
@@ -182,7 +188,7 @@ def _answer(question: bytes, packed: Iterable[Any]) -> Iterator[Any]:
 
 
 def _merge(answers: Any) -> Any:
-    """In the order of the parts, so that the sum is the same whichever task ends first."""
+    """Merges answers in part order, so that the sum is the same whichever task ends first."""
     answers = answers.sort_by("part")
     merged = _native.merge(answers["answer"].to_pylist())
     return pa.table({"part": answers["part"][:1], "answer": [merged]})

@@ -44,7 +44,7 @@ impl From<crate::Error> for Failure {
     }
 }
 
-/// Runs the command, and gives its exit status.
+/// Runs the command, and returns its exit status.
 pub fn main(arguments: Vec<OsString>) -> u8 {
     let cli = Cli::parse_from(config::arguments(arguments).unwrap_or_else(|problem| {
         clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{problem}\n")).exit()
@@ -136,7 +136,7 @@ fn train(
         Ok(trained) => (Some(&trained.report), String::new()),
         Err(error) => (error.report(), String::new()),
     };
-    // The model or the checkpoint is in place by now, which a status of 1 would deny.
+    // The model or the checkpoint is in place by now, and a status of 1 would imply that it is not.
     if let Some(Err(Failure(_, problem))) = report.map(|report| show(json, report, &text)) {
         reporter.line(&format!("warning: {problem}"));
     }
@@ -152,7 +152,7 @@ fn train(
     }
 }
 
-/// Why the model was not published, if it was not.
+/// Returns why the model was not published, if it was not.
 pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
     let outcome = saved_at.as_ref().map_or(String::new(), |path| {
         format!(", so it is at {} and any previous model is untouched", path.display())

@@ -3,7 +3,7 @@
 use crate::{Coefficient, Diff, Drift, Evaluation, Inspection, StdErrors, Summary, Trained};
 use indicatif::HumanCount;
 
-/// To seven significant digits.
+/// Formats `value` to seven significant digits.
 pub fn number(value: f64) -> String {
     match value.abs() {
         0.0 => "0".to_owned(),
@@ -14,14 +14,15 @@ pub fn number(value: f64) -> String {
     }
 }
 
-/// Labels on the left and values beside them, leaving out those with no value.
+/// Formats labels on the left with their values beside them, leaving out those with no value.
 fn facts<const N: usize>(facts: [(&str, Option<String>); N]) -> String {
     let known = facts.iter().filter_map(|(label, value)| Some((label, value.as_ref()?)));
     let width = known.clone().map(|(label, _)| label.len()).max().unwrap_or(0);
     known.map(|(label, value)| format!("{label:width$}  {value}\n")).collect()
 }
 
-/// Names come from the data, and must not be able to move the cursor or start a line.
+/// Escapes control characters. Names come from the data, and must not be able to move the cursor or
+/// start a line.
 fn printable(name: &str) -> String {
     let escape = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
     name.chars().map(escape).collect()
@@ -108,7 +109,7 @@ pub fn diff(diff: &Diff) -> String {
     format!("{}\n{gap}{others}", aligned(&lines).join("\n"))
 }
 
-/// Each line's first cell on the left, and its others on the right of their columns.
+/// Aligns a table: each line's first cell to the left, and its other cells to the right.
 fn aligned(lines: &[Vec<String>]) -> Vec<String> {
     let widest = |at: usize| lines.iter().map(|cells| cells[at].chars().count()).max().unwrap_or(0);
     let widths = Vec::from_iter((0..lines[0].len()).map(widest));
@@ -120,7 +121,7 @@ fn aligned(lines: &[Vec<String>]) -> Vec<String> {
     lines.iter().map(line).collect()
 }
 
-/// As the command prints it.
+/// Returns a summary as the command prints it.
 pub fn summary(summary: &Summary) -> String {
     let is_least_squares = summary.loss.is_least_squares();
     let penalty = |strength: f64| (strength > 0.0).then(|| strength.to_string());

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-/// Which variables a fit makes of the encoded rows. The rows are the same for both.
+/// How a fit turns levels and missing numbers into terms. The encoded rows are the same for both.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Coding {
     /// Reference levels have no coefficient, and a missing number reads as its column's centre.
@@ -13,7 +13,8 @@ pub enum Coding {
 }
 
 impl Coding {
-    /// Returns the indicator `missing`, if its rows stay at their column's centre, wherever that is.
+    /// Returns the indicator `missing`, if its rows stay at their column's centre, wherever that
+    /// is.
     pub fn uncentred_rows(self, missing: Option<usize>) -> Option<usize> {
         missing.filter(|_| self == Self::Reference)
     }
@@ -31,8 +32,9 @@ pub struct NumericTerm {
 pub struct Layout {
     /// How many terms there are, the constant included.
     pub terms: usize,
-    /// The terms that are reported, in the order of the columns. Reference levels are left out,
-    /// as is the constant in a model without an intercept. Of collinear terms the later gives way.
+    /// The terms that are reported, in the order of the columns. Reference levels are left out, as
+    /// is the constant in a model without an intercept. Of two collinear terms, the later is
+    /// aliased.
     pub order: Vec<usize>,
     pub numeric: Vec<NumericTerm>,
     /// The terms of each categorical feature, of which a row has one.

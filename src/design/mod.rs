@@ -3,7 +3,8 @@
 //! A *term* is one column of X, and has one coefficient. Term 0 is the constant, and terms 1 to d
 //! are the d numeric columns, each less its centre. The rest, levels and missing-value indicators,
 //! are numbered as they are found. They are zero or one, but for the levels of a categorical column
-//! that is crossed with a number, which hold that number. Hashed levels have no terms: see [`Table`].
+//! that is crossed with a number, which hold that number. Hashed levels have no terms: see
+//! [`Table`].
 
 mod block;
 mod coded;
@@ -79,8 +80,8 @@ pub struct Dense<'a> {
     /// How far on in memory the same rows of the next batch lie, in values, if they are there to be
     /// fetched early. Otherwise 0.
     pub ahead: usize,
-    /// The values from one row to the next. More than 1 means that it is one of that many
-    /// neighbouring columns that make a block.
+    /// The distance from one row's value to the next. More than 1 means that the column is one of
+    /// that many neighbouring columns that make a block.
     pub stride: usize,
 }
 
@@ -102,7 +103,8 @@ pub struct Flag<'a> {
     pub rows: &'a [u32],
     /// The dense columns that are missing in these rows.
     pub columns: Range<usize>,
-    /// Those of them that read as 0, and so as minus their centres. [`Batch::code`] sets this.
+    /// The part of `columns` that reads as 0 in these rows, and so as minus the centres.
+    /// [`Batch::code`] sets this.
     pub zeroes: Range<usize>,
 }
 
@@ -111,7 +113,7 @@ pub struct Flag<'a> {
 pub struct Levels<'a> {
     /// Each row's term.
     pub terms: Cow<'a, [u32]>,
-    /// What that term holds, if not 1.
+    /// The value of each row's term, or `None` if all the values are 1.
     pub values: Option<Cow<'a, [f64]>>,
 }
 
@@ -155,11 +157,12 @@ pub struct Batch<'a> {
     pub flags: Vec<Flag<'a>>,
 }
 
-/// Rows taken at once, so that their `eta` or residuals stay in the first-level cache.
+/// The number of rows taken at once, so that their `eta` or residuals stay in the first-level
+/// cache.
 const TILE_ROWS: usize = 2048;
 
 impl Batch<'_> {
-    /// Decides what the products read a missing number as.
+    /// Sets what a missing number counts as in the batch's products.
     pub fn code(&mut self, coding: Coding) {
         for flag in &mut self.flags {
             flag.zeroes = if coding == Coding::Full { flag.columns.clone() } else { 0..0 };
@@ -213,7 +216,8 @@ impl Batch<'_> {
         totals
     }
 
-    /// Adds the gradient of the constant and the numeric terms alone, with every gap read as its centre.
+    /// Adds the gradient of the constant and the numeric terms alone, with every missing value read
+    /// as its column's centre.
     pub fn add_dense_gradient(&self, residual: &[f64], gradient: &mut [f64]) -> Vec<ColumnSums> {
         let kernels = Kernels::best();
         let mut totals = vec![ColumnSums::default(); self.dense.len()];
@@ -228,7 +232,7 @@ impl Batch<'_> {
                 (first..).zip(kernels.block_sums(run, residual)).for_each(|(at, it)| add(at, it));
                 continue;
             }
-            // Backwards, as the rows that `eta` read last are the likeliest to be cached still.
+            // Go backwards, as the rows that `eta` read last are the likeliest to be cached still.
             for tile in self.tiles().rev() {
                 for (at, column) in (first..).zip(cut(run, &tile)) {
                     add(at, kernels.column_sums(&column, &residual[tile.clone()]));
@@ -242,8 +246,8 @@ impl Batch<'_> {
         (0..self.rows).step_by(TILE_ROWS).map(|start| start..self.rows.min(start + TILE_ROWS))
     }
 
-    /// Returns each block, and each run of other numeric columns, with the place of its first. A batch of
-    /// no rows has none.
+    /// Returns each block, and each run of other numeric columns, with the index of its first
+    /// column. A batch of no rows has none.
     fn runs(&self) -> impl Iterator<Item = (usize, &[Dense<'_>])> {
         let mut end = 0;
         std::iter::from_fn(move || {

@@ -7,14 +7,16 @@ use serde_bytes::ByteBuf;
 
 use super::Coded;
 
-/// So that a slot, or a term numbered on from the slots, fits in 32 bits.
+/// The largest table size in bits, so that a slot, or a term numbered on from the slots, fits in 32
+/// bits.
 pub const MOST_HASH_BITS: u32 = 30;
 
 /// The slots in use, of 2^`bits`. Each one's *index* is the number of those before it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Slots {
     bits: u32,
-    /// Which of 32 slots are in use, and how many are before them.
+    /// For each group of 32 slots, a bitmap of those in use, and how many are in use before the
+    /// group.
     words: Vec<[u32; 2]>,
 }
 
@@ -51,7 +53,7 @@ impl Slots {
         (word & bit != 0).then_some(before + (word & (bit - 1)).count_ones())
     }
 
-    /// Ascending.
+    /// Returns the slots in use, in ascending order.
     pub fn used(&self) -> impl Iterator<Item = usize> {
         let words = self.words.iter().enumerate().filter(|(_, [word, _])| *word != 0);
         words.flat_map(|(at, &[word, _])| {
@@ -121,14 +123,17 @@ impl<'de> Deserialize<'de> for Floats {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub slots: Arc<Slots>,
-    /// For each slot in use. A level's coefficient is its weight times its feature's scale.
+    /// The weight of each slot in use. A level's coefficient is its weight times its feature's
+    /// scale.
     pub weights: Arc<Floats>,
 }
 
 impl Table {
-    /// Adds the effects of a hashed column, and gives each level's index if its slot is in use.
+    /// Adds a hashed column's effects to `eta`, and returns each level's index if its slot is in
+    /// use.
     pub fn add_effects(&self, column: &Coded, scale: f64, eta: &mut [f64]) -> Vec<Option<u32>> {
-        // Each load misses the cache, and in a loop that does nothing else many are under way at once.
+        // Each load misses the cache, and in a loop that does nothing else many are under way at
+        // once.
         let words =
             Vec::from_iter(column.places.iter().map(|&slot| self.slots.words[slot as usize / 32]));
         let indices = Vec::from_iter(

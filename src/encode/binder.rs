@@ -15,13 +15,13 @@ use crate::error::Result;
 /// A dictionary is remembered if it has at most this many names for each row of a batch.
 const MOST_REMEMBERED: usize = 32;
 
-/// What a worker met that was not in its copy of the terms. The ordered merge gives these their
-/// final numbers, so those do not depend on which worker was first.
+/// The levels and centres that a worker met and its copy of the terms lacked. The ordered merge
+/// gives the new terms their final numbers, so those do not depend on which worker was first.
 pub struct Findings {
-    /// How many terms it knew. The new ones are numbered on from there.
+    /// The number of terms that the worker knew. The new terms are numbered on from there.
     pub(super) known: usize,
     pub(super) new: Vocabulary,
-    /// The centres that it used.
+    /// The centres that the worker used.
     pub(super) centres: Vec<Option<f64>>,
     /// The features that proved to need hashing. If there are any, the terms given out are void.
     pub outgrown: BTreeSet<usize>,
@@ -43,23 +43,23 @@ pub struct Binder<'t> {
     pub findings: Findings,
     /// A feature with more levels than this has outgrown its terms.
     pub most_levels: usize,
-    /// Whether levels and indicators that have terms are given as [`Coded`]. The batch then has
-    /// its flags still, but no factors.
+    /// Whether levels and indicators that have terms are returned as [`Coded`] too. The batch then
+    /// still has its flags, but no factors.
     pub codes_all: bool,
     /// Whether a column is centred at 0 if its first batch has no values, and not left to a later
     /// batch. Sums in which a missing number reads as 0 depend on the centre even then.
     pub needs_centres: bool,
-    /// Memos are worth having if it binds many batches.
+    /// The memos of dictionary lookups, which are worth having if the binder binds many batches.
     pub memos: Option<Memos>,
 }
 
-/// There is a memo for each feature that has had a small dictionary.
+/// A [`Memo`] for each feature that has had a small dictionary.
 #[derive(Default)]
 pub struct Memos(Vec<Option<Memo>>);
 
 /// The slots or terms of the names in a dictionary, so that each is hashed or looked up once.
 struct Memo {
-    /// Holding them keeps any others from taking their address.
+    /// The dictionary's names. Holding them keeps another dictionary from taking their address.
     names: StringArray,
     /// Each name's place plus 1, or 0 until that is known.
     places: Vec<u32>,
@@ -88,7 +88,7 @@ impl<'t> Binder<'t> {
         }
     }
 
-    /// Returns how many terms there are with the new ones.
+    /// Returns the number of terms, including the new ones.
     pub fn count(&self) -> usize {
         self.findings.new.end
     }
@@ -98,7 +98,8 @@ impl<'t> Binder<'t> {
         self.count() + self.findings.centres.iter().flatten().count()
     }
 
-    /// Returns the findings, and the memos that another binder can use: a name's slot is the same for all.
+    /// Returns the findings, and the memos that another binder can use: a name's slot is the same
+    /// for all.
     pub fn finish(self) -> (Findings, Memos) {
         let all = self.memos.unwrap_or_default().0.into_iter().enumerate();
         let hashed = all.map(|(feature, memo)| memo.filter(|_| self.terms.is_hashed(feature)));

@@ -1,4 +1,4 @@
-//! From the specification and the files' columns to a recipe.
+//! Choosing a recipe from the specification and the files' columns.
 
 use std::collections::{HashMap, HashSet};
 
@@ -38,7 +38,8 @@ struct Chooser<'a> {
 }
 
 impl Recipe {
-    /// `width_of` finds the length of a column's lists, if it has any that are not empty.
+    /// Chooses the features and the response. `width_of` returns the length of a column's lists, if
+    /// it has any that are not empty.
     pub fn choose(
         schema: &Schema,
         spec: &ColumnSpec,
@@ -93,7 +94,7 @@ impl Recipe {
     }
 }
 
-/// A feature for each item of a list of numbers, and any other as it is.
+/// Splits a list of numbers into a feature for each item, and returns any other feature as it is.
 fn spread(
     feature: Feature,
     schema: &Schema,
@@ -132,14 +133,15 @@ fn spread(
 }
 
 impl Chooser<'_> {
-    /// A time is read in the zone that its column has in training, whatever a later file's is.
+    /// Returns `value` with its time zones fixed, so that a time is read in the zone that its
+    /// column has in training, whatever a later file's is.
     fn pinned(&self, value: &Expr) -> Expr {
         let mut value = value.clone();
         value.pin_zones(&|name| Some(zone_of(type_of(name, self.schema).ok()?)?.to_string()));
         value
     }
 
-    /// The columns that are features unless a formula says otherwise.
+    /// Returns the variables for the columns that are features unless a formula says otherwise.
     fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
         let spec = self.spec;
         let named: HashSet<&String> = spec.named().collect();
@@ -194,7 +196,7 @@ impl Chooser<'_> {
         self.kind_as(name, self.spec.categorical.contains(name))
     }
 
-    /// A list of numbers is numeric, unless it is wanted as levels.
+    /// Returns the kind of a column. A list of numbers is numeric, unless it is wanted `as_levels`.
     fn kind_as(&self, name: &String, as_levels: bool) -> Result<Option<Kind>> {
         let kind = Kind::of(type_of(name, self.schema)?);
         Ok(match Holds::of(&Expr::Column(name.clone()), self.schema)? {
@@ -243,7 +245,8 @@ impl Chooser<'_> {
             }
             mentioned.push(place);
         }
-        // A column of any type can be taken away, as in `. - time`.
+        // Only variables that remain are refused, so a column of any type can be taken away, as in
+        // `. - time`.
         let expansion = formula.expand(&mentioned, others)?;
         expansion
             .terms
@@ -268,7 +271,8 @@ impl Chooser<'_> {
         Ok(Variable { name: value.name(), value: self.pinned(value), kind, item: None })
     }
 
-    /// A variable has a reference level in a term if the rest of that term is in the model too.
+    /// Returns a feature for each term. A variable has a reference level in a term if the rest of
+    /// that term is in the model too.
     fn features(mut self, Expansion { terms, intercept }: &Expansion) -> Vec<Feature> {
         let all = &mut self.variables.all;
         let is_numeric = |(variable, _): &(Variable, _)| variable.kind == Kind::Numeric;

@@ -39,7 +39,7 @@ use crate::loss::Outcomes;
 
 enum Column {
     Numeric(Numeric),
-    /// As many features as it is wide.
+    /// A list column of numbers, which makes as many features as it is wide.
     Vectors(Vectors),
     Factor(Factor),
     Sets(Sets),
@@ -64,7 +64,7 @@ pub struct Encoded {
 }
 
 impl Encoded {
-    /// Each column, and the number of its feature, or of the last of its features.
+    /// Returns each column with the index of its feature, or of the last of its features.
     fn features(&self) -> impl Iterator<Item = (usize, &Column)> {
         self.columns.iter().scan(0, |end, column| {
             *end += if let Column::Vectors(vectors) = column { vectors.width() } else { 1 };
@@ -72,7 +72,7 @@ impl Encoded {
         })
     }
 
-    /// A copy of `rows`, which must ascend.
+    /// Returns a copy of `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
         let columns = self.columns.iter().map(|column| match column {
             Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
@@ -83,7 +83,7 @@ impl Encoded {
         Self { rows: rows.len(), columns: columns.collect(), outcomes: self.outcomes.select(rows) }
     }
 
-    /// The same rows, holding on to no more memory than [`Encoded::bytes`] counts.
+    /// Returns the same rows, holding on to no more memory than [`Encoded::bytes`] counts.
     pub fn detach(mut self) -> Self {
         for column in &mut self.columns {
             match column {
@@ -96,7 +96,7 @@ impl Encoded {
         self
     }
 
-    /// Which rows have every feature, unless all of them do.
+    /// Returns a mask of the rows that have every feature, or `None` if all of them do.
     pub fn complete_rows(&self) -> Option<BooleanBuffer> {
         let mut missing = self.columns.iter().flat_map(Column::missing).peekable();
         missing.peek()?;

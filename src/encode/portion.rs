@@ -13,7 +13,8 @@ use crate::stats::{Accumulator, Answer, Counts, Moments, Sums};
 pub struct Portion {
     /// The centre of each numeric feature.
     centres: Vec<Option<f64>>,
-    /// For each later term, its feature and its level, or `None` for missing values.
+    /// For each term after the numeric ones, its feature and its level, or `None` for missing
+    /// values.
     names: Vec<(usize, Option<String>)>,
     /// The coefficients at which the sums were taken.
     pub coef: Vec<f64>,
@@ -23,7 +24,8 @@ pub struct Portion {
 }
 
 impl Portion {
-    /// Takes the answer to one request, and keeps the terms that some row has, so that no level outlives its rows.
+    /// Builds a portion from the answer to one request. It keeps only the terms that some row has,
+    /// so that no level outlives its rows.
     pub fn new(terms: &Terms, coef: &[f64], mut answer: Answer) -> Self {
         answer.make_room_for(1);
         answer.grow(terms.count());
@@ -60,7 +62,8 @@ impl Portion {
         self.sums.bytes() + self.moments.bytes() + names.sum::<usize>()
     }
 
-    /// Gives `terms` its levels, and any centres that they lack. Returns its terms' numbers there.
+    /// Adds the portion's levels to `terms`, with any centres that `terms` lack. Returns the number
+    /// in `terms` of each of the portion's terms.
     pub fn enrol(&self, terms: &mut Terms, limits: Limits) -> Result<Vec<usize>> {
         let known = terms.count();
         terms.centres.iter_mut().zip(&self.centres).for_each(|(ours, &it)| *ours = ours.or(it));
@@ -72,7 +75,7 @@ impl Portion {
         Ok(renumber)
     }
 
-    /// Measures its columns from the centres of `terms`.
+    /// Moves the portion's sums and coefficients to the centres of `terms`.
     pub fn recentre(&mut self, terms: &Terms, coding: Coding) {
         let dense = 1 + self.centres.len();
         let gaps = (dense..).zip(&self.names).filter(|it| it.1.1.is_none());
@@ -89,7 +92,7 @@ impl Portion {
         self.centres.clone_from(&terms.centres);
     }
 
-    /// Returns its terms that are 1 in some rows and 0 in the rest.
+    /// Returns the portion's terms that are 1 in some rows and 0 in the rest.
     pub fn indicators(&self, terms: &Terms) -> impl Iterator<Item = usize> {
         let names = (1 + self.centres.len()..).zip(&self.names);
         let holds_1 = |(at, level): &(usize, Option<_>)| {

@@ -49,7 +49,7 @@ impl Response {
         })
     }
 
-    /// Such as `a poisson model of "claims"`.
+    /// Returns a description for messages, such as `a poisson model of "claims"`.
     pub fn describe(&self) -> String {
         let family = self.loss.family();
         let shape =
@@ -58,13 +58,14 @@ impl Response {
         format!("a {}{shape} model of {:?}{label}", family.name(), self.target.name())
     }
 
-    /// Whether the two predict the same thing, on the same scale.
+    /// Returns whether the two responses predict the same thing, on the same scale.
     pub fn has_same_link(&self, other: &Self) -> bool {
         let [label, other_label] = [self, other].map(|it| it.positive.as_ref().map(|it| &it.label));
         self.target == other.target && label == other_label && self.loss.link() == other.loss.link()
     }
 
-    /// Each column that goes with the target, and what it is.
+    /// Returns each weight, offset or exposure column that `reads` covers, and the name of its
+    /// role.
     pub(super) fn companions(&self, reads: Reads) -> impl Iterator<Item = (&String, &'static str)> {
         let weight =
             self.weight.iter().filter(move |_| reads == Reads::Everything).map(|it| (it, "weight"));
@@ -73,7 +74,7 @@ impl Response {
         weight.chain(offsets.chain(exposures).filter(move |_| reads != Reads::Nothing))
     }
 
-    /// The target's column, if it holds text.
+    /// Returns the target's column, if it holds text.
     pub(super) fn text_target(&self) -> Vec<&String> {
         let is_text = self.positive.as_ref().is_some_and(|it| it.is_text);
         if is_text { self.target.columns() } else { Vec::new() }
@@ -108,7 +109,8 @@ impl Response {
         require(&self.target, &[holds], schema, || need.to_owned())
     }
 
-    /// The values are not yet checked, as a row that is skipped may have any.
+    /// Returns the batch's targets, weights and offsets. They are not yet checked, as a row that is
+    /// skipped may have any values.
     pub(super) fn outcomes(&self, reads: Reads, columns: &Columns) -> Result<Outcomes> {
         let numbers = |name: &Option<String>| {
             name.as_ref().map(|it| columns.column(it).map(|it| it.to_f64())).transpose()
@@ -169,7 +171,7 @@ impl Response {
         (range.least.max(-LARGEST_VALUE), range.most.min(LARGEST_VALUE))
     }
 
-    /// Whether every row has a target and a weight, and passes [`Response::check_row`].
+    /// Returns whether every row has a target and a weight, and passes [`Response::check_row`].
     pub(super) fn is_clean(&self, outcomes: &Outcomes) -> bool {
         let within = |values: &[f64], (least, most): (f64, f64)| {
             values.iter().fold(true, |all, &x| all & (least <= x) & (x <= most))

@@ -12,19 +12,19 @@ use crate::error::{Count, Error, ErrorKind, Result, listed};
 
 /// The most coefficients in a model.
 pub const MAX_TERMS: usize = 1 << 18;
-/// The most text in the names of all its levels.
+/// The most bytes of text in the names of all of a model's levels.
 pub const MAX_LEVEL_BYTES: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     /// The most levels in one column.
     pub levels: usize,
-    /// Whether a column with more is hashed, and not refused.
+    /// Whether a column with more levels is hashed, and not refused.
     pub hashes: bool,
 }
 
 pub enum Adopted {
-    /// The number here of each of the chunk's terms.
+    /// The number in the shared terms of each of the chunk's terms.
     Terms(Vec<usize>),
     /// The chunk chose a centre that an earlier chunk has since fixed, so it must be read again.
     Stale,
@@ -107,7 +107,8 @@ pub struct Terms {
 }
 
 impl Terms {
-    /// Without an intercept to take up the difference, columns are left uncentred.
+    /// Starts with only the constant and numeric terms. Without an intercept to take up the
+    /// difference, columns are left uncentred.
     pub fn new(features: Vec<Feature>, intercept: bool, hash_bits: u32) -> Self {
         let numeric = features.iter().filter(|feature| feature.is_numeric()).count();
         Self {
@@ -123,7 +124,8 @@ impl Terms {
     /// Hashes `feature`, which must have no terms yet.
     pub fn hash(&mut self, feature: usize) {
         self.hashed.insert(feature);
-        // With no intercept, the first lone column that has terms keeps every level in its place.
+        // With no intercept, the first lone categorical column that has terms keeps every level,
+        // and stands in for the intercept.
         let is_lone = |it: &&mut Feature| it.is_partition() && !it.is_product();
         let exact = self.features.iter_mut().enumerate().filter(|it| !self.hashed.contains(&it.0));
         if let Some(first) = exact.map(|it| it.1).find(is_lone).filter(|_| !self.intercept) {
@@ -156,7 +158,8 @@ impl Terms {
         self.features.iter().filter(|it| it.is_numeric()).map(|it| it.name.as_str())
     }
 
-    /// Returns each numeric term, its feature, and the feature that has its indicator of missing values.
+    /// Returns each numeric term, its feature, and the feature that has its indicator of missing
+    /// values.
     pub(super) fn numeric(&self) -> impl Iterator<Item = (usize, usize, usize)> {
         let numeric = self.features.iter().enumerate().filter(|it| it.1.is_numeric());
         (1..).zip(numeric).map(|(term, (at, feature))| (term, at, at + feature.items_after()))
@@ -167,7 +170,8 @@ impl Terms {
         self.vocabulary.entries().into_iter().map(|(term, at, level)| (term as usize, at, level))
     }
 
-    /// Fixes the terms of a run whose every level is known. A column that has shown no value stays uncentred.
+    /// Fixes the terms of a run whose every level is known. A column that has shown no value stays
+    /// uncentred.
     pub fn close(&mut self, limits: Limits) -> Result<()> {
         self.centres.iter_mut().for_each(|centre| *centre = centre.or(Some(0.0)));
         self.check(None, limits)
@@ -212,7 +216,7 @@ impl Terms {
         Ok(())
     }
 
-    /// Takes in what a chunk found.
+    /// Adds the levels and centres that a chunk found, and returns what is to become of its sums.
     pub fn adopt(&mut self, findings: &Findings, limits: Limits) -> Result<Adopted> {
         let clash = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
             ours.zip(*theirs).is_some_and(|(ours, theirs)| ours != theirs)

@@ -8,7 +8,7 @@ use crate::formula::{Expr, Formula};
 use crate::source::{Catalog, Lake, Use, Wants};
 use crate::spec::{ColumnSpec, Missing};
 
-/// For training, before the columns are known.
+/// Returns how training will use each column, before the files' columns are known.
 pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
     let formula = spec.formula.as_ref();
     let target = if let Expr::Column(name) = &spec.target { Some(name) } else { None };
@@ -32,7 +32,7 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
 }
 
 impl Recipe {
-    /// For scoring, with the columns to `keep`.
+    /// Returns how scoring will use each column, including the columns to `keep`.
     pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
         let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
         let text = text.flat_map(|it| it.value.columns()).chain(self.response.text_target());

@@ -7,7 +7,7 @@ use crate::solver::Coefficients;
 use crate::stats::Request;
 
 impl WarmStart {
-    /// Names a solver's coefficients.
+    /// Returns a solver's coefficients by name, and about zero.
     pub fn new(terms: &Terms, coding: Coding, from: Coefficients) -> Self {
         let Coefficients { terms: mut coef, table, scales } = from;
         coef.resize(terms.count(), 0.0);

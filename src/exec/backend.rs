@@ -13,7 +13,7 @@ use crate::solver::{Abilities, Share};
 use crate::stats::{Answer, Query, RowSet};
 
 pub trait Backend {
-    /// Returns what it can do, which the solvers are built to suit.
+    /// Returns the backend's capabilities, which the solvers are built to suit.
     fn abilities(&self) -> Abilities;
 
     /// Returns how much of a pass these rows are.
@@ -24,7 +24,7 @@ pub trait Backend {
     fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply>;
 
     /// Scores the validation rows with each of `scorers`, in one pass that leaves out the first
-    /// `done` chunks. It hands `take` each chunk's scores in order, until that breaks.
+    /// `done` chunks. It hands `take` each chunk's scores in order, until `take` breaks.
     fn validate(
         &self,
         scorers: &[Scorer],
@@ -39,8 +39,8 @@ pub trait Caller {
 
     fn observe(&mut self, event: Event);
 
-    /// Says that the work so far is whole, and covers `rows` of the `total_rows` that are being
-    /// read. The caller takes any kept rows, and breaks if the backend is to stop.
+    /// Tells the caller that the work so far is consistent, and covers `rows` of the `total_rows`
+    /// that are being read. The caller takes any kept rows, and breaks if the backend is to stop.
     fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>>;
 }
 
@@ -64,10 +64,10 @@ pub enum Reply {
 
 /// The scores of one chunk of validation rows.
 pub struct Validated {
-    /// There is one for each scorer.
+    /// The chunk's score under each scorer.
     pub scores: Vec<Scored>,
     /// Whether the chunk has no training rows, so that no other pass counts its rows.
     pub is_apart: bool,
-    /// The rows in all the chunks.
+    /// The number of rows in all the chunks.
     pub total_rows: u64,
 }

@@ -10,7 +10,7 @@ const MIB: u64 = 1 << 20;
 const PROGRAM_BYTES: u64 = 24 * MIB;
 /// Memory allowed for a worker's stack, and for what its decompressors and heap keep between uses.
 const THREAD_BYTES: u64 = 2 * MIB;
-/// Results that each worker may run ahead by, when memory allows.
+/// The number of results that each worker may run ahead by, when memory allows.
 const RESULTS_AHEAD: u64 = 128;
 
 /// The most memory, in bytes, that a job needs besides the streams that it reads.

@@ -30,7 +30,7 @@ pub struct Data {
     pub validation: Vec<Chunk>,
     pub conditions: Conditions,
     pub holdout: Holdout,
-    /// How many files their folders ruled out.
+    /// How many files the filters ruled out by their folders alone.
     pub files_pruned: usize,
     /// The names of the files that were left out as unreadable.
     pub files_skipped: Vec<String>,

@@ -1,7 +1,7 @@
 //! The most memory that training can need, worked out from the footers and the terms found so far.
 //!
-//! Gram matrices grow as the square of the terms, too fast to allow for every level that the options
-//! permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
+//! Gram matrices grow as the square of the terms, too fast to allow for every level that the
+//! options permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
 use super::{Budget, Data, Needs, plan};
 use crate::design::kernels::LANES;
@@ -13,12 +13,13 @@ use crate::solver::{Footprint, TableUse};
 use crate::spec::{FitSpec, Machine};
 use crate::stats::{GramKind, Moments, Query, Request, RowForm, Totals};
 
-/// The memory for each term, across the solver's vectors, the copies of the list of terms and the model.
+/// The memory for each term, across the solver's vectors, the copies of the list of terms and the
+/// model.
 const STATE_BYTES_PER_TERM: u64 = 1536;
 /// The memory for each term, in one chunk's sums and findings.
 const RESULT_BYTES_PER_TERM: u64 = SUMS_BYTES_PER_TERM + 96;
 const SUMS_BYTES_PER_TERM: u64 = (Totals::BYTES_PER_TERM + Moments::BYTES_PER_TERM) as u64;
-/// As many chunks are shuffled together as fit in this.
+/// The memory for the chunks that are shuffled together, which decides how many they are.
 const SHUFFLE_BYTES: u64 = 32 << 20;
 /// A run starts with room for this many levels.
 const FIRST_LEVELS: usize = 512;
@@ -36,7 +37,8 @@ pub fn shuffled_chunks(data: &Data) -> usize {
     (SHUFFLE_BYTES / row_major_bytes(data).max(1)).max(1) as usize
 }
 
-/// The sample is kept from its own pass to the first step, unless it is as quick to read again.
+/// Returns the memory for keeping the sample from its own pass to the first step. That is 0 if the
+/// sample is as quick to read again.
 pub fn sample_bytes(data: &Data) -> u64 {
     let rows = data.catalog.rows.min(2 * data.chunk_rows);
     // A column that is yet to be hashed has names for most of its rows.
@@ -85,22 +87,22 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
 #[derive(Clone, Copy, Default)]
 pub struct Reserved {
     pub bytes: u64,
-    /// It also holds this many answers of the size of a chunk's.
+    /// The number of answers, each the size of a chunk's, that the job also holds.
     pub answers: u64,
-    /// It has a pass of its own, whose result for a chunk takes this much.
+    /// The memory of one chunk's result, in any pass that the job makes for itself.
     pub result: u64,
 }
 
-/// What a budget allows for.
+/// The terms, precision and hash table that a budget allows for.
 #[derive(Clone, Copy)]
 pub struct Room {
     pub terms: usize,
-    /// Whether that is with double-double sums.
+    /// Whether the budget allows for double-double sums.
     is_precise: bool,
     pub table: Option<TableUse>,
 }
 
-/// All that a run's budget follows from, but for what the rows turn up.
+/// Everything that a run's budget follows from, except what is found in the rows.
 pub struct Memory<'a> {
     data: &'a Data,
     fits: Vec<Footprint>,
@@ -129,7 +131,8 @@ impl<'a> Memory<'a> {
         Ok(self.room(1 + recipe.numeric_features() + FIRST_LEVELS, false, None))
     }
 
-    /// Returns a room that allows for `query` with these terms, and its budget, unless `now` does.
+    /// Returns a room that allows for `query` with these terms, and its budget, or `None` if the
+    /// room `now` already does.
     pub fn widen(&self, now: Room, terms: &Terms, query: &Query) -> Result<Option<(Room, Budget)>> {
         let used =
             query.requests.iter().find_map(|it| Some(it.table.as_ref()?.table.slots.count()));
@@ -142,7 +145,7 @@ impl<'a> Memory<'a> {
             let room = self.room(terms, is_precise, table);
             self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)))
         };
-        // Some terms are spare, since each new plan throws away what the workers had read ahead.
+        // Allow for some spare terms, since each new plan throws away what the workers read ahead.
         plan(terms + terms / 8 + 16).or_else(|_| plan(terms))
     }
 
@@ -168,7 +171,7 @@ impl<'a> Memory<'a> {
         budget.map_err(|error| error.with_postscript(&self.advice(room, terms)))
     }
 
-    /// Returns what to add to the refusal of a memory limit.
+    /// Returns the advice to add to the error for a memory limit that is too small.
     fn advice(&self, room: Room, terms: usize) -> String {
         let recipe = &self.data.recipe;
         if self.has_full_gram() && terms > 2 * FIRST_LEVELS {
@@ -243,7 +246,8 @@ impl<'a> Memory<'a> {
         needs
     }
 
-    /// Levels are not known until they are read, so this allows for all that the options permit.
+    /// Returns the most terms that the options permit, since levels are not known until they are
+    /// read.
     fn most_terms(&self, room: Room) -> usize {
         let data = self.data;
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());

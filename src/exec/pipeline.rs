@@ -25,7 +25,7 @@ use crate::sync::lock;
 
 /// What a worker makes of a chunk.
 pub trait Product: Send {
-    /// Returns the memory that it holds.
+    /// Returns the memory that the product holds.
     fn bytes(&self) -> usize;
 }
 
@@ -117,7 +117,8 @@ impl Pipeline {
     }
 }
 
-/// A decoder's panic has been blamed on its file by now, so any other is our own fault.
+/// Returns the error for a worker's panic. A decoder's panic has been blamed on its file by now, so
+/// any other is our own fault.
 fn internal(panic: &str) -> Error {
     let message = format!("internal error: {panic}; please report it, as the data is not at fault");
     Error::new(ErrorKind::Internal, message)

@@ -13,20 +13,20 @@ use crate::source::SourceFile;
 use crate::spec::RowOrder;
 use crate::stats::RowSet;
 
-/// Values decoded at once: about what fits in a core's own cache.
+/// The number of values decoded at once: about what fits in a core's own cache.
 const BATCH_VALUES: usize = 1 << 18;
 const CHUNK_BATCHES: u64 = 8;
 /// Runs of chunks are shuffled whole, as a seek into Parquet costs as much as several chunks. A run
-/// has at least this many, and is cut inside a partition only at four times as many.
+/// has at least this many chunks, and is cut inside a partition only at four times as many.
 const RUN_CHUNKS: usize = 8;
 /// A seek reads the header of every page before it, so a partition is cut at most this often.
 const RUNS_PER_PARTITION: usize = 16;
 /// Each mini-batch of the first epoch has this many times the rows before it.
 const STEP_GROWTH: usize = 2;
-/// The chunks in each turn of [`taking_turns`].
+/// The number of chunks in each turn of [`taking_turns`].
 const TURN_CHUNKS: usize = 4;
 
-/// Returns the rows in a decoded batch of this many columns.
+/// Returns the number of rows in a decoded batch of this many columns.
 pub fn batch_rows(columns: usize) -> usize {
     1 << (BATCH_VALUES / columns.max(1)).clamp(256, 8192).ilog2()
 }
@@ -35,13 +35,13 @@ pub fn chunk_rows(batch_rows: usize) -> u64 {
     CHUNK_BATCHES * batch_rows as u64
 }
 
-/// Part of one partition, or several small ones whole.
+/// The rows that one worker sums at a time: part of one partition, or several small ones whole.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chunk {
     pub rows: Range<u64>,
-    /// Whether it begins a partition, and so needs no seek.
+    /// Whether the chunk begins a partition, and so needs no seek.
     pub opens: bool,
-    /// What the filters can make of its rows.
+    /// What the filters can make of the chunk's rows.
     pub outcome: FilterOutcome,
 }
 
@@ -55,7 +55,8 @@ pub fn total_rows(chunks: &[Chunk]) -> u64 {
     chunks.iter().map(Chunk::len).sum()
 }
 
-/// Cuts the partitions of `files` whose filter outcome is `wanted` into chunks of up to `chunk_rows`.
+/// Cuts the partitions of `files` whose filter outcome is `wanted` into chunks of up to
+/// `chunk_rows`.
 pub fn cut(
     files: &[SourceFile],
     chunk_rows: u64,
@@ -89,7 +90,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// `chunks` are all the training chunks, in file order.
+    /// Finds the chunks of `rows`. `chunks` are all the training chunks, in file order.
     pub fn new(rows: RowSet, chunks: &[Chunk], RowOrder { seed, shuffle }: RowOrder) -> Self {
         let random = |epoch| Random::new(seed, Purpose::ChunkOrder, epoch, 0);
         let mut order = chunks.to_vec();
@@ -152,9 +153,9 @@ fn shuffle_runs(chunks: &[Chunk], random: &mut Random) -> Vec<Chunk> {
 
 /// Cuts `order` into mini-batches that grow, the first of which is the sample.
 ///
-/// With `mixed`, each draws equally on the two halves of `order`. That sets two parts of sorted data
-/// side by side, and lets two workers read on through the small steps without a seek. More workers
-/// share a step by seeking, which costs little once the steps are large.
+/// With `mixed`, each draws equally on the two halves of `order`. That sets two parts of sorted
+/// data side by side, and lets two workers read on through the small steps without a seek. More
+/// workers share a step by seeking, which costs little once the steps are large.
 fn growing_steps(order: &[Chunk], mixed: bool) -> Vec<Vec<Chunk>> {
     let (first, second) = order.split_at(if mixed { order.len().div_ceil(2) } else { order.len() });
     let mut steps = Vec::new();

@@ -15,7 +15,7 @@ pub struct RowCache(Mutex<Contents>);
 
 #[derive(Default)]
 struct Contents {
-    /// The key is a chunk's first row, and the part of its rows that was wanted.
+    /// The cached chunks, keyed by their first row and the part of their rows that was wanted.
     chunks: HashMap<(u64, Part), Arc<Cached>>,
     bytes: u64,
     /// The size up to which more chunks are kept.
@@ -37,7 +37,8 @@ impl RowCache {
         *lock(&self.0) = Contents::default();
     }
 
-    /// Hands `take` the rows of `chunk` that are in `part`, batch by batch, and counts all its rows.
+    /// Hands `take` the rows of `chunk` that are in `part`, batch by batch, and counts all its
+    /// rows.
     pub fn read(
         &self,
         data: &Data,

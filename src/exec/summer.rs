@@ -8,19 +8,20 @@ use crate::stats::{Answer, BoundBatch, Query, RowForm};
 
 pub struct Summer<'a> {
     pub binder: Binder<'a>,
-    /// Its terms are numbered as the binder has them.
+    /// The answer so far, with its terms numbered as the binder has them.
     pub answer: Answer,
     query: &'a Query,
-    /// Each request's coefficients, as of this revision of the binder.
+    /// Each request's coefficients, as of the binder's `revision`.
     coefs: Vec<Vec<f64>>,
     revision: usize,
-    /// Each request has a stream of its own, so that its answer does not depend on the others.
+    /// A random stream for each request, so that its answer does not depend on the other requests.
     streams: Vec<Random>,
     ordinal: u64,
 }
 
 impl<'a> Summer<'a> {
-    /// The batches start at the row `first_row`, which is in the batch numbered `ordinal`.
+    /// Starts an answer for batches from the row `first_row`, which is in the batch numbered
+    /// `ordinal`.
     pub fn new(
         terms: &'a Terms,
         query: &'a Query,
@@ -44,7 +45,7 @@ impl<'a> Summer<'a> {
         }
     }
 
-    /// Binds a batch, and adds it to the answer if `admits` accepts the terms that there then are.
+    /// Binds a batch, and adds it to the answer if `admits` accepts the terms that result.
     pub fn add(
         &mut self,
         encoded: &Encoded,

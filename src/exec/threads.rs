@@ -110,7 +110,7 @@ impl<'a> Threads<'a> {
     }
 
     /// Shares out the memory again if the budget does not allow for `query` with the caller's
-    /// terms, or refuses.
+    /// terms. Fails if the memory limit is too small for them.
     pub fn make_room(&self, query: &Query, caller: &mut dyn Caller) -> Result<()> {
         let terms = caller.work().0;
         let count = terms.count() as u64;
@@ -133,7 +133,7 @@ impl<'a> Threads<'a> {
         Ok(())
     }
 
-    /// Lets go of the encoded rows that it has kept.
+    /// Frees the encoded rows that have been cached.
     pub fn forget_rows(&self) {
         self.rows.clear();
     }
@@ -147,7 +147,7 @@ impl<'a> Threads<'a> {
         }
     }
 
-    /// Returns whether so many chunks make up what a solver that is fed `rows` takes at once.
+    /// Returns whether this many chunks end a group that a solver fed with `rows` takes at once.
     fn is_whole(&self, rows: RowSet, chunks: usize) -> bool {
         match rows {
             RowSet::Shuffled { .. } => chunks.is_multiple_of(memory::shuffled_chunks(self.data)),

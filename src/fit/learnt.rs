@@ -5,13 +5,14 @@ use serde::{Deserialize, Serialize};
 use crate::design::WarmStart;
 use crate::model::Fitted;
 
-/// Enough for another release to go on from. A checkpoint's header holds one for each fit.
+/// A fit's progress, in a form that another release can go on from. A checkpoint's header holds one
+/// for each fit.
 pub struct Learnt {
-    /// The epochs that have ended.
+    /// The number of epochs that have ended.
     pub epochs: u64,
-    /// The updates behind `coefficients` that another run will not take again.
+    /// The number of updates behind `coefficients` that another run will not take again.
     pub steps: u64,
-    /// These are absent if the fit has none that are safe to start from.
+    /// The coefficients so far, unless the fit has none that are safe to start from.
     pub coefficients: Option<WarmStart>,
     /// The model with the best validation loss so far.
     pub best: Option<Fitted>,

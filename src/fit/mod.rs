@@ -22,14 +22,15 @@ use crate::exec::{Backend, Data};
 use crate::solver::stop::Rules;
 use crate::spec::{FitSpec, RowOrder};
 
-/// Is shown the state whenever that is whole, and returns whether to stop there for now.
+/// A callback that is shown the state whenever that is consistent, and returns whether to pause.
 pub type Pause<'a> = &'a mut dyn FnMut(&State) -> Result<bool>;
 
 /// What a run works with. It learns nothing itself: all of that is in the [`State`].
 pub struct Engine<'a> {
     pub data: &'a Data,
     pub backend: &'a dyn Backend,
-    /// The fits share the encoded rows, whose targets must be in the range of every fit's loss.
+    /// The fits to train. They share the encoded rows, whose targets must be in the range of every
+    /// fit's loss.
     pub fits: &'a [FitSpec],
     pub rules: Rules,
     pub order: RowOrder,

@@ -37,7 +37,7 @@ impl Engine<'_> {
     /// Returns whether the fit, as its epoch has left it, could be the model that is published.
     fn is_candidate(&self, fit: &Fit) -> bool {
         let is_wanted = self.rules.patience.is_some() || self.stop_reason(fit).is_some();
-        // A decaying rate may yet bring back a fit that has strayed, but it is no candidate now.
+        // A decaying rate may yet bring back a fit that has diverged, but it is no candidate now.
         fit.review.is_some() && is_wanted && fit.check_sound().is_ok()
     }
 
@@ -103,7 +103,7 @@ impl Engine<'_> {
         if model.is_finite() { Ok(model) } else { Err(Diverged::Overflow.into()) }
     }
 
-    /// Gives each of `models` its validation loss, in one pass that goes on from the state's.
+    /// Gives each of `models` its validation loss, in one pass that resumes from the state's.
     /// `models` has a place for each fit.
     fn validate(
         &self,

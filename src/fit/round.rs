@@ -21,7 +21,7 @@ struct Round<'a> {
     query: &'a Query,
     observer: Observer<'a>,
     pause: Pause<'a>,
-    /// This is set if `max_steps` has cut the epoch short, to whether every row had been read.
+    /// `Some` if `max_steps` has cut the epoch short, holding whether every row had been read.
     cut: Option<bool>,
 }
 
@@ -123,7 +123,7 @@ impl Round<'_> {
     }
 
     /// If this pass is the first, keeps what it learnt of the data, or refuses data that can't be
-    /// fitted. Only a pass that `is_complete` can tell that a target or a level is nowhere.
+    /// fitted. Only a pass that `is_complete` can tell that no row has some target or level.
     fn keep_first_pass(&mut self, is_complete: bool) -> Result<()> {
         let (State { facts, fits, pass, .. }, data) = (&mut *self.state, self.engine.data);
         if facts.moments.is_some() {

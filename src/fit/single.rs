@@ -32,7 +32,7 @@ pub struct Fit {
     pub(super) as_read: Totals,
     /// The mean training loss of the last epoch.
     pub train_loss: Option<f64>,
-    /// This is set between the end of an epoch and the decision whether to stop.
+    /// What the stopping rules need, from the end of an epoch until they have been checked.
     pub(super) review: Option<Review>,
     /// The model to publish, if training were to end now. It is kept only under `patience`, as the
     /// one with the best validation loss, or once training has ended.
@@ -95,7 +95,7 @@ impl Fit {
         }
     }
 
-    /// Has a new fit go on from what another run had learnt, if that has coefficients.
+    /// Makes a new fit go on from what another run had learnt, if that has coefficients.
     pub fn inherit(&mut self, learnt: Learnt, terms: &Terms, engine: &Engine) {
         let Learnt { epochs, steps, coefficients: Some(start), best, history } = learnt else {
             return;
@@ -160,12 +160,12 @@ impl Fit {
         if self.inference.is_some() { Span::Whole } else { self.solver.span() }
     }
 
-    /// Returns the rows that it wants after so many steps of the pass, unless it has stopped.
+    /// Returns the rows that the fit wants after `steps` steps of the pass, unless it has stopped.
     pub(super) fn rows_wanted(&self, steps: usize) -> Option<RowSet> {
         self.stop.is_none().then(|| self.span().rows(self.epochs, steps))
     }
 
-    /// Returns whether it is likely to read the rows several more times.
+    /// Returns whether the fit is likely to read the rows several more times.
     pub(super) fn will_repeat(&self, rules: &Rules) -> bool {
         let is_last =
             self.span().is_in_epoch() && rules.epochs.is_some_and(|it| self.epochs + 1 >= it);
@@ -216,7 +216,7 @@ impl Fit {
         self.solver.feed(rows, &feeding, &problem, &mut self.as_read)
     }
 
-    /// Takes the answer to its request.
+    /// Takes the answer to the fit's request, and passes it to the solver or the inference.
     pub(super) fn update(
         &mut self,
         request: &Request,
@@ -241,7 +241,7 @@ impl Fit {
         Ok(())
     }
 
-    /// Also ends an epoch that `max_steps` has cut short. Its review comes next.
+    /// Ends an epoch, including one that `max_steps` has cut short. Its review comes next.
     pub(super) fn end_epoch(&mut self, terms: &Terms, moments: &Moments) {
         match self.inherited {
             // This run has now learnt more than one that never finished an epoch.
@@ -260,7 +260,7 @@ impl Fit {
         self.review = Some(Review { gradient, previous_loss: self.train_loss.replace(loss) });
     }
 
-    /// Fails if the fit, as the last epoch left it, has gone astray.
+    /// Fails if the fit, as the last epoch left it, has diverged.
     pub(super) fn check_sound(&self) -> Result<(), Diverged> {
         self.solver.check_end(&self.layout)?;
         self.train_loss.filter(|loss| loss.is_finite()).map(drop).ok_or(Diverged::Overflow)

@@ -1,4 +1,5 @@
-//! Everything that a run has learnt. With the specification and the files, it is enough to go on from.
+//! Everything that a run has learnt. With the specification and the files, it is enough to go on
+//! from.
 
 use serde::{Deserialize, Serialize};
 
@@ -26,16 +27,16 @@ pub struct Facts {
     pub terms: Terms,
     /// The moments of the first full pass, from which come means, scales and the weights of levels.
     pub moments: Option<Moments>,
-    /// The rows of the training files, by that same pass.
+    /// The row counts of the training files, from the first full pass.
     pub counts: Counts,
-    /// The rows of the files that are only for validation.
+    /// The row counts of the files that are only for validation.
     pub validation_counts: Counts,
 }
 
 /// The pass over the training rows that is under way.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Pass {
-    /// How many of its steps have ended.
+    /// How many of the pass's steps have ended.
     pub steps: usize,
     /// The moments of those steps' rows, if this is the first pass.
     pub moments: Moments,
@@ -49,9 +50,9 @@ pub struct Pass {
 pub struct Validation {
     /// How many chunks have been scored.
     pub chunks: usize,
-    /// There is a score for each model that is being validated.
+    /// The score so far of each model that is being validated.
     pub scores: Vec<Scored>,
-    /// The rows of those chunks that have no training rows.
+    /// The row counts of the scored chunks that have no training rows.
     pub counts_apart: Counts,
 }
 
@@ -79,7 +80,7 @@ impl State {
         self.fits.iter().all(|fit| fit.stop.is_some())
     }
 
-    /// Returns the rows that the pass under way has read.
+    /// Returns the row counts of the pass under way.
     pub fn counts_in_pass(&self) -> Counts {
         let (mut counts, partial) = (self.pass.counts, &self.pass.partial);
         if partial.bookmark.is_none() {
@@ -88,7 +89,7 @@ impl State {
         counts
     }
 
-    /// Returns the rows of one pass over all the files, or as many as have been read.
+    /// Returns the row counts of one pass over all the files, or of as much as has been read.
     pub fn counts(&self) -> Counts {
         let mut counts =
             if self.facts.moments.is_some() { self.facts.counts } else { self.counts_in_pass() };

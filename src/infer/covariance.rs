@@ -1,4 +1,4 @@
-//! The variances of the coefficients as they are reported, which is about 0 and not the centres.
+//! The variances of the reported coefficients, which are about 0 and not about the centres.
 
 use faer::Mat;
 
@@ -43,7 +43,8 @@ pub fn variances(
     variances
 }
 
-/// Returns each reported coefficient as its own term's, plus multiples of the numeric terms'.
+/// Returns each reported coefficient as a linear combination: that of its own term, plus multiples
+/// of those of the numeric terms.
 fn reported_combinations(information: &Information, layout: &Layout) -> Vec<Vec<(usize, f64)>> {
     let mut parts = Vec::from_iter((0..layout.terms).map(|term| vec![(term, 1.0)]));
     for column in &layout.numeric {
@@ -58,7 +59,7 @@ fn reported_combinations(information: &Information, layout: &Layout) -> Vec<Vec<
     parts
 }
 
-/// Returns Var(aᵀβ) but for a constant factor. `halfway` is L⁻¹a, where H = LLᵀ.
+/// Returns Var(aᵀβ) up to a constant factor. `halfway` is L⁻¹a, where H = LLᵀ.
 fn variance(factors: &Cholesky, halfway: &[f64], meat: Option<Meat>) -> f64 {
     let Some(meat) = meat else { return dot(halfway, halfway) };
     let v = factors.finish_solving(halfway.to_vec());

@@ -13,7 +13,7 @@ pub struct Measures {
     pub rank: u64,
     pub deviance: f64,
     pub null_deviance: Option<f64>,
-    /// What the inverse of the information was multiplied by.
+    /// The dispersion by which classical standard errors scale the inverse of the information.
     pub dispersion: Option<f64>,
     pub pearson_dispersion: Option<f64>,
     pub log_likelihood: Option<f64>,

@@ -15,15 +15,15 @@ use crate::stats::{Request, Sums, Weighting};
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum StdErrors {
-    /// From the family's own variance.
+    /// Model-based standard errors, from the family's own variance function.
     #[default]
     Classical,
-    /// The sandwich estimate times n / (n − rank), which holds whatever the rows' variances.
+    /// The robust sandwich estimate times n / (n − rank), which holds whatever the rows' variances.
     Hc1,
 }
 
 impl StdErrors {
-    /// Returns the weighting of the information matrix that they need.
+    /// Returns the weighting of the information matrix that these standard errors need.
     pub(crate) fn weighting(self) -> Weighting {
         match self {
             Self::Classical => Weighting::Expected,
@@ -54,13 +54,13 @@ impl Inference {
         }
     }
 
-    /// Returns what it needs of a pass over every row, unless it is done.
+    /// Returns the request for a pass over every row, or `None` if the inference is done.
     pub fn request(&self) -> Option<Request> {
         let Self::NeedsScores(information) = self else { return None };
         Some(Request { weighting: Weighting::Score, ..information.at_optimum.clone() })
     }
 
-    /// Takes the answer to its request.
+    /// Takes the answer to [`Inference::request`].
     pub fn update(&mut self, sums: &Sums, problem: &Problem) {
         if let Self::NeedsScores(information) = self {
             let meat =

@@ -16,14 +16,15 @@ use crate::model::{Model, Scored, Scorer};
 use crate::source::{Cursor, Host, Skipped};
 use crate::spec::EvaluateOptions;
 
-/// How well a model predicts. Each measure is weighted if training was. `binomial` has the last
-/// three, and the other families the three before.
+/// How well a model predicts. Each measure is weighted if training was. `binomial` has `log_loss`,
+/// `auc` and `accuracy`, and the other families have `rmse`, `mae` and `r2`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
-    /// The rows scored.
+    /// The number of rows scored.
     pub rows: u64,
-    /// The rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or `filtered`.
+    /// The number of rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or
+    /// `filtered`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// The mean deviance, which for least squares is the mean squared error.
     pub loss: f64,

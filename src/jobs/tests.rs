@@ -24,7 +24,8 @@ use crate::source::Host;
 use crate::spec::{BatchSize, FitSpec, Machine, Solver, TrainOptions, TrainSpec};
 use crate::stats::{Query, RowSet};
 
-/// Writes rows that are wide enough to be thinned, with nulls, and with levels and a column that first appear late.
+/// Writes rows that are wide enough to be thinned, with nulls, and with levels and a column that
+/// first appear late.
 fn write_data(path: &Path) {
     const ROWS: usize = 200_000;
     let mut random = Random::new(0, Purpose::RowOrder, 0, 0);
@@ -159,7 +160,7 @@ fn fit_spec(options: &TrainOptions, change: impl FnOnce(&mut TrainOptions)) -> F
 
 #[test]
 fn different_models_share_their_passes_and_each_gets_its_own_result() {
-    // The house prices have missing values and levels, which a penalised fit codes otherwise.
+    // The house prices have missing values and levels, which a penalised fit codes differently.
     let path = Path::new("fixtures/houses.parquet");
     let options = TrainOptions::new([path], "price");
     let fits = [

@@ -19,7 +19,7 @@ pub struct Shift {
     pub term: usize,
     pub from: f64,
     pub to: f64,
-    /// The indicator of the rows that read as the centre, wherever that is.
+    /// The indicator term of the rows that count as the centre, and so don't move with it.
     pub uncentred: Option<usize>,
 }
 
@@ -38,12 +38,12 @@ impl Shift {
         Self { term: column.term, from, to, uncentred: layout.uncentred_rows(column) }
     }
 
-    /// Returns the opposite change.
+    /// Returns the opposite shift.
     pub fn back(self) -> Self {
         Self { from: self.to, to: self.from, ..self }
     }
 
-    /// Changes a gradient, or any other sum that is linear in the terms.
+    /// Moves a gradient, or any other sum that is linear in the terms, to the new centre.
     pub fn gradient(&self, sums: &mut [f64]) {
         self.vector(sums, self.from - self.to);
     }
@@ -53,12 +53,12 @@ impl Shift {
         of_term(CONSTANT) - self.uncentred.map_or(T::default(), of_term)
     }
 
-    /// Is [`Shift::gradient`] in any arithmetic, in which `by` is `from` − `to`.
+    /// Applies [`Shift::gradient`] in any arithmetic. `by` is `from` − `to` in that arithmetic.
     pub fn vector<T: Entry>(&self, sums: &mut [T], by: T) {
         sums[self.term] = sums[self.term] + by * self.moved(|term| sums[term]);
     }
 
-    /// Changes a Gram matrix that is kept as a packed lower triangle.
+    /// Moves a Gram matrix, kept as a packed lower triangle, to the new centre.
     pub fn matrix<T: Entry>(&self, lower: &mut [T], terms: usize, by: T) {
         let with = |lower: &[T], other: usize| self.moved(|term| lower[place(term, other)]);
         let before = with(lower, self.term);

@@ -20,7 +20,7 @@ const ROUNDING: f64 = 2e-12;
 pub const CLEARLY_INDEPENDENT: f64 = 1e-3;
 /// A term on the border is taken to have at least this share unexplained.
 const LEAST_ON_BORDER: f64 = 1e-6;
-/// Vectors solved for at once, which makes the work a product of matrices.
+/// The number of vectors that are solved for at once, which makes the work a matrix product.
 pub const PANEL: usize = 128;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,23 +33,23 @@ pub struct Cholesky {
     lower: Vec<f64>,
     /// Each term outside the block, and 1 / diagonal.
     diagonal: Vec<(usize, f64)>,
-    /// For the first of those, which are on the border, their rows of the factor.
+    /// The factor's rows for the first terms in `diagonal`, which are those on the border.
     border: Vec<Vec<f64>>,
     pub aliased: Vec<usize>,
     /// A bound on how many times too long a step can be for ignoring the cross products.
     overlap: f64,
-    /// About how many times the rounding in H is magnified in its inverse.
+    /// Roughly how many times the rounding in H is magnified in its inverse.
     pub inflation: f64,
-    /// Whether an aliased term involves numbers, and so may be only nearly collinear. Levels that
-    /// differ do so by a whole row.
+    /// Whether an aliased term involves numeric columns, and so may be only nearly collinear.
+    /// Levels that differ do so by a whole row.
     pub has_doubts: bool,
 }
 
-/// A term, set against those that have been kept.
+/// A term that is being tested for independence of the terms kept so far.
 pub struct Candidate {
     pub term: usize,
     pub scale: f64,
-    /// Its row of the factor, but for the diagonal.
+    /// The term's row of the factor, without the diagonal entry.
     pub row: Vec<f64>,
     pub unexplained: f64,
 }
@@ -70,8 +70,9 @@ impl Cholesky {
         }
     }
 
-    /// Of H with `ridge` added to its diagonal. With `is_clipped`, steps are to be cut short at 0
-    /// term by term, which would undo what the terms on a border cancel among themselves.
+    /// Factorises H with `ridge` added to its diagonal. With `is_clipped` the border is not used:
+    /// steps are to be cut short at 0 term by term, which would undo what its terms cancel among
+    /// themselves.
     pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64], is_clipped: bool) -> Self {
         let block = gram.block();
         let mut this = Self::empty(gram.terms(), block);
@@ -140,7 +141,8 @@ impl Cholesky {
         self.aliased.push(candidate.term);
     }
 
-    /// The kept terms, scaled, that come nearest to the candidate; or none if it is far from all.
+    /// Returns the combination of the scaled kept terms that comes nearest to the candidate. It is
+    /// empty if the candidate is clearly independent.
     pub fn combination(&self, candidate: &Candidate) -> Vec<f64> {
         let mut combination = Vec::new();
         if candidate.unexplained < CLEARLY_INDEPENDENT {
@@ -162,7 +164,7 @@ impl Cholesky {
         &self.lower[triangle(i)..][..=i]
     }
 
-    /// x ← L⁻¹·x, for an x whose first `done` entries are solved already.
+    /// Sets x ← L⁻¹·x by forward substitution. The first `done` entries of x are solved already.
     fn forward(&self, x: &mut [f64], done: usize) {
         for i in done..x.len() {
             let line = self.line(i);
@@ -170,7 +172,7 @@ impl Cholesky {
         }
     }
 
-    /// The same for each column.
+    /// Sets x ← L⁻¹·x for each column x of `columns`.
     pub fn forward_panel(&self, columns: &mut Mat<f64>) {
         for top in (0..columns.nrows()).step_by(PANEL) {
             let height = PANEL.min(columns.nrows() - top);
@@ -193,7 +195,7 @@ impl Cholesky {
         }
     }
 
-    /// H⁻¹·v, given L⁻¹ times the scaled v.
+    /// Returns H⁻¹·v, given `x`, which is L⁻¹ times the scaled v.
     pub fn finish_solving(&self, mut x: Vec<f64>) -> Vec<f64> {
         self.backward(&mut x);
         let mut solution = vec![0.0; self.terms];
@@ -203,7 +205,7 @@ impl Cholesky {
         solution
     }
 
-    /// H⁻¹·v over the full block, and 0 for every other term.
+    /// Returns H⁻¹·v over the full block, and 0 for every other term.
     fn solve_block(&self, v: &[f64]) -> Vec<f64> {
         self.finish_solving(self.start_solving(v))
     }
@@ -214,7 +216,7 @@ impl Cholesky {
         x
     }
 
-    /// H⁻¹·v, and 0 for the aliased terms.
+    /// Returns H⁻¹·v, with 0 for the aliased terms.
     pub fn solve(&self, v: &[f64]) -> Vec<f64> {
         let mut x = self.start_solving(v);
         let explained = self.border.iter().map(|row| dot(row, &x)).chain(std::iter::repeat(0.0));
@@ -231,12 +233,12 @@ impl Cholesky {
         self.kept.len() + self.diagonal.len()
     }
 
-    /// The reported terms that are constant, or collinear with earlier ones.
+    /// Returns the reported terms that are constant, or collinear with earlier ones.
     pub fn aliased(&self) -> &[usize] {
         &self.aliased
     }
 
-    /// The smallest share of a kept term that the earlier ones leave unexplained.
+    /// Returns the smallest share of a kept term that the earlier ones leave unexplained.
     pub fn least_unexplained(&self) -> f64 {
         (0..self.kept.len()).map(|i| self.line(i)[i].powi(2)).fold(1.0, f64::min)
     }
@@ -259,8 +261,9 @@ impl Cholesky {
         }
     }
 
-    /// The combination of kept terms that equals the aliased `term`. Parts that are whole numbers
-    /// but for rounding are made so, since the caller may multiply them by a large centre.
+    /// Returns the combination of kept terms that equals the aliased `term`. Parts that are whole
+    /// numbers but for rounding are made whole, since the caller may multiply them by a large
+    /// centre.
     pub fn explain(&self, gram: &Gram, term: usize) -> Vec<f64> {
         let column: Vec<f64> = (0..self.terms).map(|other| gram.get(term, other)).collect();
         let mut parts = self.solve_block(&column);

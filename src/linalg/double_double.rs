@@ -46,7 +46,8 @@ impl DoubleDouble {
 /// Splits `values` into a vector of their high parts and a vector of their low parts.
 #[inline(always)]
 fn parts<S: Simd>(simd: S, values: &[DoubleDouble; LANES]) -> (f64x8<S>, f64x8<S>) {
-    // SAFETY: `DoubleDouble` is two `f64` in a row, so both types are sixteen of them with no padding.
+    // SAFETY: `DoubleDouble` is two `f64` in a row, so both types are sixteen of them with no
+    // padding.
     let flat = unsafe { &*std::ptr::from_ref(values).cast::<[[f64; LANES]; 2]>() };
     f64x8::load_array_ref(simd, &flat[0]).deinterleave(f64x8::load_array_ref(simd, &flat[1]))
 }

@@ -6,16 +6,19 @@ use super::centre::{Shift, select};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
-/// At this size a triangle takes 16 MiB, and a factorisation a fraction of a second.
+/// The usual limit on the terms of a full matrix. At this size a triangle takes 16 MiB, and a
+/// factorisation a fraction of a second.
 const USUAL_FULL_TERMS: usize = 2048;
-/// Correlated numbers repay a larger one, up to the length of the longest common embeddings.
+/// Correlated numeric columns repay a larger full matrix, up to the length of the longest common
+/// embeddings.
 const MOST_FULL_NUMBERS: usize = 4352;
 /// The most terms in a block that has a border. They stand for what the others have in common.
 const MOST_BORDERED: usize = 512;
 
-/// All of XᵀDX up to `most_full` terms. Past that it keeps the block of the constant and numeric
-/// terms, and only the diagonal of the rest. If even those are too many, the block is of the first few,
-/// and it keeps a *border* too: their products with the other numeric terms.
+/// The matrix XᵀDX, which is full up to `most_full` terms. Past that it keeps the block of the
+/// constant and numeric terms, and only the diagonal of the rest. If even those are too many, the
+/// block is of the first few, and it keeps a *border* too: their products with the other numeric
+/// terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gram {
     /// How many terms are the constant or numeric.
@@ -23,23 +26,26 @@ pub struct Gram {
     most_full: usize,
     /// How many terms `lower` covers.
     block: usize,
-    /// The lower triangle row by row, so that a new term is appended. Then the border, likewise.
+    /// The block's lower triangle row by row, so that a new term is appended, then the border's
+    /// rows.
     lower: Vec<f64>,
     /// The diagonal of the terms after `block`.
     diagonal: Vec<f64>,
 }
 
 impl Gram {
-    /// That of `sgd` and `gd`, with this many terms that are the constant or numeric.
+    /// Returns the most terms that `sgd` and `gd` keep in a full matrix, given `dense` terms that
+    /// are the constant or numeric.
     pub fn most_full(dense: usize) -> usize {
         if dense > MOST_FULL_NUMBERS { USUAL_FULL_TERMS } else { USUAL_FULL_TERMS.max(dense + 256) }
     }
 
-    /// The most in any full matrix, so that a place in its triangle fits in 32 bits.
+    /// The most terms in any full matrix, so that a place in its triangle fits in 32 bits.
     pub const MOST_TERMS: usize = 1 << 16;
 
     pub fn new(dense: usize, most_full: usize) -> Self {
-        // With its border it is then no larger than a full one, and its side is of whole vectors.
+        // A block of this size, with its border, is no larger than a full matrix, and its side is a
+        // whole number of SIMD vectors.
         let bordered = (triangle(USUAL_FULL_TERMS) / dense).min(MOST_BORDERED) / LANES * LANES;
         let block = if dense <= most_full { dense } else { bordered };
         let lower = vec![0.0; triangle(block) + (dense - block) * block];
@@ -47,27 +53,27 @@ impl Gram {
         Self { dense, most_full, block, lower, diagonal }
     }
 
-    /// For `sgd` and `gd`.
+    /// Returns a matrix of zeros with the size limit of `sgd` and `gd`.
     pub fn bounded(dense: usize) -> Self {
         Self::new(dense, Self::most_full(dense))
     }
 
-    /// A full matrix, from its packed lower triangle.
+    /// Returns a full matrix, given its packed lower triangle.
     pub fn from_triangle(dense: usize, terms: usize, lower: Vec<f64>) -> Self {
         Self { dense, most_full: usize::MAX, block: terms, lower, diagonal: Vec::new() }
     }
 
-    /// A matrix of zeros for the same numeric terms.
+    /// Returns a matrix of zeros for the same numeric terms.
     pub fn empty_like(&self) -> Self {
         Self::new(self.dense, self.most_full)
     }
 
-    /// The most memory that a matrix of up to `terms` terms takes.
+    /// Returns the most memory that a matrix of up to `terms` terms takes.
     pub fn bytes(terms: usize, most_full: usize) -> usize {
         8 * (triangle(terms.min(most_full)) + terms)
     }
 
-    /// What [`Gram::add`] takes besides, for a block of `block` terms.
+    /// Returns the scratch memory that [`Gram::add`] takes, for a block of `block` terms.
     pub fn scratch_bytes(dense: usize, block: usize) -> usize {
         8 * dense.next_multiple_of(LANES) * (block.saturating_sub(dense) + 2 * Tile::rows(dense))
     }
@@ -76,7 +82,7 @@ impl Gram {
         self.block + self.diagonal.len()
     }
 
-    /// The terms below this number have their cross products kept.
+    /// Returns the size of the block. The terms below this number have their cross products kept.
     pub fn block(&self) -> usize {
         self.block
     }
@@ -89,7 +95,7 @@ impl Gram {
         self.block < self.dense
     }
 
-    /// Each term on the border, and its products with those of the block.
+    /// Returns each term on the border, and its products with the terms of the block.
     pub fn border(&self) -> impl Iterator<Item = (usize, &[f64])> {
         (self.block..).zip(self.lower[triangle(self.block)..].chunks_exact(self.block.max(1)))
     }
@@ -98,7 +104,7 @@ impl Gram {
         8 * (self.lower.len() + self.diagonal.len())
     }
 
-    /// Here and in [`Gram::times`] the border counts as 0.
+    /// Returns one entry. Here and in [`Gram::times`] the border counts as 0.
     pub fn get(&self, i: usize, j: usize) -> f64 {
         let (low, high) = (i.min(j), i.max(j));
         match high.checked_sub(self.block) {
@@ -108,7 +114,7 @@ impl Gram {
         }
     }
 
-    /// XᵀDX·v
+    /// Returns XᵀDX·v.
     pub fn times(&self, v: &[f64]) -> Vec<f64> {
         let kernels = Kernels::best();
         let mut product = vec![0.0; self.terms()];
@@ -125,7 +131,8 @@ impl Gram {
         product
     }
 
-    /// Of a full matrix, as are the next two. The constant and numeric terms must be kept.
+    /// Returns the rows and columns of `terms`, which must include the constant and numeric terms.
+    /// The matrix must be full, as it must for [`Gram::shift`] and [`Gram::scale`].
     pub fn select(&self, terms: &[usize]) -> Self {
         Self::from_triangle(self.dense, terms.len(), select(&self.lower, terms))
     }
@@ -139,7 +146,8 @@ impl Gram {
     }
 
     /// Multiplies the weights of the rows that have the indicator `term` by `factor`, as if their
-    /// other terms were all at those rows' means. Gives the matrix's line for `term` as it was.
+    /// other terms were all at those rows' means. Returns the non-zero entries of `term`'s row as
+    /// it was.
     pub fn reweigh(&mut self, term: usize, factor: f64) -> Vec<(usize, f64)> {
         let line = Vec::from_iter(
             (0..self.block).map(|at| (at, self.get(at, term))).filter(|it| it.1 != 0.0),
@@ -149,7 +157,7 @@ impl Gram {
             let added = (factor - 1.0) * (of_i / weight);
             line[..=end].iter().for_each(|&(j, of_j)| self.lower[triangle(i) + j] += added * of_j);
         }
-        // These are exact, however small the factor.
+        // The entries of `term`'s own row are set exactly, however small the factor.
         line.iter().for_each(|&(at, was)| {
             self.lower[triangle(at.max(term)) + at.min(term)] = factor * was
         });

@@ -16,7 +16,7 @@ pub use precise_gram::PreciseGram;
 
 use crate::design::kernels::Kernels;
 
-/// Returns Σ a·b, over the length of the shorter.
+/// Returns Σ a·b, over the length of the shorter slice.
 pub fn dot(a: &[f64], b: &[f64]) -> f64 {
     Kernels::best().dot(a, b)
 }

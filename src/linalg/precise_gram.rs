@@ -17,9 +17,9 @@ pub struct PreciseGram {
     dense: usize,
     /// XᵀDX, as a packed lower triangle.
     lower: Vec<DoubleDouble>,
-    /// Σ weight·slope·x
+    /// The gradient of half the deviance, Σ weight·slope·x.
     pub gradient: Vec<DoubleDouble>,
-    /// Σ weight·slope², which for least squares is the loss.
+    /// Σ weight·slope², which for least squares is the deviance.
     pub squares: DoubleDouble,
 }
 
@@ -33,7 +33,7 @@ impl PreciseGram {
         Gram::from_triangle(self.dense, self.gradient.len(), lower)
     }
 
-    /// vᵀ·XᵀDX·v
+    /// Returns vᵀ·XᵀDX·v.
     pub fn quadratic_form(&self, v: &[f64]) -> f64 {
         let v: Vec<DoubleDouble> = v.iter().map(|&x| x.into()).collect();
         let mut total = DoubleDouble::default();
@@ -63,7 +63,7 @@ impl PreciseGram {
         }
     }
 
-    /// `diagonal` is D. It and `weights` are all ones if absent.
+    /// Adds a batch of rows. `diagonal` is D; it and `weights` are all ones if absent.
     pub fn add(
         &mut self,
         batch: &Batch,
@@ -110,7 +110,8 @@ impl PreciseGram {
         }
     }
 
-    /// `scaled` has the columns of D·X for the constant and numeric terms.
+    /// Adds the indicator terms' sums. `scaled` has the columns of D·X for the constant and numeric
+    /// terms.
     fn add_indicators(
         &mut self,
         rows: &Rows,

@@ -34,7 +34,7 @@ fn a_gram_matrix_is_the_sum_of_the_rows_products_under_either_coding() {
         precise.add(&batch, &rows.a, None, None);
         for (i, j) in pairs() {
             assert_near(full.get(i, j), direct(&matrix, i, j), 1e-12);
-            // Past its size a matrix keeps the numeric block, and the diagonal of the rest.
+            // Past its size limit a matrix keeps the numeric block, and the diagonal of the rest.
             let is_kept = i == j || i.max(j) < 3;
             assert_near(
                 bounded.get(i, j),

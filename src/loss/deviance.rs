@@ -5,17 +5,17 @@
 use super::math::{exp, ln, ln_1p};
 use super::{Family, Link, Loss};
 
-/// One row's part in a fit, before its weight.
+/// One row's deviance and its derivatives, before the row's weight is applied.
 #[derive(Clone, Copy, Debug)]
 pub struct RowLoss {
     pub deviance: f64,
     pub slope: f64,
     pub curvature: f64,
-    /// The curvature that is expected, were the model true.
+    /// The Fisher information: the curvature that is expected if the model is true.
     pub information: f64,
 }
 
-/// The pairs that have formulas.
+/// The pairs of a distribution and a link that have formulas.
 #[derive(Clone, Copy)]
 pub(super) enum Pair {
     LeastSquares,
@@ -59,7 +59,7 @@ pub(super) fn gaussian(eta: f64, y: f64) -> RowLoss {
     RowLoss { deviance: slope * slope, slope, curvature: 1.0, information: 1.0 }
 }
 
-/// Without `PROPORTIONS`, y must be 0 or 1.
+/// Returns the logistic loss of one row. Without `PROPORTIONS`, y must be 0 or 1.
 #[inline(always)]
 pub(super) fn binomial<const PROPORTIONS: bool>(eta: f64, y: f64) -> RowLoss {
     // Both mu and 1 − mu come from e^−|eta|, as subtracting from 1 would lose the smaller.
@@ -104,8 +104,9 @@ pub(super) fn tweedie(power: f64, eta: f64, y: f64) -> RowLoss {
     }
 }
 
-/// An outlier has no curvature. It is given `outlier_share` of delta / |residual|, which at a share
-/// of 1 is the weight at which a least squares step cannot overshoot.
+/// Returns Huber's loss for one row. An outlier has no curvature, so it is given `outlier_share` of
+/// delta / |residual|. At a share of 1, that is the weight at which a least squares step cannot
+/// overshoot.
 #[inline(always)]
 pub(super) fn huber(delta: f64, outlier_share: f64, eta: f64, y: f64) -> RowLoss {
     let residual = eta - y;

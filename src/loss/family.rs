@@ -28,7 +28,7 @@ pub enum Family {
     },
 }
 
-/// The targets that a family allows.
+/// The range of targets that a family allows.
 pub struct TargetRange {
     pub least: f64,
     pub most: f64,

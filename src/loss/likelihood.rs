@@ -7,7 +7,7 @@ use statrs::function::gamma::ln_gamma;
 
 use super::{Family, Loss, Outcomes};
 
-/// The Poisson log-probability of a count y that is its own mean.
+/// Returns the Poisson log-probability of a count y when the mean is y too.
 fn poisson_peak(y: f64) -> f64 {
     if y > 0.0 { y * y.ln() - y - ln_gamma(y + 1.0) } else { 0.0 }
 }
@@ -47,8 +47,9 @@ impl Loss {
         self.family == Family::Gamma
     }
 
-    /// `dispersion` is the one that `constant` was summed with. Tweedie's density has no closed
-    /// form, and Huber's loss is not meant as one.
+    /// Returns the log-likelihood, given the `dispersion` that `constant` was summed with. There is
+    /// none for Tweedie, whose density has no closed form, or for Huber's loss, which is not meant
+    /// as one.
     pub fn log_likelihood(
         self,
         deviance: f64,

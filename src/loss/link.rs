@@ -18,7 +18,7 @@ impl Link {
         }
     }
 
-    /// The inverse link.
+    /// Returns the mean at `eta`, by the inverse link.
     pub fn mu(self, eta: f64) -> f64 {
         match self {
             Self::Identity => eta,

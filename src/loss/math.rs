@@ -2,16 +2,16 @@
 
 use std::f64::consts::{FRAC_1_SQRT_2, LN_2, LOG2_E};
 
-/// Adding this rounds a number to an integer, and leaves that in the lowest bits.
+/// Adding this rounds a number to an integer, and leaves that integer in the lowest bits.
 const ROUNDER: f64 = 1.5 * (1u64 << 52) as f64;
 /// ln 2 with its low bits clear, so that a product with any exponent is exact.
 const LN_2_HIGH: f64 = f64::from_bits(LN_2.to_bits() & !0xffff_ffff);
 /// The rest of ln 2. The last part is what `LN_2` itself lacks.
 const LN_2_LOW: f64 = (LN_2 - LN_2_HIGH) + 2.319_046_813_846_3e-17;
-/// e to this power, either way, is still a normal number.
+/// The largest |x| for which e^x is taken. Within it the result is a normal number.
 const LARGEST_EXPONENT: f64 = 708.0;
 
-/// 1/0!, 1/1!, …: enough for 17 digits within ±ln 2 / 2.
+/// The Taylor coefficients of exp, 1/0!, 1/1!, …: enough for 17 digits within ±ln 2 / 2.
 const EXP_SERIES: [f64; 14] = {
     let (mut series, mut n) = ([1.0; 14], 1);
     while n < 14 {
@@ -21,7 +21,7 @@ const EXP_SERIES: [f64; 14] = {
     series
 };
 
-/// 2/1, 2/3, 2/5, …: ln((1 + s) / (1 − s)) / s in powers of s².
+/// The coefficients 2/1, 2/3, 2/5, … of ln((1 + s) / (1 − s)) / s, in powers of s².
 const LN_SERIES: [f64; 11] = {
     let (mut series, mut n) = ([2.0; 11], 1);
     while n < 11 {
@@ -40,7 +40,7 @@ fn polynomial<const N: usize>(series: &[f64; N], x: f64) -> f64 {
     sum
 }
 
-/// e^x, held at its values for ±708 beyond those.
+/// Returns e^x, with x clamped to ±708.
 #[inline(always)]
 pub fn exp(x: f64) -> f64 {
     let x = x.clamp(-LARGEST_EXPONENT, LARGEST_EXPONENT);
@@ -50,7 +50,7 @@ pub fn exp(x: f64) -> f64 {
     polynomial(&EXP_SERIES, rest) * f64::from_bits(shifted.to_bits().wrapping_add(1023) << 52)
 }
 
-/// ln |x|. At 0 it is about −709, so that 0·ln 0 is 0.
+/// Returns ln |x|. At 0 it is about −709, so that 0·ln 0 is 0.
 #[inline(always)]
 pub fn ln(x: f64) -> f64 {
     // |x| = fraction · 2^twos, with the fraction from √½ to √2.
@@ -62,7 +62,7 @@ pub fn ln(x: f64) -> f64 {
     twos * LN_2_HIGH + (s * polynomial(&LN_SERIES, s * s) + twos * LN_2_LOW)
 }
 
-/// ln(1 + x) for x from 0 to 1, to within 1e-16 of itself for small x too.
+/// Returns ln(1 + x) for x from 0 to 1, with a relative error near 1e-16 even for small x.
 #[inline(always)]
 pub fn ln_1p(x: f64) -> f64 {
     let sum = 1.0 + x;

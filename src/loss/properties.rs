@@ -1,23 +1,24 @@
 //! What the rest of the program may know about a loss.
 //!
-//! [`Loss::properties`] declares the facts for each loss, and the other functions follow from those.
+//! [`Loss::properties`] declares the facts for each loss, and the other functions follow from
+//! those.
 
 use super::deviance::Pair;
 use super::{Family, Loss};
 
-/// The deviance of separated classes vanishes, and is taken as no less than this for a row.
+/// The deviance of separated classes vanishes, so the mean deviance is given this floor.
 const LEAST_CLASS_DEVIANCE: f64 = 1e-3;
 
 /// How a row's curvature changes with its `eta`.
 #[derive(Clone, Copy, PartialEq)]
 enum Curvature {
     Constant,
-    /// It is constant up to some residual, and drops to 0 beyond it.
+    /// The curvature is constant up to some residual, and drops to 0 beyond it.
     Stepped,
-    /// It is mu·(1 − mu).
+    /// The curvature is mu·(1 − mu).
     Logistic,
-    /// It has two parts, which go as mu to the powers 2 − `power` and 1 − `power`. For a typical
-    /// row their shares are 2 − `power` and `power` − 1.
+    /// The curvature has two parts, which go as mu to the powers 2 − `power` and 1 − `power`. For a
+    /// typical row their shares are 2 − `power` and `power` − 1.
     Tweedie {
         power: f64,
     },
@@ -118,8 +119,8 @@ impl Loss {
         }
     }
 
-    /// Returns how far [`Loss::curvature_rate`] may be off for one of those rows, given their mean
-    /// curvature.
+    /// Returns how far [`Loss::curvature_rate`] may be off for one row in a set of rows, given
+    /// their mean curvature.
     pub fn curvature_rate_error(self, curvature: f64) -> f64 {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Tweedie { power: 1.0 | 2.0 } => 0.0,
@@ -176,8 +177,8 @@ impl Loss {
         self.link.eta(0.0).is_infinite()
     }
 
-    /// Returns −1 or 1 if some rows' targets all lie at the lower or the upper end of the range, where
-    /// the link is infinite. The arguments are the rows' total weight and weighted target.
+    /// Returns −1 or 1 if some rows' targets all lie at the lower or the upper end of the range,
+    /// where the link is infinite. The arguments are the rows' total weight and weighted target.
     pub fn separated_side(self, weight: f64, target: f64) -> Option<f64> {
         let range = self.family.range();
         let is_at = |end: f64| {

@@ -6,13 +6,13 @@ use super::Loss;
 use super::deviance::{Pair, RowLoss, binomial, gamma, gaussian, huber, poisson, tweedie};
 use super::math::ln;
 
-/// What a batch has besides its features.
+/// The targets, weights and offsets of a batch of rows.
 #[derive(Clone, Debug, Default)]
 pub struct Outcomes {
-    /// A missing target is NaN. This is empty if the job needs no target.
+    /// Each row's target, or NaN if it is missing. This is empty if the job needs no target.
     pub target: Vec<f64>,
     pub weight: Option<Vec<f64>>,
-    /// The offset is added to `eta`. It includes the logarithm of the exposure.
+    /// Each row's offset, which is added to `eta`. It includes the logarithm of the exposure.
     pub offset: Option<Vec<f64>>,
 }
 
@@ -113,10 +113,10 @@ impl RowLosses {
         Self { slope: eta, ..Self::default() }
     }
 
-    /// Expects `eta` in place of the slopes.
+    /// Computes each row's loss. On entry `slope` must hold each row's `eta`.
     #[inline(always)]
     fn fill(&mut self, pair: Pair, y: &[f64], outlier_share: f64) {
-        // A loop for each pair, as a choice inside one would not be vectorised.
+        // Each pair gets its own loop, as a loop with the choice inside would not be vectorised.
         macro_rules! each_row {
             (|$eta:ident, $y:ident| $point:expr) => {{
                 let (deviance, slope) = (&mut self.deviance[..y.len()], &mut self.slope[..y.len()]);

@@ -1,4 +1,4 @@
-//! From a solver's coefficients to a model.
+//! Building a model from a solver's coefficients.
 
 use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Training};
 use crate::design::{CONSTANT, Coding, Slots};
@@ -21,7 +21,8 @@ impl Fitted {
         move_off_references(terms, coding, &mut solution.coef);
         let mut separated = vec![false; terms.count()];
         separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
-        // Early on, any term may be moving fast.
+        // A runaway term counts as separated only late in a fit, as early on any term may move
+        // fast.
         if training.converged || training.epochs >= DEFAULT_EPOCHS {
             solution.runaway.iter().for_each(|&term| separated[term] = true);
         }
@@ -82,7 +83,7 @@ impl Fitted {
         }
     }
 
-    /// Returns the memory that it takes, with a scorer and a copy or two.
+    /// Returns the memory that the model takes, with a scorer and a copy or two.
     pub fn bytes(&self) -> u64 {
         let table = |it: &FittedTable| {
             Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64
@@ -106,7 +107,7 @@ fn move_off_references(terms: &Terms, coding: Coding, coef: &mut [f64]) {
             && !terms.is_hashed(at)
     };
     let mut lone = (0..terms.features.len()).filter(is_lone);
-    // With no intercept, the first keeps every level and stands in for it.
+    // With no intercept, the first such column keeps every level and stands in for the intercept.
     let constant = match terms.intercept {
         true => vec![CONSTANT],
         false => lone.next().map_or(Vec::new(), |first| terms.of_feature(first)),

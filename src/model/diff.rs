@@ -115,7 +115,7 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<Change> {
         let std_error =
             now.std_error.or(before.std_error).filter(|_| !now.separated && !before.separated);
         let change_in_std_errors = std_error.map(|it| change / it).filter(|it| it.is_finite());
-        // With no standard error, order by the one that the coefficient would have if fitted alone.
+        // With no standard error, rank by the one that the coefficient would have if fitted alone.
         let alone =
             (new.training.train_loss / now.weight).sqrt() / deviations.get(&name).unwrap_or(&1.0);
         let size = change_in_std_errors.unwrap_or(change / alone).abs().max(0.0);

@@ -39,14 +39,14 @@ pub struct Fitted {
     pub intercept: Option<Estimate>,
     pub features: Vec<FittedFeature>,
     pub training: Training,
-    /// With the standard errors.
+    /// The measures of fit, which are known only if the standard errors are.
     pub measures: Option<Measures>,
     pub hashed: Option<FittedTable>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FittedTable {
-    /// How many typical rows the prior was worth.
+    /// The strength of the prior, as a number of typical rows.
     pub prior: f64,
     pub table: Table,
 }
@@ -71,7 +71,7 @@ pub struct FittedFeature {
     pub name: String,
     pub variables: Vec<Variable>,
     pub effect: Effect,
-    /// For a feature that had missing values.
+    /// The estimate for the missing-value indicator, if the feature had missing values.
     pub missing: Option<Estimate>,
 }
 
@@ -84,28 +84,28 @@ impl FittedFeature {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Effect {
     Numeric {
-        /// Of the values present.
+        /// The weighted mean of the values present in training.
         mean: f64,
-        /// Their standard deviation.
+        /// The weighted standard deviation of the values present in training.
         deviation: f64,
         slope: Estimate,
     },
     Categorical {
-        /// What it added to the training rows' `eta`, on average.
+        /// The feature's mean contribution to the training rows' `eta`.
         mean_effect: f64,
         levels: Vec<FittedLevel>,
     },
     Hashed {
-        /// What the weights in the table are multiplied by.
+        /// The factor that turns the feature's weights in the table into coefficients.
         scale: f64,
     },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FittedLevel {
-    /// See [`Feature::cell`].
+    /// The level's key, which [`Feature::cell`] decodes.
     pub level: String,
-    /// Whether its estimate is 0 by definition.
+    /// Whether this is a reference level, whose estimate is 0 by definition.
     pub reference: bool,
     pub effect: Estimate,
 }
@@ -114,9 +114,9 @@ pub struct FittedLevel {
 pub struct Estimate {
     pub estimate: f64,
     pub std_error: Option<f64>,
-    /// Of the training rows that had this level, or a value in this column.
+    /// The total weight of the training rows that had this level, or a value in this column.
     pub weight: f64,
     pub aliased: bool,
-    /// Whether it stands in for an infinite estimate.
+    /// Whether `estimate` stands in for an infinite one, because the term separates its rows.
     pub separated: bool,
 }

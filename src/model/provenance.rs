@@ -1,4 +1,4 @@
-//! Which rows a model was trained on, told without paths or times.
+//! Which rows a model was trained on, recorded without paths or times.
 
 use serde::{Deserialize, Serialize};
 

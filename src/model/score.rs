@@ -18,7 +18,7 @@ pub struct Scorer {
     coef: Vec<f64>,
     pub(super) fallbacks: Vec<Fallback>,
     table: Option<Table>,
-    /// For each feature that is hashed.
+    /// For each hashed feature, the factor that turns its weights into coefficients.
     scales: Vec<f64>,
 }
 
@@ -63,7 +63,8 @@ impl Scorer {
         for (at, feature) in fit.features.iter().enumerate() {
             let (levels, null) = match &feature.effect {
                 Effect::Numeric { mean, slope, .. } => {
-                    // A list is null as a whole, and its last item answers for them all.
+                    // A list is null as a whole, so its last item carries the fallback for them
+                    // all.
                     let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
                     let earlier = fallbacks.last().filter(|_| follows).map_or(0.0, |it| it.null);
                     (&[][..], earlier + mean * slope.estimate)
@@ -106,7 +107,7 @@ impl Scorer {
         all
     }
 
-    /// Without the offset.
+    /// Returns each row's linear predictor, without the offset.
     pub fn eta(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
         let (batch, hashed) = binder.bind(encoded);
@@ -118,7 +119,7 @@ impl Scorer {
     fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) {
         let Some(table) = &self.table else { return };
         let indices = table.add_effects(column, self.scales[column.feature], eta);
-        // New words and tags are no surprise.
+        // Unseen words and tags are expected, so they are not counted.
         if column.rows.is_none() && indices.contains(&None) {
             let rows =
                 column.codes.iter().filter(|&&code| indices[code as usize].is_none()).count();

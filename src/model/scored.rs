@@ -1,4 +1,4 @@
-//! How a model did on some rows.
+//! A model's errors on some rows, with the counts of those rows.
 
 use serde::{Deserialize, Serialize};
 
@@ -23,7 +23,7 @@ impl Scored {
         Event::Progress(Progress { stage, rows, total_rows, loss })
     }
 
-    /// `also` is shown each row's `eta`, without the offset.
+    /// Scores a batch and adds its errors. `also` is shown each row's `eta`, without the offset.
     pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
         let eta = scorer.eta(encoded, &mut self.unseen);
         also(&eta);

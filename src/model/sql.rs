@@ -13,8 +13,8 @@ use crate::spec::Missing;
 const LONGEST_SUM: usize = 32;
 
 impl Model {
-    /// One SQL expression over the input's columns that gives what [`Model::predict`] does. A model
-    /// with hashed or list columns is refused.
+    /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
+    /// A model with hashed or list columns is refused.
     pub fn to_sql(&self) -> Result<String> {
         let (fit, response) = (&self.0, &self.0.response);
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
@@ -44,7 +44,8 @@ impl Model {
 }
 
 impl FittedFeature {
-    /// What it adds to `eta`. If it `drops` rows, that is null wherever a value is missing.
+    /// Returns the SQL for the feature's part of `eta`. If the model `drops` rows with missing
+    /// values, that part is null wherever a value is missing.
     fn sql(&self, fallback: &Fallback, drops: bool) -> Result<String> {
         let feature = self.feature();
         let refuse = |problem: &str| {
@@ -123,7 +124,8 @@ impl<'a> Factor<'a> {
         let is_long = |level: &&str| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
         let sql = match &variable.value {
             Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
-            // As doubles, neighbours would be one level.
+            // Integers past 2⁵³ are compared uncast, since as doubles neighbours would be one
+            // level.
             Expr::Column(name) if levels.iter().any(is_long) => identifier(name),
             value => value.sql(),
         };

@@ -12,31 +12,31 @@ use crate::spec::StdErrors;
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Summary {
-    /// Such as `gaussian` or `poisson`.
+    /// The name of the family, such as `gaussian` or `poisson`.
     pub family: String,
     #[serde(skip)]
     pub(crate) loss: Loss,
-    /// For `tweedie`.
+    /// The variance power, if the family is `tweedie`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub power: Option<f64>,
-    /// For `huber`.
+    /// The residual past which the loss is linear, if the family is `huber`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delta: Option<f64>,
-    /// What it predicts.
+    /// The name of the target that the model predicts.
     pub target: String,
-    /// The strength of its L1 penalty.
+    /// The strength of the L1 penalty.
     pub l1: f64,
-    /// The strength of its L2 penalty.
+    /// The strength of the L2 penalty.
     pub l2: f64,
-    /// The rows that it was trained on.
+    /// The number of rows that the model was trained on.
     pub rows: u64,
-    /// Whether it was found to be at the optimum.
+    /// Whether the fit was found to be at the optimum.
     pub converged: bool,
     /// The mean loss in the last epoch, each row scored as it was read.
     pub train_loss: f64,
     /// The mean loss of the validation rows, if there were any.
     pub validation_loss: Option<f64>,
-    /// In the order of the columns. A reference level has none.
+    /// The coefficients, in the order of the columns. A reference level has none.
     pub coefficients: Vec<Coefficient>,
     /// The features that were hashed, if any were. They have no entries in `coefficients`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,28 +44,30 @@ pub struct Summary {
     /// How the standard errors were estimated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_errors: Option<StdErrors>,
-    /// The rows, less the coefficients that are not aliased.
+    /// The residual degrees of freedom: the rows, less the coefficients that are not aliased.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub degrees_of_freedom: Option<u64>,
-    /// The one behind classical standard errors: 1 for `binomial` and `poisson`, σ² for `gaussian`.
+    /// The dispersion behind classical standard errors: 1 for `binomial` and `poisson`, and σ² for
+    /// `gaussian`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub dispersion: Option<f64>,
-    /// Pearson's χ² over the degrees of freedom.
+    /// Pearson's χ² divided by the degrees of freedom.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pearson_dispersion: Option<f64>,
-    /// `tweedie` and `huber` have none.
+    /// The log-likelihood at the optimum. `tweedie` and `huber` have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_likelihood: Option<f64>,
-    /// Twice the coefficients that are not aliased, less twice the log-likelihood.
+    /// Akaike's information criterion: twice the number of coefficients that are not aliased, less
+    /// twice the log-likelihood.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aic: Option<f64>,
-    /// Summed over the rows.
+    /// The residual deviance, summed over the rows.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deviance: Option<f64>,
-    /// That of a model with only the intercept, if there is one, and the offset.
+    /// The deviance of a model with only the intercept, if there is one, and the offset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub null_deviance: Option<f64>,
-    /// The share of the null deviance that is explained.
+    /// The share of the null deviance that the model explains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
 }
@@ -74,13 +76,13 @@ pub struct Summary {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct HashedSummary {
-    /// Their names.
+    /// The names of the hashed features.
     pub features: Vec<String>,
-    /// The table has 2 to this power of slots.
+    /// The size of the hash table in bits: it has 2 to this power of slots.
     pub bits: u32,
-    /// The slots that some training row fell in.
+    /// The number of slots that some training row fell in.
     pub slots_used: u64,
-    /// Those whose weight is not 0.
+    /// The number of slots whose weight is not 0.
     pub nonzero_weights: u64,
     /// The strength of the prior: a level with this many typical rows keeps half its effect.
     pub prior_rows: f64,
@@ -90,37 +92,39 @@ pub struct HashedSummary {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Coefficient {
-    /// Such as `(intercept)`, `distance`, `carrier[AA]`, `delay[missing]` or `distance:carrier[AA]`.
+    /// The coefficient's name, such as `(intercept)`, `distance`, `carrier[AA]`, `delay[missing]`
+    /// or `distance:carrier[AA]`.
     pub name: String,
-    /// Its value.
+    /// The estimated value of the coefficient.
     pub estimate: f64,
-    /// Whether it is 0 because its column is constant, or collinear with earlier ones.
+    /// Whether the estimate is 0 because its column is constant, or collinear with earlier ones.
     pub aliased: bool,
-    /// Whether its rows are predicted perfectly, so that its value stands in for an infinite one.
+    /// Whether the term's rows are predicted perfectly, so that the estimate stands in for an
+    /// infinite one.
     pub separated: bool,
-    /// Its standard error.
+    /// The standard error of the estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_error: Option<f64>,
-    /// The estimate over its standard error: z for `binomial` and `poisson`, and otherwise t.
+    /// The estimate divided by its standard error: z for `binomial` and `poisson`, and otherwise t.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statistic: Option<f64>,
-    /// Two-sided, for the hypothesis that it is 0.
+    /// The two-sided p-value for the hypothesis that the coefficient is 0.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub p_value: Option<f64>,
-    /// The ends of its 95% confidence interval.
+    /// The ends of the 95% confidence interval.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub interval: Option<[f64; 2]>,
 }
 
 impl Model {
-    /// The coefficients, and how the model was trained.
+    /// Returns the coefficients, and how the model was trained.
     pub fn summary(&self) -> Summary {
         self.0.summary()
     }
 }
 
 impl Fitted {
-    /// Each one's name, and whether it is a reference level's.
+    /// Returns each estimate with its name, and whether it is that of a reference level.
     pub(super) fn estimates(&self) -> impl Iterator<Item = (String, Estimate, bool)> {
         let features = self.features.iter().flat_map(|fitted| {
             let feature = fitted.feature();

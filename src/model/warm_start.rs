@@ -7,8 +7,9 @@ use crate::design::{FeatureStart, WarmStart};
 use crate::encode::Feature;
 
 impl Fitted {
-    /// Returns the start for a fit to `features`. A feature that they lack leaves its mean effect in the intercept. There
-    /// is no warm start if some number separated the rows, as every estimate is then far off.
+    /// Returns the warm start for a fit to `features`. A feature that they lack leaves its mean
+    /// effect in the intercept. There is no warm start if a numeric column separated the rows, as
+    /// every estimate is then far off.
     pub fn warm_start(&self, features: &[Feature]) -> Option<WarmStart> {
         let places: HashMap<_, _> = features.iter().map(|it| &it.name).zip(0..).collect();
         let mut start = WarmStart {
@@ -29,7 +30,7 @@ impl Fitted {
 }
 
 impl FittedFeature {
-    /// Also returns the feature's mean effect. A separated level counts as one that was never seen.
+    /// Returns the feature's warm start and its mean effect. A separated level counts as unseen.
     fn warm_start(&self) -> Option<(FeatureStart, f64)> {
         let missing = self.missing.filter(|it| !it.separated);
         let (mut own, mut parts) = (FeatureStart::default(), Vec::from_iter(missing));

@@ -1,4 +1,5 @@
-//! What `sgd` and `newton` share after their [`Start`], when each step sees every row.
+//! The exact-gradient descent that `sgd` and `newton` share after their [`Start`]. Each step sees
+//! every row.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,7 +13,8 @@ use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
 use crate::stats::{GramKind, Request, Sums};
 
-/// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss says.
+/// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss
+/// says.
 const LONG_STEP: f64 = 0.3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,17 +23,17 @@ pub struct Descent {
     pub coef: Vec<f64>,
     pub search: LineSearch,
     pub structure: Structure,
-    /// The layout with the aliased and separated terms pinned, once those are known for good.
+    /// The layout with the aliased and separated terms pinned, once those are final.
     settled: Option<Layout>,
     separation: Separation,
-    /// The intercept of the null model, to fall back on if the start proves worse than that.
+    /// The intercept of the null model, to fall back on if the start proves worse than that model.
     pub fallback: Option<f64>,
     /// The terms that the last step moved far.
     pub runaway: Vec<usize>,
 }
 
 impl Descent {
-    /// Also returns the Hessian that the start gathered.
+    /// Returns the descent that follows `start`, and the Hessian that `start` gathered.
     pub fn new(start: &mut Start, problem: &Problem) -> (Self, Hessian) {
         let hessian = start.take_hessian(problem);
         let mut coef = std::mem::take(&mut start.coef);
@@ -59,7 +61,8 @@ impl Descent {
         }
     }
 
-    /// Returns whether `coef`, where `sums` were taken, is one to go on from. If not, it has been moved.
+    /// Returns whether the line search accepts `coef`, where `sums` were taken. If it does not,
+    /// `coef` is moved to the next point to try.
     pub fn accepts(&mut self, sums: &Sums, problem: &Problem) -> Result<bool, Diverged> {
         let penalty = problem.penalty();
         if let Some(intercept) = self.fallback.take() {
@@ -98,8 +101,9 @@ impl Descent {
         }
     }
 
-    /// Takes the aliased terms from `hessian`, and if `for_good` pins them and the separated levels.
-    /// Returns whether that moved any row's `eta`, after which the Hessian must be made again.
+    /// Finds the aliased terms from `hessian`, and if `for_good` pins them and the separated
+    /// levels. Returns whether that moved any row's `eta`, in which case the Hessian must be summed
+    /// again.
     pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
         self.structure = Structure::find(hessian, &mut self.coef, problem);
         self.search.best.iter_mut().for_each(|best| best.coef.terms.clone_from(&self.coef));
@@ -112,7 +116,8 @@ impl Descent {
         self.separation.terms().next().is_some()
     }
 
-    /// Takes as much of a step as is safe, and gives the factor by which curvatures may have changed.
+    /// Takes as much of a step as is safe, and returns the factor by which the rows' curvatures may
+    /// have changed.
     pub fn advance(&mut self, hessian: &Hessian, change: &[f64], problem: &Problem) -> f64 {
         let (share, drift) = shorten(hessian, change, problem);
         add_scaled(&mut self.coef, share, change);
@@ -124,8 +129,9 @@ impl Descent {
         drift
     }
 
-    /// Returns the coefficients for another run to go on from. There are none while a number may be
-    /// separating the rows, since a Hessian taken so far out would show sound terms as aliased.
+    /// Returns the coefficients for another run to go on from. There are none while a numeric
+    /// column may be separating the rows, since a Hessian taken so far out would show sound terms
+    /// as aliased.
     pub fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
         let accepted = self.search.best.as_ref().filter(|_| self.search.is_retrying);
         let coef = accepted.map_or(&self.coef, |best| &best.coef.terms);
@@ -138,7 +144,8 @@ impl Descent {
         self.search.best.as_ref().filter(|_| self.search.is_retrying).map(|best| best.deviance)
     }
 
-    /// A step that has not been tried is left out if `is_wary`, or if it follows a failed one.
+    /// Returns the fit as it stands. A step that has not been tried is left out if `is_wary`, or if
+    /// it follows a rejected step.
     pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
         let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
         let coef = tried.map_or(&self.coef, |best| &best.coef.terms);

@@ -5,20 +5,20 @@ use super::{Method, Objective};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
-    /// Whether its Gram matrix is full, however many terms there are.
+    /// Whether the solver's Gram matrix is full, however many terms there are.
     pub has_full_gram: bool,
-    /// Whether it is fed the rows of several chunks at a time.
+    /// Whether the solver is fed the shuffled rows of several chunks at a time.
     pub shuffles_rows: bool,
     has_l1: bool,
 }
 
-/// How far the hash table of a run has got.
+/// The size of a run's hash table, and how much of it is in use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TableUse {
     pub bits: u32,
     /// How many features are hashed.
     pub features: usize,
-    /// The slots in use, once epoch 1 has found them.
+    /// The number of slots in use, once epoch 1 has found them.
     pub used: Option<usize>,
 }
 
@@ -57,7 +57,8 @@ impl TableUse {
         self.used.is_none()
     }
 
-    /// Returns the memory that a solver takes for the table, if the rows have at most `levels`.
+    /// Returns the memory that a solver takes for the table, given at most `levels` distinct
+    /// levels.
     pub fn bytes(self, levels: u64) -> u64 {
         let used = self.used.map_or(levels.min(1 << self.bits), |it| it as u64);
         Hashed::bytes(self.bits, used, self.is_online())

@@ -27,31 +27,32 @@ use crate::stats::{
     Accumulator, GramKind, KeptRows, Request, RowForm, Sums, Totals, Weighting, same_terms,
 };
 
-/// Mini-batches make the loss wander. This many times the loss of w = 0 is no longer wandering.
+/// Mini-batches make the loss wander. A loss this many times that at w = 0 counts as divergence.
 const WANDERING: f64 = 10.0;
 
-/// How [`Solver::Gd`](crate::Solver::Gd)'s learning rate A falls with the step t = 0, 1, …, given the decay D.
+/// How [`Solver::Gd`](crate::Solver::Gd)'s learning rate A falls with the step t = 0, 1, …, given
+/// the decay D.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Schedule {
-    /// A
+    /// The rate stays at A.
     #[default]
     Constant,
-    /// A / (1 + D·t)
+    /// The rate is A / (1 + D·t).
     InverseTime,
-    /// A / √(1 + D·t)
+    /// The rate is A / √(1 + D·t).
     InverseSqrt,
-    /// A·exp(−D·t)
+    /// The rate is A·exp(−D·t).
     Exponential,
 }
 
-/// How the updates are sized.
+/// The batch size and learning rate of the updates.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Updates {
-    /// The rows in each update, or `None` for every row.
+    /// The number of rows in each update, or `None` for every row.
     pub batch_rows: Option<NonZeroU64>,
-    /// With `None`, a stable rate is found from the data.
+    /// The initial learning rate. With `None`, a stable rate is found from the data.
     pub learning_rate: Option<f64>,
     pub schedule: Schedule,
     pub decay: f64,
@@ -78,19 +79,21 @@ pub struct Gd {
     learning_rate: f64,
     /// The share of the automatic rate that is used. It halves whenever that proves too high.
     caution: f64,
-    /// The coefficients, about the scaling's origins and in the columns' own units: w / standard deviation.
+    /// The coefficients, about the scaling's origins and in the columns' own units: w / standard
+    /// deviation.
     coef: Vec<f64>,
     /// `coef` as the epoch began, which is where its exact gradient is taken.
     epoch_start: Vec<f64>,
-    /// The steps that had been taken by then.
+    /// The number of steps that had been taken when the epoch began.
     steps_at_epoch_start: u64,
-    /// The last such point that was sound, and its loss.
+    /// The coefficients and deviance of the last epoch start that had not diverged.
     sound: (Vec<f64>, f64),
     /// Σ slope·x over the `batch_rows` rows of the mini-batch under way.
     batch_gradient: Vec<f64>,
     batch_rows: u64,
-    /// How far the L1 penalty could have moved any w in this epoch, and how far it has moved each.
-    /// What was not used stays due, so noise can't lift a w off 0 (Tsuruoka and others, 2009).
+    /// The cumulative L1 penalty: how far it could have moved any w in this epoch, and how far it
+    /// has moved each. What was not used stays due, so noise can't lift a w off 0 (Tsuruoka and
+    /// others, 2009).
     shrinkage: (f64, Vec<f64>),
     /// Whether this epoch began at a warm start, which is yet to prove better than w = 0.
     is_on_trial: bool,
@@ -129,7 +132,8 @@ impl Gd {
         }
     }
 
-    /// Returns whether the rate is its own to mend. The curvature, and so the stable rate, moves with w.
+    /// Returns whether the solver adapts its own learning rate. The curvature, and so the stable
+    /// rate, moves with w.
     fn adapts(&self) -> bool {
         self.updates.learning_rate.is_none() && self.objective.loss.has_exponential_curvature()
     }
@@ -190,7 +194,7 @@ impl Gd {
         }
         self.step();
         if self.converged && batch_rows.is_some() {
-            // The test was of the epoch's start, and noise may have carried its end away.
+            // Convergence was tested at the epoch's start, and noise may have carried its end away.
             self.coef.clone_from(&self.epoch_start);
         }
         self.begin_epoch();
@@ -395,8 +399,9 @@ impl Solver for Gd {
         &self.coef
     }
 
-    /// After the first epoch these are the coefficients with which the epoch began. Another run
-    /// must take the whole epoch again, and from there it ends where this one would have.
+    /// Returns the latest coefficients in epoch 1, and after that those with which the epoch began.
+    /// Another run must take the whole epoch again, and from there it ends where this one would
+    /// have.
     fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
         let coef = if self.steps_at_epoch_start == 0 { &self.coef } else { &self.epoch_start };
         let scaling = &self.survey.as_ref()?.scaling;
@@ -407,7 +412,8 @@ impl Solver for Gd {
         if self.steps_at_epoch_start == 0 { self.steps } else { self.steps_at_epoch_start }
     }
 
-    /// Only for least squares does the survey tell the loss of the last updates.
+    /// Fails if the last updates diverged. The survey gives their exact loss only for least
+    /// squares.
     fn check_end(&self, layout: &Layout) -> Result<(), Diverged> {
         let Some(survey) = &self.survey else { return Ok(()) };
         let coef = survey.scaling.coef_about_centres(&self.coef, layout);
@@ -417,7 +423,7 @@ impl Solver for Gd {
         let curvature = match gram.is_full() {
             _ if !self.objective.loss.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
-            // The least that it can be, by Cauchy-Schwarz.
+            // This is a lower bound on the quadratic term, by Cauchy-Schwarz.
             false => slope * (slope / at_zero.max(f64::MIN_POSITIVE)),
         };
         let loss = at_zero + 2.0 * slope + curvature;

@@ -11,10 +11,11 @@ use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Cholesky, Gram, dot};
 use crate::stats::Sums;
 
-/// Residuals are this uncertain, relative to the sizes of the terms that were added to make them.
+/// The rounding error of a residual, relative to the sizes of the terms that were added to make it.
 const RESIDUAL_ROUNDING: f64 = 16.0 * f64::EPSILON;
 /// Without the cross products, a decrement understates the distance along a nearly flat direction
-/// by the root of its flatness. This covers all that are not flat enough to count as aliased.
+/// by the root of its flatness. This factor covers every direction not flat enough to count as
+/// aliased.
 pub const BLOCK_CAUTION: f64 = 1e6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,9 +30,9 @@ pub struct Hessian {
 pub struct Step {
     /// The change to add to the coefficients.
     pub change: Vec<f64>,
-    /// gradientᵀ·H⁻¹·gradient: twice the fall that is expected in the objective.
+    /// The Newton decrement gradientᵀ·H⁻¹·gradient: twice the expected fall in the objective.
     pub decrement: f64,
-    /// Whether it reaches the least of the quadratic that it was asked about.
+    /// Whether the step reaches the minimum of the quadratic model.
     pub is_whole: bool,
 }
 
@@ -49,7 +50,7 @@ impl Hessian {
         Self { gram, layout, penalty, factors: OnceLock::new() }
     }
 
-    /// Returns the same Hessian, with factors found by other means. They are not serialised.
+    /// Returns the same Hessian, with factors found by other means. The factors are not serialised.
     pub fn with_factors(self, factors: Cholesky) -> Self {
         Self { factors: factors.into(), ..self }
     }
@@ -82,13 +83,14 @@ impl Hessian {
         self.factors.get_or_init(|| self.factorise())
     }
 
-    /// Returns how many times shorter [`Hessian::step`] makes a step, for want of the cross products.
+    /// Returns how many times shorter [`Hessian::step`] makes a step, for want of the cross
+    /// products.
     pub fn overlap(&self) -> f64 {
         if self.gram.is_full() { 1.0 } else { self.preconditioner().overlap() }
     }
 
-    /// Returns what a step from `coef` adds to the gradient of the quadratic model. One that was shortened
-    /// for the overlap of the terms counts in full, as the overlap makes up the rest.
+    /// Returns what a step from `coef` adds to the gradient of the quadratic model. A step that was
+    /// shortened for the overlap of the terms counts in full, as the overlap makes up the rest.
     pub fn gradient_change(&self, coef: &[f64], gradient: &[f64], change: &[f64]) -> Vec<f64> {
         let overlap = self.overlap();
         if !self.gram.has_border() || self.penalty.has_l1() {
@@ -134,7 +136,8 @@ impl Hessian {
         }
     }
 
-    /// Returns whether a step with this decrement is within the rounding of `sums`, taken at `coef`.
+    /// Returns whether a step with this decrement is within the rounding of `sums`, taken at
+    /// `coef`.
     pub fn is_rounding(
         &self,
         coef: &[f64],
@@ -151,8 +154,8 @@ impl Hessian {
         decrement.max(0.0).sqrt() <= RESIDUAL_ROUNDING * (sizes + of_means + of_targets)
     }
 
-    /// Returns how many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them apart.
-    /// `sums` cover every row at `coef`.
+    /// Returns how many standard errors `coef` is from the optimum, or 0 if `f64` can't tell them
+    /// apart. `sums` cover every row at `coef`.
     pub fn distance(&self, coef: &[f64], sums: &Sums, decrement: f64, problem: &Problem) -> f64 {
         if self.is_rounding(coef, sums, decrement, problem) {
             return 0.0;
@@ -164,14 +167,14 @@ impl Hessian {
 }
 
 impl Reach {
-    /// Returns the share of the step to take where the mean is exponential in `eta`. A level whose mean
-    /// is m times too low asks for a step of about m, and needs one of ln m.
+    /// Returns the share of the step to take where the mean is exponential in `eta`. A level whose
+    /// mean is m times too low asks for a step of about m, and needs one of ln m.
     pub fn safe_share(&self) -> f64 {
         let reach = self.of_a_level.max(self.overall).max(1.0);
         (1.0 + reach.ln()) / reach
     }
 
-    /// Returns about the greatest factor by which the step changes a row's curvature.
+    /// Returns roughly the largest factor by which the step changes a row's curvature.
     pub fn drift(&self) -> f64 {
         self.of_a_level.max(4.0 * self.overall).min(30.0).exp()
     }

@@ -9,7 +9,7 @@ use crate::stats::{Fitness, Request};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Information {
-    /// The factors of the information matrix.
+    /// The Cholesky factors of the information matrix.
     pub factors: Cholesky,
     pub structure: Structure,
     /// The terms that only rows with no curvature left could tell apart, in ascending order.

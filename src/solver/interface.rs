@@ -1,4 +1,4 @@
-//! What a solver promises to the loop that drives it, and what it is given.
+//! The interface between a solver and the loop that drives it.
 
 use serde::{Deserialize, Serialize};
 
@@ -40,7 +40,7 @@ pub trait Solver {
     /// that are known by then, until the solver is done with it.
     fn start_from(&mut self, start: Coefficients, layout: &Layout) -> Uptake;
 
-    /// Says that the warm start is near the optimum, and that whole passes are cheap.
+    /// Tells the solver that the warm start is near the optimum, and that whole passes are cheap.
     fn start_near(&mut self) {}
 
     /// Returns how many updates there have been.
@@ -48,19 +48,19 @@ pub trait Solver {
 
     fn converged(&self) -> bool;
 
-    /// Returns whether more than a few epochs are likely to follow these.
+    /// Returns whether more than a few epochs are likely to follow the first `epochs`.
     fn expects_many_epochs(&self, epochs: u64) -> bool {
-        // Most fits end within this many, and keeping the encoded rows costs about as much as one.
+        // Most fits end within four epochs, and keeping the encoded rows costs about one epoch.
         epochs >= 4
     }
 
     /// Returns the coefficients of the terms, as the solver holds them.
     fn coef(&self) -> &[f64];
 
-    /// Returns the coefficients for another run to go on from, if any are safe to.
+    /// Returns the coefficients for another run to go on from, if it is safe to do so.
     fn learnt(&self, layout: &Layout) -> Option<Coefficients>;
 
-    /// Returns the steps behind [`Solver::learnt`] that another run would not take again.
+    /// Returns how many of the steps behind [`Solver::learnt`] another run would not take again.
     fn steps_learnt(&self) -> u64 {
         0
     }
@@ -76,7 +76,7 @@ pub trait Solver {
         Some(0.0)
     }
 
-    /// Fails if the last updates, which no epoch has scored, have gone astray.
+    /// Fails if the last updates, which no epoch has scored, have diverged.
     fn check_end(&self, _: &Layout) -> Result<(), Diverged> {
         Ok(())
     }
@@ -90,14 +90,14 @@ pub trait Solver {
     }
 }
 
-/// What the backend that answers a solver's requests can do.
+/// The capabilities of the backend that answers a solver's requests.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Abilities {
-    /// Whether it can answer for part of an epoch. Otherwise each pass after the sample is whole.
+    /// Whether the backend can sum part of an epoch. If not, each pass after the sample is whole.
     pub mini_batches: bool,
-    /// Whether a Gram matrix costs it less if that is estimated from a share of the rows.
+    /// Whether a Gram matrix is cheaper if it is estimated from a share of the rows.
     pub thinning: bool,
-    /// The training rows, or about that many.
+    /// The number of training rows, or an estimate of it.
     pub rows: u64,
     /// Whether sums are kept for later runs, whose number of rows will differ.
     pub keeps_sums: bool,
@@ -125,7 +125,7 @@ impl Span {
         !matches!(self, Self::Sample | Self::Survey)
     }
 
-    /// Names its rows, given how many epochs have ended and how many steps of this one.
+    /// Returns the span's rows, given how many epochs have ended and how many steps of this one.
     pub fn rows(self, epoch: u64, step: usize) -> RowSet {
         match self {
             Self::Sample => RowSet::Sample,
@@ -155,14 +155,14 @@ pub enum Coverage {
     Whole,
 }
 
-/// Where in the run some rows are fed.
+/// The place in the run at which some rows are fed to a solver.
 pub struct Feeding {
     pub epoch: u64,
     /// How many chunks of the epoch have been read.
     pub chunks: usize,
     /// The solver learns no more once it has taken this many steps.
     pub max_steps: u64,
-    /// What another run had learnt of these same rows.
+    /// The coefficients that another run had learnt from these same rows.
     pub inherited: Option<Coefficients>,
 }
 
@@ -170,7 +170,7 @@ pub struct Feeding {
 pub struct Coefficients {
     pub terms: Vec<f64>,
     pub table: Option<Table>,
-    /// For each feature, what its weights in `table` are multiplied by.
+    /// For each feature, the factor that turns its weights in `table` into coefficients.
     pub scales: Vec<Option<f64>>,
 }
 
@@ -183,9 +183,9 @@ impl Coefficients {
 /// What a solver does with a warm start.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Uptake {
-    /// It needs a pass of its own first.
+    /// The solver needs a pass of its own first.
     Later,
-    /// It wants its next sums at the warm start, whatever terms those turn up.
+    /// The solver wants its next sums at the warm start, including any terms first seen in them.
     SumsThere,
     Done,
 }

@@ -1,18 +1,18 @@
 //! Minimising a quadratic with an L1 penalty, exactly.
 //!
 //! Coordinate descent (Friedman, Hastie and Tibshirani, 2010) soon finds which coefficients are 0,
-//! but crawls along correlated columns. So it takes turns with a Newton step on the others, whose
-//! signs are held.
+//! but crawls along correlated columns. So it takes turns with a Newton step on the non-zero
+//! coefficients, whose signs are held.
 
 use super::penalty::{Penalty, soft_threshold};
 use crate::design::Layout;
 use crate::linalg::{Cholesky, Gram, add_scaled, dot};
 
 const SWEEPS_A_TURN: usize = 10;
-/// Real problems take a few turns. One that takes more goes on from there in the next epoch.
+/// Real problems take a few turns. One that needs more than this goes on in the next epoch.
 const MOST_TURNS: usize = 200;
-/// This share of the diagonal is added to it, so that where columns are collinear the step runs on
-/// until one of them reaches 0.
+/// The diagonal is raised by this share of itself, so that where columns are collinear the step
+/// runs on until one of their coefficients reaches 0.
 const FLATNESS: f64 = 1e-10;
 /// Once the signs hold, a turn that gains less than this share of all the gain is the last.
 const NEGLIGIBLE_GAIN: f64 = 1e-18;
@@ -80,7 +80,7 @@ impl Lasso<'_> {
         }
     }
 
-    /// Returns the fall in the objective.
+    /// Takes a Newton step on the non-zero coefficients, and returns the fall in the objective.
     fn newton_step(&mut self) -> f64 {
         let nets = &self.penalty.terms;
         let mut active = self.layout.clone();
@@ -91,13 +91,14 @@ impl Lasso<'_> {
         let step = Cholesky::new(self.gram, &active, &Vec::from_iter(ridge), false)
             .solve(&self.penalty.steepest(&self.coef, &self.gradient));
 
-        // The length at which each coefficient would reach 0, and stay there.
+        // `stop` gives the step length at which a coefficient would reach 0, and stay there.
         let stop = |term: usize| match self.coef[term] / step[term] {
             length if length > 0.0 && nets[term].l1 > 0.0 => length,
             _ => f64::INFINITY,
         };
         let first_stop = (0..step.len()).map(stop).fold(1.0, f64::min);
-        // Up to the first stop the objective can only fall. Going further settles many signs at once.
+        // Up to the first stop the objective can only fall. Going further settles many signs at
+        // once.
         let further = (0..12).map(|halvings| 0.5f64.powi(halvings)).filter(|&it| it > first_stop);
         let trials = further.chain([first_stop]).map(|length| {
             let change =

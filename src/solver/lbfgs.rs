@@ -19,7 +19,7 @@ pub struct Lbfgs {
     /// The most pairs that are remembered.
     memory: usize,
     last: Option<Point>,
-    /// The oldest pair is first.
+    /// The remembered pairs, oldest first.
     pairs: VecDeque<Pair>,
 }
 
@@ -28,7 +28,7 @@ pub struct Lbfgs {
 struct Pair {
     step: Vector,
     turn: Vector,
-    /// The product of the two.
+    /// The dot product of `step` and `turn`.
     curvature: f64,
 }
 
@@ -40,7 +40,7 @@ impl Pair {
     }
 }
 
-/// What the preconditioner's inverse is multiplied by.
+/// The factor by which the preconditioner's inverse is multiplied.
 #[derive(Clone, Copy)]
 pub enum Scale {
     Fixed(f64),
@@ -54,7 +54,7 @@ pub enum Scale {
 pub struct Direction {
     /// The objective's smallest subgradient.
     pub steepest: Vector,
-    /// The estimated inverse Hessian times that. A step goes against it.
+    /// The estimated inverse Hessian times `steepest`. A step goes in the opposite direction.
     pub uphill: Vector,
 }
 
@@ -74,7 +74,7 @@ impl Lbfgs {
         *self = Self::new(self.memory);
     }
 
-    /// Learns from the way to `point`, from which the next step starts.
+    /// Records the pair from the last point to `point`, from which the next step starts.
     pub fn observe(&mut self, point: Point) {
         if let Some(pair) = self.pair_to(&point) {
             self.remember(pair);
@@ -82,9 +82,10 @@ impl Lbfgs {
         self.last = Some(point);
     }
 
-    /// On a quadratic, two gradients on a line give the best point on it, and the gradient there.
-    /// With such searches the method is conjugate gradients. This observes that point in place of
-    /// `tried`, and returns it with the fall in the objective; or does nothing if there is no line.
+    /// Does an exact line search on a quadratic, where two gradients on a line give its minimum and
+    /// the gradient there. With such searches L-BFGS is conjugate gradients. Observes the minimum
+    /// in place of `tried`, and returns it with the fall in the objective; or `None` if there is no
+    /// line.
     pub fn observe_least_on_line(
         &mut self,
         tried: &Point,

@@ -1,4 +1,4 @@
-//! Keeping a descent downhill: a step that raises the objective is at least halved, and tried again.
+//! A backtracking line search: a step that raises the objective is at least halved and tried again.
 //!
 //! Each trial costs a pass over the rows, so any fall is accepted.
 
@@ -10,29 +10,31 @@ use super::point::Point;
 use crate::loss::Loss;
 use crate::stats::{Totals, Weighting};
 
-/// The relative rounding error of a deviance, as it usually is.
+/// The usual relative rounding error of a deviance.
 const USUAL_ROUNDING: f64 = 1e-13;
-/// It is this bad for large counts, whose deviance is a small difference of large numbers.
+/// The relative rounding error for large counts, whose deviance is a small difference of large
+/// numbers.
 const WORST_ROUNDING: f64 = 1e-4;
-/// A robust loss's outliers keep this share of curvature, so that a level with no other rows has some.
+/// A robust loss's outliers keep at least this share of curvature, so that a level with only
+/// outliers has some.
 pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LineSearch {
     /// The last point that was accepted.
     pub best: Option<Point>,
-    /// Whether the last point was turned down.
+    /// Whether the last point was rejected.
     pub is_retrying: bool,
-    /// See [`Weighting::Observed`]. It falls while steps succeed, which turns Huber's safe but slow
-    /// reweighting into Newton's method.
+    /// The outliers' share of curvature in [`Weighting::Observed`]. It falls while steps succeed,
+    /// which turns Huber's safe but slow reweighting into Newton's method.
     outlier_share: f64,
 }
 
-/// What the search made of a point.
+/// The line search's verdict on a point.
 pub struct Verdict {
-    /// How far the objective rose from the best point. It is −∞ for the first.
+    /// How far the objective rose from the best point. It is −∞ for the first point.
     pub rise: f64,
-    /// The share of the step to try instead, if the point was turned down.
+    /// The share of the step to try instead, if the point was rejected.
     pub retry: Option<f64>,
 }
 
@@ -98,7 +100,7 @@ fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdic
     if is_finite && rise < -rounding {
         return Verdict { rise, retry: None };
     }
-    // Near the optimum the gradients tell a fall that is lost in the rounding of the deviance.
+    // Near the optimum the gradients show a fall that is lost in the rounding of the deviance.
     let step = tried.coef.minus(&best.coef);
     let l1_change =
         |at: usize| penalty.at(at).l1 * (tried.coef.get(at).abs() - best.coef.get(at).abs());
@@ -116,7 +118,7 @@ fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdic
     if is_finite && rise <= rounding + tried.slack + best.slack {
         return Verdict { rise, retry: None };
     }
-    // The next point is the least of the parabola that has this slope and this rise.
+    // The next point is the minimum of the parabola that has this slope and this rise.
     let share = -0.5 * slope / (rise - slope);
     let share = if share > 0.1 { share.min(0.5) } else { 0.1 };
     Verdict { rise, retry: Some(share) }

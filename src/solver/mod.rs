@@ -1,5 +1,5 @@
-//! The solvers. None reads data: each is a serialisable state machine that says which rows it
-//! wants next and what of them, and is handed the merged sums. [`Solver`] is that contract.
+//! The solvers. None reads data: each is a serialisable state machine that says which rows it wants
+//! next and what to sum over them, and is handed the merged sums. [`Solver`] is that contract.
 
 mod descent;
 mod footprint;
@@ -57,7 +57,7 @@ pub enum Method {
     Gd(gd::Updates),
 }
 
-/// What a solver is built to suit, besides its objective.
+/// Everything that a solver is built from, besides its objective.
 #[derive(Clone, Copy, Debug)]
 pub struct Setting {
     pub abilities: Abilities,

@@ -20,13 +20,15 @@ use crate::design::{CONSTANT, Layout};
 use crate::linalg::dot;
 use crate::stats::{GramKind, Request, Sums, Weighting};
 
-/// Past this inflation of its rounding, an `f64` Gram matrix would cost the standard errors digits.
+/// An `f64` Gram matrix whose rounding is magnified more than this costs the standard errors
+/// digits.
 const MOST_INFLATION: f64 = 1e7;
-/// The relative rounding error of an `f64` Gram matrix, as it usually is.
+/// The usual relative rounding error of an `f64` Gram matrix.
 const GRAM_ROUNDING: f64 = 1e-14;
-/// Least squares with no more rows times terms squared is solved precisely, as that takes no time.
+/// Least squares with at most this many rows × terms² is solved in double-double arithmetic, as
+/// that takes no time.
 const SMALL: u64 = 1 << 26;
-/// Taking the decrement from the loss costs digits if it leaves less than this share.
+/// Subtracting the decrement from the deviance costs digits if it leaves less than this share.
 const LEAST_LOSS_LEFT: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,7 +58,7 @@ struct Passes {
     is_at_optimum: bool,
     is_precise: bool,
     null: NullModel,
-    /// Pearson's dispersion, by the last pass.
+    /// Pearson's estimate of the dispersion, from the last pass.
     dispersion: f64,
     /// The deviance at the coefficients now, if that is known.
     deviance: Option<f64>,
@@ -164,7 +166,8 @@ impl Solver for Newton {
     }
 }
 
-/// `to_settle` says that the aliased terms are yet to be decided.
+/// Returns whether the Gram matrix must be summed in double-double arithmetic. `to_settle` says
+/// that the aliased terms are yet to be decided.
 fn needs_precision(hessian: &Hessian, to_settle: bool) -> bool {
     let factors = hessian.preconditioner();
     factors.inflation > MOST_INFLATION || (to_settle && factors.has_doubts)
@@ -179,9 +182,9 @@ struct Solved {
 
 /// Where a step leaves the fit.
 struct Nearness {
-    /// The step ends within the tolerance of the optimum.
+    /// Whether the step ends within the tolerance of the optimum.
     is_near: bool,
-    /// The sums still describe the fit after the step.
+    /// Whether the sums still describe the fit after the step.
     is_current: bool,
 }
 
@@ -193,7 +196,7 @@ impl Passes {
         problem: &Problem,
     ) -> Self {
         let (descent, hessian) = Descent::new(start, problem);
-        // Sums that are kept must not change their kind as the rows come and go.
+        // Sums that are kept for later runs must not change precision with the number of rows.
         let work = abilities.rows.saturating_mul(problem.layout.terms.pow(2) as u64);
         let is_small =
             problem.objective.loss.is_least_squares() && work <= SMALL && !abilities.keeps_sums;
@@ -231,7 +234,7 @@ impl Passes {
         request
     }
 
-    /// Returns whether the fit has converged.
+    /// Takes a pass's sums and steps from them. Returns whether the fit has converged.
     fn update(
         &mut self,
         request: &Request,
@@ -260,7 +263,8 @@ impl Passes {
         })
     }
 
-    /// Returns nothing if levels proved to be separated, which leaves the sums out of date.
+    /// Solves for the Newton step. Returns `None` if levels proved to be separated, which leaves
+    /// the sums out of date.
     fn solve(&mut self, sums: &mut Sums, problem: &Problem) -> Result<Option<Solved>, Diverged> {
         let can_refine = self.wanted.is_some();
         let (hessian, precise) = match (sums.precise.take(), sums.gram.take()) {
@@ -347,7 +351,7 @@ impl Passes {
             }
         }
         let lost = lost_terms(&solved.hessian, &self.descent.structure);
-        // Unless a separated level accounts for them, their estimates are infinite.
+        // Unless a separated level accounts for the lost terms, their estimates are infinite.
         if loss.can_separate() && separated_levels(problem).is_empty() {
             self.descent.runaway.extend(&lost);
         }
@@ -366,7 +370,8 @@ impl Passes {
     }
 }
 
-/// Returns a bound on how far a step moves any row's `eta`, and so on the relative change in its curvature.
+/// Returns a bound on how far a step moves any row's `eta`, and so on the relative change in its
+/// curvature.
 fn furthest_move(change: &[f64], layout: &Layout, problem: &Problem) -> f64 {
     let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
     let numeric = layout.numeric.iter().flat_map(|column| [Some(column.term), column.missing]);

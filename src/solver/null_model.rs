@@ -8,7 +8,7 @@ use crate::stats::NullSums;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct NullModel {
     pub intercept: f64,
-    /// Its least deviance, unless the loss is robust and has none that means anything.
+    /// The null deviance at the best intercept. A robust loss has no meaningful one.
     pub deviance: Option<f64>,
     pub is_fitted: bool,
 }
@@ -24,7 +24,8 @@ impl NullModel {
         &NullSums { deviance, slope, curvature }: &NullSums,
         problem: &Problem,
     ) {
-        /// A step that gains less than this share of the deviance is extrapolated to about ten digits.
+        /// A step that gains less than this share of the deviance is extrapolated to about ten
+        /// digits.
         const SHORT: f64 = 1e-7;
         let loss = problem.objective.loss;
         let step = if problem.layout.intercept { -slope / curvature } else { 0.0 };

@@ -19,13 +19,13 @@ impl ElasticNet {
         Self { l1: factor * self.l1 * unit, l2: factor * self.l2 * unit * unit }
     }
 
-    /// Returns how much greater it is at `to` than at `from`, without the rounding of either.
+    /// Returns the penalty at `to` less that at `from`, without the rounding of either.
     #[inline]
     pub fn change(self, from: f64, to: f64) -> f64 {
         self.l1 * (to.abs() - from.abs()) + 0.5 * self.l2 * (to - from) * (to + from)
     }
 
-    /// Returns the slope of the loss with that of the L2 part added.
+    /// Returns the slope of the loss plus the slope of the L2 penalty.
     #[inline]
     pub fn smooth_slope(self, coef: f64, slope: f64) -> f64 {
         slope + coef * self.l2
@@ -41,7 +41,7 @@ impl ElasticNet {
         }
     }
 
-    /// Returns as much of `change` as the L1 part allows. No coefficient may pass 0, or leave it
+    /// Returns as much of `change` as the L1 penalty allows. No coefficient may pass 0, or leave 0
     /// uphill (Andrew and Gao, 2007).
     #[inline]
     pub fn clip(self, coef: f64, change: f64, steepest: f64) -> f64 {
@@ -55,7 +55,8 @@ pub fn soft_threshold(value: f64, amount: f64) -> f64 {
     if value.abs() <= amount { 0.0 } else { value - amount.copysign(value) }
 }
 
-/// Each term's own strengths, and those that the slots of a hash table share.
+/// The penalty on every coefficient: each term has its own strengths, and the slots of a hash table
+/// share theirs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Penalty {
     pub terms: Vec<ElasticNet>,
@@ -77,12 +78,12 @@ impl Penalty {
         self.terms.iter().chain([&self.slots]).any(|it| it.l1 > 0.0)
     }
 
-    /// Returns what it adds to the diagonal of the terms' Hessian.
+    /// Returns what the L2 penalty adds to the diagonal of the terms' Hessian.
     pub fn ridge(&self) -> Vec<f64> {
         self.terms.iter().map(|it| it.l2).collect()
     }
 
-    /// Returns how much greater it is at the terms `to` than at `from`.
+    /// Returns the penalty at the terms' coefficients `to` less that at `from`.
     pub fn change(&self, from: &[f64], to: &[f64]) -> f64 {
         self.each(from, to, ElasticNet::change).sum()
     }

@@ -11,7 +11,7 @@ pub struct Point {
     pub coef: Vector,
     /// The gradient of the objective's smooth part, which is all but the L1 penalty.
     pub gradient: Vector,
-    /// This and the fields after it are those of the [`Totals`], in the objective's units.
+    /// The deviance. It and the fields below come from the [`Totals`], in the objective's units.
     pub deviance: f64,
     pub weight: f64,
     pub clipped: f64,
@@ -24,7 +24,8 @@ impl Point {
         Self::new(Vector::of_terms(coef.to_vec()), totals, Vec::new(), 1.0, penalty)
     }
 
-    /// The `totals` are divided by `unit`, as the gradient `of_slots` has been already.
+    /// Builds a point from `totals`, which it divides by `unit`. The slots' gradient, `of_slots`,
+    /// has been divided already.
     pub fn new(
         coef: Vector,
         totals: &Totals,

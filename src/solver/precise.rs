@@ -5,10 +5,10 @@ use super::hessian::Step;
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{CLEARLY_INDEPENDENT, Candidate, Cholesky, DoubleDouble, PreciseGram};
 
-/// A column is aliased if others give its values to this share of their size. That allows for a
-/// column that was worked out from them, or passed through 15 decimal digits.
+/// A column is aliased if other columns reproduce its values to this relative error. That allows
+/// for a column that was computed from them, or passed through 15 decimal digits.
 const ROUNDING: f64 = 1e-13;
-/// This is that share for a column that was stored as `f32`.
+/// The relative error that replaces [`ROUNDING`] for columns that were stored as `f32`.
 const NARROW_ROUNDING: f64 = f32::EPSILON as f64;
 
 /// Returns the factors, the Newton step, and for least squares the deviance after that step. The
@@ -65,8 +65,8 @@ fn forward(
     x
 }
 
-/// Returns the share of `term` that would be left unexplained were it exactly the sum of `parts`, and the
-/// stored values of them all rounded.
+/// Returns the share of `term` that rounding of the stored values would leave unexplained, if the
+/// term were exactly the sum of `parts`.
 fn rounding(
     gram: &PreciseGram,
     term: usize,

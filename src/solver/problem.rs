@@ -10,12 +10,12 @@ use crate::linalg::Gram;
 use crate::loss::Loss;
 use crate::stats::{GramKind, Moments, Request, Sums, Totals};
 
-/// The weighted mean deviance / 2 + l1·‖β‖₁ + l2/2·‖β‖².
+/// The objective: the weighted mean deviance / 2 + l1·‖β‖₁ + l2/2·‖β‖².
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Objective {
     pub loss: Loss,
     pub penalty: ElasticNet,
-    /// Whether β is per standard deviation.
+    /// Whether the penalty applies to the coefficients of the standardised columns.
     pub standardize: bool,
 }
 
@@ -24,7 +24,7 @@ impl Objective {
         self.penalty.is_active()
     }
 
-    /// Returns whether it is a quadratic in the coefficients.
+    /// Returns whether the objective is quadratic in the coefficients.
     pub fn is_quadratic(&self) -> bool {
         self.loss.is_least_squares() && self.penalty.l1 == 0.0
     }
@@ -42,7 +42,7 @@ impl Objective {
 pub struct Problem<'a> {
     pub objective: Objective,
     pub layout: &'a Layout,
-    /// The moments of every row, or during the first pass of those so far.
+    /// The moments of every row, or during the first pass of the rows so far.
     pub moments: &'a Moments,
     /// The distance at which the fit has converged, in standard errors.
     pub tolerance: f64,
@@ -69,7 +69,8 @@ impl Problem<'_> {
         penalty
     }
 
-    /// Returns the terms with no spread to be penalised by. They are held at 0.
+    /// Returns the constant columns' terms in a penalised fit. They have no spread to scale the
+    /// penalty by, and are held at 0.
     pub fn constants(&self) -> Vec<usize> {
         let factors = self.scaling().factors;
         let is_constant = |&term: &usize| self.objective.is_penalised() && factors[term] == 0.0;
@@ -103,7 +104,7 @@ impl Problem<'_> {
         if self.is_one_sided() { mean.clamp(half_a_row, 1.0 - half_a_row) } else { mean }
     }
 
-    /// Returns about the best intercept for a model with nothing else, or 0 if there is to be none.
+    /// Returns roughly the best intercept for the null model, or 0 if the fit has no intercept.
     pub fn null_intercept(&self) -> f64 {
         let offset = self.moments.offset / self.moments.weight();
         let intercept = self.objective.loss.link().eta(self.typical_target()) - offset;
@@ -131,7 +132,7 @@ fn spread(loss: Loss, totals: &Totals) -> f64 {
     if loss.is_robust() { totals.clipped } else { totals.deviance }
 }
 
-/// Is [`Problem::unit_of_distance`], for a caller that has only sums.
+/// Returns [`Problem::unit_of_distance`], for a caller that has only sums.
 pub fn unit_of_distance(
     loss: Loss,
     totals: &Totals,

@@ -12,7 +12,8 @@ use crate::linalg::dot;
 const SHRINKAGE_PER_EPOCH: f64 = 10.0;
 const POWER_ITERATIONS: usize = 50;
 
-/// Returns a rate at which batches of this size are stable, near where `hessian` and `gradient` were taken.
+/// Returns a rate at which batches of this size are stable, near where `hessian` and `gradient`
+/// were taken.
 pub fn automatic(
     hessian: &Hessian,
     gradient: &[f64],
@@ -35,7 +36,7 @@ pub fn automatic(
         return 1.0;
     }
     let Some(batch_rows) = batch_rows.map(|m| m.get() as f64).filter(|&m| m < rows) else {
-        // Stable up to 2, which leaves room for an eigenvalue that was found only roughly.
+        // Rates up to 2 / `steepest` are stable, and 1.5 allows for a rough eigenvalue.
         return 1.5 / steepest;
     };
     let (mut about_origins, mut longest_row) = (moments.clone(), 0.0);
@@ -64,7 +65,7 @@ pub fn automatic(
 
 /// Returns the largest eigenvalue of the Gram matrix of the scaled columns, by power iteration.
 fn largest_eigenvalue(hessian: &Hessian, scaling: &Scaling, layout: &Layout) -> f64 {
-    // Any start will do that no real data makes orthogonal to the answer.
+    // Any starting vector will do, unless real data could make it orthogonal to the answer.
     let mut vector: Vec<f64> = (0..layout.terms).map(|term| 2.0 + (term as f64).sin()).collect();
     let mut length = dot(&vector, &vector).sqrt();
     for _ in 0..POWER_ITERATIONS {

@@ -13,7 +13,8 @@ use crate::stats::Moments;
 pub struct Scaling {
     /// The origin of each numeric column.
     pub origins: Vec<f64>,
-    /// For each term: 1 / standard deviation, 1 if it is left as it is, or 0 if it is left out.
+    /// Each term's scale factor: 1 / standard deviation, 1 if unscaled, or 0 if the term is left
+    /// out.
     pub factors: Vec<f64>,
 }
 
@@ -25,8 +26,8 @@ impl Scaling {
         Self { origins: vec![0.0; layout.numeric.len()], factors }
     }
 
-    /// Divides each numeric column by the weighted population standard deviation of the values
-    /// present, and takes off their mean if there is an intercept to take that up.
+    /// Returns the scaling that divides each numeric column by the weighted population standard
+    /// deviation of the values present, and subtracts their mean if there is an intercept.
     pub fn standard(moments: &Moments, layout: &Layout) -> Self {
         let mut scaling = Self::raw(layout);
         for (column, origin) in layout.numeric.iter().zip(&mut scaling.origins) {
@@ -60,7 +61,7 @@ impl Scaling {
         pairs.map(|(column, &origin)| Shift::new(layout, column, column.centre, origin))
     }
 
-    /// Returns coefficients about the origins as coefficients about the centres.
+    /// Converts coefficients about the origins to coefficients about the centres.
     pub fn coef_about_centres(&self, coef: &[f64], layout: &Layout) -> Vec<f64> {
         self.moved(coef, layout, |shift, coef| shift.back().coef(coef))
     }
@@ -69,7 +70,7 @@ impl Scaling {
         self.moved(coef, layout, |shift, coef| shift.coef(coef))
     }
 
-    /// Returns a gradient about the centres as one about the origins.
+    /// Converts a gradient about the centres to a gradient about the origins.
     pub fn gradient_about_origins(&self, gradient: &[f64], layout: &Layout) -> Vec<f64> {
         self.moved(gradient, layout, |shift, gradient| shift.gradient(gradient))
     }
@@ -89,7 +90,7 @@ impl Scaling {
         moved
     }
 
-    /// Returns a gradient about the centres as the gradient for the scaled columns.
+    /// Converts a gradient about the centres to the gradient for the scaled columns.
     pub fn scaled_gradient(&self, gradient: &[f64], layout: &Layout) -> Vec<f64> {
         let mut scaled = self.gradient_about_origins(gradient, layout);
         scaled.iter_mut().zip(&self.factors).for_each(|(entry, factor)| *entry *= factor);

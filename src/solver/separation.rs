@@ -7,12 +7,14 @@ use super::Problem;
 
 use crate::stats::{Moment, Sums};
 
-/// While fitting, their rows' slopes are kept under e to minus this, far from any step's reach.
+/// While fitting, the slopes of a separated level's rows are kept under exp(−`HIDDEN`), far from
+/// any step's reach.
 const HIDDEN: f64 = 300.0;
-/// In the model, the slopes are at most about e to minus this.
+/// In the reported model, those slopes are at most about exp(−`REPORTED`).
 const REPORTED: f64 = 30.0;
 
-/// Each such term, and 1 for the upper end or −1 for the lower.
+/// Returns each separated level's term, with 1 if its targets are at the upper end of the range or
+/// −1 if at the lower.
 pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
     let loss = problem.objective.loss;
     let can_separate = loss.can_separate() && !problem.objective.is_penalised();
@@ -27,13 +29,13 @@ pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Level {
     term: usize,
-    /// The change in its coefficient that divides its rows' slopes by e.
+    /// The change in the level's coefficient that divides its rows' slopes by e.
     unit: f64,
-    /// How many of those it takes to bring the slopes down to 1, against the other terms.
+    /// How many times `unit` it takes to bring the slopes down to 1, against the other terms.
     excess: f64,
 }
 
-/// What is added to the separated levels' coefficients, in place of infinity.
+/// The finite amounts that are added to the separated levels' coefficients, in place of infinity.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Separation(Vec<Level>);
 
@@ -48,14 +50,16 @@ impl Separation {
         self.0.iter().map(|level| level.term)
     }
 
-    /// The point at which to take sums.
+    /// Returns the point at which to take sums: `coef` with the separated levels moved so far out
+    /// that their rows have no weight.
     pub fn hide(&self, coef: &[f64]) -> Vec<f64> {
         let mut coef = coef.to_vec();
         self.0.iter().for_each(|level| coef[level.term] += (level.excess + HIDDEN) * level.unit);
         coef
     }
 
-    /// Learns from such sums how far the other terms penalty each level's rows the wrong way.
+    /// Learns, from sums taken at [`Separation::hide`], how far the other terms push each level's
+    /// rows the wrong way.
     pub fn observe(&mut self, sums: &Sums, problem: &Problem) {
         for level in &mut self.0 {
             let slope =
@@ -64,7 +68,7 @@ impl Separation {
         }
     }
 
-    /// The point to report.
+    /// Returns the point to report: `coef` with large but finite values for the separated levels.
     pub fn show(&self, coef: &[f64]) -> Vec<f64> {
         let mut coef = coef.to_vec();
         self.0.iter().for_each(|level| coef[level.term] += (level.excess + REPORTED) * level.unit);

@@ -20,14 +20,15 @@ use crate::design::Layout;
 
 use crate::stats::{GramKind, Request, Sums};
 
-/// The share of its distance from the optimum that an exact-gradient step is assumed to leave at
-/// the least. Sampling theory gives far less; the margin is for data with heavy tails.
+/// An exact-gradient step is assumed to leave at least this share of the distance from the optimum.
+/// Sampling theory gives far less; the margin is for data with heavy tails.
 const LEAST_CONTRACTION: f64 = 0.25;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
 /// Past this many numeric columns an exact H costs several epochs.
 const WIDE_COLUMNS: usize = 256;
-/// It is then worth gathering only if an epoch leaves more than this share of the distance.
+/// With that many columns, H is gathered again only if an epoch leaves more than this share of the
+/// distance.
 const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
@@ -35,7 +36,7 @@ const MOST_DRIFT: f64 = 1.7;
 const LBFGS_MEMORY: usize = 8;
 /// After this many steps L-BFGS has met the flat directions that a block H hides.
 const LBFGS_WARMUP_STEPS: u64 = 60;
-/// From then on the fit need be only this many times nearer than the tolerance.
+/// After the warm-up, the fit need be only this many times nearer than the tolerance.
 const WARMED_UP_CAUTION: f64 = 100.0;
 /// A fit must be this many times nearer than the tolerance if its last step was long for some term,
 /// or changed which coefficients are 0.
@@ -59,9 +60,9 @@ enum Refresh {
 struct ExactGradients {
     descent: Descent,
     hessian: Hessian,
-    /// The rows in H.
+    /// The number of rows in H.
     rows: f64,
-    /// This and `drift` mean what they do in [`Start`].
+    /// The noise that thinning left in H. This and `drift` mean what they do in [`Start`].
     thinning_noise: f64,
     drift: f64,
     /// Whether the next epoch gathers H again.
@@ -206,7 +207,7 @@ impl ExactGradients {
         this.plan_refresh(false, problem);
         let is_wide = problem.layout.numeric.len() > WIDE_COLUMNS;
         if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 }) {
-            // Such an H can't even say which rows are unusual.
+            // An H this far out of date can't even say which rows are unusual.
             this.refresh = Refresh::Exactly;
         }
         this
@@ -233,7 +234,7 @@ impl ExactGradients {
         };
     }
 
-    /// Returns the distance from the optimum that the step is expected to leave.
+    /// Takes a step, and returns the distance from the optimum that it is expected to leave.
     fn step(
         &mut self,
         request: &Request,
@@ -276,7 +277,8 @@ impl ExactGradients {
         } else if is_unsettled {
             distance *= UNSETTLED_CAUTION * drift.sqrt();
         } else if !problem.objective.loss.has_stepped_curvature() {
-            // Twice this is the spectral error of a sampled covariance; eight times is a safe bound.
+            // The spectral error of a sampled covariance is twice `error`; eight times is a safe
+            // bound.
             let terms = self.hessian.layout().order.len() as f64;
             let error = (terms * self.thinning_noise).sqrt() / self.rows;
             distance *= (8.0 * error + (self.drift - 1.0)).clamp(LEAST_CONTRACTION, 1.0);

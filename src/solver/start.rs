@@ -1,12 +1,13 @@
-//! Getting near the optimum in one epoch. `sgd` and `newton` both begin so.
+//! Getting near the optimum in one epoch. `sgd` and `newton` both begin this way.
 //!
 //! 1. A fit to a small sample gives the starting point.
 //! 2. Epoch 1 takes mini-batches that grow. Each adds its gradient and curvature to a quadratic
-//!    model of the loss so far, and the coefficients move to that model's least. For least squares
-//!    with an exact Gram matrix this is recursive least squares, which ends at the optimum in any
-//!    row order.
+//!    model of the loss so far, and the coefficients move to that model's minimum. For least
+//!    squares with an exact Gram matrix this is recursive least squares, which ends at the optimum
+//!    in any row order.
 //!
-//! From a warm start the first rows would only lead away, so the coefficients move once, at the end.
+//! From a warm start the first rows would only lead away, so the coefficients move once, at the
+//! end.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +23,8 @@ use crate::stats::{GramKind, Request, Sums, Thinning};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
 const EXACT_COLUMNS: usize = 24;
-/// Rows times numeric columns squared that a step over all the data would spend on its Gram matrix.
+/// The work, in rows × numeric columns², that a step over all the data may spend on its Gram
+/// matrix.
 const GRAM_BUDGET: u64 = 1 << 29;
 /// However wide the data, a step's Gram matrix is estimated from this many rows for each column.
 const LEAST_ROWS_PER_COLUMN: u64 = 20;
@@ -31,22 +33,23 @@ const NEARLY_COLLINEAR: f64 = 1e-4;
 const MOST_SAMPLE_PASSES: u32 = 30;
 /// The sample's fit is good enough once a step starts within this many of its standard errors.
 const SAMPLE_TOLERANCE: f64 = 5.0;
-/// The prior's precision for a standardised number, beside that for a level.
+/// The prior's precision for a standardised numeric column, relative to that for a level.
 const NUMERIC_PRIOR: f64 = 0.01;
-/// Many numbers overfit the first rows, whose gradients then mislead for the rest of the epoch. So in
-/// epoch 1 it grows as the square of their count, and is 1 at this count.
+/// Many numeric columns overfit the first rows, whose gradients then mislead for the rest of the
+/// epoch. So in epoch 1 their prior's precision grows as the square of their count, and is 1 at
+/// this count.
 const UNIT_PRIOR_COLUMNS: f64 = 140.0;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 enum StartPhase {
     #[default]
     Sample,
-    /// Finding the mean target, as the sample had no events, or nothing else.
+    /// A pass finds the mean target, as the sample had no events, or only events.
     Survey,
     Epoch,
-    /// The epoch in one step: after a survey, or if the backend has no mini-batches.
+    /// The epoch is taken in one step: after a survey, or if the backend has no mini-batches.
     Whole,
-    /// Finding the curvature alone, as the coefficients are near the optimum already.
+    /// A pass finds the curvature alone, as the coefficients are near the optimum already.
     Near,
 }
 
@@ -59,11 +62,12 @@ pub struct Start {
     hessian: Option<Hessian>,
     /// The quadratic model's gradient at `coef`, which is not 0 after a shortened step.
     gradient: Vec<f64>,
-    /// The rows in the model. The sample's are not counted until the epoch has read them.
+    /// The number of rows in the quadratic model. The sample counts only once the epoch has read
+    /// it.
     rows: f64,
     /// Σ (stride − 1) over the rows in H: rows² times the variance that thinning gave its entries.
     pub thinning_noise: f64,
-    /// About the mean factor by which the rows' curvatures have changed since they were gathered.
+    /// Roughly the mean factor by which the rows' curvatures have changed since they were gathered.
     pub drift: f64,
     /// Whether the loss overflowed, after which the rest of the epoch is of no use.
     has_overflowed: bool,
@@ -71,18 +75,19 @@ pub struct Start {
     is_warm: bool,
 }
 
-/// Asks for one random row in every few, if the step's Gram matrix can be estimated so.
+/// Returns the kind of Gram matrix for a step: thinned to one random row in every few if that
+/// estimates it well enough, and otherwise exact.
 pub fn thinning(earlier: &Hessian, earlier_rows: f64, share: &Share) -> GramKind {
     let &Share { rows, rows_in_pass, .. } = share;
     let columns = earlier.layout().numeric.len();
-    // Where columns are collinear or nearly so, a row that looks ordinary may be what parts them.
+    // Where columns are collinear or nearly so, an ordinary-looking row may be what separates them.
     if columns <= EXACT_COLUMNS
         || earlier.is_collinear()
         || earlier.preconditioner().least_unexplained() < NEARLY_COLLINEAR
     {
         return GramKind::Exact;
     }
-    // The error left at the end is least when each step's part goes as the root of its size.
+    // The final error is least when each step's share of the budget goes as the root of its size.
     let (columns, part) = (columns as u64, (rows as f64 / rows_in_pass as f64).sqrt());
     let wanted = ((GRAM_BUDGET / columns.pow(2)) as f64 * part) as u64;
     match (rows / wanted.max(LEAST_ROWS_PER_COLUMN * columns)) as usize {
@@ -104,7 +109,7 @@ impl Start {
         Self { phase: StartPhase::Near, search: LineSearch::near(), ..Self::default() }
     }
 
-    /// Comes before each step of a warm start, with the point at which its sums were taken.
+    /// Moves to the point at which a warm start's sums are taken. This is called before each step.
     pub fn start_from(&mut self, coef: Vec<f64>) {
         (self.coef, self.is_warm) = (coef, true);
     }
@@ -148,7 +153,7 @@ impl Start {
         }
     }
 
-    /// Returns whether the start is over.
+    /// Takes the sums of one step, and returns whether the start is over.
     pub fn step(
         &mut self,
         request: &Request,
@@ -184,7 +189,7 @@ impl Start {
         coverage != Coverage::Part
     }
 
-    /// Returns whether the sample's fit is done.
+    /// Takes a Newton step on the sample, and returns whether the sample's fit is done.
     fn fit_sample(&mut self, mut sums: Sums, problem: &Problem) -> bool {
         let Some(gram) = sums.gram.take() else {
             self.coef[CONSTANT] = problem.null_intercept();
@@ -312,15 +317,16 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
     (reach.safe_share(), reach.drift())
 }
 
-/// Until every row has been seen, the fit has the [`weak_prior`].
+/// Returns the Hessian under a prior like [`weak_prior`], which the fit has until every row has
+/// been seen.
 fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
     layout.pin(problem.constants());
     let crowding = (layout.numeric.len() as f64 / UNIT_PRIOR_COLUMNS).powi(2);
     Hessian::new(gram, layout, prior(NUMERIC_PRIOR.max(crowding), problem))
 }
 
-/// A level with few rows may have no events, and so an infinite best coefficient. This is the
-/// objective's penalty, with each term also drawn to 0 by a prior worth about one event.
+/// Returns the objective's penalty, with each term also shrunk towards 0 by a prior worth about one
+/// event. Without it, a level with few rows and no events has an infinite best coefficient.
 pub fn weak_prior(problem: &Problem) -> Penalty {
     prior(NUMERIC_PRIOR, problem)
 }

@@ -1,4 +1,4 @@
-//! Which terms the data can tell apart, and from there to the coefficients as they are reported.
+//! Finding the aliased terms, and turning a solver's coefficients into those that are reported.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,18 +11,20 @@ use crate::linalg::Shift;
 pub struct Structure {
     /// The reported terms that are constant, or collinear with earlier ones.
     pub aliased: Vec<usize>,
-    /// For each aliased indicator of missing values, its column's place and the terms that equal it.
+    /// For each aliased missing-value indicator, its column's index and the combination of terms
+    /// that equals it.
     explained: Vec<(usize, Vec<(usize, f64)>)>,
 }
 
 impl Structure {
-    /// Returns the structure of a fit that has not looked among the indicators.
+    /// Returns the structure with these aliased terms, for a fit that has not examined the
+    /// indicators.
     pub fn with_aliased(aliased: Vec<usize>) -> Self {
         Self { aliased, explained: Vec::new() }
     }
 
-    /// `hessian` must be one in which every row has a fair weight. Moves `coef` off the aliased
-    /// terms and the reference levels, which changes no prediction.
+    /// Finds the aliased terms from `hessian`, in which every row must have a fair weight. Moves
+    /// `coef` off the aliased terms and the reference levels, which changes no prediction.
     pub fn find(hessian: &Hessian, coef: &mut [f64], problem: &Problem) -> Self {
         if problem.objective.is_penalised() {
             // The penalty shares an effect out among collinear terms.
@@ -39,7 +41,7 @@ impl Structure {
         Self { explained: explained.collect(), aliased }
     }
 
-    /// Turns coefficients about the centres into coefficients about zero. This is linear.
+    /// Turns coefficients about the centres into coefficients about zero. The map is linear.
     pub fn uncentre(&self, coef: &mut [f64], layout: &Layout) {
         // Undoing the centring adds slope × centre to a column's indicator. An aliased one must
         // end at 0, so the terms that explain it take that amount instead.

@@ -130,7 +130,7 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
         .for_each(|(got, it)| assert_near(got, it, 1e-12));
 }
 
-/// Returns a point of ½·Σ (k + 1)·(xₖ − 1)², whose least is at all ones.
+/// Returns a point of ½·Σ (k + 1)·(xₖ − 1)², whose minimum is at all ones.
 fn on_quadratic(coef: &Vector) -> Point {
     let slope = |at: usize| (at + 1) as f64 * (coef.get(at) - 1.0);
     let (gradient, deviance) =
@@ -147,7 +147,7 @@ fn on_quadratic(coef: &Vector) -> Point {
 
 #[test]
 fn lbfgs_with_exact_searches_solves_a_quadratic_in_as_many_steps_as_it_has_entries() {
-    // The second has entries in a hash table, which are 32-bit.
+    // The second start has entries in a hash table, which are 32-bit.
     for (start, allowed) in
         [(Vector::of_terms(vec![0.0; 5]), 1e-10), (Vector::new(vec![0.0; 2], vec![0.0; 3]), 1e-4)]
     {

@@ -30,7 +30,7 @@ impl Vector {
         self.terms.len() + self.slots.0.len()
     }
 
-    /// The terms come first.
+    /// Returns one entry. The terms come first, and then the slots.
     #[inline(always)]
     pub fn get(&self, at: usize) -> f64 {
         match at.checked_sub(self.terms.len()) {
@@ -39,7 +39,7 @@ impl Vector {
         }
     }
 
-    /// Returns another vector of the same shape.
+    /// Returns a vector of the same shape, whose entries are given by `entry`.
     pub fn like(&self, entry: impl Fn(usize) -> f64) -> Self {
         let slots = (self.terms.len()..self.len()).map(|at| entry(at) as f32);
         Self::new((0..self.terms.len()).map(&entry).collect(), slots.collect())

@@ -11,14 +11,16 @@ use super::open_file::OpenFile;
 use super::{Found, Frame};
 use crate::error::{Error, ErrorKind, Result};
 
-/// The end of a file that is hashed. It holds the footer, or the last row groups of a long one.
+/// How much of the end of a file is hashed. That holds the footer, or for a long footer its last
+/// row groups.
 const TAIL_BYTES: u64 = 64 << 10;
 
-/// What changes whenever a file is written, and is cheap enough to check after every chunk.
+/// A file's size and modification time, which change whenever it is written and are cheap enough to
+/// check after every chunk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Stamp {
     pub bytes: u64,
-    /// Seconds and nanoseconds. For an object in S3, a hash of its ETag.
+    /// The modification time in seconds and nanoseconds. For an object in S3, a hash of its ETag.
     pub modified: (i64, i64),
 }
 
@@ -54,7 +56,8 @@ pub fn changed() -> Error {
     Error::new(ErrorKind::Io, "the file changed during the run; run again once it is complete")
 }
 
-/// What identifies a file's contents from one run to the next. Its times never reach a seed or a model.
+/// What identifies a file's contents from one run to the next. Its times never reach a seed or a
+/// model.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fingerprint {
     pub stamp: Stamp,
@@ -63,7 +66,7 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    /// Tells files apart by their contents alone, so that a model may hold it.
+    /// Returns a hash that tells files apart by their contents alone, so that a model may hold it.
     pub fn mark(&self) -> u32 {
         XxHash3_64::oneshot_with_seed(self.tail, &self.stamp.bytes.to_le_bytes()) as u32
     }
@@ -86,7 +89,7 @@ impl Fingerprint {
 /// A file as a checkpoint knows it. Its folder may move, or be reached by another path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
-    /// See [`Found::name`].
+    /// The file's name below its input, as in [`Found::name`].
     pub name: String,
     pub validates: bool,
     pub fingerprint: Fingerprint,

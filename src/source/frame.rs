@@ -23,14 +23,14 @@ const END_ROWS: usize = 64;
 
 /// A table that is held where it lies, or in the spill if it can be read only once.
 pub struct Frame {
-    /// As messages name it.
+    /// The name that messages give the frame.
     pub(crate) name: PathBuf,
     pub(crate) schema: SchemaRef,
     parts: Vec<Part>,
     spill: Option<Spill>,
-    /// Of every value, if that was asked for, as a checkpoint or a cache needs it.
+    /// The running hash of every value, if a checkpoint or a cache needs it.
     hasher: Option<XxHash3_64>,
-    /// Of the first rows, and of the last.
+    /// The hashes of the first rows and of the last rows.
     ends: [u64; 2],
     digest: OnceLock<u64>,
 }
@@ -38,7 +38,7 @@ pub struct Frame {
 struct Part {
     rows: u64,
     place: Place,
-    /// For each top-level column.
+    /// The mean size of a value, for each top-level column.
     row_bytes: Vec<u64>,
 }
 
@@ -53,7 +53,7 @@ impl std::fmt::Debug for Frame {
     }
 }
 
-/// By way of IPC, which writes equal slices alike.
+/// Hashes a batch by way of Arrow IPC, which writes equal slices alike.
 fn hash(batch: &RecordBatch) -> Result<u64> {
     let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).map_err(Error::data)?;
     writer.write(batch).map_err(Error::data)?;
@@ -61,7 +61,7 @@ fn hash(batch: &RecordBatch) -> Result<u64> {
 }
 
 impl Frame {
-    /// With no rows yet.
+    /// Returns a frame with no rows yet.
     pub fn new(name: &str, schema: SchemaRef) -> Self {
         Self {
             name: name.into(),
@@ -74,18 +74,18 @@ impl Frame {
         }
     }
 
-    /// Batches that are added from now on are written to disk.
+    /// Makes the frame write to disk the batches that are added from now on.
     pub fn spill(&mut self, resources: &Resources) -> Result<()> {
         self.spill = Some(Spill::new(&Machine::new(resources).temp_dir)?);
         Ok(())
     }
 
-    /// Batches that are added from now on are hashed whole.
+    /// Makes the frame hash every value of the batches that are added from now on.
     pub fn identify(&mut self) {
         self.hasher = Some(XxHash3_64::new());
     }
 
-    /// For a sample, which is known by the `digest` of the rows that it stands for.
+    /// Marks the frame as a sample, which is known by the `digest` of the rows that it stands for.
     pub(crate) fn stand_for(&self, digest: u64) {
         self.digest.get_or_init(|| digest);
     }
@@ -127,7 +127,8 @@ impl Frame {
         self.parts.iter().map(|part| part.rows).sum()
     }
 
-    /// The hash of every value, or 0; and that of its ends.
+    /// Returns the hash of every value (0 if none was taken), and the hash of the frame's two ends.
+    /// For a sample the second is its digest.
     pub(super) fn hashes(&self) -> (u64, u64) {
         if let Some(&digest) = self.digest.get() {
             return (0, digest);
@@ -148,7 +149,7 @@ impl Frame {
         self.parts.iter().map(partition).collect()
     }
 
-    /// The batches of one partition, from its row `skip` on.
+    /// Returns the batches of one partition, from its row `skip` on.
     pub(super) fn open(&self, partition: usize, skip: u64, reading: Reading) -> Result<Batches> {
         match (&self.parts[partition].place, &self.spill) {
             (Place::Held(batch), _) => {

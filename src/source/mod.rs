@@ -82,7 +82,7 @@ impl Access {
 /// How files are read.
 #[derive(Clone, Copy, Debug)]
 pub struct Reading {
-    /// Rows in each batch but a partition's last.
+    /// The number of rows in each batch but a partition's last.
     pub batch_rows: usize,
     pub map_files: bool,
 }
@@ -90,13 +90,13 @@ pub struct Reading {
 /// What a file's footer says of one partition.
 pub struct Partition {
     rows: u64,
-    /// The most memory that reading it holds at once.
+    /// The most memory that reading the partition holds at once.
     stream_bytes: u64,
     /// The mean size of a value, for each column that is decoded.
     row_bytes: Vec<u64>,
 }
 
-/// Where the column `name` is, or an error that suggests the nearest name.
+/// Returns the index of the column `name`, or an error that suggests the nearest name.
 pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     let names = || schema.fields().iter().map(|field| field.name().as_str());
     let mut matches = names().enumerate().filter(|(_, other)| *other == name);
@@ -121,7 +121,7 @@ fn repeated(name: &str) -> Error {
     Error::data("appears more than once; rename or exclude it").in_column(name)
 }
 
-/// Runs a decoder, and blames the file for its errors and panics, unless S3 failed it.
+/// Runs a decoder, and blames the file for its errors and panics, unless a request to S3 failed.
 fn decoding<T>(found: &Found, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
     let cause = match caught(decode) {
         Ok(Ok(value)) => return Ok(value),
@@ -159,7 +159,7 @@ pub fn in_order<T: Sync, U: Send>(
     Ok(())
 }
 
-/// `whole` from its row `skip` on, in batches.
+/// Returns `whole` from its row `skip` on, in batches of `rows` rows.
 fn slices(whole: RecordBatch, skip: usize, rows: usize) -> impl Iterator<Item = RecordBatch> {
     let end = whole.num_rows();
     (skip..end).step_by(rows).map(move |first| whole.slice(first, rows.min(end - first)))

@@ -10,7 +10,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::loss::{Family, Loss};
 use crate::paths::{belongs_to, beside};
 
-/// Sums of weights times this stay finite.
+/// The greatest penalty strength. Sums of weights times this stay finite.
 const MOST_PENALTY: f64 = 1e100;
 
 fn refuse(problem: impl std::fmt::Display) -> Result<()> {

@@ -11,11 +11,12 @@ use crate::filter::{Conditions, Filters};
 pub struct InputOptions {
     /// The rows to keep, as a SQL condition such as `day >= '2026-01-01' and x is not null`.
     pub filter: Option<String>,
-    /// Leave out files that cannot be read, with a warning for each.
+    /// Whether to leave out files that cannot be read, with a warning for each.
     pub skip_bad_files: bool,
-    /// If the environment has no credentials for S3, ask the cloud instance's metadata service.
+    /// Whether to ask the cloud instance's metadata service for S3 credentials, if the environment
+    /// has none.
     pub s3_instance_credentials: bool,
-    /// For CSV files.
+    /// How CSV files are read.
     pub csv: CsvOptions,
 }
 
@@ -32,17 +33,19 @@ pub struct InputSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CsvOptions {
-    /// What separates the fields: an ASCII character.
+    /// The ASCII character that separates the fields.
     pub delimiter: Option<char>,
     /// The decimal mark: `.` or `,`.
     pub decimal: Option<char>,
-    /// A label such as `windows-1252`. By default it is UTF-8, or what a byte-order mark says.
+    /// The text encoding, as a label such as `windows-1252`. By default it is UTF-8, or what a
+    /// byte-order mark says.
     pub encoding: Option<String>,
     /// How fields are quoted.
     pub quoting: Quoting,
     /// The line that names the columns, counted from 1.
     pub header_line: Option<u64>,
-    /// What stands for a missing value, besides an empty field. By default `NA`, `NULL` and the like.
+    /// The strings that stand for a missing value, besides an empty field. By default they are
+    /// `NA`, `NULL` and the like.
     pub null: Option<Vec<String>>,
     /// How dates are written, such as `%d/%m/%Y`.
     pub date_format: Option<String>,
@@ -53,17 +56,18 @@ pub struct CsvOptions {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Quoting {
-    /// In double quotes, with one inside written twice.
+    /// Fields are in double quotes, and a quote inside one is written twice.
     #[default]
     Double,
-    /// In double quotes, with a backslash before one inside, as Spark writes them.
+    /// Fields are in double quotes, and a quote inside one follows a backslash, as Spark writes
+    /// them.
     Backslash,
-    /// Not at all: a quote is a character like any other.
+    /// Fields are not quoted: a quote is a character like any other.
     None,
 }
 
 impl InputOptions {
-    /// Makes the checks that need no data.
+    /// Makes the checks that need no data, and parses the filters.
     pub(crate) fn resolve(&self, validate_where: Option<&String>) -> Result<InputSpec> {
         let CsvOptions { delimiter, decimal, encoding, header_line, date_format, .. } = &self.csv;
         let is_format = |format: &String| {

@@ -32,7 +32,7 @@ pub enum Solver {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Missing {
-    /// It contributes 0, plus a coefficient of its own.
+    /// The missing value contributes 0, and its indicator gets a coefficient of its own.
     #[default]
     Indicator,
     /// The row is skipped.
@@ -41,13 +41,13 @@ pub enum Missing {
     Error,
 }
 
-/// The rows in each of [`Solver::Gd`]'s updates.
+/// The number of rows in each of [`Solver::Gd`]'s updates.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BatchSize {
-    /// This many, and whatever is left at the end of an epoch.
+    /// Mini-batches of this many rows. The last of an epoch has whatever is left.
     Rows(NonZeroU64),
-    /// All of them.
+    /// Every row is in each update.
     Full,
 }
 
@@ -82,13 +82,13 @@ impl Resources {
 pub struct Checkpoints {
     /// Whether checkpoints are read and written. By default they are, if there is a path for them.
     pub enabled: bool,
-    /// By default, the model's path with `.checkpoint` added.
+    /// The path of the checkpoint: by default, the model's path with `.checkpoint` added.
     pub path: Option<PathBuf>,
-    /// The time from one to the next: a minute by default.
+    /// The time from one checkpoint to the next: a minute by default.
     pub every: Duration,
-    /// Write one and stop after this long.
+    /// Write a checkpoint and stop after this long.
     pub max_time: Option<Duration>,
-    /// Set this, from another thread or a signal handler, to write one and stop.
+    /// Set this, from another thread or a signal handler, to write a checkpoint and stop.
     pub stop: Arc<AtomicBool>,
 }
 
@@ -103,13 +103,13 @@ impl Default for Checkpoints {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct TrainOptions {
-    /// Files, folders and globs, here or as `s3://` addresses.
+    /// The input files, folders and globs, local or as `s3://` addresses.
     pub inputs: Vec<PathBuf>,
-    /// Which of their rows are read, and how. The filter does not apply to `validate`.
+    /// Which rows of the inputs are read, and how. The filter does not apply to `validate`.
     pub input: InputOptions,
     /// The column to predict.
     pub target: String,
-    /// Instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
+    /// A formula to use instead of `target` and `features`, such as `log(y) ~ a + C(b) + a:b`.
     pub formula: Option<String>,
     /// Where to publish the model. One that is rejected goes to `PATH.rejected` instead.
     pub model: Option<PathBuf>,
@@ -126,7 +126,7 @@ pub struct TrainOptions {
     /// A column with more levels than this is hashed, or refused by the solvers other than
     /// [`Solver::Sgd`]: 1,000 by default.
     pub max_levels: usize,
-    /// The hash table has 2 to this power of slots: 22 by default.
+    /// The size of the hash table in bits, so that it has 2 to this power of slots: 22 by default.
     pub hash_bits: u32,
     /// Columns of free text, whose words are hashed.
     pub text: Vec<String>,
@@ -141,11 +141,11 @@ pub struct TrainOptions {
     pub offset: Option<String>,
     /// A column whose logarithm is added to the linear predictor. It needs a log link.
     pub exposure: Option<String>,
-    /// The strength of the penalty on the coefficients' absolute values.
+    /// The strength of the L1 (lasso) penalty, on the coefficients' absolute values.
     pub l1: f64,
-    /// The strength of the penalty on half their squares.
+    /// The strength of the L2 (ridge) penalty, on half the coefficients' squares.
     pub l2: f64,
-    /// For [`Solver::Newton`] without a penalty.
+    /// How standard errors are estimated, for [`Solver::Newton`] without a penalty.
     pub std_errors: StdErrors,
 
     /// How the coefficients are found.
@@ -155,15 +155,16 @@ pub struct TrainOptions {
     /// The fit has converged once it is estimated to be within this many standard errors of the
     /// optimum: 0.05 by default, and 1e-6 for [`Solver::Newton`]. 0 turns the test off.
     pub tolerance: Option<f64>,
-    /// For [`Solver::Gd`]: every row by default.
+    /// The rows in each of [`Solver::Gd`]'s updates: every row by default.
     pub batch_size: Option<BatchSize>,
-    /// For [`Solver::Gd`]: by default, a rate that is stable on this data.
+    /// The learning rate of [`Solver::Gd`]: by default, one that is stable on this data.
     pub learning_rate: Option<f64>,
-    /// For [`Solver::Gd`].
+    /// How the learning rate of [`Solver::Gd`] falls: by default it is constant.
     pub schedule: Schedule,
-    /// The D of the schedule: 0.01 by default.
+    /// The decay D in the [`Schedule`]: 0.01 by default.
     pub decay: f64,
-    /// Whether the penalties apply, and [`Solver::Gd`] runs, on standardised columns. By default they do.
+    /// Whether the penalties apply, and [`Solver::Gd`] runs, on standardised columns. By default
+    /// they do.
     pub standardize: bool,
     /// Stop when an epoch's mean gradient, for standardised columns, has no entry above this.
     pub stop_gradient: Option<f64>,
@@ -171,7 +172,7 @@ pub struct TrainOptions {
     pub stop_loss_change: Option<f64>,
     /// Stop after this many updates.
     pub max_steps: Option<u64>,
-    /// Decides the order of the rows, and which are held out.
+    /// The random seed, which decides the order of the rows and which are held out.
     pub seed: u64,
     /// Whether the rows are shuffled, as they are by default.
     pub shuffle: bool,
@@ -189,19 +190,19 @@ pub struct TrainOptions {
     pub validate_where: Option<String>,
     /// Stop after this many epochs without a better validation loss, and keep the best model.
     pub patience: Option<u64>,
-    /// Reject a model whose validation loss is over 1 + this times that of the one at `model`.
+    /// Reject a model whose validation loss is over (1 + this) times that of the existing `model`.
     pub max_loss_increase: Option<f64>,
     /// Where to write an HTML page on how the run went.
     pub report: Option<PathBuf>,
 
-    /// Stopping and resuming.
+    /// How the run stops and resumes.
     pub checkpoints: Checkpoints,
-    /// Threads and memory.
+    /// The limits on threads and memory.
     pub resources: Resources,
 }
 
 impl TrainOptions {
-    /// The defaults, for predicting `target` from every other column of `inputs`.
+    /// Returns the default options for predicting `target` from every other column of `inputs`.
     pub fn new(
         inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
         target: impl Into<String>,
@@ -254,7 +255,7 @@ impl TrainOptions {
         }
     }
 
-    /// The defaults, for fitting `formula` to `inputs`.
+    /// Returns the default options for fitting `formula` to `inputs`.
     pub fn with_formula(
         inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
         formula: impl Into<String>,

@@ -8,22 +8,22 @@ use super::{InputOptions, Resources};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct PredictOptions {
-    /// Files, folders and globs.
+    /// The input files, folders and globs.
     pub inputs: Vec<PathBuf>,
-    /// Which of their rows are read, and how.
+    /// Which rows of the inputs are read, and how.
     pub input: InputOptions,
     /// A `.parquet`, `.arrow`, `.feather` or `.csv` file, or `-` for CSV on standard output.
     pub output: PathBuf,
     /// Input columns to write ahead of the column `prediction`.
     pub keep: Vec<String>,
-    /// Leave out the offset and the exposure, and need no columns for them.
+    /// Whether to leave out the offset and the exposure, whose columns are then not needed.
     pub rate: bool,
-    /// Threads and memory.
+    /// The limits on threads and memory.
     pub resources: Resources,
 }
 
 impl PredictOptions {
-    /// The defaults, for writing a prediction for each row of `inputs` to `output`.
+    /// Returns the default options for writing a prediction for each row of `inputs` to `output`.
     pub fn new(
         inputs: impl IntoIterator<Item = impl Into<PathBuf>>,
         output: impl Into<PathBuf>,
@@ -43,16 +43,16 @@ impl PredictOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct EvaluateOptions {
-    /// Files, folders and globs.
+    /// The input files, folders and globs.
     pub inputs: Vec<PathBuf>,
-    /// Which of their rows are read, and how.
+    /// Which rows of the inputs are read, and how.
     pub input: InputOptions,
-    /// Threads and memory.
+    /// The limits on threads and memory.
     pub resources: Resources,
 }
 
 impl EvaluateOptions {
-    /// The defaults, for measuring on every row of `inputs`.
+    /// Returns the default options for measuring a model on every row of `inputs`.
     pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self {
             inputs: inputs.into_iter().map(Into::into).collect(),
@@ -66,16 +66,16 @@ impl EvaluateOptions {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct InspectOptions {
-    /// Files, folders and globs.
+    /// The input files, folders and globs.
     pub inputs: Vec<PathBuf>,
-    /// How they are read. The filter leaves out the files that their folders rule out.
+    /// How the inputs are read. The filter leaves out the files that their folders rule out.
     pub input: InputOptions,
-    /// Threads and memory.
+    /// The limits on threads and memory.
     pub resources: Resources,
 }
 
 impl InspectOptions {
-    /// The defaults, for inspecting `inputs`.
+    /// Returns the default options for inspecting `inputs`.
     pub fn new(inputs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self {
             inputs: inputs.into_iter().map(Into::into).collect(),

@@ -21,8 +21,8 @@ pub const CSV_FLAGS: [&str; 7] = [
     "--date-format",
 ];
 
-/// An option that a later release adds must be null here while it is unused, so that it does not
-/// set earlier checkpoints at odds with their own commands.
+/// Returns the settings of `options`. An option that a later release adds must be null here while
+/// it is unused, so that it does not set earlier checkpoints at odds with their own commands.
 pub fn settings(options: &TrainOptions, tolerance: f64) -> Settings {
     let all = every_setting(options, tolerance).into_iter().filter(|(_, value)| !value.is_null());
     all.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()

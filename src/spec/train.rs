@@ -15,7 +15,8 @@ use crate::solver::{ElasticNet, Method, Objective, gd};
 
 /// The distance from the optimum, in standard errors, at which a fit has converged.
 const DEFAULT_TOLERANCE: f64 = 0.05;
-/// Newton's method doubles its correct digits at each step, so this costs it little more.
+/// The default tolerance of Newton's method. It doubles its correct digits at each step, so a tight
+/// tolerance costs little more.
 const NEWTON_TOLERANCE: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,7 +46,7 @@ pub struct ColumnSpec {
     pub formula: Option<Formula>,
     /// The left side of the formula, or the column that was named.
     pub target: Expr,
-    /// The loss decides the range that the target must lie in.
+    /// The loss, which decides the range that the target must lie in.
     pub loss: Loss,
     pub positive: Option<String>,
     pub weight: Option<String>,
@@ -58,7 +59,7 @@ pub struct ColumnSpec {
     pub intercept: bool,
     pub missing: Missing,
     pub max_levels: usize,
-    /// Whether a column with more levels than that is hashed, and not refused.
+    /// Whether a column with more than `max_levels` levels is hashed, and not refused.
     pub may_hash: bool,
     pub hash_bits: u32,
 }
@@ -93,7 +94,7 @@ pub struct Outputs {
     pub report: Option<PathBuf>,
     /// Where checkpoints are read and written, if they are.
     pub checkpoint: Option<PathBuf>,
-    /// Where they would be, if they are turned off.
+    /// Where checkpoints would be, if they are turned off.
     pub unused_checkpoint: Option<PathBuf>,
 }
 

@@ -26,7 +26,7 @@ pub struct BoundBatch<'a> {
 pub struct Answer {
     pub counts: Counts,
     pub moments: Moments,
-    /// There are sums for each request, once there has been a row.
+    /// The sums for each request. This is empty until there has been a row.
     pub sums: Vec<Sums>,
     /// The rows that each request asked to keep. They are handed on before any checkpoint is taken,
     /// and never leave the machine.

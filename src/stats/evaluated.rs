@@ -10,7 +10,7 @@ use crate::random::Random;
 pub struct Evaluated<'a> {
     pub rows: &'a BoundBatch<'a>,
     pub request: &'a Request,
-    /// For least squares this has only the slopes, from which the rest follows.
+    /// Each row's loss. For least squares this has only the slopes, from which the rest follows.
     pub losses: RowLosses,
     weighted_slopes: Option<Vec<f64>>,
     diagonal: Option<Vec<f64>>,
@@ -18,7 +18,7 @@ pub struct Evaluated<'a> {
     pub table_indices: Vec<Vec<Option<u32>>>,
     /// For a thinned Gram matrix, sets of rows, each with how many rows one of them stands for.
     pub picks: Vec<(Vec<u32>, f64)>,
-    /// The gradient's kernel gives these for nothing, and leaves them here for the moments.
+    /// The dense columns' sums, which the gradient's kernel gives for free and the moments reuse.
     pub column_sums: OnceCell<Vec<ColumnSums>>,
 }
 

@@ -1,8 +1,8 @@
 //! Extrapolating sums to other coefficients, without the rows.
 //!
-//! Suppose that a row's curvature changes by e^(rate·d) when its `eta` moves by d, and that over the
-//! rows d is normally distributed. The sums then follow from the gradient and the Gram matrix. For
-//! least squares the curvature rate is 0, and they are exact.
+//! Suppose that a row's curvature changes by e^(rate·d) when its `eta` moves by d, and that over
+//! the rows d is normally distributed. The sums then follow from the gradient and the Gram matrix.
+//! For least squares the curvature rate is 0, and they are exact.
 
 use super::{Moment, NullSums, Sums};
 use crate::design::CONSTANT;
@@ -15,7 +15,7 @@ pub struct Movement {
     pub weight: f64,
     pub mean: f64,
     pub mean_square: f64,
-    /// XᵀDX·change
+    /// The product XᵀDX·change.
     pub product: Vec<f64>,
 }
 
@@ -28,13 +28,14 @@ impl Movement {
     }
 }
 
-/// (eᶻ − 1 − z) / z²
+/// Returns (eᶻ − 1 − z) / z².
 pub fn exp_remainder(z: f64) -> f64 {
     if z.abs() < 1e-4 { 0.5 + z / 6.0 } else { (z.exp_m1() - z) / (z * z) }
 }
 
-/// Returns, for moves of this mean and variance, the factor on the curvatures, and for each unit of
-/// curvature the rise in the slope and in half the loss, beyond the first order.
+/// Returns three things for moves in `eta` of this mean and variance: the factor on the curvatures,
+/// and for each unit of curvature the rise in the slope and the rise in half the deviance beyond
+/// the first order.
 fn moved_rows(rate: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
     let lead = mean + 0.5 * rate * variance;
     let (z, remainder) = (rate * lead, exp_remainder(rate * lead));
@@ -42,8 +43,9 @@ fn moved_rows(rate: f64, mean: f64, variance: f64) -> (f64, f64, f64) {
 }
 
 impl Sums {
-    /// Moves the coefficient of the indicator `term` alone. If `rate` is right for its rows, the loss
-    /// and the gradient are exact however far it goes. Returns the factor on their curvatures.
+    /// Moves the coefficient of the indicator `term` alone. If `rate` is right for its rows, the
+    /// deviance and the gradient are exact however far it goes. Returns the factor on those rows'
+    /// curvatures.
     pub fn move_level(&mut self, term: usize, change: f64, rate: f64, moment: &Moment) -> f64 {
         let Some(gram) = &mut self.gram else { return 1.0 };
         let ((factor, slope, rise), before) =

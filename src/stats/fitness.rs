@@ -5,14 +5,16 @@ use serde::{Deserialize, Serialize};
 use super::evaluated::Evaluated;
 use super::{Accumulator, Statistic};
 
-/// For least squares the first two are left at 0, since they are the deviance and the weight.
+/// The sums for the dispersion and the log-likelihood. For least squares `pearson` and `curvature`
+/// are left at 0, since they equal the deviance and the weight.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Fitness {
     /// Pearson's χ².
     pub pearson: f64,
     /// The weighted sum of the curvatures.
     pub curvature: f64,
-    /// See [`Loss::likelihood_constant`](crate::loss::Loss::likelihood_constant).
+    /// The sum of [`Loss::likelihood_constant`](crate::loss::Loss::likelihood_constant) over
+    /// batches.
     pub likelihood: f64,
 }
 

@@ -9,10 +9,10 @@ use crate::loss::Outcomes;
 /// The form in which a solver wants its rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum RowForm {
-    /// [`Rows`], with their numeric columns measured from these origins. The request's statistics
-    /// are summed as well.
+    /// The rows are kept as [`Rows`], with their numeric columns measured from these origins. The
+    /// request's statistics are summed as well.
     ByRow { origins: Vec<f64> },
-    /// [`Examples`], and none of the request's statistics.
+    /// The rows are kept as [`Examples`], and none of the request's statistics is summed.
     ByColumn,
 }
 
@@ -24,7 +24,7 @@ pub struct KeptRows {
 }
 
 impl KeptRows {
-    /// This leaves `batch` measured from the form's origins, if it has any.
+    /// Keeps a batch in this form. `batch` is left measured from the form's origins, if it has any.
     pub(super) fn add(
         &mut self,
         form: &RowForm,
@@ -47,7 +47,8 @@ impl KeptRows {
 }
 
 impl Accumulator for KeptRows {
-    /// Rows are wanted row by row only once every term is known, so those need no renumbering.
+    /// Appends `other`'s batches. Those in `by_row` need no renumbering, since they are asked for
+    /// only once every term is known.
     fn merge(&mut self, mut other: Self, renumber: &[usize]) {
         let columns = other.by_column.iter_mut().flat_map(|(examples, _)| &mut examples.coded);
         for term in columns.filter(|it| !it.is_hashed).flat_map(|it| &mut it.places) {

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::loss::{Loss, Outcomes};
 
-/// Weighted sums over rows.
+/// The weighted sums over rows from which the error metrics are computed.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Errors {
     pub rows: u64,
@@ -12,19 +12,19 @@ pub struct Errors {
     pub deviance: f64,
     /// Σ (mu − y)², for any family but the binomial.
     pub squared: f64,
-    /// Σ |mu − y|, likewise.
+    /// Σ |mu − y|, for any family but the binomial.
     pub absolute: f64,
     target_mean: f64,
-    /// Σ (y − mean)², likewise.
+    /// Σ (y − mean)², for any family but the binomial.
     pub target_spread: f64,
-    /// Minus the log of the probability given to the outcome, for the binomial family.
+    /// The total log loss, −Σ ln(probability given to the outcome), for the binomial family.
     pub log_loss: f64,
-    /// The outcomes that were given the greater probability, likewise.
+    /// The weight of the outcomes that were classified correctly, for the binomial family.
     pub right: f64,
 }
 
 impl Errors {
-    /// `eta` is without the offset.
+    /// Returns the sums for a batch of rows. `eta` does not include the offset.
     pub fn of(loss: Loss, eta: Vec<f64>, outcomes: &Outcomes) -> Self {
         let Some(&first) = outcomes.target.first() else { return Self::default() };
         let rows =
@@ -73,7 +73,7 @@ impl Errors {
         self.rows += other.rows;
     }
 
-    /// The mean deviance, if there was a row.
+    /// Returns the mean deviance, if there was a row.
     pub fn loss(&self) -> Option<f64> {
         (self.rows > 0).then(|| self.deviance / self.weight)
     }

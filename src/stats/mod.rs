@@ -48,10 +48,10 @@ pub trait Accumulator {
     /// Adds `other`, whose term i is this one's term `renumber[i]`.
     fn merge(&mut self, other: Self, renumber: &[usize]);
 
-    /// Makes room for this many terms, if it has an entry for each.
+    /// Makes room for this many terms, if the accumulator has an entry for each term.
     fn grow(&mut self, _terms: usize) {}
 
-    /// Returns the memory that it holds on the heap.
+    /// Returns the memory that the accumulator holds on the heap.
     fn bytes(&self) -> usize {
         0
     }
@@ -68,7 +68,7 @@ pub fn same_terms(terms: usize) -> Vec<usize> {
     Vec::from_iter(0..terms)
 }
 
-/// Returns how many terms there must be for `renumber` to have its places.
+/// Returns the number of terms needed to hold every index in `renumber`.
 fn terms_after(renumber: &[usize]) -> usize {
     renumber.iter().max().map_or(0, |last| last + 1)
 }

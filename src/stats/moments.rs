@@ -13,11 +13,11 @@ use crate::loss::Outcomes;
 pub struct Moment {
     /// The weight of the rows that have the term, for the constant and the indicators.
     pub weight: f64,
-    /// Σ y over the same rows.
+    /// The sum Σ y over the rows that have the term.
     pub target: f64,
-    /// Σ x
+    /// The sum of the term's values, Σ x.
     pub sum: f64,
-    /// Σ x²
+    /// The sum of the term's squares, Σ x².
     pub squares: f64,
     /// The largest |x|.
     pub furthest: f64,
@@ -70,7 +70,8 @@ impl Moments {
         self.terms[CONSTANT].target / self.weight()
     }
 
-    /// Measures a numeric term from another centre. `missing` is the indicator of its missing values.
+    /// Measures a numeric term from another centre. `missing` is the indicator of its missing
+    /// values.
     pub fn shift(&mut self, shift: &Shift, missing: Option<usize>) {
         let present = self.weight() - missing.map_or(0.0, |term| self.terms[term].weight);
         let (moment, by) = (&mut self.terms[shift.term], shift.from - shift.to);
@@ -79,7 +80,8 @@ impl Moments {
         moment.furthest += by.abs();
     }
 
-    /// `column_sums` are those of the dense columns, unweighted, if a gradient has given them.
+    /// Adds a batch of rows. `column_sums` are the dense columns' unweighted sums, if a gradient
+    /// has already given them.
     pub(super) fn add(&mut self, rows: &BoundBatch, column_sums: Option<Vec<ColumnSums>>) {
         let BoundBatch { batch, outcomes, .. } = rows;
         let column_sums = column_sums.unwrap_or_else(|| {
@@ -101,7 +103,7 @@ impl Moments {
         self.rows += batch.rows as u64;
         self.offset += outcomes.offset.as_deref().map_or(0.0, total);
         let (weight, target) = match weights {
-            // Summed alike, the two are equal if every target is 1.
+            // The weight and the target are summed alike, so they are equal if every target is 1.
             Some(_) => (total(&vec![1.0; batch.rows]), total(&outcomes.target)),
             None => (batch.rows as f64, total(&outcomes.target)),
         };
@@ -181,7 +183,7 @@ impl Accumulator for Moments {
     }
 }
 
-/// Returns Σ weight·x and Σ weight·x²
+/// Returns Σ weight·x and Σ weight·x².
 fn weighted_sums(column: &Dense, weights: &[f64]) -> (f64, f64) {
     let kernels = Kernels::best();
     if column.stride > 1 {

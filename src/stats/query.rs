@@ -49,15 +49,15 @@ pub struct Request {
     pub weighting: Weighting,
 
     pub gram: GramKind,
-    /// Whether the Gram matrix is to be full, however large.
+    /// Whether the Gram matrix is to be full, however many terms there are.
     pub is_full: bool,
     /// Whether the solver will use nothing but the Gram matrix.
     pub is_for_gram_only: bool,
-    /// Asks for [`NullSums`](super::NullSums), at this intercept.
+    /// The intercept at which to take [`NullSums`](super::NullSums), if they are wanted.
     pub null: Option<f64>,
-    /// Asks for the [`Fitness`](super::Fitness), at this dispersion.
+    /// The dispersion at which to sum the [`Fitness`](super::Fitness), if it is wanted.
     pub dispersion: Option<f64>,
-    /// Asks for the rows themselves.
+    /// The form in which to keep the rows themselves, if they are wanted.
     pub keep: Option<RowForm>,
 }
 
@@ -66,9 +66,9 @@ pub struct Request {
 pub enum GramKind {
     None,
     Exact,
-    /// It is estimated from a share of the rows.
+    /// The matrix is estimated from a share of the rows.
     Thinned(Thinning),
-    /// It is summed in double-double arithmetic.
+    /// The matrix is summed in double-double arithmetic.
     Precise,
 }
 
@@ -90,7 +90,7 @@ impl Query {
 }
 
 impl Request {
-    /// Asks for the deviance and the gradient at `coef`, and for a Gram matrix of this kind.
+    /// Returns a request for the deviance and gradient at `coef`, and a Gram matrix of this kind.
     pub fn new(loss: Loss, coding: Coding, coef: Vec<f64>, gram: GramKind) -> Self {
         Self {
             loss,
@@ -113,7 +113,8 @@ impl Request {
         matches!(self.gram, GramKind::Precise)
     }
 
-    /// Returns the most terms whose cross products are all kept, given the constant and numeric ones.
+    /// Returns the most terms whose cross products are all kept, given `dense` terms that are the
+    /// constant or numeric.
     pub fn most_full(&self, dense: usize) -> usize {
         if self.is_full { usize::MAX } else { Gram::most_full(dense) }
     }

@@ -9,14 +9,14 @@ use crate::design::{Coded, Floats, Table};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableRequest {
     pub table: Table,
-    /// For each feature, what its weights are multiplied by.
+    /// For each feature, the factor that turns its weights into coefficients.
     pub scales: Vec<f64>,
-    /// What the sums are divided by, so that they fit in `f32`.
+    /// The divisor of the sums, which makes them fit in `f32`.
     pub unit: f64,
 }
 
-/// Adding rows makes a list, as long as their levels are many. Merging puts that into the vectors,
-/// which have a place for each slot in use.
+/// The sums for the slots of a hash table. Adding rows appends to a list, with an entry for each of
+/// their levels. Merging adds that list into the vectors, which have a place for each slot in use.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TableSums {
     /// For each batch, the index, the gradient and the curvature of each level.

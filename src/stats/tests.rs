@@ -20,7 +20,7 @@ fn outcomes(rows: Range<usize>) -> Outcomes {
     }
 }
 
-/// Asks for least squares under one coding and Poisson under the other, in one pass.
+/// Returns a query for least squares under one coding and Poisson under the other, in one pass.
 fn query() -> Query {
     let request = |family, coding| Request {
         null: Some(NULL_INTERCEPT),

@@ -11,9 +11,10 @@ use crate::linalg::dot;
 pub struct Totals {
     /// The total weight of the rows.
     pub weight: f64,
-    /// Σ weight·deviance
+    /// The total deviance, Σ weight·deviance.
     pub deviance: f64,
-    /// Σ weight·slope², under a robust loss alone. Unlike the deviance, no outlier can sway it.
+    /// Σ weight·slope², summed only under a robust loss. Unlike the deviance, no outlier can sway
+    /// it.
     pub clipped: f64,
     /// Σ weight·slope·x for each term, which is the gradient of half the deviance.
     pub gradient: Vec<f64>,

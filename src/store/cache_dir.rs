@@ -2,7 +2,8 @@
 //! that is damaged, or that another run has pruned, only counts as absent.
 //!
 //! For the same reason the files hold working types, and recomputing them is their migration. Each
-//! version has folders of its own, so releases can share a cache and leave each other's files alone.
+//! version has folders of its own, so releases can share a cache and leave each other's files
+//! alone.
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
@@ -19,11 +20,12 @@ use crate::error::{Error, Result};
 use crate::paths::set_aside;
 
 const FORMAT: &str = "streamfit-cache";
-/// This rises after a release whenever the entries, their keys or their meaning change.
+/// The format's version. It rises after a release whenever the entries, their keys or their meaning
+/// change.
 const VERSION: u32 = 2;
 const EXTENSION: &str = "cached";
 const UNFINISHED: &str = "tmp";
-/// What another job has left goes once it has been left alone this long.
+/// What another job has left is removed once it has been unchanged for this long.
 const IDLE: Duration = Duration::from_secs(35 * 24 * 3600);
 
 pub struct CacheDir(PathBuf);
@@ -46,7 +48,7 @@ impl CacheDir {
         self.0.join(name).with_added_extension(EXTENSION)
     }
 
-    /// The names that start with `prefix` and a dot, sorted. Any that are idle are removed.
+    /// Returns the names that start with `prefix` and a dot, sorted. Any idle ones are removed.
     pub fn recent(&self, prefix: &str) -> Vec<String> {
         let all = own(&self.0, EXTENSION)
             .filter(|it| it.path().file_prefix().is_some_and(|it| it == prefix));
@@ -82,7 +84,7 @@ impl CacheDir {
             }
             fs::rename(&staged, &path)
         };
-        // Another run may take the staged file for a leftover, as it ends.
+        // Try twice, since another run that is ending may remove the staged file as a leftover.
         write().or_else(|_| write()).map_err(|error| Error::io(&path, "write it", error))
     }
 
@@ -90,8 +92,8 @@ impl CacheDir {
         remove_own(&self.path(name));
     }
 
-    /// Removes the files whose names do not start with one of `wanted` and a dot, but for the
-    /// `spare` newest; what killed runs have left; and idle jobs' folders.
+    /// Removes the files whose names do not start with one of `wanted` and a dot, except the
+    /// `spare` newest. Also removes what killed runs have left, and idle jobs' folders.
     pub fn prune(&self, wanted: &HashSet<String>, spare: usize) {
         let is_wanted = |entry: &DirEntry| {
             entry.path().file_prefix().is_some_and(|it| wanted.contains(&*it.to_string_lossy()))

@@ -18,24 +18,25 @@ use crate::store::{CacheDir, Fetched};
 pub const HELD_BYTES: usize = 16 << 20;
 const ENDING: &str = "ending";
 
-/// Which of a file's entries is meant. Most files only ever have the first.
+/// The kind of a file's cache entry. Most files only ever have a plain one.
 #[derive(Clone, Copy, PartialEq)]
 pub enum EntryKind {
     Plain,
-    /// These are plain sums, with the rows of separated levels given no weight.
+    /// Plain sums, with the rows of separated levels given no weight.
     Hidden,
-    /// These have the expected information, where that is not the curvature.
+    /// Sums with the expected information, for a loss in which that differs from the curvature.
     Expected,
-    /// These are in double-double arithmetic.
+    /// Sums in double-double arithmetic.
     Precise,
 }
 
-/// What a run leaves when it ends. Runs on other files leave their own, and keep their own entries.
+/// The record that a run leaves when it ends. Runs on other files leave their own records, and keep
+/// their own entries.
 #[derive(Serialize, Deserialize)]
 struct RunRecord {
     /// A hash of the model's path.
     model: u64,
-    /// The keys of its files.
+    /// The keys of the run's files.
     files: Vec<String>,
     optimum: Option<WarmStart>,
     null: f64,
@@ -54,7 +55,7 @@ pub struct Entries {
     /// The null model's intercept, as the solver last gave it.
     pub null: Cell<f64>,
     pub checks: RefCell<ErrorChecks>,
-    /// Whether the last run needed twice the digits, and whether this one has.
+    /// Whether the last run needed double-double sums. The next field says so of this run.
     pub was_precise: Cell<bool>,
     pub has_given_precise: Cell<bool>,
 }
@@ -76,7 +77,8 @@ impl Entries {
         })
     }
 
-    /// Returns each earlier run's record, its name, and the share of its files and this run's that both have.
+    /// Returns each earlier run's record with its name, and with the share of the two runs' files
+    /// that both have.
     fn endings(&self) -> impl Iterator<Item = (String, RunRecord, f64)> {
         let own: HashSet<&String> = self.files.iter().map(|file| &file.key).collect();
         self.cache_dir.recent(ENDING).into_iter().filter_map(move |name| {
@@ -90,8 +92,8 @@ impl Entries {
         })
     }
 
-    /// Returns the optimum of the run whose files were most like these. With none in common, the usual start is
-    /// the quicker and the safer.
+    /// Returns the optimum of the run whose files were most like these. With none in common, the
+    /// usual start is the quicker and the safer.
     pub fn last_optimum(&self) -> Option<WarmStart> {
         let (_, ending, _) =
             self.endings().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
@@ -100,7 +102,8 @@ impl Entries {
         ending.optimum
     }
 
-    /// Takes the place of the run before it, and lets go of the entries that no run wants.
+    /// Writes this run's record in place of the run before it, and removes entries that no run
+    /// wants.
     pub fn close(&self, optimum: Option<WarmStart>) -> Result<()> {
         let files = Vec::from_iter(self.files.iter().map(|file| file.key.clone()));
         let mut wanted: HashSet<String> =
@@ -114,7 +117,7 @@ impl Entries {
         let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
         let ending = RunRecord { model: self.model, files, optimum, null, was_precise };
         self.cache_dir.put(&format!("{ENDING}.{:016x}", self.model), &ending)?;
-        // A few are spared, for a run that goes back a day or two.
+        // A few unwanted entries are spared, for a run that goes back a day or two.
         self.cache_dir.prune(&wanted, self.files.len() / 4);
         Ok(())
     }

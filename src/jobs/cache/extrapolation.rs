@@ -18,26 +18,27 @@ use crate::stats::{Accumulator, Movement, Sums, exp_remainder, same_terms};
 const ROUNDING: f64 = 3e-12;
 /// The row that lies furthest out is taken to have up to this many times the mean curvature.
 const HEAVIEST_ROW: f64 = 30.0;
-/// A level that moves this far has become separated, or is so no longer.
+/// A level that moves this far has become separated, or has stopped being separated.
 const SEPARATING_MOVE: f64 = 30.0;
-/// Below this, moving a level by itself gains nothing.
+/// A level that moves less than this gains nothing from being moved by itself.
 const LEAST_LEVEL_MOVE: f64 = 0.01;
-/// A Gram matrix that is wanted for itself is good enough until `eta` has moved this far.
+/// A Gram matrix that is wanted without the gradient is good enough until `eta` has moved this far.
 const MAX_ETA_CHANGE: f64 = 0.1;
 
 /// What the cache keeps for one file.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CacheEntry {
     pub portion: Portion,
-    /// The intercept of the null model that was scored with it.
+    /// The intercept at which the entry's null model was summed.
     pub null: f64,
 }
 
 #[derive(Clone, Copy, Default)]
 pub struct ErrorBound {
-    /// The error from single levels and rows that have moved far. It is near the truth.
+    /// The error from single levels and rows that have moved far. This estimate is near the truth.
     known: f64,
-    /// The error from the spread of the other rows' moves. The truth depends on how skewed those are.
+    /// The error from the spread of the other rows' moves. The true error depends on how skewed
+    /// those moves are.
     rough: f64,
 }
 
@@ -54,13 +55,15 @@ impl ErrorBound {
 }
 
 impl CacheEntry {
-    /// Returns the change from its own coefficients to `coef`, among which its terms are at `places`.
+    /// Returns the change from the entry's coefficients to `coef`, among which its terms are at
+    /// `places`.
     fn change(&self, coef: &[f64], places: &[usize]) -> Vec<f64> {
         let to = places.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0));
         to.zip(&self.portion.coef).map(|(to, from)| to - from).collect()
     }
 
-    /// Moves its sums to `coef`, and those of the null model to `null`.
+    /// Moves the entry's sums to `coef`, and its null model's sums to the intercept `null`. Returns
+    /// a bound on the error.
     pub fn extrapolate(
         &mut self,
         coef: &[f64],
@@ -89,7 +92,8 @@ impl CacheEntry {
         };
         let sums = &mut self.portion.sums;
         if loss.likelihood_needs_dispersion() {
-            // It depends on the dispersion, in a way that no few sums can follow.
+            // The likelihood constant depends on the dispersion in a way that no few sums can
+            // follow.
             sums.fitness.likelihood = f64::NAN;
         }
         if is_unmoved {
@@ -100,9 +104,9 @@ impl CacheEntry {
         if sums.is_finite() { bound } else { ErrorBound { known: f64::INFINITY, rough: 0.0 } }
     }
 
-    /// A level with few events moves far from night to night, so each that has is moved by itself,
-    /// and taken out of `change`. Returns the error from the levels' curvature rates, and the
-    /// weight whose place in the Gram matrix is now an estimate.
+    /// Moves by itself each level that has moved far, as one with few events does from run to run,
+    /// and takes that move out of `change`. Returns the error from the levels' curvature rates, and
+    /// the weight whose place in the Gram matrix is now an estimate.
     fn move_levels(&mut self, change: &mut [f64], terms: &Terms, loss: Loss) -> (f64, f64) {
         let levels = Vec::from_iter(
             self.portion.indicators(terms).filter(|_| loss.has_exponential_curvature()),
@@ -128,7 +132,7 @@ impl CacheEntry {
                 errors.1 += weight * (factor - 1.0).abs() * (1.0 - factor.min(factor.recip()));
             }
         };
-        // Such large moves would drown the mean move of the other rows.
+        // Separating moves go first, as they would drown the mean move of the other rows.
         for &term in &levels {
             if change[term].abs() > SEPARATING_MOVE {
                 step(sums, change, term, change[term]);
@@ -183,8 +187,8 @@ impl CacheEntry {
         }
     }
 
-    /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that holds at `coef`.
-    /// The logarithms of its rows' weights rise with `eta` at up to this `rate`.
+    /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that matrix
+    /// holds at `coef`. The logarithms of its rows' weights rise with `eta` at up to this `rate`.
     pub fn follow(&mut self, coef: &[f64], places: &[usize], terms: &Terms, rate: f64) -> bool {
         let change = self.change(coef, places);
         let sums = &mut self.portion.sums;
@@ -203,13 +207,15 @@ impl CacheEntry {
 #[derive(Default)]
 pub struct ErrorChecks {
     pub count: usize,
-    /// The gradient holds their errors. Those that are mere noise cancel here, as they do in the fit.
+    /// Sums whose gradient holds the extrapolations' errors. Errors that are mere noise cancel
+    /// here, as they do in the fit.
     errors: Sums,
     nominal: f64,
 }
 
 impl ErrorChecks {
-    /// The terms of `extrapolated` are at `places` among those of `real`.
+    /// Records the error of one extrapolation. The terms of `extrapolated` are at `places` among
+    /// those of `real`.
     pub fn add(
         &mut self,
         (extrapolated, bound): (&Sums, ErrorBound),
@@ -226,7 +232,7 @@ impl ErrorChecks {
         }
     }
 
-    /// Returns the ratio of the real errors to the nominal.
+    /// Returns the ratio of the real errors to the nominal ones.
     pub fn ratio(&mut self, layout: Layout) -> Option<f64> {
         self.errors.grow(layout.terms);
         let real = inverse_form(self.errors.gram.clone()?, layout, &self.errors.totals.gradient);

@@ -13,7 +13,7 @@ use crate::spec::{CSV_FLAGS, TrainSpec};
 /// A file that has training rows.
 pub struct Keyed {
     pub key: String,
-    /// Its places among the training chunks.
+    /// The file's range among the training chunks.
     pub chunks: Range<usize>,
 }
 
@@ -37,7 +37,8 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
     ]))
 }
 
-/// With no model, a run is known by its inputs.
+/// Returns the key by which a run is known: a hash of its model's path, or of its inputs if it has
+/// no model.
 pub fn model(spec: &TrainSpec) -> u64 {
     let paths = spec.outputs.model.as_ref().map_or(&*spec.inputs, std::slice::from_ref);
     let absolute = paths

@@ -13,13 +13,15 @@ use crate::exec::{Caller, Partial, Reply};
 use crate::solver::unit_of_distance;
 use crate::stats::{Accumulator, Answer, Query, Request, RowSet, Sums, Weighting};
 
-/// Until an extrapolation has been checked, real errors are taken to be this many times the nominal.
+/// Until an extrapolation has been checked, real errors are taken to be this many times the
+/// nominal.
 const UNCHECKED_RATIO: f64 = 16.0;
-/// However well those that were checked did, the others are not trusted beyond this.
+/// The least ratio of real errors to nominal ones that is assumed, however well the checks went.
 const LEAST_RATIO: f64 = 1e-3;
-/// Sums that were taken this far from a column's mean, for its spread, have lost too many digits.
+/// Sums have lost too many digits if their Σ x² is this many times the column's sum of squares
+/// about its mean.
 const MOST_CANCELLATION: f64 = 1e6;
-/// A robust loss's curvatures are its own up to this share for the outliers.
+/// The cache answers for a robust loss only once the outliers' share of curvature is at most this.
 const MOST_OUTLIER_SHARE: f64 = 0.01;
 
 /// One query, as the cache sees it.
@@ -30,7 +32,7 @@ pub struct Lookup<'a> {
     pub request: &'a Request,
     /// The kind of the entries that give the deviance and the gradient.
     main: EntryKind,
-    /// The kind of those that give the Gram matrix, if others do.
+    /// The kind of the entries that give the Gram matrix, if that is not `main`.
     gram: Option<EntryKind>,
     /// The separated levels, whose files need entries of another kind.
     hidden: HashSet<usize>,
@@ -45,7 +47,7 @@ pub enum Role {
     Gram,
 }
 
-/// What the entries come to as they stand.
+/// The total of the entries as they stand, with what is missing from it and its error bounds.
 #[derive(Default)]
 struct Stock {
     answer: Answer,
@@ -60,7 +62,8 @@ struct Stock {
 pub type Placed = (CacheEntry, Vec<usize>);
 
 impl<'a> Lookup<'a> {
-    /// Returns `None` if only the rows themselves can answer the query. The entries are of one fit.
+    /// Starts a lookup, or returns `None` if only the rows themselves can answer the query. The
+    /// entries are of one fit, so the query must have one request.
     pub fn new(cache: &'a Cache, query: &'a Query) -> Option<Self> {
         let (RowSet::All, [request]) = (query.rows, query.requests.as_slice()) else { return None };
         let (loss, entries) = (request.loss, &cache.entries);
@@ -79,7 +82,8 @@ impl<'a> Lookup<'a> {
             is_precise if loss.is_least_squares() && (is_precise || is_like_last_run) => {
                 (EntryKind::Precise, None)
             }
-            // Once is for telling which terms are aliased. More means that extrapolation is too rough.
+            // One precise answer tells which terms are aliased. A request for more means that
+            // extrapolation is too rough.
             true if is_expected || entries.has_given_precise.get() => return None,
             true => (EntryKind::Plain, Some(EntryKind::Precise)),
             false => (EntryKind::Plain, is_expected.then_some(EntryKind::Expected)),
@@ -240,7 +244,8 @@ impl<'a> Lookup<'a> {
         Ok(stock)
     }
 
-    /// Digits are lost once a column has left the values that it had when the entries were made.
+    /// Returns whether the entries have lost digits, as they do once a column has moved far from
+    /// the values that it had when they were made.
     fn has_lost_digits(&self, stock: &Stock, terms: &Terms) -> bool {
         let moments = &stock.answer.moments;
         let is_lost = |(&squares, column): (&f64, &NumericTerm)| {
@@ -277,7 +282,7 @@ impl<'a> Lookup<'a> {
             Vec::from_iter(errors.into_iter().skip_while(is_allowed).map(|(file, _)| file))
         };
         let mut stale = beyond(ratio.map_or(UNCHECKED_RATIO, |it| it.max(LEAST_RATIO)));
-        // Each file that is read shows better how good the others are, so they go a few at a time.
+        // Each file that is read shows better how good the others are, so read a few at a time.
         let most = beyond(LEAST_RATIO).len().max(checks.count / 2 + 1);
         stale.drain(..stale.len().saturating_sub(most));
         stale.sort_unstable();

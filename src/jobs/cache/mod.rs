@@ -28,8 +28,8 @@ pub struct Cache<'a> {
 }
 
 impl<'a> Cache<'a> {
-    /// The answers are the sum of the entries, one entry as it was stored and as it is moved, and
-    /// the checks of the extrapolations.
+    /// The memory that the cache holds. Its answers are the sum of the entries, one entry as it was
+    /// stored and as it is moved, and the checks of the extrapolations.
     pub const RESERVED: Reserved = Reserved { bytes: HELD_BYTES as u64, answers: 6, result: 0 };
 
     pub fn open(spec: &'a CacheSpec, run: &TrainSpec, threads: &'a Threads) -> Result<Self> {

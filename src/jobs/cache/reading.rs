@@ -12,7 +12,8 @@ use crate::solver::LEAST_OUTLIER_SHARE;
 use crate::stats::{Accumulator, Answer, GramKind, Query, Request, RowSet, Sums, Weighting};
 
 impl Lookup<'_> {
-    /// Returns the query that makes an entry of this kind. It has all that a later one may want.
+    /// Returns the query that makes an entry of this kind. It asks for all that a later query may
+    /// want.
     pub fn query_for(&self, kind: EntryKind) -> Query {
         let mut request = Request {
             gram: if kind == EntryKind::Precise { GramKind::Precise } else { GramKind::Exact },

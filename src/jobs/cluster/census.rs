@@ -13,14 +13,17 @@ const LEAST_ROWS: u64 = 100;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Census {
-    /// How many rows are trained on.
+    /// The number of training rows.
     pub rows: u64,
-    /// A hash of their values, in any order, so that a checkpoint can tell if they are the same.
+    /// An order-independent hash of the rows' values, by which a checkpoint can tell if they
+    /// changed.
     pub digest: u64,
-    /// How many rows of some weight have a target above the least that it can be, and below the most.
+    /// How many rows of non-zero weight have a target above its least possible value, and how many
+    /// below its greatest.
     outcomes: [u64; 2],
     max_levels: usize,
-    /// For each feature, its levels, with `None` for missing values; or nothing if they are too many.
+    /// For each feature, its levels, with `None` for missing values; or nothing if they are too
+    /// many.
     levels: Vec<Option<BTreeSet<Option<String>>>>,
 }
 
@@ -108,7 +111,7 @@ impl Census {
         terms.check_references()
     }
 
-    /// Gives `terms` all that the rows have.
+    /// Adds every level that the rows have to `terms`, and closes them.
     pub fn complete(&self, terms: &mut Terms, limits: Limits) -> Result<()> {
         self.give_levels(terms);
         terms.close(limits)

@@ -84,7 +84,7 @@ fn spill(
     Ok(Host { frames: vec![frame.into()], ..Host::default() })
 }
 
-/// Fits this part alone. The features `hashed` are hashed however few levels it has.
+/// Fits this part alone. The features `hashed` are hashed however few levels the part has.
 fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Result<Average> {
     let data = train::open_plainly(spec, host, Some(recipe))?;
     // The cluster gives each task one core.
@@ -99,7 +99,8 @@ fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Res
     Ok(Average::from((model, state.facts.counts)))
 }
 
-/// Hands `take` the training rows. Each batch is a frame of its own, and goes before the next comes.
+/// Hands `take` the training rows. Each batch is a frame of its own, and is freed before the next
+/// is read.
 fn read(
     recipe: &Recipe,
     name: &str,

@@ -27,12 +27,12 @@ pub enum Task {
     Census {
         max_levels: usize,
     },
-    /// The answer to a query, for terms that are all that the rows have.
+    /// Answer a query. `terms` has every term that the rows have.
     Query {
         terms: Box<Terms>,
         query: Query,
     },
-    /// A whole fit to one part, with this specification, and these features hashed.
+    /// Fit one part alone, with this specification, and with these features hashed.
     Fit {
         spec: Box<TrainSpec>,
         hashed: Vec<usize>,
@@ -41,12 +41,13 @@ pub enum Task {
 
 #[derive(Serialize, Deserialize)]
 pub enum Returned {
-    /// This comes from a part with no rows.
+    /// The part had no rows.
     Nothing,
     Census(Census),
     Answer(Answer),
     Average(Box<Average>),
-    /// A task that failed would be tried again, and fail alike.
+    /// The task failed. This is an answer and not an error, as a task that raised one would be
+    /// tried again, and fail alike.
     Failed {
         kind: ErrorKind,
         message: String,
@@ -107,7 +108,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     })
 }
 
-/// Returns the answer for all the rows of several answers. Its last digits depend on their order.
+/// Merges several answers into one for all their rows. Its last digits depend on their order.
 pub fn merge(answers: &[&[u8]]) -> Result<Vec<u8>> {
     let all = answers
         .iter()

@@ -1,5 +1,5 @@
-//! Training on rows that lie on other machines. Something else, such as Spark, carries the questions
-//! to them and the answers back: this has the two ends, and no network.
+//! Training on rows that lie on other machines. Something else, such as Spark, carries the
+//! questions to them and the answers back: this has the two ends, and no network.
 //!
 //! The driver trains as usual on a sample, but has each whole pass answered by the executors.
 
@@ -25,10 +25,11 @@ use crate::jobs::train::{self, Trained};
 use crate::source::{Frame, Host};
 use crate::spec::{Solver, TrainOptions, TrainSpec};
 
-/// Has [`answer`] run on every part of the rows, and gives what [`merge`] makes of the answers.
+/// A callback that runs [`answer`] on every part of the rows, and returns what [`merge`] makes of
+/// the answers.
 pub type Ask = Arc<dyn Fn(Asking) -> std::result::Result<Vec<u8>, String> + Send + Sync>;
 
-/// One pass.
+/// What the driver asks of the executors in one pass.
 pub struct Asking {
     /// The bytes that [`answer`] is to be given.
     pub question: Vec<u8>,

@@ -25,8 +25,8 @@ use crate::spec::{Missing, PredictOptions};
 const PREDICTION: &str = "prediction";
 
 impl Model {
-    /// Writes a float64 column `prediction` for every row that the filter keeps, in input order, and returns how
-    /// many rows that was. The output appears only once it is complete.
+    /// Writes a float64 column `prediction` for every row that the filter keeps, in input order,
+    /// and returns how many rows that was. The output appears only once it is complete.
     pub fn predict(
         &self,
         options: &PredictOptions,

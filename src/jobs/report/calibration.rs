@@ -6,11 +6,12 @@ use crate::stats::Binned;
 #[derive(Default)]
 pub struct Calibration {
     pub rows: u64,
-    /// What the keys are measured from, so that predictions far from 0 are still told apart.
+    /// The `eta` that the keys are measured from, so that predictions far from 0 are still told
+    /// apart.
     pub origin: f64,
-    /// The weight, and the weighted predictions and targets.
+    /// The weight, and the weighted predictions and targets, binned by `eta`.
     pub by_prediction: Binned,
-    /// The weight. For the families with a link, these are deviance residuals.
+    /// The weight, binned by residual. Under a log or logit link these are deviance residuals.
     pub by_residual: Binned,
 }
 

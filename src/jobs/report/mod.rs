@@ -22,7 +22,7 @@ use crate::store::write_text;
 pub struct Notes {
     pub history: Vec<LossPoint>,
     pub calibration: Calibration,
-    /// From the model that was there before.
+    /// The changes from the model that was there before.
     pub diff: Option<Diff>,
     pub warnings: Vec<String>,
 }
@@ -68,7 +68,7 @@ pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> 
     write_text(path, &page.into_string())
 }
 
-/// Its style, a word or two, and the reason.
+/// Returns the verdict's CSS class, its heading of a word or two, and the reason.
 fn verdict(
     spec: &TrainSpec,
     outcome: Outcome,
@@ -170,7 +170,7 @@ fn pictures(
     }
 }
 
-/// To this many significant digits, less any zeros at the end of a fraction.
+/// Formats `value` to this many significant digits, less any zeros at the end of a fraction.
 fn short(value: f64, digits: usize) -> String {
     let decimals = digits.clamp(1, 15) - 1;
     let rounded: f64 = format!("{value:.decimals$e}").parse().unwrap_or(value);

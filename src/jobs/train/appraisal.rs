@@ -24,9 +24,10 @@ const MANY_ROWS: u64 = 100;
 pub struct Appraisal {
     /// The existing model's errors on the validation rows.
     pub existing: Errors,
-    /// How many of those rows it was trained on.
+    /// How many of the validation rows the existing model was trained on.
     pub rows_seen: u64,
-    /// Its greatest loss in one row, and an error with no words that places the row.
+    /// The existing model's greatest loss in one row, and an error with no message that locates the
+    /// row.
     worst: Option<(f64, Error)>,
     pub calibration: Calibration,
 }
@@ -38,7 +39,8 @@ impl Appraisal {
         }
     }
 
-    /// Fails if one row has taken both losses past what can be compared, and warns if it decides.
+    /// Fails if one row has taken both models' losses past what can be compared, and warns if one
+    /// row decides the gate.
     fn check_worst_row(&mut self, new_loss: f64, observer: Observer) -> Result<()> {
         let Some((loss, row)) = self.worst.take() else { return Ok(()) };
         if loss.min(new_loss) > MOST_LOSS {
@@ -73,7 +75,7 @@ pub struct Appraiser<'a> {
 }
 
 impl Appraiser<'_> {
-    /// Returns nothing if it `must_stop`.
+    /// Makes the pass. Returns `None` if `must_stop` ends it early.
     pub fn run(
         &self,
         pipeline: &Pipeline,

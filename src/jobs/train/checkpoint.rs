@@ -88,7 +88,8 @@ impl Start {
     }
 }
 
-/// Returns where the checkpoint's files are among `inputs`, or why it is of some other run.
+/// Returns where the checkpoint's files are among `inputs`, or why the checkpoint is of another
+/// run.
 fn fit_to(
     checkpoint: &Header,
     spec: &TrainSpec,

@@ -8,7 +8,7 @@ use crate::model::{Fitted, HashedSummary};
 use crate::outcome::Report;
 use crate::spec::{Solver, TrainSpec};
 
-/// The share of the slots in use past which most levels share theirs.
+/// The share of the slots in use past which most levels share a slot with another.
 const MOST_LOAD: f64 = 0.5;
 
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {

@@ -15,7 +15,7 @@ use crate::source::{Lake, Piece, Wants};
 use crate::spec::TrainSpec;
 
 pub struct Gate<'a> {
-    /// The existing model's.
+    /// The path of the existing model.
     pub path: &'a Path,
     scorer: Scorer,
     /// The filters under which the existing model was trained.
@@ -33,7 +33,7 @@ pub fn no_rows(condition: Option<&String>) -> Error {
     ))
 }
 
-/// The model that the run would replace. Only the gate minds if it can't be read.
+/// Loads the model that the run would replace. Failing to read it is an error only under the gate.
 pub fn existing(spec: &TrainSpec) -> Result<Option<Model>> {
     let is_gated = spec.max_loss_increase.is_some();
     if is_gated && !spec.validates() {
@@ -74,7 +74,8 @@ impl<'a> Gate<'a> {
         self.scorer.recipe.wants(&self.filters, &[])
     }
 
-    /// Adds those that the existing model needs, and refuses any that it could not score.
+    /// Adds to `columns` those that the existing model needs, and refuses any that it could not
+    /// score.
     pub fn add_columns(
         &self,
         columns: &mut Vec<String>,
@@ -124,7 +125,7 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// The existing model's `eta`, with its own offset, for these rows of `piece`.
+    /// Returns the existing model's `eta`, with its own offset, for these rows of `piece`.
     pub fn eta(&self, piece: &Piece, rows: &[u32], data: &Data) -> Result<Vec<f64>> {
         let column = |name: &String| match data.columns.iter().position(|it| it == name) {
             Some(at) => piece.columns[at].clone(),
@@ -145,7 +146,7 @@ impl<'a> Gate<'a> {
         rows.iter().map(of_row).collect()
     }
 
-    /// How many of these rows of `piece` the existing model was trained on.
+    /// Returns how many of these rows of `piece` the existing model was trained on.
     pub fn rows_seen(&self, piece: &Piece, rows: &[u32], data: &Data) -> u64 {
         let file = data.catalog.files.partition_point(|it| it.rows.end <= piece.file.rows.start);
         let mark = data.identities[file].fingerprint.mark();

@@ -18,11 +18,11 @@ pub struct Selection {
     pub folders: Folders,
     /// The training files, then the validation files.
     pub inputs: Vec<Input>,
-    /// How many were ruled out by their folders, and not opened.
+    /// How many files were ruled out by their folders, and not opened.
     pub pruned: usize,
 }
 
-/// The training files, then the validation files.
+/// Finds the training files, then the validation files.
 pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec<Found>> {
     let (own, cache) = (&spec.outputs, spec.cache.as_ref().map(|it| it.folder.clone()));
     let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
@@ -66,7 +66,7 @@ impl Selection {
     }
 }
 
-/// Where each of `covered` is among `inputs`, or why one is not there.
+/// Returns where each of `covered` is among `inputs`, or why one is not there.
 pub fn locate(covered: &[Identity], inputs: &[Input]) -> std::result::Result<Vec<usize>, String> {
     let mut places: HashMap<&Identity, Vec<usize>> = HashMap::new();
     for (at, input) in inputs.iter().enumerate().rev() {

@@ -32,14 +32,15 @@ use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_lef
 /// It goes on from a checkpoint if there is one for these options and files. If it is told to stop
 /// or runs out of time, it writes one and returns an error of kind [`ErrorKind::Stopped`].
 ///
-/// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report says
-/// why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
+/// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report
+/// says why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
 pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
     let host = Host { frames: Vec::new(), stop: options.checkpoints.stop.clone() };
     run(&options.resolve()?, &host, None, &mut on_event)
 }
 
-/// With a `cluster`, the inputs are only a sample of the rows.
+/// Runs a training job, and writes its report. With a `cluster`, the inputs are only a sample of
+/// the rows.
 pub fn run(
     spec: &TrainSpec,
     host: &Host,
@@ -65,7 +66,8 @@ pub fn run(
         && let Err(error) =
             report::write(path, spec, outcome.as_ref(), &Notes { warnings, ..notes })
     {
-        // The model may be in place by now, which an error would deny.
+        // The model may be in place by now, so this is a warning: an error would imply that it is
+        // not.
         on_event(Event::Warning(error.to_string()));
     }
     outcome
@@ -183,8 +185,8 @@ impl Job<'_> {
         notes.diff =
             self.existing.filter(|_| spec.outputs.report.is_some()).map(|it| it.diff(&model));
         self.publish(model, report, observer).inspect_err(|_| {
-            // If this succeeds, the next run has only to publish. If not, the first error is the
-            // one to tell.
+            // If this save succeeds, the next run has only to publish. If not, the first error is
+            // the one to report.
             let _ = self.save(data, &state);
         })
     }
@@ -209,7 +211,8 @@ impl Job<'_> {
         Ok(Trained { model, report, saved_at })
     }
 
-    /// Returns nothing if the run is told to stop. `max_time` is let pass, as this can't be resumed.
+    /// Makes the pass for the gate and the report, or returns `None` if the run is told to stop.
+    /// `max_time` is ignored here, as this pass can't be resumed.
     fn appraise(
         &self,
         threads: &Threads,
@@ -327,7 +330,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Trains to the end, or until it must stop.
+    /// Trains to the end, or until the run must stop, and saves checkpoints on the way.
     fn fit(&self, engine: &Engine, state: &mut State, observer: Observer) -> Result<()> {
         let mut saved_at = Instant::now();
         // Saving from here lets the workers read on meanwhile.

@@ -10,8 +10,8 @@ use crate::filter::FilterOutcome;
 use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped, find_column};
 use crate::spec::{ColumnSpec, TrainSpec};
 
-/// Opens a run's inputs with no gate and no checkpoint, and tells of nothing. `recipe` is given for
-/// one part of a cluster's rows, whose driver has chosen it.
+/// Opens a run's inputs with no gate and no checkpoint, and reports no events. `recipe` is given
+/// for one part of a cluster's rows, whose driver has chosen it.
 pub fn open_plainly(spec: &TrainSpec, host: &Host, recipe: Option<Recipe>) -> Result<Data> {
     let access = super::access(spec, spec.input.filters.clone(), host);
     let (mut skipped, observer): (_, Observer) = (Skipped::new(&spec.input), &mut |_| {});

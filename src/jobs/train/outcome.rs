@@ -11,7 +11,7 @@ use crate::outcome::{Report, StopReason};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trained {
-    /// The fit. Check `report.rejected` before relying on it.
+    /// The fitted model. Check `report.rejected` before relying on it.
     pub model: Model,
     /// How the run went.
     pub report: Report,

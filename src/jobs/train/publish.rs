@@ -11,7 +11,8 @@ use crate::outcome::Rejection;
 use crate::paths::beside;
 use crate::store::stage_model;
 
-/// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and returns where.
+/// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and returns the
+/// path that it wrote.
 pub fn publish(
     model: &Model,
     existing: Option<&Model>,

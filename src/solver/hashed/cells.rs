@@ -6,9 +6,9 @@ use super::ElasticNet;
 use crate::design::{Coded, Floats, Slots};
 use crate::solver::penalty::soft_threshold;
 
-/// The weight before the L1 penalty shrinks it, and the curvature of its rows so far. Side by side,
-/// they cost one fetch from memory. No update touches a level that its rows lack: both penalties
-/// are applied when a weight is read (McMahan and others, 2013).
+/// A level's weight before the L1 penalty shrinks it, and the curvature of its rows so far. Side by
+/// side, they cost one fetch from memory. No update touches a level that its rows lack: both
+/// penalties are applied when a weight is read (McMahan and others, 2013).
 pub type Cell = [f32; 2];
 
 #[derive(Clone, Debug)]
@@ -28,7 +28,8 @@ pub fn weight([unshrunk, curvature]: Cell, penalty: ElasticNet) -> f64 {
 impl Cells {
     pub fn new(bits: u32) -> Self {
         let slots = vec![[0.0; 2]; 1 << bits];
-        // Slots are visited at random, and with small pages nearly every visit walks the page tables.
+        // Slots are visited at random, and with small pages nearly every visit walks the page
+        // tables.
         #[cfg(target_os = "linux")]
         // SAFETY: the advice changes no contents, and is refused if the range is not mapped.
         unsafe {
@@ -39,7 +40,7 @@ impl Cells {
         Self { bits, slots, terms: Vec::new() }
     }
 
-    /// Returns their memory, with the copies that are made of the slots in use.
+    /// Returns the memory that the cells take, with the copies that are made of the slots in use.
     pub fn bytes(bits: u32, used: u64) -> u64 {
         (8 << bits) + 16 * used
     }

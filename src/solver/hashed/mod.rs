@@ -1,4 +1,4 @@
-//! `sgd` for data with hashed columns, whose levels are drawn to 0 by a Gaussian prior.
+//! `sgd` for data with hashed columns, whose levels are shrunk towards 0 by a Gaussian prior.
 //!
 //! Epoch 1 learns [`Online`], and chooses the prior on its first rows. Later epochs [`Refine`] that
 //! fit with exact gradients. They close in on the mode of the posterior, so they cannot overfit.
@@ -21,32 +21,32 @@ use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, Totals};
 use online::Online;
 use refine::Refine;
 
-/// No prior is worth fewer rows. With less, the few rows that share a slot would sway the fit.
+/// The weakest prior, in rows. With less, the few rows that share a slot would sway the fit.
 const LEAST_PRIOR: f64 = 0.1;
 
 /// What a solver has learnt of the hashed columns.
 pub struct FittedWeights {
     pub table: Table,
-    /// For each feature, what a weight is multiplied by to make a coefficient.
+    /// For each feature, the factor that turns a weight into a coefficient.
     pub scales: Vec<f64>,
     /// How many typical rows the prior is worth.
     pub prior: f64,
 }
 
-/// Weights are `f32`, so they are kept in units in which they are near 1, and in which a typical
-/// row has a curvature of 1.
+/// The units of the hashed weights. Weights are `f32`, so they are kept in units in which they are
+/// near 1, and in which a typical row has a curvature of 1.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Units {
     /// A typical change in `eta`.
     eta: f64,
-    /// For each feature, what a weight is multiplied by to make a coefficient.
+    /// For each feature, the factor that turns a weight into a coefficient.
     scales: Vec<f64>,
     /// A typical change in half the deviance.
     loss: f64,
 }
 
 impl Units {
-    /// Returns the objective's penalty, on rows of this total weight.
+    /// Returns the objective's penalty in these units, for rows of this total weight.
     fn penalty(&self, weight: f64, problem: &Problem) -> ElasticNet {
         problem.objective.penalty.rescaled(weight / self.loss, self.eta)
     }
@@ -93,7 +93,7 @@ impl Hashed {
         Self { objective, settings, phase: HashedPhase::Sampling, steps: 0, converged: false }
     }
 
-    /// Returns the memory that it takes with up to `used` slots in use, in epoch 1 or later.
+    /// Returns the solver's memory with up to `used` slots in use, in epoch 1 or later.
     pub fn bytes(bits: u32, used: u64, is_online: bool) -> u64 {
         let own = if is_online { cells::Cells::bytes(bits, used) } else { Refine::bytes(used) };
         own + crate::design::Slots::bytes(bits)
@@ -168,7 +168,7 @@ impl Solver for Hashed {
         Ok(())
     }
 
-    /// Epoch 1 comes first, since it finds the slots in use and the prior.
+    /// Takes a warm start only after epoch 1, which finds the slots in use and the prior.
     fn start_from(&mut self, start: Coefficients, _: &Layout) -> Uptake {
         let HashedPhase::Refining(refine) = &mut self.phase else { return Uptake::Later };
         let scale = start.scales.iter().enumerate().find_map(|(at, &it)| Some((at, it?)));

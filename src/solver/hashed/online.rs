@@ -1,8 +1,8 @@
 //! Online Newton steps, one for each mini-batch, at a cost that follows its non-zeros.
 //!
 //! A level's step is its gradient over its curvature so far, which starts at the prior's. The
-//! numeric terms share a small Gram matrix. Columns that move together would overshoot, so the whole
-//! step is shortened to suit the mini-batch's curvature along it.
+//! numeric terms share a small Gram matrix. Columns that move together would overshoot, so the
+//! whole step is shortened to suit the mini-batch's curvature along it.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,34 +20,36 @@ use crate::stats::Thinning;
 
 /// After the sample, the numeric terms' Gram matrix takes one row in this many.
 const STRIDE: usize = 32;
-/// It is factorised again once the rows have grown by this factor.
+/// That Gram matrix is factorised again once the rows have grown by this factor.
 const REFRESH_GROWTH: f64 = 1.25;
-/// With more numeric terms, an L1 step for each mini-batch costs too much, and waits for later epochs.
+/// With more numeric terms than this, an L1 step for each mini-batch costs too much, so their L1
+/// penalty waits for later epochs.
 const MOST_L1_TERMS: usize = 64;
-/// The sample was unlike the rest if its mean is this many typical changes in `eta` from theirs.
+/// The sample was atypical if its null intercept is this many typical changes in `eta` from that of
+/// all the rows.
 const UNLIKE: f64 = 0.7;
 /// If `eta` has no units, no step changes a level's effect by more than this.
 const MAX_LEVEL_CHANGE: f64 = 1.0;
-/// Nor does it change any row's `eta` by more than this.
+/// If `eta` has no units, no step changes any row's `eta` by more than this.
 const MAX_ROW_CHANGE: f64 = 5.0;
 
-/// The constant and the numeric terms.
+/// The online fit of the constant and the numeric terms.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Numbers {
     coef: Vec<f64>,
-    /// Only its shape is used: its size is `curvature`.
+    /// The Hessian of these terms. Only its shape is used: its scale comes from `curvature`.
     hessian: Hessian,
-    /// The rows in `hessian`.
+    /// The number of rows in `hessian`.
     rows: f64,
     gram: Gram,
     /// The total curvature of the rows so far.
     curvature: f64,
-    /// The gradient of the quadratic model of those rows, over `curvature`.
+    /// The gradient of the quadratic model of the rows so far, divided by `curvature`.
     gradient: Vec<f64>,
 }
 
 impl Numbers {
-    /// `gram` is of the sample.
+    /// Starts at the null model, given the Gram matrix of the sample.
     pub fn new(gram: Gram, problem: &Problem) -> Self {
         let (width, rows) = (gram.terms(), problem.moments.rows as f64);
         let mut coef = vec![0.0; width];
@@ -56,7 +58,7 @@ impl Numbers {
             coef,
             hessian: Self::hessian(gram.clone(), problem),
             rows,
-            // As if there had been a row for each term, so that the first few can't be overfitted.
+            // Start as if each term had a row, so that the first few rows can't be overfitted.
             curvature: gram.get(CONSTANT, CONSTANT) * width as f64 / rows,
             gram,
             gradient: vec![0.0; width],
@@ -78,12 +80,12 @@ impl Numbers {
         Hessian::new(gram, layout, penalty)
     }
 
-    /// Does now what each copy would otherwise do for itself.
+    /// Factorises the Hessian now, so that each clone need not do so for itself.
     pub fn factorise(&self) {
         self.hessian.preconditioner();
     }
 
-    /// Takes in a mini-batch's gradient and total curvature.
+    /// Adds a mini-batch's gradient and total curvature to the model, and returns the Newton step.
     fn step(&mut self, gradient: &[f64], curvature: f64) -> Step {
         let (gram, before) = (self.hessian.gram(), self.curvature);
         let size = gram.get(CONSTANT, CONSTANT);
@@ -114,17 +116,17 @@ pub struct Online {
     pub first_intercept: f64,
 }
 
-/// A step's curvature, were the columns orthogonal.
+/// The curvature along a step, if the columns were orthogonal.
 struct DirectionalCurvature {
     /// The curvature over all the rows so far.
     apart: f64,
-    /// The mini-batch's share of that.
+    /// The part of `apart` that comes from this mini-batch.
     own: f64,
 }
 
 impl Online {
-    /// Returns the rows' weight and loss. `ordinal` is the number of the first batch, unless these
-    /// are the sample, whose Gram matrix is known.
+    /// Learns from `batches`, and returns their total weight and deviance. `ordinal` is the number
+    /// of the first batch, or `None` for the sample, whose Gram matrix is known.
     pub fn learn(
         &mut self,
         batches: &[(Examples, Outcomes)],
@@ -155,7 +157,8 @@ impl Online {
         (weight, loss)
     }
 
-    /// Returns the loss before the step, and each row's weighted curvature.
+    /// Takes one step on a mini-batch. Returns the deviance before the step, and each row's
+    /// weighted curvature.
     fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
         let (loss, kernels, batch) = (self.settings.loss, Kernels::best(), examples.numeric());
         let mut eta = batch.eta(&self.numbers.coef);
@@ -206,7 +209,7 @@ impl Online {
         (deviance, curvatures)
     }
 
-    /// Adds a column's effects to `eta`, and gives its levels' cells.
+    /// Adds a column's effects to `eta`, and returns its levels' cells.
     fn read(&mut self, column: &Coded, eta: &mut [f64]) -> Vec<Cell> {
         let (penalty, scale) = self.terms_for(column);
         if !column.is_hashed {
@@ -259,8 +262,8 @@ impl Online {
         (self.penalties[usize::from(column.is_hashed)], self.units.scales[column.feature])
     }
 
-    /// Returns the levels that `batches` are the first to have their weights in `start`, and if these
-    /// are the first batches the numeric terms too.
+    /// Gives each level that is first seen in `batches` its weight from `start`. If these are the
+    /// first batches, the numeric terms take their coefficients from `start` too.
     pub fn start_from(
         &mut self,
         start: &Coefficients,

@@ -20,7 +20,7 @@ use crate::solver::vector::Vector;
 use crate::solver::{Diverged, Objective, Problem, Solution};
 use crate::stats::{GramKind, Request, Sums, TableRequest};
 
-/// Past steps are remembered in about this much memory, within the two bounds after it.
+/// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
 const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
 const MOST_HISTORY: usize = 16;
@@ -28,11 +28,11 @@ const MOST_HISTORY: usize = 16;
 const SLOT_BYTES: u64 = 60;
 /// The fit has converged after this many epochs in a row that did not help.
 const IDLE_EPOCHS: u32 = 2;
-/// Unless the loss is least squares, its curvature is gathered again after these many steps.
+/// Unless the loss is least squares, its curvature is gathered again after each of these steps.
 const REFRESHES: [u32; 3] = [3, 12, 40];
-/// A doubtful prior is estimated again up to this many times.
+/// A prior that came from an atypical sample is estimated again up to this many times.
 const MOST_ESTIMATES: u32 = 4;
-/// It has settled once an estimate moves it by less than this factor.
+/// The prior has settled once an estimate moves it by less than this factor.
 const SETTLED_PRIOR: f64 = 1.3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -45,16 +45,17 @@ pub struct Refine {
     coef: Vector,
     search: LineSearch,
     lbfgs: Lbfgs,
-    /// The intercept of the null model, to fall back on if epoch 1 proves worse than that.
+    /// The intercept of the null model, to fall back on if epoch 1 proves worse than that model.
     fallback: Option<f64>,
-    /// The terms' factors, and the table's curvatures.
+    /// The Cholesky factors for the terms, and the diagonal curvatures for the table.
     preconditioner: Option<(Cholesky, Floats)>,
-    /// Under an L1 penalty this is factorised for each step, without the terms that stay at 0.
+    /// The terms' Gram matrix, kept under an L1 penalty. It is factorised for each step, without
+    /// the terms that stay at 0.
     gram: Option<Gram>,
     wants_curvature: bool,
     /// The share of the whole step that is being tried.
     length: f64,
-    /// What the whole step is expected to gain.
+    /// The fall in the objective that the whole step is expected to bring.
     promised: f64,
     /// How many more times the prior may be estimated from the weights.
     estimates_left: u32,
@@ -66,10 +67,10 @@ pub struct Refine {
     kept_deviance: Option<f64>,
 }
 
-/// What epoch 1 found.
+/// The prior on the hashed weights, as epoch 1 chose it.
 pub struct Prior {
     pub precision: f64,
-    /// Whether it was chosen on a sample that proved to be unlike the other rows.
+    /// Whether the prior was chosen on a sample that proved to be unlike the other rows.
     pub is_doubtful: bool,
     pub row_curvature: f64,
 }
@@ -118,7 +119,8 @@ impl Refine {
         used * (SLOT_BYTES + 8 * history(used as usize) as u64)
     }
 
-    /// Slots that `table` lacks keep their weights. `scale` is one feature's there.
+    /// Moves to a warm start. Slots that `table` lacks keep their weights. `scale` is the scale of
+    /// `feature` in the warm start, from which all its weights are converted to these units.
     pub fn start_from(&mut self, terms: Vec<f64>, table: &Table, (feature, scale): (usize, f64)) {
         let factor = (scale / self.units.scales[feature]) as f32;
         let weight = |(slot, &own): (usize, &f32)| {
@@ -142,7 +144,7 @@ impl Refine {
         }
     }
 
-    /// Returns whether the fit has converged.
+    /// Takes an epoch's sums and chooses the next point. Returns whether the fit has converged.
     pub fn step(&mut self, mut sums: Sums, problem: &Problem) -> Result<bool, Diverged> {
         if let Some(intercept) = self.fallback.take()
             && !(sums.is_finite() && sums.totals.deviance <= sums.null.deviance)
@@ -166,7 +168,7 @@ impl Refine {
         let size = 0.5 * problem.spread(&sums) / self.units.loss
             + tried.penalty_above(|_| 0.0, &self.penalty);
         let gain = self.compare(tried, size, problem);
-        // A perfect fit's loss falls for ever, so it is taken as no less than this for a row.
+        // A perfect fit's loss falls for ever, so the objective's size is given a floor.
         let least = 1e-9 * problem.moments.rows as f64;
         let is_idle =
             gain.abs() < (problem.tolerance / 10.0).powi(2) * size.max(least) && size.is_finite();
@@ -183,8 +185,8 @@ impl Refine {
         Ok(self.idle_epochs >= IDLE_EPOCHS)
     }
 
-    /// Keeps the better point, and returns how much the step gained or was expected to. If it gained
-    /// nothing, a shorter one is to be tried. `size` is about that of the objective.
+    /// Keeps the better point, and returns how much the step gained or was expected to gain. If it
+    /// gained nothing, a shorter step is to be tried. `size` is the objective's rough magnitude.
     fn compare(&mut self, tried: Point, size: f64, problem: &Problem) -> f64 {
         if problem.objective.is_quadratic()
             && let Some((least, fall)) = self.lbfgs.observe_least_on_line(&tried, &self.penalty)
@@ -205,7 +207,7 @@ impl Refine {
         if is_rounding { 0.0 } else { gain }
     }
 
-    /// Renews the preconditioner after a step that was accepted, with any curvature that came.
+    /// Renews the preconditioner after an accepted step, with the new curvature if there is any.
     fn precondition(&mut self, curvature: Option<(Gram, Floats)>, problem: &Problem) {
         if let Some((gram, diagonal)) = curvature {
             let (rows, unit) =
@@ -298,7 +300,8 @@ impl Refine {
         });
     }
 
-    /// A step that has not been tried may overshoot, and is left out.
+    /// Returns the best point so far. A step that has not been tried may overshoot, and is left
+    /// out.
     fn fitted(&self) -> &Vector {
         self.search.best.as_ref().map_or(&self.coef, |best| &best.coef)
     }

@@ -12,19 +12,19 @@ use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
 use crate::solver::Problem;
 
-/// The rows before a mini-batch of the sample are this many times its own.
+/// A mini-batch of the sample is this many times smaller than all the rows before it.
 const GROWTH: usize = 16;
 const LEAST_BATCH_ROWS: usize = 8;
 const MOST_BATCH_ROWS: usize = 4096;
-/// Unless the sample shows otherwise, a level's effect has this part of the noise's variance.
+/// The default prior: the variance of the noise is this many times that of a level's effect.
 const USUAL_PRIOR: f64 = 10.0;
 /// The standard deviation of the logarithm of the best prior, from one data set to another.
 const PRIOR_SPREAD: f64 = 2.0;
 /// A column with more distinct levels for each row than this hardly ever repeats one.
 const LONE_SHARE: f64 = 0.9;
-/// The candidates are the usual prior times powers of this.
+/// The candidate priors are the usual prior times powers of this ratio.
 const GRID_RATIO: f64 = 3.0;
-/// The powers go up to this, either way.
+/// The powers of [`GRID_RATIO`] go up to this, in either direction.
 const GRID_STEPS: i32 = 8;
 
 pub fn shuffle(batches: Vec<(Examples, Outcomes)>, seed: u64) -> Vec<(Examples, Outcomes)> {
@@ -114,7 +114,8 @@ pub fn tune(
     let try_out = |online: &mut Online, power: f64| {
         let prior = (usual * GRID_RATIO.powf(power)).max(LEAST_PRIOR).max(l2);
         online.penalties = [ElasticNet { l1, l2: l2.max(weak) }, ElasticNet { l1, l2: prior }];
-        // Nothing shows how such a column's levels differ, so its prior is no weaker than the usual.
+        // Nothing shows how such a column's levels differ, so its prior is no weaker than the
+        // usual.
         for &feature in &lone {
             online.units.scales[feature] = scales[feature] * (prior / usual).min(1.0).sqrt();
         }
@@ -159,9 +160,10 @@ fn lone_levels(batches: &[(Examples, Outcomes)], settings: OnlineSettings) -> Ve
     (0..settings.features).filter(is_lone).collect()
 }
 
-/// Returns the progressive loss of the sample, judged by its later rows. `online` is left as it was.
+/// Returns the progressive loss of the sample, judged by its later rows. `online` is left as it
+/// was.
 fn trial(online: &mut Online, batches: &[(Examples, Outcomes)], problem: &Problem) -> f64 {
-    // Until then the loss tells more of the other terms than of the prior.
+    // In the first quarter of the sample the loss says more about the other terms than the prior.
     let (mut rows, first_quarter) = (0, problem.moments.rows as usize / 4);
     let early = batches.iter().take_while(|(examples, _)| {
         rows += examples.rows;
@@ -180,7 +182,8 @@ fn trial(online: &mut Online, batches: &[(Examples, Outcomes)], problem: &Proble
     loss * problem.moments.weight() / weight
 }
 
-/// Walks downhill over the grid from 0, and gives the least of the parabola through the best three.
+/// Walks downhill over the grid from 0, and returns the minimiser of the parabola through the best
+/// three points.
 fn least(mut score: impl FnMut(i32) -> f64) -> f64 {
     let (mut at, mut three) = (0, [score(-1), score(0), score(1)]);
     while three[2] < three[1] && at < GRID_STEPS {

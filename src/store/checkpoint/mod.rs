@@ -47,7 +47,7 @@ pub struct Header {
 
 pub struct Checkpoint<S> {
     pub header: Header,
-    /// The state is absent if it has another tag.
+    /// The run's working state, or `None` if it was written under another tag.
     pub state: Option<S>,
 }
 
@@ -72,7 +72,8 @@ impl CheckpointFile {
         &self.newest
     }
 
-    /// A run that was killed in the middle of a save leaves only the one before.
+    /// Returns whether either file exists. A run killed in the middle of a save leaves only
+    /// `previous`.
     pub fn exists(&self) -> bool {
         self.newest.exists() || self.previous.exists()
     }
@@ -152,7 +153,7 @@ fn read<S: DeserializeOwned>(reader: &mut Reader, tag: &str) -> io::Result<Optio
     Ok(Some(Checkpoint { header, state: if has_tag { reader.take()? } else { None } }))
 }
 
-/// Returns `problem`, with where the file now is.
+/// Moves the file aside, and returns `problem` with where the file now is.
 fn move_away(path: &Path, problem: &str) -> Result<String> {
     let aside = set_aside(path).map_err(|error| Error::io(path, "move it", error))?;
     Ok(format!("{problem}, and is now {}", aside.display()))

@@ -250,8 +250,8 @@ impl Terms {
 }
 
 impl Solver {
-    /// Returns the coefficients to go on from, and the steps that a schedule has taken. `centres` are changed to
-    /// those that the coefficients are about.
+    /// Returns the coefficients to go on from, and the steps that a schedule has taken. `centres`
+    /// are changed to those that the coefficients are about.
     fn learnt(
         self,
         epochs: u64,

@@ -75,7 +75,7 @@ pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
 
 fn read_model(path: &Path) -> Result<Fitted> {
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
-    // Anything else, which may be a data file of any size, fails at its first byte.
+    // A file that does not start with `{` may be data of any size, so only its start is read.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
     let read = match reader.fill_buf() {
         Ok([b'{', ..]) => reader.read_to_end(&mut bytes),

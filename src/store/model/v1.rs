@@ -22,7 +22,8 @@ pub struct Model {
 
 #[derive(Serialize, Deserialize)]
 pub struct Response {
-    /// The link is implied: identity, but logit for `binomial` and log for the Tweedie families.
+    /// The family, which implies the link: logit for `binomial`, log for `poisson`, `gamma` and
+    /// `tweedie`, and otherwise identity.
     pub family: Family,
     pub target: Expression,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -232,7 +233,7 @@ pub struct Hashed {
 #[derive(Serialize, Deserialize)]
 pub struct Table {
     pub slots: Slots,
-    /// There is a weight for each slot in use.
+    /// The weight of each slot in use.
     pub weights: Floats,
 }
 
