@@ -9,14 +9,20 @@ pub fn beside(path: &Path, extension: &str) -> PathBuf {
     path.with_added_extension(extension)
 }
 
-/// Moves a file to `PATH.unreadable`, or if that is taken to `PATH.unreadable2` and so on, and
-/// returns its new path.
-pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
+/// Returns where to keep a file that this release cannot read: `PATH.unreadable`, or if that is
+/// taken `PATH.unreadable2` and so on.
+pub fn aside(path: &Path) -> PathBuf {
     let (mut aside, mut number) = (beside(path, "unreadable"), 1);
     while aside.exists() {
         number += 1;
         aside = beside(path, &format!("unreadable{number}"));
     }
+    aside
+}
+
+/// Moves a file [`aside`], and returns its new path.
+pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
+    let aside = aside(path);
     fs::rename(path, &aside).map(|()| aside)
 }
 

@@ -43,7 +43,11 @@ pub fn sample_bytes(data: &Data) -> u64 {
     let rows = data.catalog.rows.min(2 * data.chunk_rows);
     // A column that is yet to be hashed has names for most of its rows.
     let names = 8 * (data.recipe.features.len() - data.recipe.numeric_features()) as u64;
-    if data.catalog.has_parquet { (data.row_bytes() + names) * rows * 9 / 8 + (1 << 20) } else { 0 }
+    if data.catalog.is_slow_to_reread {
+        (data.row_bytes() + names) * rows * 9 / 8 + (1 << 20)
+    } else {
+        0
+    }
 }
 
 fn chunk_rows(data: &Data) -> u64 {

@@ -101,8 +101,8 @@ impl FilterOutcome {
     pub const VALIDATES: Self = Self(2);
     pub const DROPPED: Self = Self(4);
 
-    pub fn has(self, fate: Self) -> bool {
-        self.0 & fate.0 != 0
+    pub fn has(self, outcome: Self) -> bool {
+        self.0 & outcome.0 != 0
     }
 
     /// Returns whether every row has the same outcome.
@@ -161,7 +161,8 @@ impl Filters {
         };
         let outcome = |(keeps, validates): (u8, u8)| {
             let others = if validates == TRUE { 0 } else { keeps };
-            let bit = |possible: u8, fate: FilterOutcome| if possible != 0 { fate.0 } else { 0 };
+            let bit =
+                |possible: u8, outcome: FilterOutcome| if possible != 0 { outcome.0 } else { 0 };
             FilterOutcome(
                 bit(others & TRUE, FilterOutcome::KEPT)
                     | bit(others & !TRUE, FilterOutcome::DROPPED)

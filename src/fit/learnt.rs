@@ -14,6 +14,8 @@ pub struct Learnt {
     pub steps: u64,
     /// The coefficients so far, unless the fit has none that are safe to start from.
     pub coefficients: Option<WarmStart>,
+    /// The mean training loss of the last epoch.
+    pub train_loss: Option<f64>,
     /// The model with the best validation loss so far.
     pub best: Option<Fitted>,
     pub history: Vec<LossPoint>,

@@ -70,7 +70,7 @@ impl Engine<'_> {
         let review = fit.review?;
         self.rules.check(&Standing {
             converged: fit.converged(),
-            epochs: fit.epochs,
+            epochs: fit.epochs_spent(),
             steps: fit.steps(),
             gradient: review.gradient,
             loss: fit.train_loss?,

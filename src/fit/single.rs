@@ -97,15 +97,19 @@ impl Fit {
 
     /// Makes a new fit go on from what another run had learnt, if that has coefficients.
     pub fn inherit(&mut self, learnt: Learnt, terms: &Terms, engine: &Engine) {
-        let Learnt { epochs, steps, coefficients: Some(start), best, history } = learnt else {
+        let Learnt { epochs, steps, coefficients: Some(start), train_loss, best, mut history } =
+            learnt
+        else {
             return;
         };
-        // One step is always left, since only a step can turn the coefficients into a model.
-        let steps = engine.rules.max_steps.map_or(steps, |most| steps.min(most - 1));
+        // A run that had stopped must review its last epoch again, to stop in the same way.
+        let has_stopped = best.as_ref().is_some_and(|it| it.training.stop_reason.is_some());
+        history.pop_if(|_| has_stopped && self.solver.follows_a_schedule());
         *self = Self {
             warm_start: Some(start),
             inherited: Some(Inherited { epochs, steps }),
             epochs,
+            train_loss: train_loss.filter(|_| self.solver.follows_a_schedule()),
             best: best.filter(|_| engine.rules.patience.is_some()),
             history,
             ..Self::new(self.spec, terms, engine, steps)
@@ -123,6 +127,7 @@ impl Fit {
             epochs: self.epochs,
             steps: self.earlier_steps() + self.solver.steps_learnt(),
             coefficients: self.warm_start.clone().or_else(own),
+            train_loss: self.train_loss,
             best: self.best.clone(),
             history: self.history.clone(),
         }
@@ -147,6 +152,13 @@ impl Fit {
         self.inherited.map_or(0, |it| it.steps)
     }
 
+    /// Returns the epochs that count against the limit. A search for the optimum that another run
+    /// began is allowed them all again, since the curvature that it had gathered is lost.
+    pub(super) fn epochs_spent(&self) -> u64 {
+        let free = self.inherited.filter(|_| !self.solver.follows_a_schedule());
+        self.epochs.saturating_sub(free.map_or(0, |it| it.epochs))
+    }
+
     pub fn steps(&self) -> u64 {
         self.earlier_steps() + self.solver.steps()
     }
@@ -167,8 +179,8 @@ impl Fit {
 
     /// Returns whether the fit is likely to read the rows several more times.
     pub(super) fn will_repeat(&self, rules: &Rules) -> bool {
-        let is_last =
-            self.span().is_in_epoch() && rules.epochs.is_some_and(|it| self.epochs + 1 >= it);
+        let is_last = self.span().is_in_epoch()
+            && rules.epochs.is_some_and(|it| self.epochs_spent() + 1 >= it);
         !is_last && self.solver.expects_many_epochs(self.epochs)
     }
 
@@ -235,10 +247,21 @@ impl Fit {
             inference.update(&sums, &problem);
             return Ok(());
         }
+        let was_survey = self.span() == Span::Survey;
         self.solver.update(request, sums, coverage, &problem)?;
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
+        if was_survey && self.has_unreviewed_epoch() {
+            self.offer_warm_start(terms);
+            self.review = Some(Review { gradient: f64::INFINITY, previous_loss: None });
+        }
         Ok(())
+    }
+
+    /// Returns whether the fit has inherited the end of an epoch, with its review still to come.
+    fn has_unreviewed_epoch(&self) -> bool {
+        let reviewed = self.history.last().map_or(0.0, |point| point.epochs);
+        self.solver.follows_a_schedule() && reviewed < self.epochs as f64
     }
 
     /// Ends an epoch, including one that `max_steps` has cut short. Its review comes next.

@@ -124,7 +124,8 @@ impl Model {
             loss,
             rmse: mean(errors.squared, !is_classification).map(f64::sqrt),
             mae: mean(errors.absolute, !is_classification),
-            r2: (errors.target_spread > 0.0).then(|| 1.0 - errors.squared / errors.target_spread),
+            r2: (!is_classification && errors.target_spread > 0.0)
+                .then(|| 1.0 - errors.squared / errors.target_spread),
             log_loss: mean(errors.log_loss, is_classification),
             auc: ranking.auc(),
             accuracy: mean(errors.right, is_classification),

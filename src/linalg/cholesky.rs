@@ -42,7 +42,7 @@ pub struct Cholesky {
     pub inflation: f64,
     /// Whether an aliased term involves numeric columns, and so may be only nearly collinear.
     /// Levels that differ do so by a whole row.
-    pub has_doubts: bool,
+    pub has_uncertain_aliasing: bool,
 }
 
 /// A term that is being tested for independence of the terms kept so far.
@@ -66,7 +66,7 @@ impl Cholesky {
             aliased: Vec::new(),
             overlap: 1.0,
             inflation: 1.0,
-            has_doubts: false,
+            has_uncertain_aliasing: false,
         }
     }
 
@@ -137,7 +137,8 @@ impl Cholesky {
         }
         let parts = self.kept.iter().zip(combination).filter(|(_, part)| part.abs() > 1e-6);
         let mut involved = parts.map(|(&(term, _), _)| term).chain([candidate.term]);
-        self.has_doubts |= involved.any(|term| term != CONSTANT && !layout.is_indicator(term));
+        self.has_uncertain_aliasing |=
+            involved.any(|term| term != CONSTANT && !layout.is_indicator(term));
         self.aliased.push(candidate.term);
     }
 

@@ -118,30 +118,17 @@ pub(super) fn huber(delta: f64, outlier_share: f64, eta: f64, y: f64) -> RowLoss
 
 #[cfg(test)]
 mod tests {
-    use super::*;
-
-    const CASES: [(Family, &[f64]); 9] = [
-        (Family::Gaussian, &[-3.0, 0.0, 1e6]),
-        (Family::Binomial, &[0.0, 0.25, 1.0]),
-        (Family::Poisson, &[0.0, 1.0, 2.5, 4000.0]),
-        (Family::Gamma, &[1e-6, 1.0, 4000.0]),
-        (Family::Tweedie { power: 1.0 }, &[0.0, 3.0]),
-        (Family::Tweedie { power: 1.1 }, &[0.0, 3.0]),
-        (Family::Tweedie { power: 1.5 }, &[0.0, 0.01, 4000.0]),
-        (Family::Tweedie { power: 2.0 }, &[0.5, 3.0]),
-        (Family::Huber { delta: 1.3 }, &[-3.0, 0.0, 50.0]),
-    ];
+    use crate::loss::examples;
 
     #[test]
     fn slopes_and_curvatures_match_finite_differences_at_extreme_predictors_too() {
         const STEP: f64 = 1e-4;
-        for (family, targets) in CASES {
+        for (loss, targets) in examples() {
             for (&y, eta) in targets.iter().flat_map(|y| {
                 [-600.0, -200.0, -37.0, -5.0, -0.7, 0.0, 0.4, 3.0, 37.0, 200.0, 600.0]
                     .map(|eta| (y, eta))
             }) {
-                let [low, at, high] =
-                    [eta - STEP, eta, eta + STEP].map(|eta| Loss::of(family).at(eta, y));
+                let [low, at, high] = [eta - STEP, eta, eta + STEP].map(|eta| loss.at(eta, y));
                 for (derivative, low, high) in [
                     (at.slope, low.deviance / 2.0, high.deviance / 2.0),
                     (at.curvature, low.slope, high.slope),
@@ -149,7 +136,7 @@ mod tests {
                     let rounding = 1e-11 * low.abs().max(high.abs());
                     let error = ((high - low) / (2.0 * STEP) - derivative).abs();
                     let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding;
-                    assert!(error <= allowed, "{family:?} at eta {eta}, y {y}: off by {error}");
+                    assert!(error <= allowed, "{loss:?} at eta {eta}, y {y}: off by {error}");
                 }
             }
         }
@@ -157,11 +144,11 @@ mod tests {
 
     #[test]
     fn the_deviance_is_zero_where_the_mean_is_the_target() {
-        for (family, targets) in CASES {
-            for &y in targets.iter().filter(|&&y| Loss::of(family).link().eta(y).is_finite()) {
-                let point = Loss::of(family).at(Loss::of(family).link().eta(y), y);
-                assert!(point.deviance.abs() < 1e-11 && point.slope.abs() < 1e-11, "{family:?}");
-                assert!((point.curvature / point.information - 1.0).abs() < 1e-12, "{family:?}");
+        for (loss, targets) in examples() {
+            for &y in targets.iter().filter(|&&y| loss.link().eta(y).is_finite()) {
+                let point = loss.at(loss.link().eta(y), y);
+                assert!(point.deviance.abs() < 1e-11 && point.slope.abs() < 1e-11, "{loss:?}");
+                assert!((point.curvature / point.information - 1.0).abs() < 1e-12, "{loss:?}");
             }
         }
     }

@@ -44,3 +44,20 @@ impl Loss {
         self.link
     }
 }
+
+/// Returns every loss, each with some targets in its range. The tests check each one's formulas and
+/// declared properties.
+#[cfg(test)]
+fn examples() -> [(Loss, &'static [f64]); 9] {
+    [
+        (Loss::of(Family::Gaussian), &[-3.0, 0.0, 1e6]),
+        (Loss::of(Family::Binomial), &[0.0, 0.25, 1.0]),
+        (Loss::of(Family::Poisson), &[0.0, 1.0, 2.5, 4000.0]),
+        (Loss::of(Family::Gamma), &[1e-6, 1.0, 4000.0]),
+        (Loss::of(Family::Tweedie { power: 1.0 }), &[0.0, 3.0]),
+        (Loss::of(Family::Tweedie { power: 1.1 }), &[0.0, 3.0]),
+        (Loss::of(Family::Tweedie { power: 1.5 }), &[0.0, 0.01, 4000.0]),
+        (Loss::of(Family::Tweedie { power: 2.0 }), &[0.5, 3.0]),
+        (Loss::of(Family::Huber { delta: 1.3 }), &[-3.0, 0.0, 50.0]),
+    ]
+}

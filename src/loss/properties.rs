@@ -119,6 +119,18 @@ impl Loss {
         }
     }
 
+    /// Returns the [`Loss::curvature_rate`] of a set of rows, from their total slope, target and
+    /// weight.
+    pub fn curvature_rate_of_rows(self, slope: f64, target: f64, weight: f64) -> f64 {
+        let mu = match self.properties().curvature {
+            // The slope is mu − y.
+            Curvature::Logistic => (slope + target) / weight,
+            // The rate is the same at any mean.
+            Curvature::Constant | Curvature::Stepped | Curvature::Tweedie { .. } => 1.0,
+        };
+        self.curvature_rate(mu)
+    }
+
     /// Returns how far [`Loss::curvature_rate`] may be off for one row in a set of rows, given
     /// their mean curvature.
     pub fn curvature_rate_error(self, curvature: f64) -> f64 {
@@ -141,6 +153,8 @@ impl Loss {
     }
 
     /// Returns the greatest rate at which the logarithm of a row's information changes with `eta`.
+    /// Callers rely on two more facts: it is the rate of every row unless the loss is canonical, and
+    /// it is the rate at which the slopes of separated rows vanish.
     pub fn information_rate(self) -> f64 {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Stepped => 0.0,
@@ -202,6 +216,8 @@ impl Loss {
 mod tests {
     use super::*;
 
+    use crate::loss::examples;
+
     const FAMILIES: [Family; 6] = [
         Family::Gaussian,
         Family::Binomial,
@@ -214,16 +230,31 @@ mod tests {
     #[test]
     fn the_declared_rates_are_those_of_the_formulas() {
         const STEP: f64 = 1e-5;
-        for loss in FAMILIES.map(Loss::of) {
+        for (loss, _) in examples() {
             let (mu, eta) = (0.3, loss.link().eta(0.3));
             assert!((loss.link().mu(eta) - mu).abs() < 1e-15);
             let [low, high] = [eta - STEP, eta + STEP].map(|eta| loss.at(eta, mu));
             let rate = (high.curvature / low.curvature).ln() / (2.0 * STEP);
             assert!((rate - loss.curvature_rate(mu)).abs() < 1e-8, "{loss:?}");
             let rate = (high.information / low.information).ln() / (2.0 * STEP);
-            assert!(rate.abs() <= loss.information_rate() + 1e-8, "{loss:?}");
+            let excess = loss.information_rate() - rate.abs();
+            assert!(excess > -1e-8 && (excess < 1e-8 || loss.is_canonical()), "{loss:?}");
             let far = loss.at(eta + 3.0, mu);
-            assert_eq!(far.curvature == far.information, loss.is_canonical(), "{loss:?}");
+            assert!(far.curvature == far.information || !loss.is_canonical(), "{loss:?}");
+            let rate = loss.curvature_rate_of_rows(2.0 * loss.at(eta, 1.0).slope, 2.0, 2.0);
+            assert!((rate - loss.curvature_rate(mu)).abs() < 1e-8, "{loss:?}");
+        }
+    }
+
+    #[test]
+    fn the_slopes_of_separated_rows_vanish_at_the_declared_rate() {
+        for (loss, _) in examples() {
+            for y in [0.0, 1.0] {
+                let Some(side) = loss.separated_side(1.0, y) else { continue };
+                let far = loss.at(300.0 * side / loss.information_rate(), y);
+                assert!((far.slope.abs().ln() + 300.0).abs() < 1e-6, "{loss:?}");
+                assert!(far.information > 0.0, "{loss:?}");
+            }
         }
     }
 

@@ -359,7 +359,12 @@ impl Solver for Gd {
     ) -> Result<(), Diverged> {
         let stream = |seed| Random::new(seed, Purpose::RowOrder, at.epoch, at.chunks as u64);
         let rows = shuffled(&rows.by_row, self.shuffle.map(stream));
-        self.learn(rows, at.max_steps, problem.layout, as_read)
+        self.learn(rows, at.max_steps, problem.layout, as_read)?;
+        if self.steps >= at.max_steps {
+            // The epoch ends here, with no update to follow.
+            self.begin_epoch();
+        }
+        Ok(())
     }
 
     fn update(
@@ -406,6 +411,10 @@ impl Solver for Gd {
         let coef = if self.steps_at_epoch_start == 0 { &self.coef } else { &self.epoch_start };
         let scaling = &self.survey.as_ref()?.scaling;
         Some(Coefficients::of_terms(scaling.coef_about_centres(coef, layout)))
+    }
+
+    fn follows_a_schedule(&self) -> bool {
+        true
     }
 
     fn steps_learnt(&self) -> u64 {

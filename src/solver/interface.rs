@@ -60,6 +60,12 @@ pub trait Solver {
     /// Returns the coefficients for another run to go on from, if it is safe to do so.
     fn learnt(&self, layout: &Layout) -> Option<Coefficients>;
 
+    /// Returns whether the epochs and steps that are allowed decide the model. If not, they only
+    /// limit the search for the optimum.
+    fn follows_a_schedule(&self) -> bool {
+        false
+    }
+
     /// Returns how many of the steps behind [`Solver::learnt`] another run would not take again.
     fn steps_learnt(&self) -> u64 {
         0

@@ -170,7 +170,7 @@ impl Solver for Newton {
 /// that the aliased terms are yet to be decided.
 fn needs_precision(hessian: &Hessian, to_settle: bool) -> bool {
     let factors = hessian.preconditioner();
-    factors.inflation > MOST_INFLATION || (to_settle && factors.has_doubts)
+    factors.inflation > MOST_INFLATION || (to_settle && factors.has_uncertain_aliasing)
 }
 
 /// A pass's Hessian, the step that it gives, and the deviance after that step.

@@ -114,8 +114,11 @@ impl Start {
         (self.coef, self.is_warm) = (coef, true);
     }
 
+    /// Returns the coefficients to go on from. Until the sample's fit is done they are a worse start
+    /// than a fresh run would find.
     pub fn learnt(&self) -> Option<Coefficients> {
-        (!self.coef.is_empty()).then(|| Coefficients::of_terms(self.coef.clone()))
+        let has_begun = !matches!(self.phase, StartPhase::Sample | StartPhase::Survey);
+        (has_begun && !self.coef.is_empty()).then(|| Coefficients::of_terms(self.coef.clone()))
     }
 
     /// Returns the line search for the descent that follows.

@@ -69,8 +69,8 @@ pub struct Catalog {
     pub hungriest: PathBuf,
     /// For each column, the mean size of a value in the partition where that is largest.
     pub row_bytes: Vec<u64>,
-    /// Whether any file is Parquet, in which seeking back to a row means decoding pages again.
-    pub has_parquet: bool,
+    /// Whether in any file going back to a row means decoding it again.
+    pub is_slow_to_reread: bool,
     /// Memory for the first file's footer, which is always kept, plus the largest other footer.
     pub least_footer_bytes: u64,
     /// Total memory of all the footers but the first, whether or not they are kept.
@@ -104,7 +104,7 @@ impl Catalog {
             pruned_rows: 0,
             stream_bytes: 0,
             hungriest: PathBuf::new(),
-            has_parquet: entries.iter().any(|entry| entry.format == Format::Parquet),
+            is_slow_to_reread: entries.iter().any(|entry| entry.format.is_slow_to_reread()),
             least_footer_bytes: entries[0].footer_bytes + others().max().unwrap_or(0),
             footer_bytes: others().sum(),
         };

@@ -47,6 +47,14 @@ impl Format {
         }
     }
 
+    /// Returns whether going back to a row means decoding it again.
+    pub fn is_slow_to_reread(self) -> bool {
+        match self {
+            Self::Parquet => true,
+            Self::Arrow | Self::ArrowStream | Self::Csv | Self::Frame => false,
+        }
+    }
+
     /// Detects the format from the file's first bytes. CSV has no signature, so it gives `None`.
     pub fn of_contents(file: &OpenFile) -> std::io::Result<Option<Self>> {
         Ok(match file.read(0, file.stamp.bytes.min(8))?.as_slice() {

@@ -11,9 +11,7 @@ use super::fingerprint::Stamp;
 use super::footer::{Footer, Format};
 use super::open_file::OpenFile;
 use super::table::{Column, Table};
-use super::{
-    Access, Folders, Found, Reading, Skipped, discover, find_column, in_order, repeated,
-};
+use super::{Access, Folders, Found, Reading, Skipped, discover, find_column, in_order, repeated};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::Known;

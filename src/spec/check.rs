@@ -7,7 +7,7 @@ use super::{Schedule, Solver, StdErrors, TrainOptions};
 use crate::design::MOST_HASH_BITS;
 use crate::error::{Error, ErrorKind, Result};
 
-use crate::loss::{Family, Loss};
+use crate::loss::Family;
 use crate::paths::{belongs_to, beside};
 
 /// The greatest penalty strength. Sums of weights times this stay finite.
@@ -81,7 +81,7 @@ impl TrainOptions {
             Family::Huber { delta } if !(delta.is_normal() && delta > 0.0) => {
                 refuse(format!("--delta must be above 0, not {delta}"))
             }
-            family if self.exposure.is_some() && !Loss::of(family).link().is_multiplicative() => {
+            _ if self.exposure.is_some() && !self.loss().link().is_multiplicative() => {
                 refuse("--exposure needs a log link: --family poisson, gamma or tweedie")
             }
             family if self.positive.is_some() && family != Family::Binomial => {

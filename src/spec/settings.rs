@@ -23,12 +23,18 @@ pub const CSV_FLAGS: [&str; 7] = [
 
 /// Returns the settings of `options`. An option that a later release adds must be null here while
 /// it is unused, so that it does not set earlier checkpoints at odds with their own commands.
-pub fn settings(options: &TrainOptions, tolerance: f64) -> Settings {
-    let all = every_setting(options, tolerance).into_iter().filter(|(_, value)| !value.is_null());
+pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) -> Settings {
+    let all = every_setting(options, tolerance, cache_tolerance)
+        .into_iter()
+        .filter(|(_, value)| !value.is_null());
     all.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()
 }
 
-fn every_setting(options: &TrainOptions, tolerance: f64) -> Vec<(&'static str, Value)> {
+fn every_setting(
+    options: &TrainOptions,
+    tolerance: f64,
+    cache_tolerance: f64,
+) -> Vec<(&'static str, Value)> {
     // With no `..`, a new option can't be forgotten here.
     let TrainOptions {
         inputs: _,
@@ -106,6 +112,7 @@ fn every_setting(options: &TrainOptions, tolerance: f64) -> Vec<(&'static str, V
         ("--solver", json!(solver)),
         ("--epochs", json!(epochs)),
         ("--tolerance", json!(tolerance)),
+        ("--tolerance for --cache", json!(cache.as_ref().map(|_| cache_tolerance))),
         ("--batch-size", json!(batch_rows)),
         ("--learning-rate", json!(learning_rate)),
         ("--schedule", json!(schedule)),

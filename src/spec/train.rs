@@ -139,8 +139,12 @@ impl TrainOptions {
             checkpoint_every: checkpoints.every,
             max_time: checkpoints.max_time,
             resources: self.resources.clone(),
-            settings: settings(self, fit.tolerance),
+            settings: settings(self, fit.tolerance, cache_tolerance),
         })
+    }
+
+    pub(super) fn loss(&self) -> Loss {
+        Loss::of(self.family)
     }
 
     fn columns(&self) -> Result<ColumnSpec> {
@@ -149,7 +153,7 @@ impl TrainOptions {
         Ok(ColumnSpec {
             target: formula.as_ref().map_or_else(named, |it| it.target.clone()),
             formula,
-            loss: Loss::of(self.family),
+            loss: self.loss(),
             positive: self.positive.clone(),
             weight: self.weight.clone(),
             offset: self.offset.clone(),
@@ -167,9 +171,9 @@ impl TrainOptions {
     }
 
     fn fit(&self) -> FitSpec {
-        let &Self { family, l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
+        let &Self { l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
         let objective =
-            Objective { loss: Loss::of(family), penalty: ElasticNet { l1, l2 }, standardize };
+            Objective { loss: self.loss(), penalty: ElasticNet { l1, l2 }, standardize };
         let batch_rows = match self.batch_size {
             Some(BatchSize::Rows(rows)) => Some(rows),
             Some(BatchSize::Full) | None => None,

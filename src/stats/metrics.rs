@@ -33,10 +33,11 @@ impl Errors {
         // Measured from the first value, a constant target has a spread of exactly zero.
         let target_mean = first + rows().map(|(y, by)| by * (y - first)).sum::<f64>() / weight;
         let mut errors = Self { rows: eta.len() as u64, weight, target_mean, ..Self::default() };
+        let even_odds = loss.link().eta(0.5);
         for (at, (y, weight)) in rows().enumerate() {
             let eta = eta[at] + outcomes.offset_of(at);
             if loss.is_classification() {
-                errors.right += weight * if eta > 0.0 { y } else { 1.0 - y };
+                errors.right += weight * if eta > even_odds { y } else { 1.0 - y };
                 if 0.0 < y && y < 1.0 {
                     errors.log_loss -= weight * (y * y.ln() + (1.0 - y) * (1.0 - y).ln());
                 }

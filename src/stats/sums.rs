@@ -60,14 +60,16 @@ impl Sums {
             table: TableSums::default(),
             gram: self.gram.as_ref().map(|gram| gram.select(terms)),
             precise: self.precise.as_ref().map(|gram| gram.select(terms)),
-            ..*self
+            null: self.null,
+            fitness: self.fitness,
         }
     }
 
     /// Measures a numeric term from another centre.
     pub fn shift(&mut self, shift: &Shift) {
-        shift.gradient(&mut self.totals.gradient);
-        self.gram.iter_mut().for_each(|gram| gram.shift(shift));
-        self.precise.iter_mut().for_each(|gram| gram.shift(shift));
+        let Self { totals, gram, precise, table: _, null: _, fitness: _ } = self;
+        shift.gradient(&mut totals.gradient);
+        gram.iter_mut().for_each(|gram| gram.shift(shift));
+        precise.iter_mut().for_each(|gram| gram.shift(shift));
     }
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use ciborium::Value as Cbor;
-use streamfit::{BatchSize, Event, Family, Model, Solver, StdErrors, TrainOptions, Trained};
+use streamfit::{BatchSize, Event, Family, Model, Solver, Stage, StdErrors, TrainOptions, Trained};
 use twox_hash::XxHash3_64;
 
 use crate::support::*;
@@ -45,13 +45,13 @@ fn options(kind: &str, scratch: &Scratch) -> TrainOptions {
     options
 }
 
-/// Also returns the training loss of the first epoch that the run took.
+/// Also returns the training loss of the first epoch that the run itself read.
 fn train(options: &TrainOptions) -> (Trained, f64) {
-    let mut first = None;
-    let trained = streamfit::train(options, |event| {
-        if let Event::Epoch(epoch) = event {
-            first.get_or_insert(epoch.train_loss);
-        }
+    let (mut has_read, mut first) = (false, None);
+    let trained = streamfit::train(options, |event| match event {
+        Event::Progress(progress) => has_read |= matches!(progress.stage, Stage::Epoch(_)),
+        Event::Epoch(epoch) if has_read => _ = first.get_or_insert(epoch.train_loss),
+        _ => {}
     });
     (trained.unwrap(), first.unwrap())
 }
@@ -76,6 +76,19 @@ fn rewritten(bytes: &[u8], label: &str, edit: impl FnOnce(&mut Vec<Cbor>)) -> Ve
     values.iter().for_each(|value| ciborium::into_writer(value, &mut bytes).unwrap());
     bytes.extend(XxHash3_64::oneshot(&bytes).to_le_bytes());
     bytes
+}
+
+fn field<'a>(value: &'a mut Cbor, path: &[&str]) -> &'a mut Cbor {
+    path.iter().fold(value, |value, &key| {
+        &mut value.as_map_mut().unwrap().iter_mut().find(|it| it.0 == key.into()).unwrap().1
+    })
+}
+
+fn give_another_tag(scratch: &Scratch) {
+    let other = rewritten(&scratch.bytes(CHECKPOINT), "streamfit-checkpoint 2", |values| {
+        (values[1], values[2]) = ("another tag".into(), "another state".into());
+    });
+    scratch.put(CHECKPOINT, other);
 }
 
 #[test]
@@ -131,6 +144,44 @@ fn a_model_of_a_later_version_is_not_called_damaged_whatever_its_shape() {
 }
 
 #[test]
+fn a_model_of_a_later_version_is_kept_when_training_replaces_it() {
+    const LATER: &str = r#"{"format": "streamfit-model", "version": 7, "parts": []}"#;
+    let scratch = houses();
+    scratch.put("model.json", LATER);
+    scratch.train("houses.parquet --target price").exits(0).says("model.json.unreadable");
+    assert_eq!(scratch.bytes("model.json.unreadable"), LATER.as_bytes());
+    scratch.put("later.json", LATER);
+    scratch
+        .train("houses.parquet --target price --checkpoint later.json")
+        .exits(1)
+        .says("is a model");
+}
+
+#[test]
+fn a_version_1_epoch_that_was_cut_short_keeps_what_it_learnt() {
+    // This is how `--max-steps` left a run: the epoch is over, but the next has not begun.
+    let scratch = houses();
+    let (_, cold_loss) = train(&options("gd", &scratch));
+    let stored = fs::read(fixture("checkpoint-v1-gd")).unwrap();
+    let cut = rewritten(&stored, "streamfit-checkpoint 1", |values| {
+        *field(&mut values[0], &["state", "pass", "counts", "used"]) = 0.into();
+        let start = field(&mut values[0], &["state", "solver", "Gd", "epoch_start"]);
+        start.as_array_mut().unwrap().fill(0.0.into());
+    });
+    scratch.put(CHECKPOINT, cut);
+    let (resumed, first_loss) = train(&options("gd", &scratch));
+    assert!(resumed.report.resumed && first_loss < 0.9 * cold_loss, "{first_loss}, {cold_loss}");
+}
+
+#[test]
+fn a_checkpoint_under_the_cache_is_not_resumed_with_a_tighter_tolerance() {
+    let scratch = houses();
+    let flags = "houses.parquet --target price --family gamma --solver newton --cache cache";
+    scratch.train(&format!("{flags} --max-time 0s")).exits(75);
+    scratch.train(&format!("{flags} --tolerance 1e-6")).exits(0).says("--tolerance for --cache");
+}
+
+#[test]
 fn version_1_checkpoints_go_on_from_their_coefficients() {
     for (kind, tolerance) in
         [("sgd", 1e-9), ("gd", 1e-9), ("newton", 1e-6), ("online", 1e-2), ("hashed", 1e-2)]
@@ -163,9 +214,7 @@ fn a_version_1_checkpoint_whose_intercept_is_off_starts_with_the_loss_of_that_er
         let stored = fs::read(fixture(&format!("checkpoint-v1-{kind}"))).unwrap();
         let moved = rewritten(&stored, "streamfit-checkpoint 1", |values| {
             let path = ["state", "solver", solver, "stage", stage, "descent", "coef"];
-            let coef = path.into_iter().fold(&mut values[0], |value, key| {
-                &mut value.as_map_mut().unwrap().iter_mut().find(|it| it.0 == key.into()).unwrap().1
-            });
+            let coef = field(&mut values[0], &path);
             let intercept = &mut coef.as_array_mut().unwrap()[0];
             *intercept = (intercept.as_float().unwrap() + error).into();
         });
@@ -187,13 +236,62 @@ fn a_state_with_another_tag_goes_on_from_the_header_wherever_it_was_written() {
             if !(0..pauses).all(|_| scratch.train(&format!("{flags} --max-time 0s")).status == 75) {
                 break;
             }
-            let other = rewritten(&scratch.bytes(CHECKPOINT), "streamfit-checkpoint 2", |values| {
-                (values[1], values[2]) = ("another tag".into(), "another state".into());
-            });
-            scratch.put(CHECKPOINT, other);
+            give_another_tag(scratch);
             let report = scratch.train(&flags).exits(0).json();
             assert_eq!(report["resumed"], true);
             assert_close(number(&report["train_loss"]), loss, 1e-3);
+        }
+    }
+}
+
+/// Returns the report of an unbroken run, and the runs that go on from the header at each of its
+/// pauses.
+fn from_every_header(scratch: &Scratch, flags: &str) -> (serde_json::Value, Vec<Run>) {
+    let unbroken = scratch.train(flags).exits(0).json();
+    let mut checkpoints = Vec::new();
+    while scratch.train(&format!("{flags} --max-time 0s")).status == 75 {
+        checkpoints.push(scratch.bytes(CHECKPOINT));
+    }
+    let resume = |checkpoint| {
+        scratch.put(CHECKPOINT, checkpoint);
+        give_another_tag(scratch);
+        scratch.train(flags).exits(0)
+    };
+    assert!(checkpoints.len() > 2);
+    (unbroken, checkpoints.into_iter().map(resume).collect())
+}
+
+#[test]
+fn going_on_from_a_header_leaves_a_search_enough_epochs() {
+    let scratch = Scratch::with_file(fixture("policies.parquet"));
+    let job = "policies.parquet --target claims --features age,value,region --family poisson";
+    let (unbroken, resumed) = from_every_header(&scratch, &format!("{job} --epochs 1"));
+    for report in resumed.iter().map(Run::json) {
+        assert!(number(&report["train_loss"]) <= number(&unbroken["train_loss"]) * (1.0 + 1e-6));
+    }
+    let job = format!("{job} --solver newton --std-errors hc1");
+    let needed = &scratch.train(&job).exits(0).json()["epochs"];
+    let (_, resumed) = from_every_header(&scratch, &format!("{job} --epochs {needed}"));
+    assert!(resumed.iter().all(|run| run.json()["converged"] == true));
+}
+
+#[test]
+fn gd_goes_on_from_a_header_to_the_same_last_step() {
+    let scratch = houses();
+    for rule in ["--epochs 3", "--batch-size 100 --max-steps 40", "--batch-size 50 --patience 1"] {
+        let flags = format!("houses.parquet --target price --holdout 0.2 --solver gd {rule}");
+        let (unbroken, resumed) = from_every_header(&scratch, &flags);
+        // Within epoch 1, mini-batches go on from the latest coefficients, and so take another path.
+        let later = resumed.iter().filter(|run| !run.stderr.contains("after 0 epochs"));
+        for report in later.map(Run::json) {
+            for field in ["epochs", "steps", "stop_reason"] {
+                assert_eq!(report[field], unbroken[field], "{rule}");
+            }
+            assert_close(
+                number(&report["validation_loss"]),
+                number(&unbroken["validation_loss"]),
+                1e-9,
+            );
         }
     }
 }

@@ -123,3 +123,11 @@ fn logs_are_timestamped_and_quiet_leaves_none() {
 fn completions_cover_the_flags() {
     assert!(Scratch::new().run("completions bash").exits(0).stdout.contains("--memory-limit"));
 }
+
+#[test]
+fn a_binomial_model_has_no_r2_however_many_batches_are_scored() {
+    let scratch = lake();
+    scratch.train("lake --formula I(y>2)~a --family binomial").exits(0);
+    let metrics = scratch.run("evaluate lake --model model.json --json").exits(0).json();
+    assert!(metrics["auc"].is_number() && metrics["r2"].is_null(), "{metrics}");
+}

@@ -16,7 +16,7 @@ use crate::store::{CacheDir, Fetched};
 
 /// The most memory for entries. Any others are fetched again in each pass.
 pub const HELD_BYTES: usize = 16 << 20;
-const ENDING: &str = "ending";
+const RUN_RECORD: &str = "run";
 
 /// The kind of a file's cache entry. Most files only ever have a plain one.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,27 +79,27 @@ impl Entries {
 
     /// Returns each earlier run's record with its name, and with the share of the two runs' files
     /// that both have.
-    fn endings(&self) -> impl Iterator<Item = (String, RunRecord, f64)> {
+    fn records(&self) -> impl Iterator<Item = (String, RunRecord, f64)> {
         let own: HashSet<&String> = self.files.iter().map(|file| &file.key).collect();
-        self.cache_dir.recent(ENDING).into_iter().filter_map(move |name| {
-            let Fetched::Whole(ending) = self.cache_dir.fetch::<RunRecord>(&name) else {
+        self.cache_dir.recent(RUN_RECORD).into_iter().filter_map(move |name| {
+            let Fetched::Whole(record) = self.cache_dir.fetch::<RunRecord>(&name) else {
                 return None;
             };
-            let shared = ending.files.iter().filter(|key| own.contains(key)).count();
+            let shared = record.files.iter().filter(|key| own.contains(key)).count();
             let likeness =
-                shared as f64 / (self.files.len() + ending.files.len() - shared).max(1) as f64;
-            Some((name, ending, likeness))
+                shared as f64 / (self.files.len() + record.files.len() - shared).max(1) as f64;
+            Some((name, record, likeness))
         })
     }
 
     /// Returns the optimum of the run whose files were most like these. With none in common, the
     /// usual start is the quicker and the safer.
     pub fn last_optimum(&self) -> Option<WarmStart> {
-        let (_, ending, _) =
-            self.endings().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
-        self.null.set(ending.null);
-        self.was_precise.set(ending.was_precise && ending.optimum.is_some());
-        ending.optimum
+        let (_, record, _) =
+            self.records().filter(|it| it.2 > 0.0).max_by(|a, b| a.2.total_cmp(&b.2))?;
+        self.null.set(record.null);
+        self.was_precise.set(record.was_precise && record.optimum.is_some());
+        record.optimum
     }
 
     /// Writes this run's record in place of the run before it, and removes entries that no run
@@ -107,16 +107,16 @@ impl Entries {
     pub fn close(&self, optimum: Option<WarmStart>) -> Result<()> {
         let files = Vec::from_iter(self.files.iter().map(|file| file.key.clone()));
         let mut wanted: HashSet<String> =
-            files.iter().cloned().chain([ENDING.to_owned()]).collect();
-        for (name, ending, likeness) in self.endings() {
-            match likeness >= 0.5 || ending.model == self.model {
+            files.iter().cloned().chain([RUN_RECORD.to_owned()]).collect();
+        for (name, record, likeness) in self.records() {
+            match likeness >= 0.5 || record.model == self.model {
                 true => self.cache_dir.remove(&name),
-                false => wanted.extend(ending.files),
+                false => wanted.extend(record.files),
             }
         }
         let (null, was_precise) = (self.null.get(), self.has_given_precise.get());
-        let ending = RunRecord { model: self.model, files, optimum, null, was_precise };
-        self.cache_dir.put(&format!("{ENDING}.{:016x}", self.model), &ending)?;
+        let record = RunRecord { model: self.model, files, optimum, null, was_precise };
+        self.cache_dir.put(&format!("{RUN_RECORD}.{:016x}", self.model), &record)?;
         // A few unwanted entries are spared, for a run that goes back a day or two.
         self.cache_dir.prune(&wanted, self.files.len() / 4);
         Ok(())

@@ -116,9 +116,8 @@ impl CacheEntry {
         let mut step = |sums: &mut Sums, change: &mut [f64], term: usize, by: f64| {
             let (level, weight) =
                 (moments.terms[term], sums.gram.as_ref().map_or(0.0, |it| it.get(term, term)));
-            // The rate is constant under a log link, and under a logit the gradient gives the mean.
             let rate =
-                loss.curvature_rate((sums.totals.gradient[term] + level.target) / level.weight);
+                loss.curvature_rate_of_rows(sums.totals.gradient[term], level.target, level.weight);
             let rate_error = loss.curvature_rate_error(weight / level.weight);
             if weight > 0.0
                 && by.abs() > LEAST_LEVEL_MOVE

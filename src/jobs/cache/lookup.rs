@@ -66,8 +66,27 @@ impl<'a> Lookup<'a> {
     /// entries are of one fit, so the query must have one request.
     pub fn new(cache: &'a Cache, query: &'a Query) -> Option<Self> {
         let (RowSet::All, [request]) = (query.rows, query.requests.as_slice()) else { return None };
-        let (loss, entries) = (request.loss, &cache.entries);
-        let is_expected = match request.weighting {
+        // Every field is named, so that a new statistic must be declined here or extrapolated.
+        let &Request {
+            loss,
+            weighting,
+            is_for_gram_only,
+            table: None,
+            keep: None,
+            coding: _,
+            coef: _,
+            warm_start: _,
+            separated: _,
+            gram: _,
+            is_full: _,
+            null: _,
+            dispersion: _,
+        } = request
+        else {
+            return None;
+        };
+        let entries = &cache.entries;
+        let is_expected = match weighting {
             Weighting::Score => return None,
             Weighting::Observed { outlier_share }
                 if loss.is_robust() && outlier_share > MOST_OUTLIER_SHARE =>
@@ -77,7 +96,7 @@ impl<'a> Lookup<'a> {
             Weighting::Observed { .. } => false,
             Weighting::Expected => !loss.is_canonical(),
         };
-        let is_like_last_run = request.is_for_gram_only && entries.was_precise.get();
+        let is_like_last_run = is_for_gram_only && entries.was_precise.get();
         let (main, gram) = match request.is_precise() {
             is_precise if loss.is_least_squares() && (is_precise || is_like_last_run) => {
                 (EntryKind::Precise, None)

@@ -61,9 +61,7 @@ pub fn resume(
                 Err(reason) => reason,
                 Ok(places) => {
                     for fault in faults {
-                        observer(Event::Warning(format!(
-                            "{fault}; using the checkpoint before it"
-                        )));
+                        observer(Event::Warning(format!("{fault}; using the other checkpoint")));
                     }
                     warn_of_filters(&checkpoint.conditions, &access.spec.filters.written, observer);
                     keep_only(

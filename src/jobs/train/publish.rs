@@ -9,7 +9,7 @@ use crate::event::{Event, Observer};
 use crate::model::{Fitted, Model};
 use crate::outcome::Rejection;
 use crate::paths::beside;
-use crate::store::stage_model;
+use crate::store::{keep_later_model, stage_model};
 
 /// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and returns the
 /// path that it wrote.
@@ -27,6 +27,11 @@ pub fn publish(
         for change in changes(&old.0, &model.0) {
             observer(Event::Warning(format!("the model replacing {} {change}", path.display())));
         }
+    } else if let Some(copy) = keep_later_model(path)? {
+        observer(Event::Warning(format!(
+            "replacing a later release's model, which is kept as {}",
+            copy.display()
+        )));
     }
     save(model, path.to_owned(), observer)
 }

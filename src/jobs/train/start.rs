@@ -36,6 +36,10 @@ pub fn resumed(
     engine: &Engine,
     observer: Observer,
 ) -> State {
+    let cause = match state {
+        Some(_) => "the checkpoint's run read the rows in another order",
+        None => "the checkpoint is from another release",
+    };
     if let Some((_, state)) = state.filter(|(plan, _)| *plan == engine.data.plan_hash()) {
         observer(Event::Note(format!(
             "resuming from the checkpoint, after {} and {}",
@@ -53,7 +57,7 @@ pub fn resumed(
         true => format!("its coefficients, after {}", counted(state.fits[0].epochs, "epoch")),
         false => "the start, as it has no coefficients that are safe to go on from".to_owned(),
     };
-    observer(Event::Note(format!("the checkpoint is from another release; resuming from {after}")));
+    observer(Event::Note(format!("{cause}; resuming from {after}")));
     state
 }
 

@@ -309,7 +309,7 @@ impl Online {
         let (rows, units) = (problem.moments.rows as f64, self.units.clone());
         let prior = Prior {
             precision: self.penalties[1].l2,
-            is_doubtful: (problem.null_intercept() - self.first_intercept).abs()
+            is_unrepresentative: (problem.null_intercept() - self.first_intercept).abs()
                 > UNLIKE * units.eta,
             row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),
         };

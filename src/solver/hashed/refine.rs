@@ -71,7 +71,7 @@ pub struct Refine {
 pub struct Prior {
     pub precision: f64,
     /// Whether the prior was chosen on a sample that proved to be unlike the other rows.
-    pub is_doubtful: bool,
+    pub is_unrepresentative: bool,
     pub row_curvature: f64,
 }
 
@@ -107,7 +107,7 @@ impl Refine {
             wants_curvature: true,
             length: 1.0,
             promised: 0.0,
-            estimates_left: if prior.is_doubtful && l1 == 0.0 { MOST_ESTIMATES } else { 0 },
+            estimates_left: if prior.is_unrepresentative && l1 == 0.0 { MOST_ESTIMATES } else { 0 },
             row_curvature: prior.row_curvature,
             steps: 0,
             idle_epochs: 0,

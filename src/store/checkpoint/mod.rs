@@ -19,11 +19,12 @@ use serde::de::DeserializeOwned;
 use super::Replacement;
 use super::envelope::{Label, Reader, Writer};
 use super::frozen::Frozen;
+use super::model::model_version;
 use crate::encode::Variable;
 use crate::error::{Error, Result};
 use crate::filter::Conditions;
 use crate::fit::Learnt;
-use crate::model::Model;
+
 use crate::paths::{beside, set_aside};
 use crate::source::Identity;
 
@@ -126,7 +127,7 @@ impl CheckpointFile {
                     path,
                     &format!("has format version {other}, which needs a later release"),
                 )?,
-                Label::Foreign if Model::load(path).is_ok() => {
+                Label::Foreign if model_version(path).is_some() => {
                     return Err(Error::io(path, "keep a checkpoint there", "it is a model"));
                 }
                 Label::Foreign => move_away(path, "is damaged or is not a checkpoint")?,

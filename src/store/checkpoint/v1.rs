@@ -57,6 +57,7 @@ struct State {
     solver: Solver,
     epochs: u64,
     pass: Pass,
+    train_loss: Option<f64>,
     best: Option<model::Model>,
     /// A warm start that the solver had yet to take over.
     #[serde(default)]
@@ -124,9 +125,18 @@ enum Solver {
 
 #[derive(Deserialize)]
 enum Stage {
-    Starting { coef: Vec<f64> },
+    Starting { phase: Phase, coef: Vec<f64> },
     Descending { descent: Descent },
     Passing { descent: Descent },
+}
+
+#[derive(Deserialize)]
+enum Phase {
+    Sample,
+    Survey,
+    Epoch,
+    Whole,
+    Near,
 }
 
 #[derive(Deserialize)]
@@ -204,8 +214,16 @@ struct Joint {
 
 impl Checkpoint {
     pub fn migrate(self) -> Thawed<Header> {
-        let State { mut terms, solver, epochs, pass, best, guess, history } = self.state;
+        let State { mut terms, solver, epochs, pass, train_loss, best, guess, history } =
+            self.state;
         let mut settings = self.settings;
+        if settings.contains_key("--cache") {
+            let tolerance = match settings.contains_key("--family") {
+                true => settings.get("--tolerance").map_or("0.05", String::as_str),
+                false => "1e-6",
+            };
+            settings.insert("--tolerance for --cache".to_owned(), tolerance.to_owned());
+        }
         let tolerance = if let Solver::Newton { .. } = solver { "1e-6" } else { "0.05" };
         for (flag, value) in DEFAULTS.into_iter().chain([("--tolerance", tolerance)]) {
             settings.entry(flag.to_owned()).or_insert_with(|| value.to_owned());
@@ -225,7 +243,7 @@ impl Checkpoint {
             skipped: self.skipped,
             features: terms.features.into_iter().map(|feature| feature.variables).collect(),
             hashed,
-            fits: vec![Learnt { epochs, steps, coefficients, best, history }],
+            fits: vec![Learnt { epochs, steps, coefficients, train_loss, best, history }],
         })
     }
 }
@@ -267,7 +285,8 @@ impl Solver {
             Self::Gd { survey: Some(survey), settings, coef, epoch_start, steps } => {
                 *centres = survey.scaling.origins.into_iter().map(Some).collect();
                 let in_epoch = settings.batch_rows.map_or(0, |rows| rows_into_epoch / rows);
-                let (coef, steps) = if epochs == 0 {
+                // An epoch that `--max-steps` cut short left `epoch_start` behind.
+                let (coef, steps) = if epochs == 0 || rows_into_epoch == 0 {
                     (coef, steps)
                 } else {
                     (epoch_start, steps.saturating_sub(in_epoch))
@@ -281,7 +300,8 @@ impl Solver {
 impl Stage {
     fn coef(self, numeric_terms: usize) -> Option<Vec<f64>> {
         match self {
-            Self::Starting { coef } => Some(coef).filter(|it| !it.is_empty()),
+            Self::Starting { phase: Phase::Sample | Phase::Survey, .. } => None,
+            Self::Starting { coef, .. } => Some(coef).filter(|it| !it.is_empty()),
             Self::Descending { descent } | Self::Passing { descent } => {
                 let Descent { coef, search, runaway } = descent;
                 let accepted = search.best.filter(|_| search.is_retrying).map(|best| best.coef);

@@ -45,6 +45,7 @@ struct Learnt {
     epochs: u64,
     steps: u64,
     coefficients: Option<WarmStart>,
+    train_loss: Option<f64>,
     best: Option<Model>,
     history: Vec<LossPoint>,
 }
@@ -78,7 +79,7 @@ same_fields!(
 same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
 same_fields!(Stamp = source::Stamp { bytes, modified });
-same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, best, history });
+same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, train_loss, best, history });
 same_fields!(WarmStart = design::WarmStart { intercept, features, table });
 same_fields!(FeatureStart = design::FeatureStart { slope, levels, unseen, missing, scale });
 same_fields!(LossPoint = fit::LossPoint { epochs, train, validation });

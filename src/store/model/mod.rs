@@ -5,7 +5,7 @@ pub mod v1;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -15,6 +15,7 @@ use super::frozen::Frozen;
 use super::{Replacement, check_replacing, write_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Fitted, Model};
+use crate::paths::aside;
 
 const FORMAT: &str = "streamfit-model";
 const VERSION: u64 = 1;
@@ -73,7 +74,29 @@ pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
     Ok(file)
 }
 
+/// Returns the format version of the file at `path`, if it is a model of any release.
+pub fn model_version(path: &Path) -> Option<u64> {
+    let label: Label = serde_json::from_slice(&read_bytes(path).ok()?).ok()?;
+    (label.format == FORMAT).then_some(label.version)
+}
+
+/// If `path` holds a later release's model, which is about to be replaced, copies it aside and
+/// returns where.
+pub fn keep_later_model(path: &Path) -> Result<Option<PathBuf>> {
+    if model_version(path).is_none_or(|version| version <= VERSION) {
+        return Ok(None);
+    }
+    let copy = aside(path);
+    let mut file = Replacement::new(&copy)?;
+    file.write_all(&read_bytes(path)?).map_err(|error| Error::io(&copy, "write it", error))?;
+    file.commit().map(|()| Some(copy))
+}
+
 fn read_model(path: &Path) -> Result<Fitted> {
+    parse_model(&read_bytes(path)?).map_err(|error| error.in_file(path))
+}
+
+fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
     // A file that does not start with `{` may be data of any size, so only its start is read.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
@@ -82,7 +105,7 @@ fn read_model(path: &Path) -> Result<Fitted> {
         _ => reader.take(64).read_to_end(&mut bytes),
     };
     read.map_err(|error| Error::io(path, "read it", error))?;
-    parse_model(&bytes).map_err(|error| error.in_file(path))
+    Ok(bytes)
 }
 
 pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
