@@ -1,7 +1,7 @@
 //! Input files as one table, and as one numbered sequence of rows cut into partitions: Parquet's
 //! row groups, Arrow's record batches and blocks of CSV.
 //!
-//! [`discover`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
+//! [`discover()`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
 //! plans the reading of some of those columns, and a [`Cursor`] reads them.
 
 mod catalog;
