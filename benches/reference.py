@@ -1,0 +1,153 @@
+"""The optimum of an awkward problem, by SciPy and the formulas of docs/methods.md alone.
+
+The method is Newton's, with a line search. An L1 penalty is smoothed by a logarithmic barrier that
+shrinks to nothing (Kim, Koh, Lustig, Boyd and Gorinevsky, 2007).
+"""
+
+import numpy as np
+from awkward import DELTA, POWER, Floats, Problem
+from scipy import linalg, sparse
+from scipy.special import expit, xlogy
+
+# The search ends when a step gains less than this, in units of the log-likelihood.
+LEAST_GAIN = 1e-7
+# Each barrier leaves the objective too high by at most twice its size for each coefficient.
+BARRIERS = 10.0 ** -np.arange(0, 10)
+# This share is added to the Hessian's diagonal, so that aliased terms leave it positive definite.
+DAMPING = 1e-12
+MOST_STEPS = 200
+
+
+def row_losses(
+    family: str, y: Floats, eta: Floats, caution: float
+) -> tuple[Floats, Floats, Floats]:
+    """Returns half of each row's deviance, and its first two derivatives by `eta`."""
+    match family:
+        case "gaussian":
+            return (eta - y) ** 2 / 2, eta - y, np.ones_like(y)
+        case "huber":
+            # Outliers have no curvature. At a caution of 1 they get enough to make any step safe.
+            size, slope = np.maximum(abs(eta - y), DELTA), np.clip(eta - y, -DELTA, DELTA)
+            curvature = np.where(size == DELTA, 1, caution * DELTA / size)
+            return slope * (eta - y - slope / 2), slope, curvature
+        case "binomial":
+            return np.logaddexp(0, (1 - 2 * y) * eta), expit(eta) - y, expit(eta) * expit(-eta)
+        case "poisson":
+            return xlogy(y, y) - y * eta - y + np.exp(eta), np.exp(eta) - y, np.exp(eta)
+        case "gamma":
+            ratio = y * np.exp(-eta)
+            return eta - np.log(y) + ratio - 1, 1 - ratio, ratio
+        case _:
+            a, b = 1 - POWER, 2 - POWER
+            of_y, of_mu = y * np.exp(a * np.where(y > 0, eta, 0)), np.exp(b * eta)
+            return y**b / (a * b) - of_y / a + of_mu / b, of_mu - of_y, b * of_mu - a * of_y
+
+
+def finite_rows(problem: Problem) -> Floats:
+    """Returns 0 for the rows of separated levels, which the optimum fits exactly, and else 1."""
+    ends = {"binomial": [0, 1], "poisson": [0], "tweedie": [0]}.get(problem.family, [])
+    kept = np.ones(len(problem.target))
+    for end in ends if problem.l1 == problem.l2 == 0 else []:
+        for codes in problem.levels.values():
+            kept *= np.bincount(codes, problem.target != end)[codes] > 0
+    return kept
+
+
+class Objective:
+    """Half the weighted deviance, plus the penalties times the total weight.
+
+    The terms are the constant, the numbers about their medians, and every level of each column. The
+    column with the most levels comes last.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.weight = problem, problem.weight * finite_rows(problem)
+        numbers, rows = np.column_stack(list(problem.numbers.values())), len(problem.target)
+        self.medians = np.median(numbers, axis=0)
+        self.dense = np.c_[np.ones(rows), numbers - self.medians]
+        self.names, blocks = ["(intercept)", *problem.numbers], []
+        for name, codes in sorted(problem.levels.items(), key=lambda it: it[1].max()):
+            seen, places = np.unique(codes, return_inverse=True)
+            self.names += [f"{name}[k{code}]" for code in seen]
+            blocks.append(sparse.csr_array((np.ones(rows), (np.arange(rows), places))))
+        self.indicators, self.last = sparse.hstack(blocks, format="csr"), blocks[-1].shape[1]
+
+        variances = np.diag(np.cov(self.dense[:, 1:].T, aweights=problem.weight, bias=True))
+        scales = np.r_[0, np.sqrt(variances), np.ones(self.indicators.shape[1])]
+        total = problem.weight.sum()
+        self.l1, self.l2 = total * problem.l1 * scales, total * problem.l2 * scales**2
+
+    def from_estimates(self, estimates: dict[str, float]) -> Floats:
+        """Returns the coefficients of a model's summary, in which a reference level is absent."""
+        assert estimates.keys() <= set(self.names), "the model has terms that the problem lacks"
+        coef = np.array([estimates.get(name, 0.0) for name in self.names])
+        coef[0] += coef[1 : self.dense.shape[1]] @ self.medians
+        return coef
+
+    def losses(self, coef: Floats, caution: float = 0.0) -> list[Floats]:
+        width = self.dense.shape[1]
+        eta = self.dense @ coef[:width] + self.indicators @ coef[width:]
+        eta[self.weight == 0] = 0
+        with np.errstate(over="ignore", invalid="ignore"):
+            parts = row_losses(self.problem.family, self.problem.target, eta, caution)
+            return [self.weight * it for it in parts]
+
+    def value(self, coef: Floats, barrier: float = 0.0) -> float:
+        size = barrier + np.hypot(barrier, self.l1 * coef)
+        penalty = size - xlogy(barrier, size) + self.l2 * coef**2 / 2
+        total = self.losses(coef)[0].sum() + penalty.sum()
+        return np.inf if np.isnan(total) else float(total)
+
+    def dispersion(self, coef: Floats) -> float:
+        if self.problem.family in ("binomial", "poisson"):
+            return 1.0
+        return float(2 * self.losses(coef)[0].mean())
+
+    def newton_step(self, coef: Floats, barrier: float, caution: float) -> Floats:
+        _, slope, curvature = self.losses(coef, caution)
+        root = np.hypot(barrier, self.l1 * coef)
+        gradient = np.r_[self.dense.T @ slope, self.indicators.T @ slope]
+        gradient += (self.l1**2 / (barrier + root) + self.l2) * coef
+        ridge = self.l1**2 * barrier / (root * (barrier + root)) + self.l2
+
+        weighted = self.dense * curvature[:, None]
+        cross = self.indicators.T @ weighted
+        levels = self.indicators.T @ (self.indicators * curvature[:, None])
+        gram = sparse.block_array([[self.dense.T @ weighted, cross.T], [cross, levels]]).tocsr()
+        gram += sparse.diags_array(ridge + DAMPING * gram.diagonal() + 1e-100)
+
+        # The last column's block is diagonal, so it is eliminated first.
+        cut = len(coef) - self.last
+        side, diagonal = gram[:cut, cut:], gram.diagonal()[cut:]
+        rest = (gram[:cut, :cut] - (side / diagonal) @ side.T).toarray()
+        wanted = gradient[:cut] - side @ (gradient[cut:] / diagonal)
+        head = linalg.cho_solve(linalg.cho_factor(rest), wanted)
+        return -np.r_[head, (gradient[cut:] - side.T @ head) / diagonal]
+
+    def minimise(self) -> Floats:
+        coef, caution = np.zeros(len(self.names)), 1.0
+        for barrier in BARRIERS if self.problem.l1 > 0 else [1.0]:
+            for _ in range(MOST_STEPS):
+                step = self.newton_step(coef, barrier, caution)
+                length, gain = self.search(coef, step, barrier)
+                coef += length * step
+                caution = np.clip(caution * (0.3 if length >= 1 else 3), 1e-6, 1)
+                if gain < LEAST_GAIN * self.dispersion(coef):
+                    break
+            else:
+                raise RuntimeError("the reference solver did not converge")
+        return coef
+
+    def search(self, coef: Floats, step: Floats, barrier: float) -> tuple[float, float]:
+        """Returns the best power of 2 by which to multiply the step, and what that gains.
+
+        Doubling carries the search past a far row, whose curvature makes every step short.
+        """
+        before, best = self.value(coef, barrier), self.value(coef + step, barrier)
+        length, factor = 1.0, 2.0 if best < before else 0.5
+        for _ in range(60):
+            value = self.value(coef + factor * length * step, barrier)
+            if best < before and value >= best:
+                break
+            length, best = factor * length, value
+        return (length, before - best) if best < before else (0.0, 0.0)
