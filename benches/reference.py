@@ -9,12 +9,15 @@ from awkward import DELTA, POWER, Floats, Problem
 from scipy import linalg, sparse
 from scipy.special import expit, xlogy
 
-# The search ends when a step gains less than this, in units of the log-likelihood.
+# The search ends when a step gains less than this, in units of the log-likelihood, and promised
+# less than 100 times as much.
 LEAST_GAIN = 1e-7
 # Each barrier leaves the objective too high by at most twice its size for each coefficient.
 BARRIERS = 10.0 ** -np.arange(0, 10)
 # This share is added to the Hessian's diagonal, so that aliased terms leave it positive definite.
 DAMPING = 1e-12
+# A level that has lost its curvature is given enough to keep its step to about this.
+MOST_LEVEL_STEP = 10
 MOST_STEPS = 200
 
 
@@ -103,12 +106,14 @@ class Objective:
             return 1.0
         return float(2 * self.losses(coef)[0].mean())
 
-    def newton_step(self, coef: Floats, barrier: float, caution: float) -> Floats:
+    def newton_step(self, coef: Floats, barrier: float, caution: float) -> tuple[Floats, float]:
+        """Returns the step, and the gain that it promises."""
         _, slope, curvature = self.losses(coef, caution)
         root = np.hypot(barrier, self.l1 * coef)
         gradient = np.r_[self.dense.T @ slope, self.indicators.T @ slope]
         gradient += (self.l1**2 / (barrier + root) + self.l2) * coef
         ridge = self.l1**2 * barrier / (root * (barrier + root)) + self.l2
+        ridge[self.dense.shape[1] :] += abs(gradient[self.dense.shape[1] :]) / MOST_LEVEL_STEP
 
         weighted = self.dense * curvature[:, None]
         cross = self.indicators.T @ weighted
@@ -122,17 +127,18 @@ class Objective:
         rest = (gram[:cut, :cut] - (side / diagonal) @ side.T).toarray()
         wanted = gradient[:cut] - side @ (gradient[cut:] / diagonal)
         head = linalg.cho_solve(linalg.cho_factor(rest), wanted)
-        return -np.r_[head, (gradient[cut:] - side.T @ head) / diagonal]
+        uphill = np.r_[head, (gradient[cut:] - side.T @ head) / diagonal]
+        return -uphill, float(gradient @ uphill / 2)
 
     def minimise(self) -> Floats:
         coef, caution = np.zeros(len(self.names)), 1.0
         for barrier in BARRIERS if self.problem.l1 > 0 else [1.0]:
             for _ in range(MOST_STEPS):
-                step = self.newton_step(coef, barrier, caution)
+                step, promised = self.newton_step(coef, barrier, caution)
                 length, gain = self.search(coef, step, barrier)
                 coef += length * step
                 caution = np.clip(caution * (0.3 if length >= 1 else 3), 1e-6, 1)
-                if gain < LEAST_GAIN * self.dispersion(coef):
+                if max(gain, promised / 100) < LEAST_GAIN * self.dispersion(coef):
                     break
             else:
                 raise RuntimeError("the reference solver did not converge")
