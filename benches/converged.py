@@ -19,6 +19,7 @@ from pathlib import Path
 import awkward
 import pyarrow.parquet as pq
 from bench import table
+from compare import coefficients
 from measure import build
 from reference import Objective
 
@@ -60,9 +61,7 @@ def fit(program: Path, problem: awkward.Problem, folder: Path) -> Outcome:
     report = json.loads(done.stdout or "{}")
     outcome = Outcome(done.returncode, report.get("epochs"), report.get("seconds"))
     if done.returncode == 0:
-        summary = json.loads(subprocess.check_output([program, "summary", model, "--json"]))
-        estimates = {it["name"]: it["estimate"] for it in summary["coefficients"]}
-        outcome.distance = distance(problem, estimates)
+        outcome.distance = distance(problem, coefficients(program, model, "estimate"))
     return outcome
 
 

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{BatchSize, CsvOptions, InputOptions, TrainOptions};
 
@@ -24,17 +24,6 @@ pub const CSV_FLAGS: [&str; 7] = [
 /// Returns the settings of `options`. An option that a later release adds must be null here while
 /// it is unused, so that it does not set earlier checkpoints at odds with their own commands.
 pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) -> Settings {
-    let all = every_setting(options, tolerance, cache_tolerance)
-        .into_iter()
-        .filter(|(_, value)| !value.is_null());
-    all.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()
-}
-
-fn every_setting(
-    options: &TrainOptions,
-    tolerance: f64,
-    cache_tolerance: f64,
-) -> Vec<(&'static str, Value)> {
     // With no `..`, a new option can't be forgotten here.
     let TrainOptions {
         inputs: _,
@@ -90,7 +79,7 @@ fn every_setting(
         Some(BatchSize::Rows(rows)) => Some(rows),
         Some(BatchSize::Full) | None => None,
     };
-    vec![
+    let all = [
         ("--target", json!(target)),
         ("--formula", json!(formula)),
         ("--family", json!(family)),
@@ -134,5 +123,7 @@ fn every_setting(
         ("--header-line", json!(header_line)),
         ("--null", json!(nulls)),
         ("--date-format", json!(date_format)),
-    ]
+    ];
+    let set = all.into_iter().filter(|(_, value)| !value.is_null());
+    set.map(|(flag, value)| (flag.to_owned(), value.to_string())).collect()
 }
