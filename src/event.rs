@@ -24,6 +24,8 @@ pub enum Stage {
     Preparing,
     /// An epoch, counted from 1.
     Epoch(u64),
+    /// Solving for a step, in memory. No rows are read, and both counts of rows are 0.
+    Solving,
     /// Scoring the validation rows.
     Validating,
     /// Predicting or evaluating.

@@ -87,6 +87,7 @@ impl Example {
             order: (0..Self::TERMS).filter(|&term| term != 4 || coding == Coding::Full).collect(),
             numeric: vec![numeric(1, None), numeric(2, Some(3))],
             factors: vec![vec![4, 5, 6]],
+            nulls: Vec::new(),
             slopes: Vec::new(),
             pinned: Vec::new(),
             intercept: true,

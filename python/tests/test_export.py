@@ -92,6 +92,17 @@ def test_both_engines_match_predict(tmp_path, flags):
     check(tmp_path, flags, [in_duckdb, in_sqlite])
 
 
+@pytest.mark.parametrize("flags", ["state,city,zip", "zip,city,state --missing drop"])
+def test_unseen_levels_of_nested_columns(tmp_path, flags):
+    zips = np.arange(3000) % 60
+    levels = {"state": zips // 20, "city": zips // 4, "zip": zips}
+    train = pa.table({name: it.astype(str) for name, it in levels.items()} | {"y": zips**2.0})
+    new = {"state": ["1", "1", "1", "new"], "city": ["6", "6", "new", None]}
+    new = pa.table(new | {"zip": ["new", None, "new", "new"]})
+    flags = ["--target", "y", "--features", *flags.split()]
+    check(tmp_path, flags, [in_duckdb, in_sqlite], train, new)
+
+
 def test_time_zones_in_duckdb(tmp_path):
     terms = "hour(utc, tz='+05:30') + weekday(t, tz='America/Lima') + month(utc)"
     check(tmp_path, ["--formula", f"y ~ {terms} + I(utc < '2001-02-03')"], [in_duckdb])

@@ -85,8 +85,9 @@ impl Reporter {
 
     fn progress(&mut self, progress: Progress) {
         let Progress { stage, rows, total_rows, loss, .. } = progress;
-        let Some(pass) = self.pass.as_ref().filter(|pass| pass.stage == stage && pass.rows < rows)
-        else {
+        let is_same =
+            |pass: &&Pass| pass.stage == stage && (pass.rows < rows || stage == Stage::Solving);
+        let Some(pass) = self.pass.as_ref().filter(is_same) else {
             self.pass = Some(Pass { stage, rows, at: Instant::now() });
             return;
         };
@@ -94,6 +95,10 @@ impl Reporter {
             return;
         }
         self.shown = Instant::now();
+        if stage == Stage::Solving {
+            let status = format!("solving: {:#} so far", HumanDuration(pass.at.elapsed()));
+            return self.show(status, None);
+        }
         let rate = (rows - pass.rows) as f64 / pass.at.elapsed().as_secs_f64().max(1e-6);
         let left =
             HumanDuration(Duration::from_secs_f64(total_rows.saturating_sub(rows) as f64 / rate));
@@ -106,17 +111,27 @@ impl Reporter {
             Stage::Validating => "validating".to_owned(),
             _ => "scoring".to_owned(),
         };
+        match self.terminal {
+            true => self.show(format!("{name}: {status}"), Some((rows, total_rows))),
+            false => self.show(format!("{name}: {}%, {status}", 100 * rows / total_rows), None),
+        }
+    }
+
+    /// Shows a status, on a terminal beside the bar, which it moves to `rows` out of a total.
+    fn show(&mut self, status: String, rows: Option<(u64, u64)>) {
         if !self.terminal {
-            return self.line(&format!("{name}: {}%, {status}", 100 * rows / total_rows));
+            return self.line(&status);
         }
         let bar = self.bar.get_or_insert_with(|| {
             let style = ProgressStyle::with_template("{bar:20} {percent:>3}% {wide_msg}");
             ProgressBar::no_length().with_style(style.expect("the template is well formed"))
         });
-        bar.update(|state| {
-            state.set_len(total_rows);
-            state.set_pos(rows);
-        });
-        bar.set_message(format!("{name}: {status}"));
+        if let Some((rows, total_rows)) = rows {
+            bar.update(|state| {
+                state.set_len(total_rows);
+                state.set_pos(rows);
+            });
+        }
+        bar.set_message(status);
     }
 }

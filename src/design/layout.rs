@@ -39,6 +39,8 @@ pub struct Layout {
     pub numeric: Vec<NumericTerm>,
     /// The terms of each categorical feature, of which a row has one.
     pub factors: Vec<Vec<usize>>,
+    /// The terms of the factors' missing values.
+    pub nulls: Vec<usize>,
     /// The levels whose terms hold a number and not just 1, ascending.
     pub slopes: Vec<usize>,
     /// Terms that no step may move, ascending.
@@ -53,6 +55,17 @@ impl Layout {
         term > self.numeric.len() && self.slopes.binary_search(&term).is_err()
     }
 
+    /// Returns whether the term holds a column's numbers, and not just 0 or 1.
+    pub fn holds_numbers(&self, term: usize) -> bool {
+        term != super::CONSTANT && !self.is_indicator(term)
+    }
+
+    /// Returns the terms of each categorical feature that is not crossed with a number.
+    pub fn partitions(&self) -> impl Iterator<Item = &[usize]> {
+        let is_partition = |terms: &&[usize]| terms.iter().all(|&term| self.is_indicator(term));
+        self.factors.iter().map(Vec::as_slice).filter(is_partition)
+    }
+
     pub fn is_pinned(&self, term: usize) -> bool {
         self.pinned.binary_search(&term).is_ok()
     }
@@ -60,6 +73,7 @@ impl Layout {
     pub fn pin(&mut self, terms: impl IntoIterator<Item = usize>) {
         self.pinned.extend(terms);
         self.pinned.sort_unstable();
+        self.pinned.dedup();
     }
 
     /// Returns the terms that a full Gram matrix is solved for.

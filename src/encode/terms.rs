@@ -154,6 +154,10 @@ impl Terms {
         self.vocabulary.find_or_add(feature, level) as usize
     }
 
+    pub fn find(&self, feature: usize, level: &str) -> Option<usize> {
+        self.vocabulary.find(feature, Some(level)).map(|term| term as usize)
+    }
+
     pub fn numeric_names(&self) -> impl Iterator<Item = &str> {
         self.features.iter().filter(|it| it.is_numeric()).map(|it| it.name.as_str())
     }
@@ -166,7 +170,7 @@ impl Terms {
     }
 
     /// Returns each indicator term, its feature, and its level or `None` for missing values.
-    pub(super) fn indicators(&self) -> impl Iterator<Item = (usize, usize, Option<&str>)> {
+    pub fn indicators(&self) -> impl Iterator<Item = (usize, usize, Option<&str>)> {
         self.vocabulary.entries().into_iter().map(|(term, at, level)| (term as usize, at, level))
     }
 
@@ -282,6 +286,7 @@ impl Terms {
             order: Vec::from_iter(self.intercept.then_some(CONSTANT)),
             numeric: Vec::new(),
             factors: Vec::new(),
+            nulls: Vec::new(),
             slopes: Vec::new(),
             pinned: Vec::new(),
             intercept: self.intercept,
@@ -299,6 +304,7 @@ impl Terms {
                 let levels = self.levels(at, coding);
                 layout.order.extend(levels.iter().filter(|it| !it.is_reference).map(|it| it.term));
                 layout.factors.push(self.of_feature(at));
+                layout.nulls.extend(missing);
                 if !feature.is_partition() {
                     layout.slopes.extend(levels.iter().map(|level| level.term));
                 }

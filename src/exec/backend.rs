@@ -5,6 +5,7 @@ use std::ops::ControlFlow;
 
 use serde::{Deserialize, Serialize};
 
+use super::Allowance;
 use crate::encode::Terms;
 use crate::error::Result;
 use crate::event::Event;
@@ -22,6 +23,9 @@ pub trait Backend {
     /// Answers `query`, going on from the caller's [`Partial`] answer, which it then leaves empty.
     /// The terms that it meets are added to the caller's.
     fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply>;
+
+    /// Returns the memory that a solver may take for a sparse factorisation.
+    fn room_to_factorise(&self) -> Allowance;
 
     /// Scores the validation rows with each of `scorers`, in one pass that leaves out the first
     /// `done` chunks. It hands `take` each chunk's scores in order, until `take` breaks.

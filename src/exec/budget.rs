@@ -22,6 +22,9 @@ pub struct Needs {
     pub batch: u64,
     /// Memory for the result of one chunk.
     pub result: u64,
+    /// Memory that is taken as a share of the limit: this many eighths, up to `most_shared`.
+    pub eighths: u64,
+    pub most_shared: u64,
     /// Memory to cache every encoded row, if the job would benefit from that.
     pub cache: u64,
 }
@@ -58,9 +61,13 @@ impl Machine {
             + needs.fixed
             + needs.result;
         let footers = catalog.footer_bytes.min(self.footer_room());
-        let room = self.memory_limit.saturating_sub(fixed + footers);
+        let shared = needs.most_shared.min(self.memory_limit / 8 * needs.eighths);
+        let room = self.memory_limit.saturating_sub(fixed + footers + shared);
         if room < worker {
             let least = fixed.saturating_add(worker);
+            // An eighth is left out for the footers.
+            let least = least
+                .saturating_add(needs.most_shared.min(least / (7 - needs.eighths) * needs.eighths));
             let least = least.saturating_add(catalog.footer_bytes.min(least / (FOOTER_SHARE - 1)));
             let cause = match stream > least / 2 {
                 true => format!(", most of all for reading {}", catalog.hungriest.display()),

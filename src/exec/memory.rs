@@ -3,13 +3,15 @@
 //! Gram matrices grow as the square of the terms, too fast to allow for every level that the
 //! options permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
+use super::pager::PAGE_EIGHTHS;
 use super::{Budget, Data, Needs, plan};
 use crate::design::kernels::LANES;
+use crate::design::triangle;
 use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::Observer;
-use crate::linalg::Gram;
-use crate::solver::{Footprint, TableUse};
+use crate::linalg::{Effort, Elimination, Gram, Pairs};
+use crate::solver::{Footprint, MOST_SUSPECT_ENTRIES, TableUse};
 use crate::spec::{FitSpec, Machine};
 use crate::stats::{GramKind, Moments, Query, Request, RowForm, Totals};
 
@@ -21,6 +23,12 @@ const RESULT_BYTES_PER_TERM: u64 = SUMS_BYTES_PER_TERM + 96;
 const SUMS_BYTES_PER_TERM: u64 = (Totals::BYTES_PER_TERM + Moments::BYTES_PER_TERM) as u64;
 /// The memory for the chunks that are shuffled together, which decides how many they are.
 const SHUFFLE_BYTES: u64 = 32 << 20;
+/// The memory for each term and each categorical column, in finding how the columns nest.
+const NESTING_BYTES: u64 = 24;
+/// `newton` may factorise in this many eighths of the limit, which by default holds any factor.
+const FACTOR_EIGHTHS: u64 = 3;
+/// The memory that any run with a sparse Gram matrix has for factorising it.
+const STEP_FACTOR_BYTES: u64 = (Elimination::BYTES_PER_ENTRY * Effort::STEP.most_entries) as u64;
 /// A run starts with room for this many levels.
 const FIRST_LEVELS: usize = 512;
 
@@ -66,6 +74,14 @@ fn hashed_levels(hashed: usize, data: &Data) -> u64 {
     hashed as u64 + (data.row_bytes() - data.recipe.row_bytes()) / 8
 }
 
+/// Returns the most memory that a chunk's levels take on their way into a sparse Gram matrix.
+fn unmerged_pair_bytes(data: &Data) -> u64 {
+    let features = &data.recipe.features;
+    let columns = features.iter().filter(|feature| feature.items_after() == 0).count();
+    let has_slopes = features.iter().any(|it| !it.is_numeric() && !it.is_partition());
+    Pairs::unmerged_bytes(chunk_rows(data) as usize, columns, has_slopes) as u64
+}
+
 /// Returns the memory that one chunk's answer is likely to take.
 pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
     let (dense, hashed, terms) =
@@ -81,7 +97,10 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
             GramKind::Exact | GramKind::Thinned(_) => 1,
             GramKind::Precise => 2,
         };
-        let gram = Gram::bytes(terms, request.most_full(dense)) as u64;
+        let mut gram = Gram::bytes(dense, terms, request.most_full(dense)) as u64;
+        if terms > request.most_full(dense) {
+            gram += unmerged_pair_bytes(data) / 2;
+        }
         SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + rows
     };
     query.requests.iter().map(of_request).sum()
@@ -97,13 +116,44 @@ pub struct Reserved {
     pub result: u64,
 }
 
-/// The terms, precision and hash table that a budget allows for.
+/// The memory that a sparse factorisation may take.
 #[derive(Clone, Copy)]
+pub struct Allowance {
+    pub bytes: u64,
+}
+
+impl Allowance {
+    /// Returns the error for a factorisation that `wanted` more.
+    pub fn refuse(self, wanted: u64) -> Error {
+        let message = format!(
+            "the memory limit is too small for the standard errors of so many crossed levels; use --solver sgd, or a --memory-limit of at least {}MiB",
+            (wanted / FACTOR_EIGHTHS * 8).div_ceil(1 << 20) + 1
+        );
+        Error::new(ErrorKind::Limit, message)
+    }
+}
+
+/// The terms, precision and hash table that a budget allows for.
+#[derive(Clone, Copy, Default, PartialEq)]
 pub struct Room {
     pub terms: usize,
     /// Whether the budget allows for double-double sums.
     is_precise: bool,
+    /// Whether it allows for a full Gram matrix, however many terms there are.
+    is_full: bool,
+    /// Whether it allows for the sums of nearly collinear terms.
+    has_directions: bool,
     pub table: Option<TableUse>,
+}
+
+impl Room {
+    fn with(self, terms: usize) -> Self {
+        // While a hash table is learnt online, the levels have no Gram matrix.
+        Self {
+            terms: if self.table.is_some_and(TableUse::is_online) { usize::MAX } else { terms },
+            ..self
+        }
+    }
 }
 
 /// Everything that a run's budget follows from, except what is found in the rows.
@@ -116,23 +166,32 @@ pub struct Memory<'a> {
 
 impl<'a> Memory<'a> {
     pub fn new(data: &'a Data, fits: &[FitSpec], machine: Machine, reserved: Reserved) -> Self {
-        let fits = fits.iter().map(|fit| Footprint::of(fit.method, &fit.objective)).collect();
+        let fits = fits.iter().map(|fit| Footprint::of(fit.method)).collect();
         Self { data, fits, machine, reserved }
     }
 
-    fn has_full_gram(&self) -> bool {
-        self.fits.iter().any(|fit| fit.has_full_gram)
+    fn has_newton(&self) -> bool {
+        self.fits.iter().any(|fit| fit.is_newton)
     }
 
-    /// Returns the room to start with. If the Gram matrices are bounded, it refuses at once a limit
-    /// that the run could outgrow.
+    pub fn room_to_factorise(&self) -> Allowance {
+        let share =
+            if self.has_newton() { self.machine.memory_limit / 8 * FACTOR_EIGHTHS } else { 0 };
+        Allowance { bytes: share.max(STEP_FACTOR_BYTES) }
+    }
+
+    /// Returns the room to start with. Except for `newton`, it refuses at once a limit that has no room
+    /// for the largest full Gram matrix that the run could come to.
     pub fn first_room(&self) -> Result<Room> {
-        let recipe = &self.data.recipe;
-        if !self.has_full_gram() {
+        let (recipe, dense) = (&self.data.recipe, 1 + self.data.recipe.numeric_features());
+        if !self.has_newton() {
             let table = self.table(recipe.features.iter().filter(|it| it.is_set()).count(), None);
-            self.budget(Room { terms: usize::MAX, is_precise: false, table }, &mut |_| {})?;
+            let terms = Gram::most_full(dense)
+                .max(dense + FIRST_LEVELS * usize::from(dense > Gram::most_full(dense)));
+            self.budget(Room { table, ..Room::default() }.with(terms), &mut |_| {})?;
         }
-        Ok(self.room(1 + recipe.numeric_features() + FIRST_LEVELS, false, None))
+        let most = if dense > Gram::most_full(dense) { usize::MAX } else { Gram::most_full(dense) };
+        Ok(Room::default().with(most.min(dense + FIRST_LEVELS)))
     }
 
     /// Returns a room that allows for `query` with these terms, and its budget, or `None` if the
@@ -140,13 +199,20 @@ impl<'a> Memory<'a> {
     pub fn widen(&self, now: Room, terms: &Terms, query: &Query) -> Result<Option<(Room, Budget)>> {
         let used =
             query.requests.iter().find_map(|it| Some(it.table.as_ref()?.table.slots.count()));
-        let (table, terms) = (self.table(terms.hashed().len(), used), terms.count());
-        let is_precise = now.is_precise || query.is_precise();
-        if terms <= now.terms && table == now.table && is_precise == now.is_precise {
+        let any = |wants: fn(&Request) -> bool| query.requests.iter().any(wants);
+        let wanted = Room {
+            terms: now.terms,
+            is_precise: now.is_precise || query.is_precise(),
+            is_full: now.is_full || any(|it| it.is_full),
+            has_directions: now.has_directions || any(|it| !it.directions.is_empty()),
+            table: self.table(terms.hashed().len(), used),
+        };
+        let terms = terms.count();
+        if terms <= now.terms && wanted == now {
             return Ok(None);
         }
         let plan = |terms: usize| {
-            let room = self.room(terms, is_precise, table);
+            let room = wanted.with(terms);
             self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)))
         };
         // Allow for some spare terms, since each new plan throws away what the workers read ahead.
@@ -157,18 +223,12 @@ impl<'a> Memory<'a> {
         (features > 0).then_some(TableUse { bits: self.data.hash_bits, features, used })
     }
 
-    fn room(&self, terms: usize, is_precise: bool, table: Option<TableUse>) -> Room {
-        let stops_growing = table.is_some_and(TableUse::is_online)
-            || (!self.has_full_gram() && terms >= Gram::most_full(0));
-        Room { terms: if stops_growing { usize::MAX } else { terms }, is_precise, table }
-    }
-
     pub fn budget(&self, room: Room, observer: Observer) -> Result<Budget> {
         let (data, terms) = (self.data, room.terms.min(self.most_terms(room)));
         let chunks = data.training.len() + data.validation.len();
-        let budget = if self.has_full_gram() && terms > Gram::MOST_TERMS {
+        let budget = if room.is_full && terms > Gram::MOST_TERMS {
             let most = counted(Gram::MOST_TERMS as u64, "coefficient");
-            Err(Error::new(ErrorKind::Limit, format!("--solver newton takes at most {most}")))
+            Err(Error::new(ErrorKind::Limit, format!("a full Gram matrix takes at most {most}")))
         } else {
             self.machine.budget(&data.catalog, chunks, self.needs(room), observer)
         };
@@ -178,11 +238,16 @@ impl<'a> Memory<'a> {
     /// Returns the advice to add to the error for a memory limit that is too small.
     fn advice(&self, room: Room, terms: usize) -> String {
         let recipe = &self.data.recipe;
-        if self.has_full_gram() && terms > 2 * FIRST_LEVELS {
+        if room.is_full && terms > 2 * FIRST_LEVELS {
             format!(
-                ". newton keeps the product of every pair of coefficients, and here there are {} \
-                 or more; --solver sgd needs far less",
+                ". This fit keeps the product of every pair of coefficients, and here there are {} \
+                 or more; --solver sgd without --l1 needs far less",
                 Count(terms as u64),
+            )
+        } else if self.has_newton() && terms > 2 * FIRST_LEVELS {
+            format!(
+                ". Here there are {} coefficients or more; --solver sgd can hash them",
+                Count(terms as u64)
             )
         } else if room.table.is_some() {
             ", or a lower --hash-bits".to_owned()
@@ -195,13 +260,15 @@ impl<'a> Memory<'a> {
 
     fn needs(&self, room: Room) -> Needs {
         let (data, recipe, reserved) = (self.data, &self.data.recipe, self.reserved);
-        let (numeric, terms) = (recipe.numeric_features(), self.most_terms(room));
+        let (numeric, terms) = (recipe.numeric_features(), room.terms.min(self.most_terms(room)));
         let names =
             ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
         let mut all = Needs { fixed: 3 * names, result: names, ..Needs::default() };
         for fit in self.fits.iter().map(|&fit| self.needs_of_fit(fit, room)) {
             (all.fixed, all.result) = (all.fixed + fit.fixed, all.result + fit.result);
             all.batch = all.batch.max(fit.batch);
+            (all.eighths, all.most_shared) =
+                (all.eighths.max(fit.eighths), all.most_shared + fit.most_shared);
         }
         // A row is held as it is converted, selected and bound, with its loss, and with any new
         // levels until those are found to be too many.
@@ -212,25 +279,54 @@ impl<'a> Memory<'a> {
             batch: all.batch + batch_rows * row + sample_bytes(data) / 2,
             result: all.result.max(reserved.result),
             cache: data.row_bytes() * data.catalog.rows * 9 / 8 + (1 << 20),
+            ..all
         }
     }
 
     fn needs_of_fit(&self, fit: Footprint, room: Room) -> Needs {
         let (data, terms) = (self.data, self.most_terms(room));
         let dense = 1 + data.recipe.numeric_features();
-        let block = match room.table {
-            _ if fit.has_full_gram => room.terms.min(terms),
-            Some(table) if table.is_online() => dense.min(Gram::most_full(dense)),
-            _ => room.terms.min(terms).min(Gram::most_full(dense)),
+        let most_full = if room.is_full { usize::MAX } else { Gram::most_full(dense) };
+        let in_gram = match room.table {
+            Some(table) if table.is_online() => dense,
+            _ => room.terms.min(terms),
         };
-        let gram = Gram::bytes(terms, block) as u64;
+        let terms = if in_gram == dense { terms.min(room.terms) } else { in_gram };
+        let block = in_gram.min(most_full);
+        let (gram, matrices) = (
+            Gram::bytes(dense, block, most_full) as u64,
+            Footprint::matrices(room.is_precise, room.table),
+        );
         let mut needs = Needs {
-            fixed: fit.matrices(room.is_precise, room.table) * gram
-                + STATE_BYTES_PER_TERM * terms as u64,
-            result: (gram << u32::from(room.is_precise)) + RESULT_BYTES_PER_TERM * terms as u64,
+            fixed: matrices * gram,
+            result: gram << u32::from(room.is_precise),
             batch: Gram::scratch_bytes(dense, block) as u64,
-            cache: 0,
+            ..Needs::default()
         };
+        if in_gram > most_full {
+            // The full matrices are given up for sparse ones.
+            let gram = Gram::bytes(dense, in_gram, most_full) as u64;
+            needs.result = needs.result.max(gram + unmerged_pair_bytes(data));
+            needs.fixed = (matrices + 1) * gram;
+            if dense <= most_full {
+                let all_pairs = triangle(in_gram - dense) as u64;
+                needs.fixed += Pairs::SCRATCH_BYTES as u64 + STEP_FACTOR_BYTES;
+                needs.eighths = PAGE_EIGHTHS + if fit.is_newton { FACTOR_EIGHTHS } else { 0 };
+                // Pairs are held three times over: in the last matrix, in runs, and as those merge.
+                needs.most_shared = all_pairs * (3 * 16 + Elimination::BYTES_PER_ENTRY as u64);
+            }
+        }
+        let columns = (data.recipe.features.len() + 1 - dense) as u64;
+        needs.fixed +=
+            STATE_BYTES_PER_TERM * terms as u64 + NESTING_BYTES * columns * in_gram as u64;
+        needs.result += RESULT_BYTES_PER_TERM * terms as u64;
+        if room.has_directions {
+            // The solver, the request and each worker have the directions, or sums of their size.
+            let entries = 8 * MOST_SUSPECT_ENTRIES.min(terms * terms) as u64;
+            (needs.fixed, needs.result) = (needs.fixed + 8 * entries, needs.result + 2 * entries);
+            needs.batch +=
+                8 * (entries / 8 / terms as u64) * data.catalog.reading.batch_rows as u64;
+        }
         if fit.shuffles_rows {
             needs.fixed +=
                 row_major_bytes(data) * shuffled_chunks(data).min(data.training.len()) as u64;

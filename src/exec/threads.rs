@@ -9,7 +9,10 @@ use std::thread::{self, ThreadId};
 use super::memory::{self, Memory, Room};
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
-use super::{Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Summer, Validated};
+use super::{
+    Allowance, Backend, Caller, Chunk, Data, Partial, Pipeline, Product, Reply, Reserved, Summer,
+    Validated,
+};
 use crate::encode::{Adopted, Findings, Memos, Part, Terms};
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
@@ -18,7 +21,7 @@ use crate::model::{Scored, Scorer};
 use crate::solver::{Abilities, Share};
 use crate::source::Cursor;
 use crate::spec::{FitSpec, Machine, RowOrder};
-use crate::stats::{Accumulator, Answer, Query, RowSet};
+use crate::stats::{Accumulator, Answer, GramKind, Query, Request, RowSet};
 use crate::sync::lock;
 
 pub struct Threads<'a> {
@@ -164,6 +167,10 @@ impl Backend for Threads<'_> {
         Abilities { mini_batches: true, thinning: true, rows, keeps_sums: false }
     }
 
+    fn room_to_factorise(&self) -> Allowance {
+        self.memory.room_to_factorise()
+    }
+
     fn share(&self, rows: RowSet) -> Share {
         Step::new(rows, &self.data.training, self.order).share()
     }
@@ -175,8 +182,12 @@ impl Backend for Threads<'_> {
         let total_rows =
             plan::total_rows(if query.rows == RowSet::Sample { chunks } else { &step.pass });
         let mut rows = plan::total_rows(&step.pass[..step.places.start + done]);
+        let was_sparse = is_sparse(query, caller.work().0);
         let merged = |chunk: &Chunk, caller: &mut dyn Caller| {
             rows += chunk.len();
+            if is_sparse(query, caller.work().0) != was_sparse {
+                return Ok(Break(()));
+            }
             match caller.work().1.chunks {
                 done if done == chunks.len() || self.is_whole(query.rows, done) => {
                     caller.merged(rows, total_rows)
@@ -185,6 +196,12 @@ impl Backend for Threads<'_> {
             }
         };
         Ok(match self.scan(&chunks[done..], query, caller, merged)? {
+            // The two forms of a Gram matrix round differently. Were the form to depend on which
+            // levels a worker happened to know, a resumed run would not give the same bytes.
+            Break(Reply::Interrupted) if is_sparse(query, caller.work().0) != was_sparse => {
+                *caller.work().1 = Partial::default();
+                self.answer(query, caller)?
+            }
             Break(reply) => reply,
             Continue(()) => Reply::Answered(std::mem::take(caller.work().1).answer),
         })
@@ -213,6 +230,12 @@ impl Backend for Threads<'_> {
         let usual_bytes = Scored::BYTES * scorers.len() as u64;
         self.pipeline.run(&chunks[done..], usual_bytes, score, |_, validated| take(validated))
     }
+}
+
+/// Returns whether `query` wants a Gram matrix that, with these terms, is not full.
+fn is_sparse(query: &Query, terms: &Terms) -> bool {
+    let is_over = |it: &Request| terms.count() > it.most_full(1 + terms.centres.len());
+    query.requests.iter().any(|it| !matches!(it.gram, GramKind::None) && is_over(it))
 }
 
 /// All that the workers share while they answer a query.

@@ -9,8 +9,10 @@ mod review;
 mod round;
 mod single;
 mod state;
+mod watch;
 
 use std::ops::ControlFlow::Continue;
+use std::sync::atomic::AtomicBool;
 
 pub use learnt::{Learnt, LossPoint};
 pub use single::Fit;
@@ -36,6 +38,8 @@ pub struct Engine<'a> {
     pub order: RowOrder,
     /// Whether any rows are meant for validation.
     pub validates: bool,
+    /// Set when the run must stop at once, even in the middle of a solve.
+    pub stop: &'a AtomicBool,
 }
 
 impl Engine<'_> {

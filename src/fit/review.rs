@@ -97,7 +97,7 @@ impl Engine<'_> {
         };
         let (problem, inferred) =
             (fit.problem(moments), fit.inference.as_ref().and_then(Inference::result));
-        let solution = fit.solver.solution(&problem);
+        let solution = fit.solution(moments);
         let model =
             Fitted::new(&self.data.recipe, &facts.terms, solution, inferred, &problem, training);
         if model.is_finite() { Ok(model) } else { Err(Diverged::Overflow.into()) }

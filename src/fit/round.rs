@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::atomic::AtomicBool;
 
 use super::state::Pass;
-use super::{Engine, LossPoint, Pause, State};
+use super::watch::SolveWatch;
+use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::design::{CONSTANT, Coding};
 use crate::encode::Terms;
 use crate::error::{Result, counted, listed};
@@ -48,8 +50,12 @@ impl Engine<'_> {
         };
         let mut round =
             Round { engine: self, state, members, query: &query, observer, pause, cut: None };
-        match (self.backend.answer(&query, &mut round)?, round.cut) {
-            (Reply::Answered(answer), _) => round.update(answer, &share)?,
+        let reply = match round.state.pass.answer.take() {
+            Some(answer) => Reply::Answered(answer),
+            None => self.backend.answer(&query, &mut round)?,
+        };
+        match (reply, round.cut) {
+            (Reply::Answered(answer), _) => return round.update(answer, &share),
             (Reply::Interrupted, Some(is_complete)) => round.cut_short(is_complete)?,
             (Reply::Interrupted, None) => return Ok(Break(())),
             (Reply::Outgrown(features), _) => round.start_again(features),
@@ -59,7 +65,27 @@ impl Engine<'_> {
 }
 
 impl Round<'_> {
-    fn update(&mut self, answer: Answer, share: &Share) -> Result<()> {
+    /// Updates each fit. If a signal cuts a solve short, it puts the state back as it was, with the
+    /// answer in it, and breaks.
+    fn update(&mut self, answer: Answer, share: &Share) -> Result<ControlFlow<()>> {
+        let State { facts, fits, pass, .. } = &*self.state;
+        // A solver that is fed its rows has no long solve, and a copy of it would be large.
+        let can_stop = self.query.requests.iter().all(|request| request.keep.is_none());
+        let backup = can_stop.then(|| {
+            let answer = Answer {
+                moments: answer.moments.clone(),
+                sums: answer.sums.clone(),
+                kept: Vec::new(),
+                ..answer
+            };
+            let pass = Pass {
+                moments: pass.moments.clone(),
+                partial: Partial::default(),
+                answer: Some(answer),
+                ..*pass
+            };
+            (pass, facts.moments.is_none(), Vec::from_iter(fits.iter().map(Fit::backup)))
+        });
         let in_epoch = Vec::from_iter(
             self.members.iter().copied().filter(|&at| self.state.fits[at].span().is_in_epoch()),
         );
@@ -70,9 +96,23 @@ impl Round<'_> {
         }
         let State { facts, fits, pass, .. } = &mut *self.state;
         let moments = facts.moments.as_ref().unwrap_or(&pass.moments);
-        for ((&at, request), sums) in self.members.iter().zip(&self.query.requests).zip(all_sums) {
-            fits[at].update(request, sums, share.coverage, &facts.terms, moments)?;
+        let (room, never) = (self.engine.backend.room_to_factorise(), AtomicBool::new(false));
+        let stop = if can_stop { self.engine.stop } else { &never };
+        let watch = SolveWatch::new(self.observer, stop, room.bytes);
+        let mut updates = self.members.iter().zip(&self.query.requests).zip(all_sums);
+        let updated = updates.try_for_each(|((&at, request), sums)| {
+            fits[at].update(request, sums, share.coverage, (&facts.terms, moments), &watch)
+        });
+        if let Some(bytes) = watch.wanted.get() {
+            return Err(room.refuse(bytes));
         }
+        if let Some((earlier, is_first_pass, backups)) = backup.filter(|_| watch.is_abandoned()) {
+            (*pass, *fits) = (earlier, backups);
+            facts.moments.take_if(|_| is_first_pass);
+            (self.pause)(self.state)?;
+            return Ok(Break(()));
+        }
+        updated?;
         pass.steps += 1;
         if is_sample {
             self.state.pass = Pass::default();
@@ -89,7 +129,7 @@ impl Round<'_> {
                 }));
             }
         }
-        Ok(())
+        Ok(Continue(()))
     }
 
     fn cut_short(&mut self, is_complete: bool) -> Result<()> {

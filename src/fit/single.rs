@@ -6,23 +6,27 @@ use super::state::Facts;
 use super::{Engine, Learnt, LossPoint};
 use crate::design::{Layout, WarmStart};
 use crate::encode::Terms;
-use crate::infer::{Inference, StdErrors};
+use crate::infer::{FiniteEffects, Inference, StdErrors};
+use crate::linalg::{Unwatched, Watch};
 use crate::model::Fitted;
 use crate::outcome::StopReason;
 use crate::solver::stop::Rules;
 use crate::solver::{
-    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Span, Uptake,
+    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
+    Uptake,
 };
 use crate::spec::FitSpec;
 use crate::stats::{Accumulator, KeptRows, Moments, Request, RowSet, Sums, Totals, same_terms};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fit {
     pub spec: FitSpec,
     /// The terms as the last step left them.
     pub layout: Layout,
     pub(super) solver: AnySolver,
     pub(super) inference: Option<Inference>,
+    /// The effects of the separated levels, which follow the optimum too.
+    finite_effects: Option<FiniteEffects>,
     /// The coefficients to start from, until the solver is done with them.
     warm_start: Option<WarmStart>,
     inherited: Option<Inherited>,
@@ -56,7 +60,13 @@ pub struct Review {
 }
 
 fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Problem<'a> {
-    Problem { objective: spec.objective, layout, moments, tolerance: spec.tolerance }
+    Problem {
+        objective: spec.objective,
+        layout,
+        moments,
+        tolerance: spec.tolerance,
+        watch: &Unwatched,
+    }
 }
 
 impl Fit {
@@ -75,6 +85,7 @@ impl Fit {
             solver: AnySolver::new(spec.method, spec.objective, &setting),
             spec,
             inference: None,
+            finite_effects: None,
             warm_start: None,
             inherited: None,
             epochs: 0,
@@ -116,6 +127,13 @@ impl Fit {
         };
     }
 
+    /// Returns a copy to go back to. It shares the large matrices, and lacks their factors.
+    pub(super) fn backup(&self) -> Self {
+        let mut copy = self.clone();
+        copy.solver.shed();
+        copy
+    }
+
     /// Takes over the warm start of a fit that has had to begin again.
     pub(super) fn keep_start_of(&mut self, earlier: Self) {
         (self.warm_start, self.inherited) = (earlier.warm_start, earlier.inherited);
@@ -136,7 +154,7 @@ impl Fit {
     /// Returns the coefficients by name, if they are the optimum and it is finite.
     pub fn optimum(&self, facts: &Facts) -> Option<WarmStart> {
         let problem = self.problem(facts.moments.as_ref()?);
-        let is_finite = self.converged() && self.solver.solution(&problem).runaway.is_empty();
+        let is_finite = self.converged() && self.solver.solution(&problem).separated.is_empty();
         Some(self.name(self.solver.learnt(&self.layout).filter(|_| is_finite)?, &facts.terms))
     }
 
@@ -163,13 +181,26 @@ impl Fit {
         self.earlier_steps() + self.solver.steps()
     }
 
-    /// Returns whether the optimum is reached, and any standard errors are known.
+    /// Returns the fit as it stands.
+    pub fn solution(&self, moments: &Moments) -> Solution {
+        let mut solution = self.solver.solution(&self.problem(moments));
+        self.finite_effects.iter().for_each(|it| it.apply(&mut solution));
+        solution
+    }
+
+    /// Returns the request for a pass that follows the optimum, if one is still wanted.
+    fn closing_request(&self) -> Option<Request> {
+        let for_effects = || self.finite_effects.as_ref()?.request().cloned();
+        self.inference.as_ref().and_then(Inference::request).or_else(for_effects)
+    }
+
+    /// Returns whether the optimum is reached, and all that follows from it is known.
     pub(super) fn converged(&self) -> bool {
-        self.solver.converged() && self.inference.as_ref().is_none_or(|it| it.result().is_some())
+        self.solver.converged() && self.closing_request().is_none()
     }
 
     pub(super) fn span(&self) -> Span {
-        if self.inference.is_some() { Span::Whole } else { self.solver.span() }
+        if self.solver.converged() { Span::Whole } else { self.solver.span() }
     }
 
     /// Returns the rows that the fit wants after `steps` steps of the pass, unless it has stopped.
@@ -185,7 +216,7 @@ impl Fit {
     }
 
     pub(super) fn request(&mut self, terms: &Terms, share: &Share) -> Request {
-        if let Some(request) = self.inference.as_ref().and_then(Inference::request) {
+        if let Some(request) = self.closing_request() {
             return request;
         }
         let uptake = self.offer_warm_start(terms);
@@ -234,15 +265,22 @@ impl Fit {
         request: &Request,
         sums: Sums,
         coverage: Coverage,
-        terms: &Terms,
-        moments: &Moments,
+        (terms, moments): (&Terms, &Moments),
+        watch: &dyn Watch,
     ) -> Result<(), Diverged> {
         self.refresh_layout(terms);
+        if let Some(effects) = &mut self.finite_effects
+            && self.inference.as_ref().is_none_or(|it| it.result().is_some())
+        {
+            // This pass is not at the fit, so its loss is not the epoch's.
+            effects.update(&sums, &problem(&self.spec, &self.layout, moments));
+            return Ok(());
+        }
         if self.span().is_in_epoch() && request.keep.is_none() {
             self.as_read.merge(sums.totals.clone(), &same_terms(terms.count()));
         }
         self.offer_warm_start(terms);
-        let problem = problem(&self.spec, &self.layout, moments);
+        let problem = Problem { watch, ..problem(&self.spec, &self.layout, moments) };
         if let Some(inference) = &mut self.inference {
             inference.update(&sums, &problem);
             return Ok(());
@@ -251,6 +289,10 @@ impl Fit {
         self.solver.update(request, sums, coverage, &problem)?;
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
+        if self.solver.converged() {
+            self.finite_effects =
+                Some(FiniteEffects::new(self.solver.solution(&problem), &problem));
+        }
         if was_survey && self.has_unreviewed_epoch() {
             self.offer_warm_start(terms);
             self.review = Some(Review { gradient: f64::INFINITY, previous_loss: None });

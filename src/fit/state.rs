@@ -7,11 +7,11 @@ use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
 use crate::model::Scored;
-use crate::stats::{Counts, Moments, RowSet};
+use crate::stats::{Answer, Counts, Moments, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 2");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 3");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -43,6 +43,8 @@ pub struct Pass {
     pub counts: Counts,
     /// The backend's work on the next step.
     pub partial: Partial,
+    /// The whole answer for the next step, if a signal came while it was being solved for.
+    pub answer: Option<Answer>,
 }
 
 /// The pass over the validation rows that is under way.

@@ -3,8 +3,8 @@
 use faer::Mat;
 
 use crate::design::Layout;
-use crate::linalg::{Cholesky, Gram, PANEL, PreciseGram, dot};
-use crate::solver::Information;
+use crate::linalg::{Elimination, Gram, Inverse, PANEL, PreciseGram, Watch, dot};
+use crate::solver::{Information, Problem};
 
 /// The middle of the sandwich estimate, Σ (weight·slope)²·x·xᵀ.
 #[derive(Clone, Copy)]
@@ -13,34 +13,89 @@ pub enum Meat<'a> {
     Precise(&'a PreciseGram),
 }
 
+impl Meat<'_> {
+    fn quadratic_form(self, v: &[f64]) -> f64 {
+        match self {
+            Self::Plain(gram) => dot(v, &gram.times(v)).max(0.0),
+            Self::Precise(gram) => gram.quadratic_form(v).max(0.0),
+        }
+    }
+}
+
+/// Each variance takes a pass over a sparse factor. Levels have theirs only if their number times
+/// the factor's entries is at most this.
+const MOST_WORK: usize = 1 << 35;
+
 /// Returns the diagonal of H⁻¹, or with `meat` M that of H⁻¹MH⁻¹, for the terms that have one.
+/// Without a factorisation of H, only numeric columns have one.
 pub fn variances(
     information: &Information,
     meat: Option<Meat>,
-    layout: &Layout,
+    problem: &Problem,
 ) -> Vec<Option<f64>> {
-    let Information { factors, lost, .. } = information;
-    let parts = reported_combinations(information, layout);
-    let mut places = vec![None; layout.terms];
-    for (place, &(term, scale)) in factors.kept.iter().enumerate() {
-        places[term] = lost.binary_search(&term).is_err().then_some((place, scale));
-    }
+    let (Information { inverse, lost, structure, .. }, layout) = (information, problem.layout);
+    let (parts, watch) = (reported_combinations(information, layout), problem.watch);
+    let combination = |term: usize| {
+        let mut v = vec![0.0; layout.terms];
+        parts[term].iter().for_each(|&(other, part)| v[other] += part);
+        v
+    };
+    let is_rescued = |term: usize| inverse.rescued.iter().any(|way| way[term] != 0.0);
+    let mut known = Vec::from_iter(inverse.kept());
+    known.extend(layout.free().filter(|it| is_rescued(*it) && !structure.aliased.contains(it)));
+    known.sort_unstable();
+    known.dedup();
+    // The sandwich would need the rescued directions' own sums.
+    known.retain(|&term| {
+        lost.binary_search(&term).is_err() && (meat.is_none() || inverse.rescued.is_empty())
+    });
 
     let mut variances = vec![None; layout.terms];
-    let known: Vec<usize> = (0..layout.terms).filter(|&term| places[term].is_some()).collect();
-    for panel in known.chunks(PANEL) {
-        let mut columns = Mat::zeros(factors.kept.len(), panel.len());
-        for (at, &term) in panel.iter().enumerate() {
-            for &(other, part) in &parts[term] {
-                places[other].iter().for_each(|&(place, by)| columns[(place, at)] += part * by);
-            }
+    let Some(factors) = inverse.exact().filter(|it| it.sparse_entries() * known.len() <= MOST_WORK)
+    else {
+        let is_numeric = |&term: &usize| (1..=layout.numeric.len()).contains(&term);
+        for term in known.into_iter().filter(is_numeric) {
+            let solved = inverse.solve(&combination(term), watch);
+            let classical = || dot(&combination(term), &solved.x);
+            let variance = meat.map_or_else(classical, |meat| meat.quadratic_form(&solved.x));
+            variances[term] = solved.is_whole.then_some(variance);
         }
-        factors.forward_panel(&mut columns);
-        for (at, &term) in panel.iter().enumerate() {
-            variances[term] = Some(variance(factors, columns.col_as_slice(at), meat));
-        }
+        return variances;
+    };
+    for panel in known.chunks(PANEL).take_while(|_| watch.goes_on()) {
+        let found =
+            of_panel(panel.iter().map(|&it| combination(it)), (inverse, factors), meat, watch);
+        panel.iter().zip(found).for_each(|(&term, variance)| variances[term] = Some(variance));
     }
     variances
+}
+
+/// Returns Var(aᵀβ), up to a constant factor, for each of several vectors a. With H = LLᵀ the
+/// classical variance is the squared length of L⁻¹a.
+fn of_panel(
+    vectors: impl ExactSizeIterator<Item = Vec<f64>>,
+    (inverse, factors): (&Inverse, &Elimination),
+    meat: Option<Meat>,
+    watch: &dyn Watch,
+) -> Vec<f64> {
+    let (core, mut outside) = (&factors.core, Vec::new());
+    let mut columns = Mat::zeros(core.kept.len(), vectors.len());
+    for (at, mut v) in vectors.enumerate() {
+        let rescued: f64 = inverse.rescued.iter().map(|way| dot(way, &v).powi(2)).sum();
+        let halfway = factors.forward(&mut v);
+        outside.push((rescued + dot(&halfway, &halfway), meat.map(|_| halfway)));
+        core.kept.iter().enumerate().for_each(|(i, &(term, by))| columns[(i, at)] = v[term] * by);
+    }
+    core.forward_panel(&mut columns);
+    let variance = |(at, (squares, halfway)): (usize, (f64, Option<Vec<f64>>))| {
+        let in_core = columns.col_as_slice(at);
+        match meat.zip(halfway) {
+            None => squares + dot(in_core, in_core),
+            Some((meat, halfway)) => meat
+                .quadratic_form(&factors.backward(&halfway, core.finish_solving(in_core.to_vec()))),
+        }
+    };
+    outside.into_iter().enumerate().take_while(|_| watch.goes_on()).map(variance).collect()
 }
 
 /// Returns each reported coefficient as a linear combination: that of its own term, plus multiples
@@ -57,14 +112,4 @@ fn reported_combinations(information: &Information, layout: &Layout) -> Vec<Vec<
         }
     }
     parts
-}
-
-/// Returns Var(aᵀβ) up to a constant factor. `halfway` is L⁻¹a, where H = LLᵀ.
-fn variance(factors: &Cholesky, halfway: &[f64], meat: Option<Meat>) -> f64 {
-    let Some(meat) = meat else { return dot(halfway, halfway) };
-    let v = factors.finish_solving(halfway.to_vec());
-    match meat {
-        Meat::Plain(gram) => dot(&v, &gram.times(&v)).max(0.0),
-        Meat::Precise(gram) => gram.quadratic_form(&v).max(0.0),
-    }
 }

@@ -2,9 +2,11 @@
 
 mod covariance;
 mod measures;
+mod separated;
 
 use covariance::Meat;
 pub use measures::Measures;
+pub use separated::FiniteEffects;
 use serde::{Deserialize, Serialize};
 
 use crate::solver::{Information, LEAST_OUTLIER_SHARE, Problem};
@@ -81,7 +83,7 @@ fn infer(information: &Information, meat: Option<Meat>, problem: &Problem) -> In
         (measures.std_errors, factor) =
             (StdErrors::Hc1, Some(rows / (rows - measures.rank as f64)));
     }
-    let variances = covariance::variances(information, meat, problem.layout).into_iter();
+    let variances = covariance::variances(information, meat, problem).into_iter();
     let std_error =
         |variance: Option<f64>| Some((factor? * variance?).sqrt()).filter(|it| it.is_finite());
     Inferred { std_errors: variances.map(std_error).collect(), measures }

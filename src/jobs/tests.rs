@@ -14,7 +14,7 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use super::cluster::{self, Ask, Asking, Cluster};
 use super::train::{engine, open_plainly, train};
 use crate::error::Result;
-use crate::exec::{Backend, Caller, Data, Reply, Reserved, Threads, Validated};
+use crate::exec::{Allowance, Backend, Caller, Data, Reply, Reserved, Threads, Validated};
 use crate::fit::{Engine, State};
 use crate::loss::Family;
 use crate::model::{Fitted, Scorer};
@@ -59,7 +59,8 @@ fn train_in_pieces(mut spec: TrainSpec, fits: &[FitSpec]) -> (Vec<Fitted>, usize
         spec.resources.threads = NonZeroUsize::new(1 + lives % 3);
         let data = open_plainly(&spec, &Host::default(), None).unwrap();
         let threads = threads(&spec, fits, &data);
-        let engine = Engine { fits, ..engine(&spec, &data, &threads) };
+        let host = Host::default();
+        let engine = Engine { fits, ..engine(&spec, &data, &threads, &host) };
         let mut state: State = match &saved {
             Some(bytes) => ciborium::from_reader(bytes.as_slice()).unwrap(),
             None => engine.first_state([]),
@@ -104,6 +105,10 @@ impl Backend for Counting<'_> {
         self.inner.abilities()
     }
 
+    fn room_to_factorise(&self) -> Allowance {
+        self.inner.room_to_factorise()
+    }
+
     fn share(&self, rows: RowSet) -> Share {
         self.inner.share(rows)
     }
@@ -146,7 +151,8 @@ fn fit_together(spec: &TrainSpec, fits: &[FitSpec], ask: Option<&Ask>) -> (Vec<F
     let remote = cluster.as_ref().map(|cluster| cluster.backend(&threads));
     let inner = remote.as_ref().map_or(&threads as &dyn Backend, |it| it);
     let backend = Counting { inner, passes: Cell::default() };
-    let engine = Engine { fits, ..engine(spec, &data, &backend) };
+    let host = Host::default();
+    let engine = Engine { fits, ..engine(spec, &data, &backend, &host) };
     let mut state = engine.first_state([]);
     engine.run(&mut state, &mut |_| {}, &mut |_| Ok(false)).unwrap();
     (state.fits.into_iter().map(|fit| fit.best.unwrap()).collect(), backend.passes.get())

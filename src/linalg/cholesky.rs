@@ -10,12 +10,12 @@ use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Accum, Mat, Par};
 use serde::{Deserialize, Serialize};
 
-use super::{Gram, add_scaled, dot};
-use crate::design::{CONSTANT, Layout, triangle};
+use super::{Gram, Watch, add_scaled, dot};
+use crate::design::{Layout, triangle};
 
 /// The relative rounding error allowed for in H. Its entries are sums of up to 65,536 values
 /// before they are merged, and equal values round the same way each time.
-const ROUNDING: f64 = 2e-12;
+pub const ROUNDING: f64 = 2e-12;
 /// A term with more than this share unexplained is independent, whatever the rounding.
 pub const CLEARLY_INDEPENDENT: f64 = 1e-3;
 /// A term on the border is taken to have at least this share unexplained.
@@ -40,9 +40,9 @@ pub struct Cholesky {
     overlap: f64,
     /// Roughly how many times the rounding in H is magnified in its inverse.
     pub inflation: f64,
-    /// Whether an aliased term involves numeric columns, and so may be only nearly collinear.
-    /// Levels that differ do so by a whole row.
-    pub has_uncertain_aliasing: bool,
+    /// The aliased terms that involve numeric columns, and so may be only nearly collinear. Levels
+    /// that differ do so by a whole row.
+    pub suspects: Vec<usize>,
 }
 
 /// A term that is being tested for independence of the terms kept so far.
@@ -66,35 +66,43 @@ impl Cholesky {
             aliased: Vec::new(),
             overlap: 1.0,
             inflation: 1.0,
-            has_uncertain_aliasing: false,
+            suspects: Vec::new(),
         }
     }
 
-    /// Factorises H with `ridge` added to its diagonal. With `is_clipped` the border is not used:
-    /// steps are to be cut short at 0 term by term, which would undo what its terms cancel among
-    /// themselves.
-    pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64], is_clipped: bool) -> Self {
-        let block = gram.block();
-        let mut this = Self::empty(gram.terms(), block);
-        let diagonal = |term: usize| gram.get(term, term) + ridge[term];
-        let inside: Vec<usize> =
-            layout.free().filter(|&it| it < block && diagonal(it) > 0.0).collect();
-        for panel in inside.chunks(PANEL) {
-            let scales: Vec<f64> =
-                panel.iter().map(|&term| diagonal(term).sqrt().recip()).collect();
-            let entry =
-                |&(kept, by): &(usize, f64), at: usize| gram.get(panel[at], kept) * by * scales[at];
-            let done = this.kept.len();
-            let mut rows = Mat::from_fn(done, panel.len(), |i, at| entry(&this.kept[i], at));
-            this.forward_panel(&mut rows);
-            for (at, &term) in panel.iter().enumerate() {
+    /// Factorises the matrix whose entries are given by `entry`, over `terms` in their order. Each
+    /// comes with the size against which what is left of its diagonal is judged.
+    pub fn factorise(
+        &mut self,
+        terms: &[(usize, f64)],
+        entry: impl Fn(usize, usize) -> f64,
+        layout: &Layout,
+        watch: &dyn Watch,
+    ) {
+        for panel in terms.chunks(PANEL).take_while(|_| watch.goes_on()) {
+            let panel = Vec::from_iter(panel.iter().map(|&(it, size)| (it, size.sqrt().recip())));
+            let scaled = |a: (usize, f64), b: (usize, f64)| entry(a.0, b.0) * a.1 * b.1;
+            let done = self.kept.len();
+            let mut rows = Mat::from_fn(done, panel.len(), |i, at| scaled(panel[at], self.kept[i]));
+            self.forward_panel(&mut rows);
+            for (at, &(term, scale)) in panel.iter().enumerate() {
                 let mut row = rows.col_as_slice(at).to_vec();
-                row.extend(this.kept[done..].iter().map(|kept| entry(kept, at)));
-                this.forward(&mut row, done);
-                let unexplained = 1.0 - dot(&row, &row);
-                this.consider(Candidate { term, scale: scales[at], row, unexplained }, layout);
+                row.extend(self.kept[done..].iter().map(|&kept| scaled(panel[at], kept)));
+                self.forward(&mut row, done);
+                let unexplained = scaled(panel[at], panel[at]) - dot(&row, &row);
+                self.consider(Candidate { term, scale, row, unexplained }, layout);
             }
         }
+    }
+
+    /// Factorises a full or bordered H, with `ridge` added to its diagonal.
+    pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64], watch: &dyn Watch) -> Self {
+        let block = gram.block();
+        let mut this = Self::empty(gram.terms(), block);
+        let entry = |a: usize, b: usize| gram.get(a, b) + if a == b { ridge[a] } else { 0.0 };
+        let diagonal = |term: usize| entry(term, term);
+        let inside = layout.free().filter(|&it| it < block && diagonal(it) > 0.0);
+        this.factorise(&Vec::from_iter(inside.map(|it| (it, diagonal(it)))), entry, layout, watch);
         this.aliased.extend(layout.free().filter(|&term| diagonal(term) <= 0.0));
 
         let outside =
@@ -104,12 +112,9 @@ impl Cholesky {
             let mut flags =
                 Vec::from_iter(layout.numeric.iter().filter_map(|column| column.missing));
             flags.dedup();
-            let mut bordering = gram.border().count();
-            if !is_clipped {
-                this.factorise_border(gram);
-                // The block takes out what many terms share, which leaves about this much.
-                bordering = bordering.div_ceil(block.max(1));
-            }
+            this.factorise_border(gram);
+            // The block takes out what many terms share, which leaves about this much.
+            let bordering = gram.border().count().div_ceil(block.max(1));
             this.overlap = (1 + layout.factors.len() + flags.len() + bordering) as f64;
         }
         this
@@ -137,8 +142,9 @@ impl Cholesky {
         }
         let parts = self.kept.iter().zip(combination).filter(|(_, part)| part.abs() > 1e-6);
         let mut involved = parts.map(|(&(term, _), _)| term).chain([candidate.term]);
-        self.has_uncertain_aliasing |=
-            involved.any(|term| term != CONSTANT && !layout.is_indicator(term));
+        if involved.any(|term| layout.holds_numbers(term)) {
+            self.suspects.push(candidate.term);
+        }
         self.aliased.push(candidate.term);
     }
 
@@ -207,7 +213,7 @@ impl Cholesky {
     }
 
     /// Returns H⁻¹·v over the full block, and 0 for every other term.
-    fn solve_block(&self, v: &[f64]) -> Vec<f64> {
+    pub fn solve_block(&self, v: &[f64]) -> Vec<f64> {
         self.finish_solving(self.start_solving(v))
     }
 
@@ -234,11 +240,6 @@ impl Cholesky {
         self.kept.len() + self.diagonal.len()
     }
 
-    /// Returns the reported terms that are constant, or collinear with earlier ones.
-    pub fn aliased(&self) -> &[usize] {
-        &self.aliased
-    }
-
     /// Returns the smallest share of a kept term that the earlier ones leave unexplained.
     pub fn least_unexplained(&self) -> f64 {
         (0..self.kept.len()).map(|i| self.line(i)[i].powi(2)).fold(1.0, f64::min)
@@ -246,35 +247,5 @@ impl Cholesky {
 
     pub fn overlap(&self) -> f64 {
         self.overlap
-    }
-
-    /// Moves the coefficients of aliased terms and reference levels onto the terms that explain
-    /// them. No prediction changes.
-    pub fn fold(&self, gram: &Gram, coef: &mut [f64]) {
-        let mut moved = coef.to_vec();
-        moved[self.block..].fill(0.0);
-        self.kept.iter().for_each(|&(term, _)| moved[term] = 0.0);
-        if moved.iter().any(|&x| x != 0.0) {
-            let received = self.solve_block(&gram.times(&moved));
-            for ((coef, moved), received) in coef.iter_mut().zip(moved).zip(received) {
-                *coef = *coef - moved + received;
-            }
-        }
-    }
-
-    /// Returns the combination of kept terms that equals the aliased `term`. Parts that are whole
-    /// numbers but for rounding are made whole, since the caller may multiply them by a large
-    /// centre.
-    pub fn explain(&self, gram: &Gram, term: usize) -> Vec<f64> {
-        let column: Vec<f64> = (0..self.terms).map(|other| gram.get(term, other)).collect();
-        let mut parts = self.solve_block(&column);
-        let rows = gram.get(CONSTANT, CONSTANT);
-        for &(kept, scale) in &self.kept {
-            let whole = parts[kept].round();
-            if (parts[kept] - whole).abs() < 1e-9 * scale * rows.sqrt() {
-                parts[kept] = whole;
-            }
-        }
-        parts
     }
 }

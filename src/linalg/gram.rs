@@ -1,8 +1,11 @@
 //! The Gram matrix XᵀDX, for a diagonal D of row weights, which grows as terms are found.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::centre::{Shift, select};
+use super::{Pairs, Unwatched, Watch, add_scaled};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
@@ -15,26 +18,33 @@ const MOST_FULL_NUMBERS: usize = 4352;
 /// The most terms in a block that has a border. They stand for what the others have in common.
 const MOST_BORDERED: usize = 512;
 
-/// The matrix XᵀDX, which is full up to `most_full` terms. Past that it keeps the block of the
-/// constant and numeric terms, and only the diagonal of the rest. If even those are too many, the
-/// block is of the first few, and it keeps a *border* too: their products with the other numeric
-/// terms.
+/// The matrix XᵀDX, in one of three forms.
+///
+/// - It is *full* up to `most_full` terms.
+/// - Past that it is *sparse*: the block of the constant and numeric terms, their products with each
+///   level, and the products of the pairs of levels that occur.
+/// - If even the numeric terms are too many, it is *bordered*, and no longer exact. The block is of
+///   the first few, the border has their products with the other numeric terms, and of the rest
+///   only the diagonal is kept.
+///
+/// A clone shares its entries with the original until one of them is changed.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Gram {
     /// How many terms are the constant or numeric.
     dense: usize,
     most_full: usize,
-    /// How many terms `lower` covers.
+    /// How many terms the triangle covers.
     block: usize,
-    /// The block's lower triangle row by row, so that a new term is appended, then the border's
-    /// rows.
-    lower: Vec<f64>,
+    /// The block's lower triangle row by row, so that a new term is appended. Then come the
+    /// products with the block of each level of a sparse matrix, or of each term on a border.
+    lower: Arc<Vec<f64>>,
     /// The diagonal of the terms after `block`.
     diagonal: Vec<f64>,
+    pairs: Pairs,
 }
 
 impl Gram {
-    /// Returns the most terms that `sgd` and `gd` keep in a full matrix, given `dense` terms that
+    /// Returns the most terms that are usually kept in a full matrix, given `dense` terms that
     /// are the constant or numeric.
     pub fn most_full(dense: usize) -> usize {
         if dense > MOST_FULL_NUMBERS { USUAL_FULL_TERMS } else { USUAL_FULL_TERMS.max(dense + 256) }
@@ -50,17 +60,18 @@ impl Gram {
         let block = if dense <= most_full { dense } else { bordered };
         let lower = vec![0.0; triangle(block) + (dense - block) * block];
         let diagonal = vec![0.0; dense - block];
-        Self { dense, most_full, block, lower, diagonal }
+        Self { dense, most_full, block, lower: lower.into(), diagonal, pairs: Pairs::default() }
     }
 
-    /// Returns a matrix of zeros with the size limit of `sgd` and `gd`.
+    /// Returns a matrix of zeros with the usual size limit.
     pub fn bounded(dense: usize) -> Self {
         Self::new(dense, Self::most_full(dense))
     }
 
     /// Returns a full matrix, given its packed lower triangle.
     pub fn from_triangle(dense: usize, terms: usize, lower: Vec<f64>) -> Self {
-        Self { dense, most_full: usize::MAX, block: terms, lower, diagonal: Vec::new() }
+        let (lower, diagonal, pairs) = (lower.into(), Vec::new(), Pairs::default());
+        Self { dense, most_full: usize::MAX, block: terms, lower, diagonal, pairs }
     }
 
     /// Returns a matrix of zeros for the same numeric terms.
@@ -68,9 +79,13 @@ impl Gram {
         Self::new(self.dense, self.most_full)
     }
 
-    /// Returns the most memory that a matrix of up to `terms` terms takes.
-    pub fn bytes(terms: usize, most_full: usize) -> usize {
-        8 * (triangle(terms.min(most_full)) + terms)
+    /// Returns the memory that a matrix of `terms` terms takes, without any pairs of levels.
+    pub fn bytes(dense: usize, terms: usize, most_full: usize) -> usize {
+        let entries = match terms {
+            _ if terms <= most_full || dense > most_full => triangle(terms.min(most_full)),
+            _ => triangle(dense) + (terms - dense) * dense,
+        };
+        8 * (entries + terms)
     }
 
     /// Returns the scratch memory that [`Gram::add`] takes, for a block of `block` terms.
@@ -91,42 +106,76 @@ impl Gram {
         self.diagonal.is_empty()
     }
 
+    pub fn is_sparse(&self) -> bool {
+        !self.is_full() && !self.has_border()
+    }
+
+    /// Returns how many terms are the constant or numeric.
+    pub fn dense(&self) -> usize {
+        self.dense
+    }
+
     pub fn has_border(&self) -> bool {
         self.block < self.dense
     }
 
-    /// Returns each term on the border, and its products with the terms of the block.
+    /// Returns each term that has a line after the block, and its products with the block.
     pub fn border(&self) -> impl Iterator<Item = (usize, &[f64])> {
         (self.block..).zip(self.lower[triangle(self.block)..].chunks_exact(self.block.max(1)))
     }
 
     pub fn size(&self) -> usize {
-        8 * (self.lower.len() + self.diagonal.len())
+        8 * (self.lower.len() + self.diagonal.len()) + self.pairs.bytes()
     }
 
-    /// Returns one entry. Here and in [`Gram::times`] the border counts as 0.
+    /// Returns one entry. A border counts as 0, and so does a sparse matrix's pair of two levels.
     pub fn get(&self, i: usize, j: usize) -> f64 {
         let (low, high) = (i.min(j), i.max(j));
         match high.checked_sub(self.block) {
             None => self.lower[triangle(high) + low],
             Some(rest) if low == high => self.diagonal[rest],
+            Some(rest) if low < self.block && !self.has_border() => {
+                self.lower[triangle(self.block) + rest * self.block + low]
+            }
             Some(_) => 0.0,
         }
     }
 
-    /// Returns XᵀDX·v.
+    /// Returns the number of pairs of levels, if [`Gram::for_each_pair`] gives each just once.
+    pub fn pair_count(&self) -> Option<usize> {
+        if self.is_full() { Some(triangle(self.block - self.dense)) } else { self.pairs.count() }
+    }
+
+    /// Calls `visit` with two different terms that follow the numeric ones, and a part of their
+    /// product.
+    pub fn for_each_pair(&self, watch: &dyn Watch, mut visit: impl FnMut(usize, usize, f64)) {
+        for high in self.dense..self.block {
+            let line = (self.dense..).zip(&self.lower[triangle(high)..][self.dense..high]);
+            line.filter(|it| *it.1 != 0.0).for_each(|(low, &entry)| visit(high, low, entry));
+        }
+        self.pairs.for_each(watch, visit);
+    }
+
+    /// Returns XᵀDX·v, in which a border counts as 0.
     pub fn times(&self, v: &[f64]) -> Vec<f64> {
         let kernels = Kernels::best();
         let mut product = vec![0.0; self.terms()];
         for i in 0..self.block {
             let line = &self.lower[triangle(i)..][..=i];
             product[i] += kernels.dot(line, v);
-            for (sum, entry) in product.iter_mut().zip(&line[..i]) {
-                *sum += entry * v[i];
+            if v[i] != 0.0 {
+                add_scaled(&mut product, v[i], &line[..i]);
             }
         }
         for (i, entry) in (self.block..).zip(&self.diagonal) {
             product[i] = entry * v[i];
+        }
+        if self.is_sparse() {
+            for (i, line) in self.border() {
+                product[i] += kernels.dot(line, v);
+                add_scaled(&mut product, v[i], line);
+            }
+            self.pairs.add_product(v, &mut product);
         }
         product
     }
@@ -138,11 +187,15 @@ impl Gram {
     }
 
     pub fn shift(&mut self, shift: &Shift) {
-        shift.matrix(&mut self.lower, self.block, shift.from - shift.to);
+        shift.matrix(
+            Arc::make_mut(&mut self.lower).as_mut_slice(),
+            self.block,
+            shift.from - shift.to,
+        );
     }
 
     pub fn scale(&mut self, factor: f64) {
-        self.lower.iter_mut().for_each(|entry| *entry *= factor);
+        Arc::make_mut(&mut self.lower).iter_mut().for_each(|entry| *entry *= factor);
     }
 
     /// Multiplies the weights of the rows that have the indicator `term` by `factor`, as if their
@@ -152,15 +205,14 @@ impl Gram {
         let line = Vec::from_iter(
             (0..self.block).map(|at| (at, self.get(at, term))).filter(|it| it.1 != 0.0),
         );
-        let weight = self.get(term, term);
+        let (weight, lower) = (self.get(term, term), Arc::make_mut(&mut self.lower));
         for (end, &(i, of_i)) in line.iter().enumerate() {
             let added = (factor - 1.0) * (of_i / weight);
-            line[..=end].iter().for_each(|&(j, of_j)| self.lower[triangle(i) + j] += added * of_j);
+            line[..=end].iter().for_each(|&(j, of_j)| lower[triangle(i) + j] += added * of_j);
         }
         // The entries of `term`'s own row are set exactly, however small the factor.
-        line.iter().for_each(|&(at, was)| {
-            self.lower[triangle(at.max(term)) + at.min(term)] = factor * was
-        });
+        line.iter()
+            .for_each(|&(at, was)| lower[triangle(at.max(term)) + at.min(term)] = factor * was);
         line
     }
 
@@ -168,19 +220,32 @@ impl Gram {
         if terms <= self.terms() {
             return;
         }
-        if terms <= self.most_full {
+        if terms > self.most_full && self.is_full() && self.block > self.dense {
+            let full = std::mem::replace(self, self.empty_like());
+            self.grow(terms);
+            return self.merge(&full, &Vec::from_iter(0..full.terms()));
+        }
+        let length = if terms <= self.most_full {
             self.block = terms;
-            self.lower.reserve_exact(triangle(terms) - self.lower.len());
-            self.lower.resize(triangle(terms), 0.0);
-            return;
-        }
-        if self.is_full() {
-            self.diagonal = (self.dense..self.block).map(|term| self.get(term, term)).collect();
-            self.block = self.block.min(self.dense);
-            self.lower.truncate(triangle(self.block));
-            self.lower.shrink_to_fit();
-        }
-        self.diagonal.resize(terms - self.block, 0.0);
+            triangle(terms)
+        } else {
+            self.diagonal.resize(terms - self.block, 0.0);
+            let lines = if self.has_border() { self.dense } else { terms } - self.block;
+            triangle(self.block) + lines * self.block
+        };
+        let lower = Arc::make_mut(&mut self.lower);
+        lower.reserve_exact(length - lower.len());
+        lower.resize(length, 0.0);
+    }
+
+    /// Sums the pairs of levels if many are waiting, which [`Gram::add`] leaves undone.
+    pub fn compact(&mut self) {
+        self.pairs.flush_if_full(self.terms());
+    }
+
+    /// Makes a matrix that has all its rows ready to be solved with.
+    pub fn finish(&mut self) {
+        self.pairs.finish(self.terms());
     }
 
     /// Adds the rows `picks`, which must ascend, each with `times` its weight in `row_weights`.
@@ -194,24 +259,20 @@ impl Gram {
                 Some(all) => pick(all, picks).iter().map(|weight| times * weight).collect(),
                 None => vec![times; picks.len()],
             };
-            kernels.add_outer_products(batch, (picks, &weights), width, &mut tile, &mut self.lower);
-            if !self.is_full() {
+            let lower = Arc::make_mut(&mut self.lower);
+            kernels.add_outer_products(batch, (picks, &weights), width, &mut tile, lower);
+            if !self.diagonal.is_empty() {
                 rows.fill(batch, picks);
-                self.add_diagonal(&rows, &weights);
+                self.add_outside_block(&rows, &weights);
             } else if self.block > self.dense {
                 rows.fill_with(batch, &[], picks);
                 let factors = Vec::from_iter(batch.factors.iter().map(|factor| factor.pick(picks)));
-                kernels.add_indicator_products(
-                    (&rows, &factors),
-                    &weights,
-                    &mut cross,
-                    &mut self.lower,
-                );
+                kernels.add_indicator_products((&rows, &factors), &weights, &mut cross, lower);
             }
         }
         let all_hold_1 = batch.factors.iter().all(|factor| factor.values.is_none());
         for (term, line) in cross.lines() {
-            let entries = &mut self.lower[triangle(term)..][..=term];
+            let entries = &mut Arc::make_mut(&mut self.lower)[triangle(term)..][..=term];
             entries.iter_mut().zip(line).for_each(|(entry, added)| *entry += added);
             if all_hold_1 {
                 entries[term] = entries[CONSTANT];
@@ -219,15 +280,28 @@ impl Gram {
         }
     }
 
-    fn add_diagonal(&mut self, rows: &Rows, weights: &[f64]) {
+    fn add_outside_block(&mut self, rows: &Rows, weights: &[f64]) {
+        let (block, is_sparse) = (self.block, self.is_sparse());
+        let lines = &mut Arc::make_mut(&mut self.lower)[triangle(block)..];
         for (at, weight) in weights.iter().enumerate() {
             let row = rows.get(at);
-            for (entry, x) in self.diagonal.iter_mut().zip(&row.dense[self.block..self.dense]) {
+            for (entry, x) in self.diagonal.iter_mut().zip(&row.dense[block..self.dense]) {
                 *entry += weight * x * x;
             }
             for (term, x) in row.indicators() {
-                self.diagonal[term - self.block] += weight * x * x;
+                self.diagonal[term - block] += weight * x * x;
+                if is_sparse {
+                    add_scaled(
+                        &mut lines[(term - block) * block..][..block],
+                        weight * x,
+                        row.dense,
+                    );
+                }
             }
+        }
+        if is_sparse {
+            let cell = |(at, &weight)| (weight, rows.get(at).terms, rows.get(at).values);
+            self.pairs.add(weights.iter().enumerate().map(cell));
         }
     }
 
@@ -237,20 +311,31 @@ impl Gram {
         let renumber = &renumber[..other.terms()];
         self.grow(renumber.iter().max().map_or(0, |last| last + 1));
         let unmoved = (0..).zip(renumber).take_while(|(from, to)| from == *to).count();
-        let shared = unmoved.min(self.block).min(other.block);
-        for (entry, added) in self.lower.iter_mut().zip(&other.lower[..triangle(shared)]) {
-            *entry += added;
-        }
-        let border = &other.lower[triangle(other.block)..];
-        self.lower[triangle(self.block)..].iter_mut().zip(border).for_each(|(sum, it)| *sum += it);
+        let (shared, block) = (unmoved.min(self.block).min(other.block), self.block);
+        let (terms, is_sparse, has_border) = (self.terms(), self.is_sparse(), self.has_border());
+        let lower = Arc::make_mut(&mut self.lower);
+        let same = if has_border { other.lower.len() } else { triangle(shared) };
+        add_scaled(lower, 1.0, &other.lower[..same]);
         for (from, &to) in renumber.iter().enumerate().skip(shared) {
-            if let Some(rest) = to.checked_sub(self.block) {
-                self.diagonal[rest] += other.get(from, from);
+            let Some(rest) = to.checked_sub(block) else {
+                for (added, &with) in other.lower[triangle(from)..][..=from].iter().zip(renumber) {
+                    lower[triangle(to.max(with)) + to.min(with)] += added;
+                }
                 continue;
-            }
-            for (added, &with) in other.lower[triangle(from)..][..=from].iter().zip(renumber) {
-                self.lower[triangle(to.max(with)) + to.min(with)] += added;
+            };
+            self.diagonal[rest] += other.get(from, from);
+            if is_sparse {
+                let start =
+                    triangle(from.min(other.block)) + from.saturating_sub(other.block) * block;
+                let line = &other.lower[start..][..block];
+                add_scaled(&mut lower[triangle(block) + rest * block..], 1.0, line);
             }
         }
+        if is_sparse && other.is_full() {
+            other.for_each_pair(&Unwatched, |a, b, entry| {
+                self.pairs.add_pair([renumber[a], renumber[b]], entry, terms)
+            });
+        }
+        self.pairs.merge(&other.pairs, renumber, terms);
     }
 }

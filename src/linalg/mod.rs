@@ -1,18 +1,37 @@
 //! Linear algebra: Gram matrices, their factorisations, and changes of centre.
 
+mod cells;
 mod centre;
 mod cholesky;
+mod components;
+mod conjugate;
 mod double_double;
+mod elimination;
 mod gram;
+mod inverse;
+mod nesting;
+mod ordering;
+mod pages;
+mod pairs;
 mod precise_gram;
+mod relations;
+mod system;
 #[cfg(test)]
 mod tests;
+mod watch;
 
 pub use centre::Shift;
 pub use cholesky::{CLEARLY_INDEPENDENT, Candidate, Cholesky, PANEL};
 pub use double_double::DoubleDouble;
+pub use elimination::Elimination;
 pub use gram::Gram;
+pub use inverse::{Effort, Inverse, has_many_levels, random_vector};
+pub use nesting::Nesting;
+pub use pages::{Kept, PAGE_WORDS, Pager, Paging};
+pub use pairs::Pairs;
 pub use precise_gram::PreciseGram;
+pub use system::System;
+pub use watch::{Unwatched, Watch};
 
 use crate::design::kernels::Kernels;
 

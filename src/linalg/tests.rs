@@ -34,13 +34,9 @@ fn a_gram_matrix_is_the_sum_of_the_rows_products_under_either_coding() {
         precise.add(&batch, &rows.a, None, None);
         for (i, j) in pairs() {
             assert_near(full.get(i, j), direct(&matrix, i, j), 1e-12);
-            // Past its size limit a matrix keeps the numeric block, and the diagonal of the rest.
-            let is_kept = i == j || i.max(j) < 3;
-            assert_near(
-                bounded.get(i, j),
-                if is_kept { direct(&matrix, i, j) } else { 0.0 },
-                1e-12,
-            );
+            // A sparse matrix gives its pairs of levels only in products.
+            let unit = Vec::from_iter((0..TERMS).map(|term| f64::from(term == j)));
+            assert_near(bounded.times(&unit)[i], direct(&matrix, i, j), 1e-12);
             // Precise sums are only for fits with no penalty.
             if coding == Coding::Reference {
                 assert_near(precise.get(i, j).rounded(), direct(&matrix, i, j), 1e-12);
@@ -77,9 +73,12 @@ fn a_change_of_centre_gives_the_sums_about_the_new_centre_and_moves_no_predictor
 fn the_factors_solve_for_known_coefficients_and_pass_over_a_collinear_term() {
     let gram = gram_of(&Example::new(0..300), Example::CENTRES, Coding::Reference, TERMS);
     // With every level in the order, the last is the constant less the others.
-    let factors = Cholesky::new(&gram, &Example::layout(Coding::Full), &[0.0; TERMS], false);
-    assert_eq!((factors.aliased(), factors.rank()), (&[6][..], 6));
-    assert_eq!(factors.explain(&gram, 6), [1.0, 0.0, 0.0, 0.0, -1.0, -1.0, 0.0]);
+    let factors = Cholesky::new(&gram, &Example::layout(Coding::Full), &[0.0; TERMS], &Unwatched);
+    assert_eq!((&factors.aliased[..], factors.rank()), (&[6][..], 6));
+    assert_eq!(
+        Inverse::from(factors.clone()).explain(&gram, 6, &Unwatched),
+        [1.0, 0.0, 0.0, 0.0, -1.0, -1.0, 0.0]
+    );
     let known = [0.3, -1.0, 2.0, 0.7, 5.0, 4.0, 0.0];
     factors
         .solve(&gram.times(&known))
@@ -87,7 +86,7 @@ fn the_factors_solve_for_known_coefficients_and_pass_over_a_collinear_term() {
         .zip(known)
         .for_each(|(got, it)| assert_near(got, it, 1e-12));
 
-    let ridged = Cholesky::new(&gram, &Example::layout(Coding::Full), &[2.0; TERMS], false);
+    let ridged = Cholesky::new(&gram, &Example::layout(Coding::Full), &[2.0; TERMS], &Unwatched);
     let mut product = gram.times(&known);
     add_scaled(&mut product, 2.0, &known);
     ridged.solve(&product).into_iter().zip(known).for_each(|(got, it)| assert_near(got, it, 1e-12));

@@ -101,6 +101,20 @@ impl Loss {
         }
     }
 
+    /// Returns how far a row's `eta` must move for its curvature to be quite different.
+    pub fn curvature_span(self) -> f64 {
+        match self.pair() {
+            Pair::LeastSquares => f64::INFINITY,
+            Pair::Huber { delta } => delta,
+            Pair::Logistic | Pair::LogPoisson | Pair::LogGamma | Pair::LogTweedie { .. } => 1.0,
+        }
+    }
+
+    /// Returns whether a row lies past the step in the curvature, and so has none.
+    pub fn is_outlier(self, eta: f64, y: f64) -> bool {
+        self.has_stepped_curvature() && (eta - y).abs() > self.curvature_span()
+    }
+
     /// Returns whether a row's curvature grows without bound as its `eta` moves.
     pub fn has_unbounded_curvature(self) -> bool {
         match self.properties().curvature {

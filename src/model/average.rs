@@ -109,6 +109,8 @@ impl Average {
             .iter_mut()
             .zip(&more.features)
             .for_each(|(own, other)| own.merge(other, share));
+        // Each part has its own reference levels, so its means within parents do not carry over.
+        fit.nested.clear();
         let training = &mut fit.training;
         (training.rows, training.epochs) =
             (self.counts.used, training.epochs.max(more.training.epochs));

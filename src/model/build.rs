@@ -1,10 +1,15 @@
 //! Building a model from a solver's coefficients.
 
-use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Training};
+use std::collections::BTreeMap;
+
+use super::{
+    Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Training,
+};
 use crate::design::{CONSTANT, Coding, Slots};
 use crate::encode::{Recipe, Response, Terms};
 use crate::infer::Inferred;
-use crate::solver::stop::DEFAULT_EPOCHS;
+
+use crate::linalg::Nesting;
 use crate::solver::{Problem, Solution, separated_levels};
 use crate::stats::Moment;
 
@@ -21,11 +26,7 @@ impl Fitted {
         move_off_references(terms, coding, &mut solution.coef);
         let mut separated = vec![false; terms.count()];
         separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
-        // A runaway term counts as separated only late in a fit, as early on any term may move
-        // fast.
-        if training.converged || training.epochs >= DEFAULT_EPOCHS {
-            solution.runaway.iter().for_each(|&term| separated[term] = true);
-        }
+        solution.separated.iter().for_each(|&term| separated[term] = true);
         let estimate = |term: usize| Estimate {
             // Adding zero turns −0 into 0.
             estimate: solution.coef[term] + 0.0,
@@ -78,6 +79,7 @@ impl Fitted {
             intercept: recipe.intercept.then(|| estimate(CONSTANT)),
             features: features.collect(),
             training,
+            nested: nested(terms, &solution, problem),
             measures: inferred.map(|it| it.measures.clone()),
             hashed: solution.hashed.map(|it| FittedTable { prior: it.prior, table: it.table }),
         }
@@ -89,13 +91,44 @@ impl Fitted {
             Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64
         };
         let names = self.estimates().map(|(name, ..)| 512 + 4 * name.len() as u64);
-        names.sum::<u64>() + self.hashed.as_ref().map_or(0, table)
+        let means = self
+            .nested
+            .iter()
+            .flat_map(|it| it.mean_effects.keys())
+            .map(|name| 256 + 4 * name.len() as u64);
+        names.chain(means).sum::<u64>() + self.hashed.as_ref().map_or(0, table)
     }
 
     pub fn is_finite(&self) -> bool {
         self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
+            && self.nested.iter().all(|it| {
+                it.child.max(it.parent) < self.features.len()
+                    && it.mean_effects.values().all(|mean| mean.is_finite())
+            })
             && self.hashed.as_ref().is_none_or(|hashed| hashed.table.is_sound())
     }
+}
+
+/// Returns each nested feature's mean effect within each level of the features that it is nested in.
+fn nested(terms: &Terms, solution: &Solution, problem: &Problem) -> Vec<FittedNesting> {
+    let mut names = vec![(0, None); terms.count()];
+    terms.indicators().for_each(|(term, feature, level)| names[term] = (feature, level));
+    let fitted = |nesting: &Nesting| {
+        let mut sums = BTreeMap::<&str, (f64, f64)>::new();
+        for (child, parent) in nesting.iter().filter_map(|it| Some((it.child, names[it.parent].1?)))
+        {
+            let ((sum, total), weight) =
+                (sums.entry(parent).or_default(), problem.moments.terms[child].weight);
+            (*sum, *total) = (*sum + weight * solution.coef[child], *total + weight);
+        }
+        let means =
+            sums.into_iter().map(|(name, (sum, total))| (name.to_owned(), sum / total + 0.0));
+        let (child, parent) = nesting.first().map(|it| (names[it.child].0, names[it.parent].0))?;
+        Some(FittedNesting { child, parent, mean_effects: means.collect() })
+    };
+    let mut all = Vec::from_iter(solution.nestings.iter().filter_map(fitted));
+    all.sort_by_key(|it| (it.child, std::cmp::Reverse(it.mean_effects.len())));
+    all
 }
 
 /// Makes the reference level of each lone categorical column 0, which a solver that lacks the cross

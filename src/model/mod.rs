@@ -12,6 +12,8 @@ mod sql;
 mod summary;
 mod warm_start;
 
+use std::collections::BTreeMap;
+
 pub(crate) use average::Average;
 pub use diff::{Change, Diff, Drift};
 pub use provenance::Provenance;
@@ -42,6 +44,18 @@ pub struct Fitted {
     /// The measures of fit, which are known only if the standard errors are.
     pub measures: Option<Measures>,
     pub hashed: Option<FittedTable>,
+    /// For each categorical feature, the features that it is nested in, finest first.
+    pub nested: Vec<FittedNesting>,
+}
+
+/// The effect of a level that training never saw, where another feature tells its parent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FittedNesting {
+    /// The places of the two features.
+    pub child: usize,
+    pub parent: usize,
+    /// For each of the parent's levels, the mean effect of the child's levels within it.
+    pub mean_effects: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Predicting from a model, with a fallback for what training never saw.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,7 @@ pub struct Scorer {
     terms: Terms,
     coef: Vec<f64>,
     pub(super) fallbacks: Vec<Fallback>,
+    nested: Vec<Nested>,
     table: Option<Table>,
     /// For each hashed feature, the factor that turns its weights into coefficients.
     scales: Vec<f64>,
@@ -26,6 +27,15 @@ pub struct Scorer {
 pub(super) struct Fallback {
     pub unseen: f64,
     pub null: f64,
+    /// Whether a known parent level takes the place of those.
+    is_nested: bool,
+}
+
+/// A feature that is nested in others. Features are given by their places among a batch's factors.
+struct Nested {
+    child: usize,
+    /// Each parent, finest first, with the child's mean effect at each of the parent's terms.
+    parents: Vec<(usize, HashMap<u32, f64>)>,
 }
 
 /// How many rows had a value that training never saw, by feature and by whether it was null.
@@ -86,9 +96,24 @@ impl Scorer {
             let mean_slope =
                 levels.iter().map(|it| it.effect.weight / weight * it.effect.estimate).sum();
             let unseen = if terms.features[at].is_partition() { null } else { mean_slope };
-            fallbacks.push(Fallback { unseen, null });
+            fallbacks.push(Fallback {
+                unseen,
+                null,
+                is_nested: fit.nested.iter().any(|it| it.child == at),
+            });
         }
-        Self { recipe, terms, coef, fallbacks, table, scales }
+        let is_factor = |it: &&FittedFeature| matches!(it.effect, Effect::Categorical { .. });
+        let place = |at: usize| fit.features[..at].iter().filter(is_factor).count();
+        let nested = fit.nested.chunk_by(|a, b| a.child == b.child).map(|all| {
+            let parents = all.iter().map(|it| {
+                let term = |(level, &mean): (&String, _)| {
+                    Some((terms.find(it.parent, level)? as u32, mean))
+                };
+                (place(it.parent), it.mean_effects.iter().filter_map(term).collect())
+            });
+            Nested { child: place(all[0].child), parents: parents.collect() }
+        });
+        Self { recipe, nested: nested.collect(), terms, coef, fallbacks, table, scales }
     }
 
     /// Returns the memory that the model takes in all its forms, and that binding a batch adds.
@@ -147,11 +172,22 @@ impl Scorer {
             coef.push(if level.is_some() { fallback.unseen } else { fallback.null });
             *unseen.0.entry((feature, level.is_none())).or_default() += rows;
         }
-        batch.eta(&coef)
+        let mut eta = batch.eta(&coef);
+        for Nested { child, parents } in &self.nested {
+            let rows = batch.factors[*child].terms.iter().enumerate();
+            for (row, &term) in rows.filter(|it| *it.1 as usize >= known) {
+                let mean = parents
+                    .iter()
+                    .find_map(|(parent, means)| means.get(&batch.factors[*parent].terms[row]));
+                eta[row] += mean.map_or(0.0, |mean| mean - coef[term as usize]);
+            }
+        }
+        eta
     }
 
     pub fn warn(&self, unseen: &UnseenCounts, noun: &str, observer: Observer) {
         for (&(feature, is_null), &rows) in &unseen.0 {
+            let is_nested = self.fallbacks[feature].is_nested;
             let (is_hashed, feature) =
                 (self.terms.is_hashed(feature), &self.recipe.features[feature]);
             let name = feature.whole_name();
@@ -163,6 +199,9 @@ impl Scorer {
                 }
                 _ if is_hashed => "using no effect, which is that of the average level",
                 true => "using the training mean",
+                false if is_nested => {
+                    "using the mean effect within its parent level, or else overall"
+                }
                 false => "using the column's mean effect",
             };
             let rows = counted(rows, noun);

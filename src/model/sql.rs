@@ -18,10 +18,17 @@ impl Model {
     pub fn to_sql(&self) -> Result<String> {
         let (fit, response) = (&self.0, &self.0.response);
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
-        for (feature, fallback) in
-            fit.features.iter().zip(&Scorer::new(fit, Reads::Nothing).fallbacks)
-        {
-            parts.push(feature.sql(fallback, fit.missing == Missing::Drop)?);
+        for (at, fallback) in Scorer::new(fit, Reads::Nothing).fallbacks.iter().enumerate() {
+            let nestings = fit.nested.iter().filter(|it| it.child == at);
+            let within_parents = nestings.flat_map(|it| {
+                fit.features[it.parent]
+                    .cases(it.mean_effects.iter().map(|(level, &mean)| (level.as_str(), mean)))
+            });
+            parts.push(fit.features[at].sql(
+                fallback,
+                within_parents.collect(),
+                fit.missing == Missing::Drop,
+            )?);
         }
         let column = |name: &String| Expr::Column(name.clone()).sql();
         parts.extend(response.offset.iter().map(column));
@@ -44,9 +51,36 @@ impl Model {
 }
 
 impl FittedFeature {
+    /// Returns each of a categorical feature's variables, as it is compared with its levels.
+    fn factors(&self) -> Vec<Factor> {
+        let feature = self.feature();
+        let cells = Vec::from_iter(self.levels().iter().map(|it| feature.cell(&it.level)));
+        let of = |(at, variable)| {
+            Factor::new(
+                variable,
+                cells.iter().filter_map(|cell: &Vec<_>| Option::clone(&cell[at])).collect(),
+            )
+        };
+        feature.factors().enumerate().map(of).collect()
+    }
+
+    /// Returns a `WHEN` clause for each of these levels, which gives its value.
+    fn cases<'a>(&self, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<String> {
+        let (feature, factors) = (self.feature(), self.factors());
+        let case = |(level, value)| {
+            let tests = factors
+                .iter()
+                .zip(feature.cell(level))
+                .map(|(it, level)| it.test(level.as_deref()));
+            format!("WHEN {} THEN {}", Vec::from_iter(tests).join(" AND "), number(value))
+        };
+        values.map(case).collect()
+    }
+
     /// Returns the SQL for the feature's part of `eta`. If the model `drops` rows with missing
-    /// values, that part is null wherever a value is missing.
-    fn sql(&self, fallback: &Fallback, drops: bool) -> Result<String> {
+    /// values, that part is null wherever a value is missing. `within_parents` are the cases for a level
+    /// that training never saw.
+    fn sql(&self, fallback: &Fallback, within_parents: Vec<String>, drops: bool) -> Result<String> {
         let feature = self.feature();
         let refuse = |problem: &str| {
             Err(Error::new(ErrorKind::Model, problem).in_column(&feature.whole_name()))
@@ -70,30 +104,22 @@ impl FittedFeature {
             }
             Effect::Numeric { slope, .. } => number(slope.estimate),
             Effect::Categorical { levels, .. } => {
-                let cells = Vec::from_iter(levels.iter().map(|it| feature.cell(&it.level)));
-                let factors = (0..).zip(feature.factors()).map(|(at, variable)| {
-                    Factor::new(
-                        variable,
-                        cells.iter().filter_map(|cell: &Vec<_>| cell[at].as_deref()).collect(),
-                    )
-                });
-                let factors = Vec::from_iter(factors);
                 let mut cases = Vec::new();
-                if drops || !feature.is_product() {
+                // A null that training never saw falls back on its parent, as an unseen level does.
+                if drops
+                    || (!feature.is_product()
+                        && (self.missing.is_some() || within_parents.is_empty()))
+                {
                     cases.extend(
-                        factors.iter().map(|it| format!("WHEN {} THEN {null}", it.test(None))),
+                        self.factors()
+                            .iter()
+                            .map(|it| format!("WHEN {} THEN {null}", it.test(None))),
                     );
                 }
-                for (cell, level) in cells.iter().zip(levels) {
-                    let tests = Vec::from_iter(
-                        factors.iter().zip(cell).map(|(it, level)| it.test(level.as_deref())),
-                    );
-                    cases.push(format!(
-                        "WHEN {} THEN {}",
-                        tests.join(" AND "),
-                        number(level.effect.estimate)
-                    ));
-                }
+                cases.extend(
+                    self.cases(levels.iter().map(|it| (it.level.as_str(), it.effect.estimate))),
+                );
+                cases.extend(within_parents);
                 match cases.is_empty() {
                     true => number(fallback.unseen),
                     false => format!(
@@ -112,16 +138,16 @@ impl FittedFeature {
 }
 
 /// A categorical variable, as it is compared with its levels.
-struct Factor<'a> {
+struct Factor {
     sql: String,
     is_text: bool,
-    levels: Vec<&'a str>,
+    levels: Vec<String>,
 }
 
-impl<'a> Factor<'a> {
-    fn new(variable: &Variable, levels: Vec<&'a str>) -> Self {
+impl Factor {
+    fn new(variable: &Variable, levels: Vec<String>) -> Self {
         let is_text = variable.kind == Kind::TextLevels;
-        let is_long = |level: &&str| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
+        let is_long = |level: &String| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
         let sql = match &variable.value {
             Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
             // Integers past 2⁵³ are compared uncast, since as doubles neighbours would be one
@@ -143,7 +169,7 @@ impl<'a> Factor<'a> {
                 let widened = f64::from(value as f32);
                 let may_be_narrow = (value as f32).to_string() == level
                     && widened != value
-                    && !self.levels.contains(&&*widened.to_string());
+                    && !self.levels.contains(&widened.to_string());
                 match may_be_narrow {
                     true => format!("{sql} IN ({}, {})", number(value), number(widened)),
                     false => format!("{sql} = {}", number(value)),

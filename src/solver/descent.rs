@@ -1,62 +1,109 @@
 //! The exact-gradient descent that `sgd` and `newton` share after their [`Start`]. Each step sees
 //! every row.
 
+use std::ops::Range;
+
 use serde::{Deserialize, Serialize};
 
-use super::hessian::Hessian;
+use super::convergence::{Convergence, Estimate, Verdict};
+use super::damping::damping;
+use super::hessian::{Hessian, Step};
 use super::line_search::LineSearch;
-use super::separation::Separation;
+use super::separation::{Separation, flat_terms};
 use super::start::{Start, shorten};
 use super::structure::Structure;
-use super::{Coefficients, Diverged, Objective, Problem, Solution};
+use super::suspects::Suspects;
+use super::{Abilities, Coefficients, Diverged, Objective, Problem, Solution};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
 use crate::stats::{GramKind, Request, Sums};
 
-/// A term whose step moves some row's `eta` this far is not near its optimum, whatever the loss
-/// says.
-const LONG_STEP: f64 = 0.3;
+/// A fit is no start for another once it has shrunk the loss of some rows this many times running.
+const MOST_RUNAWAY_STEPS: u32 = 6;
+/// Where all that is left to gain is the loss of runaway rows, a Newton step divides that by e, and
+/// the distance by √e. A step that follows such a one is made this many times as long.
+const RUNAWAY_STRIDE: f64 = 4.0;
+const RUNAWAY_RATIOS: Range<f64> = 0.55..0.67;
+const RUNAWAY_DRIFT: f64 = 2.5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Descent {
     /// The next point to try.
     pub coef: Vec<f64>,
     pub search: LineSearch,
+    pub convergence: Convergence,
     pub structure: Structure,
+    /// The most entries in a sparse factor from which the aliased terms are found.
+    most_entries: usize,
+    pub suspects: Suspects,
     /// The layout with the aliased and separated terms pinned, once those are final.
     settled: Option<Layout>,
     separation: Separation,
+    /// The terms that only the rows of separated levels tell apart, once a pass without those rows
+    /// has shown them.
+    pub lost: Option<Vec<usize>>,
+    /// The terms that other separation touches, once the fit has converged.
+    pub separated: Vec<usize>,
+    /// How many steps in a row have moved some row far.
+    long_steps: u32,
+    /// The distance from which the last step was taken.
+    distance: f64,
     /// The intercept of the null model, to fall back on if the start proves worse than that model.
     pub fallback: Option<f64>,
-    /// The terms that the last step moved far.
-    pub runaway: Vec<usize>,
+}
+
+/// What came of a step.
+pub struct Taken {
+    pub verdict: Verdict,
+    /// How many standard errors from the optimum the step began.
+    pub distance: f64,
+    /// The factor by which the step may have changed the rows' curvatures.
+    pub drift: f64,
 }
 
 impl Descent {
     /// Returns the descent that follows `start`, and the Hessian that `start` gathered.
-    pub fn new(start: &mut Start, problem: &Problem) -> (Self, Hessian) {
+    pub fn new(
+        start: &mut Start,
+        abilities: Abilities,
+        most_entries: usize,
+        problem: &Problem,
+    ) -> (Self, Hessian) {
         let hessian = start.take_hessian(problem);
         let mut coef = std::mem::take(&mut start.coef);
-        let descent = Self {
+        let mut descent = Self {
             structure: Structure::find(&hessian, &mut coef, problem),
             coef,
             search: start.next_search(),
+            convergence: Convergence::new(abilities.keeps_sums, problem.objective.can_separate()),
+            most_entries,
+            suspects: Suspects::default(),
             settled: None,
             separation: Separation::default(),
+            lost: None,
+            separated: Vec::new(),
+            long_steps: 0,
+            distance: f64::MAX,
             fallback: (!problem.objective.loss.is_least_squares()
-                || (problem.objective.penalty.l1 > 0.0 && !hessian.gram().is_full()))
+                || (problem.objective.penalty.l1 > 0.0 && hessian.gram().has_border()))
             .then(|| problem.null_intercept()),
-            runaway: Vec::new(),
         };
+        if let Some(intercept) = descent.fallback.take_if(|_| start.has_overflowed) {
+            descent.coef.fill(0.0);
+            descent.coef[CONSTANT] = intercept;
+        }
         (descent, hessian)
     }
 
     /// Returns a request for the sums at the next point.
     pub fn request(&self, objective: &Objective, gram: GramKind) -> Request {
+        let has_gram = matches!(gram, GramKind::Exact);
         Request {
             separated: self.separation.terms().collect(),
             weighting: self.search.weighting(),
             null: self.fallback,
+            probe: self.convergence.probe().cloned(),
+            directions: if has_gram { self.suspects.directions() } else { Vec::new() },
             ..objective.request(self.separation.hide(&self.coef), gram)
         }
     }
@@ -77,9 +124,26 @@ impl Descent {
         if self.search.best.is_none() && !sums.is_finite() {
             return Err(Diverged::Overflow);
         }
-        let accepts =
-            self.search.accepts(&mut self.coef, &sums.totals, &penalty, problem.objective.loss);
-        if accepts {
+        let (tried, best) = (
+            self.coef.clone(),
+            self.search.best.as_ref().map(|it| it.coef.terms.clone()).unwrap_or_default(),
+        );
+        let at = |share: f64| {
+            Vec::from_iter(
+                best.iter().zip(&tried).map(|(best, tried)| best + share * (tried - best)),
+            )
+        };
+        let retreat = |guess| {
+            self.convergence.retreat(guess, &sums.probe, |share| penalty.change(&best, &at(share)))
+        };
+        let accepts = self.search.accepts(
+            &mut self.coef,
+            &sums.totals,
+            (&penalty, problem.objective.loss),
+            retreat,
+        );
+        // A pass that leaves out the runaway rows has none of a separated level's.
+        if accepts && self.convergence.omitting().is_none() {
             self.separation.observe(sums, problem);
         }
         Ok(accepts)
@@ -94,48 +158,122 @@ impl Descent {
         self.settled.is_some()
     }
 
-    pub fn hessian(&self, gram: Gram, problem: &Problem) -> Hessian {
-        match &self.settled {
-            Some(layout) => Hessian::new(gram, layout.clone(), problem.penalty()),
-            None => problem.hessian(gram),
+    /// Returns the Hessian of the pass that gave `gram` and `sums`, as `request` asked.
+    pub fn hessian(
+        &self,
+        gram: Gram,
+        request: &Request,
+        sums: &mut Sums,
+        problem: &Problem,
+    ) -> Hessian {
+        let examined = self.suspects.examined(std::mem::take(&mut sums.projections));
+        let mut layout = self.layout(problem).clone();
+        layout.pin(problem.constants());
+        let is_searching = self.lost.is_none() && !problem.objective.is_penalised();
+        let damping = (!is_searching).then(|| damping(&gram, &self.coef, sums, request, problem));
+        let hessian = Hessian::new(gram, layout, problem.penalty()).examining(examined);
+        match damping {
+            Some(damping) => hessian.damped(damping),
+            None => hessian.finding_aliased(self.most_entries),
         }
     }
 
     /// Finds the aliased terms from `hessian`, and if `for_good` pins them and the separated
-    /// levels. Returns whether that moved any row's `eta`, in which case the Hessian must be summed
-    /// again.
-    pub fn settle(&mut self, hessian: &Hessian, for_good: bool, problem: &Problem) -> bool {
+    /// levels. If it `examines` suspects, it first has them summed. Returns whether the Hessian
+    /// must be summed again, for that or because some row's `eta` has moved.
+    pub fn settle(
+        &mut self,
+        hessian: &Hessian,
+        (for_good, examines): (bool, bool),
+        problem: &Problem,
+    ) -> bool {
         self.structure = Structure::find(hessian, &mut self.coef, problem);
         self.search.best.iter_mut().for_each(|best| best.coef.terms.clone_from(&self.coef));
+        if examines && self.suspect(hessian, problem) {
+            // Moving a coefficient off a term that is only nearly aliased changes the loss.
+            self.search.best = None;
+            return true;
+        }
         if for_good {
+            self.suspects.keep(hessian.rescued(problem.watch));
             let layout = self.settled.insert(problem.layout.clone());
-            layout.pin(self.structure.aliased.iter().copied());
             self.separation = Separation::find(problem);
-            layout.pin(self.separation.terms());
+            layout.pin(self.structure.aliased.iter().copied().chain(self.separation.terms()));
+            self.lost = self.separation.terms().next().is_none().then(Vec::new);
         }
         self.separation.terms().next().is_some()
     }
 
-    /// Takes as much of a step as is safe, and returns the factor by which the rows' curvatures may
-    /// have changed.
-    pub fn advance(&mut self, hessian: &Hessian, change: &[f64], problem: &Problem) -> f64 {
-        let (share, drift) = shorten(hessian, change, problem);
-        add_scaled(&mut self.coef, share, change);
-        let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
-        let can_run = problem.objective.loss.can_separate() && !problem.objective.is_penalised();
-        self.runaway =
-            (1..change.len()).filter(|&term| can_run && moved(term) > LONG_STEP).collect();
-        self.runaway.sort_by(|&a, &b| moved(b).total_cmp(&moved(a)));
-        drift
+    /// Adds the terms that `hessian` finds nearly collinear to those that the next pass examines,
+    /// and returns whether there were any.
+    pub fn suspect(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
+        !problem.objective.is_penalised() && self.suspects.add(hessian, problem)
     }
 
-    /// Returns the coefficients for another run to go on from. There are none while a numeric
-    /// column may be separating the rows, since a Hessian taken so far out would show sound terms
-    /// as aliased.
-    pub fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+    /// Judges a Newton step from `coef`, and takes as much of it as is safe. `staleness` is the
+    /// factor by which the rows' curvatures may differ from those in `hessian`.
+    pub fn take(
+        &mut self,
+        hessian: &Hessian,
+        step: &Step,
+        sums: &Sums,
+        staleness: f64,
+        problem: &Problem,
+    ) -> Taken {
+        if let Some(layout) = self.settled.as_mut().filter(|_| self.lost.is_none()) {
+            // A separated reference level, for one, leaves its column collinear with the constant.
+            self.lost = Some(flat_terms(hessian, Some(&step.change), &self.structure, problem));
+            layout.pin(hessian.inverse(problem.watch).aliased().iter().copied());
+        }
+        let (loss, (share, drift)) =
+            (problem.objective.loss, shorten(hessian, &step.change, problem));
+        let distance = match step.is_whole {
+            true => hessian.distance(&self.coef, sums, step.decrement, problem),
+            false => f64::INFINITY,
+        };
+        let error = match loss.has_stepped_curvature() {
+            true => 1.0,
+            false => {
+                hessian.step_error(problem.watch)
+                    + hessian.most_damping()
+                    + (staleness * drift - 1.0)
+            }
+        };
+        // An old Hessian may hold curvature that the rows have since lost.
+        let estimate =
+            Estimate { change: &step.change, distance: distance * staleness.sqrt(), error };
+        let verdict = match self.convergence.judge(&estimate, sums, problem) {
+            verdict if verdict.is_converged() && !self.is_settled() => Verdict::Step,
+            verdict => verdict,
+        };
+        if let Some(change) = self.convergence.omitting()
+            && verdict.is_converged()
+            && problem.objective.can_separate()
+        {
+            self.separated = flat_terms(hessian, Some(change), &self.structure, problem);
+        }
+        if !verdict.takes_step() {
+            return Taken { verdict, distance, drift: 1.0 };
+        }
+        let ratio = distance / std::mem::replace(&mut self.distance, distance);
+        let is_running = share == 1.0
+            && staleness == 1.0
+            && drift > RUNAWAY_DRIFT
+            && RUNAWAY_RATIOS.contains(&ratio);
+        let share = if is_running { RUNAWAY_STRIDE } else { share };
+        add_scaled(&mut self.coef, share, &step.change);
+        self.long_steps = if drift.ln() > 0.5 { self.long_steps + 1 } else { 0 };
+        let taken = step.change.iter().map(|change| share * change).collect();
+        self.convergence.expect(taken, share * step.decrement, distance, problem);
+        Taken { verdict, distance, drift }
+    }
+
+    /// Returns the coefficients for another run to go on from. There are none while rows may be
+    /// separating, since a Hessian taken so far out would show sound terms as aliased.
+    pub fn learnt(&self) -> Option<Coefficients> {
         let accepted = self.search.best.as_ref().filter(|_| self.search.is_retrying);
         let coef = accepted.map_or(&self.coef, |best| &best.coef.terms);
-        let is_safe = self.runaway.iter().all(|&term| term > layout.numeric.len());
+        let is_safe = self.separated.is_empty() && self.long_steps < MOST_RUNAWAY_STEPS;
         is_safe.then(|| Coefficients::of_terms(coef.clone()))
     }
 
@@ -149,7 +287,6 @@ impl Descent {
     pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
         let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
         let coef = tried.map_or(&self.coef, |best| &best.coef.terms);
-        let solution = self.structure.solution(&self.separation.show(coef), layout);
-        Solution { runaway: self.runaway.clone(), ..solution }
+        Solution { separated: self.separated.clone(), ..self.structure.solution(coef, layout) }
     }
 }

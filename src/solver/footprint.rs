@@ -1,15 +1,15 @@
 //! The memory that a solver holds, which must be known before it is built.
 
+use super::Method;
 use super::hashed::Hashed;
-use super::{Method, Objective};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
-    /// Whether the solver's Gram matrix is full, however many terms there are.
-    pub has_full_gram: bool,
+    /// Whether the solver is `newton`, whose matrices may be large, and are planned for as levels
+    /// turn up.
+    pub is_newton: bool,
     /// Whether the solver is fed the shuffled rows of several chunks at a time.
     pub shuffles_rows: bool,
-    has_l1: bool,
 }
 
 /// The size of a run's hash table, and how much of it is in use.
@@ -23,30 +23,22 @@ pub struct TableUse {
 }
 
 impl Footprint {
-    pub fn of(method: Method, objective: &Objective) -> Self {
+    pub fn of(method: Method) -> Self {
         Self {
-            has_full_gram: matches!(method, Method::Newton),
+            is_newton: matches!(method, Method::Newton),
             shuffles_rows: matches!(method, Method::Gd(it) if it.batch_rows.is_some()),
-            has_l1: objective.penalty.l1 > 0.0,
         }
     }
 
     /// Returns how many Gram matrices or factors are held at once, the step's sums among them.
-    pub fn matrices(self, is_precise: bool, table: Option<TableUse>) -> u64 {
+    pub fn matrices(is_precise: bool, table: Option<TableUse>) -> u64 {
         match table {
-            // `newton` makes one more copy than the others, and precise sums are twice the size.
-            _ if self.has_full_gram => {
-                if is_precise {
-                    6
-                } else {
-                    4
-                }
-            }
+            // Precise sums are twice the size.
+            _ if is_precise => 6,
             // Each trial of a prior copies the numeric terms' two matrices and their factor.
             Some(table) if table.is_online() => 7,
-            // Under an L1 penalty the matrix is kept, to be factorised again at each step.
-            Some(_) if self.has_l1 => 4,
-            _ => 3,
+            // One is kept while the next is solved with, in case a signal cuts that short.
+            _ => 4,
         }
     }
 }

@@ -10,6 +10,7 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
+use super::convergence::{Convergence, Estimate};
 use super::hessian::Hessian;
 use super::penalty::{ElasticNet, soft_threshold};
 use super::scaling::Scaling;
@@ -97,6 +98,7 @@ pub struct Gd {
     shrinkage: (f64, Vec<f64>),
     /// Whether this epoch began at a warm start, which is yet to prove better than w = 0.
     is_on_trial: bool,
+    convergence: Convergence,
     steps: u64,
     converged: bool,
 }
@@ -127,6 +129,7 @@ impl Gd {
             batch_rows: 0,
             shrinkage: Default::default(),
             is_on_trial: false,
+            convergence: Convergence::new(true, false),
             steps: 0,
             converged: false,
         }
@@ -170,11 +173,16 @@ impl Gd {
         {
             return Err(self.diverged());
         }
-        let current = sums.gram.take().map(|gram| problem.hessian(gram));
+        let of_gram = |gram| Hessian::new(gram, survey.hessian.layout().clone(), problem.penalty());
+        let current = sums.gram.take().map(of_gram);
         let hessian = current.as_ref().unwrap_or(&survey.hessian);
-        let decrement = hessian.step(&request.coef, &sums.totals.gradient).decrement;
+        // The Newton step only tests the fit, and is not taken.
+        let step = hessian.step(&request.coef, &sums.totals.gradient, problem.watch);
+        let distance = hessian.distance(&request.coef, &sums, step.decrement, problem);
+        let estimate = Estimate { change: &step.change, distance, error: 1.0 };
         self.converged =
-            hessian.distance(&request.coef, &sums, decrement, problem) < problem.tolerance;
+            self.convergence.judge(&estimate, &sums, problem).is_converged() && step.is_whole;
+        self.convergence.expect(step.change, step.decrement, distance, problem);
 
         if batch_rows.is_none() {
             self.batch_gradient =
@@ -344,6 +352,7 @@ impl Solver for Gd {
             if !self.objective.loss.has_exponential_curvature() {
                 request.gram = GramKind::None;
             }
+            request.probe = self.convergence.probe().cloned();
             let form = |_| RowForm::ByRow { origins: scaling.origins.clone() };
             request.keep = self.updates.batch_rows.map(form);
         }
@@ -388,6 +397,10 @@ impl Solver for Gd {
         Uptake::Done
     }
 
+    fn shed(&mut self) {
+        self.survey.iter_mut().for_each(|survey| survey.hessian.forget_inverse());
+    }
+
     fn steps(&self) -> u64 {
         self.steps
     }
@@ -429,7 +442,7 @@ impl Solver for Gd {
         let gram = survey.hessian.gram();
         let (at_zero, slope) =
             (survey.at_zero.totals.deviance, dot(&coef, &survey.at_zero.totals.gradient));
-        let curvature = match gram.is_full() {
+        let curvature = match !gram.has_border() {
             _ if !self.objective.loss.is_least_squares() => 0.0,
             true => dot(&coef, &gram.times(&coef)),
             // This is a lower bound on the quadratic term, by Cauchy-Schwarz.

@@ -6,6 +6,7 @@ use super::hashed::FittedWeights;
 use super::{Information, Problem};
 use crate::design::{Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
+use crate::linalg::Nesting;
 use crate::stats::{KeptRows, Request, RowSet, Sums, Totals};
 
 pub trait Solver {
@@ -42,6 +43,9 @@ pub trait Solver {
 
     /// Tells the solver that the warm start is near the optimum, and that whole passes are cheap.
     fn start_near(&mut self) {}
+
+    /// Frees whatever the solver can work out again from what it keeps.
+    fn shed(&mut self) {}
 
     /// Returns how many updates there have been.
     fn steps(&self) -> u64;
@@ -200,8 +204,11 @@ pub enum Uptake {
 pub struct Solution {
     pub coef: Vec<f64>,
     pub aliased: Vec<bool>,
-    /// The terms that were still moving fast when the loss had all but stopped.
-    pub runaway: Vec<usize>,
+    /// Whether every aliased term was searched for.
+    pub is_complete: bool,
+    pub nestings: Vec<Nesting>,
+    /// The terms whose best values are infinite, other than levels that are separated by themselves.
+    pub separated: Vec<usize>,
     pub hashed: Option<FittedWeights>,
 }
 

@@ -1,119 +1,142 @@
 //! Minimising a quadratic with an L1 penalty, exactly.
 //!
-//! Coordinate descent (Friedman, Hastie and Tibshirani, 2010) soon finds which coefficients are 0,
-//! but crawls along correlated columns. So it takes turns with a Newton step on the non-zero
-//! coefficients, whose signs are held.
+//! Given which coefficients are 0 and the signs of the rest, one Newton step finds the minimum. So
+//! the search guesses the signs, and corrects them from that step (Hintermüller, Ito and Kunisch,
+//! 2002). That is quick near the optimum, but can cycle where columns are collinear. An
+//! [interior point](super::interior) then supplies the guess.
 
-use super::penalty::{Penalty, soft_threshold};
+use super::interior::InteriorPoint;
+use super::penalty::Penalty;
 use crate::design::Layout;
-use crate::linalg::{Cholesky, Gram, add_scaled, dot};
+use crate::linalg::{Effort, Inverse, System, Watch, add_scaled, dot};
 
-const SWEEPS_A_TURN: usize = 10;
-/// Real problems take a few turns. One that needs more than this goes on in the next epoch.
-const MOST_TURNS: usize = 200;
-/// The diagonal is raised by this share of itself, so that where columns are collinear the step
-/// runs on until one of their coefficients reaches 0.
-const FLATNESS: f64 = 1e-10;
-/// Once the signs hold, a turn that gains less than this share of all the gain is the last.
-const NEGLIGIBLE_GAIN: f64 = 1e-18;
+/// The diagonal is raised by this share of itself, so that collinear columns can all be active.
+pub const FLATNESS: f64 = 1e-10;
+/// A coefficient leaves 0 only if its gradient exceeds its penalty by this share. Collinear columns
+/// often tie.
+const TIE: f64 = 1e-8;
+/// Each solve may leave this share of its residual, and is repeated once the signs hold.
+const ROUGHNESS: f64 = 1e-6;
+const MOST_REFINEMENTS: usize = 4;
+/// A refinement that gains less than this share of the first solve's gain is the last.
+const NEGLIGIBLE_GAIN: f64 = 1e-10;
+/// The interior point is tried as a guess each time that its gap has shrunk to one of these shares.
+const GAPS: [f64; 3] = [1e-8, 1e-11, 1e-14];
 
-struct Lasso<'a> {
-    gram: &'a Gram,
-    layout: &'a Layout,
-    penalty: &'a Penalty,
-    coef: Vec<f64>,
-    /// The gradient of the quadratic at `coef`, without the penalty.
-    gradient: Vec<f64>,
-}
-
-/// Returns the best coefficients for a loss that has this Hessian, and `gradient` at `coef`, and
-/// whether they were reached.
-pub fn minimise(
-    gram: &Gram,
-    layout: &Layout,
-    penalty: &Penalty,
-    coef: &[f64],
-    gradient: &[f64],
-) -> (Vec<f64>, bool) {
-    let mut lasso =
-        Lasso { gram, layout, penalty, coef: coef.to_vec(), gradient: gradient.to_vec() };
-    let (mut gained, mut calm_turns, mut was_cut_short) = (0.0, 0, false);
-    for _ in 0..MOST_TURNS {
-        let before = lasso.signs();
-        // A sweep could undo the 0 at which the last step ended, and so block every later step too.
-        if !was_cut_short {
-            (0..SWEEPS_A_TURN).for_each(|_| lasso.sweep());
-        }
-        let (swept, has_swept) = (lasso.signs(), !was_cut_short);
-        let gain = lasso.newton_step();
-        gained += gain;
-        was_cut_short = lasso.signs() != swept;
-        calm_turns =
-            if has_swept && swept == before && !was_cut_short { calm_turns + 1 } else { 0 };
-        if calm_turns > 2 || (calm_turns > 0 && gain <= NEGLIGIBLE_GAIN * gained) {
-            return (lasso.coef, true);
-        }
-    }
-    (lasso.coef, false)
+/// A quadratic model of the loss, and the penalty.
+pub struct Lasso<'a> {
+    pub system: &'a System,
+    pub layout: &'a Layout,
+    pub penalty: &'a Penalty,
+    /// What the model adds to the Gram matrix's diagonal, besides the L2 penalty.
+    pub damping: &'a [f64],
+    /// The point at which the loss has `gradient`.
+    pub origin: &'a [f64],
+    pub gradient: &'a [f64],
+    pub watch: &'a dyn Watch,
 }
 
 impl Lasso<'_> {
-    /// Returns the signs of the coefficients that have an L1 penalty.
-    fn signs(&self) -> Vec<Option<bool>> {
-        let penalised = self.coef.iter().zip(&self.penalty.terms).filter(|(_, net)| net.l1 > 0.0);
-        penalised.map(|(&coef, _)| (coef != 0.0).then_some(coef > 0.0)).collect()
-    }
-
-    fn sweep(&mut self) {
-        for term in self.layout.free() {
-            let (own, coef) = (self.gram.get(term, term), self.coef[term]);
-            let curvature = own + self.penalty.terms[term].l2;
-            let best =
-                soft_threshold(own * coef - self.gradient[term], self.penalty.terms[term].l1)
-                    / curvature;
-            if curvature > 0.0 && best != coef {
-                self.coef[term] = best;
-                for (other, gradient) in self.gradient.iter_mut().enumerate() {
-                    *gradient += (best - coef) * self.gram.get(term, other);
-                }
+    /// Returns the best coefficients, and whether they were reached.
+    pub fn minimise(&self) -> (Vec<f64>, bool) {
+        if let Some(best) = self.correct_signs(self.origin.to_vec()) {
+            return (best, true);
+        }
+        let (mut interior, mut is_reached) = (InteriorPoint::new(self), false);
+        for gap in GAPS {
+            if !interior.close_gap(gap) {
+                break;
+            }
+            is_reached = true;
+            if let Some(best) = self.correct_signs(interior.rounded()) {
+                return (best, true);
             }
         }
+        let guess = interior.rounded();
+        (if self.gain(&guess) > 0.0 { guess } else { self.origin.to_vec() }, is_reached)
     }
 
-    /// Takes a Newton step on the non-zero coefficients, and returns the fall in the objective.
-    fn newton_step(&mut self) -> f64 {
+    /// Returns by how much the model's objective is lower at `coef` than at the origin.
+    pub fn gain(&self, coef: &[f64]) -> f64 {
+        let (change, product) = self.product(coef);
+        -dot(self.gradient, &change)
+            - 0.5 * dot(&change, &product)
+            - self.penalty.change(self.origin, coef)
+    }
+
+    /// Returns the change from the origin to `coef`, and what it adds to the gradient of the loss.
+    fn product(&self, coef: &[f64]) -> (Vec<f64>, Vec<f64>) {
+        let change = Vec::from_iter(coef.iter().zip(self.origin).map(|(to, from)| to - from));
+        let mut product = self.system.gram.times(&change);
+        product
+            .iter_mut()
+            .zip(change.iter().zip(self.damping))
+            .for_each(|(it, (x, by))| *it += x * by);
+        (change, product)
+    }
+
+    /// Returns the gradient at `coef` of all but the L1 penalty.
+    pub fn smooth_gradient(&self, coef: &[f64]) -> Vec<f64> {
+        let mut gradient = self.product(coef).1;
+        add_scaled(&mut gradient, 1.0, self.gradient);
+        self.penalty.smooth_gradient(coef, &gradient)
+    }
+
+    /// Returns what is added to a term's entry on the diagonal of the Gram matrix.
+    pub fn ridge(&self, term: usize) -> f64 {
+        self.penalty.terms[term].l2
+            + self.damping[term]
+            + FLATNESS * self.system.gram.get(term, term)
+    }
+
+    /// Returns the minimum, if corrections to the signs of `coef` lead there without stalling.
+    fn correct_signs(&self, mut coef: Vec<f64>) -> Option<Vec<f64>> {
         let nets = &self.penalty.terms;
-        let mut active = self.layout.clone();
-        active.pin((0..nets.len()).filter(|&term| nets[term].l1 > 0.0 && self.coef[term] == 0.0));
-        let ridge =
-            (0..nets.len()).map(|term| nets[term].l2 + FLATNESS * self.gram.get(term, term));
-
-        let step = Cholesky::new(self.gram, &active, &Vec::from_iter(ridge), false)
-            .solve(&self.penalty.steepest(&self.coef, &self.gradient));
-
-        // `stop` gives the step length at which a coefficient would reach 0, and stay there.
-        let stop = |term: usize| match self.coef[term] / step[term] {
-            length if length > 0.0 && nets[term].l1 > 0.0 => length,
-            _ => f64::INFINITY,
-        };
-        let first_stop = (0..step.len()).map(stop).fold(1.0, f64::min);
-        // Up to the first stop the objective can only fall. Going further settles many signs at
-        // once.
-        let further = (0..12).map(|halvings| 0.5f64.powi(halvings)).filter(|&it| it > first_stop);
-        let trials = further.chain([first_stop]).map(|length| {
-            let change =
-                |term| if stop(term) <= length { -self.coef[term] } else { -length * step[term] };
-            let change: Vec<f64> = (0..step.len()).map(change).collect();
-            let (mut coef, product) = (self.coef.clone(), self.gram.times(&change));
-            add_scaled(&mut coef, 1.0, &change);
-            let rise = dot(&self.gradient, &change) + 0.5 * dot(&change, &product);
-            (-rise - self.penalty.change(&self.coef, &coef), coef, product)
-        });
-        let Some((gain, coef, product)) = trials.max_by(|a, b| a.0.total_cmp(&b.0)) else {
-            return 0.0;
-        };
-        self.coef = coef;
-        add_scaled(&mut self.gradient, 1.0, &product);
-        gain.max(0.0)
+        let mut signs =
+            Vec::from_iter(coef.iter().map(|&it| if it == 0.0 { 0.0 } else { it.signum() }));
+        let ridge = Vec::from_iter((0..coef.len()).map(|term| self.ridge(term)));
+        let penalised = Vec::from_iter(self.layout.free().filter(|&term| nets[term].l1 > 0.0));
+        let (mut gradient, mut fewest_wrong) = (self.smooth_gradient(&coef), usize::MAX);
+        let mut solved: Option<(Inverse, f64, usize)> = None;
+        while self.watch.goes_on() {
+            let mut wrong = 0;
+            for &term in &penalised {
+                if signs[term] * coef[term] < 0.0 {
+                    (signs[term], coef[term], wrong) = (0.0, 0.0, wrong + 1);
+                } else if signs[term] == 0.0 && gradient[term].abs() > (1.0 + TIE) * nets[term].l1 {
+                    (signs[term], wrong) = (-gradient[term].signum(), wrong + 1);
+                }
+            }
+            if wrong > 0 && solved.take().is_some() {
+                if wrong >= std::mem::replace(&mut fewest_wrong, wrong - wrong / 3) {
+                    return None;
+                }
+                gradient = self.smooth_gradient(&coef);
+            }
+            let (inverse, first_gain, refinements) = solved.get_or_insert_with(|| {
+                let mut active = self.layout.clone();
+                active.pin(penalised.iter().copied().filter(|&term| signs[term] == 0.0));
+                (Inverse::new(self.system, &active, &ridge, Effort::STEP, self.watch), 0.0, 0)
+            });
+            if *refinements >= MOST_REFINEMENTS {
+                return Some(coef);
+            }
+            let uphill =
+                Vec::from_iter((0..coef.len()).map(|it| gradient[it] + nets[it].l1 * signs[it]));
+            let step = inverse.solve_roughly(&uphill, ROUGHNESS, self.watch);
+            let gain = dot(&uphill, &step.x);
+            if !step.is_whole || !gain.is_finite() {
+                return None;
+            }
+            *first_gain = first_gain.max(gain);
+            *refinements = if gain <= NEGLIGIBLE_GAIN * *first_gain {
+                MOST_REFINEMENTS
+            } else {
+                *refinements + 1
+            };
+            add_scaled(&mut coef, -1.0, &step.x);
+            gradient = self.smooth_gradient(&coef);
+        }
+        None
     }
 }

@@ -69,16 +69,17 @@ impl LineSearch {
     }
 
     /// Judges the terms `coef`, where `totals` were taken, and returns whether they are downhill.
-    /// If not, they are moved to the next point to try.
+    /// If not, they are moved to the next point to try. `choose` may replace the share of the step
+    /// at which that lies.
     pub fn accepts(
         &mut self,
         coef: &mut [f64],
         totals: &Totals,
-        penalty: &Penalty,
-        loss: Loss,
+        (penalty, loss): (&Penalty, Loss),
+        choose: impl FnOnce(f64) -> f64,
     ) -> bool {
         let retry = self.judge(Point::of_terms(coef, totals, penalty), penalty, loss).retry;
-        let Some((share, best)) = retry.zip(self.best.as_ref()) else { return true };
+        let Some((share, best)) = retry.map(choose).zip(self.best.as_ref()) else { return true };
         coef.iter_mut()
             .zip(&best.coef.terms)
             .for_each(|(coef, best)| *coef = best + share * (*coef - best));

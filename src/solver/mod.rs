@@ -1,6 +1,8 @@
 //! The solvers. None reads data: each is a serialisable state machine that says which rows it wants
 //! next and what to sum over them, and is handed the merged sums. [`Solver`] is that contract.
 
+mod convergence;
+mod damping;
 mod descent;
 mod footprint;
 pub mod gd;
@@ -8,6 +10,7 @@ mod hashed;
 mod hessian;
 mod information;
 mod interface;
+mod interior;
 mod lasso;
 mod lbfgs;
 mod line_search;
@@ -24,6 +27,7 @@ mod sgd;
 mod start;
 pub mod stop;
 mod structure;
+mod suspects;
 #[cfg(test)]
 mod tests;
 mod vector;
@@ -46,6 +50,7 @@ use scaling::Scaling;
 pub use separation::separated_levels;
 use serde::{Deserialize, Serialize};
 use sgd::Sgd;
+pub use suspects::MOST_SUSPECT_ENTRIES;
 
 use crate::stats::Weighting;
 

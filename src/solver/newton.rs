@@ -7,24 +7,24 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::convergence::moves;
 use super::descent::Descent;
 use super::hessian::{Hessian, Step};
-use super::information::lost_terms;
 use super::null_model::NullModel;
+use super::separation::flat_terms;
 use super::start::Start;
 use super::{
     Abilities, Coefficients, Coverage, Diverged, Information, Objective, Problem, Setting, Share,
-    Solution, Solver, Span, Uptake, precise, separated_levels,
+    Solution, Solver, Span, Uptake, precise,
 };
-use crate::design::{CONSTANT, Layout};
-use crate::linalg::dot;
+use crate::design::Layout;
+use crate::linalg::{Effort, dot};
 use crate::stats::{GramKind, Request, Sums, Weighting};
 
 /// An `f64` Gram matrix whose rounding is magnified more than this costs the standard errors
 /// digits.
 const MOST_INFLATION: f64 = 1e7;
-/// The usual relative rounding error of an `f64` Gram matrix.
-const GRAM_ROUNDING: f64 = 1e-14;
+
 /// Least squares with at most this many rows × terms² is solved in double-double arithmetic, as
 /// that takes no time.
 const SMALL: u64 = 1 << 26;
@@ -57,6 +57,8 @@ struct Passes {
     /// Whether the optimum is reached, and only the H that standard errors need is still wanted.
     is_at_optimum: bool,
     is_precise: bool,
+    /// Whether the backend keeps sums, which it can only do with a full Gram matrix.
+    is_full: bool,
     null: NullModel,
     /// Pearson's estimate of the dispersion, from the last pass.
     dispersion: f64,
@@ -83,9 +85,10 @@ impl Solver for Newton {
 
     fn request(&self, share: &Share, _: &Layout) -> Request {
         match &self.phase {
-            NewtonPhase::Starting(start) => {
-                Request { is_full: true, ..start.request(&self.objective, share) }
-            }
+            NewtonPhase::Starting(start) => Request {
+                is_full: self.abilities.keeps_sums,
+                ..start.request(&self.objective, share)
+            },
             NewtonPhase::Passing(passes) => passes.request(),
         }
     }
@@ -126,6 +129,12 @@ impl Solver for Newton {
         self.phase = NewtonPhase::Starting(Start::near().into());
     }
 
+    fn shed(&mut self) {
+        if let NewtonPhase::Starting(start) = &mut self.phase {
+            start.shed();
+        }
+    }
+
     fn steps(&self) -> u64 {
         self.steps
     }
@@ -141,10 +150,10 @@ impl Solver for Newton {
         }
     }
 
-    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+    fn learnt(&self, _: &Layout) -> Option<Coefficients> {
         match &self.phase {
             NewtonPhase::Starting(start) => start.learnt(),
-            NewtonPhase::Passing(passes) => passes.descent.learnt(layout),
+            NewtonPhase::Passing(passes) => passes.descent.learnt(),
         }
     }
 
@@ -168,9 +177,11 @@ impl Solver for Newton {
 
 /// Returns whether the Gram matrix must be summed in double-double arithmetic. `to_settle` says
 /// that the aliased terms are yet to be decided.
-fn needs_precision(hessian: &Hessian, to_settle: bool) -> bool {
-    let factors = hessian.preconditioner();
-    factors.inflation > MOST_INFLATION || (to_settle && factors.has_uncertain_aliasing)
+fn needs_precision(hessian: &Hessian, to_settle: bool, problem: &Problem) -> bool {
+    let inverse = hessian.inverse(problem.watch);
+    hessian.gram().is_full()
+        && (inverse.core().inflation > MOST_INFLATION
+            || (to_settle && !inverse.suspects().is_empty()))
 }
 
 /// A pass's Hessian, the step that it gives, and the deviance after that step.
@@ -180,14 +191,6 @@ struct Solved {
     deviance: f64,
 }
 
-/// Where a step leaves the fit.
-struct Nearness {
-    /// Whether the step ends within the tolerance of the optimum.
-    is_near: bool,
-    /// Whether the sums still describe the fit after the step.
-    is_current: bool,
-}
-
 impl Passes {
     fn new(
         start: &mut Start,
@@ -195,7 +198,8 @@ impl Passes {
         abilities: Abilities,
         problem: &Problem,
     ) -> Self {
-        let (descent, hessian) = Descent::new(start, problem);
+        let (descent, hessian) =
+            Descent::new(start, abilities, Effort::MOST_FOR_INFERENCE, problem);
         // Sums that are kept for later runs must not change precision with the number of rows.
         let work = abilities.rows.saturating_mul(problem.layout.terms.pow(2) as u64);
         let is_small =
@@ -205,7 +209,8 @@ impl Passes {
             wanted,
             descent,
             is_at_optimum: false,
-            is_precise: wanted.is_some() && (is_small || needs_precision(&hessian, true)),
+            is_precise: wanted.is_some() && (is_small || needs_precision(&hessian, true, problem)),
+            is_full: abilities.keeps_sums,
             null: NullModel::new(problem),
             dispersion: 1.0,
             deviance: None,
@@ -215,7 +220,10 @@ impl Passes {
 
     fn at_next_point(&self) -> Request {
         let gram = if self.is_precise { GramKind::Precise } else { GramKind::Exact };
-        Request { is_full: true, ..self.descent.request(&self.objective, gram) }
+        Request {
+            is_full: self.is_full || self.is_precise,
+            ..self.descent.request(&self.objective, gram)
+        }
     }
 
     fn request(&self) -> Request {
@@ -253,35 +261,46 @@ impl Passes {
                 return Ok(false);
             }
         }
-        let Some(solved) = self.solve(&mut sums, problem)? else { return Ok(false) };
-        let nearness = self.judge(&solved, &sums, problem);
-        self.descent.advance(&solved.hessian, &solved.step.change, problem);
-        self.deviance = (nearness.is_near || is_least_squares).then_some(solved.deviance);
-        Ok(match self.wanted {
-            Some(_) => self.keep_information(solved, &sums, nearness, problem),
-            None => nearness.is_near,
-        })
+        let Some(solved) = self.solve(request, &mut sums, problem)? else { return Ok(false) };
+        let (is_near, is_current) = match self.is_at_optimum {
+            true => (true, true),
+            false => self.take_step(&solved, &sums, problem),
+        };
+        self.deviance = (is_near || is_least_squares).then_some(solved.deviance);
+        if self.wanted.is_none() {
+            return Ok(is_near);
+        }
+        Ok(self.keep_information(solved, &sums, (is_near, is_current), problem))
     }
 
     /// Solves for the Newton step. Returns `None` if levels proved to be separated, which leaves
     /// the sums out of date.
-    fn solve(&mut self, sums: &mut Sums, problem: &Problem) -> Result<Option<Solved>, Diverged> {
+    fn solve(
+        &mut self,
+        request: &Request,
+        sums: &mut Sums,
+        problem: &Problem,
+    ) -> Result<Option<Solved>, Diverged> {
         let can_refine = self.wanted.is_some();
         let (hessian, precise) = match (sums.precise.take(), sums.gram.take()) {
             _ if !sums.is_finite() => return Err(Diverged::Overflow),
             (Some(gram), _) => {
                 let (factors, step, deviance) =
                     precise::solve(&gram, self.descent.layout(problem), problem);
-                let hessian = self.descent.hessian(gram.rounded(), problem).with_factors(factors);
+                let hessian = self
+                    .descent
+                    .hessian(gram.rounded(), request, sums, problem)
+                    .with_inverse(factors.into());
                 (hessian, Some((step, deviance)))
             }
-            (None, Some(gram)) => (self.descent.hessian(gram, problem), None),
+            (None, Some(gram)) => (self.descent.hessian(gram, request, sums, problem), None),
             (None, None) => return Ok(None),
         };
         if !self.descent.is_settled() {
-            let for_good = precise.is_some() || !(can_refine && needs_precision(&hessian, true));
-            if self.descent.settle(&hessian, for_good, problem) {
-                self.is_precise = can_refine && needs_precision(&hessian, false);
+            let for_good =
+                precise.is_some() || !(can_refine && needs_precision(&hessian, true, problem));
+            if self.descent.settle(&hessian, (for_good, !hessian.gram().is_full()), problem) {
+                self.is_precise = can_refine && needs_precision(&hessian, false, problem);
                 return Ok(None);
             }
         }
@@ -291,7 +310,7 @@ impl Passes {
                 return Ok(Some(Solved { hessian, step, deviance }));
             }
             Some((step, _)) => step,
-            None => hessian.step(&self.descent.coef, gradient),
+            None => hessian.step(&self.descent.coef, gradient, problem.watch),
         };
         // With no penalty the deviance falls by the decrement, which has fewer roundings.
         let rise = match can_refine {
@@ -304,27 +323,22 @@ impl Passes {
         Ok(Some(Solved { hessian, step, deviance: (sums.totals.deviance + rise).max(0.0) }))
     }
 
-    fn judge(&self, solved: &Solved, sums: &Sums, problem: &Problem) -> Nearness {
+    /// Takes the step. Returns whether it ends within the tolerance of the optimum, and whether the
+    /// sums still describe the fit there.
+    fn take_step(&mut self, solved: &Solved, sums: &Sums, problem: &Problem) -> (bool, bool) {
         let (Solved { hessian, step, deviance }, loss) = (solved, self.objective.loss);
-        let tolerance = problem.tolerance;
-        let distance = hessian.distance(&self.descent.coef, sums, step.decrement, problem);
-        let (share_left, is_current) = if !step.is_whole || loss.has_stepped_curvature() {
-            (1.0, false)
-        } else if !loss.is_least_squares() {
-            let most = furthest_move(&step.change, hessian.layout(), problem);
-            (most.min(1.0), most < 10.0 * tolerance)
-        } else if self.is_precise {
-            return Nearness { is_near: tolerance > 0.0, is_current: true };
-        } else if self.objective.penalty.l1 > 0.0 {
-            (GRAM_ROUNDING, true)
-        } else {
-            let keeps_digits = *deviance >= LEAST_LOSS_LEFT * sums.totals.deviance;
-            (GRAM_ROUNDING * hessian.preconditioner().inflation, keeps_digits)
-        };
-        Nearness {
-            is_near: distance * share_left < tolerance,
-            is_current: is_current || distance < tolerance,
+        let taken = self.descent.take(hessian, step, sums, 1.0, problem);
+        if self.is_precise && loss.is_least_squares() {
+            return (problem.tolerance > 0.0, true);
         }
+        let is_current = match loss.is_least_squares() {
+            true => *deviance >= LEAST_LOSS_LEFT * sums.totals.deviance,
+            false => {
+                loss.has_exponential_curvature()
+                    && moves(&step.change, &[], problem).by_all < 10.0 * problem.tolerance
+            }
+        };
+        (taken.verdict.is_converged(), is_current || taken.distance < problem.tolerance)
     }
 
     /// Returns whether this pass has given all that standard errors need, and if so keeps that.
@@ -332,31 +346,37 @@ impl Passes {
         &mut self,
         solved: Solved,
         sums: &Sums,
-        nearness: Nearness,
+        (is_near, is_current): (bool, bool),
         problem: &Problem,
     ) -> bool {
         let (loss, was_precise) = (self.objective.loss, self.is_precise);
-        self.is_precise = needs_precision(&solved.hessian, !self.descent.is_settled());
+        self.is_precise = needs_precision(&solved.hessian, !self.descent.is_settled(), problem);
         let rank = problem.layout.order.len() - self.descent.structure.aliased.len();
         let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
         let summed_dispersion =
             std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
         if !self.is_at_optimum {
-            if !nearness.is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
+            if !is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
                 return false;
             }
-            if !(nearness.is_current && loss.is_canonical()) {
+            if !(is_current && loss.is_canonical()) {
                 self.is_at_optimum = !loss.is_least_squares();
                 return false;
             }
         }
-        let lost = lost_terms(&solved.hessian, &self.descent.structure);
-        // Unless a separated level accounts for the lost terms, their estimates are infinite.
-        if loss.can_separate() && separated_levels(problem).is_empty() {
-            self.descent.runaway.extend(&lost);
+        let mut hessian = solved.hessian;
+        if !was_precise {
+            hessian = hessian.finding_aliased(Effort::MOST_FOR_INFERENCE);
         }
+        let Descent { structure, lost, separated, .. } = &self.descent;
+        let mut lost = Vec::from_iter(lost.iter().flatten().chain(separated).copied());
+        let aliased = hessian.inverse(problem.watch).aliased();
+        if structure.is_complete && aliased.iter().any(|term| !structure.aliased.contains(term)) {
+            lost.extend(flat_terms(&hessian, None, structure, problem));
+        }
+        lost.sort_unstable();
         self.information = Some(Information {
-            factors: solved.hessian.into_preconditioner(),
+            inverse: hessian.into_inverse(problem.watch),
             structure: self.descent.structure.clone(),
             lost,
             deviance: solved.deviance,
@@ -368,14 +388,4 @@ impl Passes {
         });
         true
     }
-}
-
-/// Returns a bound on how far a step moves any row's `eta`, and so on the relative change in its
-/// curvature.
-fn furthest_move(change: &[f64], layout: &Layout, problem: &Problem) -> f64 {
-    let moved = |term: usize| change[term].abs() * problem.moments.terms[term].furthest;
-    let numeric = layout.numeric.iter().flat_map(|column| [Some(column.term), column.missing]);
-    let levels =
-        layout.factors.iter().map(|terms| terms.iter().map(|&it| moved(it)).fold(0.0, f64::max));
-    moved(CONSTANT) + numeric.flatten().map(moved).sum::<f64>() + levels.sum::<f64>()
 }

@@ -16,7 +16,7 @@ const NARROW_ROUNDING: f64 = f32::EPSILON as f64;
 pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> (Cholesky, Step, f64) {
     let mut factors = Cholesky::empty(layout.terms, layout.terms);
     let mut lower: Vec<Vec<DoubleDouble>> = Vec::new();
-    for term in layout.free() {
+    for term in layout.free().take_while(|_| problem.watch.goes_on()) {
         let diagonal = gram.get(term, term);
         if diagonal.rounded() <= 0.0 {
             factors.aliased.push(term);
@@ -31,7 +31,8 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> (Cholesk
 
         let combination = factors.combination(&candidate);
         let parts = factors.kept.iter().zip(&combination).map(|(&(term, _), &part)| (term, part));
-        let noise = rounding(gram, term, parts, problem).min(CLEARLY_INDEPENDENT);
+        let noise = rounding(|it| gram.get(it, it).rounded(), term, parts, problem)
+            .min(CLEARLY_INDEPENDENT);
         if candidate.unexplained > noise {
             factors.keep(candidate, &combination);
             row.push(unexplained.sqrt());
@@ -67,8 +68,8 @@ fn forward(
 
 /// Returns the share of `term` that rounding of the stored values would leave unexplained, if the
 /// term were exactly the sum of `parts`.
-fn rounding(
-    gram: &PreciseGram,
+pub fn rounding(
+    diagonal: impl Fn(usize) -> f64,
     term: usize,
     parts: impl Iterator<Item = (usize, f64)>,
     problem: &Problem,
@@ -77,9 +78,9 @@ fn rounding(
     let of_one = |(other, part): (usize, f64)| {
         let column = other.checked_sub(1).and_then(|at| problem.layout.numeric.get(at));
         let centre = column.map_or(0.0, |column| column.centre);
-        let offset = centre * centre * gram.get(CONSTANT, CONSTANT).rounded();
+        let offset = centre * centre * diagonal(CONSTANT);
         let relative = if is_narrow(term) && is_narrow(other) { NARROW_ROUNDING } else { ROUNDING };
-        (part * relative).powi(2) * (1.0 + offset / gram.get(other, other).rounded())
+        (part * relative).powi(2) * (1.0 + offset / diagonal(other))
     };
     parts.chain([(term, 1.0)]).map(of_one).sum()
 }

@@ -6,7 +6,7 @@ use super::Scaling;
 use super::hessian::Hessian;
 use super::penalty::{ElasticNet, Penalty};
 use crate::design::{CONSTANT, Coding, Layout};
-use crate::linalg::Gram;
+use crate::linalg::{Effort, Gram, Watch};
 use crate::loss::Loss;
 use crate::stats::{GramKind, Moments, Request, Sums, Totals};
 
@@ -29,6 +29,11 @@ impl Objective {
         self.loss.is_least_squares() && self.penalty.l1 == 0.0
     }
 
+    /// Returns whether the best coefficients can be infinite.
+    pub fn can_separate(&self) -> bool {
+        self.loss.can_separate() && !self.is_penalised()
+    }
+
     pub fn coding(&self) -> Coding {
         if self.is_penalised() { Coding::Full } else { Coding::Reference }
     }
@@ -46,6 +51,7 @@ pub struct Problem<'a> {
     pub moments: &'a Moments,
     /// The distance at which the fit has converged, in standard errors.
     pub tolerance: f64,
+    pub watch: &'a dyn Watch,
 }
 
 impl Problem<'_> {
@@ -77,10 +83,16 @@ impl Problem<'_> {
         self.layout.order.iter().copied().filter(is_constant).collect()
     }
 
+    /// Returns the Hessian of every term. Unless there is a penalty, it finds the aliased ones.
     pub fn hessian(&self, gram: Gram) -> Hessian {
         let mut layout = self.layout.clone();
         layout.pin(self.constants());
-        Hessian::new(gram, layout, self.penalty())
+        let hessian = Hessian::new(gram, layout, self.penalty());
+        if self.objective.is_penalised() {
+            hessian
+        } else {
+            hessian.finding_aliased(Effort::STEP.most_entries)
+        }
     }
 
     /// Returns the largest entry of the objective's mean gradient, for standardised columns, given

@@ -77,5 +77,5 @@ fn largest_eigenvalue(hessian: &Hessian, scaling: &Scaling, layout: &Layout) -> 
             break;
         }
     }
-    length * hessian.preconditioner().overlap()
+    length * hessian.overlap()
 }

@@ -1,23 +1,29 @@
-//! Levels whose targets all lie at one end of the family's range, so that their best coefficients
-//! are infinite. The rest of the fit is the limit in which their rows have no weight.
+//! Separation: coefficients whose best values are infinite.
+//!
+//! A level whose targets all lie at one end of the family's range is known from its moments, and
+//! the rest of the fit is the limit in which its rows have no weight. Any other separation shows at
+//! the end, as a direction in which the rows that are not running away have no curvature.
 
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
+use super::hessian::Hessian;
+use super::structure::Structure;
+use crate::linalg::random_vector;
 
 use crate::stats::{Moment, Sums};
 
 /// While fitting, the slopes of a separated level's rows are kept under exp(−`HIDDEN`), far from
 /// any step's reach.
 const HIDDEN: f64 = 300.0;
-/// In the reported model, those slopes are at most about exp(−`REPORTED`).
-const REPORTED: f64 = 30.0;
+/// A term is involved in a flat direction if its scaled part is more than this.
+const LEAST_PART: f64 = 1e-4;
 
 /// Returns each separated level's term, with 1 if its targets are at the upper end of the range or
 /// −1 if at the lower.
 pub fn separated_levels(problem: &Problem) -> Vec<(usize, f64)> {
     let loss = problem.objective.loss;
-    let can_separate = loss.can_separate() && !problem.objective.is_penalised();
+    let can_separate = problem.objective.can_separate();
     let levels = problem.moments.terms.iter().enumerate();
     let levels = levels.filter(|&(term, _)| can_separate && problem.layout.is_indicator(term));
     let side = |(term, level): (usize, &Moment)| {
@@ -67,11 +73,37 @@ impl Separation {
             level.excess = (slope.ln() + level.excess + HIDDEN).max(0.0);
         }
     }
+}
 
-    /// Returns the point to report: `coef` with large but finite values for the separated levels.
-    pub fn show(&self, coef: &[f64]) -> Vec<f64> {
-        let mut coef = coef.to_vec();
-        self.0.iter().for_each(|level| coef[level.term] += (level.excess + REPORTED) * level.unit);
-        coef
+/// Returns the reported terms that have a part in some direction in which `hessian` is flat.
+///
+/// Those are what is lost of a vector that is multiplied by H and solved for again. The vector is
+/// random. But if some aliased terms have not been found, it is the `step` that the fit was taking,
+/// which has no part in their directions.
+pub fn flat_terms(
+    hessian: &Hessian,
+    step: Option<&[f64]>,
+    structure: &Structure,
+    problem: &Problem,
+) -> Vec<usize> {
+    let (gram, layout) = (hessian.gram(), hessian.layout());
+    if gram.has_border() {
+        return Vec::new();
     }
+    let scale = |term: usize| match gram.get(term, term) {
+        0.0 => problem.moments.terms[term].squares.sqrt(),
+        own => own.sqrt(),
+    };
+    let mut v = random_vector(layout, scale);
+    if let Some(step) = step.filter(|_| !structure.is_complete) {
+        let most = layout.free().map(|term| (step[term] * scale(term)).abs()).fold(0.0, f64::max);
+        layout.free().for_each(|term| v[term] = step[term] / most.max(f64::MIN_POSITIVE));
+    }
+    let mut flat = hessian.inverse(problem.watch).unseen(gram, v, problem.watch);
+    let is_involved = |term: usize, part: f64| (part * scale(term)).abs() > LEAST_PART;
+    for (term, part) in flat.iter_mut().enumerate() {
+        *part = if is_involved(term, *part) { *part } else { 0.0 };
+    }
+    structure.uncentre(&mut flat, problem.layout);
+    (0..layout.terms).filter(|&term| is_involved(term, flat[term])).collect()
 }

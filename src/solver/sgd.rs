@@ -4,10 +4,13 @@
 //! an L-BFGS step preconditioned by H, the Gram matrix from epoch 1. H is gathered again only if it
 //! has gone out of date, or proves too rough.
 
+use std::cell::Cell;
+
 use serde::{Deserialize, Serialize};
 
+use super::convergence::Verdict;
 use super::descent::Descent;
-use super::hessian::{BLOCK_CAUTION, Hessian, Step};
+use super::hessian::{Hessian, Step};
 use super::lbfgs::{Lbfgs, Scale};
 use super::point::Point;
 use super::start::{Start, thinning, thinning_noise};
@@ -17,12 +20,13 @@ use super::{
     Solver, Span, Uptake,
 };
 use crate::design::Layout;
+use crate::linalg::{Effort, Gram};
 
 use crate::stats::{GramKind, Request, Sums};
 
-/// An exact-gradient step is assumed to leave at least this share of the distance from the optimum.
-/// Sampling theory gives far less; the margin is for data with heavy tails.
-const LEAST_CONTRACTION: f64 = 0.25;
+/// The spectral error of a covariance from n rows of p terms is 2·√(p / n). This many times √(p / n)
+/// is a safe bound for a thinned H.
+const THINNING_ERROR: f64 = 8.0;
 /// An epoch that leaves more than this share of the distance shows that H is poor.
 const SLOW_CONTRACTION: f64 = 0.3;
 /// Past this many numeric columns an exact H costs several epochs.
@@ -32,15 +36,11 @@ const WIDE_COLUMNS: usize = 256;
 const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
+/// An L1 penalty takes several times the epochs with a bordered H. So H is then full up to this
+/// many numeric columns, which the default memory limit holds.
+const MOST_FULL_UNDER_L1: usize = 6000;
 /// L-BFGS remembers this many steps.
-const LBFGS_MEMORY: usize = 8;
-/// After this many steps L-BFGS has met the flat directions that a block H hides.
-const LBFGS_WARMUP_STEPS: u64 = 60;
-/// After the warm-up, the fit need be only this many times nearer than the tolerance.
-const WARMED_UP_CAUTION: f64 = 100.0;
-/// A fit must be this many times nearer than the tolerance if its last step was long for some term,
-/// or changed which coefficients are 0.
-const UNSETTLED_CAUTION: f64 = 50.0;
+const LBFGS_MEMORY: usize = 24;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum SgdPhase {
@@ -96,19 +96,25 @@ impl Solver for Sgd {
         }
     }
 
-    fn request(&self, share: &Share, _: &Layout) -> Request {
+    fn request(&self, share: &Share, layout: &Layout) -> Request {
+        let columns = layout.numeric.len();
+        let is_full = self.objective.penalty.l1 > 0.0
+            && Gram::most_full(1 + columns) <= columns
+            && columns <= MOST_FULL_UNDER_L1;
         let later = match &self.phase {
-            SgdPhase::Starting(start) => return start.request(&self.objective, share),
+            SgdPhase::Starting(start) => {
+                return Request { is_full, ..start.request(&self.objective, share) };
+            }
             SgdPhase::Descending(later) => later,
         };
         let gram = match later.refresh {
             Refresh::No => GramKind::None,
-            Refresh::Roughly if self.abilities.thinning => {
+            Refresh::Roughly if self.abilities.thinning && later.descent.suspects.is_empty() => {
                 thinning(&later.hessian, later.rows, share)
             }
             Refresh::Roughly | Refresh::Exactly => GramKind::Exact,
         };
-        later.descent.request(&self.objective, gram)
+        Request { is_full, ..later.descent.request(&self.objective, gram) }
     }
 
     fn update(
@@ -129,18 +135,19 @@ impl Solver for Sgd {
                 least_squares && coverage == Coverage::Whole && start.has_whole_hessian();
             if !is_exact {
                 if start.step(request, sums, coverage, problem) {
-                    self.phase = SgdPhase::Descending(ExactGradients::new(start, problem).into());
+                    self.phase = SgdPhase::Descending(
+                        ExactGradients::new(start, self.abilities, problem).into(),
+                    );
                 } else if !self.abilities.mini_batches {
                     start.take_epoch_whole();
                 }
                 return Ok(());
             }
-            self.phase = SgdPhase::Descending(ExactGradients::new(start, problem).into());
+            self.phase =
+                SgdPhase::Descending(ExactGradients::new(start, self.abilities, problem).into());
         }
         if let SgdPhase::Descending(later) = &mut self.phase {
-            let caution =
-                if self.steps >= LBFGS_WARMUP_STEPS { WARMED_UP_CAUTION } else { BLOCK_CAUTION };
-            self.converged = later.step(request, sums, caution, problem)? < problem.tolerance;
+            self.converged = later.step(request, sums, problem)?;
         }
         Ok(())
     }
@@ -149,6 +156,13 @@ impl Solver for Sgd {
         let SgdPhase::Starting(start) = &mut self.phase else { return Uptake::Done };
         start.start_from(from.terms);
         Uptake::SumsThere
+    }
+
+    fn shed(&mut self) {
+        match &mut self.phase {
+            SgdPhase::Starting(start) => start.shed(),
+            SgdPhase::Descending(later) => later.hessian.forget_inverse(),
+        }
     }
 
     fn steps(&self) -> u64 {
@@ -166,10 +180,10 @@ impl Solver for Sgd {
         }
     }
 
-    fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
+    fn learnt(&self, _: &Layout) -> Option<Coefficients> {
         match &self.phase {
             SgdPhase::Starting(start) => start.learnt(),
-            SgdPhase::Descending(later) => later.descent.learnt(layout),
+            SgdPhase::Descending(later) => later.descent.learnt(),
         }
     }
 
@@ -185,15 +199,17 @@ impl Solver for Sgd {
             SgdPhase::Starting(start) => start.solution(problem),
             // Without the cross products, a step that has not been tried may overshoot.
             SgdPhase::Descending(later) => {
-                later.descent.solution(!later.hessian.gram().is_full(), problem.layout)
+                later.descent.solution(later.hessian.gram().has_border(), problem.layout)
             }
         }
     }
 }
 
 impl ExactGradients {
-    fn new(start: &mut Start, problem: &Problem) -> Self {
-        let (descent, hessian) = Descent::new(start, problem);
+    fn new(start: &mut Start, abilities: Abilities, problem: &Problem) -> Self {
+        let (mut descent, hessian) =
+            Descent::new(start, abilities, Effort::STEP.most_entries, problem);
+        descent.suspect(&hessian, problem);
         let mut this = Self {
             descent,
             hessian,
@@ -206,8 +222,10 @@ impl ExactGradients {
         };
         this.plan_refresh(false, problem);
         let is_wide = problem.layout.numeric.len() > WIDE_COLUMNS;
-        if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 }) {
-            // An H this far out of date can't even say which rows are unusual.
+        // An H that is far out of date can't even say which rows are unusual.
+        if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 })
+            || !this.descent.suspects.is_empty()
+        {
             this.refresh = Refresh::Exactly;
         }
         this
@@ -219,7 +237,9 @@ impl ExactGradients {
     }
 
     fn can_settle(&self, problem: &Problem) -> bool {
-        self.is_exact() || problem.objective.is_penalised() || !self.hessian.is_collinear()
+        self.is_exact()
+            || problem.objective.is_penalised()
+            || !self.hessian.is_collinear(problem.watch)
     }
 
     fn plan_refresh(&mut self, is_slow: bool, problem: &Problem) {
@@ -228,20 +248,20 @@ impl ExactGradients {
         let is_stepped = problem.objective.loss.has_stepped_curvature();
         self.refresh = match self.descent.is_settled() || self.can_settle(problem) {
             false => Refresh::Exactly,
+            true if self.descent.convergence.omitting().is_some() => Refresh::Exactly,
             true if is_slow && could_improve => Refresh::Exactly,
             true if self.drift > MOST_DRIFT || is_stepped => Refresh::Roughly,
             true => Refresh::No,
         };
     }
 
-    /// Takes a step, and returns the distance from the optimum that it is expected to leave.
+    /// Takes a step, and returns whether the fit has converged.
     fn step(
         &mut self,
         request: &Request,
         mut sums: Sums,
-        block_caution: f64,
         problem: &Problem,
-    ) -> Result<f64, Diverged> {
+    ) -> Result<bool, Diverged> {
         // On a quadratic, L-BFGS learns as much from a step that overshoots.
         let is_quadratic = problem.objective.is_quadratic();
         if !is_quadratic && !self.descent.accepts(&sums, problem)? {
@@ -249,40 +269,30 @@ impl ExactGradients {
             if has_restarted || self.thinning_noise > 0.0 || self.drift > 1.0 {
                 self.refresh = Refresh::Exactly;
             }
-            return Ok(f64::INFINITY);
+            return Ok(false);
         }
+        let was_fresh = sums.gram.is_some();
         if let Some(gram) = sums.gram.take() {
-            self.hessian = self.descent.hessian(gram, problem);
+            self.hessian = self.descent.hessian(gram, request, &mut sums, problem);
             (self.thinning_noise, self.drift) = (thinning_noise(request, self.rows), 1.0);
             self.lbfgs.forget();
         }
         if !self.descent.is_settled() {
-            let for_good = self.can_settle(problem);
-            if self.descent.settle(&self.hessian, for_good, problem) {
+            let is_unexamined = !was_fresh && !self.descent.suspects.is_empty();
+            if is_unexamined
+                || self.descent.settle(&self.hessian, (self.can_settle(problem), true), problem)
+            {
                 self.refresh = Refresh::Exactly;
-                return Ok(f64::INFINITY);
+                return Ok(false);
             }
         }
 
-        let before = self.descent.coef.clone();
-        let step = self.direction(&sums, is_quadratic);
-        let mut distance = self.hessian.distance(&before, &sums, step.decrement, problem);
-        let drift = self.drift;
-        self.drift *= self.descent.advance(&self.hessian, &step.change, problem);
-        let zeros = |coef: &[f64]| Vec::from_iter(coef.iter().map(|&coef| coef == 0.0));
-        let is_unsettled = !self.descent.runaway.is_empty()
-            || (problem.objective.penalty.l1 > 0.0 && zeros(&before) != zeros(&self.descent.coef));
-        if !self.hessian.gram().is_full() {
-            distance *= block_caution / BLOCK_CAUTION;
-        } else if is_unsettled {
-            distance *= UNSETTLED_CAUTION * drift.sqrt();
-        } else if !problem.objective.loss.has_stepped_curvature() {
-            // The spectral error of a sampled covariance is twice `error`; eight times is a safe
-            // bound.
-            let terms = self.hessian.layout().order.len() as f64;
-            let error = (terms * self.thinning_noise).sqrt() / self.rows;
-            distance *= (8.0 * error + (self.drift - 1.0)).clamp(LEAST_CONTRACTION, 1.0);
-        }
+        let step = self.direction(&sums, is_quadratic, problem);
+        let terms = self.hessian.layout().order.len() as f64;
+        let noise = THINNING_ERROR * (terms * self.thinning_noise).sqrt() / self.rows;
+        let taken =
+            self.descent.take(&self.hessian, &step, &sums, self.drift + noise.min(1.0), problem);
+        self.drift *= taken.drift;
         let earlier = self.decrement.replace(step.decrement);
         let slow = if problem.layout.numeric.len() > WIDE_COLUMNS {
             WIDE_SLOW_CONTRACTION
@@ -290,29 +300,40 @@ impl ExactGradients {
             SLOW_CONTRACTION
         };
         let is_slow = earlier.is_some_and(|it| step.decrement > slow.powi(2) * it);
-        let is_block = !self.hessian.gram().is_full() && !is_quadratic;
-        self.plan_refresh((is_slow && !is_block) || !self.descent.runaway.is_empty(), problem);
-        Ok(distance)
+        self.plan_refresh(is_slow && (is_quadratic || !self.hessian.gram().has_border()), problem);
+        if taken.verdict == Verdict::SumAgain
+            || request.probe.as_ref().is_some_and(|it| it.omitting.is_some())
+        {
+            // H lacks the rows that were left out.
+            self.refresh = Refresh::Exactly;
+        }
+        Ok(taken.verdict.is_converged())
     }
 
-    fn direction(&mut self, sums: &Sums, is_quadratic: bool) -> Step {
+    fn direction(&mut self, sums: &Sums, is_quadratic: bool, problem: &Problem) -> Step {
         let (hessian, coef) = (&self.hessian, &self.descent.coef);
         // With an exact H only rounding is left, and L-BFGS would learn from noise.
-        if hessian.gram().is_full() && (self.is_exact() || hessian.penalty().has_l1()) {
-            return hessian.step(coef, &sums.totals.gradient);
+        if !hessian.gram().has_border() && (self.is_exact() || hessian.penalty().has_l1()) {
+            return hessian.step(coef, &sums.totals.gradient, problem.watch);
         }
-        let (penalty, factors) = (hessian.penalty(), hessian.preconditioner());
-        let solve = |v: &Vector| Vector::of_terms(factors.solve(&v.terms));
+
+        let (penalty, inverse, is_whole) =
+            (hessian.penalty(), hessian.inverse(problem.watch), Cell::new(true));
+        let solve = |v: &Vector| {
+            let solved = inverse.solve(&v.terms, problem.watch);
+            is_whole.update(|it| it && solved.is_whole);
+            Vector::of_terms(solved.x)
+        };
         let tried = Point::of_terms(coef, &sums.totals, penalty);
         if !is_quadratic {
-            let scale = match (hessian.gram().is_full(), factors.overlap().recip()) {
+            let scale = match (!hessian.gram().has_border(), hessian.overlap().recip()) {
                 (true, scale) => Scale::Fixed(scale),
                 (false, at_first) => Scale::Measured { at_first, most: f64::INFINITY },
             };
             self.lbfgs.observe(tried.clone());
             let way = self.lbfgs.direction(&tried, penalty, solve, scale);
             let change = penalty.along(coef, &way.steepest.terms, &way.uphill.terms, 1.0);
-            return Step { change, decrement: way.decrement(), is_whole: false };
+            return Step { change, decrement: way.decrement(), is_whole: is_whole.get() };
         }
         let decrement = self.lbfgs.direction(&tried, penalty, solve, Scale::Fixed(1.0)).decrement();
         // The best point on the last line is known without having been tried.
@@ -324,6 +345,6 @@ impl ExactGradients {
         let way = self.lbfgs.direction(&least, penalty, solve, Scale::Fixed(1.0));
         let change = least.coef.minus(&tried.coef).minus(&way.uphill).terms;
         self.descent.search.accept(least);
-        Step { change, decrement, is_whole: false }
+        Step { change, decrement, is_whole: is_whole.get() }
     }
 }

@@ -11,13 +11,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::convergence::moves;
 use super::hessian::Hessian;
 use super::line_search::LineSearch;
 use super::penalty::Penalty;
 use super::structure::Structure;
 use super::{Coefficients, Coverage, Objective, Problem, Share, Solution, Span};
 use crate::design::{CONSTANT, Layout};
-use crate::linalg::{Gram, add_scaled};
+use crate::linalg::{Gram, Unwatched, add_scaled, has_many_levels};
 
 use crate::stats::{GramKind, Request, Sums, Thinning};
 
@@ -30,6 +31,12 @@ const GRAM_BUDGET: u64 = 1 << 29;
 const LEAST_ROWS_PER_COLUMN: u64 = 20;
 /// A term with less than this share unexplained by earlier ones is nearly collinear with them.
 const NEARLY_COLLINEAR: f64 = 1e-4;
+/// The rows that matter to H are taken to move up to this many times the root mean square.
+pub const USUAL_EXTENT: f64 = 4.0;
+/// A drift is capped at e to this power, so that products of drifts stay finite.
+const MOST_LOG_DRIFT: f64 = 30.0;
+/// A mini-batch is of no use if it has this many times the deviance of all the rows before it.
+const DROWNING: f64 = 1e4;
 const MOST_SAMPLE_PASSES: u32 = 30;
 /// The sample's fit is good enough once a step starts within this many of its standard errors.
 const SAMPLE_TOLERANCE: f64 = 5.0;
@@ -69,8 +76,10 @@ pub struct Start {
     pub thinning_noise: f64,
     /// Roughly the mean factor by which the rows' curvatures have changed since they were gathered.
     pub drift: f64,
-    /// Whether the loss overflowed, after which the rest of the epoch is of no use.
-    has_overflowed: bool,
+    /// The deviance of the epoch's rows so far.
+    deviance: f64,
+    /// Whether the loss overflowed or nearly, after which the rest of the epoch is of no use.
+    pub has_overflowed: bool,
 
     is_warm: bool,
 }
@@ -82,8 +91,10 @@ pub fn thinning(earlier: &Hessian, earlier_rows: f64, share: &Share) -> GramKind
     let columns = earlier.layout().numeric.len();
     // Where columns are collinear or nearly so, an ordinary-looking row may be what separates them.
     if columns <= EXACT_COLUMNS
-        || earlier.is_collinear()
-        || earlier.preconditioner().least_unexplained() < NEARLY_COLLINEAR
+        || earlier.gram().is_sparse()
+        || !earlier.nestings(&Unwatched).is_empty()
+        || earlier.is_collinear(&Unwatched)
+        || earlier.inverse(&Unwatched).core().least_unexplained() < NEARLY_COLLINEAR
     {
         return GramKind::Exact;
     }
@@ -183,7 +194,11 @@ impl Start {
             (self.coef[CONSTANT], self.phase) = (problem.null_intercept(), StartPhase::Whole);
             return false;
         }
-        self.has_overflowed |= !sums.is_finite();
+        // One far row that the fit so far gets badly wrong can drown the sums of all the others.
+        let is_drowned = self.deviance > 0.0 && sums.totals.deviance > DROWNING * self.deviance;
+        self.has_overflowed |=
+            !sums.is_finite() || (is_drowned && problem.objective.loss.has_unbounded_curvature());
+        self.deviance += sums.totals.deviance;
         if self.phase == StartPhase::Near && !self.has_overflowed {
             self.hessian = sums.gram.map(|gram| problem.hessian(gram));
         } else if sums.totals.weight > 0.0 && !self.has_overflowed {
@@ -198,10 +213,10 @@ impl Start {
             self.coef[CONSTANT] = problem.null_intercept();
             return false;
         };
-        // Levels with no cross products can't all be fitted at once, and are left to the epoch.
+        // Terms with no cross products can't all be fitted at once, and are left to the epoch.
         let mut layout = problem.layout.clone();
-        layout.pin(gram.block()..layout.terms);
-        let hessian = with_prior(gram, layout, problem);
+        layout.pin((gram.block()..layout.terms).filter(|_| gram.has_border()));
+        let hessian = with_prior(gram, layout, false, problem);
         let is_last = self.sample_passes >= MOST_SAMPLE_PASSES;
         if !sums.is_finite() && self.search.best.is_none() {
             return true;
@@ -213,15 +228,15 @@ impl Start {
         if !self.search.accepts(
             &mut self.coef,
             &sums.totals,
-            hessian.penalty(),
-            problem.objective.loss,
+            (hessian.penalty(), problem.objective.loss),
+            |share| share,
         ) {
             if let Some(best) = self.search.best.as_ref().filter(|_| is_last) {
                 self.coef.clone_from(&best.coef.terms);
             }
             return is_last;
         }
-        let step = hessian.step(&self.coef, &sums.totals.gradient);
+        let step = hessian.step(&self.coef, &sums.totals.gradient, problem.watch);
         let (share, drift) = shorten(&hessian, &step.change, problem);
         let unit = problem.unit_of_distance(&sums, step.decrement, 0);
         let is_near = step.decrement <= SAMPLE_TOLERANCE.powi(2) * unit && drift < 2.0;
@@ -246,7 +261,12 @@ impl Start {
             (Some(gram), None) | (None, Some(gram)) => gram,
             (None, None) => return,
         };
-        let hessian = self.hessian.insert(with_prior(gram, problem.layout.clone(), problem));
+        let hessian = self.hessian.insert(with_prior(
+            gram,
+            problem.layout.clone(),
+            coverage != Coverage::Part,
+            problem,
+        ));
         add_scaled(&mut self.gradient, 1.0, &sums.totals.gradient);
         let mut gradient = self.gradient.clone();
         if self.is_warm {
@@ -258,7 +278,7 @@ impl Start {
                 .zip(added.zip(&self.coef))
                 .for_each(|(sum, (l2, coef))| *sum -= l2 * coef);
         }
-        let step = hessian.step(&self.coef, &gradient);
+        let step = hessian.step(&self.coef, &gradient, problem.watch);
         self.has_overflowed = !step.change.iter().all(|change| change.is_finite());
         if self.has_overflowed {
             return;
@@ -275,6 +295,10 @@ impl Start {
         let stale_rows = if self.rows > 0.0 { self.rows } else { rows };
         self.drift = drift * (self.drift.max(1.0) * stale_rows + (rows - stale_rows)) / rows;
         self.rows = rows;
+    }
+
+    pub fn shed(&mut self) {
+        self.hessian.iter_mut().for_each(Hessian::forget_inverse);
     }
 
     /// Gives up the mini-batches that would follow the sample, for a backend that has none.
@@ -317,31 +341,50 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
         return (1.0, 1.0);
     }
     let reach = hessian.reach(change);
-    (reach.safe_share(), reach.drift())
+    let most = moves(change, &[], problem)
+        .by_one_term
+        .max(reach.of_a_level)
+        .max(USUAL_EXTENT * reach.overall);
+    (reach.safe_share(), most.min(MOST_LOG_DRIFT).exp())
 }
 
 /// Returns the Hessian under a prior like [`weak_prior`], which the fit has until every row has
-/// been seen.
-fn with_prior(gram: Gram, mut layout: Layout, problem: &Problem) -> Hessian {
+/// been seen. `is_last` says that this is the last step before then.
+fn with_prior(gram: Gram, mut layout: Layout, is_last: bool, problem: &Problem) -> Hessian {
     layout.pin(problem.constants());
     let crowding = (layout.numeric.len() as f64 / UNIT_PRIOR_COLUMNS).powi(2);
-    Hessian::new(gram, layout, prior(NUMERIC_PRIOR.max(crowding), problem))
+    let mut penalty = prior(NUMERIC_PRIOR.max(crowding), &[], problem);
+    if !is_last && has_many_levels(&gram, &layout) {
+        // Finding which of many levels are 0 takes many solves. Until the last step a ridge stands in.
+        let span = problem.objective.loss.curvature_span();
+        for (term, net) in penalty.terms.iter_mut().enumerate() {
+            let spread = (problem.moments.terms[term].squares / problem.moments.weight()).sqrt();
+            net.l2 += std::mem::take(&mut net.l1)
+                * if layout.is_indicator(term) { 1.0 } else { spread }
+                / span;
+        }
+    }
+    Hessian::new(gram, layout, penalty)
 }
 
 /// Returns the objective's penalty, with each term also shrunk towards 0 by a prior worth about one
 /// event. Without it, a level with few rows and no events has an infinite best coefficient.
-pub fn weak_prior(problem: &Problem) -> Penalty {
-    prior(NUMERIC_PRIOR, problem)
+///
+/// A numeric column is measured by its typical square where that is less than its mean square, so
+/// that a far value does not strengthen the prior.
+pub fn weak_prior(typical_squares: &[f64], problem: &Problem) -> Penalty {
+    prior(NUMERIC_PRIOR, typical_squares, problem)
 }
 
-fn prior(of_numbers: f64, problem: &Problem) -> Penalty {
+fn prior(of_numbers: f64, typical_squares: &[f64], problem: &Problem) -> Penalty {
     let (loss, moments) = (problem.objective.loss, problem.moments);
     let mut penalty = problem.penalty();
     if loss.can_separate() {
         let precision =
             loss.curvature_of_an_event(problem.typical_target()) * moments.mean_weight();
         for (term, net) in penalty.terms.iter_mut().enumerate().skip(1) {
-            let mean_square = moments.terms[term].squares / moments.weight();
+            let typical = typical_squares.get(term - 1).copied().unwrap_or(f64::INFINITY);
+            let mean_square = typical.min(moments.terms[term].squares / moments.weight());
             net.l2 += precision
                 * if problem.layout.is_indicator(term) { 1.0 } else { of_numbers * mean_square };
         }

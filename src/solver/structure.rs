@@ -5,12 +5,15 @@ use serde::{Deserialize, Serialize};
 use super::hessian::Hessian;
 use super::{Problem, Solution};
 use crate::design::Layout;
-use crate::linalg::Shift;
+use crate::linalg::{Nesting, Shift};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Structure {
     /// The reported terms that are constant, or collinear with earlier ones.
     pub aliased: Vec<usize>,
+    /// Whether the matrix was small enough for every aliased term to be found.
+    pub is_complete: bool,
+    nestings: Vec<Nesting>,
     /// For each aliased missing-value indicator, its column's index and the combination of terms
     /// that equals it.
     explained: Vec<(usize, Vec<(usize, f64)>)>,
@@ -20,25 +23,36 @@ impl Structure {
     /// Returns the structure with these aliased terms, for a fit that has not examined the
     /// indicators.
     pub fn with_aliased(aliased: Vec<usize>) -> Self {
-        Self { aliased, explained: Vec::new() }
+        Self { aliased, ..Self::default() }
     }
 
     /// Finds the aliased terms from `hessian`, in which every row must have a fair weight. Moves
     /// `coef` off the aliased terms and the reference levels, which changes no prediction.
     pub fn find(hessian: &Hessian, coef: &mut [f64], problem: &Problem) -> Self {
+        let (watch, nestings) = (problem.watch, hessian.nestings(problem.watch).to_vec());
         if problem.objective.is_penalised() {
             // The penalty shares an effect out among collinear terms.
-            return Self { aliased: problem.constants(), explained: Vec::new() };
+            return Self {
+                aliased: problem.constants(),
+                is_complete: true,
+                nestings,
+                explained: Vec::new(),
+            };
         }
-        let (factors, gram) = (hessian.preconditioner(), hessian.gram());
-        factors.fold(gram, coef);
-        let aliased = factors.aliased().to_vec();
+        let (inverse, gram, aliased) =
+            (hessian.inverse(watch), hessian.gram(), hessian.aliased(watch));
+        let rescued = Vec::from_iter(
+            hessian.rescued(watch).iter().map(|&it| (it, std::mem::take(&mut coef[it]))),
+        );
+        inverse.fold(gram, coef, watch);
+        rescued.into_iter().for_each(|(term, own)| coef[term] = own);
         let explained = problem.layout.numeric.iter().enumerate().filter_map(|(at, column)| {
             let missing = column.missing.filter(|missing| aliased.contains(missing))?;
-            let parts = factors.explain(gram, missing).into_iter().enumerate();
+            let parts = inverse.explain(gram, missing, watch).into_iter().enumerate();
             Some((at, parts.filter(|&(_, part)| part != 0.0).collect()))
         });
-        Self { explained: explained.collect(), aliased }
+        let is_complete = inverse.exact().is_some() && !gram.has_border();
+        Self { explained: explained.collect(), aliased, is_complete, nestings }
     }
 
     /// Turns coefficients about the centres into coefficients about zero. The map is linear.
@@ -62,6 +76,7 @@ impl Structure {
         let mut aliased = vec![false; layout.terms];
         // An indicator that its own column helps to explain is needed after all, and is not 0.
         self.aliased.iter().for_each(|&term| aliased[term] = coef[term] == 0.0);
-        Solution { coef, aliased, runaway: Vec::new(), hashed: None }
+        let (is_complete, nestings) = (self.is_complete, self.nestings.clone());
+        Solution { coef, aliased, is_complete, nestings, separated: Vec::new(), hashed: None }
     }
 }

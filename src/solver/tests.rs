@@ -7,7 +7,7 @@ use super::point::Point;
 use super::vector::Vector;
 use super::*;
 use crate::design::Coding;
-use crate::linalg::{Gram, dot};
+use crate::linalg::{Gram, System, Unwatched, dot};
 use crate::loss::{Family, Loss, Outcomes};
 use crate::stats::{Query, RowSet, Totals};
 use crate::testing::{Example, assert_near};
@@ -50,8 +50,13 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
         let requests = vec![solver.request(&share, &layout)];
         let query = Query { rows: RowSet::All, wants_moments: true, will_repeat: false, requests };
         let mut answer = rows.answer(&outcomes, &query);
-        let problem =
-            Problem { objective, layout: &layout, moments: &answer.moments, tolerance: 1e-7 };
+        let problem = Problem {
+            objective,
+            layout: &layout,
+            moments: &answer.moments,
+            tolerance: 1e-7,
+            watch: &Unwatched,
+        };
         solver.update(&query.requests[0], answer.sums.remove(0), share.coverage, &problem).unwrap();
         if solver.converged() {
             return solver.solution(&problem).coef;
@@ -122,8 +127,16 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
     let (gram, mut penalty) = (Gram::from_triangle(3, 7, diagonal), Penalty::none(7));
     penalty.terms.fill(ElasticNet { l1: 1.0, l2: 2.0 });
     let gradient = [-5.0, 5.0, 0.5, -1.0, 3.0, 0.0, -1.4];
-    let (coef, is_reached) =
-        lasso::minimise(&gram, &Example::layout(Coding::Full), &penalty, &[0.0; 7], &gradient);
+    let (coef, is_reached) = lasso::Lasso {
+        system: &System::new(gram, 7),
+        layout: &Example::layout(Coding::Full),
+        penalty: &penalty,
+        damping: &[0.0; 7],
+        origin: &[0.0; 7],
+        gradient: &gradient,
+        watch: &Unwatched,
+    }
+    .minimise();
     assert!(is_reached);
     coef.into_iter()
         .zip([1.0, -1.0, 0.0, 0.0, -0.5, 0.0, 0.1])

@@ -60,7 +60,8 @@ pub struct Resources {
     /// The most resident memory, in bytes, with an allowance for a small program around the job.
     /// By default 1 GiB, or half the container's limit if that is less.
     pub memory_limit: Option<u64>,
-    /// Where parsed CSV is kept while a job runs. By default, the system's folder for such files.
+    /// Where parsed CSV and spilled sums are kept while a job runs. By default, the system's folder
+    /// for such files.
     pub temp_dir: Option<PathBuf>,
     pub(crate) map_files: bool,
 }

@@ -67,6 +67,11 @@ impl Answer {
         }
     }
 
+    /// Bounds the memory of an answer to which batches are added without end.
+    pub fn compact(&mut self) {
+        self.sums.iter_mut().flat_map(|sums| &mut sums.gram).for_each(|gram| gram.compact());
+    }
+
     pub fn make_room_for(&mut self, requests: usize) {
         self.sums.resize_with(requests.max(self.sums.len()), Sums::default);
         self.kept.resize_with(self.sums.len(), KeptRows::default);

@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use super::{BoundBatch, GramKind, Request, Weighting};
+use super::{BoundBatch, GramKind, ProbeSums, Request, Weighting};
 use crate::design::kernels::{ColumnSums, Kernels};
 use crate::loss::RowLosses;
 use crate::random::Random;
@@ -12,6 +12,7 @@ pub struct Evaluated<'a> {
     pub request: &'a Request,
     /// Each row's loss. For least squares this has only the slopes, from which the rest follows.
     pub losses: RowLosses,
+    pub probed: ProbeSums,
     weighted_slopes: Option<Vec<f64>>,
     diagonal: Option<Vec<f64>>,
     /// For each hashed column, where each of its levels is among the table's weights.
@@ -36,15 +37,20 @@ impl<'a> Evaluated<'a> {
             Weighting::Observed { outlier_share } => outlier_share,
             Weighting::Expected | Weighting::Score => 0.0,
         };
-        let losses = match request.loss.is_least_squares() {
+        let probe = request.probe.as_ref().map(|probe| (probe, eta.clone()));
+        let mut losses = match request.loss.is_least_squares() {
             true => RowLosses::of_residuals(eta, outcomes),
             false => request.loss.at_rows(eta, outcomes, outlier_share),
         };
+        let probed = probe.map_or_else(ProbeSums::default, |(probe, eta)| {
+            probe.apply((&rows.batch, outcomes), request.loss, &eta, &mut losses)
+        });
         let weighted_slopes = outcomes.weight.as_ref().map(|by| product(&losses.slope, by));
         let mut this = Self {
             rows,
             request,
             losses,
+            probed,
             weighted_slopes,
             diagonal: None,
             table_indices,

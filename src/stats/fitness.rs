@@ -24,7 +24,9 @@ impl Statistic for Fitness {
         self.likelihood += loss.likelihood_constant(at.rows.outcomes, dispersion);
         if !loss.is_least_squares() {
             let pairs = at.losses.slope.iter().zip(&at.losses.information);
-            self.pearson += at.total(&Vec::from_iter(pairs.map(|(slope, by)| slope * slope / by)));
+            self.pearson += at.total(&Vec::from_iter(
+                pairs.map(|(&slope, by)| if slope == 0.0 { 0.0 } else { slope * slope / by }),
+            ));
             self.curvature += at.total(&at.losses.curvature);
         }
     }

@@ -59,6 +59,6 @@ impl Accumulator for Option<PreciseGram> {
     }
 
     fn bytes(&self) -> usize {
-        self.as_ref().map_or(0, |gram| 2 * Gram::bytes(gram.gradient.len(), usize::MAX))
+        self.as_ref().map_or(0, |gram| 2 * Gram::bytes(1, gram.gradient.len(), usize::MAX))
     }
 }

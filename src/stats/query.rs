@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{RowForm, TableRequest, Thinning};
+use super::{Probe, RowForm, TableRequest, Thinning};
 use crate::design::{Coding, WarmStart};
 use crate::linalg::Gram;
 use crate::loss::Loss;
@@ -46,6 +46,8 @@ pub struct Request {
     pub table: Option<TableRequest>,
     /// The levels whose coefficients have been put so far out that their rows have no weight.
     pub separated: Vec<usize>,
+    /// Whether those levels are instead at their columns' mean effects, away from the optimum.
+    pub is_at_means: bool,
     pub weighting: Weighting,
 
     pub gram: GramKind,
@@ -57,6 +59,10 @@ pub struct Request {
     pub null: Option<f64>,
     /// The dispersion at which to sum the [`Fitness`](super::Fitness), if it is wanted.
     pub dispersion: Option<f64>,
+    /// The step that led to `coef`, if what it did to single rows is wanted.
+    pub probe: Option<Probe>,
+    /// The directions whose [`Projections`](super::Projections) are wanted.
+    pub directions: Vec<Vec<f64>>,
     /// The form in which to keep the rows themselves, if they are wanted.
     pub keep: Option<RowForm>,
 }
@@ -99,12 +105,15 @@ impl Request {
             warm_start: None,
             table: None,
             separated: Vec::new(),
+            is_at_means: false,
             weighting: Weighting::Observed { outlier_share: 1.0 },
             gram,
             is_full: false,
             is_for_gram_only: false,
             null: None,
             dispersion: None,
+            probe: None,
+            directions: Vec::new(),
             keep: None,
         }
     }

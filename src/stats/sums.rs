@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluated::Evaluated;
 use super::table::TableSums;
-use super::{Accumulator, Fitness, NullSums, Statistic, Totals};
+use super::{Accumulator, Fitness, NullSums, ProbeSums, Projections, Statistic, Totals};
 use crate::linalg::{Gram, PreciseGram, Shift};
 
 /// Declares [`Sums`] with these fields, and passes each operation on to every one of them.
@@ -45,6 +45,8 @@ statistics! {
     precise: Option<PreciseGram>,
     null: NullSums,
     fitness: Fitness,
+    probe: ProbeSums,
+    projections: Projections,
 }
 
 impl Sums {
@@ -57,17 +59,20 @@ impl Sums {
         let gradient = terms.iter().map(|&term| self.totals.gradient[term]).collect();
         Self {
             totals: Totals { gradient, ..self.totals },
-            table: TableSums::default(),
+
             gram: self.gram.as_ref().map(|gram| gram.select(terms)),
             precise: self.precise.as_ref().map(|gram| gram.select(terms)),
             null: self.null,
             fitness: self.fitness,
+            ..Self::default()
         }
     }
 
     /// Measures a numeric term from another centre.
     pub fn shift(&mut self, shift: &Shift) {
-        let Self { totals, gram, precise, table: _, null: _, fitness: _ } = self;
+        // Only sums that are kept for later runs are shifted, and those have no probe or projections.
+        let Self { totals, gram, precise, table: _, null: _, fitness: _, probe: _, projections: _ } =
+            self;
         shift.gradient(&mut totals.gradient);
         gram.iter_mut().for_each(|gram| gram.shift(shift));
         precise.iter_mut().for_each(|gram| gram.shift(shift));

@@ -174,10 +174,7 @@ fn thousands_of_levels_reach_the_optimum_without_a_full_gram_matrix() {
         ("b", strings(each(rows, |row| format!("b{}", row % down)))),
         ("y", floats(&y)),
     ]));
-    scratch
-        .train("data.parquet --max-levels 3000")
-        .exits(0)
-        .says("collinear levels are not searched");
+    scratch.train("data.parquet --max-levels 3000").exits(0);
 
     let by_a = each(across, |at| y[at * down..][..down].iter().sum::<f64>() / down as f64);
     let by_b = each(down, |at| y[at..].iter().step_by(down).sum::<f64>() / across as f64);

@@ -57,7 +57,7 @@ pub struct Running {
     /// Peak resident memory, such as 512MiB [default: 1GiB, or half the container's limit if less]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     memory_limit: Option<u64>,
-    /// Where parsed CSV is kept while the command runs [default: the system's]
+    /// Where parsed CSV and spilled sums are kept while the command runs [default: the system's]
     #[arg(long, value_name = "DIR")]
     temp_dir: Option<PathBuf>,
 }

@@ -24,6 +24,8 @@ pub enum EntryKind {
     Plain,
     /// Plain sums, with the rows of separated levels given no weight.
     Hidden,
+    /// Plain sums, with the separated levels at their columns' mean effects.
+    AtMeans,
     /// Sums with the expected information, for a loss in which that differs from the curvature.
     Expected,
     /// Sums in double-double arithmetic.
@@ -126,6 +128,7 @@ impl Entries {
         let kind = match kind {
             EntryKind::Plain => "plain",
             EntryKind::Hidden => "hidden",
+            EntryKind::AtMeans => "means",
             EntryKind::Expected => "expected",
             EntryKind::Precise => "precise",
         };
@@ -170,7 +173,13 @@ impl Entries {
         self.held.take();
         self.checks.take();
         self.held_bytes.take();
-        let kinds = [EntryKind::Plain, EntryKind::Hidden, EntryKind::Expected, EntryKind::Precise];
+        let kinds = [
+            EntryKind::Plain,
+            EntryKind::Hidden,
+            EntryKind::AtMeans,
+            EntryKind::Expected,
+            EntryKind::Precise,
+        ];
         (0..self.files.len()).for_each(|file| {
             kinds.into_iter().for_each(|it| self.cache_dir.remove(&self.name(file, it)))
         });

@@ -71,8 +71,11 @@ impl<'a> Lookup<'a> {
             loss,
             weighting,
             is_for_gram_only,
+            is_at_means,
             table: None,
             keep: None,
+            probe: None,
+            ref directions,
             coding: _,
             coef: _,
             warm_start: _,
@@ -85,6 +88,9 @@ impl<'a> Lookup<'a> {
         else {
             return None;
         };
+        if !directions.is_empty() {
+            return None;
+        }
         let entries = &cache.entries;
         let is_expected = match weighting {
             Weighting::Score => return None,
@@ -98,6 +104,7 @@ impl<'a> Lookup<'a> {
         };
         let is_like_last_run = is_for_gram_only && entries.was_precise.get();
         let (main, gram) = match request.is_precise() {
+            _ if is_at_means => (EntryKind::AtMeans, None),
             is_precise if loss.is_least_squares() && (is_precise || is_like_last_run) => {
                 (EntryKind::Precise, None)
             }

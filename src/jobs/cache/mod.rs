@@ -15,7 +15,7 @@ use lookup::Lookup;
 use crate::design::WarmStart;
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
-use crate::exec::{Backend, Caller, Chunk, Reply, Reserved, Threads, Validated};
+use crate::exec::{Allowance, Backend, Caller, Chunk, Reply, Reserved, Threads, Validated};
 use crate::model::Scorer;
 use crate::solver::{Abilities, Share};
 use crate::spec::{CacheSpec, TrainSpec};
@@ -66,6 +66,10 @@ impl<'a> Cache<'a> {
 impl Backend for Cache<'_> {
     fn abilities(&self) -> Abilities {
         Abilities { keeps_sums: true, ..self.threads.abilities() }
+    }
+
+    fn room_to_factorise(&self) -> Allowance {
+        self.threads.room_to_factorise()
     }
 
     fn share(&self, rows: RowSet) -> Share {

@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use super::messages::{Returned, Task};
 use super::{Cluster, executor};
 use crate::error::Result;
-use crate::exec::{Backend, Caller, Reply, Threads, Validated};
+use crate::exec::{Allowance, Backend, Caller, Reply, Threads, Validated};
 use crate::model::Scorer;
 use crate::solver::{Abilities, Share};
 use crate::stats::{Query, RowSet};
@@ -25,6 +25,10 @@ impl Backend for Executors<'_> {
             rows: self.cluster.census.rows,
             keeps_sums: false,
         }
+    }
+
+    fn room_to_factorise(&self) -> Allowance {
+        self.driver.room_to_factorise()
     }
 
     fn share(&self, rows: RowSet) -> Share {

@@ -65,6 +65,7 @@ fn sum(
     // Nothing is thinned on a cluster, so neither the seed nor the rows' places matter.
     let mut summer = Summer::new(terms, query, 0, 0, 0);
     let counts = read(recipe, name, batches, |encoded| {
+        summer.answer.compact();
         summer.add(
             encoded,
             |binder| if binder.count() > terms.count() { Err(changed()) } else { Ok(true) },
@@ -92,7 +93,7 @@ fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Res
     let machine = Machine::new(&Resources { threads, ..spec.resources.clone() });
     let threads =
         Threads::new(&data, &[spec.fit], spec.order, machine, Reserved::default(), &mut |_| {})?;
-    let engine = train::engine(spec, &data, &threads);
+    let engine = train::engine(spec, &data, &threads, host);
     let mut state = engine.first_state(hashed);
     engine.run(&mut state, &mut |_| {}, &mut |_| Ok(false))?;
     let model = state.fits[0].best.take().expect("a fit that is never paused ends with a model");

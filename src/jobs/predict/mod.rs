@@ -99,7 +99,7 @@ impl Model {
             fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
             batch: row_bytes * batch_rows as u64,
             result: row_bytes * chunk_rows.min(catalog.rows),
-            cache: 0,
+            ..Needs::default()
         };
         let budget = job.budget(&catalog, &chunks, needs, observer)?;
 

@@ -3,10 +3,10 @@
 use crate::error::{Count, counted, listed};
 use crate::event::{Event, Observer};
 use crate::fit::State;
-use crate::linalg::Gram;
+
 use crate::model::{Fitted, HashedSummary};
 use crate::outcome::Report;
-use crate::spec::{Solver, TrainSpec};
+use crate::spec::TrainSpec;
 
 /// The share of the slots in use past which most levels share a slot with another.
 const MOST_LOAD: f64 = 0.5;
@@ -42,18 +42,18 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
     if !separated.is_empty() {
         observer(Event::Warning(format!(
             "separation: some rows can be predicted perfectly, so the best estimate for {} is \
-                 infinite and a large one stands in for it; --l2 would keep it finite",
+             infinite and a finite one stands in for it; --l2 would shrink it instead",
             listed(separated)
         )));
     }
     if let Some(hashed) = fit.hashed_summary() {
         explain_hashing(&hashed, observer);
     }
-    let is_searched = spec.fit.solver() == Solver::Newton || spec.fit.objective.is_penalised();
-    if layout.terms > Gram::most_full(1 + layout.numeric.len()) && !is_searched {
+    let is_searched = |moments| state.fits[0].solution(moments).is_complete;
+    if fit.training.converged && !facts.moments.as_ref().is_some_and(is_searched) {
         observer(Event::Note(format!(
-            "with {} the predictions are right, but collinear levels are not searched for",
-            counted(coefficients.len() as u64, "coefficient"),
+            "with {} the predictions are right, but some collinear terms may not be marked aliased",
+            counted(coefficients.len() as u64, "coefficient")
         )));
     }
 }

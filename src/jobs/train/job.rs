@@ -14,11 +14,12 @@ use super::{Trained, outcome, publish, start};
 use crate::encode::Reads;
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
-use crate::exec::{Backend, Data, Reserved, Threads};
+use crate::exec::{Backend, Data, Reserved, Spiller, Threads};
 use crate::fit::{Engine, State};
 use crate::jobs::cache::Cache;
 use crate::jobs::cluster::Cluster;
 use crate::jobs::report::{self, Notes};
+use crate::linalg::Paging;
 use crate::model::{Fitted, Model, Scorer};
 use crate::outcome::{Rejection, Report, StopReason};
 use crate::paths::beside;
@@ -55,11 +56,13 @@ pub fn run(
         }
         on_event(event);
     };
+    let spiller = Spiller::new(&Machine::new(&spec.resources));
+    let _paging = Paging::new(spiller.clone());
     let outcome = gate::existing(spec).and_then(|existing| {
         let (existing, checkpoints) =
             (existing.as_ref(), spec.outputs.checkpoint.clone().map(CheckpointFile::new));
         let gate = Gate::new(spec, existing)?;
-        Job { spec, host, cluster, started, checkpoints, existing, gate }
+        Job { spec, host, spiller, cluster, started, checkpoints, existing, gate }
             .carry_out(&mut notes, observer)
     });
     if let Some(path) = &spec.outputs.report
@@ -97,6 +100,7 @@ pub fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
 struct Job<'a> {
     spec: &'a TrainSpec,
     host: &'a Host,
+    spiller: Spiller,
     cluster: Option<&'a Cluster>,
     started: Instant,
     checkpoints: Option<CheckpointFile>,
@@ -143,7 +147,7 @@ impl Job<'_> {
             (None, Some(executors)) => executors,
             (None, None) => &threads,
         };
-        let engine = super::engine(spec, data, backend);
+        let engine = super::engine(spec, data, backend, self.host);
 
         let resumed = matches!(start, Start::Resumed(_));
         let discarded =
@@ -335,6 +339,7 @@ impl Job<'_> {
         let mut saved_at = Instant::now();
         // Saving from here lets the workers read on meanwhile.
         let mut pause = |state: &State| {
+            self.spiller.check()?;
             let stopping = self.reason_to_stop().is_some() && !state.is_finished();
             if stopping || saved_at.elapsed() >= self.spec.checkpoint_every {
                 self.save(engine.data, state)?;
@@ -342,7 +347,9 @@ impl Job<'_> {
             }
             Ok(stopping)
         };
-        engine.run(state, observer, &mut pause)
+        let ended = engine.run(state, observer, &mut pause);
+        // A lost page can make the fit fail in other ways too, and is then the cause to report.
+        self.spiller.check().and(ended)
     }
 
     fn reason_to_stop(&self) -> Option<StopReason> {

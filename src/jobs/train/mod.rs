@@ -35,7 +35,20 @@ fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
 }
 
 /// Returns the engine for the one fit that `spec` has.
-pub fn engine<'a>(spec: &'a TrainSpec, data: &'a Data, backend: &'a dyn Backend) -> Engine<'a> {
+pub fn engine<'a>(
+    spec: &'a TrainSpec,
+    data: &'a Data,
+    backend: &'a dyn Backend,
+    host: &'a Host,
+) -> Engine<'a> {
     let (fits, validates) = (std::slice::from_ref(&spec.fit), spec.validates());
-    Engine { data, backend, fits, rules: spec.rules, order: spec.order, validates }
+    Engine {
+        data,
+        backend,
+        fits,
+        rules: spec.rules,
+        order: spec.order,
+        validates,
+        stop: &host.stop,
+    }
 }

@@ -5,6 +5,8 @@
 
 mod cells;
 
+mod gains;
+mod named;
 mod online;
 mod refine;
 mod sample;

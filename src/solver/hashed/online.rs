@@ -11,7 +11,7 @@ use super::refine::{Prior, Refine};
 use super::{ElasticNet, OnlineSettings, Units};
 use crate::design::kernels::Kernels;
 use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
-use crate::linalg::{Gram, add_scaled};
+use crate::linalg::{Gram, Unwatched, add_scaled};
 use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
 use crate::solver::hessian::{Hessian, Step};
@@ -82,7 +82,7 @@ impl Numbers {
 
     /// Factorises the Hessian now, so that each clone need not do so for itself.
     pub fn factorise(&self) {
-        self.hessian.preconditioner();
+        self.hessian.inverse(&Unwatched);
     }
 
     /// Adds a mini-batch's gradient and total curvature to the model, and returns the Newton step.
@@ -94,7 +94,8 @@ impl Numbers {
             *mean = (*mean * before + added) / self.curvature;
         }
         let sized = Vec::from_iter(self.gradient.iter().map(|mean| mean * size));
-        let (step, overlap) = (self.hessian.step(&self.coef, &sized), self.hessian.overlap());
+        let (step, overlap) =
+            (self.hessian.step(&self.coef, &sized, &Unwatched), self.hessian.overlap());
         // What a shortened step leaves undone was done by other columns, so it is not owed.
         let gradient_change = self.hessian.gradient_change(&self.coef, &sized, &step.change);
         add_scaled(&mut self.gradient, size.recip(), &gradient_change);
@@ -114,6 +115,8 @@ pub struct Online {
     pub owners: Vec<usize>,
     /// The intercept of the sample's null model.
     pub first_intercept: f64,
+    /// The square of a typical value of each numeric column, in the sample.
+    pub typical_squares: Vec<f64>,
 }
 
 /// The curvature along a step, if the columns were orthogonal.
@@ -305,12 +308,13 @@ impl Online {
     pub fn finish(&self, problem: &Problem) -> Refine {
         let (coef, table) = self.coefficients(problem.layout);
         let hessian = Numbers::hessian(self.numbers.gram.clone(), problem);
-        let aliased = [hessian.preconditioner().aliased(), &problem.constants()].concat();
+        let aliased = [hessian.inverse(problem.watch).aliased(), &problem.constants()].concat();
         let (rows, units) = (problem.moments.rows as f64, self.units.clone());
         let prior = Prior {
             precision: self.penalties[1].l2,
             is_unrepresentative: (problem.null_intercept() - self.first_intercept).abs()
                 > UNLIKE * units.eta,
+            typical_squares: self.typical_squares.clone(),
             row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),
         };
         Refine::new(coef, table, aliased, (units, prior), problem)

@@ -7,10 +7,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::gains::Gains;
+use super::named::{Named, SLACK};
 use super::{FittedWeights, LEAST_PRIOR, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
-use crate::linalg::{Cholesky, Gram};
-use crate::solver::lbfgs::{Lbfgs, Scale};
+use crate::linalg::{Effort, Gram, Inverse, System, add_scaled};
+use crate::solver::convergence::{Convergence, Verdict};
+use crate::solver::hessian::Hessian;
+use crate::solver::lbfgs::{Direction, Lbfgs, Scale};
 use crate::solver::line_search::LineSearch;
 use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
@@ -25,9 +29,10 @@ const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
 const MOST_HISTORY: usize = 16;
 /// The memory for each slot, in the vectors other than the past steps.
-const SLOT_BYTES: u64 = 60;
-/// The fit has converged after this many epochs in a row that did not help.
-const IDLE_EPOCHS: u32 = 2;
+const SLOT_BYTES: u64 = 76;
+
+/// L-BFGS forgets its steps if a numeric term's curvature has changed by this factor since.
+const MOST_CURVATURE_CHANGE: f64 = 4.0;
 /// Unless the loss is least squares, its curvature is gathered again after each of these steps.
 const REFRESHES: [u32; 3] = [3, 12, 40];
 /// A prior that came from an atypical sample is estimated again up to this many times.
@@ -47,22 +52,24 @@ pub struct Refine {
     lbfgs: Lbfgs,
     /// The intercept of the null model, to fall back on if epoch 1 proves worse than that model.
     fallback: Option<f64>,
-    /// The Cholesky factors for the terms, and the diagonal curvatures for the table.
-    preconditioner: Option<(Cholesky, Floats)>,
-    /// The terms' Gram matrix, kept under an L1 penalty. It is factorised for each step, without
-    /// the terms that stay at 0.
-    gram: Option<Gram>,
+    /// The inverse for the terms, and the diagonal curvatures for the table.
+    preconditioner: Option<(Inverse, Floats)>,
+    named: Named,
+    /// Whether the weights are done, so that only the terms move.
+    is_frozen: bool,
     wants_curvature: bool,
     /// The share of the whole step that is being tried.
     length: f64,
-    /// The fall in the objective that the whole step is expected to bring.
-    promised: f64,
+    /// Whether the step was cut short by a single row, which says nothing of the next step.
+    has_met_wall: bool,
     /// How many more times the prior may be estimated from the weights.
     estimates_left: u32,
     /// The mean curvature of a row, which is 1 if the sample was typical.
     row_curvature: f64,
     steps: u32,
-    idle_epochs: u32,
+    gains: Gains,
+    convergence: Convergence,
+
     /// The deviance of the fit, if the last point tried was worse and is not the fit.
     kept_deviance: Option<f64>,
 }
@@ -73,6 +80,8 @@ pub struct Prior {
     /// Whether the prior was chosen on a sample that proved to be unlike the other rows.
     pub is_unrepresentative: bool,
     pub row_curvature: f64,
+    /// The square of a typical value of each numeric column.
+    pub typical_squares: Vec<f64>,
 }
 
 fn history(used: usize) -> usize {
@@ -88,8 +97,11 @@ impl Refine {
         problem: &Problem,
     ) -> Self {
         // The weak prior stays, as a level with no events would otherwise predict none for ever.
-        let mut penalty =
-            if problem.objective.is_penalised() { problem.penalty() } else { weak_prior(problem) };
+        let mut penalty = if problem.objective.is_penalised() {
+            problem.penalty()
+        } else {
+            weak_prior(&prior.typical_squares, problem)
+        };
         penalty.terms.iter_mut().for_each(|net| *net = net.rescaled(units.loss.recip(), 1.0));
         let ElasticNet { l1, l2 } = units.penalty(problem.moments.weight(), problem);
         penalty.slots = ElasticNet { l1, l2: l2.max(prior.precision) };
@@ -103,14 +115,17 @@ impl Refine {
             search: LineSearch::default(),
             fallback: Some(problem.null_intercept()),
             preconditioner: None,
-            gram: None,
+            named: Named::default(),
+            is_frozen: false,
             wants_curvature: true,
             length: 1.0,
-            promised: 0.0,
+            has_met_wall: false,
             estimates_left: if prior.is_unrepresentative && l1 == 0.0 { MOST_ESTIMATES } else { 0 },
             row_curvature: prior.row_curvature,
             steps: 0,
-            idle_epochs: 0,
+            gains: Gains::default(),
+            convergence: Convergence::new(false, false),
+
             kept_deviance: None,
         }
     }
@@ -135,11 +150,16 @@ impl Refine {
     }
 
     pub fn request(&self, objective: &Objective) -> Request {
-        let curvature = if self.wants_curvature { GramKind::Exact } else { GramKind::None };
+        let curvature = if self.wants_curvature || self.convergence.omitting().is_some() {
+            GramKind::Exact
+        } else {
+            GramKind::None
+        };
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
         Request {
             table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
             null: self.fallback,
+            probe: self.convergence.probe().cloned(),
             ..objective.request(self.coef.terms.clone(), curvature)
         }
     }
@@ -167,56 +187,127 @@ impl Refine {
             Point::new(self.coef.clone(), &sums.totals, of_slots, self.units.loss, &self.penalty);
         let size = 0.5 * problem.spread(&sums) / self.units.loss
             + tried.penalty_above(|_| 0.0, &self.penalty);
-        let gain = self.compare(tried, size, problem);
-        // A perfect fit's loss falls for ever, so the objective's size is given a floor.
-        let least = 1e-9 * problem.moments.rows as f64;
-        let is_idle =
-            gain.abs() < (problem.tolerance / 10.0).powi(2) * size.max(least) && size.is_finite();
-        self.idle_epochs = if is_idle { self.idle_epochs + 1 } else { 0 };
+
+        let (gain, is_stuck) = self.compare(tried, size, &sums, problem);
         let kept = self.search.best.as_ref().filter(|_| self.search.is_retrying);
         self.kept_deviance = kept.map(|best| best.deviance * self.units.loss);
         if !self.search.is_retrying {
             self.precondition(curvature, problem);
         }
-        if self.idle_epochs >= IDLE_EPOCHS && self.estimates_left > 0 {
+        // A perfect fit's loss falls for ever, so the objective's size is given a floor.
+        let size = size.max(1e-9 * problem.moments.rows as f64);
+        let enough = (problem.tolerance / 10.0).powi(2) * size;
+        if self.is_frozen && gain > enough {
+            // The terms had a long way still to go, so the weights must follow them.
+            (self.is_frozen, self.gains) = (false, Gains::default());
+        }
+        let is_level =
+            |this: &Self| is_stuck || (size.is_finite() && this.gains.remaining() < enough);
+        if is_level(self) && self.estimates_left > 0 {
             self.estimate_prior(&sums, problem);
         }
-        self.advance(problem);
-        Ok(self.idle_epochs >= IDLE_EPOCHS)
+        let Some(way) = self.direction(problem) else { return Ok(false) };
+        if !self.search.is_retrying {
+            let is_level = is_level(self) && 0.5 * way.decrement().abs() < enough;
+            match self.judge(is_level, &sums, problem) {
+                Verdict::Step => {}
+                Verdict::SumAgain => {
+                    (self.coef, self.wants_curvature) = (self.fitted().clone(), true);
+                    return Ok(false);
+                }
+                Verdict::Converged => return Ok(true),
+                Verdict::ConvergedAfterStep => {
+                    let best = self.search.best.iter_mut();
+                    best.for_each(|best| add_scaled(&mut best.coef.terms, 1.0, &self.named.change));
+                    return Ok(true);
+                }
+            }
+        }
+        self.advance(&way, problem);
+        if !self.search.is_retrying {
+            let change =
+                Vec::from_iter(self.coef.terms.iter().zip(self.coef()).map(|(to, from)| to - from));
+            let decrement = if self.is_frozen {
+                self.named.decrement
+            } else {
+                self.units.loss * way.decrement().abs()
+            };
+            self.wants_curvature |= self.named.has_drifted(&self.coef.terms, problem);
+            self.convergence.expect(change, self.length * decrement, self.named.distance, problem);
+        }
+        Ok(is_stuck)
     }
 
-    /// Keeps the better point, and returns how much the step gained or was expected to gain. If it
-    /// gained nothing, a shorter step is to be tried. `size` is the objective's rough magnitude.
-    fn compare(&mut self, tried: Point, size: f64, problem: &Problem) -> f64 {
+    /// Tests the best point, which is where `sums` were taken or on a line through there. `is_level`
+    /// says that little is left to gain.
+    fn judge(&mut self, is_level: bool, sums: &Sums, problem: &Problem) -> Verdict {
+        let Some(best) = &self.search.best else { return Verdict::Step };
+        self.named.update(best, sums, &self.units, problem);
+        self.is_frozen |= is_level && self.named.following < problem.tolerance;
+        let verdict =
+            self.convergence.judge(&self.named.estimate(best, &self.units, problem), sums, problem);
+        let is_trusted = self.is_frozen && !self.named.has_drifted(&best.coef.terms, problem);
+        if verdict.is_converged() && !is_trusted { Verdict::Step } else { verdict }
+    }
+
+    /// Keeps the better point. If that is not `tried`, a shorter step is to be tried. Returns the gain,
+    /// and whether a step has failed only by rounding. `size` is the objective's rough magnitude.
+    fn compare(&mut self, tried: Point, size: f64, sums: &Sums, problem: &Problem) -> (f64, bool) {
         if problem.objective.is_quadratic()
             && let Some((least, fall)) = self.lbfgs.observe_least_on_line(&tried, &self.penalty)
         {
             self.search.accept(least);
-            return fall;
+            self.gains.push(fall);
+            return (fall, false);
         }
         let verdict = self.search.judge(tried.clone(), &self.penalty, problem.objective.loss);
-        let gain = (-verdict.rise).max(self.promised);
         let Some(share) = verdict.retry else {
             self.lbfgs.observe(tried);
-            self.length = (4.0 * self.length).min(1.0);
-            return gain;
+            self.gains.push(-verdict.rise / self.length);
+            self.length = if self.length == 0.0 || self.has_met_wall {
+                1.0
+            } else {
+                (4.0 * self.length).min(1.0)
+            };
+            self.has_met_wall = false;
+            return (-verdict.rise, false);
         };
+        self.has_met_wall = sums.probe.wall.is_some();
+        // The probe leaves out the table's part of the step, so only its walls are to be trusted.
+        let share = self.convergence.retreat(share, &sums.probe.walls_only(), |_| 0.0);
         self.length *= share;
-        // So short a step has failed only by rounding.
-        let is_rounding = self.length < 1e-6 && verdict.rise.abs() < 1e-9 * size;
-        if is_rounding { 0.0 } else { gain }
+        self.wants_curvature |= self.has_met_wall;
+        (0.0, !self.has_met_wall && self.length < 1e-6 && verdict.rise.abs() < 1e-9 * size)
     }
 
     /// Renews the preconditioner after an accepted step, with the new curvature if there is any.
     fn precondition(&mut self, curvature: Option<(Gram, Floats)>, problem: &Problem) {
         if let Some((gram, diagonal)) = curvature {
+            let has_changed = |old: &Gram| {
+                (1..old.dense()).any(|it| {
+                    (old.get(it, it) / gram.get(it, it)).ln().abs() > MOST_CURVATURE_CHANGE.ln()
+                })
+            };
+            if let Some(best) =
+                self.search.best.as_ref().filter(|_| self.named.gram().is_some_and(has_changed))
+            {
+                self.lbfgs.forget();
+                self.lbfgs.observe(best.clone());
+            }
+
             let (rows, unit) =
                 (problem.moments.rows as f64, self.units.loss / self.units.eta.powi(2));
             self.row_curvature =
                 (gram.get(CONSTANT, CONSTANT) / (rows * unit)).max(f64::MIN_POSITIVE);
             self.preconditioner = Some((self.factorise(&gram, problem), diagonal));
-            self.gram = self.penalty.has_l1().then_some(gram);
-        } else if let Some(factors) = self.gram.as_ref().map(|it| self.factorise(it, problem)) {
+            let mut layout = problem.layout.clone();
+            layout.pin(self.structure.aliased.iter().copied());
+            let terms =
+                self.penalty.terms.iter().map(|net| net.rescaled(self.units.loss, 1.0)).collect();
+            let hessian = Hessian::new(gram, layout, Penalty { terms, ..Penalty::none(0) });
+            self.search.best.iter().for_each(|best| self.named.renew(hessian.clone(), best));
+        } else if let Some(gram) = self.named.gram().filter(|_| self.penalty.has_l1()) {
+            let factors = self.factorise(gram, problem);
             self.preconditioner = self.preconditioner.take().map(|(_, it)| (factors, it));
         }
         self.steps += 1;
@@ -251,12 +342,13 @@ impl Refine {
         let (coef, terms) = (&best.coef, best.coef.terms.len());
         let added = |at: usize| if at < terms { 0.0 } else { (next - now) * coef.get(at) };
         best.gradient = coef.like(|at| best.gradient.get(at) + added(at));
-        (self.penalty.slots.l2, self.idle_epochs, self.length) = (next, 0, 1.0);
+        self.is_frozen = false;
+        (self.penalty.slots.l2, self.gains, self.length) = (next, Gains::default(), 1.0);
         self.lbfgs.forget();
         self.lbfgs.observe(best.clone());
     }
 
-    fn factorise(&self, gram: &Gram, problem: &Problem) -> Cholesky {
+    fn factorise(&self, gram: &Gram, problem: &Problem) -> Inverse {
         let (mut layout, nets) = (problem.layout.clone(), &self.penalty.terms);
         layout.pin(self.structure.aliased.iter().copied());
         if let Some(Point { coef, gradient, .. }) = &self.search.best {
@@ -266,20 +358,23 @@ impl Refine {
         }
         // An L1 penalty shares an effect among collinear terms, so none may be passed over.
         let slack =
-            |term: usize| if nets[term].l1 > 0.0 { 1e-3 * gram.get(term, term) } else { 0.0 };
+            |term: usize| if nets[term].l1 > 0.0 { SLACK * gram.get(term, term) } else { 0.0 };
         let ridge = (0..layout.terms).map(|term| self.units.loss * nets[term].l2 + slack(term));
-        Cholesky::new(gram, &layout, &Vec::from_iter(ridge), self.penalty.has_l1())
+        Inverse::new(
+            &System::new(gram.clone(), layout.terms),
+            &layout,
+            &Vec::from_iter(ridge),
+            Effort::STEP,
+            problem.watch,
+        )
     }
 
-    /// Chooses the next point to try. A shortened step is clipped afresh, since part of a clipped
-    /// step need not lead downhill.
-    fn advance(&mut self, problem: &Problem) {
-        let (Some(best), Some((factors, diagonal))) = (&self.search.best, &self.preconditioner)
-        else {
-            return;
-        };
+    /// Returns the L-BFGS direction from the best point.
+    fn direction(&self, problem: &Problem) -> Option<Direction> {
+        let (best, (factors, diagonal)) =
+            self.search.best.as_ref().zip(self.preconditioner.as_ref())?;
         let solve = |v: &Vector| {
-            let terms = factors.solve(&v.terms);
+            let terms = factors.solve(&v.terms, problem.watch).x;
             v.like(|at| match at.checked_sub(terms.len()) {
                 Some(slot) => v.get(at) / (f64::from(diagonal.0[slot]) + self.penalty.slots.l2),
                 None => self.units.loss * terms[at],
@@ -287,17 +382,29 @@ impl Refine {
         };
         // A step that overshoots costs an epoch, unless the loss is least squares.
         let at_first = if problem.objective.loss.is_least_squares() { 1.0 } else { 0.25 };
-        let way = self.lbfgs.direction(
+        Some(self.lbfgs.direction(
             best,
             &self.penalty,
             solve,
             Scale::Measured { at_first, most: 1.0 },
-        );
-        self.promised = 0.5 * way.decrement().abs();
+        ))
+    }
+
+    /// Chooses the next point to try. A shortened step is clipped afresh, since part of a clipped step
+    /// need not lead downhill.
+    fn advance(&mut self, way: &Direction, problem: &Problem) {
+        let Some(best) = &self.search.best else { return };
+        if self.is_frozen {
+            self.coef = best.coef.clone();
+            return add_scaled(&mut self.coef.terms, self.length, &self.named.change);
+        }
         self.coef = best.coef.like(|at| {
             let (coef, change) = (best.coef.get(at), -self.length * way.uphill.get(at));
             coef + self.penalty.at(at).clip(coef, change, way.steepest.get(at))
         });
+        if let Some(terms) = self.named.projected(&best.coef.terms, way, self.length, problem) {
+            self.coef.terms = terms;
+        }
     }
 
     /// Returns the best point so far. A step that has not been tried may overshoot, and is left

@@ -12,7 +12,7 @@ use crate::encode::{self, Feature};
 use crate::fit::Learnt;
 use crate::solver::Coefficients;
 use crate::store::frozen::{Frozen, Thawed};
-use crate::store::model::v1 as model;
+use crate::store::model::{v1 as model, v2::Model};
 
 /// Version 1 left out the settings that had these values. Any other that it left out was null,
 /// but for the tolerance, which depended on the solver.
@@ -235,7 +235,7 @@ impl Checkpoint {
         let terms = terms.thaw()?;
         let named = coefficients.map(|it| WarmStart::new(&terms, coding, it));
         let coefficients = guess.thaw()?.or(named);
-        let (best, history) = (best.thaw()?, history.thaw()?);
+        let (best, history) = (best.map(Model::from).thaw()?, history.thaw()?);
         Ok(Header {
             settings,
             conditions: self.conditions.thaw()?,

@@ -7,7 +7,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::store::frozen::{Frozen, Thawed, same_fields};
-use crate::store::model::v1::{Conditions, Model, Table, Variable};
+use crate::store::model::v1::{Conditions, Table, Variable};
+use crate::store::model::v2::Model;
 use crate::{design, fit, source};
 
 #[derive(Serialize, Deserialize)]

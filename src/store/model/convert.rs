@@ -1,9 +1,9 @@
-//! Converting version 1 of the model format to and from the working types.
+//! Converting each version of the model format to and from the working types.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
-use super::v1;
+use super::{v1, v2};
 use crate::design::{Floats, Slots, Table};
 use crate::formula::Expr;
 use crate::loss::{Link, Loss};
@@ -13,10 +13,53 @@ use crate::{encode, filter, infer, loss, model, outcome, spec};
 /// This many floats make a whole number of Base64's groups, so the strings need no padding.
 const FLOATS_PER_STRING: usize = 3 << 10;
 
-same_fields!(
-    v1::Model =
-        model::Fitted { response, missing, intercept, features, training, measures, hashed }
-);
+same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
+
+impl Frozen<model::Fitted> for v2::Model {
+    fn freeze(working: &model::Fitted) -> Self {
+        let model::Fitted {
+            response,
+            missing,
+            intercept,
+            features,
+            training,
+            measures,
+            hashed,
+            nested,
+        } = working;
+        let base = v1::Model {
+            response: Frozen::freeze(response),
+            missing: Frozen::freeze(missing),
+            intercept: Frozen::freeze(intercept),
+            features: Frozen::freeze(features),
+            training: Frozen::freeze(training),
+            measures: Frozen::freeze(measures),
+            hashed: Frozen::freeze(hashed),
+        };
+        Self { base, nested: Frozen::freeze(nested) }
+    }
+
+    fn thaw(self) -> Thawed<model::Fitted> {
+        let v1::Model { response, missing, intercept, features, training, measures, hashed } =
+            self.base;
+        Ok(model::Fitted {
+            response: response.thaw()?,
+            missing: missing.thaw()?,
+            intercept: intercept.thaw()?,
+            features: features.thaw()?,
+            training: training.thaw()?,
+            measures: measures.thaw()?,
+            hashed: hashed.thaw()?,
+            nested: self.nested.thaw()?,
+        })
+    }
+}
+
+impl From<v1::Model> for v2::Model {
+    fn from(base: v1::Model) -> Self {
+        Self { base, nested: Vec::new() }
+    }
+}
 
 same_variants!(v1::Family = loss::Family {
     Gaussian, Binomial, Poisson, Gamma, Tweedie { power }, Huber { delta }

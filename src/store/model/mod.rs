@@ -2,6 +2,7 @@
 
 mod convert;
 pub mod v1;
+pub mod v2;
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -18,7 +19,7 @@ use crate::model::{Fitted, Model};
 use crate::paths::aside;
 
 const FORMAT: &str = "streamfit-model";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 
 impl Model {
     /// Reads a model file, from this release or any earlier one.
@@ -59,7 +60,7 @@ fn checksum(text: &str) -> String {
 }
 
 pub fn model_text(fit: &Fitted) -> Result<String> {
-    let model = serde_json::to_string_pretty(&v1::Model::freeze(fit))
+    let model = serde_json::to_string_pretty(&v2::Model::freeze(fit))
         .map_err(|it| Error::new(ErrorKind::Model, it))?;
     let checksum = checksum(&model);
     Ok(format!(
@@ -117,9 +118,9 @@ pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
     if label.format != FORMAT {
         return Err(refuse("this is not a streamfit model".to_owned()));
     }
-    if label.version != VERSION {
+    if !(1..=VERSION).contains(&label.version) {
         return Err(refuse(format!(
-            "the model has format version {}, and this release reads version {VERSION}; \
+            "the model has format version {}, and this release reads up to version {VERSION}; \
              upgrade streamfit",
             label.version
         )));
@@ -129,7 +130,11 @@ pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
         let problem = "the model does not match its checksum: it is damaged, or has been edited";
         return Err(refuse(problem.to_owned()));
     }
-    let stored: v1::Model = serde_json::from_str(envelope.model.get()).map_err(unreadable)?;
+    let stored = match label.version {
+        1 => serde_json::from_str::<v1::Model>(envelope.model.get()).map(v2::Model::from),
+        _ => serde_json::from_str(envelope.model.get()),
+    };
+    let stored = stored.map_err(unreadable)?;
     let fit = stored.thaw().map_err(damaged)?;
     if fit.is_finite() {
         Ok(fit)

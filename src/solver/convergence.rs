@@ -1,0 +1,214 @@
+//! The test of convergence, which every solver uses.
+//!
+//! The Newton decrement bounds the gain that remains, provided that the rows keep their curvature
+//! over the Newton step: the slopes that it predicts are then a feasible dual point. One row with a
+//! far value can hold nearly all of a column's curvature and be about to lose it, and then the
+//! decrement is tiny at any distance. So a fit has converged only if, as well, the numbers in its
+//! step move no row by more than half the span of its curvature. A level's rows all hold 1, so none
+//! of them is far.
+//!
+//! Rows whose loss is vanishing never stop moving. They can gain no more than the loss that they
+//! have left, so the next pass leaves them out, and the test is made of the other rows, plus that
+//! loss. Then either the others have a long step to take, and the rows were far values that hid
+//! it, or they have no curvature left in some direction, and the rows are separated.
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use crate::design::CONSTANT;
+use crate::linalg::add_scaled;
+use crate::stats::{Probe, ProbeSums, Sums};
+
+/// No row may move by more than this share of the span of its curvature.
+pub const MAX_ETA_CHANGE: f64 = 0.5;
+/// A step that may move some row this many spans is probed, in case that row makes it fail.
+const FAR_MOVE: f64 = 8.0;
+/// Rows that a far value moves are left out once the fit seems this many standard errors away.
+const SEEMS_NEAR: f64 = 4.0;
+/// A step without the runaway rows is given up if a single row allows less than this share of it.
+const LEAST_LEAP: f64 = 1e-3;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Convergence {
+    /// What the next pass is to look at.
+    probe: Option<Probe>,
+    /// Whether rows are looked at only when nothing else will do, as the backend must reread them.
+    is_sparing: bool,
+    /// Whether separation is to be found, and not just allowed for.
+    finds_separation: bool,
+    /// How many times runaway rows have been left out to no purpose.
+    misses: i32,
+    /// Whether the last step left out rows that still had some loss.
+    is_leap: bool,
+    /// Whether the fit has converged, and the next pass is only to find what is separated.
+    is_closing: bool,
+}
+
+/// A Newton step from a point at which every row was summed.
+pub struct Estimate<'a> {
+    pub change: &'a [f64],
+    /// How many standard errors the point is from the minimum of the quadratic model.
+    pub distance: f64,
+    /// The share of that distance that the step may leave, for errors in the model.
+    pub error: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verdict {
+    /// The fit is within the tolerance once it has taken the step.
+    ConvergedAfterStep,
+    /// The fit is within the tolerance as it stands, and the step may not be safe.
+    Converged,
+    Step,
+    /// The same point must be summed again, with or without the runaway rows.
+    SumAgain,
+}
+
+impl Verdict {
+    pub fn is_converged(self) -> bool {
+        matches!(self, Self::ConvergedAfterStep | Self::Converged)
+    }
+
+    pub fn takes_step(self) -> bool {
+        matches!(self, Self::ConvergedAfterStep | Self::Step)
+    }
+}
+
+impl Convergence {
+    pub fn new(is_sparing: bool, finds_separation: bool) -> Self {
+        Self { is_sparing, finds_separation, ..Self::default() }
+    }
+
+    pub fn probe(&self) -> Option<&Probe> {
+        self.probe.as_ref()
+    }
+
+    /// Returns the change whose runaway rows the next pass leaves out. That pass needs a Gram
+    /// matrix.
+    pub fn omitting(&self) -> Option<&[f64]> {
+        self.probe.as_ref()?.omitting.as_deref()
+    }
+
+    pub fn judge(&mut self, estimate: &Estimate, sums: &Sums, problem: &Problem) -> Verdict {
+        if self.is_closing {
+            return Verdict::Converged;
+        }
+        let (&Estimate { change, distance, error }, tolerance) = (estimate, problem.tolerance);
+        let omitted = match sums.probe.omitted {
+            0.0 => 0.0,
+            deviance => (deviance / problem.unit_of_distance(sums, 0.0, 0)).sqrt(),
+        };
+        self.is_leap = 2.0 * omitted * omitted > tolerance * tolerance;
+        if self.is_leap && distance < 2.0 * omitted {
+            self.miss();
+            return Verdict::SumAgain;
+        }
+        let (of_all, of_kept) =
+            (moves(change, &[], problem), moves(change, &sums.probe.furthest, problem));
+        let is_within = |distance: f64| distance.hypot(omitted) < tolerance;
+        if of_all.by_all <= MAX_ETA_CHANGE && is_within(distance * error) {
+            return Verdict::ConvergedAfterStep;
+        }
+        if !is_within(distance) || (distance > 0.0 && of_kept.by_numbers > MAX_ETA_CHANGE) {
+            return Verdict::Step;
+        }
+        if !self.finds_separation || of_kept.by_all <= MAX_ETA_CHANGE {
+            return Verdict::Converged;
+        }
+        let omitting = Some(self.omitting_also(change.to_vec()));
+        (self.probe, self.is_closing) =
+            (Some(Probe { step: Vec::new(), descent: 0.0, omitting }), true);
+        Verdict::SumAgain
+    }
+
+    fn miss(&mut self) {
+        (self.probe, self.misses, self.is_leap) = (None, self.misses + 1, false);
+    }
+
+    /// Adds to `change` the one whose runaway rows were left out. Those stay out, though the step of
+    /// the others no longer moves them.
+    fn omitting_also(&self, mut change: Vec<f64>) -> Vec<f64> {
+        add_scaled(&mut change, 1.0, self.omitting().unwrap_or_default());
+        change
+    }
+
+    /// Takes note of a step, along which the objective first falls at the rate `descent`, from a
+    /// point that seemed `distance` away.
+    pub fn expect(&mut self, step: Vec<f64>, descent: f64, distance: f64, problem: &Problem) {
+        let (moves, is_first_try) =
+            (moves(&step, &[], problem), self.misses == 0 && !self.is_sparing);
+        let near = match is_first_try && moves.by_one_number > MAX_ETA_CHANGE {
+            true => SEEMS_NEAR,
+            false => problem.tolerance * 0.5f64.powi(self.misses.max(1)),
+        };
+        let is_wanted = moves.by_numbers > MAX_ETA_CHANGE || self.omitting().is_some();
+        let omitting = (distance < near && is_wanted).then(|| {
+            // A far value is looked for first, and levels that are still settling would hide it.
+            let is_level = |term: usize| self.misses < 2 && problem.layout.is_indicator(term);
+            let change =
+                step.iter().enumerate().map(|(term, &it)| if is_level(term) { 0.0 } else { it });
+            match distance < problem.tolerance {
+                true => self.omitting_also(change.collect()),
+                false => change.collect(),
+            }
+        });
+        let may_fail = moves.by_one_number > FAR_MOVE && !self.is_sparing;
+        self.probe = (omitting.is_some() || may_fail).then_some(Probe { step, descent, omitting });
+    }
+
+    /// Takes note that a step raised the objective, and returns the share of it to try instead.
+    /// `guess` is the line search's, and `penalty` gives the penalty at each share.
+    pub fn retreat(&mut self, guess: f64, sums: &ProbeSums, penalty: impl Fn(f64) -> f64) -> f64 {
+        let share = sums.best_share(penalty).unwrap_or(guess);
+        if self.is_leap && share < LEAST_LEAP {
+            // A row that was left out holds the fit where it was.
+            self.miss();
+            return 0.0;
+        }
+        if let Some(probe) = &mut self.probe {
+            probe.step.iter_mut().for_each(|change| *change *= share);
+            probe.descent *= share;
+            if self.is_leap {
+                (probe.omitting, self.misses) = (None, self.misses + 1);
+            }
+        }
+        self.is_leap = false;
+        share
+    }
+}
+
+/// Bounds on how far a step moves a row, in spans of its curvature.
+pub struct Moves {
+    /// The most that one term that holds numbers moves any row.
+    pub by_one_number: f64,
+    /// The most that any one term does.
+    pub by_one_term: f64,
+    /// The most that the terms that hold numbers do together.
+    by_numbers: f64,
+    pub by_all: f64,
+}
+
+/// Returns how far `change` can move a row. `furthest` has each numeric column's furthest value
+/// among the rows that count, or is empty if they all do.
+pub fn moves(change: &[f64], furthest: &[f64], problem: &Problem) -> Moves {
+    let (layout, span) = (problem.layout, problem.objective.loss.curvature_span());
+    let moved = |term: usize| {
+        let own = term.checked_sub(1).and_then(|column| furthest.get(column));
+        change[term].abs() * own.unwrap_or(&problem.moments.terms[term].furthest) / span
+    };
+    let most = |terms: &mut dyn Iterator<Item = usize>| terms.map(moved).fold(0.0, f64::max);
+    let mut flags = Vec::from_iter(layout.numeric.iter().filter_map(|column| column.missing));
+    flags.dedup();
+    let apart = (CONSTANT..=layout.numeric.len()).chain(flags).map(moved);
+    let levels = layout.factors.iter().map(|terms| most(&mut terms.iter().copied()));
+    let slopes = layout
+        .factors
+        .iter()
+        .map(|terms| most(&mut terms.iter().copied().filter(|&it| layout.holds_numbers(it))));
+    Moves {
+        by_one_number: most(&mut (0..change.len()).filter(|&term| layout.holds_numbers(term))),
+        by_one_term: most(&mut (0..change.len())),
+        by_numbers: (1..=layout.numeric.len()).map(moved).chain(slopes).sum(),
+        by_all: apart.chain(levels).sum(),
+    }
+}

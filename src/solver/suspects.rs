@@ -1,0 +1,111 @@
+//! Telling a column that is collinear with others from one that only nearly is.
+//!
+//! A Gram matrix holds a column to about half its digits. So for each *suspect*, a pass takes the
+//! part that the others leave unexplained row by row, and sums that as a column of its own. This is
+//! the second step of Gram-Schmidt with reorthogonalisation. It costs a pass about as much as one
+//! more gradient for each suspect.
+
+use serde::{Deserialize, Serialize};
+
+use super::Problem;
+use super::hessian::Hessian;
+use super::precise::rounding;
+use crate::linalg::{CLEARLY_INDEPENDENT, Inverse, Watch, add_scaled, dot};
+use crate::stats::Projections;
+
+/// Suspects are examined while their number times that of the terms is at most this.
+pub const MOST_SUSPECT_ENTRIES: usize = 1 << 19;
+/// Taking the other terms out of a suspect's direction leaves this share of it as rounding.
+const CANCELLATION: f64 = 1e-9;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Suspect {
+    term: usize,
+    /// The term, less the combination of others that comes nearest to it.
+    direction: Vec<f64>,
+    /// The curvature that rounding of the stored values would give that direction.
+    noise: f64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Suspects(Vec<Suspect>);
+
+/// Suspects with their sums.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Examined(Suspects, Projections);
+
+impl Suspects {
+    /// Adds the suspects that `hessian` finds, and returns whether there were any.
+    pub fn add(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
+        let (gram, inverse, before) =
+            (hessian.gram(), hessian.inverse(problem.watch), self.0.len());
+        let mut terms = inverse.suspects().to_vec();
+        terms.sort_unstable();
+        terms.truncate((MOST_SUSPECT_ENTRIES / gram.terms()).saturating_sub(before));
+        for term in terms.into_iter().filter(|_| !gram.has_border() && problem.watch.goes_on()) {
+            let mut direction = inverse.explain(gram, term, problem.watch);
+            let diagonal = |term: usize| gram.get(term, term);
+            let parts = direction.iter().enumerate().filter(|it| *it.1 != 0.0);
+            let scaled =
+                parts.map(|(at, part)| (at, part * (diagonal(at) / diagonal(term)).sqrt()));
+            let noise = rounding(diagonal, term, scaled, problem).min(CLEARLY_INDEPENDENT);
+            direction.iter_mut().for_each(|part| *part = -*part);
+            direction[term] = 1.0;
+            self.0.push(Suspect { term, direction, noise: noise * diagonal(term) });
+        }
+        self.0.len() > before
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn directions(&self) -> Vec<Vec<f64>> {
+        self.0.iter().map(|it| it.direction.clone()).collect()
+    }
+
+    pub fn examined(&self, sums: Projections) -> Examined {
+        Examined(self.clone(), sums)
+    }
+
+    /// Keeps only the suspects `rescued`, which from now on are known to add something.
+    pub fn keep(&mut self, rescued: &[usize]) {
+        self.0.retain(|it| rescued.contains(&it.term));
+        self.0.iter_mut().for_each(|it| it.noise = 0.0);
+    }
+}
+
+impl Examined {
+    pub fn terms(&self) -> impl Iterator<Item = usize> {
+        self.0.0.iter().map(|it| it.term)
+    }
+
+    /// Extends an `inverse` that passes over the suspects to those that add something, and returns
+    /// their terms. It is a Cholesky factorisation of their Schur complement.
+    pub fn rescue(&self, inverse: &mut Inverse, watch: &dyn Watch) -> Vec<usize> {
+        // Each kept suspect has its place, its row of the factor, and its direction made a unit.
+        let mut kept: Vec<(usize, Vec<f64>, Vec<f64>)> = Vec::new();
+        for (at, (suspect, sums)) in self.0.0.iter().zip(&self.1).enumerate() {
+            let explained = inverse.solve(&sums.with_terms, watch).x;
+            let with = |other: usize| {
+                sums.with_directions[other] - dot(&self.1[other].with_terms, &explained)
+            };
+            let (mut direction, mut row) = (suspect.direction.clone(), Vec::new());
+            add_scaled(&mut direction, -1.0, &explained);
+            for (other, line, unit) in &kept {
+                let part = (with(*other) - dot(line, &row)) / line[row.len()];
+                add_scaled(&mut direction, -part, unit);
+                row.push(part);
+            }
+            let unexplained = with(at) - dot(&row, &row);
+            if unexplained > suspect.noise + CANCELLATION * sums.with_directions[at] {
+                row.push(unexplained.sqrt());
+                direction.iter_mut().for_each(|part| *part /= unexplained.sqrt());
+                kept.push((at, row, direction));
+            }
+        }
+        let terms = kept.iter().map(|it| self.0.0[it.0].term).collect();
+        inverse.rescued = kept.into_iter().map(|it| it.2).collect();
+        terms
+    }
+}

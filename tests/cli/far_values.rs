@@ -1,0 +1,154 @@
+//! Far values, near collinearity and separation fool no test of convergence.
+
+use crate::support::*;
+
+const SOLVERS: [&str; 2] = ["sgd", "newton"];
+
+fn coin(dice: &mut Dice, eta: f64) -> f64 {
+    f64::from(dice.uniform() < 1.0 / (1.0 + (-eta).exp()))
+}
+
+fn separated(scratch: &Scratch) -> Vec<String> {
+    let marked = scratch.coefficients().into_iter().filter(|it| it["separated"] == true);
+    marked.map(|it| it["name"].as_str().unwrap().to_owned()).collect()
+}
+
+/// Returns rows whose x is 0 or 1, with these many events and non-events at each.
+fn two_groups(counts: [[usize; 2]; 2]) -> (Vec<f64>, Vec<f64>) {
+    let cells = [(0, 1), (0, 0), (1, 1), (1, 0)];
+    cells.into_iter().flat_map(|(x, y)| vec![(x as f64, y as f64); counts[x][1 - y]]).unzip()
+}
+
+#[test]
+fn placeholders_that_the_slope_fits_leave_the_fit_of_the_other_rows() {
+    // With one 0/1 column the optimum has each group's own mean.
+    for (family, slope) in [("binomial", -2.0 * 3f64.ln()), ("poisson", -(3f64.ln()))] {
+        for (far, copies) in [(999_999.0, 1), (2_147_483_647.0, 300), (1e30, 1)] {
+            let (mut x, mut y) = two_groups([[750, 250], [250, 750]]);
+            x.extend(vec![far; copies]);
+            y.extend(vec![0.0; copies]);
+            let scratch = Scratch::with(&numeric_table(&[x], &y));
+            for solver in SOLVERS {
+                let flags = format!("data.parquet --family {family} --solver {solver}");
+                let report = scratch.train(&flags).exits(0).json();
+                assert!(number(&report["epochs"]) <= 25.0, "{flags} at {far}: {report}");
+                assert_close(scratch.estimates()[1], slope, 5e-3);
+                assert!(separated(&scratch).is_empty());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_placeholder_that_opposes_the_slope_holds_it_at_0() {
+    let (mut x, mut y) = two_groups([[250, 750], [750, 250]]);
+    x.push(2_147_483_647.0);
+    y.push(0.0);
+    let scratch = Scratch::with(&numeric_table(&[x], &y));
+    for solver in SOLVERS {
+        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+        // The other rows are then coin tosses, and the placeholder is fitted.
+        assert_close(scratch.loss("data.parquet"), 2.0 * 2f64.ln() * 2000.0 / 2001.0, 1e-5);
+        assert!(separated(&scratch).is_empty());
+    }
+}
+
+#[test]
+fn a_far_value_among_few_rows_is_not_separation_and_does_not_stop_gd() {
+    let (mut x, mut y) = two_groups([[3, 1], [1, 3]]);
+    x.push(2_147_483_647.0);
+    y.push(0.0);
+    let scratch = Scratch::with(&numeric_table(&[x], &y));
+    for solver in SOLVERS {
+        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+        assert!((scratch.estimates()[1] + 2.0 * 3f64.ln()).abs() < 0.1);
+        assert!(separated(&scratch).is_empty());
+    }
+    // Plain gradient descent can't get there, and must not say that it has.
+    let run = scratch.train("data.parquet --family binomial --solver gd --epochs 3000");
+    assert_eq!(run.exits(0).json()["converged"], false);
+}
+
+#[test]
+fn a_placeholder_beside_an_id_leaves_the_slope() {
+    let (rows, mut dice) = (100_000, Dice::new(1));
+    let mut z = dice.normals(rows);
+    let mut y = each(rows, |row| coin(&mut dice, -z[row]));
+    (z[1000], y[1000]) = (999_999.0, 0.0);
+    let ids = strings(each(rows, |_| format!("u{}", dice.below(5000))));
+    let scratch = Scratch::with(&table([("z", floats(&z)), ("id", ids), ("y", floats(&y))]));
+    scratch.train("data.parquet --family binomial").exits(0);
+    assert_close(scratch.estimates()[1], -1.0, 0.03);
+}
+
+#[test]
+fn every_coefficient_that_separation_touches_is_marked_and_no_other() {
+    for (counts, marked) in [
+        ([[3, 0], [3, 1]], vec!["(intercept)", "x0"]),
+        ([[3, 1], [3, 0]], vec!["x0"]),
+        ([[3, 1], [3, 1]], vec![]),
+    ] {
+        let (x, y) = two_groups(counts);
+        let scratch = Scratch::with(&numeric_table(&[x], &y));
+        for solver in SOLVERS {
+            scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+            assert_eq!(separated(&scratch), marked, "{solver} on {counts:?}");
+        }
+    }
+}
+
+#[test]
+fn two_columns_of_levels_that_separate_only_together_are_marked() {
+    // The one row in which they differ has no event.
+    let (rows, mut dice) = (600, Dice::new(2));
+    let home = each(rows, |row| ["a", "b", "c"][row % 3]);
+    let store = each(rows, |row| if row == 0 { "b" } else { home[row] });
+    let y = each(rows, |row| if row == 0 { 0.0 } else { dice.poisson(2.0) });
+    let scratch = Scratch::with(&table([
+        ("home", strings(home)),
+        ("store", strings(store)),
+        ("y", floats(&y)),
+    ]));
+    for solver in SOLVERS {
+        scratch.train(&format!("data.parquet --family poisson --solver {solver}")).exits(0);
+        assert_eq!(separated(&scratch), ["home[b]", "store[b]"]);
+    }
+}
+
+#[test]
+fn a_cubic_in_the_year_keeps_its_cube_beside_any_number_of_levels() {
+    for (levels, solver) in [(2, "sgd"), (3000, "sgd"), (3000, "newton")] {
+        let (rows, mut dice) = (60_000, Dice::new(3));
+        let (year, effects) =
+            (each(rows, |_| 2010.0 + dice.below(15) as f64), dice.normals(levels));
+        let (level, noise) = (each(rows, |_| dice.below(levels)), dice.normals(rows));
+        let y = each(rows, |row| {
+            0.02 * (year[row] - 2017.0).powi(3) + effects[level[row]] + 0.01 * noise[row]
+        });
+        let names = strings(each(rows, |row| format!("k{}", level[row])));
+        let scratch =
+            Scratch::with(&table([("year", floats(&year)), ("k", names), ("y", floats(&y))]));
+        let formula = "y~year+I(year^2)+I(year^3)+I(2*year+year^2)+k";
+        scratch
+            .train(&format!("data.parquet --formula {formula} --max-levels 3000 --solver {solver}"))
+            .exits(0);
+        assert_eq!(scratch.aliased().len(), 1, "{solver} with {levels} levels");
+        assert_close(scratch.estimates()[3], 0.02, 1e-3);
+        assert!(scratch.loss("data.parquet") < 1.02e-4);
+    }
+}
+
+#[test]
+fn two_columns_that_share_a_placeholder_are_both_kept() {
+    let (rows, mut dice) = (3000, Dice::new(4));
+    let mut x = each(2, |_| dice.normals(rows));
+    (x[0][7], x[1][7]) = (1e9, 1e9);
+    let y = each(rows, |row| 1.0 + (x[0][row] - x[1][row]));
+    let scratch = Scratch::with(&numeric_table(&x, &y));
+    scratch.train("data.parquet").exits(0);
+    scratch
+        .estimates()
+        .into_iter()
+        .zip([1.0, 1.0, -1.0])
+        .for_each(|(got, it)| assert_close(got, it, 1e-5));
+}
