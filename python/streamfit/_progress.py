@@ -48,7 +48,9 @@ class Reporter:
     def progress(self, stage: str, rows: int, total_rows: int) -> None:
         if self.redraws or time.monotonic() - self.shown >= LINE_SECONDS:
             self.shown = time.monotonic()
-            line = f"{stage}: {rows / total_rows:.0%} of {total_rows:,} rows" if total_rows else stage
+            line = (
+                f"{stage}: {rows / total_rows:.0%} of {total_rows:,} rows" if total_rows else stage
+            )
             self._write(line if self.redraws else line + "\n")
 
     def epoch(self, number: int, loss: float, validation_loss: float | None) -> None:

@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 import streamfit
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "benches"))

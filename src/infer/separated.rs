@@ -3,6 +3,9 @@
 //! Each is fitted as if half an event had been added to it at its column's mean effect. A pass with
 //! every such level at that mean finds how many events E each would then expect. Its rate is the
 //! mean's times ½ / (E + ½). No other coefficient changes.
+//!
+//! Other terms can put such a level's rows so far on the wrong side that this would leave them
+//! there. If there is a sign of that, more passes move the level on until it expects under one event.
 
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +14,13 @@ use crate::solver::{Problem, Solution, separated_levels};
 use crate::stats::{GramKind, Request, Sums};
 
 const ADDED_EVENTS: f64 = 0.5;
+const MOST_EVENTS: f64 = 1.0;
+/// A level's effect is checked if at the mean effect it is wrong at more than this rate, or for
+/// amounts at more than this many times the usual rate.
+const MOST_RATE: f64 = 0.99;
+const MOST_RATE_RATIO: f64 = 1e3;
+/// Each check moves a level twice as far as the last, so this many cover any `eta` that is finite.
+const MOST_CHECKS: i32 = 12;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FiniteEffects {
@@ -18,11 +28,17 @@ pub struct FiniteEffects {
     effects: Vec<(usize, f64)>,
     /// The pass that is still wanted.
     request: Option<Request>,
+    has_other_separation: bool,
+    /// How many passes there have been.
+    checks: i32,
 }
 
 impl FiniteEffects {
     /// Begins with the fit's optimum. Beside hashed columns a prior has kept every level finite.
-    pub fn new(Solution { mut coef, hashed, .. }: Solution, problem: &Problem) -> Self {
+    pub fn new(
+        Solution { mut coef, hashed, separated: others, .. }: Solution,
+        problem: &Problem,
+    ) -> Self {
         let (layout, moments) = (problem.layout, &problem.moments.terms);
         let mut is_separated = vec![false; layout.terms];
         separated_levels(problem).iter().for_each(|it| is_separated[it.0] = hashed.is_none());
@@ -46,10 +62,16 @@ impl FiniteEffects {
         let dispersion = (!problem.objective.loss.has_unit_dispersion()).then_some(1.0);
         let request = Request {
             dispersion,
+            separated: effects.iter().map(|it| it.0).collect(),
             is_at_means: true,
             ..problem.objective.request(coef, GramKind::None)
         };
-        Self { request: (!effects.is_empty()).then_some(request), effects }
+        Self {
+            request: (!effects.is_empty()).then_some(request),
+            effects,
+            has_other_separation: !others.is_empty(),
+            checks: 0,
+        }
     }
 
     /// Returns the request for a pass over every row, or `None` if the effects are known.
@@ -60,23 +82,36 @@ impl FiniteEffects {
     /// Takes the answer to [`FiniteEffects::request`].
     pub fn update(&mut self, sums: &Sums, problem: &Problem) {
         let (loss, rows) = (problem.objective.loss, problem.moments.rows as f64);
+        let Some(mut request) = self.request.take() else { return };
         let dispersion = if loss.has_unit_dispersion() { 1.0 } else { sums.fitness.pearson / rows };
+        // The rows of such a level have nothing but their expected events in their slopes.
+        let per_event = Some(dispersion * loss.information_rate()).filter(|it| it.is_normal());
+        let usual_slope = problem.typical_target().powf(loss.information_rate());
+        let mut is_doubtful = self.checks == 0 && self.has_other_separation;
         for ((term, effect), (_, side)) in self.effects.iter_mut().zip(separated_levels(problem)) {
-            // The rows of such a level have nothing but their expected events in their slopes.
-            let slope = sums.totals.gradient[*term].abs();
-            let events = slope / (dispersion * loss.information_rate());
+            let (slope, weight) =
+                (sums.totals.gradient[*term].abs(), problem.moments.terms[*term].weight);
+            let (events, rate) = (slope / per_event.unwrap_or(1.0), slope / weight);
             let factor = ADDED_EVENTS / (events + ADDED_EVENTS);
-            let change = match loss.is_classification() && side < 0.0 {
+            let fall = match self.checks {
                 // This is the change in the odds that multiplies the rate by the factor.
-                true => {
-                    let rate = slope / problem.moments.terms[*term].weight;
-                    (factor * (1.0 - rate) / (1.0 - factor * rate)).ln()
+                0 if loss.is_classification() && side < 0.0 => {
+                    -(factor * (1.0 - rate) / (1.0 - factor * rate)).ln()
                 }
-                false => -side * factor.ln(),
+                0 => -factor.ln(),
+                _ if events < MOST_EVENTS => 0.0,
+                checks => 2f64.powi(checks),
             };
-            *effect += if change.is_finite() { change } else { 0.0 };
+            let most_rate =
+                if loss.is_classification() { MOST_RATE } else { MOST_RATE_RATIO * usual_slope };
+            is_doubtful |=
+                if self.checks == 0 { !(0.0..most_rate).contains(&rate) } else { fall > 0.0 };
+            let change = side * if fall.is_finite() { fall } else { 0.0 };
+            *effect += change;
+            request.coef[*term] += change;
         }
-        self.request = None;
+        self.checks += 1;
+        self.request = (is_doubtful && self.checks <= MOST_CHECKS).then_some(request);
     }
 
     /// Gives the separated levels their effects, once those are known.

@@ -1,6 +1,8 @@
 //! A sparse Cholesky factorisation. Levels are eliminated one by one while that makes little fill,
 //! and what is left, the *core*, is factorised densely with the numeric terms.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::cholesky::ROUNDING;
@@ -193,6 +195,10 @@ struct Work {
     /// The core's triangle, less what the columns so far explain.
     schur: Vec<f64>,
     sums: Vec<Option<f64>>,
+    /// For each level that has been eliminated, the columns that touch it.
+    touching: Vec<Vec<u32>>,
+    /// Zeros, in which a relation is worked out.
+    parts: Vec<f64>,
 }
 
 impl Work {
@@ -225,7 +231,19 @@ impl Work {
         }
         let (waiting, sums) = (vec![Vec::new(); eliminated], vec![None; terms]);
         let columns = Vec::with_capacity(eliminated);
-        Self { order, places, scales, eliminated, products, waiting, columns, schur, sums }
+        Self {
+            order,
+            places,
+            scales,
+            eliminated,
+            products,
+            waiting,
+            columns,
+            schur,
+            sums,
+            touching: vec![Vec::new(); eliminated],
+            parts: vec![0.0; terms],
+        }
     }
 
     /// Eliminates the level at `place`, or returns the relation that makes it redundant.
@@ -252,13 +270,14 @@ impl Work {
             let later = column.terms[at + 1..].iter().zip(&column.values[at + 1..]);
             later.for_each(|(&other, value)| add(other as usize, -own * value));
         }
+        self.touching[place] = earlier.iter().map(|it| it.0).collect();
         earlier.into_iter().for_each(|(column, at)| self.wait(column, at + 1));
         touched.sort_unstable_by_key(|&other| self.places[other as usize]);
         let mut values =
             Vec::from_iter(touched.iter().filter_map(|&it| self.sums[it as usize].take()));
 
         if unexplained < CLEARLY_DISTINCT && entries.blocks.is_none() {
-            let found = relation(&self.columns, vec![0.0; self.places.len()], term);
+            let found = self.relation(place);
             let parts = Vec::from_iter(found.iter().map(|it| it.1));
             // Rounding reaches the pivot through the combination that explains this level.
             if unexplained <= ROUNDING * dot(&parts, &parts) {
@@ -272,6 +291,23 @@ impl Work {
         self.columns.push(column);
         self.wait(self.columns.len() as u32 - 1, 0);
         None
+    }
+
+    /// Returns the relation that comes nearest to the level at `place`. Only the columns that lead to it
+    /// have a part.
+    fn relation(&mut self, place: usize) -> Relation {
+        let (term, mut found) = (self.order[place], Vec::new());
+        let mut due = BTreeSet::from_iter(self.touching[place].iter().copied());
+        self.parts[term] = 1.0;
+        while let Some(column) = due.pop_last().map(|it| &self.columns[it as usize]) {
+            self.parts[column.term] = -column.dot(&self.parts) / column.pivot;
+            found.push((column.term, self.parts[column.term]));
+            due.extend(&self.touching[self.places[column.term]]);
+        }
+        found.push((term, 1.0));
+        found.iter().for_each(|it| self.parts[it.0] = 0.0);
+        found.retain(|it| it.1.abs() > ROUNDING);
+        found
     }
 
     /// Lists a column under the level that its entry `at` touches, if that is to be eliminated.

@@ -245,3 +245,51 @@ impl Run {
         Self { pages: writer.finish(), pairs }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::linalg::Unwatched;
+
+    #[test]
+    fn cells_and_runs_give_the_same_products() {
+        const TERMS: usize = 12;
+        let rows = Vec::from_iter((0..200u32).map(|row| {
+            (
+                f64::from(row % 7),
+                [row % 3, 3 + row % 4, 7 + row % 5],
+                [1.0, f64::from(row % 11), -2.0],
+            )
+        }));
+        let mut direct = [[0.0; TERMS]; TERMS];
+        for (weight, terms, values) in &rows {
+            for (a, b) in [(0, 1), (0, 2), (1, 2), (1, 0), (2, 0), (2, 1)] {
+                direct[terms[a] as usize][terms[b] as usize] += weight * values[a] * values[b];
+            }
+        }
+        // A matrix that already has a page of cells keeps the next rows as cells too.
+        for cell_words in [0, 1] {
+            let mut pairs = Pairs { cell_words, ..Pairs::default() };
+            for part in rows.chunks(3) {
+                pairs.add(part.iter().map(|it| (it.0, &it.1[..], &it.2[..])));
+                pairs.flush(TERMS);
+            }
+            pairs.finish(TERMS);
+            assert_eq!(pairs.count().is_some(), cell_words == 0);
+            let mut visited = [[0.0; TERMS]; TERMS];
+            pairs.for_each(&Unwatched, |a, b, part| {
+                visited[a][b] += part;
+                visited[b][a] += part;
+            });
+            assert_eq!(visited, direct);
+            for (term, line) in direct.iter().enumerate() {
+                let mut product = [0.0; TERMS];
+                pairs.add_product(
+                    &std::array::from_fn::<_, TERMS, _>(|it| f64::from(it == term)),
+                    &mut product,
+                );
+                assert_eq!(&product, line);
+            }
+        }
+    }
+}

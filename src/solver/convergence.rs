@@ -27,6 +27,8 @@ const FAR_MOVE: f64 = 8.0;
 const SEEMS_NEAR: f64 = 4.0;
 /// A step without the runaway rows is given up if a single row allows less than this share of it.
 const LEAST_LEAP: f64 = 1e-3;
+/// A separated fit is held to the root of the tolerance only where that is under this.
+const MOST_LOOSE_TOLERANCE: f64 = 0.01;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Convergence {
@@ -42,6 +44,10 @@ pub struct Convergence {
     is_leap: bool,
     /// Whether the fit has converged, and the next pass is only to find what is separated.
     is_closing: bool,
+    /// Whether the runaway rows have proved not to be separated.
+    is_strict: bool,
+    /// The sum of the steps that were lengthened to hasten runaway rows, if any were.
+    strides: Vec<f64>,
 }
 
 /// A Newton step from a point at which every row was summed.
@@ -89,11 +95,41 @@ impl Convergence {
         self.probe.as_ref()?.omitting.as_deref()
     }
 
+    /// Returns the distance at which runaway rows are looked at, and at which a separated fit ends. The
+    /// loss that such rows have left is its square, and they sway the other terms by no more than that.
+    fn loose_tolerance(&self, problem: &Problem) -> f64 {
+        let tolerance = problem.tolerance;
+        match self.finds_separation && !self.is_strict {
+            true => tolerance.max(tolerance.sqrt().min(MOST_LOOSE_TOLERANCE)),
+            false => tolerance,
+        }
+    }
+
+    /// Takes note that a fit which converged without its runaway rows is not separated, and so must meet
+    /// the tolerance itself. Returns the verdict that then holds.
+    pub fn tighten(
+        &mut self,
+        estimate: &Estimate,
+        sums: &Sums,
+        problem: &Problem,
+    ) -> Option<Verdict> {
+        if self.loose_tolerance(problem) == problem.tolerance {
+            return None;
+        }
+        self.is_strict = true;
+        if std::mem::take(&mut self.is_closing) {
+            self.probe = None;
+            return Some(Verdict::SumAgain);
+        }
+        Some(self.judge(estimate, sums, problem))
+    }
+
     pub fn judge(&mut self, estimate: &Estimate, sums: &Sums, problem: &Problem) -> Verdict {
         if self.is_closing {
             return Verdict::Converged;
         }
-        let (&Estimate { change, distance, error }, tolerance) = (estimate, problem.tolerance);
+        let (&Estimate { change, distance, error }, tolerance) =
+            (estimate, self.loose_tolerance(problem));
         let omitted = match sums.probe.omitted {
             0.0 => 0.0,
             deviance => (deviance / problem.unit_of_distance(sums, 0.0, 0)).sqrt(),
@@ -105,20 +141,31 @@ impl Convergence {
         }
         let (of_all, of_kept) =
             (moves(change, &[], problem), moves(change, &sums.probe.furthest, problem));
+        let is_running = self.omitting().is_some() || of_kept.by_all > MAX_ETA_CHANGE;
+        let tolerance = if is_running { tolerance } else { problem.tolerance };
         let is_within = |distance: f64| distance.hypot(omitted) < tolerance;
-        if of_all.by_all <= MAX_ETA_CHANGE && is_within(distance * error) {
+        // A long stride can leave rows with so little curvature that they no longer move.
+        let has_strided = self.finds_separation && !self.strides.is_empty();
+        if of_all.by_all <= MAX_ETA_CHANGE && is_within(distance * error) && !has_strided {
             return Verdict::ConvergedAfterStep;
         }
         if !is_within(distance) || (distance > 0.0 && of_kept.by_numbers > MAX_ETA_CHANGE) {
             return Verdict::Step;
         }
-        if !self.finds_separation || of_kept.by_all <= MAX_ETA_CHANGE {
+        if !self.finds_separation || (of_kept.by_all <= MAX_ETA_CHANGE && !has_strided) {
             return Verdict::Converged;
         }
-        let omitting = Some(self.omitting_also(change.to_vec()));
+        let mut change = self.omitting_also(change.to_vec());
+        add_scaled(&mut change, 1.0, &std::mem::take(&mut self.strides));
+        let omitting = Some(change);
         (self.probe, self.is_closing) =
             (Some(Probe { step: Vec::new(), descent: 0.0, omitting }), true);
         Verdict::SumAgain
+    }
+
+    pub fn note_stride(&mut self, step: &[f64]) {
+        self.strides.resize(step.len(), 0.0);
+        add_scaled(&mut self.strides, 1.0, step);
     }
 
     fn miss(&mut self) {
@@ -139,7 +186,7 @@ impl Convergence {
             (moves(&step, &[], problem), self.misses == 0 && !self.is_sparing);
         let near = match is_first_try && moves.by_one_number > MAX_ETA_CHANGE {
             true => SEEMS_NEAR,
-            false => problem.tolerance * 0.5f64.powi(self.misses.max(1)),
+            false => self.loose_tolerance(problem) * 0.5f64.powi(self.misses.max(1)),
         };
         let is_wanted = moves.by_numbers > MAX_ETA_CHANGE || self.omitting().is_some();
         let omitting = (distance < near && is_wanted).then(|| {
@@ -147,7 +194,7 @@ impl Convergence {
             let is_level = |term: usize| self.misses < 2 && problem.layout.is_indicator(term);
             let change =
                 step.iter().enumerate().map(|(term, &it)| if is_level(term) { 0.0 } else { it });
-            match distance < problem.tolerance {
+            match distance < self.loose_tolerance(problem) {
                 true => self.omitting_also(change.collect()),
                 false => change.collect(),
             }

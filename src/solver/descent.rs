@@ -207,7 +207,7 @@ impl Descent {
     /// Adds the terms that `hessian` finds nearly collinear to those that the next pass examines,
     /// and returns whether there were any.
     pub fn suspect(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
-        !problem.objective.is_penalised() && self.suspects.add(hessian, problem)
+        problem.objective.penalty.l1 == 0.0 && self.suspects.add(hessian, problem)
     }
 
     /// Judges a Newton step from `coef`, and takes as much of it as is safe. `staleness` is the
@@ -231,7 +231,7 @@ impl Descent {
             true => hessian.distance(&self.coef, sums, step.decrement, problem),
             false => f64::INFINITY,
         };
-        let error = match loss.has_stepped_curvature() {
+        let error = match loss.has_stepped_curvature() || step.is_rough {
             true => 1.0,
             false => {
                 hessian.step_error(problem.watch)
@@ -242,7 +242,7 @@ impl Descent {
         // An old Hessian may hold curvature that the rows have since lost.
         let estimate =
             Estimate { change: &step.change, distance: distance * staleness.sqrt(), error };
-        let verdict = match self.convergence.judge(&estimate, sums, problem) {
+        let mut verdict = match self.convergence.judge(&estimate, sums, problem) {
             verdict if verdict.is_converged() && !self.is_settled() => Verdict::Step,
             verdict => verdict,
         };
@@ -251,6 +251,9 @@ impl Descent {
             && problem.objective.can_separate()
         {
             self.separated = flat_terms(hessian, Some(change), &self.structure, problem);
+            if self.separated.is_empty() {
+                verdict = self.convergence.tighten(&estimate, sums, problem).unwrap_or(verdict);
+            }
         }
         if !verdict.takes_step() {
             return Taken { verdict, distance, drift: 1.0 };
@@ -263,7 +266,10 @@ impl Descent {
         let share = if is_running { RUNAWAY_STRIDE } else { share };
         add_scaled(&mut self.coef, share, &step.change);
         self.long_steps = if drift.ln() > 0.5 { self.long_steps + 1 } else { 0 };
-        let taken = step.change.iter().map(|change| share * change).collect();
+        let taken = Vec::from_iter(step.change.iter().map(|change| share * change));
+        if is_running {
+            self.convergence.note_stride(&taken);
+        }
         self.convergence.expect(taken, share * step.decrement, distance, problem);
         Taken { verdict, distance, drift }
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
-use super::lasso::Lasso;
+use super::lasso::{Lasso, Reached};
 use super::penalty::Penalty;
 use super::suspects::Examined;
 use crate::design::{CONSTANT, Layout};
@@ -17,7 +17,7 @@ use crate::stats::Sums;
 const RESIDUAL_ROUNDING: f64 = 16.0 * f64::EPSILON;
 /// The usual relative rounding error of an `f64` Gram matrix.
 const GRAM_ROUNDING: f64 = 1e-14;
-/// The share of a step that conjugate gradients, or the flatness of the lasso, may leave untaken.
+/// The share of a step that conjugate gradients may leave untaken.
 const ITERATION_ERROR: f64 = 1e-6;
 /// A bordered matrix is taken to overstate the curvature in no direction by more than this factor.
 const BORDER_ERROR: f64 = 1e4;
@@ -43,6 +43,8 @@ pub struct Step {
     pub decrement: f64,
     /// Whether the search for the step ran to its end. If not, the decrement may be too small.
     pub is_whole: bool,
+    /// Whether the step may be well off the minimum of the quadratic model, for rounding in H.
+    pub is_rough: bool,
 }
 
 /// How far a step moves `eta`, in means weighted by the rows' curvatures.
@@ -107,7 +109,7 @@ impl Hessian {
         let mut ridge = self.penalty.ridge();
         add_scaled(&mut ridge, 1.0, &self.damping);
         let mut inverse = Inverse::new(&self.system, &self.layout, &ridge, self.effort, watch);
-        let rescued = self.examined.rescue(&mut inverse, watch);
+        let rescued = self.examined.rescue(&mut inverse, &ridge, watch);
         (inverse, rescued)
     }
 
@@ -165,14 +167,25 @@ impl Hessian {
         let Self { system, layout, penalty, damping, .. } = self;
         if penalty.has_l1() && !self.gram().has_border() {
             let lasso = Lasso { system, layout, penalty, damping, origin: coef, gradient, watch };
-            let (best, is_whole) = lasso.minimise();
+            let (best, reached) = lasso.minimise();
+            let (is_whole, is_rough) = (reached != Reached::No, reached != Reached::Exactly);
             let change: Vec<f64> = best.iter().zip(coef).map(|(best, now)| best - now).collect();
-            return Step { decrement: 2.0 * lasso.gain(&best).max(0.0), change, is_whole };
+            return Step {
+                decrement: 2.0 * lasso.gain(&best).max(0.0),
+                change,
+                is_whole,
+                is_rough,
+            };
         }
         let steepest = penalty.steepest(coef, gradient);
         let solved = self.inverse(watch).solve(&steepest, watch);
         let change = penalty.along(coef, &steepest, &solved.x, self.overlap().recip());
-        Step { change, decrement: dot(&steepest, &solved.x), is_whole: solved.is_whole }
+        Step {
+            change,
+            decrement: dot(&steepest, &solved.x),
+            is_whole: solved.is_whole,
+            is_rough: false,
+        }
     }
 
     /// Returns the share of the distance to the minimum of the quadratic model that

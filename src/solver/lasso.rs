@@ -17,11 +17,24 @@ pub const FLATNESS: f64 = 1e-10;
 const TIE: f64 = 1e-8;
 /// Each solve may leave this share of its residual, and is repeated once the signs hold.
 const ROUGHNESS: f64 = 1e-6;
-const MOST_REFINEMENTS: usize = 4;
+const MOST_REFINEMENTS: usize = 8;
+/// The Gram matrix can't show a curvature that is less than this share of its diagonal.
+const LEAST_CURVATURE: f64 = 1e-15;
+/// A slope that is less than this share of the penalty's is rounding.
+const LEAST_SLOPE: f64 = 1e-10;
 /// A refinement that gains less than this share of the first solve's gain is the last.
 const NEGLIGIBLE_GAIN: f64 = 1e-10;
 /// The interior point is tried as a guess each time that its gap has shrunk to one of these shares.
 const GAPS: [f64; 3] = [1e-8, 1e-11, 1e-14];
+
+/// How near a search came to the minimum.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reached {
+    Exactly,
+    /// It went along a direction so flat that the Gram matrix holds few digits of its curvature.
+    Roughly,
+    No,
+}
 
 /// A quadratic model of the loss, and the penalty.
 pub struct Lasso<'a> {
@@ -38,22 +51,32 @@ pub struct Lasso<'a> {
 
 impl Lasso<'_> {
     /// Returns the best coefficients, and whether they were reached.
-    pub fn minimise(&self) -> (Vec<f64>, bool) {
-        if let Some(best) = self.correct_signs(self.origin.to_vec()) {
-            return (best, true);
+    pub fn minimise(&self) -> (Vec<f64>, Reached) {
+        if let Some(found) = self.correct_signs(self.origin.to_vec()) {
+            return found;
         }
-        let (mut interior, mut is_reached) = (InteriorPoint::new(self), false);
+        let (mut interior, mut reached) = (InteriorPoint::new(self), Reached::No);
         for gap in GAPS {
             if !interior.close_gap(gap) {
                 break;
             }
-            is_reached = true;
-            if let Some(best) = self.correct_signs(interior.rounded()) {
-                return (best, true);
+            if let Some(found) = self.correct_signs(interior.rounded()) {
+                return found;
             }
+            reached = if gap < GAPS[0] { Reached::Roughly } else { Reached::No };
         }
         let guess = interior.rounded();
-        (if self.gain(&guess) > 0.0 { guess } else { self.origin.to_vec() }, is_reached)
+        (if self.gain(&guess) > 0.0 { guess } else { self.origin.to_vec() }, reached)
+    }
+
+    /// Returns the curvature along `step` without the flatness, and whether that is above rounding.
+    fn curvature(&self, step: &[f64]) -> (f64, bool) {
+        let (gram, terms) = (&self.system.gram, || step.iter().map(|it| it * it).enumerate());
+        let added: f64 =
+            terms().map(|(at, it)| it * (self.penalty.terms[at].l2 + self.damping[at])).sum();
+        let diagonal: f64 = terms().map(|(at, it)| it * gram.get(at, at)).sum();
+        let (curvature, least) = (added + dot(step, &gram.times(step)), LEAST_CURVATURE * diagonal);
+        (curvature.max(least), curvature > least)
     }
 
     /// Returns by how much the model's objective is lower at `coef` than at the origin.
@@ -90,7 +113,7 @@ impl Lasso<'_> {
     }
 
     /// Returns the minimum, if corrections to the signs of `coef` lead there without stalling.
-    fn correct_signs(&self, mut coef: Vec<f64>) -> Option<Vec<f64>> {
+    fn correct_signs(&self, mut coef: Vec<f64>) -> Option<(Vec<f64>, Reached)> {
         let nets = &self.penalty.terms;
         let mut signs =
             Vec::from_iter(coef.iter().map(|&it| if it == 0.0 { 0.0 } else { it.signum() }));
@@ -98,6 +121,7 @@ impl Lasso<'_> {
         let penalised = Vec::from_iter(self.layout.free().filter(|&term| nets[term].l1 > 0.0));
         let (mut gradient, mut fewest_wrong) = (self.smooth_gradient(&coef), usize::MAX);
         let mut solved: Option<(Inverse, f64, usize)> = None;
+        let (mut is_done, mut reached) = (false, Reached::Exactly);
         while self.watch.goes_on() {
             let mut wrong = 0;
             for &term in &penalised {
@@ -107,7 +131,11 @@ impl Lasso<'_> {
                     (signs[term], wrong) = (-gradient[term].signum(), wrong + 1);
                 }
             }
+            if wrong == 0 && is_done {
+                return Some((coef, reached));
+            }
             if wrong > 0 && solved.take().is_some() {
+                reached = Reached::Exactly;
                 if wrong >= std::mem::replace(&mut fewest_wrong, wrong - wrong / 3) {
                     return None;
                 }
@@ -119,22 +147,37 @@ impl Lasso<'_> {
                 (Inverse::new(self.system, &active, &ridge, Effort::STEP, self.watch), 0.0, 0)
             });
             if *refinements >= MOST_REFINEMENTS {
-                return Some(coef);
+                return Some((coef, reached));
             }
             let uphill =
                 Vec::from_iter((0..coef.len()).map(|it| gradient[it] + nets[it].l1 * signs[it]));
             let step = inverse.solve_roughly(&uphill, ROUGHNESS, self.watch);
-            let gain = dot(&uphill, &step.x);
-            if !step.is_whole || !gain.is_finite() {
+            let slope = dot(&uphill, &step.x);
+            if !step.is_whole || !slope.is_finite() {
                 return None;
             }
-            *first_gain = first_gain.max(gain);
-            *refinements = if gain <= NEGLIGIBLE_GAIN * *first_gain {
-                MOST_REFINEMENTS
+            let of_penalty: f64 = penalised.iter().map(|&it| nets[it].l1 * step.x[it].abs()).sum();
+            let is_rounding = slope <= LEAST_SLOPE * of_penalty;
+            // The flatness cuts short a step along nearly collinear columns, and a line search makes that up.
+            let (curvature, is_known) = if is_rounding || *refinements == 0 {
+                (slope, true)
             } else {
-                *refinements + 1
+                self.curvature(&step.x)
             };
-            add_scaled(&mut coef, -1.0, &step.x);
+            let length = if curvature > 0.0 { slope / curvature } else { 1.0 };
+            let gain = length * slope;
+            *first_gain = first_gain.max(gain);
+            is_done = (is_rounding && *refinements > 0) || gain <= NEGLIGIBLE_GAIN * *first_gain;
+            if !is_done && !is_known {
+                reached = Reached::No;
+            } else if !is_done
+                && reached == Reached::Exactly
+                && (length > 2.0 || *refinements + 1 == MOST_REFINEMENTS)
+            {
+                reached = Reached::Roughly;
+            }
+            *refinements += 1;
+            add_scaled(&mut coef, if is_done { -1.0 } else { -length }, &step.x);
             gradient = self.smooth_gradient(&coef);
         }
         None

@@ -299,7 +299,11 @@ impl Passes {
         if !self.descent.is_settled() {
             let for_good =
                 precise.is_some() || !(can_refine && needs_precision(&hessian, true, problem));
-            if self.descent.settle(&hessian, (for_good, !hessian.gram().is_full()), problem) {
+            if self.descent.settle(
+                &hessian,
+                (for_good, !hessian.gram().is_full() || self.objective.is_penalised()),
+                problem,
+            ) {
                 self.is_precise = can_refine && needs_precision(&hessian, false, problem);
                 return Ok(None);
             }

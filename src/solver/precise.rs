@@ -51,7 +51,7 @@ pub fn solve(gram: &PreciseGram, layout: &Layout, problem: &Problem) -> (Cholesk
         x.iter_mut().zip(line).for_each(|(x, &entry)| *x = *x - entry * solved);
         change[term] = -(solved * scale.into()).rounded();
     }
-    let step = Step { change, decrement: decrement.rounded(), is_whole: true };
+    let step = Step { change, decrement: decrement.rounded(), is_whole: true, is_rough: false };
     (factors, step, (gram.squares - decrement).rounded().max(0.0))
 }
 

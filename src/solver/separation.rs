@@ -87,7 +87,12 @@ pub fn flat_terms(
     problem: &Problem,
 ) -> Vec<usize> {
     let (gram, layout) = (hessian.gram(), hessian.layout());
-    if gram.has_border() {
+    let inverse = hessian.inverse(problem.watch);
+    let lost = Vec::from_iter(
+        hessian.aliased(problem.watch).into_iter().filter(|it| !structure.aliased.contains(it)),
+    );
+    // A factorisation knows its own rank, which nearly collinear columns would blur below.
+    if gram.has_border() || (inverse.exact().is_some() && lost.is_empty()) {
         return Vec::new();
     }
     let scale = |term: usize| match gram.get(term, term) {
@@ -99,7 +104,11 @@ pub fn flat_terms(
         let most = layout.free().map(|term| (step[term] * scale(term)).abs()).fold(0.0, f64::max);
         layout.free().for_each(|term| v[term] = step[term] / most.max(f64::MIN_POSITIVE));
     }
-    let mut flat = hessian.inverse(problem.watch).unseen(gram, v, problem.watch);
+    // A suspect is outside the layout, as it is solved for by its own sums.
+    for term in lost.into_iter().filter(|&term| layout.is_pinned(term)) {
+        v[term] = scale(term).recip();
+    }
+    let mut flat = inverse.unseen(gram, v, problem.watch);
     let is_involved = |term: usize, part: f64| (part * scale(term)).abs() > LEAST_PART;
     for (term, part) in flat.iter_mut().enumerate() {
         *part = if is_involved(term, *part) { *part } else { 0.0 };

@@ -333,7 +333,12 @@ impl ExactGradients {
             self.lbfgs.observe(tried.clone());
             let way = self.lbfgs.direction(&tried, penalty, solve, scale);
             let change = penalty.along(coef, &way.steepest.terms, &way.uphill.terms, 1.0);
-            return Step { change, decrement: way.decrement(), is_whole: is_whole.get() };
+            return Step {
+                change,
+                decrement: way.decrement(),
+                is_whole: is_whole.get(),
+                is_rough: false,
+            };
         }
         let decrement = self.lbfgs.direction(&tried, penalty, solve, Scale::Fixed(1.0)).decrement();
         // The best point on the last line is known without having been tried.
@@ -345,6 +350,6 @@ impl ExactGradients {
         let way = self.lbfgs.direction(&least, penalty, solve, Scale::Fixed(1.0));
         let change = least.coef.minus(&tried.coef).minus(&way.uphill).terms;
         self.descent.search.accept(least);
-        Step { change, decrement, is_whole: is_whole.get() }
+        Step { change, decrement, is_whole: is_whole.get(), is_rough: false }
     }
 }

@@ -81,14 +81,22 @@ impl Examined {
     }
 
     /// Extends an `inverse` that passes over the suspects to those that add something, and returns
-    /// their terms. It is a Cholesky factorisation of their Schur complement.
-    pub fn rescue(&self, inverse: &mut Inverse, watch: &dyn Watch) -> Vec<usize> {
+    /// their terms. `ridge` is what it adds to the diagonal. It is a Cholesky factorisation of their Schur complement.
+    pub fn rescue(&self, inverse: &mut Inverse, ridge: &[f64], watch: &dyn Watch) -> Vec<usize> {
+        let mut all = self.1.clone();
+        for (suspect, sums) in self.0.0.iter().zip(&mut all) {
+            let of_ridge =
+                Vec::from_iter(suspect.direction.iter().zip(ridge).map(|(part, by)| part * by));
+            add_scaled(&mut sums.with_terms, 1.0, &of_ridge);
+            let others = sums.with_directions.iter_mut().zip(&self.0.0);
+            others.for_each(|(sum, other)| *sum += dot(&of_ridge, &other.direction));
+        }
         // Each kept suspect has its place, its row of the factor, and its direction made a unit.
         let mut kept: Vec<(usize, Vec<f64>, Vec<f64>)> = Vec::new();
-        for (at, (suspect, sums)) in self.0.0.iter().zip(&self.1).enumerate() {
+        for (at, (suspect, sums)) in self.0.0.iter().zip(&all).enumerate() {
             let explained = inverse.solve(&sums.with_terms, watch).x;
             let with = |other: usize| {
-                sums.with_directions[other] - dot(&self.1[other].with_terms, &explained)
+                sums.with_directions[other] - dot(&all[other].with_terms, &explained)
             };
             let (mut direction, mut row) = (suspect.direction.clone(), Vec::new());
             add_scaled(&mut direction, -1.0, &explained);

@@ -127,7 +127,7 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
     let (gram, mut penalty) = (Gram::from_triangle(3, 7, diagonal), Penalty::none(7));
     penalty.terms.fill(ElasticNet { l1: 1.0, l2: 2.0 });
     let gradient = [-5.0, 5.0, 0.5, -1.0, 3.0, 0.0, -1.4];
-    let (coef, is_reached) = lasso::Lasso {
+    let (coef, reached) = lasso::Lasso {
         system: &System::new(gram, 7),
         layout: &Example::layout(Coding::Full),
         penalty: &penalty,
@@ -137,7 +137,7 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
         watch: &Unwatched,
     }
     .minimise();
-    assert!(is_reached);
+    assert_eq!(reached, lasso::Reached::Exactly);
     coef.into_iter()
         .zip([1.0, -1.0, 0.0, 0.0, -0.5, 0.0, 0.1])
         .for_each(|(got, it)| assert_near(got, it, 1e-12));

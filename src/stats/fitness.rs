@@ -24,9 +24,17 @@ impl Statistic for Fitness {
         self.likelihood += loss.likelihood_constant(at.rows.outcomes, dispersion);
         if !loss.is_least_squares() {
             let pairs = at.losses.slope.iter().zip(&at.losses.information);
-            self.pearson += at.total(&Vec::from_iter(
+            let mut squares = Vec::from_iter(
                 pairs.map(|(&slope, by)| if slope == 0.0 { 0.0 } else { slope * slope / by }),
-            ));
+            );
+            if at.request.is_at_means {
+                // The rows of separated levels are not where the fit has them.
+                let mut marks = vec![0.0; at.rows.terms];
+                at.request.separated.iter().for_each(|&term| marks[term] = 1.0);
+                let marked = squares.iter_mut().zip(at.rows.batch.eta(&marks));
+                marked.filter(|it| it.1 > 0.0).for_each(|it| *it.0 = 0.0);
+            }
+            self.pearson += at.total(&squares);
             self.curvature += at.total(&at.losses.curvature);
         }
     }

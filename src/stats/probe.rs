@@ -51,7 +51,8 @@ impl ProbeSums {
     /// Returns the best share of the step, given the `penalty` at each, unless it is too small to
     /// tell.
     pub fn best_share(&self, penalty: impl Fn(f64) -> f64) -> Option<f64> {
-        let line = shares().into_iter().zip(self.line.into_iter().flatten());
+        // A loss that has reached the largest number ties at every share, and the least must win.
+        let line = shares().into_iter().zip(self.line.unwrap_or([f64::NAN; SHARES])).rev();
         let values =
             line.map(|(share, loss)| (share, loss + penalty(share))).filter(|it| it.1.is_finite());
         let best = values.min_by(|a, b| a.1.total_cmp(&b.1)).map(|it| it.0);

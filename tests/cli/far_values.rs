@@ -152,3 +152,54 @@ fn two_columns_that_share_a_placeholder_are_both_kept() {
         .zip([1.0, 1.0, -1.0])
         .for_each(|(got, it)| assert_close(got, it, 1e-5));
 }
+
+#[test]
+fn a_weak_penalty_does_not_lose_the_difference_of_two_timestamps() {
+    let (rows, mut dice) = (5000, Dice::new(5));
+    let (start, length) = (each(rows, |_| 1.7e9 + 1e8 * dice.uniform()), dice.normals(rows));
+    let end = each(rows, |row| start[row] + 100.0 + 30.0 * length[row]);
+    let y = each(rows, |row| length[row] + 0.3 * dice.normals(1)[0]);
+    let scratch = Scratch::with(&numeric_table(&[start, end], &y));
+    for solver in SOLVERS {
+        for penalty in ["--l1", "--l2"] {
+            scratch
+                .train(&format!("data.parquet {penalty} 0.001 --no-standardize --solver {solver}"))
+                .exits(0);
+            assert_close(scratch.estimates()[2], 1.0 / 30.0, 0.02);
+        }
+    }
+}
+
+#[test]
+fn a_separated_level_stays_on_its_own_side_beside_a_term_that_runs_the_other_way() {
+    // Level x of a has no event, but for the rows that it shares with level y of b, which has nothing else.
+    let (rows, mut dice) = (2006, Dice::new(6));
+    let a = each(rows, |row| if row < 2000 { ["a", "b"][row % 2] } else { "x" });
+    let b = each(rows, |row| if row < 2003 { ["a", "b", "c"][row % 3] } else { "y" });
+    let y =
+        each(rows, |row| if row < 2000 { coin(&mut dice, 0.0) } else { f64::from(row >= 2003) });
+    let scratch = Scratch::with(&table([("a", strings(a)), ("b", strings(b)), ("y", floats(&y))]));
+    for solver in SOLVERS {
+        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+        let mu = scratch.predictions("data.parquet");
+        assert!(mu[2000] < 0.01 && mu[2005] > 0.6, "{solver}: {:?}", &mu[2000..]);
+    }
+}
+
+#[test]
+fn two_numbers_whose_difference_separates_are_marked_and_nearly_equal_ones_are_not() {
+    let (rows, mut dice) = (5000, Dice::new(7));
+    let (billed, noise) = (each(rows, |_| 100.0 * dice.uniform()), dice.normals(rows));
+    let paid =
+        each(rows, |row| billed[row] + if row < 60 { 0.2 + 5.0 * dice.uniform() } else { 0.0 });
+    let y = each(rows, |row| if row < 60 { 0.0 } else { dice.poisson(1.0) });
+    let start = each(rows, |row| 1.7e9 + 1e6 * billed[row]);
+    let end = each(rows, |row| start[row] + 0.5 * noise[row]);
+    for (x, marked) in [([billed, paid], vec!["x0", "x1"]), ([start, end], vec![])] {
+        let scratch = Scratch::with(&numeric_table(&x, &y));
+        for solver in SOLVERS {
+            scratch.train(&format!("data.parquet --family poisson --solver {solver}")).exits(0);
+            assert_eq!(separated(&scratch), marked, "{solver}");
+        }
+    }
+}

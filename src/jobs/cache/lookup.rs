@@ -115,8 +115,12 @@ impl<'a> Lookup<'a> {
             false => (EntryKind::Plain, is_expected.then_some(EntryKind::Expected)),
         };
         // If the curvature is the mean, a level's sums can be moved all the way there and back.
-        let hidden =
-            request.separated.iter().copied().filter(|_| !loss.is_curvature_the_mean()).collect();
+        let hidden = request
+            .separated
+            .iter()
+            .copied()
+            .filter(|_| !loss.is_curvature_the_mean() && !is_at_means)
+            .collect();
         Some(Self { cache, entries, query, request, main, gram, hidden, fresh: HashSet::new() })
     }
 

@@ -8,8 +8,9 @@ use super::Census;
 use super::messages::{Question, Returned, Task, decode, encode};
 use crate::encode::{Encoded, Holdout, Part, Recipe, Terms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Reserved, Summer, Threads, plan};
+use crate::exec::{Reserved, Spiller, Summer, Threads, plan};
 use crate::jobs::train;
+use crate::linalg::Paging;
 use crate::model::Average;
 use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Host, Lake, Skipped};
 use crate::spec::{InputSpec, Machine, Resources, TrainSpec};
@@ -94,8 +95,9 @@ fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Res
     let threads =
         Threads::new(&data, &[spec.fit], spec.order, machine, Reserved::default(), &mut |_| {})?;
     let engine = train::engine(spec, &data, &threads, host);
-    let mut state = engine.first_state(hashed);
-    engine.run(&mut state, &mut |_| {}, &mut |_| Ok(false))?;
+    let spiller = Spiller::new(&Machine::new(&spec.resources));
+    let (_paging, mut state) = (Paging::new(spiller.clone()), engine.first_state(hashed));
+    engine.run(&mut state, &mut |_| {}, &mut |_| spiller.check().map(|()| false))?;
     let model = state.fits[0].best.take().expect("a fit that is never paused ends with a model");
     Ok(Average::from((model, state.facts.counts)))
 }
