@@ -7,7 +7,7 @@ use super::deviance::Pair;
 use super::{Family, Loss};
 
 /// The deviance of separated classes vanishes, so the mean deviance is given this floor.
-const LEAST_CLASS_DEVIANCE: f64 = 1e-3;
+const LEAST_CLASS_DEVIANCE: f64 = 1e-6;
 
 /// How a row's curvature changes with its `eta`.
 #[derive(Clone, Copy, PartialEq)]

@@ -61,7 +61,15 @@ impl Reference {
 
     pub fn assert_reaches_loss(&self, scratch: &Scratch, flags: &str, relative: f64) {
         self.train(scratch, flags);
-        assert_close(scratch.loss(self.file()), number(&self.0["loss"]), relative);
+        // The least loss is a limit. A separated level expects under half an event, which adds under 1 to
+        // the deviance.
+        let separated = scratch.coefficients().iter().filter(|it| it["separated"] == true).count();
+        let (least, rows) = (number(&self.0["loss"]), number(&scratch.summary()["rows"]));
+        assert_close(
+            scratch.loss(self.file()),
+            least,
+            relative + separated as f64 / (rows * least),
+        );
     }
 
     pub fn assert_reaches_objective(&self, scratch: &Scratch, flags: &str) {
