@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::linalg::Shift;
 use crate::solver::{Problem, Solution, separated_levels};
-use crate::stats::{GramKind, Request, Sums};
+use crate::stats::{GramKind, Request, Sums, TableRequest};
 
 const ADDED_EVENTS: f64 = 0.5;
 const MOST_EVENTS: f64 = 1.0;
@@ -34,14 +34,14 @@ pub struct FiniteEffects {
 }
 
 impl FiniteEffects {
-    /// Begins with the fit's optimum. Beside hashed columns a prior has kept every level finite.
+    /// Begins with the fit's optimum.
     pub fn new(
         Solution { mut coef, hashed, separated: others, .. }: Solution,
         problem: &Problem,
     ) -> Self {
         let (layout, moments) = (problem.layout, &problem.moments.terms);
         let mut is_separated = vec![false; layout.terms];
-        separated_levels(problem).iter().for_each(|it| is_separated[it.0] = hashed.is_none());
+        separated_levels(problem).iter().for_each(|it| is_separated[it.0] = true);
         let mut means = vec![0.0; layout.terms];
         for terms in layout.partitions() {
             let finite = || terms.iter().filter(|&&term| !is_separated[term]);
@@ -64,6 +64,7 @@ impl FiniteEffects {
             dispersion,
             separated: effects.iter().map(|it| it.0).collect(),
             is_at_means: true,
+            table: hashed.map(|it| TableRequest { table: it.table, scales: it.scales, unit: 1.0 }),
             ..problem.objective.request(coef, GramKind::None)
         };
         Self {

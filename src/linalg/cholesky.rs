@@ -10,6 +10,7 @@ use faer::linalg::triangular_solve::solve_lower_triangular_in_place;
 use faer::{Accum, Mat, Par};
 use serde::{Deserialize, Serialize};
 
+use super::low_rank::{Line, LowRank};
 use super::{Gram, Watch, add_scaled, dot};
 use crate::design::{Layout, triangle};
 
@@ -234,6 +235,21 @@ impl Cholesky {
         let mut solution = self.finish_solving(x);
         outside.into_iter().for_each(|(term, y)| solution[term] = y);
         solution
+    }
+
+    /// Returns the matrix that these factors stand for, which for a bordered H is not H itself.
+    pub fn low_rank(&self) -> LowRank<'_> {
+        let inside = self.kept.iter().enumerate().map(|(at, &(term, scale))| Line {
+            term,
+            diagonal: 0.0,
+            entries: self.line(at),
+            scale: scale.recip(),
+        });
+        let outside = self.diagonal.iter().enumerate().map(|(at, &(term, inverse))| {
+            let entries = self.border.get(at).map_or(&[][..], Vec::as_slice);
+            Line { term, diagonal: inverse.recip(), entries, scale: 1.0 }
+        });
+        LowRank { lines: inside.chain(outside).collect(), rank: self.kept.len() }
     }
 
     pub fn rank(&self) -> usize {

@@ -304,7 +304,7 @@ impl Inverse {
         let mut x = self.solve_kept(&gram.times(v), RESIDUAL_SHARE, watch).x;
         if self.iteration.is_some() {
             // A second solve makes up the digits that conjugate gradients left.
-            let rest = Vec::from_iter(v.iter().zip(&x).map(|(v, x)| v - x));
+            let rest = super::difference(v, &x);
             add_scaled(&mut x, 1.0, &self.solve_kept(&gram.times(&rest), RESIDUAL_SHARE, watch).x);
         }
         x

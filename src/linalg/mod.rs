@@ -9,6 +9,7 @@ mod double_double;
 mod elimination;
 mod gram;
 mod inverse;
+mod low_rank;
 mod nesting;
 mod ordering;
 mod pages;
@@ -26,6 +27,7 @@ pub use double_double::DoubleDouble;
 pub use elimination::Elimination;
 pub use gram::Gram;
 pub use inverse::{Effort, Inverse, has_many_levels, random_vector};
+pub use low_rank::LowRank;
 pub use nesting::Nesting;
 pub use pages::{Kept, PAGE_WORDS, Pager, Paging};
 pub use pairs::Pairs;
@@ -43,4 +45,9 @@ pub fn dot(a: &[f64], b: &[f64]) -> f64 {
 /// Adds `factor` times `added` to `sum`.
 pub fn add_scaled(sum: &mut [f64], factor: f64, added: &[f64]) {
     sum.iter_mut().zip(added).for_each(|(sum, added)| *sum += factor * added);
+}
+
+/// Returns `to` − `from`.
+pub fn difference(to: &[f64], from: &[f64]) -> Vec<f64> {
+    to.iter().zip(from).map(|(to, from)| to - from).collect()
 }

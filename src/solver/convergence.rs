@@ -5,7 +5,8 @@
 //! far value can hold nearly all of a column's curvature and be about to lose it, and then the
 //! decrement is tiny at any distance. So a fit has converged only if, as well, the numbers in its
 //! step move no row by more than half the span of its curvature. A level's rows all hold 1, so none
-//! of them is far.
+//! of them is far. That move is bounded from the columns' extremes. Where the bound is too high, as when
+//! columns cancel, the next pass measures it.
 //!
 //! Rows whose loss is vanishing never stop moving. They can gain no more than the loss that they
 //! have left, so the next pass leaves them out, and the test is made of the other rows, plus that
@@ -42,12 +43,26 @@ pub struct Convergence {
     misses: i32,
     /// Whether the last step left out rows that still had some loss.
     is_leap: bool,
+    /// The last Newton step, if only the bound on its moves kept it from passing.
+    doubted: Option<Vec<f64>>,
+    /// What the last pass that was judged left out.
+    left_out: LeftOut,
     /// Whether the fit has converged, and the next pass is only to find what is separated.
     is_closing: bool,
     /// Whether the runaway rows have proved not to be separated.
     is_strict: bool,
     /// The sum of the steps that were lengthened to hasten runaway rows, if any were.
     strides: Vec<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+enum LeftOut {
+    #[default]
+    Nothing,
+    Runaways,
+    /// A row that seemed to be running away stopped the step of the others, so it holds the fit where
+    /// it is. The next pass that leaves out rows keeps all that have any curvature.
+    AWall,
 }
 
 /// A Newton step from a point at which every row was summed.
@@ -83,6 +98,11 @@ impl Verdict {
 impl Convergence {
     pub fn new(is_sparing: bool, finds_separation: bool) -> Self {
         Self { is_sparing, finds_separation, ..Self::default() }
+    }
+
+    pub fn set_finds_separation(&mut self, finds_separation: bool) {
+        self.finds_separation = finds_separation;
+        self.is_closing &= finds_separation;
     }
 
     pub fn probe(&self) -> Option<&Probe> {
@@ -130,6 +150,11 @@ impl Convergence {
         }
         let (&Estimate { change, distance, error }, tolerance) =
             (estimate, self.loose_tolerance(problem));
+        match (self.omitting(), self.left_out) {
+            (Some(_), _) => self.left_out = LeftOut::Runaways,
+            (None, LeftOut::Runaways) => self.left_out = LeftOut::Nothing,
+            (None, _) => {}
+        }
         let omitted = match sums.probe.omitted {
             0.0 => 0.0,
             deviance => (deviance / problem.unit_of_distance(sums, 0.0, 0)).sqrt(),
@@ -139,8 +164,13 @@ impl Convergence {
             self.miss();
             return Verdict::SumAgain;
         }
-        let (of_all, of_kept) =
+        let (of_all, mut of_kept) =
             (moves(change, &[], problem), moves(change, &sums.probe.furthest, problem));
+        let span = problem.objective.loss.curvature_span();
+        if let Some(most) = sums.probe.most_move.map(|it| it / span) {
+            (of_kept.by_numbers, of_kept.by_all) =
+                (of_kept.by_numbers.min(most), of_kept.by_all.min(most));
+        }
         let is_running = self.omitting().is_some() || of_kept.by_all > MAX_ETA_CHANGE;
         let tolerance = if is_running { tolerance } else { problem.tolerance };
         let is_within = |distance: f64| distance.hypot(omitted) < tolerance;
@@ -150,6 +180,7 @@ impl Convergence {
             return Verdict::ConvergedAfterStep;
         }
         if !is_within(distance) || (distance > 0.0 && of_kept.by_numbers > MAX_ETA_CHANGE) {
+            self.doubted = is_within(distance).then(|| change.to_vec());
             return Verdict::Step;
         }
         if !self.finds_separation || (of_kept.by_all <= MAX_ETA_CHANGE && !has_strided) {
@@ -159,7 +190,7 @@ impl Convergence {
         add_scaled(&mut change, 1.0, &std::mem::take(&mut self.strides));
         let omitting = Some(change);
         (self.probe, self.is_closing) =
-            (Some(Probe { step: Vec::new(), descent: 0.0, omitting }), true);
+            (Some(Probe { step: Vec::new(), descent: 0.0, omitting, measuring: None }), true);
         Verdict::SumAgain
     }
 
@@ -190,6 +221,9 @@ impl Convergence {
         };
         let is_wanted = moves.by_numbers > MAX_ETA_CHANGE || self.omitting().is_some();
         let omitting = (distance < near && is_wanted).then(|| {
+            if self.left_out == LeftOut::AWall {
+                return vec![0.0; step.len()];
+            }
             // A far value is looked for first, and levels that are still settling would hide it.
             let is_level = |term: usize| self.misses < 2 && problem.layout.is_indicator(term);
             let change =
@@ -200,13 +234,18 @@ impl Convergence {
             }
         });
         let may_fail = moves.by_one_number > FAR_MOVE && !self.is_sparing;
-        self.probe = (omitting.is_some() || may_fail).then_some(Probe { step, descent, omitting });
+        let measuring = self.doubted.take().filter(|_| !self.is_sparing || omitting.is_some());
+        let is_probed = omitting.is_some() || measuring.is_some() || may_fail;
+        self.probe = is_probed.then_some(Probe { step, descent, omitting, measuring });
     }
 
     /// Takes note that a step raised the objective, and returns the share of it to try instead.
     /// `guess` is the line search's, and `penalty` gives the penalty at each share.
     pub fn retreat(&mut self, guess: f64, sums: &ProbeSums, penalty: impl Fn(f64) -> f64) -> f64 {
         let share = sums.best_share(penalty).unwrap_or(guess);
+        if self.left_out == LeftOut::Runaways && share < LEAST_LEAP && !self.is_leap {
+            self.left_out = LeftOut::AWall;
+        }
         if self.is_leap && share < LEAST_LEAP {
             // A row that was left out holds the fit where it was.
             self.miss();
@@ -214,7 +253,7 @@ impl Convergence {
         }
         if let Some(probe) = &mut self.probe {
             probe.step.iter_mut().for_each(|change| *change *= share);
-            probe.descent *= share;
+            (probe.descent, probe.measuring) = (share * probe.descent, None);
             if self.is_leap {
                 (probe.omitting, self.misses) = (None, self.misses + 1);
             }

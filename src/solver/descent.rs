@@ -6,13 +6,13 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::convergence::{Convergence, Estimate, Verdict};
-use super::damping::damping;
+
 use super::hessian::{Hessian, Step};
+use super::identification::{Identification, Settling};
 use super::line_search::LineSearch;
-use super::separation::{Separation, flat_terms};
 use super::start::{Start, shorten};
 use super::structure::Structure;
-use super::suspects::Suspects;
+
 use super::{Abilities, Coefficients, Diverged, Objective, Problem, Solution};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
@@ -22,7 +22,7 @@ use crate::stats::{GramKind, Request, Sums};
 const MOST_RUNAWAY_STEPS: u32 = 6;
 /// Where all that is left to gain is the loss of runaway rows, a Newton step divides that by e, and
 /// the distance by √e. A step that follows such a one is made this many times as long.
-const RUNAWAY_STRIDE: f64 = 4.0;
+pub const RUNAWAY_STRIDE: f64 = 4.0;
 const RUNAWAY_RATIOS: Range<f64> = 0.55..0.67;
 const RUNAWAY_DRIFT: f64 = 2.5;
 
@@ -32,18 +32,7 @@ pub struct Descent {
     pub coef: Vec<f64>,
     pub search: LineSearch,
     pub convergence: Convergence,
-    pub structure: Structure,
-    /// The most entries in a sparse factor from which the aliased terms are found.
-    most_entries: usize,
-    pub suspects: Suspects,
-    /// The layout with the aliased and separated terms pinned, once those are final.
-    settled: Option<Layout>,
-    separation: Separation,
-    /// The terms that only the rows of separated levels tell apart, once a pass without those rows
-    /// has shown them.
-    pub lost: Option<Vec<usize>>,
-    /// The terms that other separation touches, once the fit has converged.
-    pub separated: Vec<usize>,
+    pub identification: Identification,
     /// How many steps in a row have moved some row far.
     long_steps: u32,
     /// The distance from which the last step was taken.
@@ -72,16 +61,14 @@ impl Descent {
         let hessian = start.take_hessian(problem);
         let mut coef = std::mem::take(&mut start.coef);
         let mut descent = Self {
-            structure: Structure::find(&hessian, &mut coef, problem),
+            identification: Identification::new(
+                Structure::find(&hessian, &mut coef, problem),
+                most_entries,
+            ),
             coef,
             search: start.next_search(),
             convergence: Convergence::new(abilities.keeps_sums, problem.objective.can_separate()),
-            most_entries,
-            suspects: Suspects::default(),
-            settled: None,
-            separation: Separation::default(),
-            lost: None,
-            separated: Vec::new(),
+
             long_steps: 0,
             distance: f64::MAX,
             fallback: (!problem.objective.loss.is_least_squares()
@@ -97,14 +84,11 @@ impl Descent {
 
     /// Returns a request for the sums at the next point.
     pub fn request(&self, objective: &Objective, gram: GramKind) -> Request {
-        let has_gram = matches!(gram, GramKind::Exact);
         Request {
-            separated: self.separation.terms().collect(),
             weighting: self.search.weighting(),
             null: self.fallback,
             probe: self.convergence.probe().cloned(),
-            directions: if has_gram { self.suspects.directions() } else { Vec::new() },
-            ..objective.request(self.separation.hide(&self.coef), gram)
+            ..self.identification.request(objective, &self.coef, gram)
         }
     }
 
@@ -142,20 +126,10 @@ impl Descent {
             (&penalty, problem.objective.loss),
             retreat,
         );
-        // A pass that leaves out the runaway rows has none of a separated level's.
-        if accepts && self.convergence.omitting().is_none() {
-            self.separation.observe(sums, problem);
+        if accepts {
+            self.identification.observe(sums, &self.convergence, problem);
         }
         Ok(accepts)
-    }
-
-    /// Returns the layout of the terms that may move.
-    pub fn layout<'a>(&'a self, problem: &Problem<'a>) -> &'a Layout {
-        self.settled.as_ref().unwrap_or(problem.layout)
-    }
-
-    pub fn is_settled(&self) -> bool {
-        self.settled.is_some()
     }
 
     /// Returns the Hessian of the pass that gave `gram` and `sums`, as `request` asked.
@@ -166,48 +140,15 @@ impl Descent {
         sums: &mut Sums,
         problem: &Problem,
     ) -> Hessian {
-        let examined = self.suspects.examined(std::mem::take(&mut sums.projections));
-        let mut layout = self.layout(problem).clone();
-        layout.pin(problem.constants());
-        let is_searching = self.lost.is_none() && !problem.objective.is_penalised();
-        let damping = (!is_searching).then(|| damping(&gram, &self.coef, sums, request, problem));
-        let hessian = Hessian::new(gram, layout, problem.penalty()).examining(examined);
-        match damping {
-            Some(damping) => hessian.damped(damping),
-            None => hessian.finding_aliased(self.most_entries),
-        }
+        self.identification.hessian((gram, &self.coef), request, sums, problem)
     }
 
-    /// Finds the aliased terms from `hessian`, and if `for_good` pins them and the separated
-    /// levels. If it `examines` suspects, it first has them summed. Returns whether the Hessian
-    /// must be summed again, for that or because some row's `eta` has moved.
-    pub fn settle(
-        &mut self,
-        hessian: &Hessian,
-        (for_good, examines): (bool, bool),
-        problem: &Problem,
-    ) -> bool {
-        self.structure = Structure::find(hessian, &mut self.coef, problem);
+    /// Calls [`Identification::settle`], and returns whether the Hessian must be summed again.
+    pub fn settle(&mut self, hessian: &Hessian, how: (bool, bool), problem: &Problem) -> bool {
+        let settling = self.identification.settle(hessian, &mut self.coef, how, problem);
+        self.search.best.take_if(|_| settling == Settling::HasSuspects);
         self.search.best.iter_mut().for_each(|best| best.coef.terms.clone_from(&self.coef));
-        if examines && self.suspect(hessian, problem) {
-            // Moving a coefficient off a term that is only nearly aliased changes the loss.
-            self.search.best = None;
-            return true;
-        }
-        if for_good {
-            self.suspects.keep(hessian.rescued(problem.watch));
-            let layout = self.settled.insert(problem.layout.clone());
-            self.separation = Separation::find(problem);
-            layout.pin(self.structure.aliased.iter().copied().chain(self.separation.terms()));
-            self.lost = self.separation.terms().next().is_none().then(Vec::new);
-        }
-        self.separation.terms().next().is_some()
-    }
-
-    /// Adds the terms that `hessian` finds nearly collinear to those that the next pass examines,
-    /// and returns whether there were any.
-    pub fn suspect(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
-        problem.objective.penalty.l1 == 0.0 && self.suspects.add(hessian, problem)
+        settling != Settling::Unchanged
     }
 
     /// Judges a Newton step from `coef`, and takes as much of it as is safe. `staleness` is the
@@ -220,11 +161,7 @@ impl Descent {
         staleness: f64,
         problem: &Problem,
     ) -> Taken {
-        if let Some(layout) = self.settled.as_mut().filter(|_| self.lost.is_none()) {
-            // A separated reference level, for one, leaves its column collinear with the constant.
-            self.lost = Some(flat_terms(hessian, Some(&step.change), &self.structure, problem));
-            layout.pin(hessian.inverse(problem.watch).aliased().iter().copied());
-        }
+        self.identification.find_lost(hessian, &step.change, problem);
         let (loss, (share, drift)) =
             (problem.objective.loss, shorten(hessian, &step.change, problem));
         let distance = match step.is_whole {
@@ -242,19 +179,8 @@ impl Descent {
         // An old Hessian may hold curvature that the rows have since lost.
         let estimate =
             Estimate { change: &step.change, distance: distance * staleness.sqrt(), error };
-        let mut verdict = match self.convergence.judge(&estimate, sums, problem) {
-            verdict if verdict.is_converged() && !self.is_settled() => Verdict::Step,
-            verdict => verdict,
-        };
-        if let Some(change) = self.convergence.omitting()
-            && verdict.is_converged()
-            && problem.objective.can_separate()
-        {
-            self.separated = flat_terms(hessian, Some(change), &self.structure, problem);
-            if self.separated.is_empty() {
-                verdict = self.convergence.tighten(&estimate, sums, problem).unwrap_or(verdict);
-            }
-        }
+        let verdict =
+            self.identification.judge(&mut self.convergence, (hessian, &estimate), sums, problem);
         if !verdict.takes_step() {
             return Taken { verdict, distance, drift: 1.0 };
         }
@@ -279,7 +205,8 @@ impl Descent {
     pub fn learnt(&self) -> Option<Coefficients> {
         let accepted = self.search.best.as_ref().filter(|_| self.search.is_retrying);
         let coef = accepted.map_or(&self.coef, |best| &best.coef.terms);
-        let is_safe = self.separated.is_empty() && self.long_steps < MOST_RUNAWAY_STEPS;
+        let is_safe =
+            self.identification.separated.is_empty() && self.long_steps < MOST_RUNAWAY_STEPS;
         is_safe.then(|| Coefficients::of_terms(coef.clone()))
     }
 
@@ -293,6 +220,6 @@ impl Descent {
     pub fn solution(&self, is_wary: bool, layout: &Layout) -> Solution {
         let tried = self.search.best.as_ref().filter(|_| is_wary || self.search.is_retrying);
         let coef = tried.map_or(&self.coef, |best| &best.coef.terms);
-        Solution { separated: self.separated.clone(), ..self.structure.solution(coef, layout) }
+        self.identification.solution(coef, layout)
     }
 }

@@ -10,7 +10,9 @@ use super::lasso::{Lasso, Reached};
 use super::penalty::Penalty;
 use super::suspects::Examined;
 use crate::design::{CONSTANT, Layout};
-use crate::linalg::{Effort, Gram, Inverse, Nesting, System, Unwatched, Watch, add_scaled, dot};
+use crate::linalg::{
+    Effort, Gram, Inverse, Nesting, System, Unwatched, Watch, add_scaled, difference, dot,
+};
 use crate::stats::Sums;
 
 /// The rounding error of a residual, relative to the sizes of the terms that were added to make it.
@@ -74,7 +76,7 @@ impl Hessian {
     }
 
     pub fn damped(self, damping: Vec<f64>) -> Self {
-        Self { damping, ..self }
+        Self { damping, inverse: OnceLock::new(), ..self }
     }
 
     /// Returns the same Hessian, in which these suspects are solved for by their own sums.
@@ -169,7 +171,7 @@ impl Hessian {
             let lasso = Lasso { system, layout, penalty, damping, origin: coef, gradient, watch };
             let (best, reached) = lasso.minimise();
             let (is_whole, is_rough) = (reached != Reached::No, reached != Reached::Exactly);
-            let change: Vec<f64> = best.iter().zip(coef).map(|(best, now)| best - now).collect();
+            let change = difference(&best, coef);
             return Step {
                 decrement: 2.0 * lasso.gain(&best).max(0.0),
                 change,

@@ -8,7 +8,7 @@
 use super::interior::InteriorPoint;
 use super::penalty::Penalty;
 use crate::design::Layout;
-use crate::linalg::{Effort, Inverse, System, Watch, add_scaled, dot};
+use crate::linalg::{Effort, Inverse, System, Watch, add_scaled, difference, dot};
 
 /// The diagonal is raised by this share of itself, so that collinear columns can all be active.
 pub const FLATNESS: f64 = 1e-10;
@@ -89,7 +89,7 @@ impl Lasso<'_> {
 
     /// Returns the change from the origin to `coef`, and what it adds to the gradient of the loss.
     fn product(&self, coef: &[f64]) -> (Vec<f64>, Vec<f64>) {
-        let change = Vec::from_iter(coef.iter().zip(self.origin).map(|(to, from)| to - from));
+        let change = difference(coef, self.origin);
         let mut product = self.system.gram.times(&change);
         product
             .iter_mut()

@@ -74,6 +74,11 @@ impl Lbfgs {
         *self = Self::new(self.memory);
     }
 
+    /// Returns the remembered changes in the terms and in their gradient, oldest first.
+    pub fn pairs(&self) -> impl Iterator<Item = (&[f64], &[f64])> {
+        self.pairs.iter().map(|it| (it.step.terms.as_slice(), it.turn.terms.as_slice()))
+    }
+
     /// Records the pair from the last point to `point`, from which the next step starts.
     pub fn observe(&mut self, point: Point) {
         if let Some(pair) = self.pair_to(&point) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::convergence::moves;
 use super::descent::Descent;
 use super::hessian::{Hessian, Step};
+use super::identification::Identification;
 use super::null_model::NullModel;
 use super::separation::flat_terms;
 use super::start::Start;
@@ -286,7 +287,7 @@ impl Passes {
             _ if !sums.is_finite() => return Err(Diverged::Overflow),
             (Some(gram), _) => {
                 let (factors, step, deviance) =
-                    precise::solve(&gram, self.descent.layout(problem), problem);
+                    precise::solve(&gram, self.descent.identification.layout(problem), problem);
                 let hessian = self
                     .descent
                     .hessian(gram.rounded(), request, sums, problem)
@@ -296,7 +297,7 @@ impl Passes {
             (None, Some(gram)) => (self.descent.hessian(gram, request, sums, problem), None),
             (None, None) => return Ok(None),
         };
-        if !self.descent.is_settled() {
+        if !self.descent.identification.is_settled() {
             let for_good =
                 precise.is_some() || !(can_refine && needs_precision(&hessian, true, problem));
             if self.descent.settle(
@@ -354,8 +355,9 @@ impl Passes {
         problem: &Problem,
     ) -> bool {
         let (loss, was_precise) = (self.objective.loss, self.is_precise);
-        self.is_precise = needs_precision(&solved.hessian, !self.descent.is_settled(), problem);
-        let rank = problem.layout.order.len() - self.descent.structure.aliased.len();
+        self.is_precise =
+            needs_precision(&solved.hessian, !self.descent.identification.is_settled(), problem);
+        let rank = problem.layout.order.len() - self.descent.identification.structure.aliased.len();
         let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
         let summed_dispersion =
             std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
@@ -372,7 +374,7 @@ impl Passes {
         if !was_precise {
             hessian = hessian.finding_aliased(Effort::MOST_FOR_INFERENCE);
         }
-        let Descent { structure, lost, separated, .. } = &self.descent;
+        let Identification { structure, lost, separated, .. } = &self.descent.identification;
         let mut lost = Vec::from_iter(lost.iter().flatten().chain(separated).copied());
         let aliased = hessian.inverse(problem.watch).aliased();
         if structure.is_complete && aliased.iter().any(|term| !structure.aliased.contains(term)) {
@@ -381,7 +383,7 @@ impl Passes {
         lost.sort_unstable();
         self.information = Some(Information {
             inverse: hessian.into_inverse(problem.watch),
-            structure: self.descent.structure.clone(),
+            structure: self.descent.identification.structure.clone(),
             lost,
             deviance: solved.deviance,
             null_deviance: self.null.deviance,

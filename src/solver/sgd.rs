@@ -109,7 +109,9 @@ impl Solver for Sgd {
         };
         let gram = match later.refresh {
             Refresh::No => GramKind::None,
-            Refresh::Roughly if self.abilities.thinning && later.descent.suspects.is_empty() => {
+            Refresh::Roughly
+                if self.abilities.thinning && later.descent.identification.suspects.is_empty() =>
+            {
                 thinning(&later.hessian, later.rows, share)
             }
             Refresh::Roughly | Refresh::Exactly => GramKind::Exact,
@@ -209,7 +211,7 @@ impl ExactGradients {
     fn new(start: &mut Start, abilities: Abilities, problem: &Problem) -> Self {
         let (mut descent, hessian) =
             Descent::new(start, abilities, Effort::STEP.most_entries, problem);
-        descent.suspect(&hessian, problem);
+        descent.identification.suspect(&hessian, problem);
         let mut this = Self {
             descent,
             hessian,
@@ -224,7 +226,7 @@ impl ExactGradients {
         let is_wide = problem.layout.numeric.len() > WIDE_COLUMNS;
         // An H that is far out of date can't even say which rows are unusual.
         if this.drift > MOST_DRIFT.powi(if is_wide { 16 } else { 4 })
-            || !this.descent.suspects.is_empty()
+            || !this.descent.identification.suspects.is_empty()
         {
             this.refresh = Refresh::Exactly;
         }
@@ -246,7 +248,7 @@ impl ExactGradients {
         let could_improve = self.thinning_noise > 0.0 || self.drift > 1.01;
 
         let is_stepped = problem.objective.loss.has_stepped_curvature();
-        self.refresh = match self.descent.is_settled() || self.can_settle(problem) {
+        self.refresh = match self.descent.identification.is_settled() || self.can_settle(problem) {
             false => Refresh::Exactly,
             true if self.descent.convergence.omitting().is_some() => Refresh::Exactly,
             true if is_slow && could_improve => Refresh::Exactly,
@@ -277,8 +279,8 @@ impl ExactGradients {
             (self.thinning_noise, self.drift) = (thinning_noise(request, self.rows), 1.0);
             self.lbfgs.forget();
         }
-        if !self.descent.is_settled() {
-            let is_unexamined = !was_fresh && !self.descent.suspects.is_empty();
+        if !self.descent.identification.is_settled() {
+            let is_unexamined = !was_fresh && !self.descent.identification.suspects.is_empty();
             if is_unexamined
                 || self.descent.settle(&self.hessian, (self.can_settle(problem), true), problem)
             {
@@ -319,12 +321,18 @@ impl ExactGradients {
 
         let (penalty, inverse, is_whole) =
             (hessian.penalty(), hessian.inverse(problem.watch), Cell::new(true));
+        let tried = Point::of_terms(coef, &sums.totals, penalty);
+        if penalty.has_l1() {
+            self.lbfgs.observe(tried.clone());
+            let model = (inverse.core().low_rank(), hessian.overlap());
+            return super::proximal::step(&tried, penalty, model, &self.lbfgs, problem.watch);
+        }
         let solve = |v: &Vector| {
             let solved = inverse.solve(&v.terms, problem.watch);
             is_whole.update(|it| it && solved.is_whole);
             Vector::of_terms(solved.x)
         };
-        let tried = Point::of_terms(coef, &sums.totals, penalty);
+
         if !is_quadratic {
             let scale = match (!hessian.gram().has_border(), hessian.overlap().recip()) {
                 (true, scale) => Scale::Fixed(scale),
@@ -332,7 +340,7 @@ impl ExactGradients {
             };
             self.lbfgs.observe(tried.clone());
             let way = self.lbfgs.direction(&tried, penalty, solve, scale);
-            let change = penalty.along(coef, &way.steepest.terms, &way.uphill.terms, 1.0);
+            let change = way.uphill.terms.iter().map(|it| -it).collect();
             return Step {
                 change,
                 decrement: way.decrement(),

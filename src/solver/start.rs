@@ -348,12 +348,12 @@ pub fn shorten(hessian: &Hessian, change: &[f64], problem: &Problem) -> (f64, f6
     (reach.safe_share(), most.min(MOST_LOG_DRIFT).exp())
 }
 
-/// Returns the Hessian under a prior like [`weak_prior`], which the fit has until every row has
+/// Returns the Hessian under a [`weak_prior`], which the fit has until every row has
 /// been seen. `is_last` says that this is the last step before then.
 fn with_prior(gram: Gram, mut layout: Layout, is_last: bool, problem: &Problem) -> Hessian {
     layout.pin(problem.constants());
     let crowding = (layout.numeric.len() as f64 / UNIT_PRIOR_COLUMNS).powi(2);
-    let mut penalty = prior(NUMERIC_PRIOR.max(crowding), &[], problem);
+    let mut penalty = weak_prior(NUMERIC_PRIOR.max(crowding), problem);
     if !is_last && has_many_levels(&gram, &layout) {
         // Finding which of many levels are 0 takes many solves. Until the last step a ridge stands in.
         let span = problem.objective.loss.curvature_span();
@@ -369,22 +369,14 @@ fn with_prior(gram: Gram, mut layout: Layout, is_last: bool, problem: &Problem) 
 
 /// Returns the objective's penalty, with each term also shrunk towards 0 by a prior worth about one
 /// event. Without it, a level with few rows and no events has an infinite best coefficient.
-///
-/// A numeric column is measured by its typical square where that is less than its mean square, so
-/// that a far value does not strengthen the prior.
-pub fn weak_prior(typical_squares: &[f64], problem: &Problem) -> Penalty {
-    prior(NUMERIC_PRIOR, typical_squares, problem)
-}
-
-fn prior(of_numbers: f64, typical_squares: &[f64], problem: &Problem) -> Penalty {
+fn weak_prior(of_numbers: f64, problem: &Problem) -> Penalty {
     let (loss, moments) = (problem.objective.loss, problem.moments);
     let mut penalty = problem.penalty();
     if loss.can_separate() {
         let precision =
             loss.curvature_of_an_event(problem.typical_target()) * moments.mean_weight();
         for (term, net) in penalty.terms.iter_mut().enumerate().skip(1) {
-            let typical = typical_squares.get(term - 1).copied().unwrap_or(f64::INFINITY);
-            let mean_square = typical.min(moments.terms[term].squares / moments.weight());
+            let mean_square = moments.terms[term].squares / moments.weight();
             net.l2 += precision
                 * if problem.layout.is_indicator(term) { 1.0 } else { of_numbers * mean_square };
         }

@@ -28,6 +28,8 @@ pub struct Probe {
     /// If given, the rows that this change has made *runaway* are left out of the gradient and the
     /// Gram matrix. Those have a target at an end of its range, and their loss is vanishing.
     pub omitting: Option<Vec<f64>>,
+    /// A change whose largest move of a row is wanted, among the rows that are left with curvature.
+    pub measuring: Option<Vec<f64>>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub struct ProbeSums {
     pub omitted: f64,
     /// For each numeric column, the furthest value among the rows that were left with curvature.
     pub furthest: Vec<f64>,
+    /// The most that the measured change moves any of those rows.
+    pub most_move: Option<f64>,
     /// The least share of the step at which one row's rising loss cancels the whole descent.
     pub wall: Option<f64>,
     /// Half the deviance at each of the shares. It is exact for the rows that moved far, and a
@@ -121,6 +125,11 @@ impl Probe {
             let distances = rows.map(|row| (column.get(row) - column.centre).abs());
             sums.furthest.push(distances.fold(0.0, f64::max));
         }
+        sums.most_move = self.measuring.as_ref().map(|change| {
+            let moves = batch.eta(change).into_iter().enumerate();
+            let kept = moves.filter(|it| has_curvature.get(it.0) != Some(&false));
+            kept.map(|it| it.1.abs()).fold(0.0, f64::max)
+        });
         sums
     }
 }
@@ -149,6 +158,7 @@ impl Accumulator for ProbeSums {
         }
         self.furthest.resize(self.furthest.len().max(other.furthest.len()), 0.0);
         self.furthest.iter_mut().zip(other.furthest).for_each(|(own, it)| *own = own.max(it));
+        self.most_move = self.most_move.into_iter().chain(other.most_move).reduce(f64::max);
         self.wall = self.wall.into_iter().chain(other.wall).reduce(f64::min);
     }
 

@@ -1,8 +1,22 @@
 //! Far values, near collinearity and separation fool no test of convergence.
 
+use arrow::array::RecordBatch;
+
 use crate::support::*;
 
-const SOLVERS: [&str; 2] = ["sgd", "newton"];
+/// The inputs and solvers that must all give the same fit, of the files that [`inputs`] writes.
+const WAYS: [&str; 3] =
+    ["data.parquet --solver sgd", "data.parquet --solver newton", "ids.parquet"];
+
+/// Writes the rows, and again with a tag that they all have. The intercept leaves that tag nothing
+/// to explain, so it changes the solver and not the optimum.
+fn inputs(rows: &RecordBatch) -> Scratch {
+    let (scratch, schema) = (Scratch::with(rows), rows.schema());
+    let own = schema.fields().iter().map(|it| it.name().as_str()).zip(rows.columns().to_vec());
+    let tag = tags(vec![Some(vec!["t"]); rows.num_rows()]);
+    scratch.write("ids.parquet", &table(own.chain([("tag", tag)])));
+    scratch
+}
 
 fn coin(dice: &mut Dice, eta: f64) -> f64 {
     f64::from(dice.uniform() < 1.0 / (1.0 + (-eta).exp()))
@@ -27,9 +41,9 @@ fn placeholders_that_the_slope_fits_leave_the_fit_of_the_other_rows() {
             let (mut x, mut y) = two_groups([[750, 250], [250, 750]]);
             x.extend(vec![far; copies]);
             y.extend(vec![0.0; copies]);
-            let scratch = Scratch::with(&numeric_table(&[x], &y));
-            for solver in SOLVERS {
-                let flags = format!("data.parquet --family {family} --solver {solver}");
+            let scratch = inputs(&numeric_table(&[x], &y));
+            for way in WAYS {
+                let flags = format!("{way} --family {family}");
                 let report = scratch.train(&flags).exits(0).json();
                 assert!(number(&report["epochs"]) <= 25.0, "{flags} at {far}: {report}");
                 assert_close(scratch.estimates()[1], slope, 5e-3);
@@ -44,11 +58,11 @@ fn a_placeholder_that_opposes_the_slope_holds_it_at_0() {
     let (mut x, mut y) = two_groups([[250, 750], [750, 250]]);
     x.push(2_147_483_647.0);
     y.push(0.0);
-    let scratch = Scratch::with(&numeric_table(&[x], &y));
-    for solver in SOLVERS {
-        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+    let scratch = inputs(&numeric_table(&[x], &y));
+    for way in WAYS {
+        scratch.train(&format!("{way} --family binomial")).exits(0);
         // The other rows are then coin tosses, and the placeholder is fitted.
-        assert_close(scratch.loss("data.parquet"), 2.0 * 2f64.ln() * 2000.0 / 2001.0, 1e-5);
+        assert_close(scratch.loss("ids.parquet"), 2.0 * 2f64.ln() * 2000.0 / 2001.0, 1e-5);
         assert!(separated(&scratch).is_empty());
     }
 }
@@ -58,9 +72,9 @@ fn a_far_value_among_few_rows_is_not_separation_and_does_not_stop_gd() {
     let (mut x, mut y) = two_groups([[3, 1], [1, 3]]);
     x.push(2_147_483_647.0);
     y.push(0.0);
-    let scratch = Scratch::with(&numeric_table(&[x], &y));
-    for solver in SOLVERS {
-        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
+    let scratch = inputs(&numeric_table(&[x], &y));
+    for way in WAYS {
+        scratch.train(&format!("{way} --family binomial")).exits(0);
         assert!((scratch.estimates()[1] + 2.0 * 3f64.ln()).abs() < 0.1);
         assert!(separated(&scratch).is_empty());
     }
@@ -89,10 +103,10 @@ fn every_coefficient_that_separation_touches_is_marked_and_no_other() {
         ([[3, 1], [3, 1]], vec![]),
     ] {
         let (x, y) = two_groups(counts);
-        let scratch = Scratch::with(&numeric_table(&[x], &y));
-        for solver in SOLVERS {
-            scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
-            assert_eq!(separated(&scratch), marked, "{solver} on {counts:?}");
+        let scratch = inputs(&numeric_table(&[x], &y));
+        for way in WAYS {
+            scratch.train(&format!("{way} --family binomial")).exits(0);
+            assert_eq!(separated(&scratch), marked, "{way} on {counts:?}");
         }
     }
 }
@@ -104,20 +118,19 @@ fn two_columns_of_levels_that_separate_only_together_are_marked() {
     let home = each(rows, |row| ["a", "b", "c"][row % 3]);
     let store = each(rows, |row| if row == 0 { "b" } else { home[row] });
     let y = each(rows, |row| if row == 0 { 0.0 } else { dice.poisson(2.0) });
-    let scratch = Scratch::with(&table([
-        ("home", strings(home)),
-        ("store", strings(store)),
-        ("y", floats(&y)),
-    ]));
-    for solver in SOLVERS {
-        scratch.train(&format!("data.parquet --family poisson --solver {solver}")).exits(0);
-        assert_eq!(separated(&scratch), ["home[b]", "store[b]"]);
+    let scratch =
+        inputs(&table([("home", strings(home)), ("store", strings(store)), ("y", floats(&y))]));
+    for way in WAYS {
+        scratch.train(&format!("{way} --family poisson")).exits(0);
+        assert_eq!(separated(&scratch), ["home[b]", "store[b]"], "{way}");
     }
 }
 
 #[test]
 fn a_cubic_in_the_year_keeps_its_cube_beside_any_number_of_levels() {
-    for (levels, solver) in [(2, "sgd"), (3000, "sgd"), (3000, "newton")] {
+    for (levels, most, solver) in
+        [(2, 2, "sgd"), (3000, 3000, "sgd"), (3000, 3000, "newton"), (3000, 1000, "sgd")]
+    {
         let (rows, mut dice) = (60_000, Dice::new(3));
         let (year, effects) =
             (each(rows, |_| 2010.0 + dice.below(15) as f64), dice.normals(levels));
@@ -130,11 +143,13 @@ fn a_cubic_in_the_year_keeps_its_cube_beside_any_number_of_levels() {
             Scratch::with(&table([("year", floats(&year)), ("k", names), ("y", floats(&y))]));
         let formula = "y~year+I(year^2)+I(year^3)+I(2*year+year^2)+k";
         scratch
-            .train(&format!("data.parquet --formula {formula} --max-levels 3000 --solver {solver}"))
+            .train(&format!(
+                "data.parquet --formula {formula} --max-levels {most} --solver {solver}"
+            ))
             .exits(0);
         assert_eq!(scratch.aliased().len(), 1, "{solver} with {levels} levels");
         assert_close(scratch.estimates()[3], 0.02, 1e-3);
-        assert!(scratch.loss("data.parquet") < 1.02e-4);
+        assert!(most < levels || scratch.loss("data.parquet") < 1.02e-4);
     }
 }
 
@@ -144,13 +159,12 @@ fn two_columns_that_share_a_placeholder_are_both_kept() {
     let mut x = each(2, |_| dice.normals(rows));
     (x[0][7], x[1][7]) = (1e9, 1e9);
     let y = each(rows, |row| 1.0 + (x[0][row] - x[1][row]));
-    let scratch = Scratch::with(&numeric_table(&x, &y));
-    scratch.train("data.parquet").exits(0);
-    scratch
-        .estimates()
-        .into_iter()
-        .zip([1.0, 1.0, -1.0])
-        .for_each(|(got, it)| assert_close(got, it, 1e-5));
+    let scratch = inputs(&numeric_table(&x, &y));
+    for way in WAYS {
+        scratch.train(way).exits(0);
+        let estimates = scratch.estimates().into_iter();
+        estimates.zip([1.0, 1.0, -1.0]).for_each(|(got, it)| assert_close(got, it, 1e-5));
+    }
 }
 
 #[test]
@@ -159,12 +173,10 @@ fn a_weak_penalty_does_not_lose_the_difference_of_two_timestamps() {
     let (start, length) = (each(rows, |_| 1.7e9 + 1e8 * dice.uniform()), dice.normals(rows));
     let end = each(rows, |row| start[row] + 100.0 + 30.0 * length[row]);
     let y = each(rows, |row| length[row] + 0.3 * dice.normals(1)[0]);
-    let scratch = Scratch::with(&numeric_table(&[start, end], &y));
-    for solver in SOLVERS {
+    let scratch = inputs(&numeric_table(&[start, end], &y));
+    for way in WAYS {
         for penalty in ["--l1", "--l2"] {
-            scratch
-                .train(&format!("data.parquet {penalty} 0.001 --no-standardize --solver {solver}"))
-                .exits(0);
+            scratch.train(&format!("{way} {penalty} 0.001 --no-standardize")).exits(0);
             assert_close(scratch.estimates()[2], 1.0 / 30.0, 0.02);
         }
     }
@@ -178,11 +190,11 @@ fn a_separated_level_stays_on_its_own_side_beside_a_term_that_runs_the_other_way
     let b = each(rows, |row| if row < 2003 { ["a", "b", "c"][row % 3] } else { "y" });
     let y =
         each(rows, |row| if row < 2000 { coin(&mut dice, 0.0) } else { f64::from(row >= 2003) });
-    let scratch = Scratch::with(&table([("a", strings(a)), ("b", strings(b)), ("y", floats(&y))]));
-    for solver in SOLVERS {
-        scratch.train(&format!("data.parquet --family binomial --solver {solver}")).exits(0);
-        let mu = scratch.predictions("data.parquet");
-        assert!(mu[2000] < 0.01 && mu[2005] > 0.6, "{solver}: {:?}", &mu[2000..]);
+    let scratch = inputs(&table([("a", strings(a)), ("b", strings(b)), ("y", floats(&y))]));
+    for way in WAYS {
+        scratch.train(&format!("{way} --family binomial")).exits(0);
+        let mu = scratch.predictions("ids.parquet");
+        assert!(mu[2000] < 0.01 && mu[2005] > 0.6, "{way}: {:?}", &mu[2000..]);
     }
 }
 
@@ -196,10 +208,10 @@ fn two_numbers_whose_difference_separates_are_marked_and_nearly_equal_ones_are_n
     let start = each(rows, |row| 1.7e9 + 1e6 * billed[row]);
     let end = each(rows, |row| start[row] + 0.5 * noise[row]);
     for (x, marked) in [([billed, paid], vec!["x0", "x1"]), ([start, end], vec![])] {
-        let scratch = Scratch::with(&numeric_table(&x, &y));
-        for solver in SOLVERS {
-            scratch.train(&format!("data.parquet --family poisson --solver {solver}")).exits(0);
-            assert_eq!(separated(&scratch), marked, "{solver}");
+        let scratch = inputs(&numeric_table(&x, &y));
+        for way in WAYS {
+            scratch.train(&format!("{way} --family poisson")).exits(0);
+            assert_eq!(separated(&scratch), marked, "{way}");
         }
     }
 }

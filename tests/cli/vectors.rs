@@ -134,3 +134,19 @@ fn correlated_embeddings_reach_a_zero_gradient_on_either_side_of_the_full_precon
         }
     }
 }
+
+#[test]
+fn a_lasso_on_more_columns_than_a_full_hessian_takes_meets_its_conditions() {
+    let (rows, width, l1) = (1000, 6100, 10.0);
+    let (scratch, x, y) = embeddings(rows, width);
+    scratch.train(&format!("data.arrow --l1 {l1} --no-standardize")).exits(0);
+    let coef = scratch.estimates();
+    let errors = each(rows, |row| coef[0] + dot(&x[row], &coef[1..]) - y[row]);
+    assert!(coef[1..].iter().any(|&it| it != 0.0));
+    for (at, &slope) in coef[1..].iter().enumerate() {
+        let gradient = (0..rows).map(|row| errors[row] * x[row][at]).sum::<f64>() / rows as f64;
+        let excess =
+            if slope == 0.0 { gradient.abs() - l1 } else { (gradient + l1.copysign(slope)).abs() };
+        assert!(excess < 1e-3, "{gradient} at {at}");
+    }
+}

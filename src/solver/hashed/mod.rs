@@ -151,7 +151,7 @@ impl Solver for Hashed {
 
     fn update(
         &mut self,
-        _: &Request,
+        request: &Request,
         sums: Sums,
         _: Coverage,
         problem: &Problem,
@@ -164,7 +164,7 @@ impl Solver for Hashed {
             }
             HashedPhase::Refining(refine) => {
                 self.steps += 1;
-                self.converged = refine.step(sums, problem)?;
+                self.converged = refine.step(request, sums, problem)?;
             }
         }
         Ok(())

@@ -7,26 +7,31 @@
 use serde::{Deserialize, Serialize};
 
 use super::Units;
-use crate::design::CONSTANT;
-use crate::linalg::{Gram, add_scaled};
-use crate::solver::Problem;
-use crate::solver::convergence::{Estimate, MAX_ETA_CHANGE, moves};
-use crate::solver::hessian::Hessian;
+use crate::design::{CONSTANT, Layout};
+use crate::linalg::{Effort, Gram, Inverse, System, add_scaled, difference, dot};
+use crate::solver::convergence::{Convergence, Estimate, MAX_ETA_CHANGE, Verdict, moves};
+use crate::solver::descent::RUNAWAY_STRIDE;
+use crate::solver::hessian::{Hessian, Step};
+use crate::solver::identification::{Identification, Settling};
 use crate::solver::lbfgs::Direction;
 use crate::solver::point::Point;
 use crate::solver::start::USUAL_EXTENT;
-use crate::stats::Sums;
+use crate::solver::structure::Structure;
+use crate::solver::{Objective, Problem, Solution};
+use crate::stats::{GramKind, Request, Sums};
 
 /// Under an L1 penalty, L-BFGS raises each term's curvature by this share.
-pub const SLACK: f64 = 1e-3;
+const SLACK: f64 = 1e-3;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Named {
+    identification: Identification,
+    pub convergence: Convergence,
     gathered: Option<Gathered>,
     /// The terms' Newton step from the best point, its decrement, and its length in standard errors.
     pub change: Vec<f64>,
     pub decrement: f64,
-    pub distance: f64,
+    distance: f64,
     /// The point to which that step leads.
     aim: Vec<f64>,
     /// The most standard errors by which a slope has moved there, with the last step of the weights.
@@ -39,17 +44,63 @@ struct Gathered {
     /// The terms' coefficients and the deviance, in the table's units, where it was summed.
     coef: Vec<f64>,
     deviance: f64,
+    /// Whether it lacks the runaway rows.
+    is_partial: bool,
 }
 
 impl Named {
+    /// Begins with the terms that epoch 1 took for `aliased`.
+    pub fn new(aliased: Vec<usize>) -> Self {
+        let structure = Structure::with_aliased(aliased);
+        Self {
+            identification: Identification::new(structure, Effort::STEP.most_entries),
+            convergence: Convergence::default(),
+            gathered: None,
+            change: Vec::new(),
+            decrement: 0.0,
+            distance: 0.0,
+            aim: Vec::new(),
+            following: 0.0,
+        }
+    }
+
+    pub fn request(&self, objective: &Objective, coef: &[f64], wants_gram: bool) -> Request {
+        let is_partial = self.gathered.as_ref().is_none_or(|it| it.is_partial);
+        let wants_gram = wants_gram || is_partial || self.convergence.omitting().is_some();
+        let gram = if wants_gram { GramKind::Exact } else { GramKind::None };
+        Request {
+            probe: self.convergence.probe().cloned(),
+            ..self.identification.request(objective, coef, gram)
+        }
+    }
+
     pub fn gram(&self) -> Option<&Gram> {
         Some(self.gathered.as_ref()?.hessian.gram())
     }
 
+    /// Takes the Hessian out of `sums`, which were taken at `coef`, if they have one.
+    pub fn hessian(
+        &self,
+        coef: &[f64],
+        request: &Request,
+        sums: &mut Sums,
+        problem: &Problem,
+    ) -> Option<Hessian> {
+        Some(self.identification.hessian((sums.gram.take()?, coef), request, sums, problem))
+    }
+
+    /// Finds the aliased and separated terms, unless they are known, and moves `coef` off them.
+    /// Returns whether the rows must be summed again.
+    pub fn settle(&mut self, hessian: &Hessian, coef: &mut [f64], problem: &Problem) -> bool {
+        !self.identification.is_settled()
+            && self.identification.settle(hessian, coef, (true, true), problem)
+                != Settling::Unchanged
+    }
+
     /// Takes the terms' Hessian, as it was summed at `point`.
     pub fn renew(&mut self, hessian: Hessian, point: &Point) {
-        self.gathered =
-            Some(Gathered { hessian, coef: point.coef.terms.clone(), deviance: point.deviance });
+        let (coef, is_partial) = (point.coef.terms.clone(), self.convergence.omitting().is_some());
+        self.gathered = Some(Gathered { hessian, coef, deviance: point.deviance, is_partial });
     }
 
     /// Finds the terms' step from a new best point.
@@ -58,48 +109,85 @@ impl Named {
         let (coef, nets) = (&best.coef.terms, &hessian.penalty().terms);
         let of_loss =
             |term: usize| units.loss * best.gradient.terms[term] - nets[term].l2 * coef[term];
-        let step = hessian.step(coef, &Vec::from_iter((0..coef.len()).map(of_loss)), problem.watch);
+        let Step { change, decrement, is_whole, .. } =
+            hessian.step(coef, &Vec::from_iter((0..coef.len()).map(of_loss)), problem.watch);
+        self.identification.observe(sums, &self.convergence, problem);
+        self.identification.find_lost(hessian, &change, problem);
         // The weights are 32-bit, so even a perfect fit keeps that much of the targets' spread.
         let unit = problem.unit_of_distance(sums, 0.0, 0).max(f64::from(f32::EPSILON) * units.loss);
-        self.distance = if step.is_whole { (step.decrement / unit).sqrt() } else { f64::INFINITY };
+        self.distance = if is_whole { (decrement / unit).sqrt() } else { f64::INFINITY };
 
         let mut aim = coef.clone();
-        add_scaled(&mut aim, 1.0, &step.change);
-        let gram = hessian.gram();
-        // This curvature takes all but the constant as known, so the standard errors err low.
-        let about_mean = |it: usize| {
-            gram.get(it, it) - gram.get(it, CONSTANT).powi(2) / gram.get(CONSTANT, CONSTANT)
+        add_scaled(&mut aim, 1.0, &change);
+        self.following = if self.aim.is_empty() {
+            0.0
+        } else {
+            (slopes_form(hessian.gram(), difference(&aim, &self.aim), problem.layout) / unit).sqrt()
         };
-        let moved =
-            |term: usize| (aim[term] - self.aim[term]).abs() * (about_mean(term) / unit).sqrt();
-        let slopes = (0..self.aim.len()).filter(|&term| problem.layout.holds_numbers(term));
-        self.following = slopes.map(moved).fold(0.0, f64::max);
-        (self.aim, self.change, self.decrement) = (aim, step.change, step.decrement);
+        (self.aim, self.change, self.decrement) = (aim, change, decrement);
     }
 
-    pub fn estimate(&self, best: &Point, units: &Units, problem: &Problem) -> Estimate<'_> {
-        let loss = problem.objective.loss;
-        let error = match &self.gathered {
-            Some(Gathered { hessian, .. }) if loss.is_least_squares() => {
-                hessian.step_error(problem.watch)
-            }
-            Some(Gathered { hessian, coef, deviance }) if loss.has_exponential_curvature() => {
-                // The fall in the deviance since tells how far the rows have moved.
-                let fall = units.loss * (deviance - best.deviance).abs();
-                let overall = (fall / hessian.gram().get(CONSTANT, CONSTANT)).sqrt();
-                let most = moves(&minus(&self.aim, coef), &[], problem).by_one_term;
-                (hessian.step_error(problem.watch) + most.max(USUAL_EXTENT * overall).exp_m1())
-                    .min(1.0)
-            }
-            _ => 1.0,
-        };
-        Estimate { change: &self.change, distance: self.distance, error }
+    /// Tests the best point. Only once the weights `are_done` can it have converged.
+    pub fn judge(
+        &mut self,
+        (best, are_done): (&Point, bool),
+        sums: &Sums,
+        units: &Units,
+        problem: &Problem,
+    ) -> Verdict {
+        let Some(gathered) = &self.gathered else { return Verdict::Step };
+        let error = gathered.error(best, &self.aim, units, problem);
+        let estimate = Estimate { change: &self.change, distance: self.distance, error };
+        let is_final = are_done && !self.has_drifted(&best.coef.terms, true, problem);
+        self.convergence.set_finds_separation(is_final && problem.objective.can_separate());
+        if !is_final {
+            let verdict = self.convergence.judge(&estimate, sums, problem);
+            return if verdict.is_converged() { Verdict::Step } else { verdict };
+        }
+        let at = (&gathered.hessian, &estimate);
+        self.identification.judge(&mut self.convergence, at, sums, problem)
     }
 
-    /// Returns whether the Hessian may hold curvature that a row with a far value has lost by `coef`.
-    pub fn has_drifted(&self, coef: &[f64], problem: &Problem) -> bool {
-        let moved = |it: &Gathered| moves(&minus(coef, &it.coef), &[], problem).by_one_number;
+    /// Takes note of the terms' next step, along which the objective first falls at the rate `descent`.
+    pub fn expect(&mut self, step: Vec<f64>, descent: f64, problem: &Problem) {
+        if moves(&step, &[], problem).by_one_term > RUNAWAY_STRIDE {
+            self.convergence.note_stride(&step);
+        }
+        self.convergence.expect(step, descent, self.distance, problem);
+    }
+
+    /// Returns whether the Hessian may hold curvature that some rows have lost by `coef`. The test
+    /// of convergence `is_strict`, and allows for the terms' moves adding up.
+    pub fn has_drifted(&self, coef: &[f64], is_strict: bool, problem: &Problem) -> bool {
+        let moved = |it: &Gathered| {
+            let moves = moves(&difference(coef, &it.coef), &[], problem);
+            if is_strict { moves.by_all } else { moves.by_one_term }
+        };
         self.gathered.as_ref().is_none_or(|it| moved(it) > MAX_ETA_CHANGE)
+    }
+
+    /// Calls `with` on the inverse that preconditions the terms at `best`.
+    pub fn with_inverse<T>(
+        &self,
+        best: &Point,
+        units: &Units,
+        problem: &Problem,
+        with: impl FnOnce(&Inverse) -> T,
+    ) -> Option<T> {
+        let hessian = &self.gathered.as_ref()?.hessian;
+        let (nets, mut layout) = (&hessian.penalty().terms, hessian.layout().clone());
+        if !hessian.penalty().has_l1() {
+            return Some(with(hessian.inverse(problem.watch)));
+        }
+        let Point { coef, gradient, .. } = best;
+        let stays = |&at: &usize| {
+            coef.terms[at] == 0.0 && units.loss * gradient.terms[at].abs() < nets[at].l1
+        };
+        layout.pin(Vec::from_iter((0..layout.terms).filter(stays)));
+        let mut ridge = slack(hessian);
+        add_scaled(&mut ridge, 1.0, &hessian.penalty().ridge());
+        let system = System::new(hessian.gram().clone(), layout.terms);
+        Some(with(&Inverse::new(&system, &layout, &ridge, Effort::STEP, problem.watch)))
     }
 
     /// Returns where the terms go from `coef`, for this `length` of an L-BFGS step that would take
@@ -121,24 +209,62 @@ impl Named {
         if gram.has_border() || !(0..coef.len()).any(is_clipped) {
             return None;
         }
-        let slack =
-            |term: usize| if nets[term].l1 > 0.0 { SLACK * gram.get(term, term) } else { 0.0 };
+        let slack = slack(hessian);
         // With this gradient, the model's minimum is the whole step if no sign changes.
         let gradient = gram.times(&change).into_iter().enumerate().map(|(term, product)| {
             let side = if coef[term] == 0.0 { -steepest[term] } else { coef[term] };
             let of_l1 = if side == 0.0 { 0.0 } else { nets[term].l1.copysign(side) };
             -product
-                - slack(term) * change[term]
+                - slack[term] * change[term]
                 - nets[term].l2 * (coef[term] + change[term])
                 - of_l1
         });
         let gradient = Vec::from_iter(gradient);
-        let damped = hessian.clone().damped((0..coef.len()).map(slack).collect());
-        let step = damped.step(coef, &gradient, problem.watch).change;
-        Some(coef.iter().zip(step).map(|(coef, change)| coef + change).collect())
+        let mut aim = hessian.clone().damped(slack).step(coef, &gradient, problem.watch).change;
+        add_scaled(&mut aim, 1.0, coef);
+        Some(aim)
+    }
+
+    pub fn solution(&self, coef: &[f64], layout: &Layout) -> Solution {
+        self.identification.solution(coef, layout)
     }
 }
 
-fn minus(a: &[f64], b: &[f64]) -> Vec<f64> {
-    a.iter().zip(b).map(|(a, b)| a - b).collect()
+impl Gathered {
+    /// Returns the share of the distance that a step from `best` to `aim` may leave.
+    fn error(&self, best: &Point, aim: &[f64], units: &Units, problem: &Problem) -> f64 {
+        let (hessian, loss) = (&self.hessian, problem.objective.loss);
+        if loss.is_least_squares() {
+            return hessian.step_error(problem.watch);
+        }
+        if !loss.has_exponential_curvature() {
+            return 1.0;
+        }
+        // The fall in the deviance since tells how far the rows have moved.
+        let fall = units.loss * (self.deviance - best.deviance).abs();
+        let overall = (fall / hessian.gram().get(CONSTANT, CONSTANT)).sqrt();
+        let most = moves(&difference(aim, &self.coef), &[], problem).by_one_term;
+        let drift = most.max(USUAL_EXTENT * overall).exp_m1();
+        (hessian.step_error(problem.watch) + hessian.most_damping() + drift).min(1.0)
+    }
+}
+
+/// Returns the largest square of a slope's part in `change`, in the metric of `gram`. That takes the
+/// other terms as known, but for the constant, so the standard errors err low. If the slopes together
+/// move the rows less, as nearly collinear ones do, it returns the square of that.
+fn slopes_form(gram: &Gram, mut change: Vec<f64>, layout: &Layout) -> f64 {
+    let rows = gram.get(CONSTANT, CONSTANT);
+    let about_mean = |it: usize| gram.get(it, it) - gram.get(it, CONSTANT).powi(2) / rows;
+    (0..change.len()).filter(|&it| !layout.holds_numbers(it)).for_each(|it| change[it] = 0.0);
+    let apart = (0..change.len()).map(|it| change[it].powi(2) * about_mean(it)).fold(0.0, f64::max);
+    let product = gram.times(&change);
+    apart.min((dot(&change, &product) - product[CONSTANT].powi(2) / rows).max(0.0))
+}
+
+/// Returns what is added to each term's curvature. An L1 penalty shares an effect among collinear
+/// terms, so none may be passed over.
+fn slack(hessian: &Hessian) -> Vec<f64> {
+    let nets = hessian.penalty().terms.iter().enumerate();
+    nets.map(|(at, net)| if net.l1 > 0.0 { SLACK * hessian.gram().get(at, at) } else { 0.0 })
+        .collect()
 }

@@ -115,8 +115,6 @@ pub struct Online {
     pub owners: Vec<usize>,
     /// The intercept of the sample's null model.
     pub first_intercept: f64,
-    /// The square of a typical value of each numeric column, in the sample.
-    pub typical_squares: Vec<f64>,
 }
 
 /// The curvature along a step, if the columns were orthogonal.
@@ -314,7 +312,7 @@ impl Online {
             precision: self.penalties[1].l2,
             is_unrepresentative: (problem.null_intercept() - self.first_intercept).abs()
                 > UNLIKE * units.eta,
-            typical_squares: self.typical_squares.clone(),
+
             row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),
         };
         Refine::new(coef, table, aliased, (units, prior), problem)

@@ -8,21 +8,20 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::gains::Gains;
-use super::named::{Named, SLACK};
+use super::named::Named;
 use super::{FittedWeights, LEAST_PRIOR, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
-use crate::linalg::{Effort, Gram, Inverse, System, add_scaled};
-use crate::solver::convergence::{Convergence, Verdict};
+use crate::linalg::{Gram, Inverse, add_scaled, difference};
+use crate::solver::convergence::Verdict;
 use crate::solver::hessian::Hessian;
 use crate::solver::lbfgs::{Direction, Lbfgs, Scale};
 use crate::solver::line_search::LineSearch;
 use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
-use crate::solver::start::weak_prior;
-use crate::solver::structure::Structure;
+
 use crate::solver::vector::Vector;
 use crate::solver::{Diverged, Objective, Problem, Solution};
-use crate::stats::{GramKind, Request, Sums, TableRequest};
+use crate::stats::{Request, Sums, TableRequest};
 
 /// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
 const HISTORY_BYTES: usize = 64 << 20;
@@ -45,15 +44,15 @@ pub struct Refine {
     pub units: Units,
     slots: Arc<Slots>,
     penalty: Penalty,
-    structure: Structure,
+
     /// The next point to try.
     coef: Vector,
     search: LineSearch,
     lbfgs: Lbfgs,
     /// The intercept of the null model, to fall back on if epoch 1 proves worse than that model.
     fallback: Option<f64>,
-    /// The inverse for the terms, and the diagonal curvatures for the table.
-    preconditioner: Option<(Inverse, Floats)>,
+    /// The diagonal of the table's Hessian.
+    diagonal: Floats,
     named: Named,
     /// Whether the weights are done, so that only the terms move.
     is_frozen: bool,
@@ -68,7 +67,6 @@ pub struct Refine {
     row_curvature: f64,
     steps: u32,
     gains: Gains,
-    convergence: Convergence,
 
     /// The deviance of the fit, if the last point tried was worse and is not the fit.
     kept_deviance: Option<f64>,
@@ -80,8 +78,6 @@ pub struct Prior {
     /// Whether the prior was chosen on a sample that proved to be unlike the other rows.
     pub is_unrepresentative: bool,
     pub row_curvature: f64,
-    /// The square of a typical value of each numeric column.
-    pub typical_squares: Vec<f64>,
 }
 
 fn history(used: usize) -> usize {
@@ -96,12 +92,7 @@ impl Refine {
         (units, prior): (Units, Prior),
         problem: &Problem,
     ) -> Self {
-        // The weak prior stays, as a level with no events would otherwise predict none for ever.
-        let mut penalty = if problem.objective.is_penalised() {
-            problem.penalty()
-        } else {
-            weak_prior(&prior.typical_squares, problem)
-        };
+        let mut penalty = problem.penalty();
         penalty.terms.iter_mut().for_each(|net| *net = net.rescaled(units.loss.recip(), 1.0));
         let ElasticNet { l1, l2 } = units.penalty(problem.moments.weight(), problem);
         penalty.slots = ElasticNet { l1, l2: l2.max(prior.precision) };
@@ -110,12 +101,12 @@ impl Refine {
             slots,
             penalty,
             units,
-            structure: Structure::with_aliased(aliased),
+
             coef: Vector { terms: coef, slots: weights },
             search: LineSearch::default(),
             fallback: Some(problem.null_intercept()),
-            preconditioner: None,
-            named: Named::default(),
+            diagonal: Floats::default(),
+            named: Named::new(aliased),
             is_frozen: false,
             wants_curvature: true,
             length: 1.0,
@@ -124,7 +115,6 @@ impl Refine {
             row_curvature: prior.row_curvature,
             steps: 0,
             gains: Gains::default(),
-            convergence: Convergence::new(false, false),
 
             kept_deviance: None,
         }
@@ -150,22 +140,21 @@ impl Refine {
     }
 
     pub fn request(&self, objective: &Objective) -> Request {
-        let curvature = if self.wants_curvature || self.convergence.omitting().is_some() {
-            GramKind::Exact
-        } else {
-            GramKind::None
-        };
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
         Request {
             table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
             null: self.fallback,
-            probe: self.convergence.probe().cloned(),
-            ..objective.request(self.coef.terms.clone(), curvature)
+            ..self.named.request(objective, &self.coef.terms, self.wants_curvature)
         }
     }
 
     /// Takes an epoch's sums and chooses the next point. Returns whether the fit has converged.
-    pub fn step(&mut self, mut sums: Sums, problem: &Problem) -> Result<bool, Diverged> {
+    pub fn step(
+        &mut self,
+        request: &Request,
+        mut sums: Sums,
+        problem: &Problem,
+    ) -> Result<bool, Diverged> {
         if let Some(intercept) = self.fallback.take()
             && !(sums.is_finite() && sums.totals.deviance <= sums.null.deviance)
         {
@@ -173,14 +162,14 @@ impl Refine {
             self.kept_deviance = Some(sums.null.deviance);
             return Ok(false);
         }
-        let curvature = sums.gram.take().zip(Some(std::mem::take(&mut sums.table.curvature)));
-        if self.search.best.is_none() {
-            let Some((gram, _)) = curvature.as_ref().filter(|_| sums.is_finite()) else {
-                return Err(Diverged::Overflow);
-            };
-            let hessian = problem.hessian(gram.clone());
-            self.structure = Structure::find(&hessian, &mut self.coef.terms, problem);
+        if self.search.best.is_none() && !sums.is_finite() {
+            return Err(Diverged::Overflow);
         }
+        let hessian = self.named.hessian(&self.coef.terms, request, &mut sums, problem);
+        if hessian.as_ref().is_some_and(|it| self.named.settle(it, &mut self.coef.terms, problem)) {
+            return Ok(false);
+        }
+        let curvature = hessian.zip(Some(std::mem::take(&mut sums.table.curvature)));
 
         let Floats(of_slots) = std::mem::take(&mut sums.table.gradient);
         let tried =
@@ -194,15 +183,19 @@ impl Refine {
         if !self.search.is_retrying {
             self.precondition(curvature, problem);
         }
-        // A perfect fit's loss falls for ever, so the objective's size is given a floor.
+        // A loss can fall for ever, towards 0, but not by a share of a standard error that matters.
         let size = size.max(1e-9 * problem.moments.rows as f64);
-        let enough = (problem.tolerance / 10.0).powi(2) * size;
+        let of_a_standard_error = 0.5 * problem.unit_of_distance(&sums, 0.0, 0) / self.units.loss;
+        let enough = problem.tolerance.powi(2) * (size / 100.0).max(of_a_standard_error);
+        if is_stuck {
+            // The weights have met their rounding, so only the terms can still be improved.
+            (self.is_frozen, self.length) = (true, 0.0);
+        }
         if self.is_frozen && gain > enough {
             // The terms had a long way still to go, so the weights must follow them.
             (self.is_frozen, self.gains) = (false, Gains::default());
         }
-        let is_level =
-            |this: &Self| is_stuck || (size.is_finite() && this.gains.remaining() < enough);
+        let is_level = |this: &Self| size.is_finite() && this.gains.remaining() < enough;
         if is_level(self) && self.estimates_left > 0 {
             self.estimate_prior(&sums, problem);
         }
@@ -225,17 +218,17 @@ impl Refine {
         }
         self.advance(&way, problem);
         if !self.search.is_retrying {
-            let change =
-                Vec::from_iter(self.coef.terms.iter().zip(self.coef()).map(|(to, from)| to - from));
+            let change = difference(&self.coef.terms, self.coef());
             let decrement = if self.is_frozen {
                 self.named.decrement
             } else {
                 self.units.loss * way.decrement().abs()
             };
-            self.wants_curvature |= self.named.has_drifted(&self.coef.terms, problem);
-            self.convergence.expect(change, self.length * decrement, self.named.distance, problem);
+            self.wants_curvature |=
+                self.named.has_drifted(&self.coef.terms, self.is_frozen, problem);
+            self.named.expect(change, self.length * decrement, problem);
         }
-        Ok(is_stuck)
+        Ok(false)
     }
 
     /// Tests the best point, which is where `sums` were taken or on a line through there. `is_level`
@@ -244,10 +237,7 @@ impl Refine {
         let Some(best) = &self.search.best else { return Verdict::Step };
         self.named.update(best, sums, &self.units, problem);
         self.is_frozen |= is_level && self.named.following < problem.tolerance;
-        let verdict =
-            self.convergence.judge(&self.named.estimate(best, &self.units, problem), sums, problem);
-        let is_trusted = self.is_frozen && !self.named.has_drifted(&best.coef.terms, problem);
-        if verdict.is_converged() && !is_trusted { Verdict::Step } else { verdict }
+        self.named.judge((best, self.is_frozen), sums, &self.units, problem)
     }
 
     /// Keeps the better point. If that is not `tried`, a shorter step is to be tried. Returns the gain,
@@ -274,15 +264,16 @@ impl Refine {
         };
         self.has_met_wall = sums.probe.wall.is_some();
         // The probe leaves out the table's part of the step, so only its walls are to be trusted.
-        let share = self.convergence.retreat(share, &sums.probe.walls_only(), |_| 0.0);
+        let share = self.named.convergence.retreat(share, &sums.probe.walls_only(), |_| 0.0);
         self.length *= share;
         self.wants_curvature |= self.has_met_wall;
         (0.0, !self.has_met_wall && self.length < 1e-6 && verdict.rise.abs() < 1e-9 * size)
     }
 
     /// Renews the preconditioner after an accepted step, with the new curvature if there is any.
-    fn precondition(&mut self, curvature: Option<(Gram, Floats)>, problem: &Problem) {
-        if let Some((gram, diagonal)) = curvature {
+    fn precondition(&mut self, curvature: Option<(Hessian, Floats)>, problem: &Problem) {
+        if let Some((hessian, diagonal)) = curvature {
+            let gram = hessian.gram();
             let has_changed = |old: &Gram| {
                 (1..old.dense()).any(|it| {
                     (old.get(it, it) / gram.get(it, it)).ln().abs() > MOST_CURVATURE_CHANGE.ln()
@@ -299,16 +290,8 @@ impl Refine {
                 (problem.moments.rows as f64, self.units.loss / self.units.eta.powi(2));
             self.row_curvature =
                 (gram.get(CONSTANT, CONSTANT) / (rows * unit)).max(f64::MIN_POSITIVE);
-            self.preconditioner = Some((self.factorise(&gram, problem), diagonal));
-            let mut layout = problem.layout.clone();
-            layout.pin(self.structure.aliased.iter().copied());
-            let terms =
-                self.penalty.terms.iter().map(|net| net.rescaled(self.units.loss, 1.0)).collect();
-            let hessian = Hessian::new(gram, layout, Penalty { terms, ..Penalty::none(0) });
+            self.diagonal = diagonal;
             self.search.best.iter().for_each(|best| self.named.renew(hessian.clone(), best));
-        } else if let Some(gram) = self.named.gram().filter(|_| self.penalty.has_l1()) {
-            let factors = self.factorise(gram, problem);
-            self.preconditioner = self.preconditioner.take().map(|(_, it)| (factors, it));
         }
         self.steps += 1;
         self.wants_curvature =
@@ -318,9 +301,7 @@ impl Refine {
     /// Applies MacKay's (1992) rule: the prior's variance is the weights' sum of squares, over the
     /// number of them that the rows determine.
     fn estimate_prior(&mut self, sums: &Sums, problem: &Problem) {
-        let (Some(best), Some((_, Floats(diagonal)))) =
-            (&mut self.search.best, &self.preconditioner)
-        else {
+        let (Some(best), Floats(diagonal)) = (&mut self.search.best, &self.diagonal) else {
             return;
         };
         let now = self.penalty.slots.l2;
@@ -348,33 +329,11 @@ impl Refine {
         self.lbfgs.observe(best.clone());
     }
 
-    fn factorise(&self, gram: &Gram, problem: &Problem) -> Inverse {
-        let (mut layout, nets) = (problem.layout.clone(), &self.penalty.terms);
-        layout.pin(self.structure.aliased.iter().copied());
-        if let Some(Point { coef, gradient, .. }) = &self.search.best {
-            let stays =
-                |&at: &usize| coef.terms[at] == 0.0 && gradient.terms[at].abs() < nets[at].l1;
-            layout.pin(Vec::from_iter((0..layout.terms).filter(stays)));
-        }
-        // An L1 penalty shares an effect among collinear terms, so none may be passed over.
-        let slack =
-            |term: usize| if nets[term].l1 > 0.0 { SLACK * gram.get(term, term) } else { 0.0 };
-        let ridge = (0..layout.terms).map(|term| self.units.loss * nets[term].l2 + slack(term));
-        Inverse::new(
-            &System::new(gram.clone(), layout.terms),
-            &layout,
-            &Vec::from_iter(ridge),
-            Effort::STEP,
-            problem.watch,
-        )
-    }
-
     /// Returns the L-BFGS direction from the best point.
     fn direction(&self, problem: &Problem) -> Option<Direction> {
-        let (best, (factors, diagonal)) =
-            self.search.best.as_ref().zip(self.preconditioner.as_ref())?;
-        let solve = |v: &Vector| {
-            let terms = factors.solve(&v.terms, problem.watch).x;
+        let (best, diagonal) = (self.search.best.as_ref()?, &self.diagonal);
+        let solve = |inverse: &Inverse, v: &Vector| {
+            let terms = inverse.solve(&v.terms, problem.watch).x;
             v.like(|at| match at.checked_sub(terms.len()) {
                 Some(slot) => v.get(at) / (f64::from(diagonal.0[slot]) + self.penalty.slots.l2),
                 None => self.units.loss * terms[at],
@@ -382,12 +341,10 @@ impl Refine {
         };
         // A step that overshoots costs an epoch, unless the loss is least squares.
         let at_first = if problem.objective.loss.is_least_squares() { 1.0 } else { 0.25 };
-        Some(self.lbfgs.direction(
-            best,
-            &self.penalty,
-            solve,
-            Scale::Measured { at_first, most: 1.0 },
-        ))
+        let scale = Scale::Measured { at_first, most: 1.0 };
+        self.named.with_inverse(best, &self.units, problem, |inverse| {
+            self.lbfgs.direction(best, &self.penalty, |v| solve(inverse, v), scale)
+        })
     }
 
     /// Chooses the next point to try. A shortened step is clipped afresh, since part of a clipped step
@@ -438,6 +395,6 @@ impl Refine {
             scales,
             prior: self.penalty.slots.l2 / self.row_curvature,
         });
-        Solution { hashed, ..self.structure.solution(self.coef(), problem.layout) }
+        Solution { hashed, ..self.named.solution(self.coef(), problem.layout) }
     }
 }

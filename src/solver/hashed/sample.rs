@@ -84,23 +84,6 @@ impl Null {
     }
 }
 
-/// Returns the median square of each numeric column's distance from its centre, over the rows in
-/// which that is not 0.
-fn typical_squares(batches: &[(Examples, Outcomes)], columns: usize) -> Vec<f64> {
-    let batches = Vec::from_iter(batches.iter().map(|(examples, _)| examples.numeric()));
-    let of_column = |at: usize| {
-        let values = batches
-            .iter()
-            .flat_map(|it| (0..it.rows).map(|row| it.dense[at].get(row) - it.dense[at].centre));
-        let mut squares = Vec::from_iter(values.map(|x| x * x).filter(|&it| it > 0.0));
-        match squares.len() {
-            0 => f64::INFINITY,
-            count => *squares.select_nth_unstable_by(count / 2, f64::total_cmp).1,
-        }
-    };
-    (0..columns).map(of_column).collect()
-}
-
 /// Returns a learner that has the best prior for the sample, and has not yet learnt from it.
 pub fn tune(
     batches: &[(Examples, Outcomes)],
@@ -144,7 +127,7 @@ pub fn tune(
         cells: Cells::new(settings.bits),
         penalties: [ElasticNet { l1, l2 }; 2],
         owners: Vec::new(),
-        typical_squares: typical_squares(batches, problem.layout.numeric.len()),
+
         first_intercept: problem.null_intercept(),
     };
     let mut power = 0.0;
