@@ -90,6 +90,7 @@ impl Example {
             nulls: Vec::new(),
             slopes: Vec::new(),
             pinned: Vec::new(),
+            shrunk: Vec::new(),
             intercept: true,
             coding,
         }

@@ -89,8 +89,7 @@ impl<'a, 'py> Job<'a, 'py> {
             match (message, self.ask) {
                 (Ok(Message::Event(event)), _) => self.show(event)?,
                 (Ok(Message::Ask(it, reply)), Some(ask)) => {
-                    let _ =
-                        reply.send(ask.call1((it.question, it.columns, it.most_parts))?.extract()?);
+                    let _ = reply.send(ask.call1((it.question, it.columns))?.extract()?);
                 }
                 (Err(RecvTimeoutError::Disconnected), _) => return Ok(()),
                 _ => {}

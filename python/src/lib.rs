@@ -40,10 +40,12 @@ impl Model {
         py.detach(|| self.0.save(path)).map_err(raised)
     }
 
-    /// Returns the summary as JSON, and as text.
-    fn summary(&self) -> (String, String) {
-        let summary = self.0.summary();
-        (serde_json::json!(summary).to_string(), internals::summary_text(&summary))
+    /// Returns the summary as JSON, and as text. With `levels`, its coefficients are that shrunk term's.
+    fn summary(&self, levels: Option<&str>) -> PyResult<(String, String)> {
+        let summary = levels
+            .map_or_else(|| Ok(self.0.summary()), |term| self.0.levels(term))
+            .map_err(raised)?;
+        Ok((serde_json::json!(summary).to_string(), internals::summary_text(&summary)))
     }
 
     /// Returns the predictions as doubles, in the machine's byte order.

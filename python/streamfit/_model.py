@@ -52,9 +52,12 @@ class Model:
         with Reporter(options.get("quiet", False)) as reporter:
             return dict(json.loads(self._fit.evaluate(as_input(data), given, reporter)))
 
-    def summary(self) -> dict[str, Any]:
-        """Returns the coefficients, with any standard errors, and how the fit went."""
-        fields, table = self._fit.summary()
+    def summary(self, *, levels: str | None = None) -> dict[str, Any]:
+        """Returns the coefficients, with any standard errors, and how the fit went.
+
+        With `levels`, the coefficients are the levels of that shrunk term.
+        """
+        fields, table = self._fit.summary(levels)
         summary = _Summary(json.loads(fields))
         summary._text = table.rstrip()
         return summary

@@ -71,6 +71,8 @@ class TrainOptions(ReadOptions, total=False):
     seed: int
     no_shuffle: bool
     warm_start: Path | None
+    update: Path | None
+    discount: float | None
     cache: Path | None
     holdout: float | None
     validate: Any

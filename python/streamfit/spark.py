@@ -35,8 +35,8 @@ def train(
 ) -> Model:
     """Fits a linear model or a GLM, with the options of `streamfit.train`.
 
-    The solver is `newton`, and the fit is that of one machine. If a column is hashed, each part of
-    the rows is fitted alone and the fits are averaged, which is approximate.
+    The solver is `newton`, or `sgd` if a column proves to need shrinking. The fit is that of one
+    machine.
     """
     if not options.get("no_checkpoint"):
         options.setdefault("checkpoint_every", 0)
@@ -101,16 +101,11 @@ class _Passes:
         self.packed: DataFrame | None = None
         self.parts = 0
 
-    def ask(self, question: bytes, columns: list[str], most_parts: int | None) -> bytes:
+    def ask(self, question: bytes, columns: list[str]) -> bytes:
         if self.packed is None:
             self.packed = _packed(self.dataframe, columns).cache()
             self.parts = _parts(self.packed)
         rows, parts = self.packed, self.parts
-        if most_parts is not None:
-            # A range is cut into as many parts as there are cores.
-            parts = min(_parts(self.dataframe.sparkSession.range(1 << 16)), most_parts)
-            rows = _packed(self.dataframe.repartition(parts), columns)
-
         answers = rows.mapInArrow(partial(_answer, question), _ANSWERS)
         if parts > _FEW_PARTS:
             size = math.isqrt(parts)

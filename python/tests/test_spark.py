@@ -136,18 +136,48 @@ def test_the_driver_resumes_from_its_last_pass(spark, lake, tmp_path, monkeypatc
     assert len(passes) == model.report["epochs"] + 3
 
 
-def test_hashed_columns_come_near_the_fit_of_one_machine(spark, lake):
-    options = {"formula": "log(amount) ~ x + k + id"}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"formula": "log(amount) ~ x + k + id", "max_levels": 1000},
+        {"formula": "count ~ x + k + (1 | id)", "family": "poisson"},
+    ],
+)
+def test_shrunk_columns_reach_the_fit_of_one_machine(spark, lake, options):
     train, test = [str(lake / f"{it}.parquet") for it in [0, 1, 3]], lake / "2.parquet"
     ours = streamfit.spark.train(spark.read.parquet(*train), **options)
+    alone = streamfit.train(train, **options)
     assert (ours.report["hashed"], ours.report["rows_used"]) == (["id"], 90_000)
-    assert ours.report["stop_reason"] == "averaged"
-    assert (
-        ours.evaluate(test)["loss"]
-        < 1.02 * streamfit.train(train, **options).evaluate(test)["loss"]
+    assert ours.report["stop_reason"] == "converged"
+    assert ours.evaluate(test)["loss"] == pytest.approx(alone.evaluate(test)["loss"], rel=1e-4)
+    levels = [[it["name"] for it in m.summary(levels="id")["coefficients"]] for m in [ours, alone]]
+    assert levels[0] == levels[1]
+
+
+def test_a_shrunk_fit_resumes_and_can_be_updated(spark, lake, tmp_path, monkeypatch):
+    options = {"formula": "count ~ x + (1 | id)", "family": "poisson", "update": tmp_path / "m"}
+    passes, ask = [], streamfit.spark._Passes.ask
+
+    def counted(*arguments):
+        passes.append(1)
+        if len(passes) == 5:
+            raise KeyboardInterrupt
+        return ask(*arguments)
+
+    def night(day):
+        frame = spark.read.parquet(str(lake / f"{day}.parquet"))
+        return streamfit.spark.train(frame, model=tmp_path / "m", **options)
+
+    monkeypatch.setattr(streamfit.spark._Passes, "ask", counted)
+    with pytest.raises(KeyboardInterrupt):
+        night(0)
+    assert night(0).report["resumed"]
+    ours, test = night(1), lake / "2.parquet"
+    refit = streamfit.train(
+        [lake / "0.parquet", lake / "1.parquet"], **{**options, "update": None}
     )
-    with pytest.raises(streamfit.LimitError, match='"id" has more levels'):
-        streamfit.spark.train(spark.read.parquet(*train), solver="newton", **options)
+    assert ours.evaluate(test)["loss"] == pytest.approx(refit.evaluate(test)["loss"], rel=2e-3)
+    assert night(1).report["rows_used"] == 0
 
 
 def test_hashed_parts_share_the_drivers_columns_references_and_errors(spark, lake):
@@ -157,12 +187,12 @@ def test_hashed_parts_share_the_drivers_columns_references_and_errors(spark, lak
     train = partial(streamfit.spark.train, frame, epochs=1, quiet=True)
     unused = ["amount", "far", "event"]
     assert train("count", exclude=unused).report["hashed"] == ["id", "row"]
-    assert train(formula="event ~ id", family="binomial").report["rows_used"] == 30_000
-    train(formula="count ~ C(event, ref='true') + id")
+    assert train(formula="event ~ (1 | id)", family="binomial").report["rows_used"] == 30_000
+    train(formula="count ~ C(event, ref='true') + (1 | id)")
     with pytest.raises(streamfit.DataError, match='has no level "e"'):
-        train(formula="count ~ C(k, ref='e') + id")
-    with pytest.raises(streamfit.LimitError, match="memory limit"):
-        train(formula="count ~ id", hash_bits=28, memory_limit="128MiB")
+        train(formula="count ~ C(k, ref='e') + (1 | id)")
+    with pytest.raises(streamfit.LimitError, match=r'"id" has more .* \(1 \| id\)'):
+        train("count", features=["id"], solver="newton")
 
 
 def test_predict_adds_a_column(spark, lake):

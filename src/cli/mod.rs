@@ -87,8 +87,9 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             reporter.clear();
             show(json, &evaluation, &tables::evaluation(&evaluation))?;
         }
-        Command::Summary { model } => {
-            let summary = Model::load(model)?.summary();
+        Command::Summary { model, levels } => {
+            let model = Model::load(model)?;
+            let summary = levels.map_or_else(|| Ok(model.summary()), |term| model.levels(&term))?;
             show(json, &summary, &tables::summary(&summary))?;
         }
         Command::Inspect(args) => {

@@ -138,12 +138,14 @@ pub fn summary(summary: &Summary) -> String {
         ("validation loss", summary.validation_loss.map(number)),
     ]);
     let measures = match summary.std_errors {
-        _ if let Some(hashed) = &summary.hashed => facts([
-            ("hashed", Some(printable(&hashed.features.join(", ")))),
-            ("slots used", Some(format!("{} of 2^{}", HumanCount(hashed.slots_used), hashed.bits))),
-            ("nonzero weights", Some(HumanCount(hashed.nonzero_weights).to_string())),
-            ("prior", Some(format!("{:.2} rows", hashed.prior_rows))),
-        ]),
+        _ if let Some(hashed) = &summary.hashed => {
+            shrunk(summary)
+                + "\n"
+                + &facts([
+                    ("weights in the table", Some(HumanCount(hashed.slots_used).to_string())),
+                    ("nonzero weights", Some(HumanCount(hashed.nonzero_weights).to_string())),
+                ])
+        }
         None => {
             "For standard errors, train to convergence with --solver newton, and no --l1 or --l2.\n"
                 .to_owned()
@@ -168,6 +170,19 @@ pub fn summary(summary: &Summary) -> String {
         ]),
     };
     format!("{about}\n{}\n{measures}", coefficients(summary))
+}
+
+fn shrunk(summary: &Summary) -> String {
+    let header = ["shrunk term", "levels", "prior sd"].map(str::to_owned).to_vec();
+    let lines = summary.shrunk.iter().map(|it| {
+        let levels = it.levels.map(|levels| HumanCount(levels).to_string());
+        vec![
+            printable(&it.name),
+            levels.unwrap_or_default(),
+            it.prior_sd.map(number).unwrap_or_default(),
+        ]
+    });
+    aligned(&Vec::from_iter([header].into_iter().chain(lines))).join("\n") + "\n"
 }
 
 fn coefficients(summary: &Summary) -> String {

@@ -3,14 +3,39 @@
 
 use std::sync::Arc;
 
+use arrow::array::{Array, StringArray};
+
+use super::{Capacity, Keys};
+
+/// The names of a column's levels, as a choice from a list. A choice past its end is the null level.
+#[derive(Clone, Debug)]
+pub struct LevelNames {
+    pub all: StringArray,
+    pub picks: Vec<u32>,
+}
+
+impl LevelNames {
+    fn get(&self, level: usize) -> Option<&str> {
+        let at = self.picks[level] as usize;
+        (at < self.all.len() && self.all.is_valid(at)).then(|| self.all.value(at))
+    }
+
+    /// Returns these levels' share of the memory of a list that other batches may draw on too.
+    fn bytes(&self) -> usize {
+        (4 + self.all.get_array_memory_size() / self.all.len().max(1)) * self.picks.len()
+    }
+}
+
 /// A categorical column as *entries*: one per row, or any number per row in a column of sets.
 #[derive(Clone, Debug, Default)]
 pub struct Coded {
     pub feature: usize,
-    /// Whether `places` are slots in the hash table. Otherwise they are terms.
+    /// Whether `places` are keys in the hash table. Otherwise they are terms.
     pub is_hashed: bool,
-    /// The term or hash slot of each level.
-    pub places: Vec<u32>,
+    /// The term or the key of each level.
+    pub places: Vec<u64>,
+    /// The names of hashed levels, if they were asked for.
+    pub names: Option<LevelNames>,
     /// Each entry's level, as an index into `places`.
     pub codes: Arc<Vec<u32>>,
     /// Each entry's row, in ascending order, or `None` if each row has exactly one entry.
@@ -26,6 +51,12 @@ impl Coded {
 
     pub fn value(&self, entry: usize) -> f64 {
         self.values.as_ref().map_or(1.0, |values| values[entry])
+    }
+
+    /// Adds the column's levels to `keys`, and returns the place of each.
+    pub fn enrol(&self, keys: &mut Keys, capacity: Capacity) -> Vec<u32> {
+        keys.entries += self.codes.len() as u64;
+        keys.enrol(&self.places, |level| Some(self.names.as_ref()?.get(level)), capacity)
     }
 
     /// Adds X·effects to the linear predictor `eta`, given each level's effect.
@@ -68,6 +99,10 @@ impl Coded {
     pub fn bytes(&self) -> usize {
         let rows = self.rows.as_ref().map_or(0, Vec::capacity);
         let values = self.values.as_ref().map_or(0, Vec::capacity);
-        size_of::<Self>() + 4 * (self.places.capacity() + self.codes.capacity() + rows) + 8 * values
+        let names = self.names.as_ref().map_or(0, LevelNames::bytes);
+        size_of::<Self>()
+            + 4 * (self.codes.capacity() + rows)
+            + 8 * (self.places.capacity() + values)
+            + names
     }
 }

@@ -119,11 +119,11 @@ impl Examples {
     }
 }
 
-/// Builds a column of the same kind as `like` from each entry's row, term or slot, and value.
-fn gather(like: &Coded, mut entries: Vec<(u32, u32, f64)>) -> Coded {
+/// Builds a column of the same kind as `like` from each entry's row, term or place, and value.
+fn gather(like: &Coded, mut entries: Vec<(u32, u64, f64)>) -> Coded {
     entries.sort_by_key(|&(row, ..)| row);
     let (mut codes, mut places) = (FxHashMap::default(), Vec::new());
-    let code = |&(_, place, _): &(u32, u32, f64)| {
+    let code = |&(_, place, _): &(u32, u64, f64)| {
         *codes.entry(place).or_insert_with(|| {
             places.push(place);
             places.len() as u32 - 1
@@ -132,6 +132,7 @@ fn gather(like: &Coded, mut entries: Vec<(u32, u32, f64)>) -> Coded {
     Coded {
         codes: Vec::from_iter(entries.iter().map(code)).into(),
         places,
+        names: None,
         rows: like.rows.as_ref().map(|_| entries.iter().map(|&(row, ..)| row).collect()),
         values: like.values.as_ref().map(|_| entries.iter().map(|&(.., value)| value).collect()),
         ..*like

@@ -28,6 +28,21 @@ pub struct NumericTerm {
     pub missing: Option<usize>,
 }
 
+/// A feature whose levels have weights in the hash table, and no terms.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ShrunkColumn {
+    pub feature: usize,
+    /// Whether a row may have any number of its levels, and not just one.
+    pub is_set: bool,
+    /// Whether the formula asked for it to be shrunk. It then has room for any number of levels.
+    pub is_asked: bool,
+    /// The combination of terms that is the sum of its levels' columns, if the model has one: the
+    /// constant, or the number that the levels multiply. For a set it is the constant.
+    pub margin: Vec<(usize, f64)>,
+    /// The key of the one level that is no part of that sum, as its rows lack the number.
+    pub outside_margin: Option<u64>,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
     /// How many terms there are, the constant included.
@@ -45,6 +60,7 @@ pub struct Layout {
     pub slopes: Vec<usize>,
     /// Terms that no step may move, ascending.
     pub pinned: Vec<usize>,
+    pub shrunk: Vec<ShrunkColumn>,
     pub intercept: bool,
     pub coding: Coding,
 }

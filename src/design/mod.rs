@@ -6,11 +6,14 @@
 //! that is crossed with a number, which hold that number. Hashed levels have no terms: see
 //! [`Table`].
 
+mod bitmap;
 mod block;
 mod coded;
 mod examples;
+mod floats;
 mod indicators;
 pub mod kernels;
+mod keys;
 mod layout;
 mod outer;
 mod rows;
@@ -20,14 +23,17 @@ mod warm_start;
 use std::borrow::Cow;
 use std::ops::Range;
 
-pub use coded::Coded;
+pub use bitmap::Bitmap;
+pub use coded::{Coded, LevelNames};
 pub use examples::Examples;
+pub use floats::Floats;
 pub use indicators::Cross;
 use kernels::{ColumnSums, Extent, Kernels};
-pub use layout::{Coding, Layout, NumericTerm};
+pub use keys::{ABSENT, Capacity, Keys, NULL_LEVEL};
+pub use layout::{Coding, Layout, NumericTerm, ShrunkColumn};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
-pub use table::{Floats, MOST_HASH_BITS, Slots, Table};
+pub use table::{MOST_HASH_BITS, Slots, Table};
 pub use warm_start::{FeatureStart, WarmStart};
 
 /// The term whose column is all ones.

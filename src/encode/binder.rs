@@ -8,8 +8,8 @@ use super::factor::Factor;
 use super::numeric::centre;
 use super::sets::Hasher;
 use super::terms::Vocabulary;
-use super::{Column, Encoded, Limits, Terms};
-use crate::design::{Batch, Coded, Dense, Flag, Levels};
+use super::{Column, Encoded, Limits, Shrinks, Terms};
+use crate::design::{Batch, Coded, Dense, Flag, LevelNames, Levels};
 use crate::error::Result;
 
 /// A dictionary is remembered if it has at most this many names for each row of a batch.
@@ -41,11 +41,13 @@ impl Findings {
 pub struct Binder<'t> {
     pub(super) terms: &'t Terms,
     pub findings: Findings,
-    /// A feature with more levels than this has outgrown its terms.
+    /// A feature that may be shrunk has outgrown its terms with more levels than this.
     pub most_levels: usize,
     /// Whether levels and indicators that have terms are returned as [`Coded`] too. The batch then
     /// still has its flags, but no factors.
     pub codes_all: bool,
+    /// Whether hashed columns come with their levels' names.
+    pub gives_names: bool,
     /// Whether a column is centred at 0 if its first batch has no values, and not left to a later
     /// batch. Sums in which a missing number reads as 0 depend on the centre even then.
     pub needs_centres: bool,
@@ -57,12 +59,12 @@ pub struct Binder<'t> {
 #[derive(Default)]
 pub struct Memos(Vec<Option<Memo>>);
 
-/// The slots or terms of the names in a dictionary, so that each is hashed or looked up once.
+/// The keys or terms of the names in a dictionary, so that each is hashed or looked up once.
 struct Memo {
     /// The dictionary's names. Holding them keeps another dictionary from taking their address.
     names: StringArray,
     /// Each name's place plus 1, or 0 until that is known.
-    places: Vec<u32>,
+    places: Vec<u64>,
 }
 
 impl Memo {
@@ -83,6 +85,7 @@ impl<'t> Binder<'t> {
             findings,
             most_levels: usize::MAX,
             codes_all: false,
+            gives_names: false,
             needs_centres: false,
             memos: None,
         }
@@ -98,7 +101,7 @@ impl<'t> Binder<'t> {
         self.count() + self.findings.centres.iter().flatten().count()
     }
 
-    /// Returns the findings, and the memos that another binder can use: a name's slot is the same
+    /// Returns the findings, and the memos that another binder can use: a name's key is the same
     /// for all.
     pub fn finish(self) -> (Findings, Memos) {
         let all = self.memos.unwrap_or_default().0.into_iter().enumerate();
@@ -118,7 +121,7 @@ impl<'t> Binder<'t> {
         let mut batch =
             Batch { rows: encoded.rows, dense: Vec::new(), factors: Vec::new(), flags: Vec::new() };
         let mut coded = Vec::new();
-        let mask = (1 << self.terms.hash_bits) - 1;
+
         for (feature, column) in encoded.features() {
             let hashed = Coded { feature, is_hashed: true, ..Coded::default() };
             let first = batch.dense.len();
@@ -126,27 +129,35 @@ impl<'t> Binder<'t> {
                 Column::Numeric(numeric) => self.add_dense(numeric.column(), &mut batch),
                 Column::Vectors(all) => all.columns().for_each(|it| self.add_dense(it, &mut batch)),
                 Column::Sets(sets) => coded.push(Coded {
-                    places: sets.hashes.iter().map(|hash| (hash & mask) as u32).collect(),
+                    places: sets.hashes.clone(),
+                    names: self.gives_names.then(|| LevelNames {
+                        all: sets.names.clone(),
+                        picks: (0..sets.hashes.len() as u32).collect(),
+                    }),
                     codes: sets.codes.clone().into(),
                     rows: Some(sets.rows.clone()),
                     ..hashed
                 }),
                 Column::Factor(factor) if self.terms.is_hashed(feature) => {
                     let hasher = Hasher::new(&self.terms.features[feature].name);
-                    let places =
-                        self.places(feature, factor, |_, it| (hasher.hash(it) & mask) as u32);
+                    let places = self.places(feature, factor, |_, it| hasher.hash(it));
+                    let names = self.gives_names.then(|| LevelNames {
+                        all: factor.names.clone(),
+                        picks: factor.keys.clone(),
+                    });
                     let (codes, values) = (factor.codes.clone(), factor.values.clone());
-                    coded.push(Coded { places, codes, values, ..hashed });
+                    coded.push(Coded { places, names, codes, values, ..hashed });
                 }
                 Column::Factor(factor) => {
-                    let places =
-                        self.places(feature, factor, |this, level| this.level_term(feature, level));
+                    let places = self.places(feature, factor, |this, level| {
+                        this.level_term(feature, level).into()
+                    });
                     if self.codes_all {
                         let (codes, values) = (factor.codes.clone(), factor.values.clone());
                         coded.push(Coded { feature, places, codes, values, ..Coded::default() });
                     } else {
                         let terms =
-                            factor.codes.iter().map(|&code| places[code as usize]).collect();
+                            factor.codes.iter().map(|&code| places[code as usize] as u32).collect();
                         let values = factor.values.as_deref().map(Into::into);
                         batch.factors.push(Levels { terms, values });
                     }
@@ -159,7 +170,7 @@ impl<'t> Binder<'t> {
                 batch.flags.push(Flag { term, rows, columns: first..end, zeroes: 0..0 });
                 if self.codes_all {
                     let (places, codes, rows) =
-                        (vec![term], vec![0; rows.len()].into(), Some(rows.into()));
+                        (vec![term.into()], vec![0; rows.len()].into(), Some(rows.into()));
                     coded.push(Coded { feature, places, codes, rows, ..Coded::default() });
                 }
             }
@@ -180,8 +191,8 @@ impl<'t> Binder<'t> {
         &mut self,
         feature: usize,
         factor: &Factor,
-        find: impl Fn(&mut Self, Option<&str>) -> u32,
-    ) -> Vec<u32> {
+        find: impl Fn(&mut Self, Option<&str>) -> u64,
+    ) -> Vec<u64> {
         let is_small = factor.names.len() <= MOST_REMEMBERED * factor.codes.len();
         let Some(Memos(mut memos)) = self.memos.take_if(|_| is_small) else {
             return factor.levels().map(|level| find(self, level)).collect();
@@ -194,15 +205,16 @@ impl<'t> Binder<'t> {
             // Hashing every name in order is quicker than fetching half of them at random. A term
             // is given only to a level that some row has.
             places: keys
-                .map(|key| if is_hashed { 1 + find(self, factor.name(key)) } else { 0 })
+                .map(|key| if is_hashed { find(self, factor.name(key)).wrapping_add(1) } else { 0 })
                 .collect(),
         });
         for &key in factor.keys.iter().filter(|_| !is_hashed) {
             if memo.places[key as usize] == 0 {
-                memo.places[key as usize] = 1 + find(self, factor.name(key));
+                memo.places[key as usize] = find(self, factor.name(key)).wrapping_add(1);
             }
         }
-        let places = factor.keys.iter().map(|&key| memo.places[key as usize] - 1).collect();
+        let places =
+            factor.keys.iter().map(|&key| memo.places[key as usize].wrapping_sub(1)).collect();
         self.memos = Some(Memos(memos));
         places
     }
@@ -212,9 +224,8 @@ impl<'t> Binder<'t> {
             return 0;
         }
         let term = self.term(feature, level);
-        if self.terms.vocabulary.levels(feature) + self.findings.new.levels(feature)
-            > self.most_levels
-        {
+        let levels = self.terms.vocabulary.levels(feature) + self.findings.new.levels(feature);
+        if levels > self.most_levels && self.terms.features[feature].shrinks != Shrinks::Never {
             self.findings.outgrown.insert(feature);
         }
         term

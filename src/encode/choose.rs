@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, Schema};
 use super::compute::{Holds, require, type_of, zone_of};
 use super::feature::{Item, Reference};
 use super::vector::MAX_WIDTH;
-use super::{Feature, Kind, Reads, Recipe, Response, Variable};
+use super::{Feature, Kind, Reads, Recipe, Response, Shrinks, Variable};
 use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
@@ -35,6 +35,8 @@ struct Chooser<'a> {
     schema: &'a Schema,
     spec: &'a ColumnSpec,
     variables: Variables,
+    /// The places of the variables that the formula names.
+    mentioned: HashSet<usize>,
 }
 
 impl Recipe {
@@ -48,7 +50,8 @@ impl Recipe {
         observer: Observer,
     ) -> Result<Self> {
         let formula = spec.formula.as_ref();
-        let mut chooser = Chooser { schema, spec, variables: Variables::default() };
+        let mut chooser =
+            Chooser { schema, spec, variables: Variables::default(), mentioned: HashSet::new() };
         if let Some(formula) = formula {
             for (name, at) in &formula.columns {
                 type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
@@ -72,7 +75,8 @@ impl Recipe {
         let mut expansion = match formula {
             Some(formula) => chooser.expand(formula, &others)?,
             None => {
-                Expansion { terms: others.iter().map(|&it| vec![it]).collect(), intercept: true }
+                let terms = others.iter().map(|&it| vec![it]).collect();
+                Expansion { terms, shrunk: Vec::new(), intercept: true }
             }
         };
         expansion.intercept &= spec.intercept;
@@ -80,7 +84,10 @@ impl Recipe {
         expansion.terms.retain(|term| {
             term.len() > 1 || chooser.variables.all[term[0]].0.value != response.target
         });
-        if expansion.terms.is_empty() && !(formula.is_some() && expansion.intercept) {
+        if expansion.terms.is_empty()
+            && expansion.shrunk.is_empty()
+            && !(formula.is_some() && expansion.intercept)
+        {
             return Err(Error::data(format!(
                 "there is nothing to fit: no column but the target {:?} is left to be a feature",
                 response.target.name()
@@ -147,6 +154,13 @@ impl Chooser<'_> {
         let named: HashSet<&String> = spec.named().collect();
         let mut passed: HashSet<&String> =
             spec.exclude.iter().chain(response.columns(Reads::Everything)).collect();
+        // A column that is shrunk by name is not one of the others as well.
+        let groups = spec.formula.iter().flat_map(|it| &it.mentions).filter(|it| it.is_group);
+        passed.extend(
+            groups
+                .filter(|it| matches!(it.value, Expr::Column(_)))
+                .flat_map(|it| it.value.columns()),
+        );
         let candidates: Vec<&String> = match &spec.features {
             Some(features) => features.iter().collect(),
             None => self.schema.fields().iter().map(|field| field.name()).collect(),
@@ -248,9 +262,11 @@ impl Chooser<'_> {
         // Only variables that remain are refused, so a column of any type can be taken away, as in
         // `. - time`.
         let expansion = formula.expand(&mentioned, others)?;
+        self.mentioned.extend(mentioned);
         expansion
             .terms
             .iter()
+            .chain(&expansion.shrunk)
             .flatten()
             .find_map(|place| refusals.remove(place))
             .map_or(Ok(expansion), Err)
@@ -273,10 +289,15 @@ impl Chooser<'_> {
 
     /// Returns a feature for each term. A variable has a reference level in a term if the rest of
     /// that term is in the model too.
-    fn features(mut self, Expansion { terms, intercept }: &Expansion) -> Vec<Feature> {
+    fn features(mut self, Expansion { terms, shrunk, intercept }: &Expansion) -> Vec<Feature> {
         let all = &mut self.variables.all;
         let is_numeric = |(variable, _): &(Variable, _)| variable.kind == Kind::Numeric;
-        let numeric = terms.iter().flatten().map(|&place| &all[place]).filter(|it| is_numeric(it));
+        let numeric = terms
+            .iter()
+            .chain(shrunk)
+            .flatten()
+            .map(|&place| &all[place])
+            .filter(|it| is_numeric(it));
         let taken: HashSet<String> = numeric.map(|(variable, _)| variable.name.clone()).collect();
         for (variable, _) in
             all.iter_mut().filter(|it| !is_numeric(it) && taken.contains(&it.0.name))
@@ -292,6 +313,7 @@ impl Chooser<'_> {
         let mut covered: HashSet<Vec<usize>> =
             terms.iter().map(|term| without(term, usize::MAX)).collect();
         covered.extend(intercept.then(Vec::new));
+        let variables = |term: &[usize]| term.iter().map(|&place| all[place].0.clone()).collect();
         let feature = |term: &Vec<usize>| {
             let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
             let references = factors.map(|&place| match &all[place].1 {
@@ -302,11 +324,18 @@ impl Chooser<'_> {
                 Some(level) => Reference::Chosen(level.clone()),
                 None => Reference::First,
             });
-            Feature::new(
-                term.iter().map(|&place| all[place].0.clone()).collect(),
-                references.collect(),
-            )
+            let is_named =
+                |place: &usize| is_numeric(&all[*place]) || self.mentioned.contains(place);
+            let shrinks = match self.spec.fits_as_written && term.iter().all(is_named) {
+                true => Shrinks::Never,
+                false => Shrinks::PastLimit,
+            };
+            Feature { shrinks, ..Feature::new(variables(term), references.collect()) }
         };
-        terms.iter().map(feature).collect()
+        let shrunk = shrunk.iter().map(|term| Feature {
+            shrinks: Shrinks::Always,
+            ..Feature::new(variables(term), Vec::new())
+        });
+        terms.iter().map(feature).chain(shrunk).collect()
     }
 }

@@ -89,6 +89,16 @@ pub enum Reference {
     Chosen(String),
 }
 
+/// Whether a categorical feature's levels are drawn to 0 by a prior, with weights in the hash table.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Shrinks {
+    /// It is fitted as it is written, with a term for each level.
+    Never,
+    /// It is shrunk if it has too many levels, or refused by a solver that does not do that.
+    PastLimit,
+    Always,
+}
+
 /// One level of each categorical variable in a feature.
 pub type Cell = Vec<Option<String>>;
 
@@ -98,6 +108,7 @@ pub struct Feature {
     pub variables: Vec<Variable>,
     /// The reference level of each categorical variable. These are set only in training.
     pub references: Vec<Reference>,
+    pub shrinks: Shrinks,
 }
 
 /// One of a categorical feature's terms.
@@ -111,7 +122,7 @@ pub struct Level<'a> {
 impl Feature {
     pub fn new(variables: Vec<Variable>, references: Vec<Reference>) -> Self {
         let name = Vec::from_iter(variables.iter().map(|it| it.name.as_str())).join(":");
-        Self { name, variables, references }
+        Self { name, variables, references, shrinks: Shrinks::PastLimit }
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = &Variable> {
@@ -135,9 +146,25 @@ impl Feature {
         self.variables[0].kind.is_set()
     }
 
+    /// Returns whether the feature is shrunk however few its levels are.
+    pub fn is_always_shrunk(&self) -> bool {
+        self.is_set() || self.shrinks == Shrinks::Always
+    }
+
     /// Returns the feature's name, or the list column's name if the feature is an item of a list.
     pub fn whole_name(&self) -> String {
         self.variables[0].item.map_or_else(|| self.name.clone(), |_| self.variables[0].value.name())
+    }
+
+    /// Returns how a formula asks for the feature to be shrunk, such as `(1 | id)`.
+    pub fn as_shrunk(&self) -> String {
+        let spell = |all: &mut dyn Iterator<Item = &Variable>| {
+            Vec::from_iter(all.map(|it| it.value.to_string())).join(":")
+        };
+        match (spell(&mut self.numbers()), spell(&mut self.factors())) {
+            (numbers, groups) if numbers.is_empty() => format!("(1 | {groups})"),
+            (numbers, groups) => format!("(0 + {numbers} | {groups})"),
+        }
     }
 
     pub fn is_product(&self) -> bool {

@@ -23,17 +23,18 @@ mod warm_start;
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings, Memos};
 use factor::Factor;
-pub use feature::{Cell, Feature, Item, Kind, Variable};
+pub use feature::{Cell, Feature, Item, Kind, Shrinks, Variable};
 use numeric::Numeric;
 pub use portion::Portion;
 pub use recipe::Recipe;
 pub use response::{Positive, Reads, Response};
 pub use selection::{Holdout, Part};
+pub use sets::Hasher;
 use sets::Sets;
-pub use terms::{Adopted, Limits, MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+pub use terms::{Adopted, Limits, MAX_TERMS, Terms, most_level_bytes};
 use vector::Vectors;
 pub use vector::first_width;
-pub use wanted::training_wants;
+pub use wanted::{training_wants, unweighted};
 
 use crate::loss::Outcomes;
 

@@ -67,6 +67,19 @@ impl Recipe {
         self.set_columns().map(|place| 3 * decoded[place] + 16).sum()
     }
 
+    /// Returns the place in `columns` of the rows' weights, if they are read.
+    pub(super) fn weight_place(&self) -> Option<usize> {
+        self.places
+            .get(self.response.weight.as_ref().filter(|_| self.reads == Reads::Everything)?)
+            .copied()
+    }
+
+    /// Returns the same recipe for rows that have no weights.
+    pub fn unweighted(&self) -> Self {
+        let response = Response { weight: None, ..self.response.clone() };
+        Self::new(self.features.clone(), self.intercept, response, self.reads, self.missing)
+    }
+
     pub fn numeric_features(&self) -> usize {
         self.features.iter().filter(|feature| feature.is_numeric()).count()
     }

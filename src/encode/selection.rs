@@ -53,7 +53,11 @@ impl Recipe {
         counts: &mut Counts,
     ) -> Result<(Encoded, Option<Vec<u32>>)> {
         self.with_columns(piece, |columns| {
-            let encoded = self.encode_unchecked(columns)?;
+            let mut encoded = self.encode_unchecked(columns)?;
+            encoded
+                .outcomes
+                .weight
+                .take_if(|_| self.weight_place().is_some_and(|at| piece.file.lacks(at)));
             let complete = match self.missing {
                 Missing::Indicator => None,
                 Missing::Drop | Missing::Error => encoded.complete_rows(),

@@ -1,11 +1,12 @@
 //! Columns in which a row has any number of levels: the words of a text, or the tags in a list.
 
-use arrow::array::Array;
+use arrow::array::{Array, StringArray, StringBuilder};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
 use super::factor::Factor;
 use super::vector::split;
+use crate::design::NULL_LEVEL;
 use crate::error::Result;
 
 /// Hashes the levels of one feature. This is part of the model format.
@@ -17,17 +18,17 @@ impl Hasher {
         Self(XxHash3_64::oneshot(feature.as_bytes()))
     }
 
-    /// Hashes a level. `None` is a missing value, which is hashed as a byte that no UTF-8 text has.
+    /// Hashes a level. `None` is a missing value.
     #[inline]
     pub fn hash(self, level: Option<&str>) -> u64 {
-        XxHash3_64::oneshot(level.map_or(&[0xff], str::as_bytes)) ^ self.0
+        XxHash3_64::oneshot(level.map_or(NULL_LEVEL, str::as_bytes)) ^ self.0
     }
 }
 
-#[derive(Default)]
 pub struct Sets {
     /// The hash of each level that some row has.
     pub hashes: Vec<u64>,
+    pub names: StringArray,
     /// Each entry's level, as an index into `hashes`. No row has the same level twice.
     pub codes: Vec<u32>,
     /// Each entry's row.
@@ -37,16 +38,20 @@ pub struct Sets {
 
 #[derive(Default)]
 struct Builder {
-    sets: Sets,
+    hashes: Vec<u64>,
+    names: StringBuilder,
+    /// Each entry's level and row.
+    entries: (Vec<u32>, Vec<u32>),
     codes: FxHashMap<u64, u32>,
     /// For each level, 1 more than the last row that had it.
     last: Vec<u32>,
 }
 
 impl Builder {
-    fn code(&mut self, hash: u64) -> u32 {
+    fn code(&mut self, hash: u64, name: Option<&str>) -> u32 {
         *self.codes.entry(hash).or_insert_with(|| {
-            self.sets.hashes.push(hash);
+            self.hashes.push(hash);
+            self.names.append_option(name);
             self.last.push(0);
             self.last.len() as u32 - 1
         })
@@ -54,15 +59,17 @@ impl Builder {
 
     fn add(&mut self, row: u32, code: u32) {
         if std::mem::replace(&mut self.last[code as usize], row + 1) <= row {
-            self.sets.codes.push(code);
-            self.sets.rows.push(row);
+            self.entries.0.push(code);
+            self.entries.1.push(row);
         }
     }
 
     fn finish(mut self, missing: Vec<u32>) -> Sets {
-        self.sets.codes.shrink_to_fit();
-        self.sets.rows.shrink_to_fit();
-        Sets { missing, ..self.sets }
+        let ((mut codes, mut rows), mut names) = (self.entries, self.names.finish());
+        codes.shrink_to_fit();
+        rows.shrink_to_fit();
+        names.shrink_to_fit();
+        Sets { hashes: self.hashes, names, codes, rows, missing }
     }
 }
 
@@ -76,9 +83,9 @@ impl Sets {
                 Some(text) => {
                     let own =
                         text.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
-                    words.extend(own.map(|word| builder.code(hasher.hash(Some(word)))));
+                    words.extend(own.map(|word| builder.code(hasher.hash(Some(word)), Some(word))));
                 }
-                None => words.push(builder.code(hasher.hash(None))),
+                None => words.push(builder.code(hasher.hash(None), None)),
             }
             ends.push(words.len());
         }
@@ -106,14 +113,14 @@ impl Sets {
         let mut codes = vec![None; tags.keys.len()];
         for (row, own) in (0..).zip(&lists) {
             let Some(own) = own else {
-                let code = builder.code(hasher.hash(None));
+                let code = builder.code(hasher.hash(None), None);
                 builder.add(row, code);
                 missing.push(row);
                 continue;
             };
             for tag in tags.codes[own.clone()].iter().map(|&tag| tag as usize) {
                 if let Some(name) = tags.name(tags.keys[tag]) {
-                    let new = || builder.code(hasher.hash(Some(name)));
+                    let new = || builder.code(hasher.hash(Some(name)), Some(name));
                     let code = *codes[tag].get_or_insert_with(new);
                     builder.add(row, code);
                 }
@@ -129,7 +136,9 @@ impl Sets {
         for (new, old) in (0..).zip(rows) {
             while let Some((row, &code)) = entries.next_if(|&(row, _)| row <= old) {
                 if row == old {
-                    let code = builder.code(self.hashes[code as usize]);
+                    let name =
+                        self.names.is_valid(code as usize).then(|| self.names.value(code as usize));
+                    let code = builder.code(self.hashes[code as usize], name);
                     builder.add(new, code);
                 }
             }
@@ -139,6 +148,6 @@ impl Sets {
     }
 
     pub fn bytes(&self) -> usize {
-        8 * (self.hashes.capacity() + self.codes.len())
+        8 * (self.hashes.capacity() + self.codes.len()) + self.names.get_array_memory_size()
     }
 }

@@ -6,21 +6,39 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use super::feature::{Level, Reference};
-use super::{Feature, Findings};
-use crate::design::{CONSTANT, Coding, Layout, NumericTerm};
+use super::{Feature, Findings, Hasher, Shrinks};
+use crate::design::{CONSTANT, Coding, Layout, NumericTerm, ShrunkColumn};
 use crate::error::{Count, Error, ErrorKind, Result, listed};
 
 /// The most coefficients in a model.
-pub const MAX_TERMS: usize = 1 << 18;
-/// The most bytes of text in the names of all of a model's levels.
-pub const MAX_LEVEL_BYTES: usize = 4 << 20;
+pub const MAX_TERMS: usize = 1 << 28;
+
+/// Returns the most bytes of text in the names of the levels of a model with this many terms.
+pub fn most_level_bytes(terms: usize) -> usize {
+    (4 << 20) + 64 * terms
+}
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// The most levels in one column.
+    /// The most levels in one column, unless it is fitted as written.
     pub levels: usize,
     /// Whether a column with more levels is hashed, and not refused.
     pub hashes: bool,
+}
+
+impl Limits {
+    /// Returns the error for a feature that has too many levels.
+    pub fn refuse(self, feature: &Feature) -> Error {
+        let named =
+            Vec::from_iter(feature.factors().map(|it| format!("C({})", it.value))).join(":");
+        let problem = format!(
+            "has more than {} levels; in a --formula, {named} gives each a coefficient and {} shrinks \
+             them; or raise --max-levels, or --exclude it (--solver sgd hashes such columns)",
+            Count(self.levels as u64),
+            feature.as_shrunk(),
+        );
+        Error::new(ErrorKind::Limit, problem).in_column(&feature.name)
+    }
 }
 
 pub enum Adopted {
@@ -114,7 +132,7 @@ impl Terms {
         Self {
             centres: vec![(!intercept).then_some(0.0); numeric],
             vocabulary: Vocabulary::new(features.len(), 1 + numeric),
-            hashed: (0..features.len()).filter(|&at| features[at].is_set()).collect(),
+            hashed: (0..features.len()).filter(|&at| features[at].is_always_shrunk()).collect(),
             features,
             intercept,
             hash_bits,
@@ -235,7 +253,8 @@ impl Terms {
         for (_, feature, level) in findings.new.entries() {
             renumber.push(self.find_or_add(feature, level));
         }
-        let is_over = |&at: &usize| limits.hashes && self.vocabulary.levels(at) > limits.levels;
+        let is_over =
+            |&at: &usize| limits.hashes && self.is_over(at, self.vocabulary.levels(at), limits);
         let outgrown = BTreeSet::from_iter((0..self.features.len()).filter(is_over));
         if !outgrown.is_empty() {
             return Ok(Adopted::Outgrown(outgrown));
@@ -244,39 +263,66 @@ impl Terms {
         Ok(Adopted::Terms(renumber))
     }
 
+    fn is_over(&self, feature: usize, levels: usize, limits: Limits) -> bool {
+        levels > limits.levels && self.features[feature].shrinks != Shrinks::Never
+    }
+
+    /// Returns the name of the feature that has the most terms, and what it would be called if shrunk.
+    pub fn widest(&self) -> Option<(&str, String)> {
+        let at = (0..self.features.len()).max_by_key(|&at| self.vocabulary.levels(at))?;
+        let feature = &self.features[at];
+        (self.vocabulary.levels(at) > 0).then(|| (feature.name.as_str(), feature.as_shrunk()))
+    }
+
     /// Refuses too many levels, counting any `new` ones that have not been adopted yet.
     pub(super) fn check(&self, new: Option<&Vocabulary>, limits: Limits) -> Result<()> {
         let all = || [Some(&self.vocabulary), new].into_iter().flatten();
         let levels = |at: usize| all().map(|part| part.features[at].levels.len()).sum::<usize>();
-        let Some(widest) = (0..self.features.len()).max_by_key(|&at| levels(at)) else {
-            return Ok(());
+        let (places, terms) = (0..self.features.len(), new.unwrap_or(&self.vocabulary).end);
+        if let Some(at) = places.clone().find(|&at| self.is_over(at, levels(at), limits)) {
+            return Err(limits.refuse(&self.features[at]));
+        }
+        let text = |&at: &usize| {
+            all().flat_map(|part| part.features[at].levels.keys()).map(String::len).sum::<usize>()
         };
-        let problem = if levels(widest) > limits.levels {
-            let most = Count(limits.levels as u64);
-            format!("has more than {most} levels; raise --max-levels, or --exclude it")
-        } else if all().any(|part| part.end > MAX_TERMS) {
+        let (blamed, problem) = if terms > MAX_TERMS {
             let most = Count(MAX_TERMS as u64);
-            format!("has the most levels in a model of over {most} coefficients; --exclude it")
-        } else if all().map(|part| part.level_bytes).sum::<usize>() > MAX_LEVEL_BYTES {
-            let text = |&at: &usize| {
-                all()
-                    .flat_map(|part| part.features[at].levels.keys())
-                    .map(String::len)
-                    .sum::<usize>()
-            };
-            let longest = (0..self.features.len()).max_by_key(text).unwrap_or(widest);
-            let problem = "takes the names of the levels past 4 MiB in all; --exclude it";
-            return Err(
-                Error::new(ErrorKind::Limit, problem).in_column(&self.features[longest].name)
-            );
+            let problem = format!("has the most levels in a model of over {most} coefficients");
+            (places.max_by_key(|&at| levels(at)), problem)
+        } else if all().map(|part| part.level_bytes).sum::<usize>() > most_level_bytes(terms) {
+            let problem = "takes the names of the levels past 4 MiB and 64 bytes each";
+            (places.max_by_key(text), problem.to_owned())
         } else {
             return Ok(());
         };
-        Err(Error::new(
-            ErrorKind::Limit,
-            problem + if limits.hashes { "" } else { " (--solver sgd hashes such columns)" },
-        )
-        .in_column(&self.features[widest].name))
+        let feature = &self.features[blamed.unwrap_or(0)];
+        let problem =
+            format!("{problem}; write {} to shrink it, or --exclude it", feature.as_shrunk());
+        Err(Error::new(ErrorKind::Limit, problem).in_column(&feature.name))
+    }
+
+    fn shrunk_column(&self, at: usize, layout: &Layout) -> ShrunkColumn {
+        let feature = &self.features[at];
+        let mut margin = Vec::from_iter(self.intercept.then_some((CONSTANT, 1.0)));
+        if !feature.is_partition() {
+            let is_same = |&(_, other, _): &(usize, usize, usize)| {
+                self.features[other].variables.iter().eq(feature.numbers())
+            };
+            margin = self.numeric().find(is_same).map_or(Vec::new(), |(term, ..)| {
+                let column = &layout.numeric[term - 1];
+                let absent = layout.uncentred_rows(column).map(|it| (it, -column.centre));
+                let parts = [(term, 1.0), (CONSTANT, column.centre)].into_iter().chain(absent);
+                parts.filter(|it| it.1 != 0.0).collect()
+            });
+        }
+        ShrunkColumn {
+            feature: at,
+            is_set: feature.is_set(),
+            is_asked: feature.shrinks == Shrinks::Always,
+            margin,
+            outside_margin: (!feature.is_partition())
+                .then(|| Hasher::new(&feature.name).hash(None)),
+        }
     }
 
     /// Returns the terms as a fit with this coding sees them.
@@ -289,6 +335,7 @@ impl Terms {
             nulls: Vec::new(),
             slopes: Vec::new(),
             pinned: Vec::new(),
+            shrunk: Vec::new(),
             intercept: self.intercept,
             coding,
         };
@@ -312,6 +359,7 @@ impl Terms {
             layout.order.extend(missing);
         }
         layout.slopes.sort_unstable();
+        layout.shrunk = self.hashed.iter().map(|&at| self.shrunk_column(at, &layout)).collect();
         layout
     }
 }

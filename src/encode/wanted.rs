@@ -1,11 +1,11 @@
 //! What a job tells the sources about the columns that it will use, and asks of them in return.
 
 use super::{Kind, Reads, Recipe};
-use crate::error::Result;
-use crate::event::Observer;
-use crate::filter::Filters;
-use crate::formula::{Expr, Formula};
-use crate::source::{Catalog, Lake, Use, Wants};
+use crate::error::{Result, listed};
+use crate::event::{Event, Observer};
+use crate::filter::{FilterOutcome, Filters};
+use crate::formula::Expr;
+use crate::source::{Catalog, Lake, SourceFile, Use, Wants};
 use crate::spec::{ColumnSpec, Missing};
 
 /// Returns how training will use each column, before the files' columns are known.
@@ -27,8 +27,13 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
         .chain(spec.categorical.iter().chain(levels).map(|name| (name, Use::Labels)))
         .chain(typed.filter(|name| !name.is_empty()).map(|name| (name, Use::Typed)))
         .chain(spec.exclude.iter().map(|name| (name, Use::Unread)));
-    let has_others = spec.features.is_none() && formula.is_none_or(Formula::has_others);
-    Wants::new(named, if has_others { Use::Typed } else { Use::Unread })
+
+    Wants::new(named, if spec.has_others() { Use::Typed } else { Use::Unread })
+}
+
+/// Returns the note for rows that are scored without the column `weight`.
+pub fn unweighted(weight: &str, rows_of: &str) -> Event {
+    Event::Note(format!("the rows of {rows_of} are unweighted, as they lack the column {weight:?}"))
 }
 
 impl Recipe {
@@ -59,14 +64,30 @@ impl Recipe {
         })
     }
 
-    /// Warns of columns that some files lack, and refuses those in which no value may be missing.
-    pub fn check_absences(&self, catalog: &Catalog, observer: Observer) -> Result<()> {
+    /// Warns of columns that some files lack, and refuses those in which no value may be missing. Rows
+    /// need their weights only if the job `trains` on them.
+    pub fn check_absences(
+        &self,
+        catalog: &Catalog,
+        trains: bool,
+        observer: Observer,
+    ) -> Result<()> {
+        let weight = self.weight_place().map(|at| self.columns[at].as_str());
+        let is_trained =
+            |file: &SourceFile| trains && file.partitions().any(|it| it.1.has(FilterOutcome::KEPT));
+        let lacking = Vec::from_iter(
+            catalog.files.iter().filter(|it| self.weight_place().is_some_and(|at| it.lacks(at))),
+        );
+        let is_spared = !lacking.iter().any(|file| is_trained(file));
+        if let Some(name) = weight.filter(|_| is_spared && !lacking.is_empty()) {
+            observer(unweighted(name, &listed(lacking.iter().map(|it| &it.found().path))));
+        }
         let is_needed = |name: &str| {
             let is_feature =
                 || self.variables().any(|it| it.value.columns().iter().any(|it| *it == name));
             self.response.companions(self.reads).any(|(it, _)| it == name)
                 || (self.missing == Missing::Error && is_feature())
         };
-        catalog.check_absences(is_needed, observer)
+        catalog.check_absences(is_needed, weight.filter(|_| is_spared), observer)
     }
 }

@@ -1,6 +1,6 @@
 //! Converting coefficients by name to and from those of numbered terms about their centres.
 
-use super::{Binder, Terms};
+use super::{Binder, Hasher, Terms};
 use crate::design::{CONSTANT, Coding, FeatureStart, WarmStart};
 use crate::linalg::Shift;
 use crate::solver::Coefficients;
@@ -41,8 +41,13 @@ impl WarmStart {
         for (term, at, level) in
             terms.vocabulary.entries().into_iter().chain(findings.new.entries())
         {
-            let FeatureStart { levels, unseen, missing, .. } = &self.features[at];
-            coef[term as usize] = *level.map_or(missing, |it| levels.get(it).unwrap_or(unseen));
+            let FeatureStart { levels, unseen, missing, scale, .. } = &self.features[at];
+            let named = level.map_or(missing, |it| levels.get(it).unwrap_or(unseen));
+            let hashed = self.table.as_ref().zip(*scale).and_then(|(table, scale)| {
+                let key = Hasher::new(&terms.features[at].name).hash(level);
+                Some(scale * f64::from(table.weights_of(at, &[key]).next()??))
+            });
+            coef[term as usize] = hashed.unwrap_or(*named);
         }
         coef[CONSTANT] = if terms.intercept { self.intercept } else { 0.0 };
         for (term, at, owner) in terms.numeric() {
@@ -55,12 +60,12 @@ impl WarmStart {
         coef
     }
 
-    /// Returns the coefficients for a solver. The table is left out unless `terms` hash the same
-    /// features into a table of the same size.
+    /// Returns the coefficients for a solver. The table is left out unless it has every feature
+    /// that `terms` hash.
     pub fn coefficients(&self, terms: &Terms, coding: Coding) -> Coefficients {
         let scales = Vec::from_iter(self.features.iter().map(|feature| feature.scale));
-        let is_alike = (0..scales.len()).all(|at| scales[at].is_some() == terms.is_hashed(at));
-        let table = self.table.clone().filter(|it| is_alike && it.slots.bits() == terms.hash_bits);
+        let table =
+            self.table.clone().filter(|_| terms.hashed().iter().all(|&at| scales[at].is_some()));
         Coefficients { terms: self.coef(&Binder::new(terms), coding), table, scales }
     }
 }

@@ -56,6 +56,8 @@ pub struct Partial {
     /// How many chunks have been merged.
     pub chunks: usize,
     pub answer: Answer,
+    /// The memory that the caller needs for its hash tables, which grow as it takes rows.
+    pub table_bytes: u64,
 }
 
 pub enum Reply {

@@ -36,8 +36,6 @@ pub struct Data {
     pub files_skipped: Vec<String>,
     /// The input that messages name, if there is only one.
     pub only_input: Option<PathBuf>,
-    /// Whether these are some of a cluster's rows, and so may lack levels that the others have.
-    pub is_part: bool,
 }
 
 impl Data {

@@ -7,7 +7,7 @@ use super::pager::PAGE_EIGHTHS;
 use super::{Budget, Data, Needs, plan};
 use crate::design::kernels::LANES;
 use crate::design::triangle;
-use crate::encode::{MAX_LEVEL_BYTES, MAX_TERMS, Terms};
+use crate::encode::{Feature, MAX_TERMS, Shrinks, Terms, most_level_bytes};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::Observer;
 use crate::linalg::{Effort, Elimination, Gram, Pairs};
@@ -29,6 +29,8 @@ const NESTING_BYTES: u64 = 24;
 const FACTOR_EIGHTHS: u64 = 3;
 /// The memory that any run with a sparse Gram matrix has for factorising it.
 const STEP_FACTOR_BYTES: u64 = (Elimination::BYTES_PER_ENTRY * Effort::STEP.most_entries) as u64;
+/// A hash table starts with this much room, and doubles it as levels turn up.
+const FIRST_TABLE_BYTES: u64 = 16 << 20;
 /// A run starts with room for this many levels.
 const FIRST_LEVELS: usize = 512;
 
@@ -88,7 +90,7 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
         (1 + data.recipe.numeric_features(), terms.hashed().len(), terms.count());
     let of_request = |request: &Request| {
         let rows = match request.keep {
-            None => 4 * chunk_rows(data) * hashed_levels(hashed, data),
+            None => 6 * chunk_rows(data) * hashed_levels(hashed, data),
             Some(RowForm::ByRow { .. }) => row_major_bytes(data),
             Some(RowForm::ByColumn) => example_bytes(data) * 5 / 8,
         };
@@ -148,11 +150,7 @@ pub struct Room {
 
 impl Room {
     fn with(self, terms: usize) -> Self {
-        // While a hash table is learnt online, the levels have no Gram matrix.
-        Self {
-            terms: if self.table.is_some_and(TableUse::is_online) { usize::MAX } else { terms },
-            ..self
-        }
+        Self { terms, ..self }
     }
 }
 
@@ -185,7 +183,8 @@ impl<'a> Memory<'a> {
     pub fn first_room(&self) -> Result<Room> {
         let (recipe, dense) = (&self.data.recipe, 1 + self.data.recipe.numeric_features());
         if !self.has_newton() {
-            let table = self.table(recipe.features.iter().filter(|it| it.is_set()).count(), None);
+            let features = recipe.features.iter().filter(|it| it.is_always_shrunk()).count();
+            let table = (features > 0).then_some(TableUse { bytes: 0, features, is_online: true });
             let terms = Gram::most_full(dense)
                 .max(dense + FIRST_LEVELS * usize::from(dense > Gram::most_full(dense)));
             self.budget(Room { table, ..Room::default() }.with(terms), &mut |_| {})?;
@@ -196,31 +195,48 @@ impl<'a> Memory<'a> {
 
     /// Returns a room that allows for `query` with these terms, and its budget, or `None` if the
     /// room `now` already does.
-    pub fn widen(&self, now: Room, terms: &Terms, query: &Query) -> Result<Option<(Room, Budget)>> {
-        let used =
-            query.requests.iter().find_map(|it| Some(it.table.as_ref()?.table.slots.count()));
+    pub fn widen(
+        &self,
+        now: Room,
+        terms: &Terms,
+        query: &Query,
+        table_bytes: u64,
+    ) -> Result<Option<(Room, Budget)>> {
+        let (features, is_online) =
+            (terms.hashed().len(), query.requests.iter().all(|it| it.table.is_none()));
+        let table = |bytes: u64| (features > 0).then_some(TableUse { bytes, features, is_online });
+        let has_room = |it: &TableUse| it.bytes >= table_bytes && table(it.bytes) == now.table;
         let any = |wants: fn(&Request) -> bool| query.requests.iter().any(wants);
         let wanted = Room {
             terms: now.terms,
             is_precise: now.is_precise || query.is_precise(),
             is_full: now.is_full || any(|it| it.is_full),
             has_directions: now.has_directions || any(|it| !it.directions.is_empty()),
-            table: self.table(terms.hashed().len(), used),
+            table: now.table.filter(has_room).or(table(table_bytes)),
         };
-        let terms = terms.count();
-        if terms <= now.terms && wanted == now {
+        let count = terms.count();
+        if count <= now.terms && wanted == now {
             return Ok(None);
         }
-        let plan = |terms: usize| {
-            let room = wanted.with(terms);
-            self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)))
+        let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)));
+        // Allow for some to spare, since each new plan throws away what the workers read ahead.
+        let spare = |eighths: u64| Room {
+            table: table(
+                table_bytes
+                    + (table_bytes.max(FIRST_TABLE_BYTES) * eighths / 8) * u64::from(is_online),
+            ),
+            ..wanted
         };
-        // Allow for some spare terms, since each new plan throws away what the workers read ahead.
-        plan(terms + terms / 8 + 16).or_else(|_| plan(terms))
-    }
-
-    fn table(&self, features: usize, used: Option<usize>) -> Option<TableUse> {
-        (features > 0).then_some(TableUse { bits: self.data.hash_bits, features, used })
+        let roomy = count + count / 8 + 16;
+        let planned = plan(spare(8).with(roomy)).or_else(|_| plan(spare(1).with(roomy)));
+        planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {
+            match terms.widest().filter(|_| count > 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
+                Some((name, shrunk)) => error.with_postscript(&format!(
+                    ". Column {name:?} has the most levels; written as {shrunk} in a --formula, it is shrunk and needs far less"
+                )),
+                None => error,
+            }
+        })
     }
 
     pub fn budget(&self, room: Room, observer: Observer) -> Result<Budget> {
@@ -244,11 +260,10 @@ impl<'a> Memory<'a> {
                  or more; --solver sgd without --l1 needs far less",
                 Count(terms as u64),
             )
-        } else if self.has_newton() && terms > 2 * FIRST_LEVELS {
-            format!(
-                ". Here there are {} coefficients or more; --solver sgd can hash them",
-                Count(terms as u64)
-            )
+        } else if terms > Gram::most_full(1 + recipe.numeric_features()) + FIRST_LEVELS
+            && room.table.is_none()
+        {
+            format!(". Here there are {} coefficients or more", Count(terms as u64))
         } else if room.table.is_some() {
             ", or a lower --hash-bits".to_owned()
         } else if self.data.limits.hashes && recipe.numeric_features() < recipe.features.len() {
@@ -261,8 +276,8 @@ impl<'a> Memory<'a> {
     fn needs(&self, room: Room) -> Needs {
         let (data, recipe, reserved) = (self.data, &self.data.recipe, self.reserved);
         let (numeric, terms) = (recipe.numeric_features(), room.terms.min(self.most_terms(room)));
-        let names =
-            ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024).min(MAX_LEVEL_BYTES as u64);
+        let names = ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024)
+            .min(most_level_bytes(terms) as u64);
         let mut all = Needs { fixed: 3 * names, result: names, ..Needs::default() };
         for fit in self.fits.iter().map(|&fit| self.needs_of_fit(fit, room)) {
             (all.fixed, all.result) = (all.fixed + fit.fixed, all.result + fit.result);
@@ -288,10 +303,10 @@ impl<'a> Memory<'a> {
         let dense = 1 + data.recipe.numeric_features();
         let most_full = if room.is_full { usize::MAX } else { Gram::most_full(dense) };
         let in_gram = match room.table {
-            Some(table) if table.is_online() => dense,
+            Some(table) if table.is_online => dense,
             _ => room.terms.min(terms),
         };
-        let terms = if in_gram == dense { terms.min(room.terms) } else { in_gram };
+        let terms = in_gram.max(terms.min(room.terms));
         let block = in_gram.min(most_full);
         let (gram, matrices) = (
             Gram::bytes(dense, block, most_full) as u64,
@@ -334,13 +349,15 @@ impl<'a> Memory<'a> {
         }
         if let Some(table) = room.table {
             let levels = hashed_levels(table.features, data);
-            needs.fixed += table.bytes(levels.saturating_mul(data.catalog.rows));
-            if table.is_online() {
+            needs.fixed += table.bytes;
+            if table.is_online {
                 // The sample's two chunks are held as they came, and as they are shuffled.
                 needs.fixed += 5 * example_bytes(data);
                 needs.result += example_bytes(data);
             } else {
-                needs.result += 12 * levels * chunk_rows(data);
+                needs.result += 16 * levels * chunk_rows(data);
+                needs.batch +=
+                    8 * levels * data.catalog.rows.min(data.catalog.reading.batch_rows as u64);
             }
         }
         needs
@@ -351,8 +368,13 @@ impl<'a> Memory<'a> {
     fn most_terms(&self, room: Room) -> usize {
         let data = self.data;
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
-        let factors = features - numeric - room.table.map_or(0, |it| it.features);
-        let levels = factors.saturating_mul(data.limits.levels.min(data.catalog.rows as usize));
+        let is_unlimited = |it: &&Feature| it.shrinks == Shrinks::Never && !it.is_numeric();
+        let (unlimited, rows) =
+            (data.recipe.features.iter().filter(is_unlimited).count(), data.catalog.rows as usize);
+        let factors =
+            (features - numeric - unlimited).saturating_sub(room.table.map_or(0, |it| it.features));
+        let limited = factors.saturating_mul(data.limits.levels.min(rows));
+        let levels = limited.saturating_add(unlimited.saturating_mul(rows));
         levels.saturating_add(1 + numeric + features).min(MAX_TERMS)
     }
 }

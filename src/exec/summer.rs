@@ -31,6 +31,7 @@ impl<'a> Summer<'a> {
     ) -> Self {
         let (mut binder, requests) = (Binder::new(terms), || query.requests.iter());
         binder.codes_all = requests().any(|it| it.keep == Some(RowForm::ByColumn));
+        binder.gives_names = binder.codes_all || requests().any(|it| !it.enrols.is_empty());
         binder.needs_centres = requests().any(|it| it.coding == Coding::Full);
         Self {
             coefs: requests().map(|request| binder.coef(request)).collect(),

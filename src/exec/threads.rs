@@ -96,7 +96,9 @@ impl<'a> Threads<'a> {
                 (partial.chunks, done) = (partial.chunks + 1, done + 1);
                 let flow = merged(chunk, caller)?;
                 reply = flow.is_break().then_some(Reply::Interrupted);
-                Ok(flow)
+                let is_cramped =
+                    self.room.get().table.is_some_and(|it| caller.work().1.table_bytes > it.bytes);
+                Ok(if is_cramped { Break(()) } else { flow })
             };
             self.pipeline.run(
                 chunks,
@@ -115,9 +117,11 @@ impl<'a> Threads<'a> {
     /// Shares out the memory again if the budget does not allow for `query` with the caller's
     /// terms. Fails if the memory limit is too small for them.
     pub fn make_room(&self, query: &Query, caller: &mut dyn Caller) -> Result<()> {
-        let terms = caller.work().0;
+        let (terms, partial) = caller.work();
         let count = terms.count() as u64;
-        let Some((room, budget)) = self.memory.widen(self.room.get(), terms, query)? else {
+        let Some((room, budget)) =
+            self.memory.widen(self.room.get(), terms, query, partial.table_bytes)?
+        else {
             return Ok(());
         };
         if budget.workers < self.pipeline.budget().workers {
@@ -164,7 +168,14 @@ impl<'a> Threads<'a> {
 impl Backend for Threads<'_> {
     fn abilities(&self) -> Abilities {
         let rows = plan::total_rows(&self.data.training);
-        Abilities { mini_batches: true, thinning: true, rows, keeps_sums: false }
+        Abilities {
+            mini_batches: true,
+            feeds_rows: true,
+            precision: true,
+            thinning: true,
+            rows,
+            keeps_sums: false,
+        }
     }
 
     fn room_to_factorise(&self) -> Allowance {
@@ -199,7 +210,8 @@ impl Backend for Threads<'_> {
             // The two forms of a Gram matrix round differently. Were the form to depend on which
             // levels a worker happened to know, a resumed run would not give the same bytes.
             Break(Reply::Interrupted) if is_sparse(query, caller.work().0) != was_sparse => {
-                *caller.work().1 = Partial::default();
+                let partial = caller.work().1;
+                *partial = Partial { table_bytes: partial.table_bytes, ..Partial::default() };
                 self.answer(query, caller)?
             }
             Break(reply) => reply,

@@ -9,6 +9,7 @@ mod review;
 mod round;
 mod single;
 mod state;
+mod summary;
 mod watch;
 
 use std::ops::ControlFlow::Continue;
@@ -21,6 +22,8 @@ pub use state::{STATE_TAG, State};
 use crate::error::Result;
 use crate::event::Observer;
 use crate::exec::{Backend, Data};
+use crate::model::Fitted;
+use crate::solver::Abilities;
 use crate::solver::stop::Rules;
 use crate::spec::{FitSpec, RowOrder};
 
@@ -38,11 +41,32 @@ pub struct Engine<'a> {
     pub order: RowOrder,
     /// Whether any rows are meant for validation.
     pub validates: bool,
+    /// What is learnt on top of, if the run is an update and so is summed up for the next.
+    pub update: Option<Update<'a>>,
     /// Set when the run must stop at once, even in the middle of a solve.
     pub stop: &'a AtomicBool,
 }
 
+#[derive(Clone, Copy)]
+pub struct Update<'a> {
+    /// The model that has the earlier rows' sums, unless this is the first night.
+    pub earlier: Option<&'a Fitted>,
+    /// How much those rows count.
+    pub discount: f64,
+}
+
 impl Engine<'_> {
+    fn earlier(&self) -> Option<&Fitted> {
+        self.update?.earlier
+    }
+
+    /// Returns what the solvers can count on. Earlier rows join only whole passes, in `f64`.
+    fn abilities(&self) -> Abilities {
+        let own = self.backend.abilities();
+        let plain = Abilities { mini_batches: false, thinning: false, precision: false, ..own };
+        if self.earlier().is_some() { plain } else { own }
+    }
+
     /// Trains on from `state` until every fit has stopped, or until `pause` says so.
     pub fn run(&self, state: &mut State, observer: Observer, pause: Pause) -> Result<()> {
         loop {

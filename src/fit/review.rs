@@ -86,7 +86,7 @@ impl Engine<'_> {
             solver: fit.spec.solver(),
             l1: fit.spec.objective.penalty.l1,
             l2: fit.spec.objective.penalty.l2,
-            rows: facts.counts.used,
+            rows: facts.counts.used + facts.past.as_ref().map_or(0, |it| it.moments.rows),
             mean_target: moments.mean_target(),
             epochs: fit.epochs,
             converged: fit.converged(),
@@ -98,8 +98,12 @@ impl Engine<'_> {
         let (problem, inferred) =
             (fit.problem(moments), fit.inference.as_ref().and_then(Inference::result));
         let solution = fit.solution(moments);
-        let model =
+        let mut model =
             Fitted::new(&self.data.recipe, &facts.terms, solution, inferred, &problem, training);
+        if let Some(earlier) = self.earlier() {
+            model.training.rows_from.add(&earlier.training.rows_from);
+            model.measures.iter_mut().for_each(|it| it.log_likelihood = None);
+        }
         if model.is_finite() { Ok(model) } else { Err(Diverged::Overflow.into()) }
     }
 

@@ -5,15 +5,16 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::atomic::AtomicBool;
 
 use super::state::Pass;
+use super::summary::Summed;
 use super::watch::SolveWatch;
 use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::design::{CONSTANT, Coding};
-use crate::encode::Terms;
+use crate::encode::{Binder, Terms};
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
 use crate::solver::{Coverage, Share};
-use crate::stats::{Accumulator, Answer, Query, RowSet, Sums, same_terms};
+use crate::stats::{Accumulator, Answer, Query, Request, RowSet, Sums, same_terms};
 
 struct Round<'a> {
     engine: &'a Engine<'a>,
@@ -43,11 +44,9 @@ impl Engine<'_> {
             rows,
             wants_moments: state.facts.moments.is_none(),
             will_repeat: members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
-            requests: members
-                .iter()
-                .map(|&at| state.fits[at].request(&state.facts.terms, &share))
-                .collect(),
+            requests: members.iter().map(|&at| self.request(at, state, &share)).collect(),
         };
+        state.note_table_bytes();
         let mut round =
             Round { engine: self, state, members, query: &query, observer, pause, cut: None };
         let reply = match round.state.pass.answer.take() {
@@ -64,7 +63,39 @@ impl Engine<'_> {
     }
 }
 
+impl Engine<'_> {
+    fn request(&self, at: usize, State { fits, facts, .. }: &mut State, share: &Share) -> Request {
+        let mut request = fits[at].request(&facts.terms, share);
+        if self.update.is_some() {
+            let null = facts.moments.as_ref().map(|it| fits[at].problem(it).null_intercept());
+            Summed::widen(&mut request, null);
+        }
+        request
+    }
+}
+
 impl Round<'_> {
+    /// Adds the earlier nights' rows to the sums of a pass that is ending, and keeps any that could serve
+    /// for the next night.
+    fn add_past(&mut self, all_sums: &mut [Sums]) {
+        let State { facts, fits, pass, .. } = &mut *self.state;
+        if let Some(past) = facts.past.as_ref().filter(|_| facts.moments.is_none()) {
+            pass.moments.merge(past.moments.clone(), &same_terms(past.coef.len()));
+        }
+        for ((&at, request), sums) in self.members.iter().zip(&self.query.requests).zip(all_sums) {
+            if let Some(past) = facts.past.as_ref().filter(|_| request.keep.is_none()) {
+                past.add_to(
+                    sums,
+                    request,
+                    &Binder::new(&facts.terms).coef(request),
+                    &fits[at].layout,
+                );
+            }
+            let is_wanted = self.engine.update.is_some() && self.query.rows == RowSet::All;
+            fits[at].last = is_wanted.then(|| Summed::new(request, sums)).flatten();
+        }
+    }
+
     /// Updates each fit. If a signal cuts a solve short, it puts the state back as it was, with the
     /// answer in it, and breaks.
     fn update(&mut self, answer: Answer, share: &Share) -> Result<ControlFlow<()>> {
@@ -89,9 +120,11 @@ impl Round<'_> {
         let in_epoch = Vec::from_iter(
             self.members.iter().copied().filter(|&at| self.state.fits[at].span().is_in_epoch()),
         );
-        let (all_sums, is_sample) = (self.add_to_pass(answer), self.query.rows == RowSet::Sample);
+        let (mut all_sums, is_sample) =
+            (self.add_to_pass(answer), self.query.rows == RowSet::Sample);
         let is_last = share.coverage != Coverage::Part;
         if is_last && !is_sample {
+            self.add_past(&mut all_sums);
             self.keep_first_pass(true)?;
         }
         let State { facts, fits, pass, .. } = &mut *self.state;
@@ -135,6 +168,7 @@ impl Round<'_> {
     fn cut_short(&mut self, is_complete: bool) -> Result<()> {
         let partial = std::mem::take(&mut self.state.pass.partial);
         self.add_to_pass(partial.answer);
+
         for &at in &self.members {
             self.state.fits[at].refresh_layout(&self.state.facts.terms);
         }
@@ -174,7 +208,7 @@ impl Round<'_> {
         }
         for objective in fits.iter().map(|fit| fit.spec.objective).filter(|_| is_complete) {
             data.recipe.response.check_variety(objective.loss, &pass.moments.terms[CONSTANT])?;
-            if objective.coding() == Coding::Reference && !data.is_part {
+            if objective.coding() == Coding::Reference {
                 facts.terms.check_references()?;
             }
         }
@@ -198,7 +232,7 @@ impl Round<'_> {
             .fits
             .iter_mut()
             .zip(earlier)
-            .for_each(|(fit, earlier)| fit.keep_start_of(earlier));
+            .for_each(|(fit, earlier)| fit.keep_start_of(earlier, self.engine.earlier().is_some()));
     }
 
     fn is_out_of_steps(&self) -> bool {
@@ -216,13 +250,7 @@ impl Round<'_> {
         answer.moments.grow(facts.terms.count());
         let moments = facts.moments.as_ref().unwrap_or(&answer.moments);
         for (&at, rows) in self.members.iter().zip(&mut answer.kept) {
-            fits[at].feed(
-                std::mem::take(rows),
-                *chunks,
-                &facts.terms,
-                moments,
-                &self.engine.rules,
-            )?;
+            fits[at].feed(std::mem::take(rows), *chunks, facts, moments, &self.engine.rules)?;
         }
         Ok(true)
     }
@@ -257,6 +285,7 @@ impl Caller for Round<'_> {
 
     fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>> {
         let has_fed = self.feed()?;
+        self.state.note_table_bytes();
         let (stage, loss) = self.standing();
         self.observe(Event::Progress(Progress { stage, rows, total_rows, loss }));
         if has_fed && self.is_out_of_steps() {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::state::Facts;
+use super::summary::Summed;
 use super::{Engine, Learnt, LossPoint};
 use crate::design::{Layout, WarmStart};
 use crate::encode::Terms;
@@ -30,6 +31,8 @@ pub struct Fit {
     /// The coefficients to start from, until the solver is done with them.
     warm_start: Option<WarmStart>,
     inherited: Option<Inherited>,
+    /// The last pass, if the fit is to be summed up and that pass would serve.
+    pub(super) last: Option<Summed>,
     /// How many epochs have ended.
     pub epochs: u64,
     /// The totals of the epoch under way, each row scored as it was read.
@@ -72,7 +75,8 @@ fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Prob
 impl Fit {
     pub(super) fn new(spec: FitSpec, terms: &Terms, engine: &Engine, earlier_steps: u64) -> Self {
         let setting = Setting {
-            abilities: engine.backend.abilities(),
+            abilities: engine.abilities(),
+            is_summarised: engine.update.is_some(),
             hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
             features: terms.features.len(),
             seed: engine.order.seed,
@@ -88,6 +92,7 @@ impl Fit {
             finite_effects: None,
             warm_start: None,
             inherited: None,
+            last: None,
             epochs: 0,
             as_read: Totals::default(),
             train_loss: None,
@@ -135,7 +140,10 @@ impl Fit {
     }
 
     /// Takes over the warm start of a fit that has had to begin again.
-    pub(super) fn keep_start_of(&mut self, earlier: Self) {
+    pub(super) fn keep_start_of(&mut self, earlier: Self, has_past: bool) {
+        if has_past && earlier.inherited.is_none() {
+            return;
+        }
         (self.warm_start, self.inherited) = (earlier.warm_start, earlier.inherited);
     }
 
@@ -175,6 +183,12 @@ impl Fit {
     pub(super) fn epochs_spent(&self) -> u64 {
         let free = self.inherited.filter(|_| !self.solver.follows_a_schedule());
         self.epochs.saturating_sub(free.map_or(0, |it| it.epochs))
+    }
+
+    /// Returns the memory that grows with the hash table.
+    pub(super) fn table_bytes(&self) -> u64 {
+        // The last pass's sums and weights add about a sixth.
+        self.solver.table_bytes() * if self.last.is_some() { 7 } else { 6 } / 6
     }
 
     pub fn steps(&self) -> u64 {
@@ -241,7 +255,7 @@ impl Fit {
         &mut self,
         rows: KeptRows,
         chunks: usize,
-        terms: &Terms,
+        Facts { terms, past, .. }: &Facts,
         moments: &Moments,
         rules: &Rules,
     ) -> Result<(), Diverged> {
@@ -254,6 +268,7 @@ impl Fit {
             chunks,
             max_steps: rules.max_steps.unwrap_or(u64::MAX).saturating_sub(self.earlier_steps()),
             inherited: inherited.map(|it| it.coefficients(terms, self.layout.coding)),
+            past: past.as_ref(),
         };
         let problem = problem(&self.spec, &self.layout, moments);
         self.solver.feed(rows, &feeding, &problem, &mut self.as_read)

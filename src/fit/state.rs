@@ -7,11 +7,11 @@ use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
 use crate::model::Scored;
-use crate::stats::{Answer, Counts, Moments, RowSet};
+use crate::stats::{Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 3");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 4");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -31,6 +31,8 @@ pub struct Facts {
     pub counts: Counts,
     /// The row counts of the files that are only for validation.
     pub validation_counts: Counts,
+    /// The rows that were learnt on earlier nights. `moments` includes theirs.
+    pub past: Option<Past>,
 }
 
 /// The pass over the training rows that is under way.
@@ -65,9 +67,19 @@ impl Engine<'_> {
         let recipe = &self.data.recipe;
         let mut terms = Terms::new(recipe.features.clone(), recipe.intercept, self.data.hash_bits);
         hashed.into_iter().for_each(|feature| terms.hash(feature));
-        let fits = self.fits.iter().map(|&spec| Fit::new(spec, &terms, self, 0)).collect();
+        let past = self.update.and_then(|it| it.earlier?.past(&mut terms, it.discount));
+        let mut fits =
+            Vec::from_iter(self.fits.iter().map(|&spec| Fit::new(spec, &terms, self, 0)));
+        // A hash table starts from the past itself, as it learns online.
+        let start = self
+            .earlier()
+            .filter(|_| terms.hashed().is_empty())
+            .and_then(|it| it.warm_start(&recipe.features));
+        start
+            .iter()
+            .for_each(|it| fits.iter_mut().for_each(|fit| fit.start_from(it.clone(), false)));
         let (counts, validation_counts) = Default::default();
-        let facts = Facts { terms, moments: None, counts, validation_counts };
+        let facts = Facts { terms, moments: None, counts, validation_counts, past };
         State { facts, fits, pass: Pass::default(), validation: Validation::default() }
     }
 }
@@ -76,6 +88,11 @@ impl State {
     /// Returns the rows to read next, unless every fit has stopped.
     pub(super) fn next_rows(&self) -> Option<RowSet> {
         self.fits.iter().filter_map(|fit| fit.rows_wanted(self.pass.steps)).min()
+    }
+
+    /// Tells the backend how much memory the solvers' hash tables now need.
+    pub(super) fn note_table_bytes(&mut self) {
+        self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).sum();
     }
 
     pub fn is_finished(&self) -> bool {

@@ -14,6 +14,8 @@ const MOST_WORK: usize = 4_000_000;
 pub struct Expansion {
     /// Each term's variables, in the order written. Terms with fewer variables come first.
     pub terms: Vec<Vec<usize>>,
+    /// The terms whose effects are to be shrunk.
+    pub shrunk: Vec<Vec<usize>>,
     pub intercept: bool,
 }
 
@@ -50,6 +52,7 @@ struct Expander<'a> {
     mentioned: &'a [usize],
     others: &'a [usize],
     intercept: bool,
+    shrunk: TermSet,
     work: usize,
     /// Byte offset of the latest `.` or crossing, which is blamed if there are too many terms.
     at: usize,
@@ -60,10 +63,15 @@ pub(super) fn expand(
     mentioned: &[usize],
     others: &[usize],
 ) -> Result<Expansion, Fault> {
-    let mut expander = Expander { mentioned, others, intercept: true, work: 0, at: 0 };
-    let mut terms = expander.terms(right, Some(true))?.written;
+    let mut expander =
+        Expander { mentioned, others, intercept: true, shrunk: TermSet::default(), work: 0, at: 0 };
+    let TermSet { written: mut terms, sorted } = expander.terms(right, Some(true))?;
+    if !sorted.is_disjoint(&expander.shrunk.sorted) {
+        let problem = "a term is both shrunk and not; write either id or (1 | id)";
+        return Err(Fault(expander.at, problem.to_owned()));
+    }
     terms.sort_by_key(Vec::len);
-    Ok(Expansion { terms, intercept: expander.intercept })
+    Ok(Expansion { terms, shrunk: expander.shrunk.written, intercept: expander.intercept })
 }
 
 impl Expander<'_> {
@@ -80,6 +88,27 @@ impl Expander<'_> {
             Node::Intercept(is_one, at) => {
                 let crossed = || Fault(*at, "1 and 0 can only be added or taken away".to_owned());
                 self.intercept = *is_one == is_added.ok_or_else(crossed)?;
+                Ok(TermSet::default())
+            }
+            Node::Shrunk { effects, groups, at } => {
+                if is_added != Some(true) {
+                    return Err(Fault(*at, "shrunk effects can only be added".to_owned()));
+                }
+                let (intercept, earlier) = (
+                    std::mem::replace(&mut self.intercept, true),
+                    std::mem::take(&mut self.shrunk),
+                );
+                let (effects, groups) =
+                    (self.terms(effects, Some(true))?, self.terms(groups, None)?);
+                self.at = *at;
+                let (slopes, has_own) = (self.cross(&effects, &groups, false)?, self.intercept);
+                if !self.shrunk.written.is_empty() || (slopes.written.is_empty() && !has_own) {
+                    let problem = "before the bar go 1 and columns, as in (1 | id) or (0 + x | id)";
+                    return Err(Fault(*at, problem.to_owned()));
+                }
+                (self.intercept, self.shrunk) = (intercept, earlier);
+                self.shrunk
+                    .add(groups.written.into_iter().filter(|_| has_own).chain(slopes.written));
                 Ok(TermSet::default())
             }
             Node::Sum(parts) => {

@@ -27,6 +27,8 @@ pub struct Mention {
     /// Whether the variable is inside `C()`, which makes it categorical.
     pub as_levels: bool,
     pub reference: Option<String>,
+    /// Whether the variable follows the bar in `(1 | id)`.
+    pub is_group: bool,
     /// Byte offset of the variable in the formula's text.
     pub at: usize,
 }
@@ -41,6 +43,12 @@ enum Node {
     Others(usize),
     /// `1` (true) or `0` (false), which adds or removes the intercept.
     Intercept(bool, usize),
+    /// `(effects | groups)`: shrunk effects for each level of each of the groups.
+    Shrunk {
+        effects: Box<Node>,
+        groups: Box<Node>,
+        at: usize,
+    },
     /// A sum of parts, each with whether it is added or removed.
     Sum(Vec<(bool, Node)>),
     /// The interaction `a:b`, or `a*b` if `keeps_margins` is set.
@@ -81,9 +89,15 @@ impl Formula {
                 Node::Sum(parts) => parts.iter().any(|(_, part)| within(part)),
                 Node::Cross { parts, .. } => parts.iter().any(within),
                 Node::Power { base, .. } => within(base),
+                Node::Shrunk { effects, .. } => within(effects),
             }
         }
         within(&self.right)
+    }
+
+    /// Returns whether the formula asks for shrunk effects, as `(1 | id)` does.
+    pub fn has_shrunk(&self) -> bool {
+        self.mentions.iter().any(|it| it.is_group)
     }
 
     /// Expands the formula into terms. `mentioned` has the variable number of each mention, and

@@ -179,7 +179,11 @@ impl Parser {
         let node = match self.peek() {
             Token::Symbol("(") => {
                 self.take();
-                let inner = self.nested(Self::sum)?;
+                let mut inner = self.nested(Self::sum)?;
+                if self.skips("|") {
+                    inner =
+                        Node::Shrunk { effects: inner.into(), groups: self.groups()?.into(), at };
+                }
                 self.end_of_terms(&Token::Symbol(")"))?;
                 inner
             }
@@ -194,6 +198,32 @@ impl Parser {
         };
         self.take();
         Ok(node)
+    }
+
+    /// Parses what follows the bar in `(1 | a:b)` or `(1 | a/b)`. The latter is `a` and `a:b`.
+    fn groups(&mut self) -> Parsed<Node> {
+        let (at, first) = (self.at(), self.mentions.len());
+        let (mut parts, mut groups) = (Vec::new(), Vec::new());
+        loop {
+            if !matches!(self.peek(), Token::Name(_) | Token::Quoted(_)) {
+                return self.fail("expected the column whose levels are shrunk, as in (1 | id)");
+            }
+            parts.push(self.variable()?);
+            self.check_depth(parts.len())?;
+            if !self.skips(":") {
+                groups.push((true, Node::Cross { parts: parts.clone(), keeps_margins: false, at }));
+                if !self.skips("/") {
+                    break;
+                }
+            }
+        }
+        self.mentions[first..].iter_mut().for_each(|it| (it.as_levels, it.is_group) = (true, true));
+        match self.sees(")") {
+            true => Ok(Node::Sum(groups)),
+            false => {
+                self.fail("expected ); each group has its own brackets, as in (1 | a) + (1 | b)")
+            }
+        }
     }
 
     fn variable(&mut self) -> Parsed<Node> {
@@ -215,7 +245,7 @@ impl Parser {
             Some(truth) if !matches!(value, Expr::Column(_)) => truth.to_string(),
             _ => level,
         });
-        self.mentions.push(Mention { value, as_levels, reference, at });
+        self.mentions.push(Mention { value, as_levels, reference, is_group: false, at });
         Ok(Node::Variable(self.mentions.len() - 1))
     }
 
@@ -225,6 +255,9 @@ impl Parser {
             Token::End => "expected )",
             Token::Symbol(")") => "this ) closes nothing",
             Token::Symbol("~") => "a formula has only one ~",
+            Token::Symbol("|") => {
+                "shrunk effects go in brackets, as in (1 | id), and logic goes inside I()"
+            }
             Token::Symbol("/") => "for a ratio write I(a/b), and for nesting a + a:b",
             Token::Symbol(other) if named(&OPERATORS, other).is_some() => {
                 "comparisons and logic go inside I(), as in I(age > 65)"

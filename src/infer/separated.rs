@@ -64,7 +64,7 @@ impl FiniteEffects {
             dispersion,
             separated: effects.iter().map(|it| it.0).collect(),
             is_at_means: true,
-            table: hashed.map(|it| TableRequest { table: it.table, scales: it.scales, unit: 1.0 }),
+            table: hashed.map(|it| TableRequest { uncertainty: None, ..it.request }),
             ..problem.objective.request(coef, GramKind::None)
         };
         Self {

@@ -6,14 +6,14 @@ use std::ops::ControlFlow;
 use serde::Serialize;
 
 use super::scoring::Scoring;
-use crate::encode::{Holdout, Part, Reads};
+use crate::encode::{Holdout, Part, Reads, unweighted};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Stage};
 use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
+use crate::source::{Catalog, Cursor, Host, Skipped};
 use crate::stats::{Ranked, Ranking};
 
 use crate::model::{Model, Scored, Scorer};
-use crate::source::{Cursor, Host, Skipped};
 use crate::spec::EvaluateOptions;
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has `log_loss`,
@@ -66,20 +66,25 @@ impl Model {
     ) -> Result<Evaluation> {
         let EvaluateOptions { inputs, input, resources } = options;
         let scorer = Scorer::new(&self.0, Reads::Everything);
-        let job = Scoring::new(scorer, inputs, &[], input, resources, host)?;
-        Skipped::retrying(&job.access.spec, observer, |skipped, observer| {
-            self.measure(&job, skipped, observer)
+        let mut job = Scoring::new(scorer, inputs, &[], input, resources, host)?;
+        Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
+            let (lake, recipe) = (job.find(&[], skipped, observer)?, &mut job.scorer.recipe);
+            if let Some(weight) = recipe.response.weight.as_ref().filter(|it| !lake.has(it)) {
+                observer(unweighted(weight, "the input"));
+                *recipe = recipe.unweighted();
+            }
+            self.measure(&job, job.open_lake(&lake, observer)?, observer)
         })
     }
 
     fn measure(
         &self,
         job: &Scoring,
-        skipped: &mut Skipped,
+        (catalog, chunks): (Catalog, Vec<Chunk>),
         observer: Observer,
     ) -> Result<Evaluation> {
         let (scorer, recipe) = (&job.scorer, &job.scorer.recipe);
-        let (catalog, chunks) = job.open(&[], skipped, observer)?;
+
         let is_classification = recipe.response.loss.is_classification();
         let typical = recipe.response.loss.link().eta(self.0.training.mean_target);
         let mut needs = Needs { result: Scored::BYTES, ..Needs::default() };

@@ -40,13 +40,25 @@ impl<'a> Scoring<'a> {
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<(Catalog, Vec<Chunk>)> {
+        self.open_lake(&self.find(outputs, skipped, observer)?, observer)
+    }
+
+    pub fn find(
+        &self,
+        outputs: &[PathBuf],
+        skipped: &mut Skipped,
+        observer: Observer,
+    ) -> Result<Lake> {
+        Lake::find(self.inputs, outputs, &self.access, skipped, observer)
+    }
+
+    pub fn open_lake(&self, lake: &Lake, observer: Observer) -> Result<(Catalog, Vec<Chunk>)> {
         let (recipe, access) = (&self.scorer.recipe, &self.access);
-        let lake = Lake::find(self.inputs, outputs, access, skipped, observer)?;
-        recipe.check_lake(&lake)?;
+        recipe.check_lake(lake)?;
         let columns = [&recipe.columns, self.keep].concat();
         let batch_rows = plan::batch_rows(recipe.width() + self.keep.len());
-        let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, access, observer)?;
-        recipe.check_absences(&catalog, observer)?;
+        let catalog = Catalog::open(lake, lake.all(), &columns, batch_rows, access, observer)?;
+        recipe.check_absences(&catalog, false, observer)?;
         let is_wanted = |outcome| outcome != FilterOutcome::DROPPED;
         let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), is_wanted);
         Ok((catalog, chunks))

@@ -57,7 +57,7 @@ fn train_in_pieces(mut spec: TrainSpec, fits: &[FitSpec]) -> (Vec<Fitted>, usize
     let mut saved: Option<Vec<u8>> = None;
     for lives in 1.. {
         spec.resources.threads = NonZeroUsize::new(1 + lives % 3);
-        let data = open_plainly(&spec, &Host::default(), None).unwrap();
+        let data = open_plainly(&spec, &Host::default()).unwrap();
         let threads = threads(&spec, fits, &data);
         let host = Host::default();
         let engine = Engine { fits, ..engine(&spec, &data, &threads, &host) };
@@ -145,7 +145,7 @@ fn executors(path: &Path) -> Ask {
 
 /// Returns each fit's model, and the passes that they took together.
 fn fit_together(spec: &TrainSpec, fits: &[FitSpec], ask: Option<&Ask>) -> (Vec<Fitted>, usize) {
-    let data = open_plainly(spec, &Host::default(), None).unwrap();
+    let data = open_plainly(spec, &Host::default()).unwrap();
     let threads = threads(spec, fits, &data);
     let cluster = ask.map(|ask| Cluster::new(ask.clone(), data.recipe.clone(), 1000).unwrap());
     let remote = cluster.as_ref().map(|cluster| cluster.backend(&threads));

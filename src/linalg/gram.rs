@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::centre::{Shift, select};
-use super::{Pairs, Unwatched, Watch, add_scaled};
+use super::triangle::TriangleSum;
+use super::{Pairs, Triangle, Unwatched, Watch, add_scaled};
 use crate::design::kernels::{Kernels, LANES};
 use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 
@@ -154,6 +155,39 @@ impl Gram {
             line.filter(|it| *it.1 != 0.0).for_each(|(low, &entry)| visit(high, low, entry));
         }
         self.pairs.for_each(watch, visit);
+    }
+
+    /// Returns the entries that are not 0, unless there are more than `most`. The matrix must have no border.
+    pub fn to_triangle(&self, most: usize) -> Option<Triangle> {
+        let mut all = TriangleSum::new(most);
+        for row in 0..self.terms() {
+            (0..row.min(self.dense))
+                .chain([row])
+                .for_each(|column| all.add(row, column, self.get(row, column)));
+        }
+        let has_repeats = self.pair_count().is_none();
+        self.for_each_pair(&Unwatched, |a, b, part| {
+            all.add(a, b, part);
+            if has_repeats {
+                all.compact_if_full();
+            }
+        });
+        all.finish(has_repeats)
+    }
+
+    /// Adds these entries, whose terms the matrix must have. It must have no border.
+    pub fn add_triangle(&mut self, added: &Triangle) {
+        let (block, terms, lower) = (self.block, self.terms(), Arc::make_mut(&mut self.lower));
+        for (row, column, entry) in added.entries() {
+            match row.checked_sub(block) {
+                None => lower[triangle(row) + column] += entry,
+                Some(rest) if row == column => self.diagonal[rest] += entry,
+                Some(rest) if column < block => {
+                    lower[triangle(block) + rest * block + column] += entry
+                }
+                Some(_) => self.pairs.add_pair([row, column], entry, terms),
+            }
+        }
     }
 
     /// Returns XᵀDX·v, in which a border counts as 0.

@@ -19,6 +19,7 @@ mod relations;
 mod system;
 #[cfg(test)]
 mod tests;
+mod triangle;
 mod watch;
 
 pub use centre::Shift;
@@ -33,6 +34,7 @@ pub use pages::{Kept, PAGE_WORDS, Pager, Paging};
 pub use pairs::Pairs;
 pub use precise_gram::PreciseGram;
 pub use system::System;
+pub use triangle::Triangle;
 pub use watch::{Unwatched, Watch};
 
 use crate::design::kernels::Kernels;

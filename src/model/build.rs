@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::{
     Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Training,
 };
-use crate::design::{CONSTANT, Coding, Slots};
+use crate::design::{CONSTANT, Coding};
 use crate::encode::{Recipe, Response, Terms};
 use crate::infer::Inferred;
 
@@ -50,7 +50,7 @@ impl Fitted {
                     slope: Estimate { weight, ..estimate(column.term) },
                 }
             } else if let Some(hashing) = solution.hashed.as_ref().filter(|_| terms.is_hashed(at)) {
-                Effect::Hashed { scale: hashing.scales[at] }
+                Effect::Hashed { scale: hashing.request.scales[at] }
             } else {
                 let levels = terms.levels(at, coding).into_iter().map(|level| FittedLevel {
                     level: level.key.to_owned(),
@@ -80,23 +80,29 @@ impl Fitted {
             features: features.collect(),
             training,
             nested: nested(terms, &solution, problem),
+            posterior: None,
             measures: inferred.map(|it| it.measures.clone()),
-            hashed: solution.hashed.map(|it| FittedTable { prior: it.prior, table: it.table }),
+            hashed: solution.hashed.map(|it| FittedTable {
+                bits: terms.hash_bits,
+                prior_rows: it.priors.iter().map(|it| it.rows).fold(f64::MAX, f64::min),
+                priors: it.priors,
+                table: it.request.table,
+            }),
         }
     }
 
     /// Returns the memory that the model takes, with a scorer and a copy or two.
     pub fn bytes(&self) -> u64 {
-        let table = |it: &FittedTable| {
-            Slots::bytes(it.table.slots.bits()) + 12 * it.table.slots.count() as u64
-        };
+        let table = |it: &FittedTable| (it.table.slots.bytes() + 4 * it.table.slots.count()) as u64;
         let names = self.estimates().map(|(name, ..)| 512 + 4 * name.len() as u64);
         let means = self
             .nested
             .iter()
             .flat_map(|it| it.mean_effects.keys())
             .map(|name| 256 + 4 * name.len() as u64);
-        names.chain(means).sum::<u64>() + self.hashed.as_ref().map_or(0, table)
+        names.chain(means).sum::<u64>()
+            + self.hashed.as_ref().map_or(0, table)
+            + self.posterior.as_ref().map_or(0, |it| it.past.bytes())
     }
 
     pub fn is_finite(&self) -> bool {

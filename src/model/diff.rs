@@ -64,8 +64,22 @@ pub struct Drift {
 impl Model {
     /// Returns what changed from this model to `new`.
     pub fn diff(&self, new: &Model) -> Diff {
-        let (mut old, mut new) = (self.0.clone(), new.0.clone());
+        self.0.diff(&new.0, true)
+    }
+}
+
+impl Fitted {
+    /// Returns what changed from this model to `new`, `with_shrunk` levels or without.
+    pub(crate) fn diff(&self, new: &Self, with_shrunk: bool) -> Diff {
+        let (mut old, mut new) = (self.clone(), new.clone());
         rebase::align(&mut old, &mut new);
+        let places: HashMap<_, _> = self.shrunk().map(|at| (&self.features[at].name, at)).collect();
+        for at in Vec::from_iter(new.shrunk().filter(|_| with_shrunk)) {
+            let Some(&before) = places.get(&new.features[at].name) else { continue };
+            if let Some(both) = old.with_levels(before).zip(new.with_levels(at)) {
+                (old.features[before], new.features[at]) = both;
+            }
+        }
         let olds: HashMap<_, _> = old.features.iter().map(|it| (&it.name, it)).collect();
         let pairs = new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it)));
         let pairs = Vec::from_iter(pairs.filter(|(old, new)| old.identity() == new.identity()));
@@ -80,6 +94,7 @@ impl Model {
             means_shifted: pairs.iter().filter_map(|(old, new)| mean_drift(old, new)).collect(),
             missing_rates_shifted: pairs
                 .iter()
+                .filter(|it| !places.contains_key(&it.0.name))
                 .filter_map(|(old, new)| missing_drift(old, new))
                 .collect(),
             warnings: Vec::from_iter(
@@ -87,9 +102,7 @@ impl Model {
             ),
         }
     }
-}
 
-impl Fitted {
     /// Returns the names of the features that `other` lacks. A numeric and a categorical feature of
     /// the same name count as different.
     pub(crate) fn features_not_in(&self, other: &Self) -> Vec<String> {

@@ -1,32 +1,36 @@
 //! The fitted model.
 
-mod average;
 mod build;
 mod diff;
+mod posterior;
 mod provenance;
 mod rebase;
 mod score;
 mod scored;
+mod shrunk;
 mod significance;
 mod sql;
 mod summary;
 mod warm_start;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-pub(crate) use average::Average;
 pub use diff::{Change, Diff, Drift};
+pub use posterior::{LearntFile, Posterior};
 pub use provenance::Provenance;
 pub(crate) use score::{Scorer, UnseenCounts};
 pub(crate) use scored::Scored;
 use serde::{Deserialize, Serialize};
-pub use summary::{Coefficient, HashedSummary, Summary};
+pub use shrunk::{HashedSummary, ShrunkSummary};
+pub use summary::{Coefficient, Summary};
 
 use crate::design::Table;
 use crate::encode::{Feature, Response, Variable};
 
 use crate::infer::Measures;
 use crate::outcome::StopReason;
+use crate::solver::FittedPrior;
 use crate::spec::{Missing, Solver};
 
 /// A fitted linear model or GLM. It holds all that is needed to score new rows.
@@ -46,6 +50,9 @@ pub struct Fitted {
     pub hashed: Option<FittedTable>,
     /// For each categorical feature, the features that it is nested in, finest first.
     pub nested: Vec<FittedNesting>,
+    /// What `--update` needs. It is added once the fit has ended, so no checkpoint holds it.
+    #[serde(skip)]
+    pub posterior: Option<Arc<Posterior>>,
 }
 
 /// The effect of a level that training never saw, where another feature tells its parent.
@@ -60,8 +67,12 @@ pub struct FittedNesting {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FittedTable {
-    /// The strength of the prior, as a number of typical rows.
-    pub prior: f64,
+    /// The table had room for 2 to this power of levels.
+    pub bits: u32,
+    /// The strength of the weakest prior, as a number of typical rows.
+    pub prior_rows: f64,
+    /// Each shrunk feature's prior. A model of format version 1 has none.
+    pub priors: Vec<FittedPrior>,
     pub table: Table,
 }
 

@@ -19,4 +19,10 @@ impl Provenance {
         marks.sort_unstable();
         Self { marks, conditions, holdout }
     }
+
+    /// Adds the files of an earlier model, on top of which this one was learnt.
+    pub fn add(&mut self, earlier: &Self) {
+        self.marks.extend(&earlier.marks);
+        self.marks.sort_unstable();
+    }
 }

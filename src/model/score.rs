@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fitted, FittedFeature};
-use crate::design::{Batch, Coded, Slots, Table};
+use crate::design::{ABSENT, Batch, Coded, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::counted;
 use crate::event::{Event, Observer};
@@ -63,7 +63,7 @@ impl Scorer {
 
         // The estimates are in the columns' own units, so nothing is centred.
         let table = fit.hashed.as_ref().map(|hashed| hashed.table.clone());
-        let mut terms = Terms::new(features, false, table.as_ref().map_or(0, |it| it.slots.bits()));
+        let mut terms = Terms::new(features, false, 0);
         let mut coef = vec![fit.intercept.map_or(0.0, |it| it.estimate)];
         coef.extend(fit.features.iter().filter_map(|feature| match feature.effect {
             Effect::Numeric { slope, .. } => Some(slope.estimate),
@@ -118,7 +118,7 @@ impl Scorer {
 
     /// Returns the memory that the model takes in all its forms, and that binding a batch adds.
     pub fn bytes(&self) -> (u64, u64) {
-        let of_table = |it: &Table| Slots::bytes(it.slots.bits()) + 24 * it.slots.count() as u64;
+        let of_table = |it: &Table| (3 * it.slots.bytes() + 24 * it.slots.count()) as u64;
         let (terms, table) = (self.terms.count() as u64, self.table.as_ref().map_or(0, of_table));
         (3 * self.terms.bytes() as u64 + 256 * terms + table, 16 * terms)
     }
@@ -145,9 +145,9 @@ impl Scorer {
         let Some(table) = &self.table else { return };
         let indices = table.add_effects(column, self.scales[column.feature], eta);
         // Unseen words and tags are expected, so they are not counted.
-        if column.rows.is_none() && indices.contains(&None) {
+        if column.rows.is_none() && indices.contains(&ABSENT) {
             let rows =
-                column.codes.iter().filter(|&&code| indices[code as usize].is_none()).count();
+                column.codes.iter().filter(|&&code| indices[code as usize] == ABSENT).count();
             *unseen.0.entry((column.feature, false)).or_default() += rows as u64;
         }
     }

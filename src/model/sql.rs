@@ -14,7 +14,7 @@ const LONGEST_SUM: usize = 32;
 
 impl Model {
     /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
-    /// A model with hashed or list columns is refused.
+    /// A model with text or list columns is refused, as is one whose shrunk levels have no names.
     pub fn to_sql(&self) -> Result<String> {
         let (fit, response) = (&self.0, &self.0.response);
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
@@ -24,7 +24,12 @@ impl Model {
                 fit.features[it.parent]
                     .cases(it.mean_effects.iter().map(|(level, &mean)| (level.as_str(), mean)))
             });
-            parts.push(fit.features[at].sql(
+            let is_shrunk = matches!(fit.features[at].effect, Effect::Hashed { .. })
+                && !fit.features[at].feature().is_set();
+            let named = is_shrunk
+                .then(|| fit.with_levels(at).ok_or_else(|| fit.nameless(at)))
+                .transpose()?;
+            parts.push(named.as_ref().unwrap_or(&fit.features[at]).sql(
                 fallback,
                 within_parents.collect(),
                 fit.missing == Missing::Drop,
@@ -94,7 +99,7 @@ impl FittedFeature {
         let coefficient = match &self.effect {
             Effect::Hashed { .. } => {
                 return refuse(
-                    "is hashed, which SQL cannot express; train without it, or with a higher --max-levels",
+                    "is hashed as a set of words or tags, which SQL cannot express; train without it",
                 );
             }
             _ if self.variables[0].item.is_some() => {

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::significance::NullDistribution;
-use super::{Effect, Estimate, Fitted, FittedTable, Model};
+use super::{Effect, Estimate, Fitted, HashedSummary, Model, ShrunkSummary};
 use crate::loss::Loss;
 use crate::spec::StdErrors;
 
@@ -41,6 +41,9 @@ pub struct Summary {
     /// The features that were hashed, if any were. They have no entries in `coefficients`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hashed: Option<HashedSummary>,
+    /// Each of those features, with its prior. [`Model::levels`] lists its levels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub shrunk: Vec<ShrunkSummary>,
     /// How the standard errors were estimated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_errors: Option<StdErrors>,
@@ -70,22 +73,6 @@ pub struct Summary {
     /// The share of the null deviance that the model explains.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub r2: Option<f64>,
-}
-
-/// The hashed part of a model.
-#[derive(Clone, Debug, Serialize)]
-#[non_exhaustive]
-pub struct HashedSummary {
-    /// The names of the hashed features.
-    pub features: Vec<String>,
-    /// The size of the hash table in bits: it has 2 to this power of slots.
-    pub bits: u32,
-    /// The number of slots that some training row fell in.
-    pub slots_used: u64,
-    /// The number of slots whose weight is not 0.
-    pub nonzero_weights: u64,
-    /// The strength of the prior: a level with this many typical rows keeps half its effect.
-    pub prior_rows: f64,
 }
 
 /// One coefficient, in its column's own units.
@@ -189,6 +176,7 @@ impl Fitted {
                 .map(coefficient)
                 .collect(),
             hashed: self.hashed_summary(),
+            shrunk: self.shrunk_summary(),
             std_errors: measures.map(|it| it.std_errors),
             degrees_of_freedom: freedom,
             dispersion: measures.and_then(|it| it.dispersion),
@@ -201,18 +189,6 @@ impl Fitted {
                 .and_then(|it| Some(1.0 - it.deviance / it.null_deviance?))
                 .filter(|it| it.is_finite()),
         }
-    }
-
-    pub fn hashed_summary(&self) -> Option<HashedSummary> {
-        let FittedTable { prior, table } = self.hashed.as_ref()?;
-        let features = self.features.iter().filter(|it| matches!(it.effect, Effect::Hashed { .. }));
-        Some(HashedSummary {
-            features: features.map(|feature| feature.name.clone()).collect(),
-            bits: table.slots.bits(),
-            slots_used: table.slots.count() as u64,
-            nonzero_weights: table.weights.0.iter().filter(|&&weight| weight != 0.0).count() as u64,
-            prior_rows: *prior,
-        })
     }
 
     pub fn feature_names(&self) -> impl Iterator<Item = &str> {

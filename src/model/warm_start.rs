@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use super::{Effect, Estimate, Fitted, FittedFeature};
-use crate::design::{FeatureStart, WarmStart};
+use crate::design::{FeatureStart, Table, WarmStart};
 use crate::encode::Feature;
 
 impl Fitted {
@@ -15,13 +15,23 @@ impl Fitted {
         let mut start = WarmStart {
             intercept: self.intercept.map_or(0.0, |it| it.estimate),
             features: vec![FeatureStart::default(); features.len()],
-            table: self.hashed.as_ref().map(|hashed| hashed.table.clone()),
+            table: None,
         };
-        for fitted in &self.features {
+        let place = |at: usize| {
+            let fitted = &self.features[at];
+            places
+                .get(&fitted.name)
+                .copied()
+                .filter(|&at: &usize| features[at].variables == fitted.variables)
+        };
+        start.table = self
+            .hashed
+            .as_ref()
+            .map(|it| Table { slots: it.table.slots.renumbered(place).into(), ..it.table.clone() });
+        for (at, fitted) in self.features.iter().enumerate() {
             let (own, mean_effect) = fitted.warm_start()?;
-            let is_same = |&&at: &&usize| features[at].variables == fitted.variables;
-            match places.get(&fitted.name).filter(is_same) {
-                Some(&at) => start.features[at] = own,
+            match place(at) {
+                Some(at) => start.features[at] = own,
                 None => start.intercept += mean_effect,
             }
         }

@@ -1,7 +1,6 @@
 //! The memory that a solver holds, which must be known before it is built.
 
 use super::Method;
-use super::hashed::Hashed;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
@@ -12,14 +11,14 @@ pub struct Footprint {
     pub shuffles_rows: bool,
 }
 
-/// The size of a run's hash table, and how much of it is in use.
+/// The memory that is set aside for a run's hash table.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct TableUse {
-    pub bits: u32,
+    pub bytes: u64,
     /// How many features are hashed.
     pub features: usize,
-    /// The number of slots in use, once epoch 1 has found them.
-    pub used: Option<usize>,
+    /// Whether epoch 1 is under way, in which the table grows and only the numeric terms have a Gram matrix.
+    pub is_online: bool,
 }
 
 impl Footprint {
@@ -35,24 +34,10 @@ impl Footprint {
         match table {
             // Precise sums are twice the size.
             _ if is_precise => 6,
-            // Each trial of a prior copies the numeric terms' two matrices and their factor.
-            Some(table) if table.is_online() => 7,
+            // The numeric terms have two matrices and a factor, and a copy of those is made as the epoch ends.
+            Some(table) if table.is_online => 6,
             // One is kept while the next is solved with, in case a signal cuts that short.
             _ => 4,
         }
-    }
-}
-
-impl TableUse {
-    /// Returns whether epoch 1 is under way, in which only the numeric terms have a Gram matrix.
-    pub fn is_online(self) -> bool {
-        self.used.is_none()
-    }
-
-    /// Returns the memory that a solver takes for the table, given at most `levels` distinct
-    /// levels.
-    pub fn bytes(self, levels: u64) -> u64 {
-        let used = self.used.map_or(levels.min(1 << self.bits), |it| it as u64);
-        Hashed::bytes(self.bits, used, self.is_online())
     }
 }

@@ -4,10 +4,10 @@ use serde::{Deserialize, Serialize};
 
 use super::hashed::FittedWeights;
 use super::{Information, Problem};
-use crate::design::{Layout, Table};
+use crate::design::{Coded, Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
 use crate::linalg::Nesting;
-use crate::stats::{KeptRows, Request, RowSet, Sums, Totals};
+use crate::stats::{KeptRows, Past, Request, RowSet, Sums, Totals};
 
 pub trait Solver {
     /// Returns the rows that the next step needs.
@@ -46,6 +46,11 @@ pub trait Solver {
 
     /// Frees whatever the solver can work out again from what it keeps.
     fn shed(&mut self) {}
+
+    /// Returns the memory that the solver needs for its hash table, with the levels that it has so far.
+    fn table_bytes(&self) -> u64 {
+        0
+    }
 
     /// Returns how many updates there have been.
     fn steps(&self) -> u64;
@@ -105,6 +110,10 @@ pub trait Solver {
 pub struct Abilities {
     /// Whether the backend can sum part of an epoch. If not, each pass after the sample is whole.
     pub mini_batches: bool,
+    /// Whether it can hand every row to a solver that learns from them in turn.
+    pub feeds_rows: bool,
+    /// Whether it can sum in double-double arithmetic.
+    pub precision: bool,
     /// Whether a Gram matrix is cheaper if it is estimated from a share of the rows.
     pub thinning: bool,
     /// The number of training rows, or an estimate of it.
@@ -166,7 +175,7 @@ pub enum Coverage {
 }
 
 /// The place in the run at which some rows are fed to a solver.
-pub struct Feeding {
+pub struct Feeding<'a> {
     pub epoch: u64,
     /// How many chunks of the epoch have been read.
     pub chunks: usize,
@@ -174,6 +183,8 @@ pub struct Feeding {
     pub max_steps: u64,
     /// The coefficients that another run had learnt from these same rows.
     pub inherited: Option<Coefficients>,
+    /// The rows that were learnt on earlier nights.
+    pub past: Option<&'a Past>,
 }
 
 /// Coefficients about the columns' centres, which a solver can give out or start from.
@@ -187,6 +198,21 @@ pub struct Coefficients {
 impl Coefficients {
     pub fn of_terms(terms: Vec<f64>) -> Self {
         Self { terms, table: None, scales: Vec::new() }
+    }
+
+    /// Returns the coefficient of each of a column's levels, or 0 where there is none.
+    pub fn of_levels(&self, column: &Coded) -> Vec<f64> {
+        let scale = self.scales.get(column.feature).copied().flatten();
+        match self.table.as_ref().zip(scale) {
+            _ if !column.is_hashed => {
+                column.places.iter().map(|&it| self.terms[it as usize]).collect()
+            }
+            Some((table, scale)) => {
+                let weights = table.weights_of(column.feature, &column.places);
+                weights.map(|it| scale * f64::from(it.unwrap_or(0.0))).collect()
+            }
+            None => Vec::new(),
+        }
     }
 }
 

@@ -110,6 +110,16 @@ impl Lbfgs {
         Some((least, fall))
     }
 
+    /// Allows for a change in the L2 penalty, by which `added` raises each entry's strength.
+    pub fn add_ridge(&mut self, added: &Penalty) {
+        self.last.iter_mut().for_each(|point| point.add_ridge(added));
+        let adjusted = |Pair { step, turn, .. }| {
+            let turn = added.map(|at, net| net.smooth_slope(step.get(at), turn.get(at)));
+            Pair::new(step, turn)
+        };
+        self.pairs = std::mem::take(&mut self.pairs).into_iter().filter_map(adjusted).collect();
+    }
+
     fn pair_to(&self, point: &Point) -> Option<Pair> {
         let last = self.last.as_ref()?;
         Pair::new(point.coef.minus(&last.coef), point.gradient.minus(&last.gradient))

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::penalty::Penalty;
+use super::penalty::{ElasticNet, Penalty};
 use super::point::Point;
 
 use crate::loss::Loss;
@@ -12,9 +12,9 @@ use crate::stats::{Totals, Weighting};
 
 /// The usual relative rounding error of a deviance.
 const USUAL_ROUNDING: f64 = 1e-13;
-/// The relative rounding error for large counts, whose deviance is a small difference of large
-/// numbers.
-const WORST_ROUNDING: f64 = 1e-4;
+/// The deviance of large counts is a small difference of large numbers, and may be out by this share of
+/// their curvature.
+const COUNT_ROUNDING: f64 = 1e-12;
 /// A robust loss's outliers keep at least this share of curvature, so that a level with only
 /// outliers has some.
 pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
@@ -103,14 +103,15 @@ fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdic
     }
     // Near the optimum the gradients show a fall that is lost in the rounding of the deviance.
     let step = tried.coef.minus(&best.coef);
-    let l1_change =
-        |at: usize| penalty.at(at).l1 * (tried.coef.get(at).abs() - best.coef.get(at).abs());
-    let of_l1: f64 = (0..step.len()).map(l1_change).sum();
+    let l1_change = |(at, net): (usize, ElasticNet)| {
+        net.l1 * (tried.coef.get(at).abs() - best.coef.get(at).abs())
+    };
+    let of_l1: f64 = penalty.entries().map(l1_change).sum();
     let slope = best.gradient.dot(&step) + of_l1;
     let mean_slope = 0.5 * (slope + tried.gradient.dot(&step) + of_l1);
     if loss.link().is_unitless() && mean_slope < 0.0 {
         // The weight is there for a perfect fit, whose deviance is nothing but rounding.
-        rounding = WORST_ROUNDING * best.deviance.abs() + USUAL_ROUNDING * tried.weight;
+        rounding += COUNT_ROUNDING * best.curvature + USUAL_ROUNDING * tried.weight;
     }
     // Far outliers drown any change in a robust loss, but not in its gradient.
     if loss.is_robust() && rise.abs() <= rounding {

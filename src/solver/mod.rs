@@ -39,6 +39,7 @@ use std::ops::{Deref, DerefMut};
 pub use footprint::{Footprint, TableUse};
 use gd::Gd;
 use hashed::Hashed;
+pub use hashed::{FittedPrior, MOST_NAMED_LEVELS};
 pub use hessian::inverse_form;
 pub use information::Information;
 pub use interface::{
@@ -52,7 +53,7 @@ use scaling::Scaling;
 pub use separation::separated_levels;
 use serde::{Deserialize, Serialize};
 use sgd::Sgd;
-pub use suspects::MOST_SUSPECT_ENTRIES;
+pub use suspects::{MOST_SUSPECT_ENTRIES, flat_directions};
 
 use crate::stats::Weighting;
 
@@ -77,6 +78,8 @@ pub struct Setting {
     pub information: Option<Weighting>,
     /// The steps that another run had taken, from which a schedule goes on.
     pub earlier_steps: u64,
+    /// Whether the fit's sums will be kept for a later update.
+    pub is_summarised: bool,
 }
 
 /// Any solver, in a form that can be serialised.
@@ -91,9 +94,11 @@ pub enum AnySolver {
 impl AnySolver {
     pub fn new(method: Method, objective: Objective, setting: &Setting) -> Self {
         match (method, setting.hash_bits) {
-            (Method::Sgd, Some(bits)) => Self::Hashed(Hashed::new(objective, bits, setting)),
+            (Method::Sgd | Method::Newton, Some(bits)) => {
+                Self::Hashed(Hashed::new(objective, bits, setting))
+            }
             (Method::Sgd, None) => Self::Sgd(Sgd::new(objective, setting)),
-            (Method::Newton, _) => Self::Newton(Newton::new(objective, setting)),
+            (Method::Newton, None) => Self::Newton(Newton::new(objective, setting)),
             (Method::Gd(updates), _) => Self::Gd(Gd::new(objective, updates, setting).into()),
         }
     }

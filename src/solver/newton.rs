@@ -58,6 +58,8 @@ struct Passes {
     /// Whether the optimum is reached, and only the H that standard errors need is still wanted.
     is_at_optimum: bool,
     is_precise: bool,
+    /// Whether the backend can sum in double-double arithmetic.
+    has_precision: bool,
     /// Whether the backend keeps sums, which it can only do with a full Gram matrix.
     is_full: bool,
     null: NullModel,
@@ -210,7 +212,10 @@ impl Passes {
             wanted,
             descent,
             is_at_optimum: false,
-            is_precise: wanted.is_some() && (is_small || needs_precision(&hessian, true, problem)),
+            has_precision: abilities.precision,
+            is_precise: wanted.is_some()
+                && abilities.precision
+                && (is_small || needs_precision(&hessian, true, problem)),
             is_full: abilities.keeps_sums,
             null: NullModel::new(problem),
             dispersion: 1.0,
@@ -298,14 +303,20 @@ impl Passes {
             (None, None) => return Ok(None),
         };
         if !self.descent.identification.is_settled() {
-            let for_good =
-                precise.is_some() || !(can_refine && needs_precision(&hessian, true, problem));
+            let for_good = precise.is_some()
+                || !(can_refine && self.has_precision && needs_precision(&hessian, true, problem));
             if self.descent.settle(
                 &hessian,
-                (for_good, !hessian.gram().is_full() || self.objective.is_penalised()),
+                (
+                    for_good,
+                    !hessian.gram().is_full()
+                        || !self.has_precision
+                        || self.objective.is_penalised(),
+                ),
                 problem,
             ) {
-                self.is_precise = can_refine && needs_precision(&hessian, false, problem);
+                self.is_precise =
+                    can_refine && self.has_precision && needs_precision(&hessian, false, problem);
                 return Ok(None);
             }
         }
@@ -355,8 +366,8 @@ impl Passes {
         problem: &Problem,
     ) -> bool {
         let (loss, was_precise) = (self.objective.loss, self.is_precise);
-        self.is_precise =
-            needs_precision(&solved.hessian, !self.descent.identification.is_settled(), problem);
+        self.is_precise = self.has_precision
+            && needs_precision(&solved.hessian, !self.descent.identification.is_settled(), problem);
         let rank = problem.layout.order.len() - self.descent.identification.structure.aliased.len();
         let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
         let summed_dispersion =

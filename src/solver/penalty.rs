@@ -1,6 +1,10 @@
 //! The elastic net, l1·|coef| + l2/2·coef², for one coefficient and for all of them.
 
+use std::iter::repeat_n;
+
 use serde::{Deserialize, Serialize};
+
+use super::vector::Vector;
 
 /// The strengths of the penalty on one coefficient.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -55,27 +59,39 @@ pub fn soft_threshold(value: f64, amount: f64) -> f64 {
     if value.abs() <= amount { 0.0 } else { value - amount.copysign(value) }
 }
 
-/// The penalty on every coefficient: each term has its own strengths, and the slots of a hash table
-/// share theirs.
+/// The penalty on every coefficient: each term has its own strengths, and the slots of each shrunk
+/// column share theirs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Penalty {
     pub terms: Vec<ElasticNet>,
-    pub slots: ElasticNet,
+    /// Each shrunk column's number of slots, and their strengths.
+    pub slots: Vec<(usize, ElasticNet)>,
 }
 
 impl Penalty {
     pub fn none(terms: usize) -> Self {
-        Self { terms: vec![ElasticNet::default(); terms], slots: ElasticNet::default() }
+        Self { terms: vec![ElasticNet::default(); terms], slots: Vec::new() }
     }
 
-    /// Returns the strengths on one entry of a [`Vector`](super::vector::Vector).
-    #[inline(always)]
-    pub fn at(&self, entry: usize) -> ElasticNet {
-        self.terms.get(entry).copied().unwrap_or(self.slots)
+    /// Returns each entry of a [`Vector`], with its strengths.
+    pub fn entries(&self) -> impl Iterator<Item = (usize, ElasticNet)> {
+        let slots = self.slots.iter().flat_map(|&(count, net)| repeat_n(net, count));
+        self.terms.iter().copied().chain(slots).enumerate()
+    }
+
+    /// Returns the vector whose entries `entry` gives from their places and strengths.
+    pub fn map(&self, entry: impl Fn(usize, ElasticNet) -> f64) -> Vector {
+        let terms = Vec::from_iter(self.terms.iter().enumerate().map(|(at, &net)| entry(at, net)));
+        let mut slots = Vec::with_capacity(self.slots.iter().map(|it| it.0).sum());
+        for &(count, net) in &self.slots {
+            let first = terms.len() + slots.len();
+            slots.extend((first..first + count).map(|at| entry(at, net) as f32));
+        }
+        Vector::new(terms, slots)
     }
 
     pub fn has_l1(&self) -> bool {
-        self.terms.iter().chain([&self.slots]).any(|it| it.l1 > 0.0)
+        self.terms.iter().chain(self.slots.iter().map(|it| &it.1)).any(|it| it.l1 > 0.0)
     }
 
     /// Returns what the L2 penalty adds to the diagonal of the terms' Hessian.

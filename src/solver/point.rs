@@ -15,6 +15,7 @@ pub struct Point {
     pub deviance: f64,
     pub weight: f64,
     pub clipped: f64,
+    pub curvature: f64,
     pub slack: f64,
 }
 
@@ -34,10 +35,17 @@ impl Point {
         penalty: &Penalty,
     ) -> Self {
         let of_loss = Vector::new(totals.gradient.iter().map(|sum| sum / unit).collect(), of_slots);
-        let gradient = coef.like(|at| penalty.at(at).smooth_slope(coef.get(at), of_loss.get(at)));
-        let [deviance, weight, clipped, slack] =
-            [totals.deviance, totals.weight, totals.clipped, totals.slack].map(|it| it / unit);
-        Self { coef, gradient, deviance, weight, clipped, slack }
+        let gradient = penalty.map(|at, net| net.smooth_slope(coef.get(at), of_loss.get(at)));
+        let [deviance, weight, clipped, curvature, slack] =
+            [totals.deviance, totals.weight, totals.clipped, totals.curvature, totals.slack]
+                .map(|it| it / unit);
+        Self { coef, gradient, deviance, weight, clipped, curvature, slack }
+    }
+
+    /// Allows for a change in the L2 penalty, by which `added` raises each entry's strength.
+    pub fn add_ridge(&mut self, added: &Penalty) {
+        self.gradient =
+            added.map(|at, net| net.smooth_slope(self.coef.get(at), self.gradient.get(at)));
     }
 
     pub fn is_finite(&self) -> bool {
@@ -47,15 +55,13 @@ impl Point {
     /// Returns the smallest subgradient of the whole objective.
     pub fn steepest(&self, penalty: &Penalty) -> Vector {
         match penalty.has_l1() {
-            true => self
-                .coef
-                .like(|at| penalty.at(at).steepest(self.coef.get(at), self.gradient.get(at))),
+            true => penalty.map(|at, net| net.steepest(self.coef.get(at), self.gradient.get(at))),
             false => self.gradient.clone(),
         }
     }
 
     /// Returns how much greater the penalty is here than at the coefficients `from`.
     pub fn penalty_above(&self, from: impl Fn(usize) -> f64, penalty: &Penalty) -> f64 {
-        (0..self.coef.len()).map(|at| penalty.at(at).change(from(at), self.coef.get(at))).sum()
+        penalty.entries().map(|(at, net)| net.change(from(at), self.coef.get(at))).sum()
     }
 }

@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Problem;
 use super::hessian::Hessian;
+use super::penalty::Penalty;
 use super::precise::rounding;
-use crate::linalg::{CLEARLY_INDEPENDENT, Inverse, Watch, add_scaled, dot};
+use crate::linalg::{CLEARLY_INDEPENDENT, Effort, Gram, Inverse, Watch, add_scaled, dot};
 use crate::stats::Projections;
 
 /// Suspects are examined while their number times that of the terms is at most this.
@@ -73,6 +74,17 @@ impl Suspects {
         self.0.retain(|it| rescued.contains(&it.term));
         self.0.iter_mut().for_each(|it| it.noise = 0.0);
     }
+}
+
+/// Returns each term that `gram` shows as aliased but that may be only nearly so, with the direction in
+/// which it is flat.
+pub fn flat_directions(gram: Gram, problem: &Problem) -> Vec<(usize, Vec<f64>)> {
+    let (layout, mut suspects) = (problem.layout.clone(), Suspects::default());
+    if (0..layout.terms).any(|term| layout.holds_numbers(term)) {
+        let hessian = Hessian::new(gram, layout, Penalty::none(problem.layout.terms));
+        suspects.add(&hessian.finding_aliased(Effort::STEP.most_entries), problem);
+    }
+    suspects.0.into_iter().map(|it| (it.term, it.direction)).collect()
 }
 
 impl Examined {

@@ -26,8 +26,14 @@ fn objective(family: Family, l1: f64, l2: f64) -> Objective {
 
 /// Drives a solver until it has converged, and returns the coefficients of the uncentred columns.
 fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
-    let abilities =
-        Abilities { mini_batches: true, thinning: true, rows: ROWS as u64, keeps_sums: false };
+    let abilities = Abilities {
+        mini_batches: true,
+        feeds_rows: true,
+        precision: true,
+        thinning: true,
+        rows: ROWS as u64,
+        keeps_sums: false,
+    };
     let setting = Setting {
         abilities,
         hash_bits: None,
@@ -36,6 +42,7 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
         shuffle: true,
         information: None,
         earlier_steps: 0,
+        is_summarised: false,
     };
     let (rows, layout) = (Example::new(0..ROWS), Example::layout(objective.coding()));
     let outcomes = Outcomes { target: target.to_vec(), ..Outcomes::default() };
@@ -149,13 +156,14 @@ fn on_quadratic(coef: &Vector) -> Point {
     let (gradient, deviance) =
         (coef.like(slope), (0..coef.len()).map(|at| slope(at) * (coef.get(at) - 1.0)).sum());
     let totals = Totals { deviance, gradient: gradient.terms, ..Totals::default() };
-    Point::new(
-        coef.clone(),
-        &totals,
-        gradient.slots.0.clone(),
-        1.0,
-        &Penalty::none(coef.terms.len()),
-    )
+    Point::new(coef.clone(), &totals, gradient.slots.0.clone(), 1.0, &no_penalty(coef))
+}
+
+fn no_penalty(like: &Vector) -> Penalty {
+    Penalty {
+        slots: vec![(like.slots.0.len(), ElasticNet::default())],
+        ..Penalty::none(like.terms.len())
+    }
 }
 
 #[test]
@@ -165,7 +173,7 @@ fn lbfgs_with_exact_searches_solves_a_quadratic_in_as_many_steps_as_it_has_entri
         [(Vector::of_terms(vec![0.0; 5]), 1e-10), (Vector::new(vec![0.0; 2], vec![0.0; 3]), 1e-4)]
     {
         let (mut lbfgs, penalty, mut best) =
-            (Lbfgs::new(8), Penalty::none(start.terms.len()), on_quadratic(&start));
+            (Lbfgs::new(8), no_penalty(&start), on_quadratic(&start));
         lbfgs.observe(best.clone());
         for _ in 0..start.len() {
             let way = lbfgs.direction(&best, &penalty, Vector::clone, Scale::Fixed(1.0));

@@ -33,11 +33,17 @@ pub struct SourceFile {
     /// For a CSV file, the location of each partition in the spill.
     pub(super) extents: Vec<Extent>,
     pub(super) was_read: AtomicBool,
+    /// The places of the job's columns that the file does not have.
+    absent: Vec<usize>,
 }
 
 impl SourceFile {
     pub fn found(&self) -> &Found {
         &self.entry.found
+    }
+
+    pub fn lacks(&self, column: usize) -> bool {
+        self.absent.contains(&column)
     }
 
     pub fn stamp(&self) -> super::fingerprint::Stamp {
@@ -190,7 +196,16 @@ impl Catalog {
         }
         let (entry, was_read) = (entry.clone(), conversion.is_some().into());
         let extents = conversion.map_or_else(Vec::new, |it| it.extents());
-        self.files.push(SourceFile { entry, rows: start..end, partitions, extents, was_read });
+        let absent =
+            (0..used).filter(|&at| self.absences[at].last() == Some(&self.files.len())).collect();
+        self.files.push(SourceFile {
+            entry,
+            rows: start..end,
+            partitions,
+            extents,
+            was_read,
+            absent,
+        });
         Ok(())
     }
 
@@ -233,13 +248,19 @@ impl Catalog {
     }
 
     /// Warns of columns that some files lack, or fails if `is_needed` is true of such a column.
+    /// Nothing is said of the column `spared`.
     pub fn check_absences(
         &self,
         is_needed: impl Fn(&str) -> bool,
+        spared: Option<&str>,
         observer: Observer,
     ) -> Result<()> {
         let mut groups: Vec<(&Vec<usize>, Vec<&str>)> = Vec::new();
-        for (column, files) in self.columns.iter().zip(&self.absences).filter(|it| !it.1.is_empty())
+        for (column, files) in self
+            .columns
+            .iter()
+            .zip(&self.absences)
+            .filter(|it| !it.1.is_empty() && Some(&*it.0.name) != spared)
         {
             if is_needed(&column.name) {
                 let error =

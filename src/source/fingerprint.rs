@@ -67,8 +67,13 @@ pub struct Fingerprint {
 
 impl Fingerprint {
     /// Returns a hash that tells files apart by their contents alone, so that a model may hold it.
+    pub fn long_mark(&self) -> u64 {
+        XxHash3_64::oneshot_with_seed(self.tail, &self.stamp.bytes.to_le_bytes())
+    }
+
+    /// Returns half of that hash, for where a rare mistake does no harm.
     pub fn mark(&self) -> u32 {
-        XxHash3_64::oneshot_with_seed(self.tail, &self.stamp.bytes.to_le_bytes()) as u32
+        self.long_mark() as u32
     }
 
     pub fn of(found: &Found) -> Result<Self> {

@@ -23,7 +23,30 @@ impl TrainOptions {
         self.check_objective()?;
         self.check_solver()?;
         self.check_running()?;
+        self.check_update()?;
         self.check_retraining()
+    }
+
+    fn check_update(&self) -> Result<()> {
+        if !(self.discount > 0.0 && self.discount <= 1.0) {
+            return refuse(format!(
+                "--discount must be above 0 and at most 1, not {}",
+                self.discount
+            ));
+        }
+        let conflicts = [
+            ("--solver gd", self.solver == Solver::Gd),
+            ("--warm-start", self.warm_start.is_some()),
+            ("--cache", self.cache.is_some()),
+            ("--patience", self.patience.is_some()),
+            ("--max-steps", self.max_steps.is_some()),
+            ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
+        ];
+        match (&self.update, conflicts.into_iter().find(|it| it.1)) {
+            (None, _) if self.discount != 1.0 => refuse("--discount needs --update"),
+            (Some(_), Some((flag, _))) => refuse(format!("{flag} does not go with --update")),
+            _ => Ok(()),
+        }
     }
 
     /// Returns where a checkpoint would be, whether or not this run takes any.
@@ -133,6 +156,21 @@ impl TrainOptions {
             return refuse(format!("--learning-rate must be above 0, not {rate}"));
         }
         Ok(())
+    }
+
+    /// Refuses what does not go with shrunk effects in a formula.
+    pub(super) fn check_shrunk(&self) -> Result<()> {
+        let conflicts = [
+            ("--solver gd", self.solver == Solver::Gd),
+            ("--cache", self.cache.is_some()),
+            ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
+        ];
+        match conflicts.into_iter().find(|it| it.1) {
+            Some((flag, _)) => {
+                refuse(format!("{flag} does not go with shrunk effects, such as (1 | id)"))
+            }
+            None => Ok(()),
+        }
     }
 
     fn check_retraining(&self) -> Result<()> {

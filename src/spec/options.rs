@@ -12,6 +12,8 @@ use super::{InputOptions, Schedule, StdErrors};
 use crate::loss::Family;
 
 pub(super) const DEFAULT_DECAY: f64 = 0.01;
+pub(super) const DEFAULT_MAX_LEVELS: usize = 1000;
+pub(super) const DEFAULT_HASH_BITS: u32 = 22;
 
 /// How the coefficients are found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -124,11 +126,14 @@ pub struct TrainOptions {
     pub intercept: bool,
     /// What is done with a null or NaN in a feature.
     pub missing: Missing,
-    /// A column with more levels than this is hashed, or refused by the solvers other than
-    /// [`Solver::Sgd`]: 1,000 by default.
+    /// A column with more levels than this is shrunk, or refused by the solvers other than
+    /// [`Solver::Sgd`]: 1,000 by default. One that a formula names is instead fitted as written, unless
+    /// the solver is [`Solver::Sgd`] and this or `hash_bits` has been changed.
     pub max_levels: usize,
-    /// The size of the hash table in bits, so that it has 2 to this power of slots: 22 by default.
+    /// The hash table has room for 2 to this power of levels and words: 22 by default.
     pub hash_bits: u32,
+    /// Whether the command line gave either of those, though perhaps at its default.
+    pub(crate) limits_levels: bool,
     /// Columns of free text, whose words are hashed.
     pub text: Vec<String>,
 
@@ -179,6 +184,11 @@ pub struct TrainOptions {
     pub shuffle: bool,
     /// A model to start from, if the file exists.
     pub warm_start: Option<PathBuf>,
+    /// A model on top of which the inputs are learnt, without its rows, if the file exists. It must
+    /// have been trained with `update` too.
+    pub update: Option<PathBuf>,
+    /// With `update`: how much the earlier rows count, from above 0 to the default of 1.
+    pub discount: f64,
     /// For [`Solver::Newton`]: a folder for each file's statistics, so that a later run reads only
     /// what has changed.
     pub cache: Option<PathBuf>,
@@ -219,8 +229,9 @@ impl TrainOptions {
             categorical: Vec::new(),
             intercept: true,
             missing: Missing::default(),
-            max_levels: 1000,
-            hash_bits: 22,
+            max_levels: DEFAULT_MAX_LEVELS,
+            hash_bits: DEFAULT_HASH_BITS,
+            limits_levels: false,
             text: Vec::new(),
             family: Family::default(),
             positive: None,
@@ -244,6 +255,8 @@ impl TrainOptions {
             seed: 0,
             shuffle: true,
             warm_start: None,
+            update: None,
+            discount: 1.0,
             cache: None,
             holdout: None,
             validate: Vec::new(),

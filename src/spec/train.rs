@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::options::{DEFAULT_HASH_BITS, DEFAULT_MAX_LEVELS};
 use super::settings::settings;
 use super::{BatchSize, InputSpec, Missing, Resources, Settings, Solver, StdErrors, TrainOptions};
 use crate::error::Result;
@@ -31,6 +32,7 @@ pub struct TrainSpec {
     pub order: RowOrder,
     pub holdout: Option<f64>,
     pub warm_start: Option<PathBuf>,
+    pub update: Option<UpdateSpec>,
     pub cache: Option<CacheSpec>,
     pub max_loss_increase: Option<f64>,
     pub outputs: Outputs,
@@ -61,6 +63,8 @@ pub struct ColumnSpec {
     pub max_levels: usize,
     /// Whether a column with more than `max_levels` levels is hashed, and not refused.
     pub may_hash: bool,
+    /// Whether `max_levels` does not apply to the columns that the formula names.
+    pub fits_as_written: bool,
     pub hash_bits: u32,
 }
 
@@ -79,6 +83,13 @@ pub struct FitSpec {
 pub struct RowOrder {
     pub seed: u64,
     pub shuffle: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UpdateSpec {
+    pub model: PathBuf,
+    /// How much the earlier rows count.
+    pub discount: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -103,7 +114,12 @@ impl TrainOptions {
     /// defaults.
     pub(crate) fn resolve(&self) -> Result<TrainSpec> {
         self.check()?;
-        let (columns, fit, checkpoints) = (self.columns()?, self.fit(), &self.checkpoints);
+        let (columns, checkpoints) = (self.columns()?, &self.checkpoints);
+        let has_shrunk = columns.formula.as_ref().is_some_and(Formula::has_shrunk);
+        if has_shrunk {
+            self.check_shrunk()?;
+        }
+        let fit = self.fit(has_shrunk);
         // Sums of least squares move exactly, so there the tolerance is only for their rounding.
         let cache_tolerance = match fit.objective.loss.is_least_squares() {
             true => NEWTON_TOLERANCE,
@@ -125,6 +141,7 @@ impl TrainOptions {
             order: RowOrder { seed: self.seed, shuffle: self.shuffle },
             holdout: self.holdout,
             warm_start: self.warm_start.clone(),
+            update: self.update.clone().map(|model| UpdateSpec { model, discount: self.discount }),
             cache: self
                 .cache
                 .clone()
@@ -166,11 +183,15 @@ impl TrainOptions {
             missing: self.missing,
             max_levels: self.max_levels,
             may_hash: self.solver == Solver::Sgd,
+            fits_as_written: self.solver != Solver::Sgd
+                || !(self.limits_levels
+                    || self.max_levels != DEFAULT_MAX_LEVELS
+                    || self.hash_bits != DEFAULT_HASH_BITS),
             hash_bits: self.hash_bits,
         })
     }
 
-    fn fit(&self) -> FitSpec {
+    fn fit(&self, has_shrunk: bool) -> FitSpec {
         let &Self { l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
         let objective =
             Objective { loss: self.loss(), penalty: ElasticNet { l1, l2 }, standardize };
@@ -180,6 +201,7 @@ impl TrainOptions {
         };
         let (method, tolerance) = match self.solver {
             Solver::Sgd => (Method::Sgd, DEFAULT_TOLERANCE),
+            Solver::Newton if has_shrunk => (Method::Newton, DEFAULT_TOLERANCE),
             Solver::Newton => (Method::Newton, NEWTON_TOLERANCE),
             Solver::Gd => {
                 let updates = gd::Updates { batch_rows, learning_rate, schedule, decay };
@@ -202,21 +224,14 @@ impl TrainSpec {
         let has_filter = self.input.filters.written.validate.is_some();
         self.holdout.is_some() || !self.validate.is_empty() || has_filter
     }
-
-    /// Returns the same run on the one input `name`, with none of this machine's files.
-    pub fn on_part(&self, name: &str) -> Self {
-        Self {
-            inputs: vec![name.into()],
-            validate: Vec::new(),
-            warm_start: None,
-            cache: None,
-            outputs: Outputs::default(),
-            ..self.clone()
-        }
-    }
 }
 
 impl ColumnSpec {
+    /// Returns whether columns that are not named can be features.
+    pub fn has_others(&self) -> bool {
+        self.features.is_none() && self.formula.as_ref().is_none_or(Formula::has_others)
+    }
+
     /// Returns the columns that are features by name.
     pub fn named(&self) -> impl Iterator<Item = &String> {
         self.features.iter().flatten().chain(&self.categorical).chain(&self.text)

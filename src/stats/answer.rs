@@ -70,6 +70,7 @@ impl Answer {
     /// Bounds the memory of an answer to which batches are added without end.
     pub fn compact(&mut self) {
         self.sums.iter_mut().flat_map(|sums| &mut sums.gram).for_each(|gram| gram.compact());
+        self.sums.iter_mut().for_each(|sums| sums.table.compact());
     }
 
     pub fn make_room_for(&mut self, requests: usize) {

@@ -16,7 +16,9 @@ pub struct Evaluated<'a> {
     weighted_slopes: Option<Vec<f64>>,
     diagonal: Option<Vec<f64>>,
     /// For each hashed column, where each of its levels is among the table's weights.
-    pub table_indices: Vec<Vec<Option<u32>>>,
+    pub table_indices: Vec<Vec<u32>>,
+    /// Each row's `eta` without the offset, if the rows have weights and the table's information is wanted.
+    pub eta: Option<Vec<f64>>,
     /// For a thinned Gram matrix, sets of rows, each with how many rows one of them stands for.
     pub picks: Vec<(Vec<u32>, f64)>,
     /// The dense columns' sums, which the gradient's kernel gives for free and the moments reuse.
@@ -37,6 +39,8 @@ impl<'a> Evaluated<'a> {
             Weighting::Observed { outlier_share } => outlier_share,
             Weighting::Expected | Weighting::Score => 0.0,
         };
+        let is_kept = outcomes.weight.is_some() && table.is_some_and(|it| it.uncertainty.is_some());
+        let kept_eta = is_kept.then(|| eta.clone());
         let probe = request.probe.as_ref().map(|probe| (probe, eta.clone()));
         let mut losses = match request.loss.is_least_squares() {
             true => RowLosses::of_residuals(eta, outcomes),
@@ -54,6 +58,7 @@ impl<'a> Evaluated<'a> {
             weighted_slopes,
             diagonal: None,
             table_indices,
+            eta: kept_eta,
             picks: Vec::new(),
             column_sums: OnceCell::new(),
         };

@@ -52,7 +52,7 @@ impl Accumulator for KeptRows {
     fn merge(&mut self, mut other: Self, renumber: &[usize]) {
         let columns = other.by_column.iter_mut().flat_map(|(examples, _)| &mut examples.coded);
         for term in columns.filter(|it| !it.is_hashed).flat_map(|it| &mut it.places) {
-            *term = renumber[*term as usize] as u32;
+            *term = renumber[*term as usize] as u64;
         }
         self.by_row.extend(other.by_row);
         self.by_column.extend(other.by_column);

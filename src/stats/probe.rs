@@ -64,6 +64,11 @@ impl ProbeSums {
             .or(self.wall.map(|it| it.min(best.unwrap_or(SHARE_RATIO))))
     }
 
+    /// Forgets the loss along the step, for sums that have been given more rows than were probed.
+    pub fn forget_line(&mut self) {
+        self.line = None;
+    }
+
     pub fn walls_only(&self) -> Self {
         Self { wall: self.wall, ..Self::default() }
     }

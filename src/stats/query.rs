@@ -1,9 +1,11 @@
 //! What is asked of a pass over the rows. All of it can be serialised.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Probe, RowForm, TableRequest, Thinning};
-use crate::design::{Coding, WarmStart};
+use crate::design::{Capacity, Coding, WarmStart};
 use crate::linalg::Gram;
 use crate::loss::Loss;
 
@@ -44,6 +46,8 @@ pub struct Request {
     pub warm_start: Option<WarmStart>,
     /// The weights of the hashed columns. Without them, those columns are passed over.
     pub table: Option<TableRequest>,
+    /// The hashed features whose levels are to be listed.
+    pub enrols: BTreeMap<usize, Capacity>,
     /// The levels whose coefficients have been put so far out that their rows have no weight.
     pub separated: Vec<usize>,
     /// Whether those levels are instead at their columns' mean effects, away from the optimum.
@@ -104,6 +108,7 @@ impl Request {
             coef,
             warm_start: None,
             table: None,
+            enrols: BTreeMap::new(),
             separated: Vec::new(),
             is_at_means: false,
             weighting: Weighting::Observed { outlier_share: 1.0 },

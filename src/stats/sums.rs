@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::enrolment::Enrolment;
 use super::evaluated::Evaluated;
 use super::table::TableSums;
 use super::{Accumulator, Fitness, NullSums, ProbeSums, Projections, Statistic, Totals};
@@ -41,6 +42,7 @@ macro_rules! statistics {
 statistics! {
     totals: Totals,
     table: TableSums,
+    enrolment: Enrolment,
     gram: Option<Gram>,
     precise: Option<PreciseGram>,
     null: NullSums,
@@ -71,8 +73,17 @@ impl Sums {
     /// Measures a numeric term from another centre.
     pub fn shift(&mut self, shift: &Shift) {
         // Only sums that are kept for later runs are shifted, and those have no probe or projections.
-        let Self { totals, gram, precise, table: _, null: _, fitness: _, probe: _, projections: _ } =
-            self;
+        let Self {
+            totals,
+            gram,
+            precise,
+            table: _,
+            enrolment: _,
+            null: _,
+            fitness: _,
+            probe: _,
+            projections: _,
+        } = self;
         shift.gradient(&mut totals.gradient);
         gram.iter_mut().for_each(|gram| gram.shift(shift));
         precise.iter_mut().for_each(|gram| gram.shift(shift));

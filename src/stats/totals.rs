@@ -16,6 +16,8 @@ pub struct Totals {
     /// Σ weight·slope², summed only under a robust loss. Unlike the deviance, no outlier can sway
     /// it.
     pub clipped: f64,
+    /// Σ weight·curvature, summed only under a log link. It is the size of the parts that cancel in the deviance.
+    pub curvature: f64,
     /// Σ weight·slope·x for each term, which is the gradient of half the deviance.
     pub gradient: Vec<f64>,
     /// How far `deviance` may be off, if it was extrapolated from sums at other coefficients.
@@ -49,6 +51,9 @@ impl Statistic for Totals {
             true => squared_slopes(),
             false => at.total(&at.losses.deviance),
         };
+        if loss.link().is_multiplicative() {
+            self.curvature += at.total(&at.losses.curvature);
+        }
         if loss.is_robust() {
             self.clipped += squared_slopes();
         }
@@ -63,6 +68,7 @@ impl Accumulator for Totals {
         self.weight += other.weight;
         self.deviance += other.deviance;
         self.clipped += other.clipped;
+        self.curvature += other.curvature;
         self.slack += other.slack;
         other.gradient.iter().zip(renumber).for_each(|(added, &to)| self.gradient[to] += added);
     }

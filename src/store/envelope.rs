@@ -22,7 +22,7 @@ pub enum Label {
 }
 
 /// Hashes what passes through it. A state can be tens of megabytes, so it is never held as bytes.
-struct Checksummed<W>(XxHash3_64, W);
+pub struct Checksummed<W>(pub XxHash3_64, pub W);
 
 impl<W: Write> Write for Checksummed<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -84,7 +84,8 @@ fn gd_refuses_too_many_levels_by_column() {
     scratch
         .train("data.parquet --solver gd")
         .exits(1)
-        .says("\"id\" has more than 1,000 levels; raise --max-levels");
+        .says("\"id\" has more than 1,000 levels")
+        .says("raise --max-levels");
     scratch.train("data.parquet --max-levels 1001").exits(0);
 }
 

@@ -149,7 +149,7 @@ fn a_cubic_in_the_year_keeps_its_cube_beside_any_number_of_levels() {
             .exits(0);
         assert_eq!(scratch.aliased().len(), 1, "{solver} with {levels} levels");
         assert_close(scratch.estimates()[3], 0.02, 1e-3);
-        assert!(most < levels || scratch.loss("data.parquet") < 1.02e-4);
+        assert!(scratch.loss("data.parquet") < 1.02e-4);
     }
 }
 

@@ -183,9 +183,8 @@ fn a_checkpoint_under_the_cache_is_not_resumed_with_a_tighter_tolerance() {
 
 #[test]
 fn version_1_checkpoints_go_on_from_their_coefficients() {
-    // The intercept trades with the mean of the hashed weights, at almost no cost in the objective.
     for (kind, tolerance) in
-        [("sgd", 1e-9), ("gd", 1e-9), ("newton", 1e-6), ("online", 2e-2), ("hashed", 2e-2)]
+        [("sgd", 1e-9), ("gd", 1e-9), ("newton", 1e-6), ("online", 2e-3), ("hashed", 2e-3)]
     {
         let scratch = houses();
         let (cold, cold_loss) = train(&options(kind, &scratch));

@@ -108,7 +108,11 @@ fn every_family_gains_from_a_hashed_column_in_any_units() {
         ("I(y/1e60)", "--no-intercept"),
     ] {
         let loss = |terms: &str| {
-            scratch.train(&format!("data.parquet --formula {target}~{terms} {flags}")).exits(0);
+            scratch
+                .train(&format!(
+                    "data.parquet --formula {target}~{terms} --max-levels 1000 {flags}"
+                ))
+                .exits(0);
             scratch.loss("test.parquet")
         };
         let (without, with) = (loss("x+group"), loss("id+x+group"));
@@ -187,7 +191,7 @@ fn a_crowded_table_and_unseen_levels_are_warned_of() {
     let scratch = Scratch::with(&Ratings::new(9000, 1200, 7).table());
     scratch.train("data.parquet --hash-bits 10").exits(0).says("crowded");
     assert!(!scratch.train("data.parquet --features id").exits(0).stderr.contains("crowded"));
-    assert!(scratch.bytes("model.json").len() < 16_000);
+    assert!(scratch.bytes("model.json").len() < 50_000);
     scratch.write("new.parquet", &table([("id", strings(vec![Some("new"), None, Some("v1")]))]));
     let run = scratch.run("predict new.parquet --model model.json --output -").exits(0);
     run.says("2 rows with an unseen level");
@@ -211,7 +215,8 @@ fn wide_columns_can_be_crossed_with_each_other_and_with_a_number() {
     };
     let scratch = Scratch::with(&draw(1));
     scratch.write("test.parquet", &draw(2));
-    let report = scratch.train("data.parquet --formula y~a*b+x:a").exits(0).json();
+    let report =
+        scratch.train("data.parquet --formula y~a*b+x:a --max-levels 1000").exits(0).json();
     assert_eq!(report["hashed"], json!(["a", "a:b", "x:a"]));
     assert!(number(&scratch.evaluate("test.parquet")["r2"]) > 0.98);
 }
@@ -275,7 +280,7 @@ fn the_default_run_predicts_as_well_as_a_cross_validated_ridge() {
     for (name, flags, allowed) in [
         ("InstEval", "--target y", 1.005),
         ("flights", "--target arr_delay", 1.0025),
-        ("artworks", "--target year --text title,medium", 1.02),
+        ("artworks", "--target year --text title,medium", 1.01),
     ] {
         let scratch = Scratch::with_file(outside(&format!("real/{name}.parquet")));
         let all = scratch.read_parquet(&format!("{name}.parquet"));

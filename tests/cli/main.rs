@@ -29,8 +29,10 @@ mod resuming;
 #[cfg(feature = "s3")]
 mod s3;
 mod scoring;
+mod shrunk;
 mod stopping;
 mod support;
+mod update;
 mod vectors;
 mod warm;
 mod writers;

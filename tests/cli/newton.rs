@@ -76,7 +76,7 @@ fn a_million_coefficients_are_refused_before_the_data_is_read_through() {
     let scratch = Scratch::with(&table([("id", ids as _), ("y", floats(&y))]));
     let flags = "data.parquet --categorical id --solver newton";
     scratch.train(flags).exits(1).says("--max-levels").says("--solver sgd");
-    scratch.train(&format!("{flags} --max-levels 2000000")).exits(1).says("--solver sgd");
+    scratch.train(&format!("{flags} --max-levels 2000000")).exits(1).says("(1 | id)");
 }
 
 #[test]

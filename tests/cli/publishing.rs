@@ -284,7 +284,7 @@ fn export_refuses_what_sql_cannot_say_and_never_overwrites_a_model() {
         scratch.run("export model.json --output -").stdout.as_bytes(),
         scratch.bytes("model.sql")
     );
-    scratch.train("data.parquet --max-levels 1").exits(0);
+    scratch.train("data.parquet --text k").exits(0);
     scratch
         .run("export model.json --format sql --output other.sql")
         .exits(1)

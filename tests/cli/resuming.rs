@@ -70,7 +70,8 @@ fn kill_at_random(scratch: &Scratch, runs: &[&str], least_kills: usize) {
                 }
                 kills += 1;
             }
-            assert_eq!(scratch.listing(), ["lake", "model.json"]);
+            let left = scratch.listing().into_iter().filter(|name| !name.starts_with("earlier."));
+            assert_eq!(Vec::from_iter(left), ["lake", "model.json"]);
             fs::remove_file(scratch.path("model.json")).unwrap();
         }
     }

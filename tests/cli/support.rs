@@ -201,18 +201,20 @@ pub fn lake() -> Scratch {
 }
 
 /// For [`wide_lake`].
-pub const WIDE: [&str; 4] = [
+pub const WIDE: [&str; 6] = [
     "--exclude text,tags --holdout 0.1",
-    "--formula I(y>2)~a+k*late+b:id --family binomial --l1 1e-6 --epochs 5",
+    "--formula I(y>2)~a+k*late+b:id --max-levels 1000 --family binomial --l1 1e-6 --epochs 5",
     "--text text --epochs 4 --holdout 0.1 --patience 2",
     "--features e,k --solver newton",
+    "--formula y~a+k+(b|id) --solver newton",
+    "--features a,k,id,late --update earlier.json --discount 0.9",
 ];
 
 /// The rows of [`lake`], with an id, a column that passes `--max-levels` only in the last file, a
-/// text, tags and an embedding.
+/// text, tags and an embedding. `earlier.json` is a model that has learnt another day.
 pub fn wide_lake() -> Scratch {
     let scratch = Scratch::new();
-    for day in 1..5 {
+    for day in 0..5 {
         let (rows, mut dice) = (70_000, Dice::new(day));
         let mut names = |bound: usize| each(rows, |_| format!("w{}", dice.below(bound)));
         let (id, late, words) = (names(9000), names(if day < 4 { 50 } else { 2000 }), names(500));
@@ -225,10 +227,12 @@ pub fn wide_lake() -> Scratch {
         let wide = [("id", strings(id)), ("late", strings(late)), ("text", strings(text))];
         let lists = [("tags", tags(lists)), ("e", Arc::new(vectors) as ArrayRef)];
         scratch.write(
-            &format!("lake/{day}.parquet"),
+            &if day == 0 { "earlier.parquet".to_owned() } else { format!("lake/{day}.parquet") },
             &table(narrow.into_iter().chain(wide).chain(lists)),
         );
     }
+    let flags = "--target y --features a,k,id,late --model earlier.json --update earlier.json";
+    scratch.run(&format!("train earlier.parquet {flags}")).exits(0);
     scratch
 }
 

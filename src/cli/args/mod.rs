@@ -45,6 +45,9 @@ pub enum Command {
     Summary {
         /// The model file
         model: PathBuf,
+        /// List the levels of this shrunk term, in place of the coefficients
+        #[arg(long, value_name = "TERM")]
+        levels: Option<String>,
     },
     /// Show the inputs' files, rows, columns and conflicts, from their footers
     Inspect(Inspect),

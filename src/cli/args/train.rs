@@ -161,6 +161,12 @@ struct Solving {
     /// Start from this model's coefficients, if the file exists
     #[arg(long, value_name = "MODEL")]
     warm_start: Option<PathBuf>,
+    /// Learn the inputs on top of this model, without its rows. It may be the path at --model
+    #[arg(long, value_name = "MODEL")]
+    update: Option<PathBuf>,
+    /// With --update: how much the earlier rows count [default: 1]
+    #[arg(long, value_name = "F")]
+    discount: Option<f64>,
     /// For newton: keep each file's statistics here, and read only what has changed
     #[arg(long, value_name = "DIR")]
     cache: Option<PathBuf>,
@@ -268,6 +274,7 @@ impl TryFrom<Train> for TrainOptions {
         options.categorical = columns.categorical;
         options.intercept = !columns.no_intercept;
         options.missing = columns.missing.into();
+        options.limits_levels = columns.max_levels.is_some() || columns.hash_bits.is_some();
         options.max_levels = columns.max_levels.unwrap_or(options.max_levels);
         options.hash_bits = columns.hash_bits.unwrap_or(options.hash_bits);
         options.text = columns.text;
@@ -292,6 +299,8 @@ impl TryFrom<Train> for TrainOptions {
         options.seed = solving.seed;
         options.shuffle = !solving.no_shuffle;
         options.warm_start = solving.warm_start;
+        options.update = solving.update;
+        options.discount = solving.discount.unwrap_or(options.discount);
         options.cache = solving.cache;
         options.max_loss_increase = validation.max_loss_increase;
         options.report = validation.report;

@@ -76,6 +76,7 @@ impl<'a> Lookup<'a> {
             keep: None,
             probe: None,
             ref directions,
+            enrols: _,
             coding: _,
             coef: _,
             warm_start: _,

@@ -1,5 +1,6 @@
 //! The backend that has each whole pass answered by the executors.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 
 use super::messages::{Returned, Task};
@@ -21,6 +22,8 @@ impl Backend for Executors<'_> {
         // Moving the rows costs more than their products do, so thinning would gain nothing.
         Abilities {
             mini_batches: false,
+            feeds_rows: false,
+            precision: true,
             thinning: false,
             rows: self.cluster.census.rows,
             keeps_sums: false,
@@ -37,16 +40,20 @@ impl Backend for Executors<'_> {
     }
 
     fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply> {
+        let census = &self.cluster.census;
+        let hashed = BTreeSet::from_iter(census.hashed());
+        if !hashed.is_subset(caller.work().0.hashed()) {
+            return Ok(Reply::Outgrown(hashed));
+        }
         if query.rows == RowSet::Sample {
             return self.driver.answer(query, caller);
         }
-        let census = &self.cluster.census;
         census.complete(caller.work().0, self.driver.data.limits)?;
         self.driver.make_room(query, caller)?;
         let terms = caller.work().0.clone().into();
         match self.cluster.ask(Task::Query { terms, query: query.clone() })? {
             Returned::Answer(answer) if answer.counts.used == census.rows => {
-                Ok(Reply::Answered(answer))
+                Ok(Reply::Answered(*answer))
             }
             _ => Err(executor::changed()),
         }

@@ -1,19 +1,15 @@
 //! Answering one question for one part of the rows.
 
-use std::num::NonZeroUsize;
-
 use arrow::array::{RecordBatch, RecordBatchReader};
 
 use super::Census;
 use super::messages::{Question, Returned, Task, decode, encode};
 use crate::encode::{Encoded, Holdout, Part, Recipe, Terms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Reserved, Spiller, Summer, Threads, plan};
-use crate::jobs::train;
-use crate::linalg::Paging;
-use crate::model::Average;
+use crate::exec::{Summer, plan};
+
 use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Host, Lake, Skipped};
-use crate::spec::{InputSpec, Machine, Resources, TrainSpec};
+use crate::spec::{InputSpec, Machine, Resources};
 use crate::stats::{Answer, Counts, Query};
 
 pub fn changed() -> Error {
@@ -26,7 +22,7 @@ pub fn changed() -> Error {
 /// read, which another try may cure: a fault in the rows is part of the answer.
 pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> Result<Vec<u8>> {
     let question: Question = decode(question)?;
-    let (recipe, frame) = (question.recipe(), Frame::new(name, batches.schema()));
+    let recipe = question.recipe();
     let batches = batches.map(|it| it.map_err(|error| Error::new(ErrorKind::Io, error)));
     let returned = match question.task {
         Task::Census { max_levels } => {
@@ -38,13 +34,7 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
             read(&recipe, name, batches, add).map(|_| Returned::Census(census))
         }
         Task::Query { terms, query } => {
-            sum(&recipe, &terms, &query, name, batches).map(Returned::Answer)
-        }
-        Task::Fit { spec, hashed } => {
-            let spec = spec.on_part(name);
-            let fitted =
-                spill(frame, &spec, batches).and_then(|host| fit(&spec, &host, recipe, hashed));
-            fitted.map(|it| Returned::Average(it.into()))
+            sum(&recipe, &terms, &query, name, batches).map(|it| Returned::Answer(it.into()))
         }
     };
     match returned {
@@ -72,34 +62,8 @@ fn sum(
             |binder| if binder.count() > terms.count() { Err(changed()) } else { Ok(true) },
         )
     })?;
+    summer.answer.compact();
     Ok(Answer { counts, ..summer.answer })
-}
-
-/// Writes the rows to disk, since a whole fit reads them many times.
-fn spill(
-    mut frame: Frame,
-    spec: &TrainSpec,
-    mut batches: impl Iterator<Item = Result<RecordBatch>>,
-) -> Result<Host> {
-    frame.spill(&spec.resources)?;
-    batches.try_for_each(|batch| frame.push(batch?))?;
-    Ok(Host { frames: vec![frame.into()], ..Host::default() })
-}
-
-/// Fits this part alone. The features `hashed` are hashed however few levels the part has.
-fn fit(spec: &TrainSpec, host: &Host, recipe: Recipe, hashed: Vec<usize>) -> Result<Average> {
-    let data = train::open_plainly(spec, host, Some(recipe))?;
-    // The cluster gives each task one core.
-    let threads = spec.resources.threads.or(Some(NonZeroUsize::MIN));
-    let machine = Machine::new(&Resources { threads, ..spec.resources.clone() });
-    let threads =
-        Threads::new(&data, &[spec.fit], spec.order, machine, Reserved::default(), &mut |_| {})?;
-    let engine = train::engine(spec, &data, &threads, host);
-    let spiller = Spiller::new(&Machine::new(&spec.resources));
-    let (_paging, mut state) = (Paging::new(spiller.clone()), engine.first_state(hashed));
-    engine.run(&mut state, &mut |_| {}, &mut |_| spiller.check().map(|()| false))?;
-    let model = state.fits[0].best.take().expect("a fit that is never paused ends with a model");
-    Ok(Average::from((model, state.facts.counts)))
 }
 
 /// Hands `take` the training rows. Each batch is a frame of its own, and is freed before the next

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::Census;
 use crate::encode::{Feature, Reads, Recipe, Response, Terms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::model::Average;
-use crate::spec::{Missing, TrainSpec};
+
+use crate::spec::Missing;
 use crate::stats::{Answer, Query};
 
 const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -32,11 +32,6 @@ pub enum Task {
         terms: Box<Terms>,
         query: Query,
     },
-    /// Fit one part alone, with this specification, and with these features hashed.
-    Fit {
-        spec: Box<TrainSpec>,
-        hashed: Vec<usize>,
-    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,8 +39,8 @@ pub enum Returned {
     /// The part had no rows.
     Nothing,
     Census(Census),
-    Answer(Answer),
-    Average(Box<Average>),
+    Answer(Box<Answer>),
+
     /// The task failed. This is an answer and not an error, as a task that raised one would be
     /// tried again, and fail alike.
     Failed {
@@ -83,8 +78,8 @@ impl Returned {
         match (&mut self, other) {
             (Self::Failed { .. }, _) | (_, Self::Nothing) => {}
             (Self::Census(all), Self::Census(more)) => all.merge(more),
-            (Self::Answer(all), Self::Answer(more)) => all.merge_alike(more),
-            (Self::Average(all), Self::Average(more)) => all.merge(*more),
+            (Self::Answer(all), Self::Answer(more)) => all.merge_alike(*more),
+
             (_, other) => return other,
         }
         self

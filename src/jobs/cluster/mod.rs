@@ -3,7 +3,6 @@
 //!
 //! The driver trains as usual on a sample, but has each whole pass answered by the executors.
 
-mod averaging;
 mod backend;
 mod census;
 mod executor;
@@ -17,7 +16,7 @@ pub use executor::answer;
 pub use messages::merge;
 use messages::{Question, Returned, Task, decode, encode};
 
-use crate::encode::Recipe;
+use crate::encode::{Recipe, Shrinks};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
 use crate::exec::Threads;
@@ -35,9 +34,6 @@ pub struct Asking {
     pub question: Vec<u8>,
     /// The columns that are needed. They are the same in every pass.
     pub columns: Vec<String>,
-    /// If given, the rows must first be dealt at random into a part for each core, or into this
-    /// many if that is fewer.
-    pub most_parts: Option<u64>,
 }
 
 pub struct Cluster {
@@ -64,10 +60,8 @@ impl Cluster {
     }
 
     fn ask(&self, task: Task) -> Result<Returned> {
-        let most_parts = matches!(task, Task::Fit { .. }).then(|| self.census.most_parts());
         let question = encode(&Question::new(&self.recipe, task));
-        let reply =
-            (self.ask)(Asking { question, columns: self.recipe.columns.clone(), most_parts });
+        let reply = (self.ask)(Asking { question, columns: self.recipe.columns.clone() });
         decode::<Returned>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
     }
 }
@@ -111,20 +105,16 @@ pub fn train(
     let spec = TrainOptions { solver, ..options.clone() }.resolve()?;
     check(&spec)?;
 
-    let mut undecided = spec.clone();
-    undecided.columns.may_hash |= !is_chosen;
-    let recipe = train::open_plainly(&undecided, &host, None)?.recipe;
-    let cluster = Cluster::new(ask, recipe, spec.columns.max_levels)?;
+    // A formula's columns are shrunk as they would be on one machine, by the solver that was given.
+    let data = train::open_plainly(&options.resolve()?, &host)?;
+    let cluster = Cluster::new(ask, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
-    match cluster.census.hashed().first() {
+    let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
+    match features.into_iter().find(|it| it.shrinks != Shrinks::Always) {
         None => train::run(&spec, &host, Some(&cluster), observer),
-        Some(_) if undecided.columns.may_hash => {
-            averaging::train(&options.resolve()?, &cluster, observer)
+        Some(_) if data.limits.hashes => {
+            train::run(&options.resolve()?, &host, Some(&cluster), observer)
         }
-        Some(&at) => {
-            let problem = "has more levels than --max-levels; raise that, or --exclude it \
-                (--solver sgd hashes such columns)";
-            Err(Error::new(ErrorKind::Limit, problem).in_column(&cluster.recipe.features[at].name))
-        }
+        Some(feature) => Err(data.limits.refuse(feature)),
     }
 }

@@ -1,12 +1,12 @@
 //! Checkpoints: what one holds, and whether a run may go on from it.
 
-use super::inputs::{self, Input, Selection};
+use super::inputs::{self, Candidates, Input, Selection};
 use crate::error::{Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::Data;
 use crate::filter::{Conditions, Filters};
 use crate::fit::{STATE_TAG, State};
-use crate::source::{Access, Found, Skipped};
+use crate::source::{Access, Skipped};
 
 use crate::spec::TrainSpec;
 use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
@@ -41,7 +41,7 @@ pub fn save(file: &CheckpointFile, spec: &TrainSpec, data: &Data, state: &State)
 pub fn resume(
     file: &CheckpointFile,
     spec: &TrainSpec,
-    (all, access): (&[Found], Access),
+    (all, access): (Candidates, Access),
     skipped: &mut Skipped,
     observer: Observer,
 ) -> Result<(Start, Selection)> {

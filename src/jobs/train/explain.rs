@@ -4,12 +4,9 @@ use crate::error::{Count, counted, listed};
 use crate::event::{Event, Observer};
 use crate::fit::State;
 
-use crate::model::{Fitted, HashedSummary};
+use crate::model::Fitted;
 use crate::outcome::Report;
 use crate::spec::TrainSpec;
-
-/// The share of the slots in use past which most levels share a slot with another.
-const MOST_LOAD: f64 = 0.5;
 
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {
     let (facts, layout) = (&state.facts, &state.fits[0].layout);
@@ -46,9 +43,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             listed(separated)
         )));
     }
-    if let Some(hashed) = fit.hashed_summary() {
-        explain_hashing(&hashed, observer);
-    }
+    explain_shrinking(fit, observer);
     let is_searched = |moments| state.fits[0].solution(moments).is_complete;
     if fit.training.converged && !facts.moments.as_ref().is_some_and(is_searched) {
         observer(Event::Note(format!(
@@ -58,19 +53,25 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
     }
 }
 
-fn explain_hashing(hashed: &HashedSummary, observer: Observer) {
-    let &HashedSummary { bits, slots_used, prior_rows, .. } = hashed;
-    observer(Event::Note(format!(
-        "hashed {} into {} of 2^{bits} slots, with a prior worth {prior_rows:.2} rows",
-        Vec::from_iter(hashed.features.iter().map(|name| format!("{name:?}"))).join(", "),
-        Count(slots_used),
-    )));
-    let load = slots_used as f64 / 2f64.powi(bits as i32);
-    if load > MOST_LOAD {
+fn explain_shrinking(fit: &Fitted, observer: Observer) {
+    let Some(hashed) = &fit.hashed else { return };
+    for (prior, (feature, run)) in hashed.priors.iter().zip(hashed.table.slots.runs()) {
+        observer(Event::Note(format!(
+            "hashed {:?}: {}, shrunk by a prior worth {:.2} rows",
+            fit.features[feature].name,
+            counted(run.keys.count() as u64, "level"),
+            prior.rows,
+        )));
+    }
+    let shared = hashed.table.slots.runs().filter(|it| it.1.keys.is_shared);
+    let shared = Vec::from_iter(shared.map(|(feature, _)| &fit.features[feature].name));
+    if !shared.is_empty() {
         observer(Event::Warning(format!(
-            "the hash table is crowded: {:.0}% of its slots are in use, so most levels share a \
-             weight with another; raise --hash-bits from {bits}",
-            100.0 * load
+            "the hash table is full at {} levels, so it is crowded: the later levels of {} share their \
+             weights with others; raise --hash-bits from {}",
+            Count(1 << hashed.bits),
+            listed(shared),
+            hashed.bits,
         )));
     }
 }

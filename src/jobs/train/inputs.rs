@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use super::update::Earlier;
 use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::source::{Access, Fingerprint, Folders, Found, Identity, Skipped, discover, in_order};
@@ -12,6 +13,13 @@ pub struct Input {
     pub identity: Identity,
 }
 
+/// The files that the inputs name, and the model that may have learnt some of them.
+#[derive(Clone, Copy)]
+pub struct Candidates<'a> {
+    pub all: &'a [Found],
+    pub earlier: Option<&'a Earlier<'a>>,
+}
+
 /// The files that one pair of filters leaves.
 pub struct Selection {
     pub access: Access,
@@ -20,13 +28,17 @@ pub struct Selection {
     pub inputs: Vec<Input>,
     /// How many files were ruled out by their folders, and not opened.
     pub pruned: usize,
+    /// How many were left out because they have been learnt already.
+    pub passed_over: usize,
 }
 
 /// Finds the training files, then the validation files.
 pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec<Found>> {
     let (own, cache) = (&spec.outputs, spec.cache.as_ref().map(|it| it.folder.clone()));
     let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
-    let outputs = Vec::from_iter(outputs.into_iter().flatten().cloned());
+    let outputs = Vec::from_iter(
+        outputs.into_iter().flatten().cloned().chain(spec.update.iter().map(|it| it.model.clone())),
+    );
     let mut training = discover(&spec.inputs, &outputs, access, observer)?;
     let mut validation = match spec.validate.as_slice() {
         [] => Vec::new(),
@@ -45,7 +57,7 @@ pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec
 
 impl Selection {
     pub fn new(
-        all: &[Found],
+        Candidates { all, earlier }: Candidates,
         access: Access,
         skipped: &mut Skipped,
         observer: Observer,
@@ -62,7 +74,11 @@ impl Selection {
             }
             Ok(())
         })?;
-        Ok(Self { access, folders, inputs, pruned })
+        let found = inputs.len();
+        if let Some(earlier) = earlier {
+            earlier.pass_over(&mut inputs, &access.spec.filters.written, observer)?;
+        }
+        Ok(Self { access, folders, passed_over: found - inputs.len(), inputs, pruned })
     }
 }
 

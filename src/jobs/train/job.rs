@@ -1,6 +1,7 @@
 //! A run from start to finish: the lock, resuming, checkpoints as it goes, and publishing.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
@@ -8,14 +9,15 @@ use super::appraisal::{Appraisal, Appraiser};
 use super::checkpoint::{self, Start};
 use super::explain::explain;
 use super::gate::{self, Gate};
-use super::inputs::{self, Selection};
+use super::inputs::{self, Candidates, Selection};
 use super::open::open;
+use super::update::{self, Earlier};
 use super::{Trained, outcome, publish, start};
 use crate::encode::Reads;
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::{Event, Observer};
 use crate::exec::{Backend, Data, Reserved, Spiller, Threads};
-use crate::fit::{Engine, State};
+use crate::fit::{Engine, State, Update};
 use crate::jobs::cache::Cache;
 use crate::jobs::cluster::Cluster;
 use crate::jobs::report::{self, Notes};
@@ -61,8 +63,12 @@ pub fn run(
     let outcome = gate::existing(spec).and_then(|existing| {
         let (existing, checkpoints) =
             (existing.as_ref(), spec.outputs.checkpoint.clone().map(CheckpointFile::new));
-        let gate = Gate::new(spec, existing)?;
-        Job { spec, host, spiller, cluster, started, checkpoints, existing, gate }
+        let (gate, earlier) =
+            (Gate::new(spec, existing)?, Earlier::load(spec, existing, observer)?);
+        // A checkpoint is of no use once the model beneath it has changed.
+        let mut spec = spec.clone();
+        spec.settings.extend(earlier.as_ref().map(|it| ("--update".to_owned(), it.identity())));
+        Job { spec: &spec, host, spiller, cluster, started, checkpoints, existing, gate, earlier }
             .carry_out(&mut notes, observer)
     });
     if let Some(path) = &spec.outputs.report
@@ -84,7 +90,7 @@ fn outputs(spec: &TrainSpec) -> impl Iterator<Item = PathBuf> {
 }
 
 /// Takes the locks, and finds out now, not after hours, if an output can't be written.
-pub fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
+fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
     outputs(spec).try_for_each(|path| Replacement::new(&path).map(drop))?;
     // The page is written even if the run fails, before the inputs are known.
     spec.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
@@ -107,6 +113,8 @@ struct Job<'a> {
     /// The model that is to be replaced.
     existing: Option<&'a Model>,
     gate: Option<Gate<'a>>,
+    /// The model that is learnt on top of.
+    earlier: Option<Earlier<'a>>,
 }
 
 impl Job<'_> {
@@ -116,9 +124,14 @@ impl Job<'_> {
         let files = inputs::find(self.spec, &access, observer)?;
         self.refuse_overwriting(&files)?;
         Skipped::retrying(&self.spec.input, observer, |skipped, observer| {
-            let begun = self.begin(&files, access.clone(), skipped, observer);
+            let candidates = Candidates { all: &files, earlier: self.earlier.as_ref() };
             let outcome =
-                begun.and_then(|(start, data)| self.attempt(start, &data, notes, observer));
+                self.begin(candidates, access.clone(), skipped, observer).and_then(|begun| {
+                    match begun {
+                        Some((start, data)) => self.attempt(start, &data, notes, observer),
+                        None => self.leave_unchanged(files.len(), observer),
+                    }
+                });
             outcome.map_err(|error| match error.kind() {
                 ErrorKind::Stopped if error.report().is_none() => {
                     self.stopped(Report::empty(files.len(), StopReason::Signal))
@@ -138,8 +151,14 @@ impl Job<'_> {
         let spec = self.spec;
         self.gate.iter().try_for_each(|gate| gate.check(data))?;
         let machine = Machine::new(&spec.resources);
-        let threads =
-            Threads::new(data, &[spec.fit], spec.order, machine, self.reserved(), observer)?;
+        let threads = Threads::new(
+            data,
+            &[spec.fit],
+            spec.order,
+            machine.clone(),
+            self.reserved(),
+            observer,
+        )?;
         let cache = spec.cache.as_ref().map(|it| Cache::open(it, spec, &threads)).transpose()?;
         let executors = self.cluster.map(|cluster| cluster.backend(&threads));
         let backend: &dyn Backend = match (&cache, &executors) {
@@ -147,7 +166,9 @@ impl Job<'_> {
             (None, Some(executors)) => executors,
             (None, None) => &threads,
         };
-        let engine = super::engine(spec, data, backend, self.host);
+        let earlier = self.earlier.as_ref().map(|it| &it.model.0);
+        let update = spec.update.as_ref().map(|it| Update { earlier, discount: it.discount });
+        let engine = Engine { update, ..super::engine(spec, data, backend, self.host) };
 
         let resumed = matches!(start, Start::Resumed(_));
         let discarded =
@@ -167,14 +188,25 @@ impl Job<'_> {
             checkpoint_discarded: discarded.clone(),
             ..outcome::report(data, &state, model, reason)
         };
-        let (Some(reason), Some(model)) =
+        let (Some(reason), Some(mut model)) =
             (state.fits[0].stop, state.fits[0].best.clone().map(Model))
         else {
             return Err(
                 self.stopped(report(None, self.reason_to_stop().unwrap_or(StopReason::Signal)))
             );
         };
-        let Some(appraisal) = self.appraise(&threads, cache.as_ref(), &model.0, observer)? else {
+        if update.is_some() {
+            let files = update::learnt_files(&threads, self.earlier.as_ref())?;
+            model.0.posterior = engine
+                .summarise(&state, files, machine.memory_limit, observer)
+                .inspect_err(|_| _ = self.save(data, &state))?
+                .map(Arc::new);
+        }
+        let appraisal = match update.is_some() == model.0.posterior.is_some() {
+            true => self.appraise(&threads, cache.as_ref(), &model.0, observer)?,
+            false => None,
+        };
+        let Some(appraisal) = appraisal else {
             self.save(data, &state)?;
             return Err(self.stopped(report(None, StopReason::Signal)));
         };
@@ -186,8 +218,10 @@ impl Job<'_> {
         explain(spec, &state, &model.0, &report, observer);
         self.judge(&appraisal, &mut report, observer);
         notes.calibration = appraisal.calibration;
-        notes.diff =
-            self.existing.filter(|_| spec.outputs.report.is_some()).map(|it| it.diff(&model));
+        notes.diff = self
+            .existing
+            .filter(|_| spec.outputs.report.is_some())
+            .map(|it| it.0.diff(&model.0, false));
         self.publish(model, report, observer).inspect_err(|_| {
             // If this save succeeds, the next run has only to publish. If not, the first error is
             // the one to report.
@@ -195,11 +229,45 @@ impl Job<'_> {
         })
     }
 
+    /// Ends an update that has no new rows, with the model that it began from.
+    fn leave_unchanged(&self, files: usize, observer: Observer) -> Result<Trained> {
+        let model = self.earlier.as_ref().expect("only an update passes over files").model.clone();
+        observer(Event::Note(
+            "there is nothing new to learn, so the model is unchanged".to_owned(),
+        ));
+        let training = &model.0.training;
+        let report = Report {
+            converged: training.converged,
+            hashed: model.0.hashed_summary().map_or(Vec::new(), |it| it.features),
+            train_loss: Some(training.train_loss),
+            rejected: (training.stop_reason == Some(StopReason::NotConverged))
+                .then_some(Rejection::NotConverged),
+            ..Report::empty(files, training.stop_reason.unwrap_or(StopReason::Converged))
+        };
+        if self.existing.is_some_and(|it| *it == model) {
+            self.remove_checkpoint(observer);
+            return Ok(Trained { model, report, saved_at: self.spec.outputs.model.clone() });
+        }
+        if let Some(gate) = &self.gate {
+            return Err(Error::data(
+                "there is nothing new to learn, and so nothing for the gate to compare it with",
+            )
+            .in_file(gate.path));
+        }
+        self.publish(model, report, observer)
+    }
+
     /// Returns the memory that the job holds beside its fit.
     fn reserved(&self) -> Reserved {
         let mut reserved =
             if self.spec.cache.is_some() { Cache::RESERVED } else { Reserved::default() };
         reserved.bytes += self.existing.map_or(0, |it| it.0.bytes());
+        if let Some(Earlier { model, .. }) = &self.earlier {
+            // A discount is applied to a copy of the earlier sums.
+            let is_copied = self.spec.update.as_ref().is_some_and(|it| it.discount != 1.0);
+            let copies = u64::from(self.existing != Some(model)) + u64::from(is_copied);
+            reserved.bytes += copies * model.0.bytes();
+        }
         if self.spec.outputs.report.is_some() {
             reserved.result = 2 * Binned::BYTES;
             reserved.bytes += reserved.result;
@@ -272,13 +340,14 @@ impl Job<'_> {
         }
     }
 
+    /// Returns how the run begins and its rows, or `None` for an update that has no new ones.
     fn begin(
         &self,
-        files: &[Found],
+        files: Candidates,
         access: Access,
         skipped: &mut Skipped,
         observer: Observer,
-    ) -> Result<(Start, Data)> {
+    ) -> Result<Option<(Start, Data)>> {
         let spec = self.spec;
         let (start, selection) = match &self.checkpoints {
             Some(file) => {
@@ -300,8 +369,16 @@ impl Job<'_> {
                 (Start::Fresh, Selection::new(files, access.clone(), skipped, observer)?)
             }
         };
-        let covered = selection.inputs.len();
-        let data = open(spec, selection, None, self.gate.as_ref(), skipped, observer)?;
+        let (covered, guards) =
+            (selection.inputs.len(), (self.gate.as_ref(), self.earlier.as_ref()));
+        let has_passed_over = selection.passed_over > 0;
+        if has_passed_over && selection.inputs.iter().all(|it| it.identity.validates) {
+            return Ok(None);
+        }
+        let data = open(spec, selection, guards, skipped, observer)?;
+        if has_passed_over && !update::has_rows(&data)? {
+            return Ok(None);
+        }
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
         match &start {
             Start::Resumed(checkpoint)
@@ -318,9 +395,9 @@ impl Job<'_> {
                     observer,
                 );
                 let selection = Selection::new(files, access, skipped, observer)?;
-                Ok((start, open(spec, selection, None, self.gate.as_ref(), skipped, observer)?))
+                Ok(Some((start, open(spec, selection, guards, skipped, observer)?)))
             }
-            _ => Ok((start, data)),
+            _ => Ok(Some((start, data))),
         }
     }
 

@@ -10,12 +10,12 @@ mod open;
 mod outcome;
 mod publish;
 mod start;
+mod update;
 
-pub use gate::existing;
-pub use job::{claim_outputs, run, train};
+pub use job::{run, train};
 pub use open::open_plainly;
 pub use outcome::Trained;
-pub use publish::publish;
+use publish::publish;
 
 use crate::encode::training_wants;
 use crate::exec::{Backend, Data};
@@ -49,6 +49,7 @@ pub fn engine<'a>(
         rules: spec.rules,
         order: spec.order,
         validates,
+        update: None,
         stop: &host.stop,
     }
 }

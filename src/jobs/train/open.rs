@@ -1,7 +1,8 @@
 //! From a run's files to its [`Data`]: the recipe, the catalog and the chunks.
 
 use super::gate::Gate;
-use super::inputs::{self, Selection};
+use super::inputs::{self, Candidates, Selection};
+use super::update::{self, Earlier};
 use crate::encode::{Holdout, Limits, Recipe, first_width};
 use crate::error::{Error, Result};
 use crate::event::Observer;
@@ -10,38 +11,38 @@ use crate::filter::FilterOutcome;
 use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped, find_column};
 use crate::spec::{ColumnSpec, TrainSpec};
 
-/// Opens a run's inputs with no gate and no checkpoint, and reports no events. `recipe` is given
-/// for one part of a cluster's rows, whose driver has chosen it.
-pub fn open_plainly(spec: &TrainSpec, host: &Host, recipe: Option<Recipe>) -> Result<Data> {
+/// Opens a run's inputs with no gate and no checkpoint, and reports no events.
+pub fn open_plainly(spec: &TrainSpec, host: &Host) -> Result<Data> {
     let access = super::access(spec, spec.input.filters.clone(), host);
     let (mut skipped, observer): (_, Observer) = (Skipped::new(&spec.input), &mut |_| {});
     let files = inputs::find(spec, &access, observer)?;
-    let selection = Selection::new(&files, access, &mut skipped, observer)?;
-    open(spec, selection, recipe, None, &mut skipped, observer)
+    let selection =
+        Selection::new(Candidates { all: &files, earlier: None }, access, &mut skipped, observer)?;
+    open(spec, selection, (None, None), &mut skipped, observer)
 }
 
 pub fn open(
     spec: &TrainSpec,
     selection: Selection,
-    recipe: Option<Recipe>,
-    gate: Option<&Gate>,
+    (gate, earlier): (Option<&Gate>, Option<&Earlier>),
     skipped: &mut Skipped,
     observer: Observer,
 ) -> Result<Data> {
-    let Selection { access, folders, mut inputs, pruned } = selection;
+    let Selection { access, folders, mut inputs, pruned, .. } = selection;
     let files = Vec::from_iter(inputs.iter().map(|input| input.found.clone()));
     let lake = Lake::open(&files, folders, &access, skipped, observer)?;
     inputs.retain(|input| !skipped.files.contains(&input.found.path));
-    let is_part = recipe.is_some();
-    let recipe = match recipe {
-        Some(recipe) => recipe,
-        None => choose(&spec.columns, &lake, &access, observer).map_err(|it| lake.blame(it))?,
-    };
+    let mut recipe =
+        choose(&spec.columns, &lake, &access, observer).map_err(|it| lake.blame(it))?;
+    if let Some(earlier) = earlier {
+        recipe = earlier.reconcile(recipe, spec.columns.has_others(), observer)?;
+    }
+    spec.update.iter().try_for_each(|_| update::check_width(&recipe))?;
     let batch_rows = plan::batch_rows(recipe.width());
     let mut columns = recipe.columns.clone();
     gate.iter().try_for_each(|gate| gate.add_columns(&mut columns, &lake, observer))?;
     let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
-    recipe.check_absences(&catalog, observer)?;
+    recipe.check_absences(&catalog, true, observer)?;
     for (file, input) in catalog.files.iter().zip(&inputs) {
         input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
     }
@@ -71,7 +72,6 @@ pub fn open(
         columns,
         chunk_rows,
         training,
-        is_part,
     })
 }
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::checkpoint::Resumable;
 use crate::design::WarmStart;
+use crate::encode::Shrinks;
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
 use crate::fit::{Engine, State};
@@ -37,10 +38,15 @@ pub fn resumed(
     observer: Observer,
 ) -> State {
     let cause = match state {
-        Some(_) => "the checkpoint's run read the rows in another order",
+        Some(_) => "the checkpoint's run read the rows in another order, or shrank other columns",
         None => "the checkpoint is from another release",
     };
-    if let Some((_, state)) = state.filter(|(plan, _)| *plan == engine.data.plan_hash()) {
+    let features = &engine.data.recipe.features;
+    let is_same = |(plan, state): &(u64, State)| {
+        let shrinks = state.facts.terms.features.iter().map(|it| it.shrinks);
+        *plan == engine.data.plan_hash() && shrinks.eq(features.iter().map(|it| it.shrinks))
+    };
+    if let Some((_, state)) = state.filter(is_same) {
         observer(Event::Note(format!(
             "resuming from the checkpoint, after {} and {}",
             counted(state.fits[0].epochs, "epoch"),
@@ -48,7 +54,9 @@ pub fn resumed(
         )));
         return state;
     }
-    let mut state = engine.first_state(header.hashed);
+    let mut state = engine.first_state(
+        header.hashed.into_iter().filter(|&at| features[at].shrinks != Shrinks::Never),
+    );
     let has_coefficients = header.fits.iter().any(|it| it.coefficients.is_some());
     for (fit, learnt) in state.fits.iter_mut().zip(header.fits) {
         fit.inherit(learnt, &state.facts.terms, engine);
@@ -79,7 +87,10 @@ fn warm_start(
         return Ok(None);
     }
     // The normal equations take one pass from anywhere.
-    if spec.fit.solver() == Solver::Newton && spec.fit.objective.loss.is_least_squares() {
+    if spec.fit.solver() == Solver::Newton
+        && !recipe.features.iter().any(|it| it.is_always_shrunk())
+        && spec.fit.objective.loss.is_least_squares()
+    {
         return Ok(None);
     }
     let start = earlier.warm_start(&recipe.features);

@@ -15,13 +15,15 @@ impl Gains {
     }
 
     /// Returns the sum of all the gains to come, if they go on shrinking as they have of late.
-    /// They are taken to last at least for another window, and at most four times as long as the fit has.
+    /// They are taken to last at most four times as long as the fit has. A fit that has been slow so far
+    /// is given at least another window.
     pub fn remaining(&self) -> f64 {
         let window = (self.0.len() / WINDOW_SHARE).max(1);
         let mut sums = self.0.rchunks_exact(window).map(|gains| gains.iter().sum::<f64>());
         let Some((later, earlier)) = sums.next().zip(sums.next()) else { return f64::INFINITY };
         let most = 4.0 * WINDOW_SHARE as f64;
-        later * if later < earlier { (later / (earlier - later)).clamp(1.0, most) } else { most }
+        let least = if window > 1 { 1.0 } else { 0.0 };
+        later * if later < earlier { (later / (earlier - later)).clamp(least, most) } else { most }
     }
 }
 

@@ -1,13 +1,17 @@
-//! `sgd` for data with hashed columns, whose levels are shrunk towards 0 by a Gaussian prior.
+//! The solver for data with shrunk columns, whose levels have weights in a hash table and are drawn
+//! towards 0 by a Gaussian prior for each column.
 //!
-//! Epoch 1 learns [`Online`], and chooses the prior on its first rows. Later epochs [`Refine`] that
-//! fit with exact gradients. They close in on the mode of the posterior, so they cannot overfit.
+//! Epoch 1 learns [`Online`], and finds the levels. Later epochs [`Refine`] that fit and its priors with
+//! exact gradients. They close in on the mode of the posterior, so they cannot overfit.
 
+mod blocks;
 mod cells;
-
+mod evidence;
 mod gains;
 mod named;
+mod numbers;
 mod online;
+mod priors;
 mod refine;
 mod sample;
 
@@ -17,22 +21,28 @@ use super::{
     Coefficients, Coverage, Diverged, ElasticNet, Feeding, Objective, Problem, Setting, Share,
     Solution, Solver, Span, Uptake,
 };
-use crate::design::{Layout, Table};
+use crate::design::Layout;
 use crate::loss::Loss;
-use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, Totals};
+use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, TableRequest, Totals};
+pub use online::MOST_NAMED_LEVELS;
 use online::Online;
 use refine::Refine;
 
-/// The weakest prior, in rows. With less, the few rows that share a slot would sway the fit.
-const LEAST_PRIOR: f64 = 0.1;
-
 /// What a solver has learnt of the hashed columns.
 pub struct FittedWeights {
-    pub table: Table,
-    /// For each feature, the factor that turns a weight into a coefficient.
-    pub scales: Vec<f64>,
+    /// The table and its units, as a request for its sums.
+    pub request: TableRequest,
+    pub priors: Vec<FittedPrior>,
+}
+
+/// The prior of one shrunk feature.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FittedPrior {
+    pub feature: usize,
+    /// The standard deviation of the levels' coefficients.
+    pub deviation: f64,
     /// How many typical rows the prior is worth.
-    pub prior: f64,
+    pub rows: f64,
 }
 
 /// The units of the hashed weights. Weights are `f32`, so they are kept in units in which they are
@@ -47,7 +57,18 @@ struct Units {
     loss: f64,
 }
 
+/// Noise with less than this share of the target's variance is not worth fitting down to. The prior
+/// then all but vanishes, and 32-bit weights can't resolve what it alone decides.
+const LEAST_NOISE: f64 = 2e-4;
+
 impl Units {
+    /// Returns the least dispersion at which convergence is judged.
+    fn least_dispersion(&self, problem: &Problem) -> f64 {
+        let is_known = problem.objective.loss.has_unit_dispersion();
+        LEAST_NOISE
+            * if is_known { (problem.moments.mean_weight() / self.loss).min(1.0) } else { 1.0 }
+    }
+
     /// Returns the objective's penalty in these units, for rows of this total weight.
     fn penalty(&self, weight: f64, problem: &Problem) -> ElasticNet {
         problem.objective.penalty.rescaled(weight / self.loss, self.eta)
@@ -61,6 +82,17 @@ pub struct OnlineSettings {
     pub features: usize,
     pub total_rows: u64,
     pub seed: u64,
+    /// Whether the backend can hand over every row. If not, only the sample is learnt online.
+    pub feeds_all: bool,
+    /// Whether the last epoch's sums are kept for a later update, and so need the levels' information.
+    pub is_summarised: bool,
+}
+
+impl OnlineSettings {
+    /// Returns the objective's penalty in `units`, as it will be once every row has been read.
+    fn penalty(&self, units: &Units, problem: &Problem) -> ElasticNet {
+        units.penalty(self.total_rows as f64 * problem.moments.mean_weight(), problem)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -70,6 +102,8 @@ enum HashedPhase {
     /// No row has been learnt from yet.
     Waiting,
     Online(Box<Online>),
+    /// A pass lists the levels that the sample lacked, for a backend that has handed over no other rows.
+    Enrolling(Box<Online>),
     Refining(Box<Refine>),
 }
 
@@ -90,15 +124,11 @@ impl Hashed {
             bits,
             features,
             total_rows: abilities.rows,
+            feeds_all: abilities.feeds_rows,
+            is_summarised: setting.is_summarised,
             seed,
         };
         Self { objective, settings, phase: HashedPhase::Sampling, steps: 0, converged: false }
-    }
-
-    /// Returns the solver's memory with up to `used` slots in use, in epoch 1 or later.
-    pub fn bytes(bits: u32, used: u64, is_online: bool) -> u64 {
-        let own = if is_online { cells::Cells::bytes(bits, used) } else { Refine::bytes(used) };
-        own + crate::design::Slots::bytes(bits)
     }
 
     fn refine(&self) -> Option<&Refine> {
@@ -110,17 +140,31 @@ impl Solver for Hashed {
     fn span(&self) -> Span {
         match self.phase {
             HashedPhase::Sampling => Span::Sample,
-            HashedPhase::Waiting | HashedPhase::Online(_) => Span::Online,
+            HashedPhase::Waiting | HashedPhase::Online(_) if self.settings.feeds_all => {
+                Span::Online
+            }
+            HashedPhase::Waiting | HashedPhase::Online(_) => Span::Sample,
+            HashedPhase::Enrolling(_) => Span::Survey,
             HashedPhase::Refining(_) => Span::Whole,
         }
     }
 
-    fn request(&self, _: &Share, _: &Layout) -> Request {
-        if let Some(refine) = self.refine() {
-            return refine.request(&self.objective);
+    fn request(&self, _: &Share, layout: &Layout) -> Request {
+        let plain = self.objective.request(Vec::new(), GramKind::None);
+        match &self.phase {
+            HashedPhase::Sampling => plain,
+            HashedPhase::Waiting | HashedPhase::Online(_) => {
+                Request { keep: Some(RowForm::ByColumn), ..plain }
+            }
+            HashedPhase::Enrolling(online) => {
+                let enrols =
+                    layout.shrunk.iter().map(|it| (it.feature, online.capacity(it, layout)));
+                Request { enrols: enrols.collect(), ..plain }
+            }
+            HashedPhase::Refining(refine) => {
+                refine.request(&self.objective, self.settings.is_summarised)
+            }
         }
-        let keep = (self.span() == Span::Online).then_some(RowForm::ByColumn);
-        Request { keep, ..self.objective.request(Vec::new(), GramKind::None) }
     }
 
     fn feed(
@@ -133,19 +177,26 @@ impl Solver for Hashed {
         let mut batches = rows.by_column;
         let is_sample = matches!(self.phase, HashedPhase::Waiting) && !batches.is_empty();
         if is_sample {
-            batches = sample::shuffle(batches, self.settings.seed);
-            self.phase = HashedPhase::Online(sample::tune(&batches, self.settings, problem).into());
+            let mut online = sample::learner(&batches, self.settings, problem);
+            at.past.iter().for_each(|past| online.recall(past, problem.layout));
+            self.phase = HashedPhase::Online(online.into());
         }
         let HashedPhase::Online(online) = &mut self.phase else { return Ok(()) };
-        batches.truncate(at.max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
-        if let Some(start) = &at.inherited {
-            online.start_from(start, &batches, is_sample);
+        let start = at.inherited.as_ref();
+        batches.iter_mut().for_each(|(examples, _)| online.enrol(examples, start, problem.layout));
+        if is_sample {
+            batches = sample::shuffle(batches, self.settings.seed);
+            let coef = online.numbers.coef.iter_mut();
+            coef.zip(start.iter().flat_map(|it| &it.terms)).for_each(|(own, &it)| *own = it);
         }
+        batches.truncate(at.max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
         let (weight, deviance) =
             online.learn(&batches, (!is_sample).then_some(self.steps), problem);
         self.steps += batches.len() as u64;
-        as_read.weight += weight;
-        as_read.deviance += deviance;
+        if self.settings.feeds_all {
+            as_read.weight += weight;
+            as_read.deviance += deviance;
+        }
         Ok(())
     }
 
@@ -158,8 +209,24 @@ impl Solver for Hashed {
     ) -> Result<(), Diverged> {
         match &mut self.phase {
             HashedPhase::Sampling => self.phase = HashedPhase::Waiting,
-            HashedPhase::Waiting => {}
-            HashedPhase::Online(online) => {
+            HashedPhase::Waiting if self.settings.feeds_all => {}
+            HashedPhase::Waiting => {
+                self.phase =
+                    HashedPhase::Enrolling(sample::learner(&[], self.settings, problem).into())
+            }
+            HashedPhase::Online(online) if self.settings.feeds_all => {
+                online.estimate_priors(problem);
+                self.phase = HashedPhase::Refining(online.finish(problem).into())
+            }
+            HashedPhase::Online(online) => self.phase = HashedPhase::Enrolling(online.clone()),
+            HashedPhase::Enrolling(online) => {
+                for shrunk in &problem.layout.shrunk {
+                    let Some((all, _)) = sums.enrolment.0.get(&shrunk.feature) else { continue };
+                    online.enrol_by(shrunk, problem.layout, |keys, capacity| {
+                        keys.merge(all, capacity);
+                        keys.entries = all.entries;
+                    });
+                }
                 self.phase = HashedPhase::Refining(online.finish(problem).into())
             }
             HashedPhase::Refining(refine) => {
@@ -170,14 +237,19 @@ impl Solver for Hashed {
         Ok(())
     }
 
-    /// Takes a warm start only after epoch 1, which finds the slots in use and the prior.
+    /// Takes a warm start only after epoch 1, which finds the levels and the priors.
     fn start_from(&mut self, start: Coefficients, _: &Layout) -> Uptake {
         let HashedPhase::Refining(refine) = &mut self.phase else { return Uptake::Later };
-        let scale = start.scales.iter().enumerate().find_map(|(at, &it)| Some((at, it?)));
-        if let Some((table, scale)) = start.table.zip(scale) {
-            refine.start_from(start.terms, &table, scale);
-        }
+        refine.start_from(start);
         Uptake::Done
+    }
+
+    fn table_bytes(&self) -> u64 {
+        match &self.phase {
+            HashedPhase::Sampling | HashedPhase::Waiting => 0,
+            HashedPhase::Online(online) | HashedPhase::Enrolling(online) => online.bytes(),
+            HashedPhase::Refining(refine) => refine.bytes(),
+        }
     }
 
     fn steps(&self) -> u64 {
@@ -199,7 +271,9 @@ impl Solver for Hashed {
     fn learnt(&self, layout: &Layout) -> Option<Coefficients> {
         let ((terms, table), units) = match &self.phase {
             HashedPhase::Sampling | HashedPhase::Waiting => return None,
-            HashedPhase::Online(online) => (online.coefficients(layout), &online.units),
+            HashedPhase::Online(online) | HashedPhase::Enrolling(online) => {
+                (online.coefficients(layout), &online.units)
+            }
             HashedPhase::Refining(refine) => (refine.coefficients(), &refine.units),
         };
         let scales = units.scales.iter().copied().map(Some).collect();
@@ -216,7 +290,9 @@ impl Solver for Hashed {
 
     fn solution(&self, problem: &Problem) -> Solution {
         match &self.phase {
-            HashedPhase::Online(online) => online.finish(problem).solution(problem),
+            HashedPhase::Online(online) | HashedPhase::Enrolling(online) => {
+                online.finish(problem).solution(problem)
+            }
             HashedPhase::Refining(refine) => refine.solution(problem),
             HashedPhase::Sampling | HashedPhase::Waiting => {
                 unreachable!("an epoch with no rows is refused")

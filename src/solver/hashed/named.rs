@@ -1,8 +1,8 @@
 //! The named coefficients beside a hash table, and how near they are to their optimum.
 //!
 //! With the table's weights held, the terms have a Newton step of their own, to which the usual
-//! test of convergence applies. Where that step leads also moves as the weights do, and the weights
-//! are not done until it has all but stopped.
+//! test of convergence applies. Where that step leads also moves as the weights do. If it moves
+//! much, as when a column is constant within each level, the weights are not done until it has stopped.
 
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +20,8 @@ use crate::solver::structure::Structure;
 use crate::solver::{Objective, Problem, Solution};
 use crate::stats::{GramKind, Request, Sums};
 
+/// Terms that move by less than this share of the weights' own step are not tied to the weights.
+const LOOSE_TIE: f64 = 0.2;
 /// Under an L1 penalty, L-BFGS raises each term's curvature by this share.
 const SLACK: f64 = 1e-3;
 
@@ -34,8 +36,10 @@ pub struct Named {
     distance: f64,
     /// The point to which that step leads.
     aim: Vec<f64>,
-    /// The most standard errors by which a slope has moved there, with the last step of the weights.
-    pub following: f64,
+    /// The most standard errors by which a term has moved there, with the last step of the weights.
+    following: f64,
+    /// The gain, in the table's units, from a step of one standard error.
+    unit_gain: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +65,7 @@ impl Named {
             distance: 0.0,
             aim: Vec::new(),
             following: 0.0,
+            unit_gain: 0.0,
         }
     }
 
@@ -117,14 +122,24 @@ impl Named {
         let unit = problem.unit_of_distance(sums, 0.0, 0).max(f64::from(f32::EPSILON) * units.loss);
         self.distance = if is_whole { (decrement / unit).sqrt() } else { f64::INFINITY };
 
+        let unit = unit.max(units.loss * units.least_dispersion(problem));
+        self.unit_gain = 0.5 * unit / units.loss;
         let mut aim = coef.clone();
         add_scaled(&mut aim, 1.0, &change);
         self.following = if self.aim.is_empty() {
             0.0
         } else {
-            (slopes_form(hessian.gram(), difference(&aim, &self.aim), problem.layout) / unit).sqrt()
+            (largest_form(hessian.gram(), difference(&aim, &self.aim)) / unit).sqrt()
         };
         (self.aim, self.change, self.decrement) = (aim, change, decrement);
+    }
+
+    /// Returns whether the terms have all but stopped following the weights, whose last step had this `gain`.
+    pub fn has_followed(&self, (gain, remaining): (f64, f64), problem: &Problem) -> bool {
+        // Each step leaves about this share of the distance.
+        let share = (remaining / (remaining + gain.max(0.0))).sqrt();
+        self.following * (share / (1.0 - share)).min(1.0) < problem.tolerance
+            || self.following < LOOSE_TIE * (gain / self.unit_gain).sqrt()
     }
 
     /// Tests the best point. Only once the weights `are_done` can it have converged.
@@ -225,6 +240,10 @@ impl Named {
         Some(aim)
     }
 
+    pub fn is_free(&self, term: usize) -> bool {
+        self.gathered.as_ref().is_some_and(|it| !it.hessian.layout().is_pinned(term))
+    }
+
     pub fn solution(&self, coef: &[f64], layout: &Layout) -> Solution {
         self.identification.solution(coef, layout)
     }
@@ -249,13 +268,13 @@ impl Gathered {
     }
 }
 
-/// Returns the largest square of a slope's part in `change`, in the metric of `gram`. That takes the
-/// other terms as known, but for the constant, so the standard errors err low. If the slopes together
+/// Returns the largest square of a term's part in `change`, in the metric of `gram`. That takes the
+/// other terms as known, but for the constant, so the standard errors err low. If the terms together
 /// move the rows less, as nearly collinear ones do, it returns the square of that.
-fn slopes_form(gram: &Gram, mut change: Vec<f64>, layout: &Layout) -> f64 {
+fn largest_form(gram: &Gram, change: Vec<f64>) -> f64 {
     let rows = gram.get(CONSTANT, CONSTANT);
     let about_mean = |it: usize| gram.get(it, it) - gram.get(it, CONSTANT).powi(2) / rows;
-    (0..change.len()).filter(|&it| !layout.holds_numbers(it)).for_each(|it| change[it] = 0.0);
+
     let apart = (0..change.len()).map(|it| change[it].powi(2) * about_mean(it)).fold(0.0, f64::max);
     let product = gram.times(&change);
     apart.min((dot(&change, &product) - product[CONSTANT].powi(2) / rows).max(0.0))

@@ -4,117 +4,72 @@
 //! numeric terms share a small Gram matrix. Columns that move together would overshoot, so the
 //! whole step is shortened to suit the mini-batch's curvature along it.
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::cells::{Cell, Cells, weight};
-use super::refine::{Prior, Refine};
-use super::{ElasticNet, OnlineSettings, Units};
+use super::cells::{Cell, Cells, Column};
+use super::numbers::Numbers;
+use super::priors::Priors;
+use super::refine::Refine;
+use super::{OnlineSettings, Units};
 use crate::design::kernels::Kernels;
-use crate::design::{CONSTANT, Coded, Examples, Floats, Layout, Table};
-use crate::linalg::{Gram, Unwatched, add_scaled};
+use crate::design::{
+    CONSTANT, Capacity, Coded, Examples, Floats, Keys, Layout, ShrunkColumn, Slots, Table,
+};
+use crate::linalg::add_scaled;
 use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
-use crate::solver::hessian::{Hessian, Step};
+
 use crate::solver::{Coefficients, Problem};
-use crate::stats::Thinning;
+use crate::stats::{Past, Thinning};
 
 /// After the sample, the numeric terms' Gram matrix takes one row in this many.
 const STRIDE: usize = 32;
 /// That Gram matrix is factorised again once the rows have grown by this factor.
 const REFRESH_GROWTH: f64 = 1.25;
-/// With more numeric terms than this, an L1 step for each mini-batch costs too much, so their L1
-/// penalty waits for later epochs.
-const MOST_L1_TERMS: usize = 64;
-/// The sample was atypical if its null intercept is this many typical changes in `eta` from that of
-/// all the rows.
-const UNLIKE: f64 = 0.7;
+/// The priors are estimated again each time that the rows have grown by this factor.
+const PRIOR_GROWTH: f64 = 1.5;
+/// The standard deviation of the logarithm of the best prior, from one data set to another.
+const PRIOR_SPREAD: f64 = 2.0;
+/// A column that is shrunk by default keeps the names of up to this many levels.
+pub const MOST_NAMED_LEVELS: usize = 100_000;
 /// If `eta` has no units, no step changes a level's effect by more than this.
 const MAX_LEVEL_CHANGE: f64 = 1.0;
 /// If `eta` has no units, no step changes any row's `eta` by more than this.
 const MAX_ROW_CHANGE: f64 = 5.0;
-
-/// The online fit of the constant and the numeric terms.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Numbers {
-    coef: Vec<f64>,
-    /// The Hessian of these terms. Only its shape is used: its scale comes from `curvature`.
-    hessian: Hessian,
-    /// The number of rows in `hessian`.
-    rows: f64,
-    gram: Gram,
-    /// The total curvature of the rows so far.
-    curvature: f64,
-    /// The gradient of the quadratic model of the rows so far, divided by `curvature`.
-    gradient: Vec<f64>,
-}
-
-impl Numbers {
-    /// Starts at the null model, given the Gram matrix of the sample.
-    pub fn new(gram: Gram, problem: &Problem) -> Self {
-        let (width, rows) = (gram.terms(), problem.moments.rows as f64);
-        let mut coef = vec![0.0; width];
-        coef[CONSTANT] = problem.null_intercept();
-        Self {
-            coef,
-            hessian: Self::hessian(gram.clone(), problem),
-            rows,
-            // Start as if each term had a row, so that the first few rows can't be overfitted.
-            curvature: gram.get(CONSTANT, CONSTANT) * width as f64 / rows,
-            gram,
-            gradient: vec![0.0; width],
-        }
-    }
-
-    fn hessian(gram: Gram, problem: &Problem) -> Hessian {
-        let (width, all) = (gram.terms(), problem.layout);
-        let mut layout = Layout { terms: width, factors: vec![], slopes: vec![], ..all.clone() };
-        layout.order.retain(|&term| term < width);
-        layout.numeric.iter_mut().for_each(|column| column.missing = None);
-        layout.pin(problem.constants());
-        let mut penalty = problem.penalty();
-        penalty.terms.truncate(width);
-        if width > MOST_L1_TERMS {
-            penalty.terms.iter_mut().for_each(|net| net.l1 = 0.0);
-        }
-
-        Hessian::new(gram, layout, penalty)
-    }
-
-    /// Factorises the Hessian now, so that each clone need not do so for itself.
-    pub fn factorise(&self) {
-        self.hessian.inverse(&Unwatched);
-    }
-
-    /// Adds a mini-batch's gradient and total curvature to the model, and returns the Newton step.
-    fn step(&mut self, gradient: &[f64], curvature: f64) -> Step {
-        let (gram, before) = (self.hessian.gram(), self.curvature);
-        let size = gram.get(CONSTANT, CONSTANT);
-        self.curvature += curvature;
-        for (mean, added) in self.gradient.iter_mut().zip(gradient) {
-            *mean = (*mean * before + added) / self.curvature;
-        }
-        let sized = Vec::from_iter(self.gradient.iter().map(|mean| mean * size));
-        let (step, overlap) =
-            (self.hessian.step(&self.coef, &sized, &Unwatched), self.hessian.overlap());
-        // What a shortened step leaves undone was done by other columns, so it is not owed.
-        let gradient_change = self.hessian.gradient_change(&self.coef, &sized, &step.change);
-        add_scaled(&mut self.gradient, size.recip(), &gradient_change);
-        Step { decrement: step.decrement * self.curvature / (size * overlap), ..step }
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Online {
     pub settings: OnlineSettings,
     pub units: Units,
     pub numbers: Numbers,
-    pub cells: Cells,
-    /// The penalties on the indicator terms and on the slots.
-    pub penalties: [ElasticNet; 2],
-    /// The feature of each indicator term.
-    pub owners: Vec<usize>,
-    /// The intercept of the sample's null model.
-    pub first_intercept: f64,
+    /// The cells of the indicator terms.
+    pub indicators: Cells,
+    /// The feature of each indicator term that the rows have had.
+    pub owners: Vec<Option<usize>>,
+    /// The coefficient and the curvature that earlier rows gave each term.
+    pub recalled: Vec<(f64, f64)>,
+    pub columns: BTreeMap<usize, Column>,
+    /// The precision that a prior is taken to have until the rows say otherwise.
+    pub usual_precision: f64,
+    /// Whether the weights came from elsewhere. The cells then say nothing reliable of the priors.
+    pub keeps_priors: bool,
+    pub scored: Scored,
+}
+
+/// The rows that have been scored before they were learnt from.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Scored {
+    rows: f64,
+    /// How many were learnt on earlier nights.
+    earlier_rows: f64,
+    /// How many there had been when the priors were last estimated.
+    rows_at_estimate: f64,
+    /// The sums of the squared slopes and of the curvatures, in which the earlier rows fade.
+    squares: f64,
+    curvature: f64,
 }
 
 /// The curvature along a step, if the columns were orthogonal.
@@ -126,7 +81,96 @@ struct DirectionalCurvature {
 }
 
 impl Online {
-    /// Learns from `batches`, and returns their total weight and deviance. `ordinal` is the number
+    /// Starts from what earlier rows have taught, as if they had just been learnt.
+    pub fn recall(&mut self, past: &Past, layout: &Layout) {
+        let diagonal = past.gram.diagonal(past.coef.len());
+        self.numbers.coef.iter_mut().zip(&past.coef).for_each(|(own, &it)| *own = it);
+        self.numbers.curvature += diagonal[CONSTANT];
+        (self.scored.earlier_rows, self.keeps_priors) = (past.moments.rows as f64, true);
+        self.indicators.grow(layout.terms);
+        self.owners.resize(layout.terms, None);
+        self.recalled = past.coef.iter().copied().zip(diagonal).collect();
+        for (feature, past) in &past.columns {
+            let Some(Column { keys, cells, .. }) = self.columns.get_mut(feature) else { continue };
+            let factor = self.units.scales[*feature] / past.scale;
+            let per_unit = factor * factor * past.unit / self.units.loss;
+            *keys = past.keys.clone();
+            cells.grow(keys.places_end());
+            cells.penalty.l2 = past.prior_rows.unwrap_or(cells.penalty.l2);
+            for ((place, _), (&weight, &own)) in
+                keys.all().zip(past.weights.0.iter().zip(&past.information.0))
+            {
+                cells.all[place] =
+                    [f64::from(weight) / factor, f64::from(own) * per_unit].map(|it| it as f32);
+            }
+        }
+    }
+
+    /// Returns how far a column's list of levels may grow now.
+    pub fn capacity(&self, column: &ShrunkColumn, layout: &Layout) -> Capacity {
+        let others = layout.shrunk.iter().filter(|it| !it.is_asked && it.feature != column.feature);
+        let taken: usize = others.map(|it| self.columns[&it.feature].keys.count()).sum();
+        let levels = (1usize << self.settings.bits).saturating_sub(taken);
+        if column.is_asked {
+            Capacity::UNLIMITED
+        } else {
+            Capacity { levels, named: MOST_NAMED_LEVELS }
+        }
+    }
+
+    /// Adds to the levels of the feature `shrunk` by calling `add`.
+    pub fn enrol_by<T>(
+        &mut self,
+        shrunk: &ShrunkColumn,
+        layout: &Layout,
+        add: impl FnOnce(&mut Keys, Capacity) -> T,
+    ) -> T {
+        let capacity = self.capacity(shrunk, layout);
+        let column =
+            self.columns.get_mut(&shrunk.feature).expect("each shrunk feature has a column");
+        let result = add(Arc::make_mut(&mut column.keys), capacity);
+        column.cells.grow(column.keys.places_end());
+        result
+    }
+
+    /// Turns the keys of a batch's hashed columns into the places of their cells. Each level that is new
+    /// takes its weight from `start`.
+    pub fn enrol(
+        &mut self,
+        examples: &mut Examples,
+        start: Option<&Coefficients>,
+        layout: &Layout,
+    ) {
+        self.indicators.grow(layout.terms);
+        self.owners.resize(layout.terms, None);
+        for coded in &mut examples.coded {
+            self.keeps_priors |= start.is_some();
+            let (feature, scale) = (coded.feature, self.units.scales[coded.feature]);
+            let earlier = start.map(|start| start.of_levels(coded));
+            if let Some(shrunk) = layout.shrunk.iter().find(|it| it.feature == feature) {
+                let places = self.enrol_by(shrunk, layout, |keys, most| coded.enrol(keys, most));
+                (coded.places, coded.names) = (places.into_iter().map(u64::from).collect(), None);
+            } else {
+                for term in coded.places.iter().map(|&it| it as usize) {
+                    if self.owners[term].replace(feature).is_none()
+                        && let Some((coef, curvature)) = self.recalled.get(term)
+                    {
+                        self.indicators.all[term] =
+                            [coef / scale, curvature * scale * scale / self.units.loss]
+                                .map(|it| it as f32);
+                    }
+                }
+            }
+            let cells = &mut self.cells_mut(coded).all;
+            for (&place, coefficient) in coded.places.iter().zip(earlier.into_iter().flatten()) {
+                if let [weight, 0.0] = &mut cells[place as usize] {
+                    *weight = (coefficient / scale) as f32;
+                }
+            }
+        }
+    }
+
+    /// Learns from `batches`, which have been enrolled, and returns their total weight and deviance. `ordinal` is the number
     /// of the first batch, or `None` for the sample, whose Gram matrix is known.
     pub fn learn(
         &mut self,
@@ -134,14 +178,16 @@ impl Online {
         ordinal: Option<u64>,
         problem: &Problem,
     ) -> (f64, f64) {
-        self.cells.grow(problem.layout.terms);
-        self.owners.resize(problem.layout.terms, 0);
         let thinning = Thinning::new(STRIDE, self.numbers.hessian.gram(), self.numbers.rows);
         let (mut weight, mut loss) = (0.0, 0.0);
         for (at, (examples, outcomes)) in (0..).zip(batches) {
             let (own_loss, curvatures) = self.update(examples, outcomes);
             weight += outcomes.total_weight();
             loss += own_loss;
+
+            if self.scored.rows >= PRIOR_GROWTH * self.scored.rows_at_estimate {
+                self.estimate_priors(problem);
+            }
             if let Some(ordinal) = ordinal.map(|first| first + at) {
                 let mut random = Random::new(self.settings.seed, Purpose::Thinning, 0, ordinal);
                 let (batch, weights) = (examples.numeric(), Some(curvatures.as_slice()));
@@ -158,6 +204,46 @@ impl Online {
         (weight, loss)
     }
 
+    /// Returns the dispersion of the latest rows, in the table's units. It includes the errors of the
+    /// weights with which they were scored, as the levels' own sums do.
+    fn dispersion(&self) -> f64 {
+        Some(self.scored.squares / (self.scored.curvature * self.units.loss))
+            .filter(|it| it.is_normal())
+            .unwrap_or(1.0)
+    }
+
+    pub fn estimate_priors(&mut self, problem: &Problem) {
+        let (dispersion, least) =
+            (self.dispersion(), self.settings.penalty(&self.units, problem).l2);
+        let is_wanted = !problem.is_one_sided() && !self.keeps_priors;
+        let belief =
+            |precision: f64| ((precision / self.usual_precision).ln() / PRIOR_SPREAD).powi(2);
+        for shrunk in problem.layout.shrunk.iter().filter(|_| is_wanted) {
+            let Some(column) = self.columns.get_mut(&shrunk.feature) else { continue };
+            let precision = if shrunk.is_set {
+                // Words overlap, so steps are cut short and the cells understate the evidence. But the
+                // rows were scored before they were learnt from, and so can judge the prior themselves.
+                let [slope, curvature] =
+                    std::mem::take(&mut column.trend).map(|it| it / (dispersion * self.units.loss));
+                let change = slope / (curvature + PRIOR_SPREAD.powi(2));
+                Some(column.cells.penalty.l2 * change.clamp(-1.0, 1.0).exp())
+                    .filter(|it| it.is_normal())
+            } else {
+                column.evidence(shrunk).precision(dispersion, belief)
+            };
+            precision.into_iter().for_each(|it| column.cells.set_precision(it.max(least)));
+        }
+        let Scored { rows, squares, curvature, .. } = self.scored;
+        let fade = PRIOR_GROWTH.powi(-3);
+        self.scored = Scored {
+            rows,
+            rows_at_estimate: rows,
+            squares: fade * squares,
+            curvature: fade * curvature,
+            ..self.scored
+        };
+    }
+
     /// Takes one step on a mini-batch. Returns the deviance before the step, and each row's
     /// weighted curvature.
     fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
@@ -172,6 +258,9 @@ impl Online {
         if !deviance.is_finite() {
             return (deviance, curvatures);
         }
+        self.scored.rows += examples.rows as f64;
+        self.scored.squares += kernels.dot(&points.slope, &points.slope);
+        self.scored.curvature += kernels.sum(&curvatures);
         let curvature_along = |moves: &[f64]| {
             let weighted = Vec::from_iter(moves.iter().zip(&curvatures).map(|(x, by)| x * by));
             kernels.dot(&weighted, moves)
@@ -184,6 +273,9 @@ impl Online {
         let mut along =
             DirectionalCurvature { apart: step.decrement, own: curvature_along(&moves) };
         let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
+        for (column, cells) in examples.coded.iter().zip(&read).filter(|it| it.0.rows.is_some()) {
+            self.note_trend(column, cells, &of_rows);
+        }
         let changes =
             examples.coded.iter().zip(read).map(|(column, cells)| {
                 self.propose(column, cells, &of_rows, &mut moves, &mut along)
@@ -201,7 +293,7 @@ impl Online {
             add_scaled(&mut self.numbers.coef, share, &step.change);
         }
         for (column, changes) in examples.coded.iter().zip(changes) {
-            let cells = self.cells.of(column);
+            let cells = &mut self.cells_mut(column).all;
             for (&place, [change, curvature]) in column.places.iter().zip(changes) {
                 let cell = &mut cells[place as usize];
                 *cell = [cell[0] + share as f32 * change, cell[1] + curvature];
@@ -211,16 +303,26 @@ impl Online {
     }
 
     /// Adds a column's effects to `eta`, and returns its levels' cells.
-    fn read(&mut self, column: &Coded, eta: &mut [f64]) -> Vec<Cell> {
-        let (penalty, scale) = self.terms_for(column);
-        if !column.is_hashed {
-            column.places.iter().for_each(|&term| self.owners[term as usize] = column.feature);
-        }
-        let all = self.cells.of(column);
-        let cells = Vec::from_iter(column.places.iter().map(|&place| all[place as usize]));
-        column
-            .add_effects(&Vec::from_iter(cells.iter().map(|&it| scale * weight(it, penalty))), eta);
+    fn read(&self, column: &Coded, eta: &mut [f64]) -> Vec<Cell> {
+        let (own, scale) = (self.cells(column), self.units.scales[column.feature]);
+        let cells = Vec::from_iter(column.places.iter().map(|&place| own.all[place as usize]));
+        column.add_effects(&Vec::from_iter(cells.iter().map(|&it| scale * own.weight(it))), eta);
         cells
+    }
+
+    /// Adds to a set's trend. `cells` are those of its levels in the mini-batch.
+    fn note_trend(&mut self, coded: &Coded, cells: &[Cell], of_rows: &[[f64; 2]]) {
+        let Some(Column { cells: all, trend, .. }) = self.columns.get_mut(&coded.feature) else {
+            return;
+        };
+        let (scale, precision) = (self.units.scales[coded.feature], all.penalty.l2);
+        let held_back =
+            |&cell: &Cell| scale * all.weight(cell) * precision / (precision + f64::from(cell[1]));
+        let mut moves = vec![0.0; of_rows.len()];
+        coded.add_effects(&Vec::from_iter(cells.iter().map(held_back)), &mut moves);
+        for (moved, [slope, curvature]) in moves.into_iter().zip(of_rows) {
+            *trend = [trend[0] + slope * moved, trend[1] + curvature * moved * moved];
+        }
     }
 
     /// Turns a column's cells into their changes, and adds what those do to `moves` and `along`.
@@ -232,22 +334,22 @@ impl Online {
         moves: &mut [f64],
         along: &mut DirectionalCurvature,
     ) -> Vec<Cell> {
-        let (penalty, scale) = self.terms_for(column);
+        let (all, scale) = (self.cells(column), self.units.scales[column.feature]);
         let per_unit = scale / self.units.loss;
         let furthest =
             if self.settings.loss.link().is_unitless() { MAX_LEVEL_CHANGE } else { 1e30 };
         let (mut apart, mut own) = (0.0, 0.0);
         let effects = cells.iter_mut().zip(column.totals(of_rows)).map(|(cell, totals)| {
             let (gradient, added) = (per_unit * totals[0], per_unit * scale * totals[1]);
-            let (unshrunk, before) = (f64::from(cell[0]), weight(*cell, penalty));
-            let curvature = penalty.l2 + f64::from(cell[1]) + added;
+            let (unshrunk, before) = (f64::from(cell[0]), all.weight(*cell));
+            let curvature = all.penalty.l2 + f64::from(cell[1]) + added;
             let change = (added * (before - unshrunk) - gradient) / curvature;
-            // A slot is in use once it has any curvature.
+            // A cell is new until it has some curvature.
             let changes = [
                 change.clamp(-furthest, furthest) as f32,
                 (added as f32).clamp(f32::MIN_POSITIVE, 1e30),
             ];
-            let moved = weight([cell[0] + changes[0], cell[1] + changes[1]], penalty) - before;
+            let moved = all.weight([cell[0] + changes[0], cell[1] + changes[1]]) - before;
             apart += curvature * moved * moved;
             own += added * moved * moved;
             *cell = changes;
@@ -259,47 +361,36 @@ impl Online {
         cells
     }
 
-    fn terms_for(&self, column: &Coded) -> (ElasticNet, f64) {
-        (self.penalties[usize::from(column.is_hashed)], self.units.scales[column.feature])
+    fn cells(&self, column: &Coded) -> &Cells {
+        self.columns.get(&column.feature).map_or(&self.indicators, |it| &it.cells)
     }
 
-    /// Gives each level that is first seen in `batches` its weight from `start`. If these are the
-    /// first batches, the numeric terms take their coefficients from `start` too.
-    pub fn start_from(
-        &mut self,
-        start: &Coefficients,
-        batches: &[(Examples, Outcomes)],
-        is_first: bool,
-    ) {
-        if is_first {
-            self.numbers.coef.iter_mut().zip(&start.terms).for_each(|(own, &it)| *own = it);
-        }
-        self.cells.grow(start.terms.len());
-        for column in batches.iter().flat_map(|(examples, _)| &examples.coded) {
-            let (scale, cells) = (self.units.scales[column.feature], self.cells.of(column));
-            let coefficient = |place: u32| match column.is_hashed {
-                true => Some(start.table.as_ref()?.weight(place)? * start.scales[column.feature]?),
-                false => Some(start.terms[place as usize]),
-            };
-            for &place in &column.places {
-                if let [weight, 0.0] = &mut cells[place as usize] {
-                    *weight = coefficient(place).map_or(0.0, |it| (it / scale) as f32);
-                }
-            }
-        }
+    fn cells_mut(&mut self, column: &Coded) -> &mut Cells {
+        self.columns.get_mut(&column.feature).map_or(&mut self.indicators, |it| &mut it.cells)
     }
 
-    /// Returns the coefficients of the terms, and the weights of the slots in use.
+    /// Returns the memory that the levels take, with the copies that a checkpoint or a model makes.
+    pub fn bytes(&self) -> u64 {
+        let of = |it: &Column| {
+            4 * it.keys.bytes() / 3 + 8 * it.cells.all.capacity() + 56 * it.keys.count()
+        };
+        self.columns.values().map(of).sum::<usize>() as u64
+    }
+
+    /// Returns the coefficients of the terms, and the table.
     pub fn coefficients(&self, layout: &Layout) -> (Vec<f64>, Table) {
         let mut coef = self.numbers.coef.clone();
-        let indicators = self.cells.terms().iter().zip(&self.owners).skip(coef.len());
-        coef.extend(
-            indicators.map(|(&cell, &it)| self.units.scales[it] * weight(cell, self.penalties[0])),
-        );
-        coef.resize(layout.terms, 0.0);
-        let (slots, cells) = self.cells.used();
+        coef.extend((coef.len()..layout.terms).map(|term| match self.owners.get(term) {
+            Some(&Some(at)) => {
+                self.units.scales[at] * self.indicators.weight(self.indicators.all[term])
+            }
+            _ => self.recalled.get(term).map_or(0.0, |it| it.0),
+        }));
+        let slots = Slots::new(self.columns.iter().map(|(&at, it)| (at, it.keys.clone())));
         let mut weights = Vec::with_capacity(slots.count());
-        weights.extend(cells.map(|cell| weight(cell, self.penalties[1]) as f32));
+        for column in self.columns.values() {
+            weights.extend(column.in_order().map(|cell| column.cells.weight(cell) as f32));
+        }
         (coef, Table { slots: slots.into(), weights: Floats(weights).into() })
     }
 
@@ -307,14 +398,15 @@ impl Online {
         let (coef, table) = self.coefficients(problem.layout);
         let hessian = Numbers::hessian(self.numbers.gram.clone(), problem);
         let aliased = [hessian.inverse(problem.watch).aliased(), &problem.constants()].concat();
-        let (rows, units) = (problem.moments.rows as f64, self.units.clone());
-        let prior = Prior {
-            precision: self.penalties[1].l2,
-            is_unrepresentative: (problem.null_intercept() - self.first_intercept).abs()
-                > UNLIKE * units.eta,
-
-            row_curvature: self.numbers.curvature * units.eta.powi(2) / (rows * units.loss),
-        };
-        Refine::new(coef, table, aliased, (units, prior), problem)
+        let (columns, units) = (|| self.columns.values(), self.units.clone());
+        let priors = Priors::new(
+            columns().map(|it| it.cells.penalty.l2).collect(),
+            columns().flat_map(Column::in_order).map(|cell| cell[1]).collect(),
+            self.dispersion(),
+            self.numbers.curvature * units.eta.powi(2)
+                / ((self.scored.rows + self.scored.earlier_rows).max(1.0) * units.loss),
+            problem,
+        );
+        Refine::new(coef, table, aliased, (units, priors), problem)
     }
 }

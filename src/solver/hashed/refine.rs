@@ -1,15 +1,17 @@
 //! The epochs after the first: L-BFGS on the terms and the table together.
 //!
-//! It is preconditioned by the terms' Gram matrix and the table's diagonal. Deviances and gradients
+//! It is preconditioned by the terms' Gram matrix and the table's [`Blocks`]. Deviances and gradients
 //! here are in [`Units`].
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::blocks::Blocks;
 use super::gains::Gains;
 use super::named::Named;
-use super::{FittedWeights, LEAST_PRIOR, Units};
+use super::priors::Priors;
+use super::{FittedWeights, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::linalg::{Gram, Inverse, add_scaled, difference};
 use crate::solver::convergence::Verdict;
@@ -20,7 +22,7 @@ use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
 
 use crate::solver::vector::Vector;
-use crate::solver::{Diverged, Objective, Problem, Solution};
+use crate::solver::{Coefficients, Diverged, Objective, Problem, Solution};
 use crate::stats::{Request, Sums, TableRequest};
 
 /// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
@@ -28,16 +30,12 @@ const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
 const MOST_HISTORY: usize = 16;
 /// The memory for each slot, in the vectors other than the past steps.
-const SLOT_BYTES: u64 = 76;
+const SLOT_BYTES: u64 = 88;
 
 /// L-BFGS forgets its steps if a numeric term's curvature has changed by this factor since.
 const MOST_CURVATURE_CHANGE: f64 = 4.0;
 /// Unless the loss is least squares, its curvature is gathered again after each of these steps.
 const REFRESHES: [u32; 3] = [3, 12, 40];
-/// A prior that came from an atypical sample is estimated again up to this many times.
-const MOST_ESTIMATES: u32 = 4;
-/// The prior has settled once an estimate moves it by less than this factor.
-const SETTLED_PRIOR: f64 = 1.3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Refine {
@@ -56,28 +54,19 @@ pub struct Refine {
     named: Named,
     /// Whether the weights are done, so that only the terms move.
     is_frozen: bool,
+    /// Whether the next epoch may well be the last, so that it needs a fresh Hessian and no new priors.
+    is_closing: bool,
     wants_curvature: bool,
     /// The share of the whole step that is being tried.
     length: f64,
     /// Whether the step was cut short by a single row, which says nothing of the next step.
     has_met_wall: bool,
-    /// How many more times the prior may be estimated from the weights.
-    estimates_left: u32,
-    /// The mean curvature of a row, which is 1 if the sample was typical.
-    row_curvature: f64,
+    priors: Priors,
     steps: u32,
     gains: Gains,
 
     /// The deviance of the fit, if the last point tried was worse and is not the fit.
     kept_deviance: Option<f64>,
-}
-
-/// The prior on the hashed weights, as epoch 1 chose it.
-pub struct Prior {
-    pub precision: f64,
-    /// Whether the prior was chosen on a sample that proved to be unlike the other rows.
-    pub is_unrepresentative: bool,
-    pub row_curvature: f64,
 }
 
 fn history(used: usize) -> usize {
@@ -89,13 +78,12 @@ impl Refine {
         coef: Vec<f64>,
         Table { slots, weights }: Table,
         aliased: Vec<usize>,
-        (units, prior): (Units, Prior),
+        (units, priors): (Units, Priors),
         problem: &Problem,
     ) -> Self {
         let mut penalty = problem.penalty();
         penalty.terms.iter_mut().for_each(|net| *net = net.rescaled(units.loss.recip(), 1.0));
-        let ElasticNet { l1, l2 } = units.penalty(problem.moments.weight(), problem);
-        penalty.slots = ElasticNet { l1, l2: l2.max(prior.precision) };
+        penalty.slots = priors.nets(units.penalty(problem.moments.weight(), problem), &slots);
         Self {
             lbfgs: Lbfgs::new(history(slots.count())),
             slots,
@@ -108,11 +96,11 @@ impl Refine {
             diagonal: Floats::default(),
             named: Named::new(aliased),
             is_frozen: false,
+            is_closing: false,
             wants_curvature: true,
             length: 1.0,
             has_met_wall: false,
-            estimates_left: if prior.is_unrepresentative && l1 == 0.0 { MOST_ESTIMATES } else { 0 },
-            row_curvature: prior.row_curvature,
+            priors,
             steps: 0,
             gains: Gains::default(),
 
@@ -120,29 +108,41 @@ impl Refine {
         }
     }
 
-    pub fn bytes(used: u64) -> u64 {
-        used * (SLOT_BYTES + 8 * history(used as usize) as u64)
+    pub fn bytes(&self) -> u64 {
+        let slots = self.slots.count();
+        slots as u64 * (SLOT_BYTES + 8 * history(slots) as u64) + self.slots.bytes() as u64
     }
 
-    /// Moves to a warm start. Slots that `table` lacks keep their weights. `scale` is the scale of
-    /// `feature` in the warm start, from which all its weights are converted to these units.
-    pub fn start_from(&mut self, terms: Vec<f64>, table: &Table, (feature, scale): (usize, f64)) {
-        let factor = (scale / self.units.scales[feature]) as f32;
-        let weight = |(slot, &own): (usize, &f32)| {
-            table.slots.index(slot as u32).map_or(own, |at| factor * table.weights.0[at as usize])
-        };
-        self.coef =
-            Vector::new(terms, self.slots.used().zip(&self.coef.slots.0).map(weight).collect());
+    /// Moves to a warm start. Levels that it lacks keep their weights.
+    pub fn start_from(&mut self, start: Coefficients) {
+        let Some(table) = &start.table else { return };
+        let Floats(weights) = Arc::make_mut(&mut self.coef.slots);
+        for (feature, run) in self.slots.runs() {
+            let factor = start.scales[feature].unwrap_or(0.0) / self.units.scales[feature];
+            let keys = Vec::from_iter(run.keys.all().map(|it| it.1));
+            for (own, earlier) in
+                weights[run.range()].iter_mut().zip(table.weights_of(feature, &keys))
+            {
+                *own = earlier.map_or(*own, |it| (factor * f64::from(it)) as f32);
+            }
+        }
+        self.coef.terms = start.terms;
     }
 
     fn table(&self, coef: &Vector) -> Table {
         Table { slots: self.slots.clone(), weights: coef.slots.clone() }
     }
 
-    pub fn request(&self, objective: &Objective) -> Request {
+    fn table_request(&self, coef: &Vector, wants_information: bool) -> TableRequest {
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
+        let uncertainty = wants_information
+            .then(|| self.priors.uncertainty(&self.penalty, &self.slots, scales.len()));
+        TableRequest { table: self.table(coef), scales, unit, uncertainty }
+    }
+
+    pub fn request(&self, objective: &Objective, wants_information: bool) -> Request {
         Request {
-            table: Some(TableRequest { table: self.table(&self.coef), scales, unit }),
+            table: Some(self.table_request(&self.coef, wants_information || !self.is_closing)),
             null: self.fallback,
             ..self.named.request(objective, &self.coef.terms, self.wants_curvature)
         }
@@ -169,7 +169,6 @@ impl Refine {
         if hessian.as_ref().is_some_and(|it| self.named.settle(it, &mut self.coef.terms, problem)) {
             return Ok(false);
         }
-        let curvature = hessian.zip(Some(std::mem::take(&mut sums.table.curvature)));
 
         let Floats(of_slots) = std::mem::take(&mut sums.table.gradient);
         let tried =
@@ -181,10 +180,15 @@ impl Refine {
         let kept = self.search.best.as_ref().filter(|_| self.search.is_retrying);
         self.kept_deviance = kept.map(|best| best.deviance * self.units.loss);
         if !self.search.is_retrying {
-            self.precondition(curvature, problem);
+            self.precondition(hessian, problem);
+            self.diagonal = std::mem::take(&mut sums.table.curvature);
+            if !self.is_closing {
+                self.priors.observe(&mut sums.table, &self.units, problem);
+            }
         }
         // A loss can fall for ever, towards 0, but not by a share of a standard error that matters.
-        let size = size.max(1e-9 * problem.moments.rows as f64);
+        let size =
+            size.max(0.5 * self.units.least_dispersion(problem) * problem.moments.rows as f64);
         let of_a_standard_error = 0.5 * problem.unit_of_distance(&sums, 0.0, 0) / self.units.loss;
         let enough = problem.tolerance.powi(2) * (size / 100.0).max(of_a_standard_error);
         if is_stuck {
@@ -195,14 +199,17 @@ impl Refine {
             // The terms had a long way still to go, so the weights must follow them.
             (self.is_frozen, self.gains) = (false, Gains::default());
         }
-        let is_level = |this: &Self| size.is_finite() && this.gains.remaining() < enough;
-        if is_level(self) && self.estimates_left > 0 {
-            self.estimate_prior(&sums, problem);
-        }
-        let Some(way) = self.direction(problem) else { return Ok(false) };
+        self.priors.are_settled &= gain < enough || !self.is_closing;
+        let Some(mut way) = self.direction(problem) else { return Ok(false) };
         if !self.search.is_retrying {
-            let is_level = is_level(self) && 0.5 * way.decrement().abs() < enough;
-            match self.judge(is_level, &sums, problem) {
+            if !self.is_closing && self.estimate_priors(way.decrement().abs(), enough, problem) {
+                way = self.direction(problem).unwrap_or(way);
+            }
+            let remaining = self.gains.remaining().max(0.5 * way.decrement().abs());
+            let is_level = self.priors.are_settled && size.is_finite() && remaining < enough;
+            self.is_closing =
+                self.is_frozen || (self.priors.are_settled && 0.5 * way.decrement().abs() < enough);
+            match self.judge(is_level.then_some((gain, remaining)), &sums, problem) {
                 Verdict::Step => {}
                 Verdict::SumAgain => {
                     (self.coef, self.wants_curvature) = (self.fitted().clone(), true);
@@ -225,18 +232,18 @@ impl Refine {
                 self.units.loss * way.decrement().abs()
             };
             self.wants_curvature |=
-                self.named.has_drifted(&self.coef.terms, self.is_frozen, problem);
+                self.named.has_drifted(&self.coef.terms, self.is_closing, problem);
             self.named.expect(change, self.length * decrement, problem);
         }
         Ok(false)
     }
 
-    /// Tests the best point, which is where `sums` were taken or on a line through there. `is_level`
-    /// says that little is left to gain.
-    fn judge(&mut self, is_level: bool, sums: &Sums, problem: &Problem) -> Verdict {
+    /// Tests the best point, which is where `sums` were taken or on a line through there. If little is left to
+    /// gain, `gains` has what the last step gained and what remains.
+    fn judge(&mut self, gains: Option<(f64, f64)>, sums: &Sums, problem: &Problem) -> Verdict {
         let Some(best) = &self.search.best else { return Verdict::Step };
         self.named.update(best, sums, &self.units, problem);
-        self.is_frozen |= is_level && self.named.following < problem.tolerance;
+        self.is_frozen |= gains.is_some_and(|it| self.named.has_followed(it, problem));
         self.named.judge((best, self.is_frozen), sums, &self.units, problem)
     }
 
@@ -271,8 +278,8 @@ impl Refine {
     }
 
     /// Renews the preconditioner after an accepted step, with the new curvature if there is any.
-    fn precondition(&mut self, curvature: Option<(Hessian, Floats)>, problem: &Problem) {
-        if let Some((hessian, diagonal)) = curvature {
+    fn precondition(&mut self, hessian: Option<Hessian>, problem: &Problem) {
+        if let Some(hessian) = hessian {
             let gram = hessian.gram();
             let has_changed = |old: &Gram| {
                 (1..old.dense()).any(|it| {
@@ -288,9 +295,9 @@ impl Refine {
 
             let (rows, unit) =
                 (problem.moments.rows as f64, self.units.loss / self.units.eta.powi(2));
-            self.row_curvature =
+            self.priors.row_curvature =
                 (gram.get(CONSTANT, CONSTANT) / (rows * unit)).max(f64::MIN_POSITIVE);
-            self.diagonal = diagonal;
+
             self.search.best.iter().for_each(|best| self.named.renew(hessian.clone(), best));
         }
         self.steps += 1;
@@ -298,49 +305,47 @@ impl Refine {
             !problem.objective.loss.is_least_squares() && REFRESHES.contains(&self.steps);
     }
 
-    /// Applies MacKay's (1992) rule: the prior's variance is the weights' sum of squares, over the
-    /// number of them that the rows determine.
-    fn estimate_prior(&mut self, sums: &Sums, problem: &Problem) {
-        let (Some(best), Floats(diagonal)) = (&mut self.search.best, &self.diagonal) else {
-            return;
+    /// Estimates the priors at the best point, and returns whether they have changed.
+    fn estimate_priors(&mut self, decrement: f64, enough: f64, problem: &Problem) -> bool {
+        let (Some(best), own) =
+            (&mut self.search.best, self.units.penalty(problem.moments.weight(), problem))
+        else {
+            return false;
         };
-        let now = self.penalty.slots.l2;
-        let determined: f64 =
-            diagonal.iter().map(|&it| f64::from(it) / (f64::from(it) + now)).sum();
-        let squares: f64 = best.coef.slots.0.iter().map(|&it| f64::from(it).powi(2)).sum();
-        let dispersion = match problem.objective.loss.has_unit_dispersion() {
-            true => problem.moments.mean_weight(),
-            false => problem.spread(sums) / (problem.moments.rows as f64 - determined).max(1.0),
-        };
-        let least = self.units.penalty(problem.moments.weight(), problem).l2;
-        let next = (dispersion / self.units.loss * determined / squares)
-            .max(least)
-            .max(LEAST_PRIOR * self.row_curvature);
-        self.estimates_left -= 1;
-        if !(next.is_normal() && (next / now).ln().abs() > SETTLED_PRIOR.ln()) {
-            return;
+        let has_changed = self.priors.estimate(
+            (best, decrement),
+            (&self.penalty, own.l2),
+            &self.slots,
+            enough,
+            problem,
+        );
+        if !has_changed {
+            return false;
         }
-        let (coef, terms) = (&best.coef, best.coef.terms.len());
-        let added = |at: usize| if at < terms { 0.0 } else { (next - now) * coef.get(at) };
-        best.gradient = coef.like(|at| best.gradient.get(at) + added(at));
-        self.is_frozen = false;
-        (self.penalty.slots.l2, self.gains, self.length) = (next, Gains::default(), 1.0);
-        self.lbfgs.forget();
-        self.lbfgs.observe(best.clone());
+        let before = std::mem::replace(&mut self.penalty.slots, self.priors.nets(own, &self.slots));
+        let rises = self.penalty.slots.iter().zip(before);
+        let slots = rises
+            .map(|(&(count, now), was)| (count, ElasticNet { l1: 0.0, l2: now.l2 - was.1.l2 }));
+        let added = Penalty { slots: slots.collect(), ..Penalty::none(self.penalty.terms.len()) };
+        best.add_ridge(&added);
+        self.lbfgs.add_ridge(&added);
+        true
     }
 
     /// Returns the L-BFGS direction from the best point.
     fn direction(&self, problem: &Problem) -> Option<Direction> {
-        let (best, diagonal) = (self.search.best.as_ref()?, &self.diagonal);
+        let (best, gram) = self.search.best.as_ref().zip(self.named.gram())?;
+        let Self { slots, diagonal, penalty, units, .. } = self;
+        let blocks = Blocks { slots, diagonal, penalty, units, gram, problem };
         let solve = |inverse: &Inverse, v: &Vector| {
-            let terms = inverse.solve(&v.terms, problem.watch).x;
-            v.like(|at| match at.checked_sub(terms.len()) {
-                Some(slot) => v.get(at) / (f64::from(diagonal.0[slot]) + self.penalty.slots.l2),
-                None => self.units.loss * terms[at],
-            })
+            let terms =
+                inverse.solve(&v.terms, problem.watch).x.into_iter().map(|it| units.loss * it);
+            blocks.solve(v, terms.collect(), |term| self.named.is_free(term))
         };
-        // A step that overshoots costs an epoch, unless the loss is least squares.
-        let at_first = if problem.objective.loss.is_least_squares() { 1.0 } else { 0.25 };
+        // Words overlap, and a step that overshoots costs an epoch unless the loss is least squares.
+        let has_sets = problem.layout.shrunk.iter().any(|it| it.is_set);
+        let at_first =
+            if has_sets && !problem.objective.loss.is_least_squares() { 0.25 } else { 1.0 };
         let scale = Scale::Measured { at_first, most: 1.0 };
         self.named.with_inverse(best, &self.units, problem, |inverse| {
             self.lbfgs.direction(best, &self.penalty, |v| solve(inverse, v), scale)
@@ -355,9 +360,9 @@ impl Refine {
             self.coef = best.coef.clone();
             return add_scaled(&mut self.coef.terms, self.length, &self.named.change);
         }
-        self.coef = best.coef.like(|at| {
+        self.coef = self.penalty.map(|at, net| {
             let (coef, change) = (best.coef.get(at), -self.length * way.uphill.get(at));
-            coef + self.penalty.at(at).clip(coef, change, way.steepest.get(at))
+            coef + net.clip(coef, change, way.steepest.get(at))
         });
         if let Some(terms) = self.named.projected(&best.coef.terms, way, self.length, problem) {
             self.coef.terms = terms;
@@ -389,12 +394,10 @@ impl Refine {
     }
 
     pub fn solution(&self, problem: &Problem) -> Solution {
-        let (table, scales) = (self.table(self.fitted()), self.units.scales.clone());
-        let hashed = Some(FittedWeights {
-            table,
-            scales,
-            prior: self.penalty.slots.l2 / self.row_curvature,
-        });
-        Solution { hashed, ..self.named.solution(self.coef(), problem.layout) }
+        let request = self.table_request(self.fitted(), true);
+        let priors = self.priors.fitted(&self.penalty, &self.slots, &self.units);
+        let mut solution = self.named.solution(self.coef(), problem.layout);
+        solution.coef[CONSTANT] += self.priors.intercept_bias;
+        Solution { hashed: Some(FittedWeights { request, priors }), ..solution }
     }
 }

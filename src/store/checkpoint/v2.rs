@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::store::frozen::{Frozen, Thawed, same_fields};
+use crate::store::model::tables::freeze_table;
 use crate::store::model::v1::{Conditions, Table, Variable};
-use crate::store::model::v2::Model;
+use crate::store::model::v2::{Model, Table as KeyedTable};
 use crate::{design, fit, source};
 
 #[derive(Serialize, Deserialize)]
@@ -56,6 +57,8 @@ pub struct WarmStart {
     intercept: f64,
     features: Vec<FeatureStart>,
     table: Option<Table>,
+    #[serde(default)]
+    keyed: Option<KeyedTable>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -81,6 +84,18 @@ same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
 same_fields!(Stamp = source::Stamp { bytes, modified });
 same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, train_loss, best, history });
-same_fields!(WarmStart = design::WarmStart { intercept, features, table });
+
 same_fields!(FeatureStart = design::FeatureStart { slope, levels, unseen, missing, scale });
 same_fields!(LossPoint = fit::LossPoint { epochs, train, validation });
+
+impl Frozen<design::WarmStart> for WarmStart {
+    fn freeze(design::WarmStart { intercept, features, table }: &design::WarmStart) -> Self {
+        let (table, keyed) = table.as_ref().map_or((None, None), freeze_table);
+        Self { intercept: *intercept, features: Frozen::freeze(features), table, keyed }
+    }
+
+    fn thaw(self) -> Thawed<design::WarmStart> {
+        let table = self.table.map(Table::thaw).or(self.keyed.map(KeyedTable::thaw)).transpose()?;
+        Ok(design::WarmStart { intercept: self.intercept, features: self.features.thaw()?, table })
+    }
+}

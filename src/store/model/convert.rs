@@ -3,15 +3,13 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 
+use super::tables::{decode, freeze_fitted};
 use super::{v1, v2};
-use crate::design::{Floats, Slots, Table};
+
 use crate::formula::Expr;
 use crate::loss::{Link, Loss};
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, spec};
-
-/// This many floats make a whole number of Base64's groups, so the strings need no padding.
-const FLOATS_PER_STRING: usize = 3 << 10;
 
 same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
 
@@ -26,7 +24,9 @@ impl Frozen<model::Fitted> for v2::Model {
             measures,
             hashed,
             nested,
+            posterior,
         } = working;
+        let (hashed, shrunk) = hashed.as_ref().map_or((None, None), freeze_fitted);
         let base = v1::Model {
             response: Frozen::freeze(response),
             missing: Frozen::freeze(missing),
@@ -34,30 +34,41 @@ impl Frozen<model::Fitted> for v2::Model {
             features: Frozen::freeze(features),
             training: Frozen::freeze(training),
             measures: Frozen::freeze(measures),
-            hashed: Frozen::freeze(hashed),
+            hashed,
         };
-        Self { base, nested: Frozen::freeze(nested) }
+        Self {
+            base,
+            nested: Frozen::freeze(nested),
+            shrunk,
+            posterior: posterior.as_deref().map(v2::Posterior::freeze),
+        }
     }
 
     fn thaw(self) -> Thawed<model::Fitted> {
         let v1::Model { response, missing, intercept, features, training, measures, hashed } =
             self.base;
-        Ok(model::Fitted {
+        let mut fitted = model::Fitted {
             response: response.thaw()?,
             missing: missing.thaw()?,
             intercept: intercept.thaw()?,
             features: features.thaw()?,
             training: training.thaw()?,
             measures: measures.thaw()?,
-            hashed: hashed.thaw()?,
+            hashed: hashed
+                .map(v1::Hashed::thaw)
+                .or(self.shrunk.map(v2::Shrunk::thaw))
+                .transpose()?,
             nested: self.nested.thaw()?,
-        })
+            posterior: None,
+        };
+        fitted.posterior = self.posterior.map(|it| it.thaw(&fitted).map(Into::into)).transpose()?;
+        Ok(fitted)
     }
 }
 
 impl From<v1::Model> for v2::Model {
     fn from(base: v1::Model) -> Self {
-        Self { base, nested: Vec::new() }
+        Self { base, nested: Vec::new(), shrunk: None, posterior: None }
     }
 }
 
@@ -121,7 +132,6 @@ same_fields!(
     }
 );
 same_variants!(v1::StdErrors = spec::StdErrors { Classical, Hc1 });
-same_fields!(v1::Hashed = model::FittedTable { prior, table });
 
 impl Frozen<encode::Response> for v1::Response {
     fn freeze(working: &encode::Response) -> Self {
@@ -139,10 +149,6 @@ impl Frozen<encode::Response> for v1::Response {
         let (loss, target, positive) = (Loss::of(family.thaw()?), target.thaw()?, positive.thaw()?);
         Ok(encode::Response { loss, target, positive, weight, offset, exposure })
     }
-}
-
-fn decode(text: String) -> Thawed<Vec<u8>> {
-    STANDARD.decode(text).map_err(|error| error.to_string())
 }
 
 impl Frozen<Expr> for v1::Expression {
@@ -171,42 +177,5 @@ impl Frozen<model::Provenance> for v1::Provenance {
             conditions: self.conditions.thaw()?,
             holdout: self.holdout.thaw()?,
         })
-    }
-}
-
-impl Frozen<Table> for v1::Table {
-    fn freeze(Table { slots, weights }: &Table) -> Self {
-        Self { slots: Frozen::freeze(&**slots), weights: Frozen::freeze(&**weights) }
-    }
-
-    fn thaw(self) -> Thawed<Table> {
-        Ok(Table { slots: self.slots.thaw()?.into(), weights: self.weights.thaw()?.into() })
-    }
-}
-
-impl Frozen<Slots> for v1::Slots {
-    fn freeze(working: &Slots) -> Self {
-        Self { bits: working.bits(), used: STANDARD.encode(working.compressed_bitmap()) }
-    }
-
-    fn thaw(self) -> Thawed<Slots> {
-        Slots::from_compressed_bitmap(self.bits, &decode(self.used)?)
-    }
-}
-
-impl Frozen<Floats> for v1::Floats {
-    fn freeze(Floats(values): &Floats) -> Self {
-        let encode = |values: &[f32]| {
-            STANDARD.encode(Vec::from_iter(values.iter().map(|it| it.to_le_bytes())).as_flattened())
-        };
-        Self(values.chunks(FLOATS_PER_STRING).map(encode).collect())
-    }
-
-    fn thaw(self) -> Thawed<Floats> {
-        let mut values = Vec::with_capacity(self.0.iter().map(|it| it.len() * 3 / 16).sum());
-        for string in self.0 {
-            values.extend(decode(string)?.as_chunks().0.iter().copied().map(f32::from_le_bytes));
-        }
-        Ok(Floats(values))
     }
 }

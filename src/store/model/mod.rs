@@ -1,17 +1,21 @@
 //! The model file: JSON, with a version and a checksum around the model itself.
 
 mod convert;
+mod posterior;
+pub mod tables;
 pub mod v1;
 pub mod v2;
 
 use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::hash::Hasher;
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use twox_hash::XxHash3_64;
 
+use super::envelope::Checksummed;
 use super::frozen::Frozen;
 use super::{Replacement, check_replacing, write_text};
 use crate::error::{Error, ErrorKind, Result};
@@ -55,23 +59,34 @@ struct Envelope<'a> {
     model: &'a RawValue,
 }
 
-fn checksum(text: &str) -> String {
-    format!("xxh3:{:016x}", XxHash3_64::oneshot(text.as_bytes()))
+fn checksum(hash: u64) -> String {
+    format!("xxh3:{hash:016x}")
+}
+
+/// Writes the whole file. The model may be large, so it is serialised twice and never held as text.
+fn write_model(fit: &Fitted, file: impl Write) -> io::Result<()> {
+    let (model, mut file) = (v2::Model::freeze(fit), BufWriter::with_capacity(1 << 16, file));
+    let mut hashed = Checksummed(XxHash3_64::new(), io::sink());
+    serde_json::to_writer_pretty(&mut hashed, &model)?;
+    let checksum = checksum(hashed.0.finish());
+    write!(
+        file,
+        r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": "#
+    )?;
+    serde_json::to_writer_pretty(&mut file, &model)?;
+    file.write_all(b"}\n").and_then(|()| file.flush())
 }
 
 pub fn model_text(fit: &Fitted) -> Result<String> {
-    let model = serde_json::to_string_pretty(&v2::Model::freeze(fit))
-        .map_err(|it| Error::new(ErrorKind::Model, it))?;
-    let checksum = checksum(&model);
-    Ok(format!(
-        r#"{{"format": "{FORMAT}", "version": {VERSION}, "checksum": "{checksum}", "model": {model}}}"#
-    ) + "\n")
+    let mut text = Vec::new();
+    write_model(fit, &mut text).map_err(|it| Error::new(ErrorKind::Model, it))?;
+    Ok(String::from_utf8(text).expect("JSON is UTF-8"))
 }
 
 /// Writes the model's file, ready to be committed.
 pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
-    let (text, mut file) = (model_text(fit)?, Replacement::new(path)?);
-    file.write_all(text.as_bytes()).map_err(|error| Error::io(path, "write it", error))?;
+    let mut file = Replacement::new(path)?;
+    write_model(fit, &mut file).map_err(|error| Error::io(path, "write it", error))?;
     Ok(file)
 }
 
@@ -126,7 +141,7 @@ pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
         )));
     }
     let envelope: Envelope = serde_json::from_slice(bytes).map_err(unreadable)?;
-    if envelope.checksum != checksum(envelope.model.get()) {
+    if envelope.checksum != checksum(XxHash3_64::oneshot(envelope.model.get().as_bytes())) {
         let problem = "the model does not match its checksum: it is damaged, or has been edited";
         return Err(refuse(problem.to_owned()));
     }

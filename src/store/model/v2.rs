@@ -1,4 +1,5 @@
-//! Version 2 of the model format: version 1, with the effects of unseen levels of nested columns.
+//! Version 2 of the model format: version 1, with the effects of unseen levels of nested columns, a
+//! table in which each level has its own weight, and the sums that an update needs.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +13,11 @@ pub struct Model {
     pub base: v1::Model,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested: Vec<Nesting>,
+    /// This takes the place of version 1's `hashed`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shrunk: Option<Shrunk>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub posterior: Option<Posterior>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -19,4 +25,85 @@ pub struct Nesting {
     pub child: usize,
     pub parent: usize,
     pub mean_effects: BTreeMap<String, f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Shrunk {
+    pub bits: u32,
+    pub prior_rows: f64,
+    pub priors: Vec<Prior>,
+    pub table: Table,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Prior {
+    pub feature: usize,
+    pub deviation: f64,
+    pub rows: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Table(pub Vec<Column>);
+
+#[derive(Serialize, Deserialize)]
+pub struct Column {
+    pub feature: usize,
+    pub is_shared: bool,
+    pub entries: u64,
+    /// The name of each level, if the names are kept. The missing value's is null.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub levels: Option<Vec<Option<String>>>,
+    /// The key of each level: XXH3 of its name, XOR that of the feature's. The keys' top three bits
+    /// ascend.
+    pub keys: Packed,
+    pub weights: Packed,
+}
+
+/// Little-endian numbers in Base64, cut into strings.
+#[derive(Serialize, Deserialize)]
+pub struct Packed(pub Vec<String>);
+
+/// What an update needs of the rows so far: their sums at one point, in the terms of the run.
+#[derive(Serialize, Deserialize)]
+pub struct Posterior {
+    /// For each file, three 64-bit hashes: of its contents, and of each filter that cut it or 0.
+    pub files: Packed,
+    /// Whether the fit had a penalty, and so read a missing number as 0 and not as its column's centre.
+    pub is_penalised: bool,
+    pub centres: Vec<Option<f64>>,
+    /// The feature and the level of each term after the constant and the numeric ones.
+    pub names: Vec<(usize, Option<String>)>,
+    pub rows: u64,
+    pub offset: f64,
+    /// For each term, six 64-bit floats: its weight, Σ y, Σ x, Σ x², the largest |x|, and 1 if it had 32 bits.
+    pub moments: Packed,
+    pub coef: Packed,
+    pub deviance: f64,
+    pub clipped: f64,
+    pub gradient: Packed,
+    /// Parts of the Hessian's lower triangle: a 32-bit row and column, and a 64-bit float.
+    pub gram: Packed,
+    pub flat: Vec<Flat>,
+    /// The null model's intercept, and its deviance, slope and curvature there.
+    pub null: [f64; 4],
+    pub pearson: f64,
+    pub curvature: f64,
+    /// There is one for each column of the model's table.
+    pub columns: Vec<PosteriorColumn>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Flat {
+    pub term: usize,
+    pub direction: Packed,
+    pub with_terms: Packed,
+    pub with_directions: Packed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PosteriorColumn {
+    pub unit: f64,
+    /// Each is a 32-bit float for each level, in the units of the weights and of `unit`.
+    pub gradient: Packed,
+    pub information: Packed,
 }

@@ -1,0 +1,218 @@
+//! Summing up a fit's rows for a later update.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, State};
+use crate::design::Floats;
+use crate::encode::Terms;
+use crate::error::{Count, Error, ErrorKind, Result};
+use crate::event::{Event, Observer, Progress, Stage};
+use crate::exec::{Caller, Partial, Reply};
+use crate::linalg::Shift;
+use crate::model::{LearntFile, Posterior};
+use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, flat_directions};
+use crate::stats::{
+    Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, Sums, TableRequest,
+    Weighting,
+};
+
+/// The memory limit that each product of two terms needs. It is held as it was last night, as it is now
+/// and as text, in half the limit.
+const LIMIT_PER_ENTRY: u64 = 108;
+
+/// A whole pass, with all the sums that an update needs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summed {
+    request: Request,
+    sums: Sums,
+}
+
+impl Summed {
+    /// Asks for what a summary needs besides a solver's own sums, if `request` could serve as one.
+    pub fn widen(request: &mut Request, null_intercept: Option<f64>) {
+        if Self::could_serve(request) {
+            request.null = request.null.or(null_intercept);
+            request.dispersion = request.dispersion.or(Some(1.0));
+        }
+    }
+
+    fn could_serve(request: &Request) -> bool {
+        matches!(request.gram, GramKind::Exact)
+            && request.separated.is_empty()
+            && request.warm_start.is_none()
+            && request.probe.as_ref().is_none_or(|it| it.omitting.is_none())
+            && request.weighting != Weighting::Score
+            && !request.loss.is_robust()
+    }
+
+    pub fn new(request: &Request, sums: &Sums) -> Option<Self> {
+        let serves = Self::could_serve(request) && request.null.is_some() && sums.is_finite();
+        serves.then(|| Self { request: request.clone(), sums: sums.clone() })
+    }
+}
+
+struct Summary<'a> {
+    engine: &'a Engine<'a>,
+    terms: Terms,
+    partial: Partial,
+    observer: Observer<'a>,
+}
+
+impl Engine<'_> {
+    /// Returns what an update needs of the first fit's rows, or `None` if the run is told to stop. The
+    /// last epoch of a fit that has converged often has it, and otherwise it takes a pass or two.
+    pub fn summarise(
+        &self,
+        state: &State,
+        files: Vec<LearntFile>,
+        memory_limit: u64,
+        observer: Observer,
+    ) -> Result<Option<Posterior>> {
+        let (fit, facts) = (&state.fits[0], &state.facts);
+        let Some(moments) = &facts.moments else { return Err(self.data.no_rows(&facts.counts)) };
+        let (problem, layout, solution) =
+            (fit.problem(moments), &fit.layout, fit.solution(moments));
+        let (mut coef, priors) =
+            (solution.coef, solution.hashed.as_ref().map(|it| it.priors.clone()));
+        layout.numeric.iter().for_each(|it| Shift::new(layout, it, 0.0, it.centre).coef(&mut coef));
+        let at_model = Request {
+            table: solution.hashed.map(|it| it.request),
+            null: Some(problem.null_intercept()),
+            dispersion: Some(1.0),
+            weighting: Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
+            ..fit.spec.objective.request(coef, GramKind::Exact)
+        };
+        let partial = Partial { table_bytes: fit.table_bytes(), ..Partial::default() };
+        let mut summary = Summary { engine: self, terms: facts.terms.clone(), partial, observer };
+        let weights = |request: &Request| request.table.as_ref().map(|it| it.table.weights.clone());
+        let last = fit
+            .last
+            .clone()
+            .filter(|it| fit.converged() && weights(&it.request) == weights(&at_model));
+        let last = last.map_or_else(|| summary.sum(at_model, state), |it| Ok(Some(it)))?;
+        let Some(Summed { request, mut sums }) = last else { return Ok(None) };
+        let mut gram = sums.gram.take().expect("a Gram matrix was asked for");
+        gram.finish();
+
+        let (terms, directions): (Vec<_>, Vec<_>) =
+            flat_directions(gram.clone(), &problem).into_iter().unzip();
+        let mut projections = Vec::new();
+        if !terms.is_empty() {
+            let request =
+                Request { directions: directions.clone(), gram: GramKind::None, ..request.clone() };
+            let Some(summed) = summary.sum(request, state)? else { return Ok(None) };
+            projections = summed.sums.projections;
+        }
+        let flat = terms.into_iter().zip(directions).zip(projections);
+        let mut coef = request.coef;
+        coef.resize(layout.terms, 0.0);
+        let past = Past {
+            columns: request
+                .table
+                .zip(priors)
+                .map_or(BTreeMap::new(), |(it, priors)| columns(&it, &priors, &sums)),
+            moments: moments.clone(),
+            coef,
+            deviance: sums.totals.deviance,
+            clipped: sums.totals.clipped,
+            gradient: sums.totals.gradient,
+            gram: gram
+                .to_triangle((memory_limit / LIMIT_PER_ENTRY) as usize)
+                .ok_or_else(|| too_large(&facts.terms, memory_limit))?,
+            flat: flat.map(|((term, direction), sums)| Flat { term, direction, sums }).collect(),
+            null: (request.null.unwrap_or(0.0), sums.null),
+            fitness: sums.fitness,
+        };
+        let names = facts.terms.indicators().map(|(_, at, level)| (at, level.map(str::to_owned)));
+        Ok(Some(Posterior {
+            files,
+            coding: layout.coding,
+            centres: facts.terms.centres.clone(),
+            names: names.collect(),
+            past,
+        }))
+    }
+}
+
+fn too_large(terms: &Terms, memory_limit: u64) -> Error {
+    let advice = terms.widest().map_or(String::new(), |(_, shrunk)| {
+        format!("; or start again with fewer levels, as {shrunk} in a --formula or a lower --max-levels gives")
+    });
+    let most = Count(memory_limit / LIMIT_PER_ENTRY);
+    let problem = format!(
+        "--update keeps the product of each two terms that share a row, and the memory limit has room for \
+         only {most}; raise --memory-limit{advice}"
+    );
+    Error::new(ErrorKind::Limit, problem)
+}
+
+fn columns(
+    request: &TableRequest,
+    priors: &[FittedPrior],
+    sums: &Sums,
+) -> BTreeMap<usize, PastColumn> {
+    let columns = request.table.slots.runs().zip(priors).map(|((feature, run), prior)| {
+        let own = |Floats(all): &Floats| Arc::new(Floats(all[run.range()].to_vec()));
+        let column = PastColumn {
+            keys: run.keys.clone(),
+            scale: request.scales[feature],
+            unit: request.unit,
+            prior_rows: Some(prior.rows),
+            weights: own(&request.table.weights),
+            gradient: own(&sums.table.gradient),
+            information: own(&sums.table.information),
+        };
+        (feature, column)
+    });
+    columns.collect()
+}
+
+impl Summary<'_> {
+    fn sum(&mut self, request: Request, state: &State) -> Result<Option<Summed>> {
+        let mut query = Query {
+            rows: RowSet::All,
+            wants_moments: false,
+            will_repeat: false,
+            requests: vec![request],
+        };
+        let table_bytes = self.partial.table_bytes;
+        let Reply::Answered(mut answer) = self.engine.backend.answer(&query, self)? else {
+            return Ok(None);
+        };
+        self.partial.table_bytes = table_bytes;
+        answer.make_room_for(1);
+        answer.grow(self.terms.count());
+        let (request, mut sums) = (query.requests.remove(0), answer.sums.remove(0));
+        state
+            .facts
+            .past
+            .iter()
+            .for_each(|it| it.add_to(&mut sums, &request, &request.coef, &state.fits[0].layout));
+        Ok(Some(Summed { request, sums }))
+    }
+}
+
+impl Caller for Summary<'_> {
+    fn work(&mut self) -> (&mut Terms, &mut Partial) {
+        (&mut self.terms, &mut self.partial)
+    }
+
+    fn observe(&mut self, event: Event) {
+        (self.observer)(event);
+    }
+
+    fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>> {
+        self.observe(Event::Progress(Progress {
+            stage: Stage::Scoring,
+            rows,
+            total_rows,
+            loss: None,
+        }));
+        Ok(if self.engine.stop.load(Ordering::Relaxed) { Break(()) } else { Continue(()) })
+    }
+}

@@ -1,0 +1,259 @@
+//! `--update`: the model that a run learns on top of, and which files are new to it.
+
+use std::collections::BTreeMap;
+use std::ops::ControlFlow::Continue;
+use std::path::Path;
+
+use twox_hash::XxHash3_64;
+
+use super::inputs::Input;
+use crate::encode::{Reads, Recipe, Shrinks};
+use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
+use crate::event::{Event, Observer};
+use crate::exec::{Chunk, Data, Product, Threads};
+use crate::filter::{Conditions, FilterOutcome};
+use crate::linalg::Gram;
+use crate::model::{Effect, Fitted, LearntFile, Model, Posterior};
+use crate::source::Cursor;
+use crate::spec::{Missing, TrainSpec};
+
+const FLAGS: [&str; 2] = ["--where", "--validate-where"];
+const START_AGAIN: &str = "; to start again, move that model away and give --update all the files";
+
+pub struct Earlier<'a> {
+    path: &'a Path,
+    pub model: Model,
+}
+
+fn hashes(Conditions { keep, validate }: &Conditions) -> [u64; 2] {
+    [keep, validate].map(|text| text.as_ref().map_or(0, |it| XxHash3_64::oneshot(it.as_bytes())))
+}
+
+impl<'a> Earlier<'a> {
+    /// Loads the model that `--update` names, if there is one yet. `existing` is the one at `--model`.
+    pub fn load(
+        spec: &'a TrainSpec,
+        existing: Option<&Model>,
+        observer: Observer,
+    ) -> Result<Option<Self>> {
+        let Some(path) = spec.update.as_ref().map(|it| it.model.as_path()) else { return Ok(None) };
+        if !path.try_exists().map_err(|error| Error::io(path, "open it", error))? {
+            observer(Event::Note(format!(
+                "starting cold, as {} does not exist yet",
+                path.display()
+            )));
+            return Ok(None);
+        }
+        let is_existing = |_: &&Model| spec.outputs.model.as_deref() == Some(path);
+        let this = Self {
+            path,
+            model: existing.filter(is_existing).cloned().map_or_else(|| Model::load(path), Ok)?,
+        };
+        match &this.model.0.posterior {
+            None => Err(this.refuse("it was not trained with --update, so it lacks what an update needs")),
+            Some(it) if it.coding != spec.fit.objective.coding() => {
+                Err(this.refuse("an update can change the strength of --l1 or --l2, but not whether there is a penalty"))
+            }
+            Some(_) => Ok(Some(this)),
+        }
+    }
+
+    fn refuse(&self, problem: &str) -> Error {
+        Error::new(ErrorKind::Model, format!("{problem}{START_AGAIN}")).in_file(self.path)
+    }
+
+    fn posterior(&self) -> &Posterior {
+        self.model.0.posterior.as_ref().expect("`load` has checked for it")
+    }
+
+    /// Returns a text that changes whenever the model has learnt something else.
+    pub fn identity(&self) -> String {
+        let Posterior { files, past, .. } = self.posterior();
+        let words = files.iter().map(|it| it.mark).chain(past.coef.iter().map(|it| it.to_bits()));
+        let hash = XxHash3_64::oneshot(Vec::from_iter(words.map(u64::to_le_bytes)).as_flattened());
+        format!("a model of {} ({hash:016x})", counted(files.len() as u64, "file"))
+    }
+
+    /// Takes out of `inputs` the training files that have been learnt.
+    pub fn pass_over(
+        &self,
+        inputs: &mut Vec<Input>,
+        conditions: &Conditions,
+        observer: Observer,
+    ) -> Result<()> {
+        let (files, now) = (&self.posterior().files, hashes(conditions));
+        let learnt = |input: &Input| {
+            let at = files
+                .binary_search_by_key(&input.identity.fingerprint.long_mark(), |it| it.mark)
+                .ok()?;
+            (!input.identity.validates).then_some(files[at].cut_by)
+        };
+        for (input, cut_by) in inputs.iter().filter_map(|it| Some((it, learnt(it)?))) {
+            if let Some(at) = (0..2).find(|&at| cut_by[at] != 0 && cut_by[at] != now[at]) {
+                let problem = format!(
+                    "{} has learnt some of this file's rows under another {}, and can't tell them from \
+                     the rest; keep that filter as it was, or leave the file out of the inputs",
+                    self.path.display(),
+                    FLAGS[at],
+                );
+                return Err(Error::data(problem).in_file(&input.found.path));
+            }
+        }
+        let passed = Vec::from_iter(
+            inputs.extract_if(.., |it| learnt(it).is_some()).map(|it| it.found.path),
+        );
+        if !passed.is_empty() {
+            observer(Event::Note(format!(
+                "passing over {} that {} has already learnt: {}",
+                counted(passed.len() as u64, "file"),
+                self.path.display(),
+                listed(&passed),
+            )));
+        }
+        Ok(())
+    }
+
+    /// Returns `recipe` with the model's features, or refuses one that is for another model. If the
+    /// features `are_implied`, a new column is left out.
+    pub fn reconcile(
+        &self,
+        recipe: Recipe,
+        are_implied: bool,
+        observer: Observer,
+    ) -> Result<Recipe> {
+        let Fitted { response: was, features, intercept, missing, .. } = &self.model.0;
+        let now = &recipe.response;
+        if was.loss != now.loss || !was.has_same_link(now) {
+            return Err(self.refuse(&format!(
+                "it is {}, and this run is for {}",
+                was.describe(),
+                now.describe()
+            )));
+        }
+        let drops = |missing: Missing| missing == Missing::Drop;
+        for (flag, differs) in [
+            ("--offset", was.offset != now.offset),
+            ("--exposure", was.exposure != now.exposure),
+            ("choice of an intercept", intercept.is_some() != recipe.intercept),
+            ("--missing", drops(*missing) != drops(recipe.missing)),
+        ] {
+            if differs {
+                return Err(self.refuse(&format!("it was trained with another {flag}")));
+            }
+        }
+        let mut others =
+            BTreeMap::from_iter(recipe.features.into_iter().map(|it| (it.name.clone(), it)));
+        let mut kept = Vec::new();
+        for fitted in features {
+            let is_shrunk = matches!(fitted.effect, Effect::Hashed { .. });
+            let problem = match others.remove(&fitted.name) {
+                None => "which this run lacks",
+                Some(own) if own.variables != fitted.variables => "which is now of another type",
+                Some(own) if is_shrunk && own.shrinks == Shrinks::Never => {
+                    "which it shrank and this run would not"
+                }
+                Some(own) => {
+                    kept.push(own);
+                    continue;
+                }
+            };
+            return Err(self.refuse(&format!("it has the feature {:?}, {problem}", fitted.name)));
+        }
+        if !others.is_empty() {
+            let problem = format!("was trained without {}", listed(others.keys()));
+            if !are_implied {
+                return Err(self.refuse(&format!("it {problem}")));
+            }
+            observer(Event::Warning(format!(
+                "leaving out new columns, as {} {problem}",
+                self.path.display()
+            )));
+        }
+        Ok(Recipe::new(kept, recipe.intercept, recipe.response, Reads::Everything, recipe.missing))
+    }
+}
+
+/// Refuses more numeric columns than a Gram matrix keeps all the products of.
+pub fn check_width(recipe: &Recipe) -> Result<()> {
+    let dense = 1 + recipe.numeric_features();
+    if dense <= Gram::most_full(dense) {
+        return Ok(());
+    }
+    let problem =
+        format!("--update does not take as many as {} numeric columns", Count(dense as u64 - 1));
+    Err(Error::new(ErrorKind::Limit, problem))
+}
+
+/// Returns whether the filters leave any row to train on. It reads until it finds one.
+pub fn has_rows(data: &Data) -> Result<bool> {
+    let (mut cursor, mut is_found) = (Cursor::default(), false);
+    for chunk in &data.training {
+        if chunk.outcome == FilterOutcome::KEPT && chunk.len() > 0 {
+            return Ok(true);
+        }
+        cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
+            is_found |= (0..piece.rows).any(|row| !piece.validates(row));
+            Ok(())
+        })?;
+        if is_found {
+            break;
+        }
+    }
+    Ok(is_found)
+}
+
+/// Each file that a chunk has rows of, by its first row, and what the filters made of them.
+struct Outcomes(Vec<(u64, FilterOutcome)>);
+
+impl Product for Outcomes {
+    fn bytes(&self) -> usize {
+        size_of_val(self.0.as_slice())
+    }
+}
+
+/// Returns the files that the run has learnt from, after those that `earlier` had. Where folders and
+/// statistics can't say what the filters leave of a file, its rows are read to find out.
+pub fn learnt_files(threads: &Threads, earlier: Option<&Earlier>) -> Result<Vec<LearntFile>> {
+    let (data, mut outcomes) = (threads.data, BTreeMap::<u64, FilterOutcome>::new());
+    let mut note = |file: u64, found| {
+        outcomes.entry(file).and_modify(|it| *it = *it | found).or_insert(found);
+    };
+    let is_mixed = |it: FilterOutcome| it.has(FilterOutcome::KEPT) && it != FilterOutcome::KEPT;
+    let files =
+        || data.catalog.files.iter().zip(&data.identities).filter(|it| !it.0.rows.is_empty());
+    for (file, _) in files() {
+        file.partitions().filter(|it| !is_mixed(it.1)).for_each(|it| note(file.rows.start, it.1));
+    }
+    let read = |chunk: &Chunk, cursor: &mut Cursor| {
+        let mut found = Vec::new();
+        cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
+            let validating = (0..piece.rows).filter(|&row| piece.validates(row)).count();
+            let counts = [
+                (piece.rows - validating, FilterOutcome::KEPT),
+                (validating, FilterOutcome::VALIDATES),
+                (piece.dropped, FilterOutcome::DROPPED),
+            ];
+            found.extend(
+                counts.iter().filter(|it| it.0 > 0).map(|it| (piece.file.rows.start, it.1)),
+            );
+            Ok(())
+        })?;
+        Ok(Outcomes(found))
+    };
+    let mixed = Vec::from_iter(data.training.iter().filter(|it| is_mixed(it.outcome)).cloned());
+    threads.pipeline.run(&mixed, 1024, read, |_, Outcomes(found)| {
+        found.into_iter().for_each(|(file, outcome)| note(file, outcome));
+        Ok(Continue(()))
+    })?;
+    let [keep, validate] = hashes(&data.conditions);
+    let learnt = files().filter_map(|(file, identity)| {
+        let outcome = outcomes.get(&file.rows.start).filter(|it| it.has(FilterOutcome::KEPT))?;
+        let cut_by = [(keep, FilterOutcome::DROPPED), (validate, FilterOutcome::VALIDATES)];
+        let cut_by = cut_by.map(|(hash, by)| if outcome.has(by) { hash } else { 0 });
+        Some(LearntFile { mark: identity.fingerprint.long_mark(), cut_by })
+    });
+    let mut all =
+        Vec::from_iter(learnt.chain(earlier.iter().flat_map(|it| it.posterior().files.clone())));
+    all.sort_unstable();
+    Ok(all)
+}
