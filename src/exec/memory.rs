@@ -214,7 +214,8 @@ impl<'a> Memory<'a> {
             has_directions: now.has_directions || any(|it| !it.directions.is_empty()),
             table: now.table.filter(has_room).or(table(table_bytes)),
         };
-        let count = terms.count();
+        let count =
+            terms.count() + query.requests.iter().map(Request::slots_in_gram).max().unwrap_or(0);
         if count <= now.terms && wanted == now {
             return Ok(None);
         }
@@ -368,11 +369,10 @@ impl<'a> Memory<'a> {
     fn most_terms(&self, room: Room) -> usize {
         let data = self.data;
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
-        let is_unlimited = |it: &&Feature| it.shrinks == Shrinks::Never && !it.is_numeric();
+        let is_unlimited = |it: &&Feature| it.shrinks != Shrinks::PastLimit && !it.is_numeric();
         let (unlimited, rows) =
             (data.recipe.features.iter().filter(is_unlimited).count(), data.catalog.rows as usize);
-        let factors =
-            (features - numeric - unlimited).saturating_sub(room.table.map_or(0, |it| it.features));
+        let factors = features - numeric - unlimited;
         let limited = factors.saturating_mul(data.limits.levels.min(rows));
         let levels = limited.saturating_add(unlimited.saturating_mul(rows));
         levels.saturating_add(1 + numeric + features).min(MAX_TERMS)

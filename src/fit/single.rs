@@ -304,6 +304,9 @@ impl Fit {
         self.solver.update(request, sums, coverage, &problem)?;
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
+        if let Some(joint) = self.solver.take_joint_information() {
+            self.inference = Some(Inference::of_joint(&joint, &problem));
+        }
         if self.solver.converged() {
             self.finite_effects =
                 Some(FiniteEffects::new(self.solver.solution(&problem), &problem));

@@ -15,7 +15,7 @@ use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
 use crate::linalg::Shift;
 use crate::model::{LearntFile, Posterior};
-use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, flat_directions};
+use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, Separation, flat_directions};
 use crate::stats::{
     Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, Sums, TableRequest,
     Weighting,
@@ -94,6 +94,17 @@ impl Engine<'_> {
             .last
             .clone()
             .filter(|it| fit.converged() && weights(&it.request) == weights(&at_model));
+        let (hidden, mut separated) = (Separation::find(&problem), Vec::new());
+        let mut coef = last.as_ref().map_or(&at_model, |it| &it.request).coef.clone();
+        if hidden.terms().next().is_some() {
+            let at_finite_effects = Request { gram: GramKind::None, ..at_model.clone() };
+            let Some(Summed { sums, .. }) = summary.sum(at_finite_effects, state)? else {
+                return Ok(None);
+            };
+            let slopes = hidden.terms().map(|term| (term, sums.totals.gradient[term]));
+            separated.extend(slopes.filter(|it| it.1.is_normal()));
+        }
+        let at_model = Request { coef: hidden.hide(&coef), ..at_model };
         let last = last.map_or_else(|| summary.sum(at_model, state), |it| Ok(Some(it)))?;
         let Some(Summed { request, mut sums }) = last else { return Ok(None) };
         let mut gram = sums.gram.take().expect("a Gram matrix was asked for");
@@ -109,7 +120,7 @@ impl Engine<'_> {
             projections = summed.sums.projections;
         }
         let flat = terms.into_iter().zip(directions).zip(projections);
-        let mut coef = request.coef;
+
         coef.resize(layout.terms, 0.0);
         let past = Past {
             columns: request
@@ -127,6 +138,7 @@ impl Engine<'_> {
             flat: flat.map(|((term, direction), sums)| Flat { term, direction, sums }).collect(),
             null: (request.null.unwrap_or(0.0), sums.null),
             fitness: sums.fitness,
+            separated,
         };
         let names = facts.terms.indicators().map(|(_, at, level)| (at, level.map(str::to_owned)));
         Ok(Some(Posterior {

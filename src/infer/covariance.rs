@@ -4,7 +4,7 @@ use faer::Mat;
 
 use crate::design::Layout;
 use crate::linalg::{Elimination, Gram, Inverse, PANEL, PreciseGram, Watch, dot};
-use crate::solver::{Information, Problem};
+use crate::solver::{Problem, Structure};
 
 /// The middle of the sandwich estimate, Σ (weight·slope)²·x·xᵀ.
 #[derive(Clone, Copy)]
@@ -26,15 +26,15 @@ impl Meat<'_> {
 /// the factor's entries is at most this.
 const MOST_WORK: usize = 1 << 35;
 
-/// Returns the diagonal of H⁻¹, or with `meat` M that of H⁻¹MH⁻¹, for the terms that have one.
+/// Returns the diagonal of H⁻¹, or with `meat` M that of H⁻¹MH⁻¹, for the terms that have one: not those `lost`.
 /// Without a factorisation of H, only numeric columns have one.
 pub fn variances(
-    information: &Information,
+    (inverse, structure, lost): (&Inverse, &Structure, &[usize]),
     meat: Option<Meat>,
     problem: &Problem,
 ) -> Vec<Option<f64>> {
-    let (Information { inverse, lost, structure, .. }, layout) = (information, problem.layout);
-    let (parts, watch) = (reported_combinations(information, layout), problem.watch);
+    let layout = problem.layout;
+    let (parts, watch) = (reported_combinations(structure, layout), problem.watch);
     let combination = |term: usize| {
         let mut v = vec![0.0; layout.terms];
         parts[term].iter().for_each(|&(other, part)| v[other] += part);
@@ -100,12 +100,12 @@ fn of_panel(
 
 /// Returns each reported coefficient as a linear combination: that of its own term, plus multiples
 /// of those of the numeric terms.
-fn reported_combinations(information: &Information, layout: &Layout) -> Vec<Vec<(usize, f64)>> {
+fn reported_combinations(structure: &Structure, layout: &Layout) -> Vec<Vec<(usize, f64)>> {
     let mut parts = Vec::from_iter((0..layout.terms).map(|term| vec![(term, 1.0)]));
     for column in &layout.numeric {
         let mut unit = vec![0.0; layout.terms];
         unit[column.term] = 1.0;
-        information.structure.uncentre(&mut unit, layout);
+        structure.uncentre(&mut unit, layout);
         unit[column.term] -= 1.0;
         for (parts, part) in parts.iter_mut().zip(unit).filter(|(_, part)| *part != 0.0) {
             parts.push((column.term, part));

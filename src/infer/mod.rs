@@ -9,7 +9,7 @@ pub use measures::Measures;
 pub use separated::FiniteEffects;
 use serde::{Deserialize, Serialize};
 
-use crate::solver::{Information, LEAST_OUTLIER_SHARE, Problem};
+use crate::solver::{Information, JointInformation, LEAST_OUTLIER_SHARE, Problem};
 use crate::stats::{Request, Sums, Weighting};
 
 /// How [`Solver::Newton`](crate::Solver::Newton) estimates standard errors.
@@ -38,7 +38,8 @@ impl StdErrors {
 pub struct Inferred {
     /// Each term's standard error, in its column's own units.
     pub std_errors: Vec<Option<f64>>,
-    pub measures: Measures,
+    /// A fit with shrunk columns has none.
+    pub measures: Option<Measures>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,6 +55,20 @@ impl Inference {
             StdErrors::Classical => Self::Done(infer(&information, None, problem)),
             StdErrors::Hc1 => Self::NeedsScores(information.into()),
         }
+    }
+
+    pub fn of_joint(information: &JointInformation, problem: &Problem) -> Self {
+        let JointInformation { inverse, structure, layout, lost, dispersion } = information;
+        let mut variances = covariance::variances(
+            (inverse, structure, lost),
+            None,
+            &Problem { layout, ..*problem },
+        );
+        variances.truncate(problem.layout.terms);
+        Self::Done(Inferred {
+            std_errors: std_errors(variances, Some(*dispersion)),
+            measures: None,
+        })
     }
 
     /// Returns the request for a pass over every row, or `None` if the inference is done.
@@ -83,8 +98,13 @@ fn infer(information: &Information, meat: Option<Meat>, problem: &Problem) -> In
         (measures.std_errors, factor) =
             (StdErrors::Hc1, Some(rows / (rows - measures.rank as f64)));
     }
-    let variances = covariance::variances(information, meat, problem).into_iter();
+    let Information { inverse, structure, lost, .. } = information;
+    let variances = covariance::variances((inverse, structure, lost), meat, problem);
+    Inferred { std_errors: std_errors(variances, factor), measures: Some(measures) }
+}
+
+fn std_errors(variances: Vec<Option<f64>>, factor: Option<f64>) -> Vec<Option<f64>> {
     let std_error =
         |variance: Option<f64>| Some((factor? * variance?).sqrt()).filter(|it| it.is_finite());
-    Inferred { std_errors: variances.map(std_error).collect(), measures }
+    variances.into_iter().map(std_error).collect()
 }

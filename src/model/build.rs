@@ -81,7 +81,7 @@ impl Fitted {
             training,
             nested: nested(terms, &solution, problem),
             posterior: None,
-            measures: inferred.map(|it| it.measures.clone()),
+            measures: inferred.and_then(|it| it.measures.clone()),
             hashed: solution.hashed.map(|it| FittedTable {
                 bits: terms.hash_bits,
                 prior_rows: it.priors.iter().map(|it| it.rows).fold(f64::MAX, f64::min),

@@ -74,7 +74,11 @@ fn shrink(
     feature: usize,
     terms: &Terms,
 ) -> PastColumn {
-    let (feature, diagonal) = (&terms.features[feature], past.gram.diagonal(past.coef.len()));
+    let (feature, mut diagonal) = (&terms.features[feature], past.gram.diagonal(past.coef.len()));
+    let mut gradient = past.gradient.clone();
+    past.separated
+        .iter()
+        .for_each(|&(term, slope)| (gradient[term], diagonal[term]) = (slope, slope.abs()));
     let (hasher, mut keys) = (Hasher::new(&feature.name), Keys::default());
     let hashes = Vec::from_iter(levels.iter().map(|it| hasher.hash(it.1)));
     keys.enrol(
@@ -105,7 +109,7 @@ fn shrink(
         unit,
         prior_rows: None,
         weights: floats(&coef, scale.recip()),
-        gradient: floats(&of_levels(&past.gradient), scale / unit),
+        gradient: floats(&of_levels(&gradient), scale / unit),
         information: floats(&curvature, whole.recip()),
     }
 }
@@ -131,6 +135,11 @@ fn discounted(mut past: Past, kept: &[usize], factor: f64) -> Past {
         Flat { term: number[term].unwrap_or(0) as usize, direction: select(&direction, 1.0), sums }
     });
     past.flat = flat.collect();
+    past.separated = past
+        .separated
+        .iter()
+        .filter_map(|it| Some((number[it.0]? as usize, factor * it.1)))
+        .collect();
     (past.coef, past.gradient) = (select(&past.coef, 1.0), select(&past.gradient, factor));
     let moment = |&term: &usize| {
         let it @ Moment { weight, target, sum, squares, .. } = past.moments.terms[term];

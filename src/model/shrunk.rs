@@ -51,7 +51,7 @@ impl Model {
         let features = vec![fit.with_levels(at).ok_or_else(|| fit.nameless(at))?];
         let Summary { coefficients, .. } =
             Fitted { intercept: None, features, hashed: None, ..fit.clone() }.summary();
-        Ok(Summary { coefficients, ..fit.summary() })
+        Ok(Summary { coefficients, std_errors: None, ..fit.summary() })
     }
 }
 

@@ -158,6 +158,8 @@ impl Fitted {
                 interval: std_error.map(|it| [-it, it].map(|it| estimate + errors.critical * it)),
             }
         };
+        let has_errors =
+            self.hashed.is_some() && self.estimates().any(|it| it.1.std_error.is_some());
         Summary {
             family: loss.family().name().to_owned(),
             loss,
@@ -177,7 +179,9 @@ impl Fitted {
                 .collect(),
             hashed: self.hashed_summary(),
             shrunk: self.shrunk_summary(),
-            std_errors: measures.map(|it| it.std_errors),
+            std_errors: measures
+                .map(|it| it.std_errors)
+                .or(has_errors.then_some(StdErrors::Classical)),
             degrees_of_freedom: freedom,
             dispersion: measures.and_then(|it| it.dispersion),
             pearson_dispersion: measures.and_then(|it| it.pearson_dispersion),

@@ -156,6 +156,13 @@ impl Identification {
         verdict
     }
 
+    /// Returns the terms that separation leaves with no standard errors, in ascending order.
+    pub fn undetermined(&self) -> Vec<usize> {
+        let mut all = Vec::from_iter(self.lost.iter().flatten().chain(&self.separated).copied());
+        all.sort_unstable();
+        all
+    }
+
     pub fn solution(&self, coef: &[f64], layout: &Layout) -> Solution {
         Solution { separated: self.separated.clone(), ..self.structure.solution(coef, layout) }
     }

@@ -2,8 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Problem;
+use super::identification::Identification;
 use super::structure::Structure;
-use crate::linalg::Inverse;
+use crate::design::Layout;
+use crate::linalg::{Effort, Gram, Inverse, System};
 use crate::stats::{Fitness, Request};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,4 +24,45 @@ pub struct Information {
     pub summed_dispersion: f64,
     /// A request for sums at the optimum, in the precision that the columns need.
     pub at_optimum: Request,
+}
+
+/// The information of the terms and the shrunk levels together, with the levels' priors in it. The terms'
+/// part of its inverse allows for the levels' effects being uncertain, as a mixed model does.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct JointInformation {
+    pub inverse: Inverse,
+    pub structure: Structure,
+    /// The terms, and after them the levels.
+    pub layout: Layout,
+    /// The levels, and any terms that have no standard errors, in ascending order.
+    pub lost: Vec<usize>,
+    pub dispersion: f64,
+}
+
+impl JointInformation {
+    /// `ridges` has each shrunk column's number of levels, and their prior's precision.
+    pub(super) fn new(
+        gram: Gram,
+        ridges: &[(usize, f64)],
+        dispersion: f64,
+        identification: &Identification,
+        problem: &Problem,
+    ) -> Self {
+        let mut layout = identification.layout(problem).clone();
+        let (mut ridge, mut lost) = (vec![0.0; layout.terms], identification.undetermined());
+        for &(count, precision) in ridges {
+            let levels = layout.terms..layout.terms + count;
+            layout.terms = levels.end;
+            layout.order.extend(levels.clone());
+            layout.factors.push(levels.clone().collect());
+            // They need not add up to the constant, and the prior keeps them from being aliased.
+            layout.slopes.extend(levels.clone());
+            lost.extend(levels);
+            ridge.resize(layout.terms, precision);
+        }
+        let effort = Effort { finds_aliased: true, most_entries: Effort::MOST_FOR_INFERENCE };
+        let inverse =
+            Inverse::new(&System::new(gram, layout.terms), &layout, &ridge, effort, problem.watch);
+        Self { inverse, structure: identification.structure.clone(), layout, lost, dispersion }
+    }
 }

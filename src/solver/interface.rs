@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hashed::FittedWeights;
-use super::{Information, Problem};
+use super::{Information, JointInformation, Problem};
 use crate::design::{Coded, Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
 use crate::linalg::Nesting;
@@ -101,6 +101,11 @@ pub trait Solver {
 
     /// Hands over what standard errors need, once the fit has converged, if they were wanted.
     fn take_information(&mut self) -> Option<Information> {
+        None
+    }
+
+    /// Does the same for a fit that has shrunk columns.
+    fn take_joint_information(&mut self) -> Option<JointInformation> {
         None
     }
 }

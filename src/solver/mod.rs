@@ -39,9 +39,9 @@ use std::ops::{Deref, DerefMut};
 pub use footprint::{Footprint, TableUse};
 use gd::Gd;
 use hashed::Hashed;
-pub use hashed::{FittedPrior, MOST_NAMED_LEVELS};
+pub use hashed::{FittedPrior, MOST_LEVELS_FOR_ERRORS, MOST_NAMED_LEVELS};
 pub use hessian::inverse_form;
-pub use information::Information;
+pub use information::{Information, JointInformation};
 pub use interface::{
     Abilities, Coefficients, Coverage, Diverged, Feeding, Share, Solution, Solver, Span, Uptake,
 };
@@ -50,9 +50,10 @@ use newton::Newton;
 pub use penalty::ElasticNet;
 pub use problem::{Objective, Problem, unit_of_distance};
 use scaling::Scaling;
-pub use separation::separated_levels;
+pub use separation::{Separation, separated_levels};
 use serde::{Deserialize, Serialize};
 use sgd::Sgd;
+pub use structure::Structure;
 pub use suspects::{MOST_SUSPECT_ENTRIES, flat_directions};
 
 use crate::stats::Weighting;

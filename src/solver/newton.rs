@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::convergence::moves;
 use super::descent::Descent;
 use super::hessian::{Hessian, Step};
-use super::identification::Identification;
+
 use super::null_model::NullModel;
 use super::separation::flat_terms;
 use super::start::Start;
@@ -385,8 +385,8 @@ impl Passes {
         if !was_precise {
             hessian = hessian.finding_aliased(Effort::MOST_FOR_INFERENCE);
         }
-        let Identification { structure, lost, separated, .. } = &self.descent.identification;
-        let mut lost = Vec::from_iter(lost.iter().flatten().chain(separated).copied());
+        let (structure, mut lost) =
+            (&self.descent.identification.structure, self.descent.identification.undetermined());
         let aliased = hessian.inverse(problem.watch).aliased();
         if structure.is_complete && aliased.iter().any(|term| !structure.aliased.contains(term)) {
             lost.extend(flat_terms(&hessian, None, structure, problem));

@@ -2,14 +2,36 @@
 
 use super::evaluated::Evaluated;
 use super::{Accumulator, GramKind, Statistic};
+use crate::design::{Batch, Levels};
 use crate::linalg::{Gram, PreciseGram};
+
+/// Returns the batch with its hashed columns as more factors.
+fn with_slots<'a>(at: &'a Evaluated) -> Batch<'a> {
+    let (Batch { rows, dense, factors, flags }, first) = (&at.rows.batch, at.rows.terms as u32);
+    let own = factors.iter().map(|it| Levels {
+        terms: (*it.terms).into(),
+        values: it.values.as_deref().map(Into::into),
+    });
+    let hashed = at.rows.coded.iter().zip(&at.table_indices).map(|(column, slots)| Levels {
+        terms: column.codes.iter().map(|&code| first + slots[code as usize]).collect(),
+        values: column.values.as_deref().map(Into::into),
+    });
+    Batch {
+        rows: *rows,
+        dense: dense.clone(),
+        factors: own.chain(hashed).collect(),
+        flags: flags.clone(),
+    }
+}
 
 impl Statistic for Option<Gram> {
     fn add(&mut self, at: &Evaluated) {
-        let (batch, dense) = (&at.rows.batch, 1 + at.rows.batch.dense.len());
+        let joint = (at.request.slots_in_gram() > 0).then(|| with_slots(at));
+        let (batch, dense) =
+            (joint.as_ref().unwrap_or(&at.rows.batch), 1 + at.rows.batch.dense.len());
         let mut add = |picks: &[u32], times: f64| {
             let gram = self.get_or_insert_with(|| Gram::new(dense, at.request.most_full(dense)));
-            gram.grow(at.rows.terms);
+            gram.grow(at.rows.terms + at.request.slots_in_gram());
             gram.add(batch, picks, times, at.diagonal());
         };
         match at.request.gram {
@@ -23,7 +45,10 @@ impl Statistic for Option<Gram> {
 impl Accumulator for Option<Gram> {
     fn merge(&mut self, other: Self, renumber: &[usize]) {
         if let Some(added) = other {
-            self.get_or_insert_with(|| added.empty_like()).merge(&added, renumber);
+            // Slots are in the matrix only once every term is known, and keep their numbers.
+            let renumber =
+                Vec::from_iter(renumber.iter().copied().chain(renumber.len()..added.terms()));
+            self.get_or_insert_with(|| added.empty_like()).merge(&added, &renumber);
         }
     }
 

@@ -18,6 +18,7 @@ mod metrics;
 mod moments;
 mod null;
 mod past;
+mod past_levels;
 mod probe;
 mod projections;
 mod query;

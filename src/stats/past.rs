@@ -9,8 +9,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::past_levels::Levels;
 use super::projections::Projection;
-use super::{Fitness, Moments, NullSums, Request, Sums, TableRequest};
+use super::{Accumulator, Fitness, Moments, NullSums, Request, Sums, TableRequest, exp_remainder};
 use crate::design::{ABSENT, CONSTANT, Floats, Keys, Layout, ShrunkColumn};
 use crate::linalg::{Triangle, add_scaled, difference, dot};
 
@@ -24,6 +25,8 @@ pub struct Past {
     pub gradient: Vec<f64>,
     pub gram: Triangle,
     pub flat: Vec<Flat>,
+    /// Each separated level's term, and the slope of its rows. The other sums leave those rows out.
+    pub separated: Vec<(usize, f64)>,
     /// The null model's intercept, and its sums there.
     pub null: (f64, NullSums),
     pub fitness: Fitness,
@@ -93,7 +96,7 @@ impl Past {
     }
 
     /// Returns the Gram matrix times `v`.
-    fn times(&self, v: &[f64]) -> Vec<f64> {
+    pub(super) fn times(&self, v: &[f64]) -> Vec<f64> {
         let (amounts, rest) = self.split(v);
         let mut product = self.gram.times(&rest);
         self.flat
@@ -155,33 +158,15 @@ impl Past {
         let margin = |it: &Moved| {
             Vec::from_iter(it.shrunk.margin.iter().copied().filter(|part| part.0 < terms))
         };
-        let separated = Vec::from_iter(
-            request.separated.iter().copied().filter(|&it| it < terms && diagonal[it] > 0.0),
-        );
-        let hidden = if request.is_at_means { &[][..] } else { &separated };
-        hidden.iter().for_each(|&term| change[term] = 0.0);
         let mut in_all = change.clone();
         for column in &columns {
             margin(column)
                 .iter()
                 .for_each(|&(term, part)| in_all[term] += part * column.past.scale * column.mean);
         }
-        if !hidden.is_empty() {
-            // The rows of a hidden level have no weight, which is to say that its term is at its best.
-            let product = self.times(&in_all);
-            for &term in hidden {
-                change[term] = -(self.gradient[term] + product[term]) / diagonal[term];
-                in_all[term] = change[term];
-            }
-        }
         let product = self.times(&in_all);
         let mut gradient = self.gradient.clone();
         add_scaled(&mut gradient, 1.0, &product);
-        for term in separated {
-            // Such a level's slope is its expected events, which move exponentially.
-            let events = self.gradient[term] * (product[term] / self.gradient[term]).exp();
-            gradient[term] = if request.is_at_means && events.is_finite() { events } else { 0.0 };
-        }
         let mut rise = 2.0 * dot(&self.gradient, &change) + self.form(&in_all, &in_all, &product);
         for (column, now) in columns.iter().flat_map(|it| Some(it).zip(request.table.as_ref())) {
             let of_margin: f64 =
@@ -189,6 +174,9 @@ impl Past {
             rise += column.add_to(sums, now, of_margin);
         }
 
+        let levels =
+            Levels { past: self, loss: request.loss, change: &change, diagonal: &diagonal, layout };
+        rise += 2.0 * levels.add_to(sums, product[CONSTANT] / diagonal[CONSTANT]);
         add_scaled(&mut sums.totals.gradient, 1.0, &gradient);
         sums.totals.weight += self.moments.weight();
         sums.totals.deviance += self.deviance + rise;
@@ -209,10 +197,10 @@ impl Past {
                 intercept - at,
                 request.loss.curvature_rate(self.moments.mean_target()),
             );
-            super::Accumulator::merge(&mut sums.null, null, &[]);
+            sums.null.merge(null, &[]);
         }
         if request.dispersion.is_some() {
-            super::Accumulator::merge(&mut sums.fitness, self.fitness, &[]);
+            sums.fitness.merge(self.fitness, &[]);
         }
         sums.probe.forget_line();
     }

@@ -123,6 +123,11 @@ impl Request {
         }
     }
 
+    /// Returns how many slots the Gram matrix has as terms.
+    pub fn slots_in_gram(&self) -> usize {
+        self.table.as_ref().filter(|it| it.is_in_gram).map_or(0, |it| it.table.slots.count())
+    }
+
     pub fn is_precise(&self) -> bool {
         matches!(self.gram, GramKind::Precise)
     }

@@ -18,6 +18,8 @@ pub struct TableRequest {
     pub unit: f64,
     /// How well the weights are known, if their information is wanted.
     pub uncertainty: Option<Uncertainty>,
+    /// Whether the Gram matrix is to have a term for each slot, after the others. No column may be a set.
+    pub is_in_gram: bool,
 }
 
 /// The variances of the weights, for a dispersion of one [`TableRequest::unit`].

@@ -154,6 +154,11 @@ fn a_few_balanced_levels_get_the_estimates_of_the_analysis_of_variance() {
             assert!((number(&level["estimate"]) - exact).abs() < 0.01);
         }
     }
+    assert_close(
+        number(&scratch.coefficients()[0]["std_error"]),
+        (between / groups as f64).sqrt(),
+        0.03,
+    );
 }
 
 #[test]
@@ -224,6 +229,9 @@ fn crossed_effects_have_the_standard_deviations_of_lme4() {
                     < 0.1 * number(&lme4["std_errors"][at])
             );
         }
+    }
+    for (at, got) in scratch.coefficients().iter().enumerate() {
+        assert_close(number(&got["std_error"]), number(&lme4["std_errors"][at]), 0.01);
     }
 }
 

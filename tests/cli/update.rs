@@ -76,7 +76,7 @@ fn a_cubic_in_the_year_keeps_its_cube_and_a_level_with_no_events_can_get_some() 
         let year = each(rows, |_| 2010.0 + dice.below(15) as f64);
         let level = each(rows, |row| if row < 20 { "rare" } else { "usual" });
         let rate = |row: usize| (0.003 * (year[row] - 2017.0).powi(3)).exp();
-        let y = each(rows, |row| if row < 20 && seed < 3 { 0.0 } else { dice.poisson(rate(row)) });
+        let y = each(rows, |row| if row < 20 && seed < 9 { 0.0 } else { dice.poisson(rate(row)) });
         table([("year", floats(&year)), ("k", strings(level)), ("y", floats(&y))])
     };
     let scratch = Scratch::new();
@@ -84,18 +84,20 @@ fn a_cubic_in_the_year_keeps_its_cube_and_a_level_with_no_events_can_get_some() 
         let flags = format!(
             "--formula y~year+I(year^2)+I(year^3)+I(2*year+year^2)+k --family poisson --solver {solver}"
         );
-        nights(&scratch, &[day(1), day(2)], &flags);
+        nights(&scratch, &each(8, |at| day(1 + at as u64)), &flags);
         assert_eq!(scratch.aliased().len(), 1, "{solver}");
         scratch.run(&format!("train lake {flags} --model refit.json")).exits(0);
         let refit = scratch.run("summary refit.json --json").json();
         assert_close(scratch.estimates()[3], number(&refit["coefficients"][3]["estimate"]), 5e-3);
-        // Half an event is added to its 40 rows, whose usual rate is about 1.1.
-        assert_close(scratch.predictions("lake/0.parquet")[..20].iter().sum(), 0.25, 0.3);
-        scratch.write("lake/2.parquet", &day(3));
+        // Half an event is added to the 8 days of its rows.
+        assert_close(scratch.predictions("lake/0.parquet")[..20].iter().sum(), 0.5 / 8.0, 0.1);
+        scratch.write("lake/8.parquet", &day(9));
         scratch.train(&format!("lake {UPDATE} {flags}")).exits(0);
-        let (expected, seen) =
-            (scratch.predictions("lake/2.parquet")[..20].iter().sum::<f64>(), 22.0);
-        assert_close(3.0 * expected, seen, 0.4);
+        let total =
+            |scratch: &Scratch| scratch.predictions("lake/8.parquet")[..20].iter().sum::<f64>();
+        let updated = total(&scratch);
+        scratch.train(&format!("lake {flags}")).exits(0);
+        assert_close(updated, total(&scratch), 0.03);
     }
 }
 

@@ -60,10 +60,10 @@ struct Columns {
     /// A null or NaN in a feature gets a coefficient of its own, skips the row, or fails the run
     #[arg(long, value_name = "HOW", default_value = "indicator")]
     missing: Missing,
-    /// A column with more levels is hashed; newton and gd refuse it [default: 1000]
+    /// A column with more levels is shrunk; newton and gd refuse it unless a formula names it [default: 1000]
     #[arg(long, value_name = "N")]
     max_levels: Option<usize>,
-    /// The hash table has 2^B slots [default: 22]
+    /// The hash table has room for 2^B levels and words [default: 22]
     #[arg(long, value_name = "B")]
     hash_bits: Option<u32>,
     /// Columns of free text, as hashed words

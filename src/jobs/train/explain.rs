@@ -6,6 +6,7 @@ use crate::fit::State;
 
 use crate::model::Fitted;
 use crate::outcome::Report;
+use crate::solver::MOST_LEVELS_FOR_ERRORS;
 use crate::spec::TrainSpec;
 
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {
@@ -44,6 +45,18 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         )));
     }
     explain_shrinking(fit, observer);
+    let has_errors = coefficients.iter().any(|it| it.std_error.is_some());
+    if spec.fit.std_errors.is_some()
+        && fit.hashed.is_some()
+        && fit.training.converged
+        && !has_errors
+    {
+        observer(Event::Note(format!(
+            "there are no standard errors: beside shrunk effects they need at most {} levels, no --update \
+             and no nearly collinear columns",
+            Count(MOST_LEVELS_FOR_ERRORS as u64)
+        )));
+    }
     let is_searched = |moments| state.fits[0].solution(moments).is_complete;
     if fit.training.converged && !facts.moments.as_ref().is_some_and(is_searched) {
         observer(Event::Note(format!(

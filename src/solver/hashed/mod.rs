@@ -18,14 +18,15 @@ mod sample;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Coefficients, Coverage, Diverged, ElasticNet, Feeding, Objective, Problem, Setting, Share,
-    Solution, Solver, Span, Uptake,
+    Coefficients, Coverage, Diverged, ElasticNet, Feeding, JointInformation, Objective, Problem,
+    Setting, Share, Solution, Solver, Span, Uptake,
 };
 use crate::design::Layout;
 use crate::loss::Loss;
 use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, TableRequest, Totals};
 pub use online::MOST_NAMED_LEVELS;
 use online::Online;
+pub use refine::MOST_LEVELS_FOR_ERRORS;
 use refine::Refine;
 
 /// What a solver has learnt of the hashed columns.
@@ -114,6 +115,10 @@ pub struct Hashed {
     phase: HashedPhase,
     steps: u64,
     converged: bool,
+    /// Whether standard errors are wanted, and whether the optimum is reached and they are all that is left.
+    wants_errors: bool,
+    is_at_optimum: bool,
+    information: Option<Box<JointInformation>>,
 }
 
 impl Hashed {
@@ -128,7 +133,17 @@ impl Hashed {
             is_summarised: setting.is_summarised,
             seed,
         };
-        Self { objective, settings, phase: HashedPhase::Sampling, steps: 0, converged: false }
+        Self {
+            objective,
+            settings,
+            phase: HashedPhase::Sampling,
+            steps: 0,
+            converged: false,
+            // An update does not keep the products of its levels with each other.
+            wants_errors: setting.information.is_some() && !setting.is_summarised,
+            is_at_optimum: false,
+            information: None,
+        }
     }
 
     fn refine(&self) -> Option<&Refine> {
@@ -160,6 +175,9 @@ impl Solver for Hashed {
                 let enrols =
                     layout.shrunk.iter().map(|it| (it.feature, online.capacity(it, layout)));
                 Request { enrols: enrols.collect(), ..plain }
+            }
+            HashedPhase::Refining(refine) if self.is_at_optimum => {
+                refine.joint_request(&self.objective)
             }
             HashedPhase::Refining(refine) => {
                 refine.request(&self.objective, self.settings.is_summarised)
@@ -229,9 +247,15 @@ impl Solver for Hashed {
                 }
                 self.phase = HashedPhase::Refining(online.finish(problem).into())
             }
+            HashedPhase::Refining(refine) if self.is_at_optimum => {
+                self.information = sums.gram.map(|gram| refine.information(gram, problem).into());
+                self.converged = true;
+            }
             HashedPhase::Refining(refine) => {
                 self.steps += 1;
-                self.converged = refine.step(request, sums, problem)?;
+                self.is_at_optimum = refine.step(request, sums, problem)?;
+                self.converged =
+                    self.is_at_optimum && !(self.wants_errors && refine.has_std_errors());
             }
         }
         Ok(())
@@ -286,6 +310,10 @@ impl Solver for Hashed {
 
     fn steepest_in_table(&self) -> Option<f64> {
         self.refine()?.steepest()
+    }
+
+    fn take_joint_information(&mut self) -> Option<JointInformation> {
+        self.information.take().map(|it| *it)
     }
 
     fn solution(&self, problem: &Problem) -> Solution {

@@ -27,7 +27,7 @@ const SLACK: f64 = 1e-3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Named {
-    identification: Identification,
+    pub identification: Identification,
     pub convergence: Convergence,
     gathered: Option<Gathered>,
     /// The terms' Newton step from the best point, its decrement, and its length in standard errors.

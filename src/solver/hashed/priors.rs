@@ -25,7 +25,7 @@ pub struct Priors {
     /// The information in each slot.
     information: Arc<Floats>,
     /// The dispersion, in the table's units.
-    dispersion: f64,
+    pub dispersion: f64,
     /// The mean curvature of a row, which is 1 if the sample was typical.
     pub row_curvature: f64,
     /// What is to be added to the intercept of the model that is published.

@@ -22,9 +22,11 @@ use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
 
 use crate::solver::vector::Vector;
-use crate::solver::{Coefficients, Diverged, Objective, Problem, Solution};
-use crate::stats::{Request, Sums, TableRequest};
+use crate::solver::{Coefficients, Diverged, JointInformation, Objective, Problem, Solution};
+use crate::stats::{Request, Sums, TableRequest, Weighting};
 
+/// The named coefficients have standard errors beside up to this many shrunk levels.
+pub const MOST_LEVELS_FOR_ERRORS: usize = 100_000;
 /// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
 const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
@@ -137,7 +139,7 @@ impl Refine {
         let (scales, unit) = (self.units.scales.clone(), self.units.loss);
         let uncertainty = wants_information
             .then(|| self.priors.uncertainty(&self.penalty, &self.slots, scales.len()));
-        TableRequest { table: self.table(coef), scales, unit, uncertainty }
+        TableRequest { table: self.table(coef), scales, unit, uncertainty, is_in_gram: false }
     }
 
     pub fn request(&self, objective: &Objective, wants_information: bool) -> Request {
@@ -146,6 +148,40 @@ impl Refine {
             null: self.fallback,
             ..self.named.request(objective, &self.coef.terms, self.wants_curvature)
         }
+    }
+
+    /// Returns the request for the Gram matrix of the terms and the slots together, at the fit.
+    pub fn joint_request(&self, objective: &Objective) -> Request {
+        Request {
+            table: Some(TableRequest {
+                is_in_gram: true,
+                ..self.table_request(self.fitted(), false)
+            }),
+            probe: None,
+            weighting: Weighting::Expected,
+            ..self.named.request(objective, self.coef(), true)
+        }
+    }
+
+    /// Returns whether that matrix can give the terms standard errors.
+    pub fn has_std_errors(&self) -> bool {
+        self.slots.count() <= MOST_LEVELS_FOR_ERRORS
+            && self.named.identification.suspects.is_empty()
+    }
+
+    pub fn information(&self, gram: Gram, problem: &Problem) -> JointInformation {
+        let ridges = self.slots.runs().zip(&self.penalty.slots);
+        let ridges = ridges.map(|((at, _), &(count, net))| {
+            (count, net.l2 * self.units.loss / self.units.scales[at].powi(2))
+        });
+        let dispersion = self.priors.dispersion * self.units.loss;
+        JointInformation::new(
+            gram,
+            &Vec::from_iter(ridges),
+            dispersion,
+            &self.named.identification,
+            problem,
+        )
     }
 
     /// Takes an epoch's sums and chooses the next point. Returns whether the fit has converged.

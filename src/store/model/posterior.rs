@@ -26,8 +26,19 @@ fn check(is_sound: bool) -> Thawed<()> {
 
 impl v2::Posterior {
     pub fn freeze(Posterior { files, coding, centres, names, past }: &Posterior) -> Self {
-        let Past { moments, coef, deviance, clipped, gradient, gram, flat, null, fitness, columns } =
-            past;
+        let Past {
+            moments,
+            coef,
+            deviance,
+            clipped,
+            gradient,
+            gram,
+            flat,
+            separated,
+            null,
+            fitness,
+            columns,
+        } = past;
         let files = files.iter().flat_map(|it| [it.mark, it.cut_by[0], it.cut_by[1]]);
         let of_terms = moments.terms.iter().flat_map(|it| {
             [it.weight, it.target, it.sum, it.squares, it.furthest, it.is_narrow.into()]
@@ -57,6 +68,7 @@ impl v2::Posterior {
             gradient: pack(gradient),
             gram: Packed::new(&gram.0, Triangle::to_bytes),
             flat: flat.collect(),
+            separated: separated.clone(),
             null: [null.0, null.1.deviance, null.1.slope, null.1.curvature],
             pearson: fitness.pearson,
             curvature: fitness.curvature,
@@ -75,6 +87,7 @@ impl v2::Posterior {
                 && self.names.iter().all(|it| it.0 < model.features.len()),
         )?;
         check(gram.iter().all(|&(row, column, _)| column <= row && (row as usize) < terms))?;
+        check(self.separated.iter().all(|it| it.0 < terms))?;
         let moment = |&[weight, target, sum, squares, furthest, narrow]: &[f64; 6]| Moment {
             weight,
             target,
@@ -104,6 +117,7 @@ impl v2::Posterior {
             gradient: unpack(self.gradient, terms)?,
             gram: Triangle(gram.into()),
             flat: flat.collect::<Thawed<_>>()?,
+            separated: self.separated,
             null: (at, NullSums { deviance, slope, curvature }),
             fitness: Fitness { pearson: self.pearson, curvature: self.curvature, likelihood: 0.0 },
             columns: thaw_columns(self.columns, model)?,

@@ -84,6 +84,8 @@ pub struct Posterior {
     /// Parts of the Hessian's lower triangle: a 32-bit row and column, and a 64-bit float.
     pub gram: Packed,
     pub flat: Vec<Flat>,
+    /// Each separated level's term, and the slope of its rows, which the other sums leave out.
+    pub separated: Vec<(usize, f64)>,
     /// The null model's intercept, and its deviance, slope and curvature there.
     pub null: [f64; 4],
     pub pearson: f64,
