@@ -117,7 +117,7 @@ pub enum StopReason {
     Signal,
     /// The time allowed ran out. The run can be resumed.
     MaxTime,
-    /// Parts of the rows were fitted alone on a cluster, and their converged fits were averaged.
+    /// Only in a model of release 0.1.0: parts of the rows were fitted alone on a cluster, and averaged.
     Averaged,
 }
 

@@ -84,13 +84,13 @@ def test_long_batches_are_cut_and_the_sessions_settings_are_left_as_they_were(sp
     limits = [f"spark.sql.execution.arrow.max{it}PerBatch" for it in ["Records", "Bytes"]]
     frame = spark.range(70_000, numPartitions=1).selectExpr("id as y", "string(id) as k")
     train = partial(streamfit.spark.train, frame, "y", solver="newton")
-    with pytest.raises(streamfit.LimitError, match='"k" has more levels'):
+    with pytest.raises(streamfit.LimitError, match='"k" has more than'):
         train()
     assert spark.conf.get(limits[1], None) is None
     try:
         for limit in limits:
             spark.conf.set(limit, 10_000_000)
-        with pytest.raises(streamfit.LimitError, match='"k" has more levels'):
+        with pytest.raises(streamfit.LimitError, match='"k" has more than'):
             train()
         assert spark.conf.get(limits[1]) == "10000000"
     finally:
@@ -173,9 +173,7 @@ def test_a_shrunk_fit_resumes_and_can_be_updated(spark, lake, tmp_path, monkeypa
         night(0)
     assert night(0).report["resumed"]
     ours, test = night(1), lake / "2.parquet"
-    refit = streamfit.train(
-        [lake / "0.parquet", lake / "1.parquet"], **{**options, "update": None}
-    )
+    refit = streamfit.train([lake / "0.parquet", lake / "1.parquet"], **{**options, "update": None})
     assert ours.evaluate(test)["loss"] == pytest.approx(refit.evaluate(test)["loss"], rel=2e-3)
     assert night(1).report["rows_used"] == 0
 

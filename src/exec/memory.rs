@@ -29,8 +29,8 @@ const NESTING_BYTES: u64 = 24;
 const FACTOR_EIGHTHS: u64 = 3;
 /// The memory that any run with a sparse Gram matrix has for factorising it.
 const STEP_FACTOR_BYTES: u64 = (Elimination::BYTES_PER_ENTRY * Effort::STEP.most_entries) as u64;
-/// A hash table starts with this much room, and doubles it as levels turn up.
-const FIRST_TABLE_BYTES: u64 = 16 << 20;
+/// A hash table that is growing is given this many eighths of the limit to spare, if there is room.
+const SPARE_TABLE_EIGHTHS: u64 = 2;
 /// A run starts with room for this many levels.
 const FIRST_LEVELS: usize = 512;
 
@@ -221,15 +221,14 @@ impl<'a> Memory<'a> {
         }
         let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)));
         // Allow for some to spare, since each new plan throws away what the workers read ahead.
-        let spare = |eighths: u64| Room {
-            table: table(
-                table_bytes
-                    + (table_bytes.max(FIRST_TABLE_BYTES) * eighths / 8) * u64::from(is_online),
-            ),
+        let spare = |bytes: u64| Room {
+            table: table(table_bytes + bytes * u64::from(is_online)),
             ..wanted
         };
+        let ample = self.machine.memory_limit / 8 * SPARE_TABLE_EIGHTHS;
         let roomy = count + count / 8 + 16;
-        let planned = plan(spare(8).with(roomy)).or_else(|_| plan(spare(1).with(roomy)));
+        let planned =
+            plan(spare(ample).with(roomy)).or_else(|_| plan(spare(table_bytes / 8).with(roomy)));
         planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {
             match terms.widest().filter(|_| count > 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
                 Some((name, shrunk)) => error.with_postscript(&format!(
@@ -241,7 +240,7 @@ impl<'a> Memory<'a> {
     }
 
     pub fn budget(&self, room: Room, observer: Observer) -> Result<Budget> {
-        let (data, terms) = (self.data, room.terms.min(self.most_terms(room)));
+        let (data, terms) = (self.data, room.terms.min(self.most_terms()));
         let chunks = data.training.len() + data.validation.len();
         let budget = if room.is_full && terms > Gram::MOST_TERMS {
             let most = counted(Gram::MOST_TERMS as u64, "coefficient");
@@ -276,7 +275,7 @@ impl<'a> Memory<'a> {
 
     fn needs(&self, room: Room) -> Needs {
         let (data, recipe, reserved) = (self.data, &self.data.recipe, self.reserved);
-        let (numeric, terms) = (recipe.numeric_features(), room.terms.min(self.most_terms(room)));
+        let (numeric, terms) = (recipe.numeric_features(), room.terms.min(self.most_terms()));
         let names = ((terms - 1 - numeric.min(terms - 1)) as u64 * 1024)
             .min(most_level_bytes(terms) as u64);
         let mut all = Needs { fixed: 3 * names, result: names, ..Needs::default() };
@@ -300,7 +299,7 @@ impl<'a> Memory<'a> {
     }
 
     fn needs_of_fit(&self, fit: Footprint, room: Room) -> Needs {
-        let (data, terms) = (self.data, self.most_terms(room));
+        let (data, terms) = (self.data, self.most_terms());
         let dense = 1 + data.recipe.numeric_features();
         let most_full = if room.is_full { usize::MAX } else { Gram::most_full(dense) };
         let in_gram = match room.table {
@@ -366,7 +365,7 @@ impl<'a> Memory<'a> {
 
     /// Returns the most terms that the options permit, since levels are not known until they are
     /// read.
-    fn most_terms(&self, room: Room) -> usize {
+    fn most_terms(&self) -> usize {
         let data = self.data;
         let (features, numeric) = (data.recipe.features.len(), data.recipe.numeric_features());
         let is_unlimited = |it: &&Feature| it.shrinks != Shrinks::PastLimit && !it.is_numeric();

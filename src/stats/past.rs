@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::past_levels::Levels;
 use super::projections::Projection;
-use super::{Accumulator, Fitness, Moments, NullSums, Request, Sums, TableRequest, exp_remainder};
+use super::{Accumulator, Fitness, Moments, NullSums, Request, Sums, TableRequest};
 use crate::design::{ABSENT, CONSTANT, Floats, Keys, Layout, ShrunkColumn};
 use crate::linalg::{Triangle, add_scaled, difference, dot};
 

@@ -22,7 +22,7 @@ use crate::event::Observer;
 use crate::exec::Threads;
 use crate::jobs::train::{self, Trained};
 use crate::source::{Frame, Host};
-use crate::spec::{Solver, TrainOptions, TrainSpec};
+use crate::spec::{Solver, StdErrors, TrainOptions, TrainSpec};
 
 /// A callback that runs [`answer`] on every part of the rows, and returns what [`merge`] makes of
 /// the answers.
@@ -106,7 +106,8 @@ pub fn train(
     check(&spec)?;
 
     // A formula's columns are shrunk as they would be on one machine, by the solver that was given.
-    let data = train::open_plainly(&options.resolve()?, &host)?;
+    let as_given = TrainOptions { std_errors: StdErrors::default(), ..options.clone() };
+    let data = train::open_plainly(&as_given.resolve()?, &host)?;
     let cluster = Cluster::new(ask, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
     let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
