@@ -7,7 +7,7 @@ use crate::spec::{FOOTER_SHARE, Machine};
 
 const MIB: u64 = 1 << 20;
 /// Memory allowed for the program's code, its main threads' stacks and the allocator's bookkeeping.
-const PROGRAM_BYTES: u64 = 24 * MIB;
+pub const PROGRAM_BYTES: u64 = 24 * MIB;
 /// Memory allowed for a worker's stack, and for what its decompressors and heap keep between uses.
 const THREAD_BYTES: u64 = 2 * MIB;
 /// The number of results that each worker may run ahead by, when memory allows.

@@ -8,17 +8,17 @@ use std::sync::atomic::Ordering;
 use serde::{Deserialize, Serialize};
 
 use super::{Engine, State};
-use crate::design::Floats;
+use crate::design::{Floats, Layout};
 use crate::encode::Terms;
 use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
-use crate::linalg::Shift;
+use crate::linalg::{Gram, Shift, difference};
 use crate::model::{LearntFile, Posterior};
 use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, Separation, flat_directions};
 use crate::stats::{
-    Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, Sums, TableRequest,
-    Weighting,
+    Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, SeparatedLevel, Sums,
+    TableRequest, Weighting,
 };
 
 /// The memory limit that each product of two terms needs. It is held as it was last night, as it is now
@@ -94,29 +94,40 @@ impl Engine<'_> {
             .last
             .clone()
             .filter(|it| fit.converged() && weights(&it.request) == weights(&at_model));
+        let triangle = |gram: Option<Gram>| {
+            let mut gram = gram.unwrap_or_else(|| Gram::bounded(1 + layout.numeric.len()));
+            gram.finish();
+            let entries = gram.to_triangle((memory_limit / LIMIT_PER_ENTRY) as usize);
+            entries.map(|it| (gram, it)).ok_or_else(|| too_large(&facts.terms, memory_limit))
+        };
+        let past = facts.past.as_ref().map(|it| (it, layout));
         let (hidden, mut separated) = (Separation::find(&problem), Vec::new());
         let mut coef = last.as_ref().map_or(&at_model, |it| &it.request).coef.clone();
         if hidden.terms().next().is_some() {
-            let at_finite_effects = Request { gram: GramKind::None, ..at_model.clone() };
-            let Some(Summed { sums, .. }) = summary.sum(at_finite_effects, state)? else {
+            let Some(Summed { mut sums, .. }) = summary.sum(at_model.clone(), None)? else {
                 return Ok(None);
             };
-            let slopes = hidden.terms().map(|term| (term, sums.totals.gradient[term]));
-            separated.extend(slopes.filter(|it| it.1.is_normal()));
+            let gram = triangle(sums.gram.take())?.1;
+            let earlier = facts.past.as_ref().map(|it| (it, difference(&coef, &it.coef)));
+            separated = SeparatedLevel::all(
+                hidden.terms(),
+                (&sums.totals.gradient, &gram),
+                earlier,
+                at_model.loss,
+            );
         }
         let at_model = Request { coef: hidden.hide(&coef), ..at_model };
-        let last = last.map_or_else(|| summary.sum(at_model, state), |it| Ok(Some(it)))?;
+        let last = last.map_or_else(|| summary.sum(at_model, past), |it| Ok(Some(it)))?;
         let Some(Summed { request, mut sums }) = last else { return Ok(None) };
-        let mut gram = sums.gram.take().expect("a Gram matrix was asked for");
-        gram.finish();
+        let (gram, entries) = triangle(sums.gram.take())?;
 
         let (terms, directions): (Vec<_>, Vec<_>) =
-            flat_directions(gram.clone(), &problem).into_iter().unzip();
+            flat_directions(gram, &problem).into_iter().unzip();
         let mut projections = Vec::new();
         if !terms.is_empty() {
             let request =
                 Request { directions: directions.clone(), gram: GramKind::None, ..request.clone() };
-            let Some(summed) = summary.sum(request, state)? else { return Ok(None) };
+            let Some(summed) = summary.sum(request, past)? else { return Ok(None) };
             projections = summed.sums.projections;
         }
         let flat = terms.into_iter().zip(directions).zip(projections);
@@ -132,9 +143,8 @@ impl Engine<'_> {
             deviance: sums.totals.deviance,
             clipped: sums.totals.clipped,
             gradient: sums.totals.gradient,
-            gram: gram
-                .to_triangle((memory_limit / LIMIT_PER_ENTRY) as usize)
-                .ok_or_else(|| too_large(&facts.terms, memory_limit))?,
+            gram: entries,
+            noise: sums.table.noise,
             flat: flat.map(|((term, direction), sums)| Flat { term, direction, sums }).collect(),
             null: (request.null.unwrap_or(0.0), sums.null),
             fitness: sums.fitness,
@@ -185,7 +195,8 @@ fn columns(
 }
 
 impl Summary<'_> {
-    fn sum(&mut self, request: Request, state: &State) -> Result<Option<Summed>> {
+    /// Returns the sums of the night's rows, with those of the `past` if it is given.
+    fn sum(&mut self, request: Request, past: Option<(&Past, &Layout)>) -> Result<Option<Summed>> {
         let mut query = Query {
             rows: RowSet::All,
             wants_moments: false,
@@ -200,11 +211,8 @@ impl Summary<'_> {
         answer.make_room_for(1);
         answer.grow(self.terms.count());
         let (request, mut sums) = (query.requests.remove(0), answer.sums.remove(0));
-        state
-            .facts
-            .past
-            .iter()
-            .for_each(|it| it.add_to(&mut sums, &request, &request.coef, &state.fits[0].layout));
+        past.into_iter()
+            .for_each(|(it, layout)| it.add_to(&mut sums, &request, &request.coef, layout));
         Ok(Some(Summed { request, sums }))
     }
 }

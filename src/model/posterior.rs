@@ -8,7 +8,7 @@ use crate::design::{CONSTANT, Capacity, Coding, Floats, Keys};
 use crate::encode::{Hasher, Terms};
 use crate::linalg::{add_scaled, dot};
 use crate::solver::MOST_NAMED_LEVELS;
-use crate::stats::{Flat, Moment, Past, PastColumn};
+use crate::stats::{Flat, Moment, Past, PastColumn, SeparatedLevel};
 
 #[derive(Clone, Debug)]
 pub struct Posterior {
@@ -78,7 +78,7 @@ fn shrink(
     let mut gradient = past.gradient.clone();
     past.separated
         .iter()
-        .for_each(|&(term, slope)| (gradient[term], diagonal[term]) = (slope, slope.abs()));
+        .for_each(|it| (gradient[it.term], diagonal[it.term]) = (it.slope, it.slope.abs()));
     let (hasher, mut keys) = (Hasher::new(&feature.name), Keys::default());
     let hashes = Vec::from_iter(levels.iter().map(|it| hasher.hash(it.1)));
     keys.enrol(
@@ -135,11 +135,13 @@ fn discounted(mut past: Past, kept: &[usize], factor: f64) -> Past {
         Flat { term: number[term].unwrap_or(0) as usize, direction: select(&direction, 1.0), sums }
     });
     past.flat = flat.collect();
-    past.separated = past
-        .separated
-        .iter()
-        .filter_map(|it| Some((number[it.0]? as usize, factor * it.1)))
-        .collect();
+    let renumbered = |term: usize| Some(number[term]? as usize);
+    let separated = past.separated.iter().filter_map(|it| {
+        let means =
+            it.means.iter().filter_map(|&(term, mean)| Some((renumbered(term)?, mean))).collect();
+        Some(SeparatedLevel { term: renumbered(it.term)?, slope: factor * it.slope, means })
+    });
+    past.separated = separated.collect();
     (past.coef, past.gradient) = (select(&past.coef, 1.0), select(&past.gradient, factor));
     let moment = |&term: &usize| {
         let it @ Moment { weight, target, sum, squares, .. } = past.moments.terms[term];
@@ -153,7 +155,11 @@ fn discounted(mut past: Past, kept: &[usize], factor: f64) -> Past {
         [&mut past.deviance, &mut past.clipped, &mut past.moments.offset, &mut null.deviance];
     let others =
         [&mut null.slope, &mut null.curvature, &mut fitness.pearson, &mut fitness.curvature];
-    sums.into_iter().chain(others).for_each(|sum| *sum *= factor);
+    sums.into_iter()
+        .chain(others)
+        .chain(&mut past.noise.dispersion)
+        .chain(&mut past.noise.left_out)
+        .for_each(|sum| *sum *= factor);
     past.columns.values_mut().for_each(|column| column.unit *= factor);
     past
 }

@@ -98,7 +98,9 @@ impl Fitted {
         let feature = self.features[at].feature();
         let cause = match self.hashed.as_ref().and_then(|it| it.table.slots.run(at)) {
             None => "an earlier release trained the model; train it again".to_owned(),
-            Some(run) if run.keys.is_shared => "the table was full; raise --hash-bits".to_owned(),
+            Some(run) if run.keys.count() <= MOST_NAMED_LEVELS || run.keys.is_shared => {
+                "the table was full; train it afresh with a higher --hash-bits".to_owned()
+            }
             Some(_) => format!(
                 "it has more than {}; as {} in a --formula it keeps them all",
                 Count(MOST_NAMED_LEVELS as u64),

@@ -36,6 +36,16 @@ fn pairs(path: &str) -> impl DoubleEndedIterator<Item = (Cow<'_, str>, Option<Co
     pairs.map(move |(key, value)| (decode(key), (value != NULL).then(|| decode(value))))
 }
 
+impl Found {
+    /// Returns the file's `key=value` folders, in a spelling that does not depend on the rest of its path.
+    pub fn partition(&self) -> String {
+        let path = self.path.to_string_lossy();
+        pairs(&path)
+            .map(|(key, value)| format!("{key}={}/", value.as_deref().unwrap_or(NULL)))
+            .collect()
+    }
+}
+
 fn date(text: &str) -> Option<i32> {
     let date = NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().filter(|_| text.len() == 10)?;
     Some(Date32Type::from_naive_date(date))

@@ -15,15 +15,22 @@ use crate::design::Coded;
 pub struct Noise {
     /// The rows' squared scores over their expected values for a dispersion of 1, and the total of
     /// the weights with which those were summed.
-    dispersion: [f64; 2],
+    pub dispersion: [f64; 2],
     /// The rise in the weighted slopes when each row is left out, and the curvature there.
-    left_out: [f64; 2],
+    pub left_out: [f64; 2],
 }
 
 impl Noise {
     pub fn merge(&mut self, other: &Self) {
         self.dispersion = [0, 1].map(|at| self.dispersion[at] + other.dispersion[at]);
         self.left_out = [0, 1].map(|at| self.left_out[at] + other.left_out[at]);
+    }
+
+    /// Adds the sums of earlier nights. Their rows' leverages have since fallen, as the rows have grown.
+    pub fn add_earlier(&mut self, earlier: &Self) {
+        let [rise, curvature] = earlier.left_out;
+        let share = curvature / (curvature + self.left_out[1]).max(f64::MIN_POSITIVE);
+        self.merge(&Self { left_out: [share * rise, curvature], ..*earlier });
     }
 
     /// Returns the variance of a weighted score for each unit of curvature. It is a sandwich estimate,

@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::past_levels::Levels;
+use super::past_levels::{Levels, SeparatedLevel};
 use super::projections::Projection;
-use super::{Accumulator, Fitness, Moments, NullSums, Request, Sums, TableRequest};
+use super::{Accumulator, Fitness, Moments, Noise, NullSums, Request, Sums, TableRequest};
 use crate::design::{ABSENT, CONSTANT, Floats, Keys, Layout, ShrunkColumn};
 use crate::linalg::{Triangle, add_scaled, difference, dot};
 
@@ -25,11 +25,12 @@ pub struct Past {
     pub gradient: Vec<f64>,
     pub gram: Triangle,
     pub flat: Vec<Flat>,
-    /// Each separated level's term, and the slope of its rows. The other sums leave those rows out.
-    pub separated: Vec<(usize, f64)>,
+    /// The levels that are separated, in the order of their terms. The other sums leave their rows out.
+    pub separated: Vec<SeparatedLevel>,
     /// The null model's intercept, and its sums there.
     pub null: (f64, NullSums),
     pub fitness: Fitness,
+    pub noise: Noise,
     pub columns: BTreeMap<usize, PastColumn>,
 }
 
@@ -80,7 +81,8 @@ impl Moved<'_> {
 impl Past {
     pub fn bytes(&self) -> u64 {
         let columns = self.columns.values().map(|it| it.keys.bytes() + 12 * it.keys.count());
-        let vectors = (2 * self.flat.len() + 10) * self.coef.len();
+        let means: usize = self.separated.iter().map(|it| 2 * it.means.len()).sum();
+        let vectors = means + (2 * self.flat.len() + 10) * self.coef.len();
         (16 * self.gram.0.len() + 8 * vectors + columns.sum::<usize>()) as u64
     }
 
@@ -174,9 +176,14 @@ impl Past {
             rise += column.add_to(sums, now, of_margin);
         }
 
-        let levels =
-            Levels { past: self, loss: request.loss, change: &change, diagonal: &diagonal, layout };
-        rise += 2.0 * levels.add_to(sums, product[CONSTANT] / diagonal[CONSTANT]);
+        let levels = Levels {
+            past: self,
+            loss: request.loss,
+            change: &in_all,
+            product: &product,
+            diagonal: &diagonal,
+        };
+        rise += 2.0 * levels.add_to(sums, layout, request.is_at_means);
         add_scaled(&mut sums.totals.gradient, 1.0, &gradient);
         sums.totals.weight += self.moments.weight();
         sums.totals.deviance += self.deviance + rise;
@@ -202,6 +209,7 @@ impl Past {
         if request.dispersion.is_some() {
             sums.fitness.merge(self.fitness, &[]);
         }
+        sums.table.noise.add_earlier(&self.noise);
         sums.probe.forget_line();
     }
 }

@@ -2,7 +2,11 @@
 //!
 //! A night's events can multiply such a level's rate, and its curvature grows as fast. So each level
 //! that moves that way gets the exponential's higher terms too. A separated level has nothing but the
-//! exponential. The Hessian takes such a level's rows to have only the level and the constant.
+//! exponential. Either is a function of how far the level's mean row has moved.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 
 use super::{Moment, Past, Sums, exp_remainder};
 use crate::design::{CONSTANT, Layout};
@@ -11,14 +15,93 @@ use crate::loss::Loss;
 
 /// A level's curvature grows by at most e to this power, so that it stays finite.
 const MOST_GROWTH: f64 = 30.0;
+/// The Hessian does without a growth of less than this share.
+const LEAST_GROWTH: f64 = 0.02;
+/// In the Hessian, a mean row with more terms than this is taken to have only the level and the constant.
+const MOST_MEANS: usize = 128;
+
+/// The terms that are not 0 in a level's rows, each with its mean there, weighted by their curvatures.
+type Means = Vec<(usize, f64)>;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SeparatedLevel {
+    pub term: usize,
+    /// The total slope of its rows, at the past's coefficients.
+    pub slope: f64,
+    pub means: Means,
+}
+
+impl SeparatedLevel {
+    fn moved(&self, change: &[f64]) -> f64 {
+        self.means.iter().map(|&(term, mean)| mean * change[term]).sum()
+    }
+
+    /// Returns these levels, given the `gradient` and the Gram matrix of the night's own rows. `earlier`
+    /// has the past, and how far the coefficients are from its own.
+    pub fn all(
+        terms: impl Iterator<Item = usize>,
+        (gradient, gram): (&[f64], &Triangle),
+        earlier: Option<(&Past, Vec<f64>)>,
+        loss: Loss,
+    ) -> Vec<Self> {
+        let levels = mean_rows(terms, gram).into_iter().map(|(term, means)| {
+            let mut parts = vec![Self { term, slope: gradient[term], means }];
+            if let Some((past, change)) = &earlier
+                && let Some(was) = past.separated_level(term)
+            {
+                let rate = loss.information_rate().copysign(was.slope);
+                parts.push(Self {
+                    slope: was.slope * (rate * was.moved(change)).min(MOST_GROWTH).exp(),
+                    ..was.clone()
+                });
+            }
+            let (slope, mut means) =
+                (parts.iter().map(|it| it.slope).sum::<f64>(), BTreeMap::new());
+            for part in &parts {
+                part.means.iter().for_each(|&(at, mean)| {
+                    *means.entry(at).or_default() += mean * part.slope / slope
+                });
+            }
+            Self { term, slope, means: means.into_iter().collect() }
+        });
+        levels.filter(|it| it.slope.is_normal()).collect()
+    }
+}
+
+fn mean_rows(terms: impl Iterator<Item = usize>, gram: &Triangle) -> BTreeMap<usize, Means> {
+    let mut lines = BTreeMap::from_iter(terms.map(|term| (term, Means::new())));
+    let mut is_wanted = vec![false; lines.last_key_value().map_or(0, |it| it.0 + 1)];
+    lines.keys().for_each(|&term| is_wanted[term] = true);
+    for (row, column, entry) in gram.entries().take(if lines.is_empty() { 0 } else { usize::MAX }) {
+        for (own, other) in
+            [(row, column), (column, row)].into_iter().take(1 + usize::from(row != column))
+        {
+            if is_wanted.get(own) == Some(&true) {
+                lines.entry(own).or_default().push((other, entry));
+            }
+        }
+    }
+    for (term, line) in &mut lines {
+        let own: f64 = line.iter().filter(|it| it.0 == *term).map(|it| it.1).sum();
+        line.iter_mut().for_each(|it| it.1 /= own);
+        line.retain(|it| it.1.is_finite());
+    }
+    lines
+}
+
+impl Past {
+    fn separated_level(&self, term: usize) -> Option<&SeparatedLevel> {
+        Some(&self.separated[self.separated.binary_search_by_key(&term, |it| it.term).ok()?])
+    }
+}
 
 pub struct Levels<'a> {
     pub past: &'a Past,
     pub loss: Loss,
-    /// How far the coefficients have moved since, and the Gram matrix's diagonal.
+    /// How far the coefficients have moved since, the Gram matrix times that, and its diagonal.
     pub change: &'a [f64],
+    pub product: &'a [f64],
     pub diagonal: &'a [f64],
-    pub layout: &'a Layout,
 }
 
 /// Returns eᶻ − 1 − z − z²/2 and its first two derivatives, but with the second held from `most` on.
@@ -36,75 +119,70 @@ fn exponential(z: f64, most: f64) -> [f64; 3] {
 }
 
 impl Levels<'_> {
-    /// Returns what a level adds to half the deviance, and to its slope and curvature. It has moved
-    /// `apart` from its column's mean, and the rows as a whole have moved by `overall`.
-    fn of_level(&self, term: usize, apart: f64, overall: f64) -> Option<[f64; 3]> {
-        let Moment { weight, target, .. } = self.past.moments.terms[term];
-        // A class's slope can't pass its weight, nor its curvature a quarter of that.
-        let most = |size: f64| match self.loss.is_classification() {
-            true => (weight / size).ln().max(0.0),
+    /// Returns the logarithm of how many times `size` may grow. A class's slope can't pass its weight.
+    fn most(&self, term: usize, size: f64) -> f64 {
+        match self.loss.is_classification() {
+            true => (self.past.moments.terms[term].weight / size).ln().clamp(0.0, MOST_GROWTH),
             false => MOST_GROWTH,
-        };
-        let (own, rate, shape) = match self.separated_slope(term) {
-            Some(slope) => {
-                let rate = self.loss.information_rate().copysign(slope);
-                (slope * rate, rate, exponential(rate * (apart + overall), most(slope.abs())))
-            }
-            None => {
-                let own = self.diagonal[term];
-                let rate =
-                    self.loss.curvature_rate_of_rows(self.past.gradient[term], target, weight);
-                (rate * apart > 0.0 && own > 0.0)
-                    .then(|| (own, rate, growth(rate * apart, most(4.0 * own))))?
-            }
-        };
-        Some([own * shape[0] / (rate * rate), own * shape[1] / rate, own * shape[2]])
+        }
     }
 
-    fn separated_slope(&self, term: usize) -> Option<f64> {
-        let all = &self.past.separated;
-        Some(all[all.binary_search_by_key(&term, |it| it.0).ok()?].1)
-    }
-
-    /// Adds to `sums`, and returns the rise in half the deviance.
-    pub fn add_to(&self, sums: &mut Sums, overall: f64) -> f64 {
+    /// Adds to `sums`, and returns the rise in half the deviance. If the separated levels `are_apart`, each
+    /// one's slope goes to its own term alone.
+    pub fn add_to(&self, sums: &mut Sums, layout: &Layout, are_apart: bool) -> f64 {
         if !self.loss.has_exponential_curvature() {
             return 0.0;
         }
-        let (terms, overall) = (self.change.len(), if overall.is_finite() { overall } else { 0.0 });
-        let (mut added, mut rise, mut of_all) = (Vec::new(), 0.0, 0.0);
-        let mut add = |term: usize, apart: f64, gradient: &mut [f64]| {
-            let Some([value, slope, curvature]) = self.of_level(term, apart, overall) else {
-                return 0.0;
-            };
-            let (own, constant) = (term as u32, CONSTANT as u32);
-            added.extend(
-                [(own, own), (own, constant), (constant, constant)]
-                    .map(|it| (it.0, it.1, curvature)),
-            );
-            (rise, gradient[term]) = (rise + value, gradient[term] + slope);
-            of_all += self.separated_slope(term).map_or(0.0, |_| slope);
-            slope
+        let (past, gradient, mut rise, mut added) =
+            (self.past, &mut sums.totals.gradient, 0.0, Vec::new());
+        let mut add_curvature = |term: usize, means: &[(usize, f64)], curvature: f64| {
+            let short = [(CONSTANT, 1.0), (term, 1.0)];
+            let means = if means.len() <= MOST_MEANS { means } else { &short };
+            for &(row, x) in means {
+                let lower = means.iter().filter(|it| it.0 <= row);
+                added.extend(
+                    lower.map(|&(column, y)| (row as u32, column as u32, curvature * x * y)),
+                );
+            }
         };
-        let (gradient, mut is_level) = (&mut sums.totals.gradient, vec![false; terms]);
-        for all in self.layout.partitions() {
-            let known = || all.iter().copied().filter(|&term| term < terms);
-            let whole = known().map(|term| self.diagonal[term]).sum::<f64>().max(f64::MIN_POSITIVE);
-            let mean: f64 = known().map(|it| self.diagonal[it] / whole * self.change[it]).sum();
-            let pull: f64 = known().map(|term| add(term, self.change[term] - mean, gradient)).sum();
-            known().for_each(|term| gradient[term] -= pull * self.diagonal[term] / whole);
-            known().for_each(|term| is_level[term] = true);
+        for level @ SeparatedLevel { term, slope, means } in &past.separated {
+            let rate = self.loss.information_rate().copysign(*slope);
+            let shape = exponential(rate * level.moved(self.change), self.most(*term, slope.abs()));
+            rise += slope * shape[0] / rate;
+            let reached = means.iter().filter(|it| !are_apart || it.0 == *term);
+            reached.for_each(|&(at, mean)| gradient[at] += slope * shape[1] * mean);
+            if sums.gram.is_some() && shape[2] > f64::EPSILON {
+                add_curvature(*term, means, slope * rate * shape[2]);
+            }
         }
-        for &(term, _) in self.past.separated.iter().filter(|it| !is_level[it.0]) {
-            add(term, self.change[term], gradient);
+
+        let (mut pulls, mut grown) = (vec![0.0; self.change.len()], BTreeMap::new());
+        let overall = self.product[CONSTANT] / self.diagonal[CONSTANT];
+        let is_known =
+            |&term: &usize| layout.is_indicator(term) && past.separated_level(term).is_none();
+        for term in (0..self.change.len())
+            .filter(is_known)
+            .filter(|&it| self.diagonal[it] > 0.0 && !are_apart)
+        {
+            let (Moment { weight, target, .. }, own) =
+                (past.moments.terms[term], self.diagonal[term]);
+            let rate = self.loss.curvature_rate_of_rows(past.gradient[term], target, weight);
+            let moved = rate * (self.product[term] / own - overall);
+            if moved > 0.0 {
+                let shape = growth(moved, self.most(term, 4.0 * own));
+                rise += own * shape[0] / (rate * rate);
+                pulls[term] = shape[1] / rate;
+                pulls[CONSTANT] -= pulls[term] * own / self.diagonal[CONSTANT];
+                grown.extend((shape[2] > LEAST_GROWTH).then_some((term, own * shape[2])));
+            }
         }
-        if of_all != 0.0 && self.diagonal[CONSTANT] > 0.0 {
-            let mut constant = vec![0.0; terms];
-            constant[CONSTANT] = self.diagonal[CONSTANT].recip();
-            add_scaled(gradient, of_all, &self.past.times(&constant));
+        add_scaled(gradient, 1.0, &past.times(&pulls));
+        if let Some(gram) = &mut sums.gram {
+            for (term, means) in mean_rows(grown.keys().copied(), &past.gram) {
+                add_curvature(term, &means, grown[&term]);
+            }
+            gram.add_triangle(&Triangle(added.into()));
         }
-        let added = Triangle(added.into());
-        sums.gram.iter_mut().for_each(|gram| gram.add_triangle(&added));
         rise
     }
 }

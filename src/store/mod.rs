@@ -14,5 +14,5 @@ mod replacement;
 pub use cache_dir::{CacheDir, Fetched};
 pub use checkpoint::{Checkpoint, CheckpointFile, Header, Loaded};
 pub use lock::Lock;
-pub use model::{keep_later_model, model_text, parse_model, stage_model};
+pub use model::{bytes_to_load, keep_later_model, model_text, parse_model, stage_model};
 pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};

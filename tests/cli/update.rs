@@ -197,3 +197,30 @@ fn an_update_must_be_of_the_same_model() {
         scratch.train(&format!("new.parquet {UPDATE} {flags}")).exits(status).says(cause);
     }
 }
+
+#[test]
+fn a_tiny_night_or_a_column_that_was_all_0_spoils_nothing() {
+    let (scratch, whole) = (Scratch::new(), visits(1, 4000));
+    let columns = ["user", "y"].map(|name| (name, whole[name].clone()));
+    let unused = table(columns.into_iter().chain([("x", floats(&[0.0; 30_000]))]));
+    scratch.write("test.parquet", &visits(9, 4000));
+    for (days, flags) in [
+        ([whole.clone(), visits(2, 4000).slice(0, 1)], "--formula y~x+(1|user) --family poisson"),
+        ([unused, visits(2, 4000)], "--formula y~x+(x|user)"),
+        ([visits(2, 4000).slice(0, 8), whole], "--formula y~x+note --family poisson"),
+    ] {
+        nights(&scratch, &days, flags);
+        let updated = scratch.loss("test.parquet");
+        scratch.train(&format!("lake {flags}")).exits(0);
+        assert_close(updated, scratch.loss("test.parquet"), 2e-3);
+    }
+}
+
+#[test]
+fn the_same_bytes_in_another_partition_are_other_rows() {
+    let scratch = Scratch::new();
+    for store in ["a", "b"] {
+        scratch.write(&format!("lake/store={store}/0.parquet"), &day_of_data(1, 100));
+        assert_eq!(scratch.train(&format!("lake {UPDATE}")).exits(0).json()["rows_used"], 100);
+    }
+}

@@ -44,7 +44,7 @@ pub fn existing(spec: &TrainSpec) -> Result<Option<Model>> {
     let Some(path) = spec.outputs.model.as_ref().filter(|path| path.exists()) else {
         return Ok(None);
     };
-    match Model::load(path) {
+    match super::load(path, spec) {
         Err(error) if is_gated => Err(error.with_postscript(NEXT_STEP)),
         loaded => Ok(loaded.ok()),
     }

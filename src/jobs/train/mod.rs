@@ -17,12 +17,17 @@ pub use open::open_plainly;
 pub use outcome::Trained;
 use publish::publish;
 
+use std::path::Path;
+
 use crate::encode::training_wants;
-use crate::exec::{Backend, Data};
+use crate::error::{Error, ErrorKind, Result};
+use crate::exec::{Backend, Data, PROGRAM_BYTES};
 use crate::filter::Filters;
 use crate::fit::Engine;
+use crate::model::Model;
 use crate::source::{Access, Host};
 use crate::spec::{InputSpec, Machine, TrainSpec};
+use crate::store::bytes_to_load;
 
 /// Returns what the run asks of its inputs, under these filters.
 fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
@@ -32,6 +37,19 @@ fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
         machine: Machine::new(&spec.resources),
         host: host.clone(),
     }
+}
+
+/// Loads a model that the run needs, unless that would break its memory limit.
+fn load(path: &Path, spec: &TrainSpec) -> Result<Model> {
+    let wanted = bytes_to_load(path) + PROGRAM_BYTES;
+    if wanted > Machine::new(&spec.resources).memory_limit.max(2 * PROGRAM_BYTES) {
+        let problem = format!(
+            "reading it needs a --memory-limit of at least {}MiB",
+            wanted.div_ceil(1 << 20)
+        );
+        return Err(Error::new(ErrorKind::Limit, problem).in_file(path));
+    }
+    Model::load(path)
 }
 
 /// Returns the engine for the one fit that `spec` has.

@@ -80,7 +80,7 @@ fn warm_start(
         observer(Event::Note(format!("starting cold, as {shown} does not exist yet")));
         return Ok(None);
     }
-    let Model(earlier) = Model::load(path)?;
+    let Model(earlier) = super::load(path, spec)?;
     if !earlier.response.has_same_link(&recipe.response) {
         let what = earlier.response.describe();
         observer(Event::Warning(format!("starting cold, as {shown} is {what}")));

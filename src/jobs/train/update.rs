@@ -14,7 +14,7 @@ use crate::exec::{Chunk, Data, Product, Threads};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::linalg::Gram;
 use crate::model::{Effect, Fitted, LearntFile, Model, Posterior};
-use crate::source::Cursor;
+use crate::source::{Cursor, Found, Identity};
 use crate::spec::{Missing, TrainSpec};
 
 const FLAGS: [&str; 2] = ["--where", "--validate-where"];
@@ -27,6 +27,11 @@ pub struct Earlier<'a> {
 
 fn hashes(Conditions { keep, validate }: &Conditions) -> [u64; 2] {
     [keep, validate].map(|text| text.as_ref().map_or(0, |it| XxHash3_64::oneshot(it.as_bytes())))
+}
+
+/// Returns a hash of a file's rows, which include the values of its partition folders.
+fn mark(found: &Found, identity: &Identity) -> u64 {
+    XxHash3_64::oneshot_with_seed(identity.fingerprint.long_mark(), found.partition().as_bytes())
 }
 
 impl<'a> Earlier<'a> {
@@ -47,7 +52,10 @@ impl<'a> Earlier<'a> {
         let is_existing = |_: &&Model| spec.outputs.model.as_deref() == Some(path);
         let this = Self {
             path,
-            model: existing.filter(is_existing).cloned().map_or_else(|| Model::load(path), Ok)?,
+            model: existing
+                .filter(is_existing)
+                .cloned()
+                .map_or_else(|| super::load(path, spec), Ok)?,
         };
         match &this.model.0.posterior {
             None => Err(this.refuse("it was not trained with --update, so it lacks what an update needs")),
@@ -84,7 +92,7 @@ impl<'a> Earlier<'a> {
         let (files, now) = (&self.posterior().files, hashes(conditions));
         let learnt = |input: &Input| {
             let at = files
-                .binary_search_by_key(&input.identity.fingerprint.long_mark(), |it| it.mark)
+                .binary_search_by_key(&mark(&input.found, &input.identity), |it| it.mark)
                 .ok()?;
             (!input.identity.validates).then_some(files[at].cut_by)
         };
@@ -250,7 +258,7 @@ pub fn learnt_files(threads: &Threads, earlier: Option<&Earlier>) -> Result<Vec<
         let outcome = outcomes.get(&file.rows.start).filter(|it| it.has(FilterOutcome::KEPT))?;
         let cut_by = [(keep, FilterOutcome::DROPPED), (validate, FilterOutcome::VALIDATES)];
         let cut_by = cut_by.map(|(hash, by)| if outcome.has(by) { hash } else { 0 });
-        Some(LearntFile { mark: identity.fingerprint.long_mark(), cut_by })
+        Some(LearntFile { mark: mark(file.found(), identity), cut_by })
     });
     let mut all =
         Vec::from_iter(learnt.chain(earlier.iter().flat_map(|it| it.posterior().files.clone())));

@@ -8,6 +8,8 @@ use crate::design::ShrunkColumn;
 
 /// Levels are pooled if their information agrees in its exponent and this many bits more.
 const POOL_BITS: u32 = 3;
+/// A level with less information than this has none: it only marks a cell that rows have had.
+const LEAST_INFORMATION: f32 = 1e-25;
 /// The weakest prior, as a share of a level's mean information. Below it `f32` weights would not move.
 const WEAKEST: f64 = 1e-7;
 /// The strongest prior, as a multiple of the column's whole information.
@@ -43,7 +45,7 @@ impl Evidence {
         let (mut pools, mut repeats) = (vec![Pool::default(); 256 << POOL_BITS], entries as f64);
         for (pull, information) in levels {
             repeats -= 1.0;
-            if information.is_normal() && information > 0.0 {
+            if information.is_normal() && information > LEAST_INFORMATION {
                 let pool = &mut pools[(information.to_bits() >> (23 - POOL_BITS)) as usize];
                 pool.levels += 1.0;
                 pool.information += f64::from(information);

@@ -193,7 +193,8 @@ impl Solver for Hashed {
         as_read: &mut Totals,
     ) -> Result<(), Diverged> {
         let mut batches = rows.by_column;
-        let is_sample = matches!(self.phase, HashedPhase::Waiting) && !batches.is_empty();
+        let is_sample = matches!(self.phase, HashedPhase::Waiting)
+            && !(batches.is_empty() && self.settings.feeds_all);
         if is_sample {
             let mut online = sample::learner(&batches, self.settings, problem);
             at.past.iter().for_each(|past| online.recall(past, problem.layout));
@@ -227,11 +228,7 @@ impl Solver for Hashed {
     ) -> Result<(), Diverged> {
         match &mut self.phase {
             HashedPhase::Sampling => self.phase = HashedPhase::Waiting,
-            HashedPhase::Waiting if self.settings.feeds_all => {}
-            HashedPhase::Waiting => {
-                self.phase =
-                    HashedPhase::Enrolling(sample::learner(&[], self.settings, problem).into())
-            }
+            HashedPhase::Waiting => {}
             HashedPhase::Online(online) if self.settings.feeds_all => {
                 online.estimate_priors(problem);
                 self.phase = HashedPhase::Refining(online.finish(problem).into())

@@ -90,13 +90,22 @@ impl Online {
         self.indicators.grow(layout.terms);
         self.owners.resize(layout.terms, None);
         self.recalled = past.coef.iter().copied().zip(diagonal).collect();
+        let limited = layout
+            .shrunk
+            .iter()
+            .filter(|it| !it.is_asked)
+            .filter_map(|it| past.columns.get(&it.feature));
+        let has_room = limited.map(|it| it.keys.count()).sum::<usize>() < 1 << self.settings.bits;
         for (feature, past) in &past.columns {
             let Some(Column { keys, cells, .. }) = self.columns.get_mut(feature) else { continue };
             let factor = self.units.scales[*feature] / past.scale;
             let per_unit = factor * factor * past.unit / self.units.loss;
             *keys = past.keys.clone();
             cells.grow(keys.places_end());
-            cells.penalty.l2 = past.prior_rows.unwrap_or(cells.penalty.l2);
+            if keys.is_shared && has_room {
+                Arc::make_mut(keys).is_shared = false;
+            }
+            cells.penalty.l2 = past.prior_rows.map_or(cells.penalty.l2, |it| it * factor * factor);
             for ((place, _), (&weight, &own)) in
                 keys.all().zip(past.weights.0.iter().zip(&past.information.0))
             {

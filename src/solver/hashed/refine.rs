@@ -51,6 +51,8 @@ pub struct Refine {
     lbfgs: Lbfgs,
     /// The intercept of the null model, to fall back on if epoch 1 proves worse than that model.
     fallback: Option<f64>,
+    /// That model's deviance. No fit that is far above it has converged, whatever rounding makes of the rest.
+    null_deviance: f64,
     /// The diagonal of the table's Hessian.
     diagonal: Floats,
     named: Named,
@@ -95,6 +97,7 @@ impl Refine {
             coef: Vector { terms: coef, slots: weights },
             search: LineSearch::default(),
             fallback: Some(problem.null_intercept()),
+            null_deviance: f64::MAX,
             diagonal: Floats::default(),
             named: Named::new(aliased),
             is_frozen: false,
@@ -191,6 +194,7 @@ impl Refine {
         mut sums: Sums,
         problem: &Problem,
     ) -> Result<bool, Diverged> {
+        self.null_deviance = self.fallback.map_or(self.null_deviance, |_| sums.null.deviance);
         if let Some(intercept) = self.fallback.take()
             && !(sums.is_finite() && sums.totals.deviance <= sums.null.deviance)
         {
@@ -242,7 +246,10 @@ impl Refine {
                 way = self.direction(problem).unwrap_or(way);
             }
             let remaining = self.gains.remaining().max(0.5 * way.decrement().abs());
-            let is_level = self.priors.are_settled && size.is_finite() && remaining < enough;
+            let is_sound =
+                sums.totals.deviance <= 2.0 * (self.null_deviance + enough * self.units.loss);
+            let is_level =
+                is_sound && self.priors.are_settled && size.is_finite() && remaining < enough;
             self.is_closing =
                 self.is_frozen || (self.priors.are_settled && 0.5 * way.decrement().abs() < enough);
             match self.judge(is_level.then_some((gain, remaining)), &sums, problem) {

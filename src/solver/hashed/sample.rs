@@ -83,9 +83,13 @@ pub fn learner(
     let (rows, is_unitless) = (moments.rows as f64, settings.loss.link().is_unitless());
     let curvature = or_else(null.gram.get(CONSTANT, CONSTANT) / rows, 1.0);
     let is_informative = !(is_unitless && problem.is_one_sided()) && null.pearson.is_normal();
-    let dispersion = if is_informative { null.pearson / rows } else { moments.mean_weight() };
-    let eta =
-        if is_unitless { 1.0 } else { (dispersion * moments.mean_weight()).sqrt() / curvature };
+    let dispersion =
+        if is_informative { null.pearson / rows } else { or_else(moments.mean_weight(), 1.0) };
+    let eta = if is_unitless {
+        1.0
+    } else {
+        or_else((dispersion * moments.mean_weight()).sqrt() / curvature, 1.0)
+    };
     let scale = |&(squares, count): &(f64, f64)| eta / or_else((squares / count).sqrt(), 1.0);
     let units = Units {
         eta,

@@ -109,7 +109,9 @@ pub fn keep_later_model(path: &Path) -> Result<Option<PathBuf>> {
 }
 
 fn read_model(path: &Path) -> Result<Fitted> {
-    parse_model(&read_bytes(path)?).map_err(|error| error.in_file(path))
+    // The file's bytes are freed before the model is built.
+    let stored = parse_stored(&read_bytes(path)?);
+    stored.and_then(thaw).map_err(|error| error.in_file(path))
 }
 
 fn read_bytes(path: &Path) -> Result<Vec<u8>> {
@@ -124,10 +126,24 @@ fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Returns the most memory that reading the model at `path` takes.
+pub fn bytes_to_load(path: &Path) -> u64 {
+    path.metadata().map_or(0, |it| it.len() * 5 / 2)
+}
+
 pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
-    let refuse = |problem: String| Error::new(ErrorKind::Model, problem);
-    let damaged =
-        |error| refuse(format!("this is not a streamfit model, or it is damaged: {error}"));
+    parse_stored(bytes).and_then(thaw)
+}
+
+fn refuse(problem: String) -> Error {
+    Error::new(ErrorKind::Model, problem)
+}
+
+fn damaged(error: String) -> Error {
+    refuse(format!("this is not a streamfit model, or it is damaged: {error}"))
+}
+
+fn parse_stored(bytes: &[u8]) -> Result<v2::Model> {
     let unreadable = |error: serde_json::Error| damaged(error.to_string());
     let label: Label = serde_json::from_slice(bytes).map_err(unreadable)?;
     if label.format != FORMAT {
@@ -149,7 +165,10 @@ pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {
         1 => serde_json::from_str::<v1::Model>(envelope.model.get()).map(v2::Model::from),
         _ => serde_json::from_str(envelope.model.get()),
     };
-    let stored = stored.map_err(unreadable)?;
+    stored.map_err(unreadable)
+}
+
+fn thaw(stored: v2::Model) -> Result<Fitted> {
     let fit = stored.thaw().map_err(damaged)?;
     if fit.is_finite() {
         Ok(fit)

@@ -7,7 +7,9 @@ use super::v2::{self, Packed};
 use crate::design::{Coding, Floats};
 use crate::linalg::Triangle;
 use crate::model::{Effect, Fitted, LearntFile, Posterior};
-use crate::stats::{Fitness, Flat, Moment, Moments, NullSums, Past, PastColumn, Projection};
+use crate::stats::{
+    Fitness, Flat, Moment, Moments, Noise, NullSums, Past, PastColumn, Projection, SeparatedLevel,
+};
 use crate::store::frozen::Thawed;
 
 fn pack(values: &[f64]) -> Packed {
@@ -37,6 +39,7 @@ impl v2::Posterior {
             separated,
             null,
             fitness,
+            noise,
             columns,
         } = past;
         let files = files.iter().flat_map(|it| [it.mark, it.cut_by[0], it.cut_by[1]]);
@@ -48,6 +51,14 @@ impl v2::Posterior {
             direction: pack(direction),
             with_terms: pack(&sums.with_terms),
             with_directions: pack(&sums.with_directions),
+        });
+        let separated = separated.iter().map(|it| {
+            let means = Vec::from_iter(it.means.iter().map(|&(term, mean)| (term as u32, 0, mean)));
+            v2::SeparatedLevel {
+                term: it.term,
+                slope: it.slope,
+                means: Packed::new(&means, Triangle::to_bytes),
+            }
         });
         let columns = columns.values().map(|it| v2::PosteriorColumn {
             unit: it.unit,
@@ -68,7 +79,8 @@ impl v2::Posterior {
             gradient: pack(gradient),
             gram: Packed::new(&gram.0, Triangle::to_bytes),
             flat: flat.collect(),
-            separated: separated.clone(),
+            separated: separated.collect(),
+            noise: [noise.dispersion, noise.left_out],
             null: [null.0, null.1.deviance, null.1.slope, null.1.curvature],
             pearson: fitness.pearson,
             curvature: fitness.curvature,
@@ -87,7 +99,14 @@ impl v2::Posterior {
                 && self.names.iter().all(|it| it.0 < model.features.len()),
         )?;
         check(gram.iter().all(|&(row, column, _)| column <= row && (row as usize) < terms))?;
-        check(self.separated.iter().all(|it| it.0 < terms))?;
+        let separated =
+            self.separated.into_iter().map(|v2::SeparatedLevel { term, slope, means }| {
+                let means = Vec::from_iter(
+                    means.unpack(Triangle::from_bytes)?.into_iter().map(|it| (it.0 as usize, it.2)),
+                );
+                check(term < terms && means.iter().all(|it| it.0 < terms))
+                    .map(|()| SeparatedLevel { term, slope, means })
+            });
         let moment = |&[weight, target, sum, squares, furthest, narrow]: &[f64; 6]| Moment {
             weight,
             target,
@@ -117,7 +136,8 @@ impl v2::Posterior {
             gradient: unpack(self.gradient, terms)?,
             gram: Triangle(gram.into()),
             flat: flat.collect::<Thawed<_>>()?,
-            separated: self.separated,
+            separated: separated.collect::<Thawed<_>>()?,
+            noise: Noise { dispersion: self.noise[0], left_out: self.noise[1] },
             null: (at, NullSums { deviance, slope, curvature }),
             fitness: Fitness { pearson: self.pearson, curvature: self.curvature, likelihood: 0.0 },
             columns: thaw_columns(self.columns, model)?,

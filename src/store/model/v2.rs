@@ -84,14 +84,24 @@ pub struct Posterior {
     /// Parts of the Hessian's lower triangle: a 32-bit row and column, and a 64-bit float.
     pub gram: Packed,
     pub flat: Vec<Flat>,
-    /// Each separated level's term, and the slope of its rows, which the other sums leave out.
-    pub separated: Vec<(usize, f64)>,
+    /// The other sums leave out the rows of these levels.
+    pub separated: Vec<SeparatedLevel>,
     /// The null model's intercept, and its deviance, slope and curvature there.
     pub null: [f64; 4],
     pub pearson: f64,
     pub curvature: f64,
+    /// The two sums whose ratio is the dispersion, and the two whose ratio is the intercept's bias.
+    pub noise: [[f64; 2]; 2],
     /// There is one for each column of the model's table.
     pub columns: Vec<PosteriorColumn>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SeparatedLevel {
+    pub term: usize,
+    pub slope: f64,
+    /// The mean of each term in its rows, in the form of the Hessian's parts, whose columns are 0.
+    pub means: Packed,
 }
 
 #[derive(Serialize, Deserialize)]
