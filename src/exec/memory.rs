@@ -230,7 +230,7 @@ impl<'a> Memory<'a> {
         let planned =
             plan(spare(ample).with(roomy)).or_else(|_| plan(spare(table_bytes / 8).with(roomy)));
         planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {
-            match terms.widest().filter(|_| count > 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
+            match terms.widest().filter(|_| terms.count() > 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
                 Some((name, shrunk)) => error.with_postscript(&format!(
                     ". Column {name:?} has the most levels; written as {shrunk} in a --formula, it is shrunk and needs far less"
                 )),

@@ -80,11 +80,13 @@ impl Engine<'_> {
         let (mut coef, priors) =
             (solution.coef, solution.hashed.as_ref().map(|it| it.priors.clone()));
         layout.numeric.iter().for_each(|it| Shift::new(layout, it, 0.0, it.centre).coef(&mut coef));
+        // A shrunk level of outliers alone keeps a slope, and without curvature its loss would fall for ever.
+        let outlier_share = if solution.hashed.is_some() { 1.0 } else { LEAST_OUTLIER_SHARE };
         let at_model = Request {
             table: solution.hashed.map(|it| it.request),
             null: Some(problem.null_intercept()),
             dispersion: Some(1.0),
-            weighting: Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
+            weighting: Weighting::Observed { outlier_share },
             ..fit.spec.objective.request(coef, GramKind::Exact)
         };
         let partial = Partial { table_bytes: fit.table_bytes(), ..Partial::default() };
@@ -116,7 +118,8 @@ impl Engine<'_> {
                 at_model.loss,
             );
         }
-        let at_model = Request { coef: hidden.hide(&coef), ..at_model };
+        let at_model =
+            Request { coef: hidden.hide(&coef), separated: hidden.terms().collect(), ..at_model };
         let last = last.map_or_else(|| summary.sum(at_model, past), |it| Ok(Some(it)))?;
         let Some(Summed { request, mut sums }) = last else { return Ok(None) };
         let (gram, entries) = triangle(sums.gram.take())?;

@@ -71,6 +71,13 @@ impl Cholesky {
         }
     }
 
+    /// Returns the logarithm of the block's determinant.
+    pub fn log_determinant(&self) -> f64 {
+        let pivots =
+            self.kept.iter().enumerate().map(|(at, it)| self.lower[triangle(at) + at] / it.1);
+        2.0 * pivots.map(f64::ln).sum::<f64>()
+    }
+
     /// Factorises the matrix whose entries are given by `entry`, over `terms` in their order. Each
     /// comes with the size against which what is left of its diagonal is judged.
     pub fn factorise(

@@ -119,6 +119,12 @@ impl Elimination {
         self.columns.iter().map(|column| 1 + column.terms.len()).sum()
     }
 
+    /// Returns the logarithm of the determinant, over the terms that were not passed over.
+    pub fn log_determinant(&self) -> f64 {
+        let sparse: f64 = self.columns.iter().map(|it| (it.pivot / it.scale).ln()).sum();
+        2.0 * sparse + self.core.log_determinant()
+    }
+
     /// Returns the terms that were not passed over.
     pub fn kept(&self) -> impl Iterator<Item = usize> {
         self.columns.iter().map(|it| it.term).chain(self.core.kept.iter().map(|it| it.0))

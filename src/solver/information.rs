@@ -48,21 +48,28 @@ impl JointInformation {
         identification: &Identification,
         problem: &Problem,
     ) -> Self {
-        let mut layout = identification.layout(problem).clone();
-        let (mut ridge, mut lost) = (vec![0.0; layout.terms], identification.undetermined());
-        for &(count, precision) in ridges {
-            let levels = layout.terms..layout.terms + count;
-            layout.terms = levels.end;
-            layout.order.extend(levels.clone());
-            layout.factors.push(levels.clone().collect());
-            // They need not add up to the constant, and the prior keeps them from being aliased.
-            layout.slopes.extend(levels.clone());
-            lost.extend(levels);
-            ridge.resize(layout.terms, precision);
-        }
+        let own = identification.layout(problem);
+        let layout = with_levels(own, ridges.iter().map(|it| it.0));
+        let (mut ridge, mut lost) = (vec![0.0; own.terms], identification.undetermined());
+        ridges.iter().for_each(|&(count, precision)| ridge.resize(ridge.len() + count, precision));
+        lost.extend(own.terms..layout.terms);
         let effort = Effort { finds_aliased: true, most_entries: Effort::MOST_FOR_INFERENCE };
         let inverse =
             Inverse::new(&System::new(gram, layout.terms), &layout, &ridge, effort, problem.watch);
         Self { inverse, structure: identification.structure.clone(), layout, lost, dispersion }
     }
+}
+
+/// Returns the layout with a term for each level, given the number in each shrunk column.
+pub(super) fn with_levels(layout: &Layout, counts: impl Iterator<Item = usize>) -> Layout {
+    let mut layout = layout.clone();
+    for count in counts {
+        let levels = layout.terms..layout.terms + count;
+        layout.terms = levels.end;
+        layout.order.extend(levels.clone());
+        layout.factors.push(levels.clone().collect());
+        // They need not add up to the constant, and the prior keeps them from being aliased.
+        layout.slopes.extend(levels);
+    }
+    layout
 }

@@ -42,6 +42,16 @@ impl Wants {
         }
     }
 
+    /// Reads these columns as text, whatever their values look like.
+    pub fn as_text<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
+        for name in names {
+            if self.of(name) != Use::Unread {
+                self.named.insert(self.spelling(name).to_owned(), Use::Text);
+                self.spellings.entry(name.to_lowercase()).or_insert_with(|| name.clone());
+            }
+        }
+    }
+
     /// Returns the job's spelling of `name`, which may differ in case.
     pub fn spelling<'a>(&'a self, name: &'a str) -> &'a str {
         match self.named.contains_key(name) {

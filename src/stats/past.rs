@@ -179,6 +179,7 @@ impl Past {
         let levels = Levels {
             past: self,
             loss: request.loss,
+            hidden: &request.separated,
             change: &in_all,
             product: &product,
             diagonal: &diagonal,

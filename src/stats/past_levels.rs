@@ -36,6 +36,14 @@ impl SeparatedLevel {
         self.means.iter().map(|&(term, mean)| mean * change[term]).sum()
     }
 
+    /// Returns the level without the rows that it shares with other levels that are `hidden`, which have no loss.
+    fn without(&self, hidden: &[usize]) -> Self {
+        let is_gone = |it: &&(usize, f64)| it.0 != self.term && hidden.binary_search(&it.0).is_ok();
+        let (gone, means): (Means, Means) = self.means.iter().partition(is_gone);
+        let left = (1.0 - gone.iter().map(|it| it.1).sum::<f64>()).max(f64::EPSILON);
+        Self { term: self.term, slope: left * self.slope, means }
+    }
+
     /// Returns these levels, given the `gradient` and the Gram matrix of the night's own rows. `earlier`
     /// has the past, and how far the coefficients are from its own.
     pub fn all(
@@ -98,6 +106,8 @@ impl Past {
 pub struct Levels<'a> {
     pub past: &'a Past,
     pub loss: Loss,
+    /// The levels that are still separated, in ascending order.
+    pub hidden: &'a [usize],
     /// How far the coefficients have moved since, the Gram matrix times that, and its diagonal.
     pub change: &'a [f64],
     pub product: &'a [f64],
@@ -145,7 +155,10 @@ impl Levels<'_> {
                 );
             }
         };
-        for level @ SeparatedLevel { term, slope, means } in &past.separated {
+        for level in
+            past.separated.iter().map(|it| it.without(if are_apart { &[] } else { self.hidden }))
+        {
+            let SeparatedLevel { term, slope, means } = &level;
             let rate = self.loss.information_rate().copysign(*slope);
             let shape = exponential(rate * level.moved(self.change), self.most(*term, slope.abs()));
             rise += slope * shape[0] / rate;

@@ -48,7 +48,9 @@ fn so_does_every_family_and_penalty_and_so_do_hashed_text_and_list_columns() {
     let (narrow, wide) = (crate::support::lake(), wide_lake());
     let runs = OBJECTIVES.map(|flags| (&narrow, flags)).into_iter();
     for (scratch, flags) in runs.chain(WIDE.map(|flags| (&wide, flags))) {
-        assert_same_bytes(scratch, flags, &[(1, "4GiB"), (2, "256MiB"), (8, "4GiB")]);
+        // The standard errors of a mixed model need room to factorise.
+        let tight = if flags.contains('|') { "640MiB" } else { "256MiB" };
+        assert_same_bytes(scratch, flags, &[(1, "4GiB"), (2, tight), (8, "4GiB")]);
     }
 }
 

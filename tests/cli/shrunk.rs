@@ -258,3 +258,61 @@ fn postcodes_and_words_predict_as_well_as_tuned_models() {
         assert!(ratio <= allowed, "{name}: {ratio}");
     }
 }
+
+#[test]
+fn a_column_that_is_constant_within_levels_reaches_its_optimum() {
+    // With levels of equal size, the estimate is that of least squares under any prior.
+    for (count, size, spread) in [(10, 500, 5.0), (50, 100, 5.0), (300, 10, 1.0), (2000, 20, 5.0)] {
+        let (rows, mut dice) = (count * size, Dice::new(11));
+        let (areas, effects, noise) =
+            (dice.normals(count), dice.normals(count), dice.normals(rows));
+        let code = each(rows, |row| row % count);
+        let y = each(rows, |row| 0.3 * areas[code[row]] + spread * effects[code[row]] + noise[row]);
+        let columns = |area| table([("id", levels(&code)), ("area", area), ("y", floats(&y))]);
+        let numbers = floats(&each(rows, |row| areas[code[row]]));
+        for area in [numbers, levels(&each(rows, |row| code[row] % 2))] {
+            let scratch = Scratch::with(&columns(area));
+            scratch.train("data.parquet --formula y~area").exits(0);
+            let expected = scratch.estimates()[1];
+            scratch.train("data.parquet --formula y~area+(1|id) --solver newton").exits(0);
+            let error = number(&scratch.coefficients()[1]["std_error"]);
+            assert!((scratch.estimates()[1] - expected).abs() < 0.05 * error, "{count} levels");
+        }
+    }
+}
+
+#[test]
+fn balanced_nested_levels_have_the_variances_of_the_analysis_of_variance() {
+    let (rows, mut dice) = (1200, Dice::new(12));
+    let [outer, inner, noise] = [200, 400, rows].map(|count| dice.normals(count));
+    let y = each(rows, |row| outer[row / 6] + inner[row / 3] + noise[row]);
+    let group_mean = |row: usize, size: usize| mean(&y[row - row % size..][..size]);
+    let mean_square = |small: usize, large: usize| {
+        let squares =
+            (0..rows).map(|row| (group_mean(row, small) - group_mean(row, large)).powi(2));
+        squares.sum::<f64>() / (rows / small - rows / large) as f64
+    };
+    let [within, between, above] = [(1, 3), (3, 6), (6, rows)].map(|it| mean_square(it.0, it.1));
+    let [a, b] = [6, 3].map(|size| levels(&each(rows, |row| row / size)));
+    let scratch = Scratch::with(&table([("a", a), ("b", b), ("y", floats(&y))]));
+    for solver in ["sgd", "newton"] {
+        scratch.train(&format!("data.parquet --formula y~(1|a/b) --solver {solver}")).exits(0);
+        let spreads = prior_sds(&scratch);
+        assert_close(spreads[0], ((above - between) / 6.0).sqrt(), 0.02);
+        assert_close(spreads[1], ((between - within) / 3.0).sqrt(), 0.02);
+    }
+}
+
+#[test]
+fn one_badly_mispredicted_row_does_not_undo_the_prior() {
+    let (rows, mut dice) = (12_000, Dice::new(13));
+    let (effects, mut x) = (dice.normals(2000), dice.normals(rows));
+    let mut code = each(rows, |_| dice.below(2000));
+    let eta = each(rows, |row| x[row] + 0.6 * effects[code[row]]);
+    let mut y = each(rows, |row| f64::from(dice.uniform() < 1.0 / (1.0 + (-eta[row]).exp())));
+    (code[0], x[0], y[0]) = (2000, -20.0, 1.0);
+    let scratch =
+        Scratch::with(&table([("id", levels(&code)), ("x", floats(&x)), ("y", floats(&y))]));
+    scratch.train("data.parquet --family binomial").exits(0);
+    assert_close(prior_sds(&scratch)[0], 0.6, 0.3);
+}

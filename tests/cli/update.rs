@@ -224,3 +224,41 @@ fn the_same_bytes_in_another_partition_are_other_rows() {
         assert_eq!(scratch.train(&format!("lake {UPDATE}")).exits(0).json()["rows_used"], 100);
     }
 }
+
+#[test]
+fn ids_whose_rows_were_all_outliers_stay_in_bounds() {
+    let (scratch, flags) = (Scratch::new(), "--formula y~x+(1|user) --family huber --delta 1");
+    scratch.write("test.parquet", &visits(9, 20_000));
+    nights(&scratch, &each(3, |day| visits(day as u64, 20_000)), flags);
+    let updated = scratch.loss("test.parquet");
+    scratch.train(&format!("lake {flags}")).exits(0);
+    assert_close(updated, scratch.loss("test.parquet"), 0.01);
+}
+
+#[test]
+fn rare_levels_that_share_rows_get_their_first_events_on_different_nights() {
+    let day = |seed: usize| {
+        let (rows, mut dice) = (600, Dice::new(seed as u64));
+        let [a, b] = [30.0, 100.0].map(|count: f64| {
+            strings(each(rows, |_| format!("k{}", (dice.uniform().powi(3) * count) as usize)))
+        });
+        table([("a", a), ("b", b), ("y", floats(&each(rows, |_| f64::from(dice.below(5) == 0))))])
+    };
+    let (scratch, flags) = (Scratch::new(), "--family binomial");
+    nights(&scratch, &each(8, day), flags);
+    let updated = scratch.loss("lake");
+    scratch.train(&format!("lake {flags}")).exits(0);
+    assert_close(updated, scratch.loss("lake"), 0.02);
+}
+
+#[test]
+fn a_night_is_read_by_the_types_of_the_model() {
+    let scratch = Scratch::new();
+    for night in ["k,y\n01,1\n02,2\nA,3\nA,3\nA,3\n", "k,y\n01,3\n02,6\n", "k,y\n,7\n,9\n"] {
+        fs::write(scratch.path("night.csv"), night).unwrap();
+        scratch.train(&format!("night.csv {UPDATE}")).exits(0);
+    }
+    for (got, expected) in scratch.estimates().into_iter().zip([2.0, 2.0, 1.0, 6.0]) {
+        assert_close(got, expected, 1e-9);
+    }
+}

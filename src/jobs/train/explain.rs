@@ -1,5 +1,6 @@
 //! What the user should know about a fit that has ended.
 
+use crate::design::Layout;
 use crate::error::{Count, counted, listed};
 use crate::event::{Event, Observer};
 use crate::fit::State;
@@ -44,7 +45,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             listed(separated)
         )));
     }
-    explain_shrinking(fit, observer);
+    explain_shrinking(fit, layout, observer);
     let has_errors = coefficients.iter().any(|it| it.std_error.is_some());
     if spec.fit.std_errors.is_some()
         && fit.hashed.is_some()
@@ -66,7 +67,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
     }
 }
 
-fn explain_shrinking(fit: &Fitted, observer: Observer) {
+fn explain_shrinking(fit: &Fitted, layout: &Layout, observer: Observer) {
     let Some(hashed) = &fit.hashed else { return };
     for (prior, (feature, run)) in hashed.priors.iter().zip(hashed.table.slots.runs()) {
         observer(Event::Note(format!(
@@ -75,6 +76,13 @@ fn explain_shrinking(fit: &Fitted, observer: Observer) {
             counted(run.keys.count() as u64, "level"),
             prior.rows,
         )));
+        let is_asked = layout.shrunk.iter().any(|it| it.feature == feature && it.is_asked);
+        if is_asked && run.keys.entries <= run.keys.count() as u64 {
+            observer(Event::Warning(format!(
+                "no level of {:?} has two rows, so its effects can't be told from noise and are shrunk to nothing",
+                fit.features[feature].name
+            )));
+        }
     }
     let shared = hashed.table.slots.runs().filter(|it| it.1.keys.is_shared);
     let shared = Vec::from_iter(shared.map(|(feature, _)| &fit.features[feature].name));

@@ -120,6 +120,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
         let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
+        self.earlier.iter().for_each(|it| access.wants.as_text(it.text_columns()));
         self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
         let files = inputs::find(self.spec, &access, observer)?;
         self.refuse_overwriting(&files)?;

@@ -33,7 +33,7 @@ pub fn open(
     let lake = Lake::open(&files, folders, &access, skipped, observer)?;
     inputs.retain(|input| !skipped.files.contains(&input.found.path));
     let mut recipe =
-        choose(&spec.columns, &lake, &access, observer).map_err(|it| lake.blame(it))?;
+        choose(&spec.columns, (&lake, earlier), &access, observer).map_err(|it| lake.blame(it))?;
     if let Some(earlier) = earlier {
         recipe = earlier.reconcile(recipe, spec.columns.has_others(), observer)?;
     }
@@ -75,14 +75,24 @@ pub fn open(
     })
 }
 
-fn choose(spec: &ColumnSpec, lake: &Lake, access: &Access, observer: Observer) -> Result<Recipe> {
+fn choose(
+    spec: &ColumnSpec,
+    (lake, earlier): (&Lake, Option<&Earlier>),
+    access: &Access,
+    observer: Observer,
+) -> Result<Recipe> {
     // A conflict would otherwise show as a column of the wrong type.
     let is_used = |name: &&String| access.wants.is_named(name) && !spec.exclude.contains(name);
     let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);
     named.try_for_each(|name| lake.check_column(name).map(drop))?;
     spec.exclude.iter().try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
-    let recipe =
-        Recipe::choose(&lake.schema, spec, &|name| list_width(lake, name, access), observer)?;
+    let completed = earlier.map(|it| it.complete(&lake.schema));
+    let recipe = Recipe::choose(
+        completed.as_ref().unwrap_or(&lake.schema),
+        spec,
+        &|name| list_width(lake, name, access),
+        observer,
+    )?;
     if let Some(tags) = recipe.features.iter().find(|it| it.is_set() && !spec.may_hash) {
         let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
         return Err(Error::data(problem).in_column(&tags.name));

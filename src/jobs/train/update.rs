@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow::Continue;
 use std::path::Path;
 
+use arrow::datatypes::{DataType, Schema};
 use twox_hash::XxHash3_64;
 
 use super::inputs::Input;
-use crate::encode::{Reads, Recipe, Shrinks};
+use crate::encode::{Kind, Reads, Recipe, Shrinks, Variable};
 use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::{Chunk, Data, Product, Threads};
 use crate::filter::{Conditions, FilterOutcome};
+use crate::formula::Expr;
 use crate::linalg::Gram;
 use crate::model::{Effect, Fitted, LearntFile, Model, Posterior};
 use crate::source::{Cursor, Found, Identity};
@@ -119,6 +121,37 @@ impl<'a> Earlier<'a> {
             )));
         }
         Ok(())
+    }
+
+    fn variables(&self) -> impl Iterator<Item = &Variable> {
+        self.model.0.features.iter().flat_map(|it| &it.variables)
+    }
+
+    /// Returns the columns that the model has as text.
+    pub fn text_columns(&self) -> impl Iterator<Item = &String> {
+        let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
+        text.filter_map(|it| if let Expr::Column(name) = &it.value { Some(name) } else { None })
+    }
+
+    /// Returns `schema` with the model's type for each column that has no values, and so none of its own.
+    pub fn complete(&self, schema: &Schema) -> Schema {
+        let completed = schema.fields().iter().map(|field| {
+            let is_own = |it: &&Variable| it.item.is_none() && it.value.columns() == [field.name()];
+            let data_type = match self
+                .variables()
+                .find(is_own)
+                .filter(|_| field.data_type().is_null())
+                .map(|it| it.kind)
+            {
+                Some(Kind::TextLevels | Kind::Words) => DataType::Utf8,
+                Some(Kind::Numeric | Kind::NumberLevels) => DataType::Float64,
+                Some(Kind::TextTags) => DataType::new_list(DataType::Utf8, true),
+                Some(Kind::NumberTags) => DataType::new_list(DataType::Int64, true),
+                None => return field.as_ref().clone(),
+            };
+            field.as_ref().clone().with_data_type(data_type)
+        });
+        Schema::new(Vec::from_iter(completed))
     }
 
     /// Returns `recipe` with the model's features, or refuses one that is for another model. If the

@@ -5,6 +5,7 @@
 //! about the same information are pooled, so that each value of λ is tried in no time.
 
 use crate::design::ShrunkColumn;
+use crate::loss::Link;
 
 /// Levels are pooled if their information agrees in its exponent and this many bits more.
 const POOL_BITS: u32 = 3;
@@ -12,6 +13,9 @@ const POOL_BITS: u32 = 3;
 const LEAST_INFORMATION: f32 = 1e-25;
 /// The weakest prior, as a share of a level's mean information. Below it `f32` weights would not move.
 const WEAKEST: f64 = 1e-7;
+/// The largest standard deviation of an effect that has no units. The quadratic does not hold so far out, and
+/// would promise any gain from a level whose one row is badly mispredicted.
+const WIDEST: f64 = 10.0;
 /// The strongest prior, as a multiple of the column's whole information.
 const STRONGEST: f64 = 1e4;
 /// The search narrows its grid of this many points around the best, this many times.
@@ -68,7 +72,7 @@ impl Evidence {
     }
 
     /// Returns minus twice the log-likelihood, less a constant.
-    fn deviance(&self, precision: f64, dispersion: f64) -> f64 {
+    pub fn deviance(&self, precision: f64, dispersion: f64) -> f64 {
         let lost = |it: &Pool| it.levels * precision / (it.information + it.levels * precision);
         let sum = |part: fn(&Pool) -> f64| self.sum(precision, |it, _| lost(it) * part(it));
         let whole = sum(|it| it.squares) / dispersion
@@ -83,10 +87,17 @@ impl Evidence {
 
     /// Returns the likeliest precision, if the levels have any information. `belief` is added to the
     /// deviance of each precision.
-    pub fn precision(&self, dispersion: f64, belief: impl Fn(f64) -> f64) -> Option<f64> {
+    pub fn precision(
+        &self,
+        dispersion: f64,
+        link: Link,
+        belief: impl Fn(f64) -> f64,
+    ) -> Option<f64> {
         let (levels, information) =
             (self.sum(1.0, |it, _| it.levels), self.sum(1.0, |it, _| it.information));
-        let (least, most) = (WEAKEST * information / levels, STRONGEST * information);
+        let widest = if link.is_unitless() { dispersion / WIDEST.powi(2) } else { 0.0 };
+        let least = (WEAKEST * information / levels).max(widest);
+        let most = (STRONGEST * information).max(least);
         let (mut low, mut high, mut best) = (least.ln(), most.ln(), most.ln());
         // A column that the mean explains has a flat likelihood, and then the strongest prior stays.
         let score = |at: f64| self.deviance(at.exp(), dispersion) + belief(at.exp()) - 1e-9 * at;
@@ -128,8 +139,11 @@ mod tests {
             outside_margin: None,
         };
         let levels = || [5.0, 6.0, 7.0, 8.0, 9.0].into_iter().map(|mean| (4.0 * mean, 4.0));
-        let precision =
-            |entries| Evidence::new(levels(), entries, &column).precision(2.0, |_| 0.0).unwrap();
+        let precision = |entries| {
+            Evidence::new(levels(), entries, &column)
+                .precision(2.0, Link::Identity, |_| 0.0)
+                .unwrap()
+        };
         assert_near(precision(u64::MAX), 2.0 / (2.5 - 0.5), 2e-3);
         assert!(precision(5) > 1e5, "levels that never repeat tell nothing");
     }

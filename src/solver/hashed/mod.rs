@@ -9,11 +9,13 @@ mod cells;
 mod evidence;
 mod gains;
 mod named;
+
 mod numbers;
 mod online;
 mod priors;
 mod refine;
 mod sample;
+mod ties;
 
 use serde::{Deserialize, Serialize};
 
@@ -115,7 +117,7 @@ pub struct Hashed {
     phase: HashedPhase,
     steps: u64,
     converged: bool,
-    /// Whether standard errors are wanted, and whether the optimum is reached and they are all that is left.
+    /// Whether standard errors are wanted, and whether the optimum is reached and the joint matrix is next.
     wants_errors: bool,
     is_at_optimum: bool,
     information: Option<Box<JointInformation>>,
@@ -245,14 +247,20 @@ impl Solver for Hashed {
                 self.phase = HashedPhase::Refining(online.finish(problem).into())
             }
             HashedPhase::Refining(refine) if self.is_at_optimum => {
-                self.information = sums.gram.map(|gram| refine.information(gram, problem).into());
+                if refine.needs_joint_step(problem) && refine.take_joint_step(&sums, problem) {
+                    self.is_at_optimum = false;
+                    return Ok(());
+                }
+                let gram = sums.gram.filter(|_| self.wants_errors && refine.has_std_errors());
+                self.information = gram.map(|gram| refine.information(gram, problem).into());
                 self.converged = true;
             }
             HashedPhase::Refining(refine) => {
                 self.steps += 1;
                 self.is_at_optimum = refine.step(request, sums, problem)?;
-                self.converged =
-                    self.is_at_optimum && !(self.wants_errors && refine.has_std_errors());
+                let is_joined = refine.needs_joint_step(problem)
+                    || (self.wants_errors && refine.has_std_errors());
+                self.converged = self.is_at_optimum && !is_joined;
             }
         }
         Ok(())

@@ -38,6 +38,9 @@ pub struct Named {
     aim: Vec<f64>,
     /// The most standard errors by which a term has moved there, with the last step of the weights.
     following: f64,
+    /// The most standard errors by which a term is short of there, and was before the last step.
+    lagging: [f64; 2],
+
     /// The gain, in the table's units, from a step of one standard error.
     unit_gain: f64,
 }
@@ -65,6 +68,7 @@ impl Named {
             distance: 0.0,
             aim: Vec::new(),
             following: 0.0,
+            lagging: [0.0; 2],
             unit_gain: 0.0,
         }
     }
@@ -131,6 +135,8 @@ impl Named {
         } else {
             (largest_form(hessian.gram(), difference(&aim, &self.aim)) / unit).sqrt()
         };
+        self.lagging =
+            [(largest_form(hessian.gram(), change.clone()) / unit).sqrt(), self.lagging[0]];
         (self.aim, self.change, self.decrement) = (aim, change, decrement);
     }
 
@@ -140,6 +146,12 @@ impl Named {
         let share = (remaining / (remaining + gain.max(0.0))).sqrt();
         self.following * (share / (1.0 - share)).min(1.0) < problem.tolerance
             || self.following < LOOSE_TIE * (gain / self.unit_gain).sqrt()
+    }
+
+    /// Returns whether the terms are near their optimum, though the weights can stand in for some so well as to
+    /// raise their variance by this `inflation`. A step then goes only that many times less far than it should.
+    pub fn is_near_when_tied(&self, inflation: f64, problem: &Problem) -> bool {
+        (self.following + self.lagging[0] + self.lagging[1]) * inflation.sqrt() < problem.tolerance
     }
 
     /// Tests the best point. Only once the weights `are_done` can it have converged.

@@ -13,6 +13,7 @@ use super::cells::{Cell, Cells, Column};
 use super::numbers::Numbers;
 use super::priors::Priors;
 use super::refine::Refine;
+use super::ties::Ties;
 use super::{OnlineSettings, Units};
 use crate::design::kernels::Kernels;
 use crate::design::{
@@ -57,6 +58,7 @@ pub struct Online {
     /// Whether the weights came from elsewhere. The cells then say nothing reliable of the priors.
     pub keeps_priors: bool,
     pub scored: Scored,
+    pub ties: Ties,
 }
 
 /// The rows that have been scored before they were learnt from.
@@ -238,7 +240,7 @@ impl Online {
                 Some(column.cells.penalty.l2 * change.clamp(-1.0, 1.0).exp())
                     .filter(|it| it.is_normal())
             } else {
-                column.evidence(shrunk).precision(dispersion, belief)
+                column.evidence(shrunk).precision(dispersion, self.settings.loss.link(), belief)
             };
             precision.into_iter().for_each(|it| column.cells.set_precision(it.max(least)));
         }
@@ -416,6 +418,10 @@ impl Online {
                 / ((self.scored.rows + self.scored.earlier_rows).max(1.0) * units.loss),
             problem,
         );
-        Refine::new(coef, table, aliased, (units, priors), problem)
+        let mut refine =
+            Refine::new(coef, table, (aliased, self.ties.clone()), (units, priors), problem);
+        // An update does not keep the products of its levels with each other.
+        refine.may_join = !self.settings.is_summarised;
+        refine
     }
 }

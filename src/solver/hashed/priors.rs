@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evidence::Evidence;
 use super::{FittedPrior, Units};
-use crate::design::{Floats, Slots};
+use crate::design::{Floats, ShrunkColumn, Slots};
 use crate::solver::Problem;
 use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
@@ -17,6 +17,7 @@ use crate::stats::{TableSums, Uncertainty};
 const NEAR: f64 = 0.3;
 /// After this many changes the priors stay as they are.
 const MOST_CHANGES: u32 = 24;
+const MOST_OVERRULINGS: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Priors {
@@ -26,6 +27,7 @@ pub struct Priors {
     information: Arc<Floats>,
     /// The dispersion, in the table's units.
     pub dispersion: f64,
+    is_dispersion_fixed: bool,
     /// The mean curvature of a row, which is 1 if the sample was typical.
     pub row_curvature: f64,
     /// What is to be added to the intercept of the model that is published.
@@ -33,6 +35,8 @@ pub struct Priors {
     /// The logarithm of each precision's last change.
     last_changes: Vec<f64>,
     changes: u32,
+    /// How many times the precisions have been set from outside. From the first on, they are not estimated here.
+    overrulings: u32,
     mean_weight: f64,
     /// Whether the last estimate had too little to gain.
     pub are_settled: bool,
@@ -54,6 +58,8 @@ impl Priors {
             row_curvature,
             intercept_bias: 0.0,
             changes: 0,
+            overrulings: 0,
+            is_dispersion_fixed: false,
             mean_weight: problem.moments.mean_weight(),
             are_settled: false,
         }
@@ -81,7 +87,7 @@ impl Priors {
         self.intercept_bias =
             if problem.layout.intercept { sums.noise.intercept_bias() } else { 0.0 };
         let (rows, named) = (problem.moments.rows as f64, problem.layout.order.len() as f64);
-        if let Some(dispersion) = sums.noise.dispersion() {
+        if let Some(dispersion) = sums.noise.dispersion().filter(|_| !self.is_dispersion_fixed) {
             // The weights are 32-bit, so even a perfect fit keeps that much noise.
             let found = dispersion / units.loss * rows / (rows - named).max(1.0);
             self.dispersion = found.max(f64::from(f32::EPSILON).powi(2));
@@ -107,12 +113,15 @@ impl Priors {
             (Evidence::new(run.range().map(level), run.keys.entries, column), net.l2)
         }));
         let freedom: f64 = all.iter().map(|(evidence, now)| evidence.freedom(*now)).sum();
-        self.are_settled = self.changes >= MOST_CHANGES;
+        self.are_settled = self.changes >= MOST_CHANGES || self.overrulings > 0;
         if self.are_settled || decrement > (NEAR * self.dispersion * freedom).max(2.0 * enough) {
             return false;
         }
         let next = all.iter().zip(&self.last_changes).map(|((evidence, now), last)| {
-            let change = (evidence.precision(self.dispersion, |_| 0.0).unwrap_or(*now).max(least)
+            let change = (evidence
+                .precision(self.dispersion, problem.objective.loss.link(), |_| 0.0)
+                .unwrap_or(*now)
+                .max(least)
                 / now)
                 .ln();
             // Columns that are nested in each other can each claim the same variance, and overshoot.
@@ -125,7 +134,17 @@ impl Priors {
         });
         let next = Vec::from_iter(next);
         let gain: f64 = all.iter().zip(&next).map(|((it, now), &next)| it.gain(*now, next)).sum();
-        self.are_settled = gain < enough;
+        // A prior that the formula asks for is an estimate in its own right, though predictions may not feel it.
+        let is_off =
+            |(((evidence, now), next), column): ((&(Evidence, f64), &f64), &ShrunkColumn)| {
+                let fall = evidence.deviance(*now, self.dispersion)
+                    - evidence.deviance(*next, self.dispersion);
+                column.is_asked
+                    && fall > problem.tolerance
+                    && (next / now).ln().abs() > problem.tolerance
+            };
+        self.are_settled =
+            gain < enough && !all.iter().zip(&next).zip(&problem.layout.shrunk).any(is_off);
         // The first change costs nothing, since the weights have their first step to take in any case.
         if self.are_settled && self.changes > 0 {
             return false;
@@ -134,6 +153,24 @@ impl Priors {
             all.iter().zip(&next).map(|((_, now), next)| (next / now).ln()).collect();
         (self.precisions, self.changes, self.are_settled) = (next, self.changes + 1, false);
         true
+    }
+
+    /// Takes the dispersion, if it is known better than an epoch can tell.
+    pub fn fix_dispersion(&mut self, exact: Option<f64>) {
+        self.dispersion = exact.unwrap_or(self.dispersion);
+        self.is_dispersion_fixed |= exact.is_some();
+    }
+
+    /// Multiplies each precision by its factor, unless that has been done too often. Returns whether it has.
+    pub fn overrule(&mut self, factors: impl Iterator<Item = f64>) -> bool {
+        self.overrulings += 1;
+        let is_allowed = self.overrulings <= MOST_OVERRULINGS;
+        self.precisions
+            .iter_mut()
+            .zip(factors)
+            .filter(|_| is_allowed)
+            .for_each(|(own, by)| *own *= by);
+        is_allowed
     }
 
     pub fn fitted(&self, penalty: &Penalty, slots: &Slots, units: &Units) -> Vec<FittedPrior> {

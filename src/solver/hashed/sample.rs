@@ -3,6 +3,7 @@
 use super::cells::{Cells, Column};
 use super::numbers::Numbers;
 use super::online::Online;
+use super::ties::Ties;
 use super::{ElasticNet, OnlineSettings, Units};
 use crate::design::{CONSTANT, Examples};
 use crate::linalg::{Gram, dot};
@@ -113,6 +114,7 @@ pub fn learner(
         columns: problem.layout.shrunk.iter().map(|it| (it.feature, column.clone())).collect(),
         usual_precision: USUAL_PRIOR * weak,
         keeps_priors: false,
+        ties: Ties::find(batches, problem.layout),
         scored: Default::default(),
     }
 }

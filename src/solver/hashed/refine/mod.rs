@@ -3,6 +3,9 @@
 //! It is preconditioned by the terms' Gram matrix and the table's [`Blocks`]. Deviances and gradients
 //! here are in [`Units`].
 
+mod joint;
+mod quadratic;
+
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +14,7 @@ use super::blocks::Blocks;
 use super::gains::Gains;
 use super::named::Named;
 use super::priors::Priors;
+use super::ties::Ties;
 use super::{FittedWeights, Units};
 use crate::design::{CONSTANT, Floats, Slots, Table};
 use crate::linalg::{Gram, Inverse, add_scaled, difference};
@@ -20,13 +24,12 @@ use crate::solver::lbfgs::{Direction, Lbfgs, Scale};
 use crate::solver::line_search::LineSearch;
 use crate::solver::penalty::{ElasticNet, Penalty};
 use crate::solver::point::Point;
+pub use joint::MOST_LEVELS_FOR_ERRORS;
 
 use crate::solver::vector::Vector;
-use crate::solver::{Coefficients, Diverged, JointInformation, Objective, Problem, Solution};
-use crate::stats::{Request, Sums, TableRequest, Weighting};
+use crate::solver::{Coefficients, Diverged, Objective, Problem, Solution};
+use crate::stats::{Request, Sums, TableRequest};
 
-/// The named coefficients have standard errors beside up to this many shrunk levels.
-pub const MOST_LEVELS_FOR_ERRORS: usize = 100_000;
 /// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
 const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
@@ -56,6 +59,11 @@ pub struct Refine {
     /// The diagonal of the table's Hessian.
     diagonal: Floats,
     named: Named,
+    ties: Ties,
+    /// Whether a step on the joint matrix may be taken, and how many have been.
+    pub may_join: bool,
+    joint_steps: u32,
+
     /// Whether the weights are done, so that only the terms move.
     is_frozen: bool,
     /// Whether the next epoch may well be the last, so that it needs a fresh Hessian and no new priors.
@@ -81,7 +89,7 @@ impl Refine {
     pub fn new(
         coef: Vec<f64>,
         Table { slots, weights }: Table,
-        aliased: Vec<usize>,
+        (aliased, ties): (Vec<usize>, Ties),
         (units, priors): (Units, Priors),
         problem: &Problem,
     ) -> Self {
@@ -100,6 +108,9 @@ impl Refine {
             null_deviance: f64::MAX,
             diagonal: Floats::default(),
             named: Named::new(aliased),
+            ties,
+            may_join: true,
+            joint_steps: 0,
             is_frozen: false,
             is_closing: false,
             wants_curvature: true,
@@ -151,40 +162,6 @@ impl Refine {
             null: self.fallback,
             ..self.named.request(objective, &self.coef.terms, self.wants_curvature)
         }
-    }
-
-    /// Returns the request for the Gram matrix of the terms and the slots together, at the fit.
-    pub fn joint_request(&self, objective: &Objective) -> Request {
-        Request {
-            table: Some(TableRequest {
-                is_in_gram: true,
-                ..self.table_request(self.fitted(), false)
-            }),
-            probe: None,
-            weighting: Weighting::Expected,
-            ..self.named.request(objective, self.coef(), true)
-        }
-    }
-
-    /// Returns whether that matrix can give the terms standard errors.
-    pub fn has_std_errors(&self) -> bool {
-        self.slots.count() <= MOST_LEVELS_FOR_ERRORS
-            && self.named.identification.suspects.is_empty()
-    }
-
-    pub fn information(&self, gram: Gram, problem: &Problem) -> JointInformation {
-        let ridges = self.slots.runs().zip(&self.penalty.slots);
-        let ridges = ridges.map(|((at, _), &(count, net))| {
-            (count, net.l2 * self.units.loss / self.units.scales[at].powi(2))
-        });
-        let dispersion = self.priors.dispersion * self.units.loss;
-        JointInformation::new(
-            gram,
-            &Vec::from_iter(ridges),
-            dispersion,
-            &self.named.identification,
-            problem,
-        )
     }
 
     /// Takes an epoch's sums and chooses the next point. Returns whether the fit has converged.
@@ -286,8 +263,29 @@ impl Refine {
     fn judge(&mut self, gains: Option<(f64, f64)>, sums: &Sums, problem: &Problem) -> Verdict {
         let Some(best) = &self.search.best else { return Verdict::Step };
         self.named.update(best, sums, &self.units, problem);
-        self.is_frozen |= gains.is_some_and(|it| self.named.has_followed(it, problem));
+        self.is_frozen |= gains.is_some_and(|it| {
+            match self.inflation(problem).filter(|_| !self.needs_joint_step(problem)) {
+                Some(inflation) => self.named.is_near_when_tied(inflation, problem),
+                None => self.named.has_followed(it, problem),
+            }
+        });
         self.named.judge((best, self.is_frozen), sums, &self.units, problem)
+    }
+
+    /// Returns how many times the variance of a tied term may be what it is with the weights held, if any
+    /// term is tied.
+    fn inflation(&self, problem: &Problem) -> Option<f64> {
+        // Noise counts as at least the least dispersion, and the priors weigh in step with it.
+        let raised = (self.units.least_dispersion(problem) / self.priors.dispersion).max(1.0);
+        let columns =
+            self.slots.runs().zip(&self.penalty.slots).zip(&self.ties.of_terms).filter(|it| *it.1);
+        let each = columns.map(|(((_, run), (_, net)), _)| {
+            let levels = || self.diagonal.0[run.range()].iter().map(|&it| f64::from(it));
+            (levels().sum::<f64>()
+                / levels().map(|it| it / (it / (raised * net.l2) + 1.0)).sum::<f64>())
+            .max(1.0)
+        });
+        each.reduce(|a, b| a + b)
     }
 
     /// Keeps the better point. If that is not `tried`, a shorter step is to be tried. Returns the gain,
