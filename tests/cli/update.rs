@@ -227,9 +227,9 @@ fn the_same_bytes_in_another_partition_are_other_rows() {
 
 #[test]
 fn ids_whose_rows_were_all_outliers_stay_in_bounds() {
-    let (scratch, flags) = (Scratch::new(), "--formula y~x+(1|user) --family huber --delta 1");
-    scratch.write("test.parquet", &visits(9, 20_000));
-    nights(&scratch, &each(3, |day| visits(day as u64, 20_000)), flags);
+    let (scratch, flags) = (Scratch::new(), "--formula y~x+(1|user) --family huber --delta 0.5");
+    scratch.write("test.parquet", &visits(9, 5000));
+    nights(&scratch, &each(3, |day| visits(1 + day as u64, 5000).slice(0, 6000)), flags);
     let updated = scratch.loss("test.parquet");
     scratch.train(&format!("lake {flags}")).exits(0);
     assert_close(updated, scratch.loss("test.parquet"), 0.01);
@@ -254,11 +254,12 @@ fn rare_levels_that_share_rows_get_their_first_events_on_different_nights() {
 #[test]
 fn a_night_is_read_by_the_types_of_the_model() {
     let scratch = Scratch::new();
-    for night in ["k,y\n01,1\n02,2\nA,3\nA,3\nA,3\n", "k,y\n01,3\n02,6\n", "k,y\n,7\n,9\n"] {
+    for night in ["k,y\n01,1\n02,2\nA,3\nB,3\nC,3\nD,3\n", "k,y\n01,3\n02,6\n", "k,y\n,7\n,9\n"] {
         fs::write(scratch.path("night.csv"), night).unwrap();
         scratch.train(&format!("night.csv {UPDATE}")).exits(0);
     }
-    for (got, expected) in scratch.estimates().into_iter().zip([2.0, 2.0, 1.0, 6.0]) {
+    for (got, expected) in scratch.estimates().into_iter().zip([2.0, 2.0, 1.0, 1.0, 1.0, 1.0, 6.0])
+    {
         assert_close(got, expected, 1e-9);
     }
 }
