@@ -316,3 +316,12 @@ fn one_badly_mispredicted_row_does_not_undo_the_prior() {
     scratch.train("data.parquet --family binomial").exits(0);
     assert_close(prior_sds(&scratch)[0], 0.6, 0.3);
 }
+
+#[test]
+fn a_perfect_fit_beside_an_empty_text_converges() {
+    let x = each(200, |row| row as f64);
+    let (note, y) = (strings(each(200, |_| None::<String>)), each(200, |row| 2.0 * x[row]));
+    let scratch = Scratch::with(&table([("x", floats(&x)), ("note", note), ("y", floats(&y))]));
+    scratch.train("data.parquet --text note").exits(0);
+    assert_close(scratch.estimates()[1], 2.0, 1e-6);
+}

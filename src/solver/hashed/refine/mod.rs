@@ -292,8 +292,11 @@ impl Refine {
     /// and whether a step has failed only by rounding. `size` is the objective's rough magnitude.
     fn compare(&mut self, tried: Point, size: f64, sums: &Sums, problem: &Problem) -> (f64, bool) {
         if problem.objective.is_quadratic()
-            && let Some((least, fall)) = self.lbfgs.observe_least_on_line(&tried, &self.penalty)
+            && let Some((mut least, fall)) = self.lbfgs.observe_least_on_line(&tried, &self.penalty)
         {
+            // The deviance there is worked out from the last one, by gradients that are 32-bit.
+            least.slack = self.search.best.as_ref().map_or(0.0, |it| it.slack)
+                + f64::from(f32::EPSILON) * fall.abs();
             self.search.accept(least);
             self.gains.push(fall);
             return (fall, false);
