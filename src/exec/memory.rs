@@ -103,7 +103,11 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
         if terms > request.most_full(dense) {
             gram += unmerged_pair_bytes(data) / 2;
         }
-        SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + rows
+        let working_set = match request.working_set.len() {
+            0 => 0,
+            columns => Gram::bytes(1 + columns, 1 + columns + terms - dense, usize::MAX) as u64,
+        };
+        SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + working_set + rows
     };
     query.requests.iter().map(of_request).sum()
 }
@@ -145,6 +149,8 @@ pub struct Room {
     is_full: bool,
     /// Whether it allows for the sums of nearly collinear terms.
     has_directions: bool,
+    /// The most numeric columns in a working set.
+    working_set: usize,
     pub table: Option<TableUse>,
 }
 
@@ -212,6 +218,11 @@ impl<'a> Memory<'a> {
             is_precise: now.is_precise || query.is_precise(),
             is_full: now.is_full || any(|it| it.is_full),
             has_directions: now.has_directions || any(|it| !it.directions.is_empty()),
+            working_set: query
+                .requests
+                .iter()
+                .map(|it| it.working_set.len())
+                .fold(now.working_set, usize::max),
             table: now.table.filter(has_room).or(table(table_bytes)),
         };
         let count =
@@ -341,6 +352,14 @@ impl<'a> Memory<'a> {
             (needs.fixed, needs.result) = (needs.fixed + 8 * entries, needs.result + 2 * entries);
             needs.batch +=
                 8 * (entries / 8 / terms as u64) * data.catalog.reading.batch_rows as u64;
+        }
+        if room.working_set > 0 {
+            let (dense, terms) = (1 + room.working_set, 1 + room.working_set + terms - dense);
+            let gram = Gram::bytes(dense, terms, usize::MAX) as u64;
+            // The step's sums are factorised, and nothing of them is kept.
+            (needs.fixed, needs.result) = (needs.fixed + gram, needs.result + gram);
+            let batch_rows = data.catalog.rows.min(data.catalog.reading.batch_rows as u64);
+            needs.batch += 8 * dense as u64 * batch_rows + Gram::scratch_bytes(dense, terms) as u64;
         }
         if fit.shuffles_rows {
             needs.fixed +=

@@ -13,9 +13,6 @@ use crate::design::{Batch, CONSTANT, Cross, Rows, Tile, pick, triangle};
 /// The usual limit on the terms of a full matrix. At this size a triangle takes 16 MiB, and a
 /// factorisation a fraction of a second.
 const USUAL_FULL_TERMS: usize = 2048;
-/// Correlated numeric columns repay a larger full matrix, up to the length of the longest common
-/// embeddings.
-const MOST_FULL_NUMBERS: usize = 4352;
 /// The most terms in a block that has a border. They stand for what the others have in common.
 const MOST_BORDERED: usize = 512;
 
@@ -45,10 +42,18 @@ pub struct Gram {
 }
 
 impl Gram {
+    /// Correlated numeric columns repay a larger full matrix than usual, up to the length of the longest
+    /// common embeddings.
+    pub const MOST_FULL_NUMBERS: usize = 4352;
+
     /// Returns the most terms that are usually kept in a full matrix, given `dense` terms that
     /// are the constant or numeric.
     pub fn most_full(dense: usize) -> usize {
-        if dense > MOST_FULL_NUMBERS { USUAL_FULL_TERMS } else { USUAL_FULL_TERMS.max(dense + 256) }
+        if dense > Self::MOST_FULL_NUMBERS {
+            USUAL_FULL_TERMS
+        } else {
+            USUAL_FULL_TERMS.max(dense + 256)
+        }
     }
 
     /// The most terms in any full matrix, so that a place in its triangle fits in 32 bits.

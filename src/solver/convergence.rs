@@ -61,8 +61,8 @@ enum LeftOut {
     Nothing,
     Runaways,
     /// A row that seemed to be running away stopped the step of the others, so it holds the fit where
-    /// it is. The next pass that leaves out rows keeps all that have any curvature.
-    AWall,
+    /// it is. This many more passes that leave out rows keep all that have any curvature.
+    AWall(u32),
 }
 
 /// A Newton step from a point at which every row was summed.
@@ -103,6 +103,11 @@ impl Convergence {
     pub fn set_finds_separation(&mut self, finds_separation: bool) {
         self.finds_separation = finds_separation;
         self.is_closing &= finds_separation;
+    }
+
+    /// Takes note that the rows have shown a direction that the last verdict knew nothing of.
+    pub fn reopen(&mut self) {
+        self.is_closing = false;
     }
 
     pub fn probe(&self) -> Option<&Probe> {
@@ -151,6 +156,7 @@ impl Convergence {
         let (&Estimate { change, distance, error }, tolerance) =
             (estimate, self.loose_tolerance(problem));
         match (self.omitting(), self.left_out) {
+            (Some(_), LeftOut::AWall(passes @ 1..)) => self.left_out = LeftOut::AWall(passes - 1),
             (Some(_), _) => self.left_out = LeftOut::Runaways,
             (None, LeftOut::Runaways) => self.left_out = LeftOut::Nothing,
             (None, _) => {}
@@ -221,7 +227,7 @@ impl Convergence {
         };
         let is_wanted = moves.by_numbers > MAX_ETA_CHANGE || self.omitting().is_some();
         let omitting = (distance < near && is_wanted).then(|| {
-            if self.left_out == LeftOut::AWall {
+            if matches!(self.left_out, LeftOut::AWall(_)) {
                 return vec![0.0; step.len()];
             }
             // A far value is looked for first, and levels that are still settling would hide it.
@@ -244,7 +250,9 @@ impl Convergence {
     pub fn retreat(&mut self, guess: f64, sums: &ProbeSums, penalty: impl Fn(f64) -> f64) -> f64 {
         let share = sums.best_share(penalty).unwrap_or(guess);
         if self.left_out == LeftOut::Runaways && share < LEAST_LEAP && !self.is_leap {
-            self.left_out = LeftOut::AWall;
+            // The wall is found for one row. If many share it they are past it, and each step divides their loss by e.
+            self.left_out = LeftOut::AWall(sums.walled.max(1).ilog2());
+            self.probe.iter_mut().for_each(|probe| probe.omitting = None);
         }
         if self.is_leap && share < LEAST_LEAP {
             // A row that was left out holds the fit where it was.

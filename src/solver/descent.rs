@@ -87,8 +87,8 @@ impl Descent {
         Request {
             weighting: self.search.weighting(),
             null: self.fallback,
-            probe: self.convergence.probe().cloned(),
-            ..self.identification.request(objective, &self.coef, gram)
+
+            ..self.identification.request(objective, (&self.coef, self.convergence.probe()), gram)
         }
     }
 

@@ -119,6 +119,10 @@ impl Hessian {
         &self.layout
     }
 
+    pub fn damping(&self) -> &[f64] {
+        &self.damping
+    }
+
     pub fn penalty(&self) -> &Penalty {
         &self.penalty
     }

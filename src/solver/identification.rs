@@ -11,7 +11,7 @@ use super::suspects::Suspects;
 use super::{Objective, Problem, Solution};
 use crate::design::Layout;
 use crate::linalg::Gram;
-use crate::stats::{GramKind, Request, Sums};
+use crate::stats::{GramKind, Probe, Request, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Identification {
@@ -19,6 +19,11 @@ pub struct Identification {
     /// The most entries in a sparse factor from which the aliased terms are found.
     most_entries: usize,
     pub suspects: Suspects,
+    /// The suspects among the rows that are not running away, once those rows have seemed flat. A far value
+    /// makes suspects of its own, so the suspects of all the rows may not serve.
+    kept_suspects: Option<Suspects>,
+    /// The terms that seemed flat in the last pass, if the next examines those rows' own suspects.
+    seemed_flat: Option<Vec<usize>>,
     /// The layout with the aliased and separated terms pinned, once those are final.
     settled: Option<Layout>,
     separation: Separation,
@@ -43,18 +48,40 @@ pub enum Settling {
 
 impl Identification {
     pub fn new(structure: Structure, most_entries: usize) -> Self {
-        let (suspects, separation, separated) = Default::default();
-        Self { structure, most_entries, suspects, settled: None, separation, lost: None, separated }
+        let (suspects, kept_suspects, seemed_flat, separation, separated) = Default::default();
+        Self {
+            structure,
+            most_entries,
+            suspects,
+            kept_suspects,
+            seemed_flat,
+            settled: None,
+            separation,
+            lost: None,
+            separated,
+        }
     }
 
     /// Returns a request for the sums at `coef`.
-    pub fn request(&self, objective: &Objective, coef: &[f64], gram: GramKind) -> Request {
+    pub fn request(
+        &self,
+        objective: &Objective,
+        (coef, probe): (&[f64], Option<&Probe>),
+        gram: GramKind,
+    ) -> Request {
         let has_gram = matches!(gram, GramKind::Exact);
         Request {
             separated: self.separation.terms().collect(),
-            directions: if has_gram { self.suspects.directions() } else { Vec::new() },
+            directions: if has_gram { self.suspects_under(probe).directions() } else { Vec::new() },
+            probe: probe.cloned(),
             ..objective.request(self.separation.hide(coef), gram)
         }
+    }
+
+    /// Returns the suspects of the rows that a pass with this `probe` keeps.
+    fn suspects_under(&self, probe: Option<&Probe>) -> &Suspects {
+        let omits = probe.is_some_and(|it| it.omitting.is_some());
+        self.kept_suspects.as_ref().filter(|_| omits).unwrap_or(&self.suspects)
     }
 
     /// Takes note of the sums at a point that the line search has accepted.
@@ -82,7 +109,9 @@ impl Identification {
         sums: &mut Sums,
         problem: &Problem,
     ) -> Hessian {
-        let examined = self.suspects.examined(std::mem::take(&mut sums.projections));
+        let examined = self
+            .suspects_under(request.probe.as_ref())
+            .examined(std::mem::take(&mut sums.projections));
         let mut layout = self.layout(problem).clone();
         layout.pin(problem.constants());
         let is_searching = self.lost.is_none() && !problem.objective.is_penalised();
@@ -140,6 +169,16 @@ impl Identification {
         sums: &Sums,
         problem: &Problem,
     ) -> Verdict {
+        let seemed_flat = self.seemed_flat.take();
+        let flat =
+            |it: &Self, change: &[f64]| flat_terms(hessian, Some(change), &it.structure, problem);
+        if seemed_flat
+            .as_ref()
+            .zip(convergence.omitting())
+            .is_some_and(|(was, change)| *was != flat(self, change))
+        {
+            convergence.reopen();
+        }
         let verdict = convergence.judge(estimate, sums, problem);
         if verdict.is_converged() && !self.is_settled() {
             return Verdict::Step;
@@ -148,12 +187,29 @@ impl Identification {
             && verdict.is_converged()
             && problem.objective.can_separate()
         {
-            self.separated = flat_terms(hessian, Some(change), &self.structure, problem);
+            let flat = flat(self, change);
+            if !flat.is_empty() && seemed_flat.is_none() && self.suspect_kept_rows(hessian, problem)
+            {
+                self.seemed_flat = Some(flat);
+                return Verdict::SumAgain;
+            }
+            self.separated = flat;
             if self.separated.is_empty() {
                 return convergence.tighten(estimate, sums, problem).unwrap_or(verdict);
             }
         }
         verdict
+    }
+
+    /// Finds the suspects of a `hessian` that lacks the runaway rows. Returns whether another pass could tell
+    /// more than the one that gave it.
+    fn suspect_kept_rows(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
+        let plain =
+            Hessian::new(hessian.gram().clone(), self.layout(problem).clone(), problem.penalty());
+        let mut found = Suspects::default();
+        let has_any = found.add(&plain.finding_aliased(self.most_entries), problem);
+        let earlier = self.kept_suspects.replace(found);
+        has_any || !earlier.as_ref().unwrap_or(&self.suspects).is_empty()
     }
 
     /// Returns the terms that separation leaves with no standard errors, in ascending order.

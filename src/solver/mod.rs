@@ -33,6 +33,7 @@ mod suspects;
 #[cfg(test)]
 mod tests;
 mod vector;
+mod working_set;
 
 use std::ops::{Deref, DerefMut};
 

@@ -15,6 +15,7 @@ use super::lbfgs::{Lbfgs, Scale};
 use super::point::Point;
 use super::start::{Start, thinning, thinning_noise};
 use super::vector::Vector;
+use super::working_set::{self, WorkingSet};
 use super::{
     Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Setting, Share, Solution,
     Solver, Span, Uptake,
@@ -36,6 +37,7 @@ const WIDE_COLUMNS: usize = 256;
 const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
+
 /// An L1 penalty takes several times the epochs with a bordered H. So H is then full up to this
 /// many numeric columns, which the default memory limit holds.
 const MOST_FULL_UNDER_L1: usize = 6000;
@@ -68,6 +70,8 @@ struct ExactGradients {
     /// Whether the next epoch gathers H again.
     refresh: Refresh,
     lbfgs: Lbfgs,
+    /// There is one under an L1 penalty with a bordered H.
+    working_set: Option<WorkingSet>,
     /// The Newton decrement of the last epoch.
     decrement: Option<f64>,
 }
@@ -116,7 +120,13 @@ impl Solver for Sgd {
             }
             Refresh::Roughly | Refresh::Exactly => GramKind::Exact,
         };
-        Request { is_full, ..later.descent.request(&self.objective, gram) }
+        let working_set =
+            later.working_set.as_ref().map(|it| it.columns(&later.descent.coef, layout));
+        Request {
+            is_full,
+            working_set: working_set.unwrap_or_default(),
+            ..later.descent.request(&self.objective, gram)
+        }
     }
 
     fn update(
@@ -212,6 +222,8 @@ impl ExactGradients {
         let (mut descent, hessian) =
             Descent::new(start, abilities, Effort::STEP.most_entries, problem);
         descent.identification.suspect(&hessian, problem);
+        let working_set = (hessian.gram().has_border() && hessian.penalty().has_l1())
+            .then(|| WorkingSet::new(&mut descent.coef, hessian.penalty(), problem));
         let mut this = Self {
             descent,
             hessian,
@@ -220,6 +232,7 @@ impl ExactGradients {
             drift: start.drift.max(1.0),
             refresh: Refresh::No,
             lbfgs: Lbfgs::new(LBFGS_MEMORY),
+            working_set,
             decrement: None,
         };
         this.plan_refresh(false, problem);
@@ -289,7 +302,7 @@ impl ExactGradients {
             }
         }
 
-        let step = self.direction(&sums, is_quadratic, problem);
+        let step = self.direction(request, &mut sums, problem);
         let terms = self.hessian.layout().order.len() as f64;
         let noise = THINNING_ERROR * (terms * self.thinning_noise).sqrt() / self.rows;
         let taken =
@@ -312,7 +325,7 @@ impl ExactGradients {
         Ok(taken.verdict.is_converged())
     }
 
-    fn direction(&mut self, sums: &Sums, is_quadratic: bool, problem: &Problem) -> Step {
+    fn direction(&mut self, request: &Request, sums: &mut Sums, problem: &Problem) -> Step {
         let (hessian, coef) = (&self.hessian, &self.descent.coef);
         // With an exact H only rounding is left, and L-BFGS would learn from noise.
         if !hessian.gram().has_border() && (self.is_exact() || hessian.penalty().has_l1()) {
@@ -324,6 +337,18 @@ impl ExactGradients {
         let tried = Point::of_terms(coef, &sums.totals, penalty);
         if penalty.has_l1() {
             self.lbfgs.observe(tried.clone());
+            let gradient = &sums.totals.gradient;
+            self.working_set
+                .iter_mut()
+                .for_each(|it| it.observe(gradient, penalty, problem.layout));
+            if let Some(gram) = sums.working_set.0.take() {
+                return working_set::step(
+                    (&request.working_set, gram),
+                    hessian,
+                    (coef, gradient),
+                    problem,
+                );
+            }
             let model = (inverse.core().low_rank(), hessian.overlap());
             return super::proximal::step(&tried, penalty, model, &self.lbfgs, problem.watch);
         }
@@ -333,7 +358,7 @@ impl ExactGradients {
             Vector::of_terms(solved.x)
         };
 
-        if !is_quadratic {
+        if !problem.objective.is_quadratic() {
             let scale = match (!hessian.gram().has_border(), hessian.overlap().recip()) {
                 (true, scale) => Scale::Fixed(scale),
                 (false, at_first) => Scale::Measured { at_first, most: f64::INFINITY },

@@ -65,8 +65,9 @@ impl Suspects {
         self.0.iter().map(|it| it.direction.clone()).collect()
     }
 
+    /// Returns the suspects with their `sums`, or none if the pass did not sum them.
     pub fn examined(&self, sums: Projections) -> Examined {
-        Examined(self.clone(), sums)
+        Examined(Self(self.0[..sums.len()].to_vec()), sums)
     }
 
     /// Keeps only the suspects `rescued`, which from now on are known to add something.

@@ -29,6 +29,7 @@ mod table;
 mod tests;
 mod thinning;
 mod totals;
+mod working_set;
 
 pub use answer::{Answer, BoundBatch};
 pub use binned::Binned;

@@ -42,6 +42,8 @@ pub struct ProbeSums {
     pub most_move: Option<f64>,
     /// The least share of the step at which one row's rising loss cancels the whole descent.
     pub wall: Option<f64>,
+    /// How many rows each cancel it within the whole step.
+    pub walled: u64,
     /// Half the deviance at each of the shares. It is exact for the rows that moved far, and a
     /// quadratic for the rest.
     line: Option<[f64; SHARES]>,
@@ -70,7 +72,7 @@ impl ProbeSums {
     }
 
     pub fn walls_only(&self) -> Self {
-        Self { wall: self.wall, ..Self::default() }
+        Self { wall: self.wall, walled: self.walled, ..Self::default() }
     }
 }
 
@@ -97,6 +99,7 @@ impl Probe {
                 let rise = |share: f64| weight * moved * loss.at(from + share * moved, y).slope;
                 let most = self.descent + rise(0.0).max(0.0);
                 let is_past = |share: f64| rise(share) > most;
+                sums.walled += u64::from(is_past(1.0));
                 if is_past(sums.wall.unwrap_or(1.0)) {
                     sums.wall = Some(last_before(sums.wall.unwrap_or(1.0), is_past));
                 }
@@ -158,6 +161,7 @@ impl Statistic for ProbeSums {
 impl Accumulator for ProbeSums {
     fn merge(&mut self, other: Self, _: &[usize]) {
         self.omitted += other.omitted;
+        self.walled += other.walled;
         if let Some(added) = other.line {
             add_scaled(self.line.get_or_insert_default(), 1.0, &added);
         }

@@ -57,6 +57,8 @@ pub struct Request {
     pub gram: GramKind,
     /// Whether the Gram matrix is to be full, however many terms there are.
     pub is_full: bool,
+    /// The numeric columns, ascending, of a further full Gram matrix that leaves out the others.
+    pub working_set: Vec<usize>,
     /// Whether the solver will use nothing but the Gram matrix.
     pub is_for_gram_only: bool,
     /// The intercept at which to take [`NullSums`](super::NullSums), if they are wanted.
@@ -114,6 +116,7 @@ impl Request {
             weighting: Weighting::Observed { outlier_share: 1.0 },
             gram,
             is_full: false,
+            working_set: Vec::new(),
             is_for_gram_only: false,
             null: None,
             dispersion: None,

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::enrolment::Enrolment;
 use super::evaluated::Evaluated;
 use super::table::TableSums;
+use super::working_set::WorkingGram;
 use super::{Accumulator, Fitness, NullSums, ProbeSums, Projections, Statistic, Totals};
 use crate::linalg::{Gram, PreciseGram, Shift};
 
@@ -45,6 +46,7 @@ statistics! {
     enrolment: Enrolment,
     gram: Option<Gram>,
     precise: Option<PreciseGram>,
+    working_set: WorkingGram,
     null: NullSums,
     fitness: Fitness,
     probe: ProbeSums,
@@ -77,6 +79,7 @@ impl Sums {
             totals,
             gram,
             precise,
+            working_set: _,
             table: _,
             enrolment: _,
             null: _,

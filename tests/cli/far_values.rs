@@ -215,3 +215,24 @@ fn two_numbers_whose_difference_separates_are_marked_and_nearly_equal_ones_are_n
         }
     }
 }
+
+#[test]
+fn a_placeholder_that_both_columns_of_an_interaction_share_is_not_separation() {
+    // The far rows have no events. The other rows want a product's slope that would give them many, or none.
+    for (copies, product) in [(1, 0.1), (400, 0.1), (400, -0.1)] {
+        let (rows, mut dice) = (6000, Dice::new(8));
+        let mut x = each(2, |_| dice.normals(rows));
+        let mean = |row: usize| (0.4 * x[0][row] + product * x[0][row] * x[1][row]).exp();
+        let y = each(rows, |row| if row < copies { 0.0 } else { dice.poisson(mean(row)) });
+        x.iter_mut().for_each(|column| column[..copies].fill(-99_999_999.0));
+        let scratch = Scratch::with(&numeric_table(&x, &y));
+        for solver in ["sgd", "newton"] {
+            let flags = format!("--formula y~x0*x1 --family poisson --solver {solver}");
+            scratch.run(&format!("train data.parquet --model model.json {flags}")).exits(0);
+            assert!(separated(&scratch).is_empty(), "{solver} with {copies}");
+            let estimates = scratch.estimates();
+            assert!((estimates[1] - 0.4).abs() < 0.05, "{estimates:?}");
+            assert!((estimates[3] - product.min(0.0)).abs() < 0.04, "{estimates:?}");
+        }
+    }
+}

@@ -150,3 +150,38 @@ fn a_lasso_on_more_columns_than_a_full_hessian_takes_meets_its_conditions() {
         assert!(excess < 1e-3, "{gradient} at {at}");
     }
 }
+
+#[test]
+fn a_weak_lasso_on_far_more_columns_than_rows_meets_its_conditions_in_few_epochs() {
+    let (rows, width, l1, mut dice) = (300, 6100, 0.002, Dice::new(4));
+    // Neighbouring items are correlated, and some rows lack them all.
+    let x = each(rows, |row| {
+        let steps = dice.normals(width).into_iter();
+        let items = steps.scan(0.0, |it, step| Some(std::mem::replace(it, 0.9 * *it + step) + 2.0));
+        (row % 10 > 0).then(|| Vec::from_iter(items))
+    });
+    let item = |row: usize, at: usize| x[row].as_ref().map_or(0.0, |it| it[at]);
+    let kind = each(rows, |row| ["a", "b", "c"][row % 3]);
+    let y = each(rows, |row| dice.poisson((0.2 * item(row, 6000) + 0.3 * (row % 3) as f64).exp()));
+    let scratch = Scratch::new();
+    scratch.write(
+        "data.arrow",
+        &table([("e", lists(x.clone())), ("kind", strings(kind)), ("y", floats(&y))]),
+    );
+    for family in ["gaussian", "poisson"] {
+        let flags = format!("data.arrow --family {family} --l1 {l1} --no-standardize");
+        assert!(number(&scratch.train(&flags).exits(0).json()["epochs"]) <= 30.0, "{family}");
+        let (coef, means) = (scratch.named_estimates(), scratch.predictions("data.arrow"));
+        let is_met = |name: &str, value: &dyn Fn(usize) -> f64| {
+            let gradient =
+                (0..rows).map(|row| (means[row] - y[row]) * value(row)).sum::<f64>() / rows as f64;
+            match number(&coef[name]) {
+                0.0 => gradient.abs() < 1.01 * l1,
+                slope => (gradient + l1.copysign(slope)).abs() < 0.01 * l1,
+            }
+        };
+        assert!((0..width).all(|at| is_met(&format!("e[{at}]"), &|row| item(row, at))), "{family}");
+        assert!(is_met("e[missing]", &|row| f64::from(x[row].is_none())), "{family}");
+        assert!(is_met("kind[c]", &|row| f64::from(row % 3 == 2)), "{family}");
+    }
+}

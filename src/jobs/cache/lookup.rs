@@ -76,6 +76,7 @@ impl<'a> Lookup<'a> {
             keep: None,
             probe: None,
             ref directions,
+            ref working_set,
             enrols: _,
             coding: _,
             coef: _,
@@ -89,7 +90,7 @@ impl<'a> Lookup<'a> {
         else {
             return None;
         };
-        if !directions.is_empty() {
+        if !directions.is_empty() || !working_set.is_empty() {
             return None;
         }
         let entries = &cache.entries;

@@ -12,7 +12,7 @@ const POOL_BITS: u32 = 3;
 /// A level with less information than this has none: it only marks a cell that rows have had.
 const LEAST_INFORMATION: f32 = 1e-25;
 /// The weakest prior, as a share of a level's mean information. Below it `f32` weights would not move.
-const WEAKEST: f64 = 1e-7;
+pub const WEAKEST: f64 = 1e-7;
 /// The largest standard deviation of an effect that has no units. The quadratic does not hold so far out, and
 /// would promise any gain from a level whose one row is badly mispredicted.
 const WIDEST: f64 = 10.0;
@@ -21,6 +21,11 @@ const STRONGEST: f64 = 1e4;
 /// The search narrows its grid of this many points around the best, this many times.
 const GRID_POINTS: usize = 64;
 const GRIDS: usize = 3;
+
+/// Returns the precision of the widest prior that is allowed, for weights in the table's units.
+pub fn least_precision(dispersion: f64, link: Link) -> f64 {
+    if link.is_unitless() { dispersion / WIDEST.powi(2) } else { 0.0 }
+}
 
 #[derive(Clone, Copy, Default)]
 struct Pool {
@@ -95,8 +100,7 @@ impl Evidence {
     ) -> Option<f64> {
         let (levels, information) =
             (self.sum(1.0, |it, _| it.levels), self.sum(1.0, |it, _| it.information));
-        let widest = if link.is_unitless() { dispersion / WIDEST.powi(2) } else { 0.0 };
-        let least = (WEAKEST * information / levels).max(widest);
+        let least = (WEAKEST * information / levels).max(least_precision(dispersion, link));
         let most = (STRONGEST * information).max(least);
         let (mut low, mut high, mut best) = (least.ln(), most.ln(), most.ln());
         // A column that the mean explains has a flat likelihood, and then the strongest prior stays.

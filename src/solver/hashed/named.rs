@@ -77,10 +77,7 @@ impl Named {
         let is_partial = self.gathered.as_ref().is_none_or(|it| it.is_partial);
         let wants_gram = wants_gram || is_partial || self.convergence.omitting().is_some();
         let gram = if wants_gram { GramKind::Exact } else { GramKind::None };
-        Request {
-            probe: self.convergence.probe().cloned(),
-            ..self.identification.request(objective, coef, gram)
-        }
+        self.identification.request(objective, (coef, self.convergence.probe()), gram)
     }
 
     pub fn gram(&self) -> Option<&Gram> {

@@ -4,6 +4,7 @@
 use super::Refine;
 use super::quadratic::{Mode, Quadratic};
 use crate::linalg::{Effort, Gram, System};
+use crate::solver::hashed::evidence::least_precision;
 use crate::solver::information::with_levels;
 use crate::solver::lbfgs::Lbfgs;
 use crate::solver::vector::Vector;
@@ -116,7 +117,10 @@ impl Refine {
             problem.objective.loss.is_least_squares() && problem.moments.mean_weight() == 1.0;
         let freedom =
             problem.moments.rows as f64 - layout.free().filter(|&it| it < terms).count() as f64;
+        let least = self.units.loss
+            * least_precision(self.priors.dispersion, problem.objective.loss.link());
         let quadratic = Quadratic {
+            floors: self.slots.runs().map(|it| least / self.units.scales[it.0].powi(2)).collect(),
             system: &System::new(gram, layout.terms),
             layout: &layout,
             columns: self

@@ -7,14 +7,13 @@ use std::ops::Range;
 
 use crate::design::Layout;
 use crate::linalg::{Effort, Inverse, System, Watch, add_scaled, difference, dot};
+use crate::solver::hashed::evidence::WEAKEST;
 
 const MOST_ROUNDS: usize = 50;
 /// An extrapolation goes as far as this many steps would, at most.
 const MOST_STRIDE: f64 = 30.0;
 /// The change in the logarithm of a precision over which the determinant is differentiated.
 const NUDGE: f64 = 1e-3;
-/// No prior is weaker than this share of its levels' mean curvature.
-const WEAKEST: f64 = 1e-7;
 
 /// Half the deviance, as a quadratic in the terms and the levels' coefficients.
 pub struct Quadratic<'a> {
@@ -22,6 +21,8 @@ pub struct Quadratic<'a> {
     pub layout: &'a Layout,
     /// The places of each column's levels.
     pub columns: Vec<Range<usize>>,
+    /// The least precision that each column's prior may have, whatever its levels' curvature.
+    pub floors: Vec<f64>,
     /// The point at which it was summed, and the gradient there.
     pub coef: Vec<f64>,
     pub gradient: Vec<f64>,
@@ -105,6 +106,10 @@ impl Quadratic<'_> {
         levels.clone().map(|it| self.system.gram.get(it, it)).sum::<f64>() / levels.len() as f64
     }
 
+    fn weakest(&self, column: usize) -> f64 {
+        (WEAKEST * self.typical(column)).max(self.floors[column])
+    }
+
     /// Takes a step of Fellner and Schall's iteration.
     fn improved(&self, mode: &Mode) -> Option<Mode> {
         let next = self.columns.iter().enumerate().map(|(at, levels)| {
@@ -114,7 +119,7 @@ impl Quadratic<'_> {
             let own = &mode.coef[levels.clone()];
             let found = Some(mode.dispersion * freedom / dot(own, own))
                 .filter(|it| it.is_normal() && *it > 0.0);
-            Some(found.map_or(mode.precisions[at], |it| it.max(WEAKEST * self.typical(at))))
+            Some(found.map_or(mode.precisions[at], |it| it.max(self.weakest(at))))
         });
         self.mode(next.collect::<Option<_>>()?)
     }
@@ -129,7 +134,7 @@ impl Quadratic<'_> {
         add_scaled(&mut at, 2.0 * stride, &step);
         add_scaled(&mut at, stride * stride, &bend);
         let within = |(column, it): (usize, f64)| {
-            it.exp().max(WEAKEST * self.typical(column)).min(self.typical(column) / WEAKEST)
+            it.exp().max(self.weakest(column)).min(self.typical(column) / WEAKEST)
         };
         self.mode(at.into_iter().enumerate().map(within).collect())
     }
