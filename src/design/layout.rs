@@ -97,33 +97,24 @@ impl Layout {
         self.order.iter().copied().filter(|&term| !self.is_pinned(term))
     }
 
-    /// Returns the layout with only these numeric `columns`, which must ascend, and the number that each of
-    /// its terms has here. It has no shrunk columns.
-    pub fn select(&self, columns: &[usize]) -> (Self, Vec<usize>) {
-        let numeric = || columns.iter().map(|&column| self.numeric[column]);
-        let others = 1 + self.numeric.len()..self.terms;
-        let terms = Vec::from_iter(
-            [super::CONSTANT].into_iter().chain(numeric().map(|it| it.term)).chain(others),
-        );
+    /// Returns the layout with only these `terms`, which must ascend from the constant. It has no shrunk columns.
+    pub fn select(&self, terms: &[usize]) -> Self {
         let place = |term: usize| terms.binary_search(&term).ok();
-        let places = |all: &[usize]| all.iter().filter_map(|&term| place(term)).collect();
-        let numeric = numeric().zip(1..).map(|(it, term)| NumericTerm {
-            term,
-            missing: it.missing.and_then(place),
-            ..it
+        let places = |all: &[usize]| Vec::from_iter(all.iter().filter_map(|&term| place(term)));
+        let numeric = self.numeric.iter().filter_map(|it| {
+            Some(NumericTerm { term: place(it.term)?, missing: it.missing.and_then(place), ..*it })
         });
-        let layout = Self {
+        Self {
             terms: terms.len(),
             order: places(&self.order),
             numeric: numeric.collect(),
-            factors: self.factors.iter().map(|it| places(it)).collect(),
+            factors: self.factors.iter().map(|it| places(it)).filter(|it| !it.is_empty()).collect(),
             nulls: places(&self.nulls),
             slopes: places(&self.slopes),
             pinned: places(&self.pinned),
             shrunk: Vec::new(),
             ..*self
-        };
-        (layout, terms)
+        }
     }
 
     /// Returns the indicator of the rows that `column` is not centred in.

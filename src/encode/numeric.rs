@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 pub const LARGEST_VALUE: f64 = 1e100;
 /// A centre is the median of up to this many values.
 const CENTRE_SAMPLE: usize = 255;
+/// A value is no centre for others that are all within this share of it from 0, as they would lose that many digits.
+const DWARFED: f64 = 1e-4;
 
 /// A buffer of floats, with NaN for a null.
 #[derive(Clone)]
@@ -111,12 +113,24 @@ pub(super) fn centre(column: &Dense, rows: usize) -> Option<f64> {
     if column.extent.min > column.extent.max {
         return None;
     }
-    let present = (0..rows).map(|row| column.get(row)).filter(|x| !x.is_nan());
-    let mut sample: Vec<f64> = present.take(CENTRE_SAMPLE).collect();
-    // Of two middle values take the smaller in size, in case the other is an outlier.
+    let present = || (0..rows).map(|row| column.get(row)).filter(|x| !x.is_nan());
+    let (first, _) = median(present())?;
+    // The first rows may all hold a placeholder, and subtracting that would round the real values away.
+    let others = median(present().filter(|&x| x != first));
+    let is_dwarfed = |&(other, range): &(f64, f64)| {
+        range > 0.0 && other.abs().max(range) < DWARFED * first.abs()
+    };
+    Some(others.filter(is_dwarfed).map_or(first, |it| it.0))
+}
+
+/// Returns the median of the first few `values`, and their range.
+fn median(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
+    let mut sample = Vec::from_iter(values.take(CENTRE_SAMPLE));
     sample.sort_unstable_by(f64::total_cmp);
+    let range = sample.last()? - sample[0];
+    // Of two middle values take the smaller in size, in case the other is an outlier.
     let (low, high) = (sample[(sample.len() - 1) / 2], sample[sample.len() / 2]);
-    Some(if low.abs() <= high.abs() { low } else { high })
+    Some((if low.abs() <= high.abs() { low } else { high }, range))
 }
 
 pub struct Numeric {

@@ -103,10 +103,7 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
         if terms > request.most_full(dense) {
             gram += unmerged_pair_bytes(data) / 2;
         }
-        let working_set = match request.working_set.len() {
-            0 => 0,
-            columns => Gram::bytes(1 + columns, 1 + columns + terms - dense, usize::MAX) as u64,
-        };
+        let working_set = 8 * triangle(request.working_set.len()) as u64;
         SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + working_set + rows
     };
     query.requests.iter().map(of_request).sum()
@@ -149,7 +146,7 @@ pub struct Room {
     is_full: bool,
     /// Whether it allows for the sums of nearly collinear terms.
     has_directions: bool,
-    /// The most numeric columns in a working set.
+    /// The most terms in a working set.
     working_set: usize,
     pub table: Option<TableUse>,
 }
@@ -241,7 +238,7 @@ impl<'a> Memory<'a> {
         let planned =
             plan(spare(ample).with(roomy)).or_else(|_| plan(spare(table_bytes / 8).with(roomy)));
         planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {
-            match terms.widest().filter(|_| terms.count() > 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
+            match terms.widest().filter(|_| terms.count() > terms.centres.len() + 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
                 Some((name, shrunk)) => error.with_postscript(&format!(
                     ". Column {name:?} has the most levels; written as {shrunk} in a --formula, it is shrunk and needs far less"
                 )),
@@ -354,12 +351,12 @@ impl<'a> Memory<'a> {
                 8 * (entries / 8 / terms as u64) * data.catalog.reading.batch_rows as u64;
         }
         if room.working_set > 0 {
-            let (dense, terms) = (1 + room.working_set, 1 + room.working_set + terms - dense);
-            let gram = Gram::bytes(dense, terms, usize::MAX) as u64;
+            let (gram, size) = (8 * triangle(room.working_set + 1) as u64, room.working_set);
             // The step's sums are factorised, and nothing of them is kept.
             (needs.fixed, needs.result) = (needs.fixed + gram, needs.result + gram);
             let batch_rows = data.catalog.rows.min(data.catalog.reading.batch_rows as u64);
-            needs.batch += 8 * dense as u64 * batch_rows + Gram::scratch_bytes(dense, terms) as u64;
+            let numbers = size.saturating_sub(terms - dense).max(size / 2);
+            needs.batch += 8 * size as u64 * batch_rows + Gram::scratch_bytes(numbers, size) as u64;
         }
         if fit.shuffles_rows {
             needs.fixed +=

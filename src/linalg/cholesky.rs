@@ -36,6 +36,9 @@ pub struct Cholesky {
     diagonal: Vec<(usize, f64)>,
     /// The factor's rows for the first terms in `diagonal`, which are those on the border.
     border: Vec<Vec<f64>>,
+    /// With a border, each collinear term of the block, its diagonal and its row of the factor. An L1
+    /// penalty may prefer it to the terms that explain it.
+    collinear: Vec<(usize, f64, Vec<f64>)>,
     pub aliased: Vec<usize>,
     /// A bound on how many times too long a step can be for ignoring the cross products.
     overlap: f64,
@@ -64,6 +67,7 @@ impl Cholesky {
             lower: Vec::with_capacity(triangle(block)),
             diagonal: Vec::new(),
             border: Vec::new(),
+            collinear: Vec::new(),
             aliased: Vec::new(),
             overlap: 1.0,
             inflation: 1.0,
@@ -111,6 +115,12 @@ impl Cholesky {
         let diagonal = |term: usize| entry(term, term);
         let inside = layout.free().filter(|&it| it < block && diagonal(it) > 0.0);
         this.factorise(&Vec::from_iter(inside.map(|it| (it, diagonal(it)))), entry, layout, watch);
+        if gram.has_border() {
+            let row = |term: usize| {
+                this.start_solving(&Vec::from_iter((0..block).map(|it| entry(term, it))))
+            };
+            this.collinear = this.aliased.iter().map(|&it| (it, diagonal(it), row(it))).collect();
+        }
         this.aliased.extend(layout.free().filter(|&term| diagonal(term) <= 0.0));
 
         let outside =
@@ -256,7 +266,13 @@ impl Cholesky {
             let entries = self.border.get(at).map_or(&[][..], Vec::as_slice);
             Line { term, diagonal: inverse.recip(), entries, scale: 1.0 }
         });
-        LowRank { lines: inside.chain(outside).collect(), rank: self.kept.len() }
+        let collinear = self.collinear.iter().map(|(term, own, entries)| Line {
+            term: *term,
+            diagonal: LEAST_ON_BORDER * own,
+            entries,
+            scale: 1.0,
+        });
+        LowRank { lines: inside.chain(collinear).chain(outside).collect(), rank: self.kept.len() }
     }
 
     pub fn rank(&self) -> usize {

@@ -225,6 +225,13 @@ impl Gram {
         Self::from_triangle(self.dense, terms.len(), select(&self.lower, terms))
     }
 
+    /// Returns a full matrix without its last term.
+    pub fn without_last(mut self) -> Self {
+        self.block -= 1;
+        Arc::make_mut(&mut self.lower).truncate(triangle(self.block));
+        self
+    }
+
     pub fn shift(&mut self, shift: &Shift) {
         shift.matrix(
             Arc::make_mut(&mut self.lower).as_mut_slice(),

@@ -87,7 +87,6 @@ impl Descent {
         Request {
             weighting: self.search.weighting(),
             null: self.fallback,
-
             ..self.identification.request(objective, (&self.coef, self.convergence.probe()), gram)
         }
     }

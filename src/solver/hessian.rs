@@ -1,6 +1,7 @@
 //! The curvature that a solver has gathered, and what follows from it: the Newton step, and how far
 //! the optimum is.
 
+use std::borrow::Cow;
 use std::sync::{Arc, OnceLock};
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Problem;
 use super::lasso::{Lasso, Reached};
 use super::penalty::Penalty;
-use super::suspects::Examined;
+use super::suspects::{Examined, Findings};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{
     Effort, Gram, Inverse, Nesting, System, Unwatched, Watch, add_scaled, difference, dot,
@@ -18,7 +19,7 @@ use crate::stats::Sums;
 /// The rounding error of a residual, relative to the sizes of the terms that were added to make it.
 const RESIDUAL_ROUNDING: f64 = 16.0 * f64::EPSILON;
 /// The usual relative rounding error of an `f64` Gram matrix.
-const GRAM_ROUNDING: f64 = 1e-14;
+pub const GRAM_ROUNDING: f64 = 1e-14;
 /// The share of a step that conjugate gradients may leave untaken.
 const ITERATION_ERROR: f64 = 1e-6;
 /// A bordered matrix is taken to overstate the curvature in no direction by more than this factor.
@@ -33,9 +34,9 @@ pub struct Hessian {
     /// What is added to each term's curvature to hold back its step.
     damping: Vec<f64>,
     examined: Examined,
-    /// The inverse, and which of the examined suspects it has rescued.
+    /// The inverse, and what it has shown of the examined suspects.
     #[serde(skip)]
-    inverse: OnceLock<Arc<(Inverse, Vec<usize>)>>,
+    inverse: OnceLock<Arc<(Inverse, Findings)>>,
 }
 
 pub struct Step {
@@ -87,7 +88,7 @@ impl Hessian {
 
     /// Returns the same Hessian, with an inverse found by other means, which is not serialised.
     pub fn with_inverse(self, inverse: Inverse) -> Self {
-        Self { inverse: Arc::new((inverse, Vec::new())).into(), ..self }
+        Self { inverse: Arc::new((inverse, Findings::default())).into(), ..self }
     }
 
     /// Frees the inverse, which is made again if it is needed.
@@ -107,12 +108,12 @@ impl Hessian {
         self.inverse.take().map_or_else(|| self.invert(watch), Arc::unwrap_or_clone).0
     }
 
-    fn invert(&self, watch: &dyn Watch) -> (Inverse, Vec<usize>) {
+    fn invert(&self, watch: &dyn Watch) -> (Inverse, Findings) {
         let mut ridge = self.penalty.ridge();
         add_scaled(&mut ridge, 1.0, &self.damping);
         let mut inverse = Inverse::new(&self.system, &self.layout, &ridge, self.effort, watch);
-        let rescued = self.examined.rescue(&mut inverse, &ridge, watch);
-        (inverse, rescued)
+        let findings = self.examined.rescue(&mut inverse, &ridge, watch);
+        (inverse, findings)
     }
 
     pub fn layout(&self) -> &Layout {
@@ -131,14 +132,28 @@ impl Hessian {
         &self.inverse.get_or_init(|| self.invert(watch).into()).0
     }
 
-    /// Returns the examined suspects that proved to add something to the other terms.
-    pub fn rescued(&self, watch: &dyn Watch) -> &[usize] {
+    pub fn findings(&self, watch: &dyn Watch) -> &Findings {
         &self.inverse.get_or_init(|| self.invert(watch).into()).1
+    }
+
+    /// Returns whether a step may lack a direction that the next pass would find.
+    pub fn is_unsure(&self, watch: &dyn Watch) -> bool {
+        self.examined.terms().next().is_some() && self.findings(watch).is_unsure
+    }
+
+    /// Returns the same Hessian with an inverse of its own, if it has suspects that another inverse passed over.
+    pub fn reexamined(&self, watch: &dyn Watch) -> Cow<'_, Self> {
+        let is_unsummed = |it: &Findings| it.rescued.is_empty() && it.flat().next().is_none();
+        match self.examined.terms().next().is_some() && is_unsummed(self.findings(watch)) {
+            true => Cow::Owned(Self { inverse: OnceLock::new(), ..self.clone() }),
+            false => Cow::Borrowed(self),
+        }
     }
 
     /// Returns the terms that are constant, or collinear with earlier ones.
     pub fn aliased(&self, watch: &dyn Watch) -> Vec<usize> {
-        let confirmed = self.examined.terms().filter(|term| !self.rescued(watch).contains(term));
+        let confirmed =
+            self.examined.terms().filter(|term| !self.findings(watch).rescued.contains(term));
         self.inverse(watch).aliased().iter().copied().chain(confirmed).collect()
     }
 

@@ -46,6 +46,10 @@ pub enum Settling {
     HasSuspects,
 }
 
+fn omits(probe: Option<&Probe>) -> bool {
+    probe.is_some_and(|it| it.omitting.is_some())
+}
+
 impl Identification {
     pub fn new(structure: Structure, most_entries: usize) -> Self {
         let (suspects, kept_suspects, seemed_flat, separation, separated) = Default::default();
@@ -69,7 +73,12 @@ impl Identification {
         (coef, probe): (&[f64], Option<&Probe>),
         gram: GramKind,
     ) -> Request {
-        let has_gram = matches!(gram, GramKind::Exact);
+        // Precise sums need no suspects to step by, but what is separated is told from the rows.
+        let has_gram = match gram {
+            GramKind::Exact => true,
+            GramKind::Precise => self.kept_suspects.is_some() && omits(probe),
+            GramKind::None | GramKind::Thinned(_) => false,
+        };
         Request {
             separated: self.separation.terms().collect(),
             directions: if has_gram { self.suspects_under(probe).directions() } else { Vec::new() },
@@ -80,8 +89,7 @@ impl Identification {
 
     /// Returns the suspects of the rows that a pass with this `probe` keeps.
     fn suspects_under(&self, probe: Option<&Probe>) -> &Suspects {
-        let omits = probe.is_some_and(|it| it.omitting.is_some());
-        self.kept_suspects.as_ref().filter(|_| omits).unwrap_or(&self.suspects)
+        self.kept_suspects.as_ref().filter(|_| omits(probe)).unwrap_or(&self.suspects)
     }
 
     /// Takes note of the sums at a point that the line search has accepted.
@@ -109,9 +117,10 @@ impl Identification {
         sums: &mut Sums,
         problem: &Problem,
     ) -> Hessian {
+        let probe = request.probe.as_ref();
         let examined = self
-            .suspects_under(request.probe.as_ref())
-            .examined(std::mem::take(&mut sums.projections));
+            .suspects_under(probe)
+            .examined(std::mem::take(&mut sums.projections), omits(probe));
         let mut layout = self.layout(problem).clone();
         layout.pin(problem.constants());
         let is_searching = self.lost.is_none() && !problem.objective.is_penalised();
@@ -133,11 +142,12 @@ impl Identification {
         problem: &Problem,
     ) -> Settling {
         self.structure = Structure::find(hessian, coef, problem);
-        if examines && self.suspect(hessian, problem) {
+        self.refine_suspects(hessian, problem);
+        if examines && (self.suspect(hessian, problem) || hessian.is_unsure(problem.watch)) {
             return Settling::HasSuspects;
         }
         if for_good {
-            self.suspects.keep(hessian.rescued(problem.watch));
+            self.suspects.keep(&hessian.findings(problem.watch).rescued);
             let layout = self.settled.insert(problem.layout.clone());
             self.separation = Separation::find(problem);
             layout.pin(self.structure.aliased.iter().copied().chain(self.separation.terms()));
@@ -149,7 +159,16 @@ impl Identification {
     /// Adds the terms that `hessian` finds nearly collinear to those that the next pass examines,
     /// and returns whether there were any.
     pub fn suspect(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
-        problem.objective.penalty.l1 == 0.0 && self.suspects.add(hessian, problem)
+        let layout = self.settled.as_ref().unwrap_or(problem.layout);
+        problem.objective.penalty.l1 == 0.0 && self.suspects.add(hessian, layout, problem)
+    }
+
+    fn refine_suspects(&mut self, hessian: &Hessian, problem: &Problem) {
+        for suspects in
+            self.kept_suspects.iter_mut().chain([&mut self.suspects]).filter(|it| !it.is_empty())
+        {
+            suspects.refine(hessian.findings(problem.watch));
+        }
     }
 
     /// Pins what the first Hessian without the separated levels' rows can no longer tell apart. A
@@ -169,7 +188,8 @@ impl Identification {
         sums: &Sums,
         problem: &Problem,
     ) -> Verdict {
-        let seemed_flat = self.seemed_flat.take();
+        let (hessian, seemed_flat) = (&*hessian.reexamined(problem.watch), self.seemed_flat.take());
+        self.refine_suspects(hessian, problem);
         let flat =
             |it: &Self, change: &[f64]| flat_terms(hessian, Some(change), &it.structure, problem);
         if seemed_flat
@@ -178,6 +198,13 @@ impl Identification {
             .is_some_and(|(was, change)| *was != flat(self, change))
         {
             convergence.reopen();
+        }
+        // As the rows' curvatures change, a term can become nearly collinear, and the distance then leaves it out.
+        let seems_near =
+            self.is_settled() && convergence.omitting().is_none() && estimate.distance < 1.0;
+        if hessian.is_unsure(problem.watch) || seems_near && self.suspect(hessian, problem) {
+            self.seemed_flat = seemed_flat;
+            return Verdict::SumAgain;
         }
         let verdict = convergence.judge(estimate, sums, problem);
         if verdict.is_converged() && !self.is_settled() {
@@ -206,8 +233,9 @@ impl Identification {
     fn suspect_kept_rows(&mut self, hessian: &Hessian, problem: &Problem) -> bool {
         let plain =
             Hessian::new(hessian.gram().clone(), self.layout(problem).clone(), problem.penalty());
-        let mut found = Suspects::default();
-        let has_any = found.add(&plain.finding_aliased(self.most_entries), problem);
+        let mut found = Suspects::without_runaways();
+        let has_any =
+            found.add(&plain.finding_aliased(self.most_entries), self.layout(problem), problem);
         let earlier = self.kept_suspects.replace(found);
         has_any || !earlier.as_ref().unwrap_or(&self.suspects).is_empty()
     }

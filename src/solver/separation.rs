@@ -4,6 +4,8 @@
 //! the rest of the fit is the limit in which its rows have no weight. Any other separation shows at
 //! the end, as a direction in which the rows that are not running away have no curvature.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use super::Problem;
@@ -77,7 +79,7 @@ impl Separation {
 
 /// Returns the reported terms that have a part in some direction in which `hessian` is flat.
 ///
-/// Those are what is lost of a vector that is multiplied by H and solved for again. The vector is
+/// A suspect that adds nothing has its direction from the rows. The others are what is lost of a vector that is multiplied by H and solved for again. The vector is
 /// random. But if some aliased terms have not been found, it is the `step` that the fit was taking,
 /// which has no part in their directions.
 pub fn flat_terms(
@@ -86,6 +88,7 @@ pub fn flat_terms(
     structure: &Structure,
     problem: &Problem,
 ) -> Vec<usize> {
+    let hessian = &*hessian.reexamined(problem.watch);
     let (gram, layout) = (hessian.gram(), hessian.layout());
     let inverse = hessian.inverse(problem.watch);
     let lost = Vec::from_iter(
@@ -104,15 +107,39 @@ pub fn flat_terms(
         let most = layout.free().map(|term| (step[term] * scale(term)).abs()).fold(0.0, f64::max);
         layout.free().for_each(|term| v[term] = step[term] / most.max(f64::MIN_POSITIVE));
     }
-    // A suspect is outside the layout, as it is solved for by its own sums.
-    for term in lost.into_iter().filter(|&term| layout.is_pinned(term)) {
-        v[term] = scale(term).recip();
-    }
+
     let mut flat = inverse.unseen(gram, v, problem.watch);
     let is_involved = |term: usize, part: f64| (part * scale(term)).abs() > LEAST_PART;
     for (term, part) in flat.iter_mut().enumerate() {
         *part = if is_involved(term, *part) { *part } else { 0.0 };
     }
     structure.uncentre(&mut flat, problem.layout);
-    (0..layout.terms).filter(|&term| is_involved(term, flat[term])).collect()
+    let mut terms =
+        BTreeSet::from_iter((0..layout.terms).filter(|&term| is_involved(term, flat[term])));
+    for (suspect, direction, noise) in
+        hessian.findings(problem.watch).flat().filter(|it| lost.contains(&it.0))
+    {
+        // Noise of that length moves a coefficient by at most that many of its standard errors.
+        let is_real = |term: usize, part: f64| {
+            let unit = || Vec::from_iter((0..layout.terms).map(|it| f64::from(it == term)));
+            (part * scale(term)).abs() > noise
+                && part.powi(2) > noise.powi(2) * inverse.solve(&unit(), problem.watch).x[term]
+        };
+        let parts = direction.iter().enumerate();
+        let centred = Vec::from_iter(
+            parts.map(|(at, &it)| if at == suspect || is_real(at, it) { it } else { 0.0 }),
+        );
+        let mut reported = centred.clone();
+        structure.uncentre(&mut reported, problem.layout);
+        let is_left = |&term: &usize| {
+            let (was, is) = (centred[term], reported[term]);
+            if was == is {
+                is != 0.0
+            } else {
+                is.abs() > LEAST_PART * was.abs() && (is * scale(term)).abs() > noise
+            }
+        };
+        terms.extend((0..layout.terms).filter(is_left));
+    }
+    terms.into_iter().collect()
 }

@@ -37,7 +37,6 @@ const WIDE_COLUMNS: usize = 256;
 const WIDE_SLOW_CONTRACTION: f64 = 0.6;
 /// H is out of date once the rows' curvatures may have changed by this factor.
 const MOST_DRIFT: f64 = 1.7;
-
 /// An L1 penalty takes several times the epochs with a bordered H. So H is then full up to this
 /// many numeric columns, which the default memory limit holds.
 const MOST_FULL_UNDER_L1: usize = 6000;
@@ -120,8 +119,7 @@ impl Solver for Sgd {
             }
             Refresh::Roughly | Refresh::Exactly => GramKind::Exact,
         };
-        let working_set =
-            later.working_set.as_ref().map(|it| it.columns(&later.descent.coef, layout));
+        let working_set = later.working_set.as_ref().map(|it| it.terms(&later.descent.coef));
         Request {
             is_full,
             working_set: working_set.unwrap_or_default(),
@@ -338,9 +336,7 @@ impl ExactGradients {
         if penalty.has_l1() {
             self.lbfgs.observe(tried.clone());
             let gradient = &sums.totals.gradient;
-            self.working_set
-                .iter_mut()
-                .for_each(|it| it.observe(gradient, penalty, problem.layout));
+            self.working_set.iter_mut().for_each(|it| it.observe(gradient, penalty));
             if let Some(gram) = sums.working_set.0.take() {
                 return working_set::step(
                     (&request.working_set, gram),

@@ -42,7 +42,7 @@ impl Structure {
         let (inverse, gram, aliased) =
             (hessian.inverse(watch), hessian.gram(), hessian.aliased(watch));
         let rescued = Vec::from_iter(
-            hessian.rescued(watch).iter().map(|&it| (it, std::mem::take(&mut coef[it]))),
+            hessian.findings(watch).rescued.iter().map(|&it| (it, std::mem::take(&mut coef[it]))),
         );
         inverse.fold(gram, coef, watch);
         rescued.into_iter().for_each(|(term, own)| coef[term] = own);

@@ -57,7 +57,7 @@ pub struct Request {
     pub gram: GramKind,
     /// Whether the Gram matrix is to be full, however many terms there are.
     pub is_full: bool,
-    /// The numeric columns, ascending, of a further full Gram matrix that leaves out the others.
+    /// The terms, ascending from the constant, of a further full Gram matrix that leaves out the others.
     pub working_set: Vec<usize>,
     /// Whether the solver will use nothing but the Gram matrix.
     pub is_for_gram_only: bool,

@@ -1,4 +1,6 @@
-//! The full Gram matrix of a *working set*: some of the numeric columns, and every other term.
+//! The full Gram matrix of a *working set*: a few of very many terms.
+
+use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +9,8 @@ use super::{Accumulator, Statistic, same_terms};
 use crate::design::{Batch, Dense, Flag, Levels, Values};
 use crate::linalg::Gram;
 
-/// The matrix numbers its terms without gaps. It is summed only once every term is known.
+/// The matrix numbers the set's terms without gaps. After them it has one for all the other indicators,
+/// whose entries mean nothing. It is summed only once every term is known.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct WorkingGram(pub Option<Gram>);
 
@@ -17,23 +20,30 @@ impl Statistic for WorkingGram {
         if chosen.is_empty() {
             return;
         }
-        let columns = || chosen.iter().map(|&column| &all.dense[column]);
+        let numeric = &chosen[1..chosen.partition_point(|&term| term <= all.dense.len())];
+        let columns = || numeric.iter().map(|&term| &all.dense[term - 1]);
         // The kernels take the items of a list all together, so the chosen ones are copied out.
         let values = Vec::from_iter(
             columns().map(|it| Vec::from_iter((0..all.rows).map(|row| it.get(row)))),
         );
-        let left_out = (all.dense.len() - chosen.len()) as u32;
-        let place = |column: usize| chosen.partition_point(|&it| it < column);
+        let place =
+            |term: u32| chosen.binary_search(&(term as usize)).unwrap_or(chosen.len()) as u32;
+        let places = |of: &Range<usize>| {
+            let [start, end] =
+                [of.start, of.end].map(|column| numeric.partition_point(|&term| term <= column));
+            start..end
+        };
         let factors = all.factors.iter().map(|it| Levels {
-            terms: it.terms.iter().map(|term| term - left_out).collect(),
+            terms: it.terms.iter().map(|&term| place(term)).collect(),
             values: it.values.as_deref().map(Into::into),
         });
         let flags = all.flags.iter().map(|it| Flag {
-            term: it.term - left_out,
+            term: place(it.term),
             rows: it.rows,
-            columns: place(it.columns.start)..place(it.columns.end),
-            zeroes: place(it.zeroes.start)..place(it.zeroes.end),
+            columns: places(&it.columns),
+            zeroes: places(&it.zeroes),
         });
+        let flags = flags.filter(|it| (it.term as usize) < chosen.len() || !it.columns.is_empty());
         let dense = columns()
             .zip(&values)
             .map(|(it, own)| Dense::new(Values::F64(own), it.centre, it.extent));
@@ -44,8 +54,8 @@ impl Statistic for WorkingGram {
             flags: flags.collect(),
         };
 
-        let gram = self.0.get_or_insert_with(|| Gram::new(1 + chosen.len(), usize::MAX));
-        gram.grow(at.rows.terms - left_out as usize);
+        let gram = self.0.get_or_insert_with(|| Gram::new(1 + numeric.len(), usize::MAX));
+        gram.grow(chosen.len() + 1);
         gram.add(&batch, &Vec::from_iter(0..all.rows as u32), 1.0, at.diagonal());
     }
 }

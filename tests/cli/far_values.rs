@@ -236,3 +236,26 @@ fn a_placeholder_that_both_columns_of_an_interaction_share_is_not_separation() {
         }
     }
 }
+
+#[test]
+fn separation_among_columns_that_share_a_placeholder_marks_just_those_that_it_touches() {
+    for (far, is_sum, marked) in [
+        (1e9, false, vec!["x3"]),
+        (999_999.0, true, vec!["x0", "x2", "x3"]),
+        (1e9, true, vec!["x0", "x2", "x3"]),
+    ] {
+        let (rows, mut dice) = (1200, Dice::new(9));
+        let mut x = each(3, |_| each(rows, |_| (64.0 * dice.normals(1)[0]).round() / 64.0));
+        let y =
+            each(rows, |row| if row < 40 { 0.0 } else { dice.poisson((0.3 * x[2][row]).exp()) });
+        x[..2].iter_mut().for_each(|column| column[rows - 10..].fill(far));
+        let excess = |row: usize| if row < 40 { 1.0 + row as f64 } else { 0.0 };
+        x.push(each(rows, |row| excess(row) + if is_sum { x[0][row] + x[2][row] } else { 0.0 }));
+        let scratch = Scratch::with(&numeric_table(&x, &y));
+        for solver in ["sgd", "newton"] {
+            scratch.train(&format!("data.parquet --family poisson --solver {solver}")).exits(0);
+            assert_eq!(separated(&scratch), marked, "{solver} at {far}");
+            assert!(scratch.predictions("data.parquet")[..40].iter().all(|&it| it < 0.01));
+        }
+    }
+}

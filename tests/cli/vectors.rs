@@ -185,3 +185,20 @@ fn a_weak_lasso_on_far_more_columns_than_rows_meets_its_conditions_in_few_epochs
         assert!(is_met("kind[c]", &|row| f64::from(row % 3 == 2)), "{family}");
     }
 }
+
+#[test]
+fn a_wide_lasso_uses_a_total_of_earlier_columns_among_thousands_with_gaps() {
+    // The first has too many rows for a working set at once, and the second twice as many terms as columns.
+    for (rows, has_gaps) in [(4200, false), (120, true)] {
+        let mut dice = Dice::new(5);
+        let mut x = each(6010, |_| dice.normals(rows));
+        x[2] = each(rows, |row| x[0][row] + x[1][row]);
+        let y = each(rows, |row| 3.0 * x[2][row] + 0.1 * dice.uniform());
+        x.iter_mut().skip(3).filter(|_| has_gaps).for_each(|it| it[dice.below(rows)] = f64::NAN);
+        let scratch = Scratch::new();
+        scratch.write("data.arrow", &numeric_table(&x, &y));
+        scratch.train("data.arrow --l1 0.1").exits(0);
+        // The total costs less than its parts, and its deviation is about the root of 2.
+        assert_close(number(&scratch.named_estimates()["x2"]), 3.0 - 0.1 / 2f64.sqrt(), 0.01);
+    }
+}
