@@ -1,4 +1,4 @@
-"""CSV, partition pruning and many small files."""
+"""CSV, partition pruning, many small files and Delta tables."""
 
 import sys
 
@@ -37,3 +37,18 @@ def lakes(bench: Bench, with_peers: bool) -> None:
         rows.insert(1, [name, *rows[0][1:3], *costs(peer), f"{peer.printed['test_loss']:,.0f}"])
     heads = ["Input", "Rows", "Files read", "Time", "Peak memory", "Test loss"]
     table("Default fits on lakes", heads, rows)
+
+
+def tables(bench: Bench) -> None:
+    rows = []
+    for name, layout, rounds in [
+        ("`dense`", "dense", bench.rounds),
+        ("20,000 files", "tiny-files", 3),
+    ]:
+        commands = {it: bench.train(it, "--threads 2") for it in [layout, f"{layout}-delta"]}
+        loose, delta = in_turn(commands, rounds).values()
+        if delta.peak_mib > LIMIT_MIB:
+            sys.exit("a run went over its memory limit")
+        rows.append([name, *costs(loose), *costs(delta), f"{delta.seconds / loose.seconds:.2f}"])
+    heads = ["Input", "Loose files", "Peak memory", "As a table", "Peak memory", "Ratio of times"]
+    table("Default fits on Delta tables", heads, rows)

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import deltalake
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet as pq
@@ -77,6 +78,17 @@ def daily(name: str) -> Maker:
     return make
 
 
+def as_delta(name: str) -> Maker:
+    """The same files, with a Delta log."""
+
+    def make(work: Path, out: Path) -> None:
+        for file in (work / name / "train").iterdir():
+            os.link(file, out / "train" / file.name)
+        deltalake.convert_to_deltalake(out / "train")
+
+    return make
+
+
 def tenfold(name: str) -> Maker:
     def make(work: Path, out: Path) -> None:
         for file in (work / name / "train").iterdir():
@@ -99,6 +111,8 @@ LAYOUTS: dict[str, Maker] = {
     "one-record-batch": one_record_batch,
     "small-files": small_files,
     "tiny-files": tiny_files,
+    "dense-delta": as_delta("dense"),
+    "tiny-files-delta": as_delta("tiny-files"),
     "dense-csv": text,
     "daily": daily("dense"),
     "daily-claims": daily("claims"),

@@ -2,7 +2,7 @@
 tables of docs/performance.md.
 
     python benches/run.py WORK_DIR [--rounds N] [--no-peers]
-        [--only speed,glm,wide,lakes,retraining,checkpoints,memory]
+        [--only speed,glm,wide,lakes,tables,retraining,checkpoints,memory]
 
 WORK_DIR takes about 21 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 from bench import Bench, costs, table
-from lakes import lakes
+from lakes import lakes, tables
 from layouts import make_all
 from measure import Command, build, in_turn
 from optimum import Optimum
@@ -202,7 +202,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path)
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--only", default="speed,glm,wide,lakes,retraining,checkpoints,memory")
+    parser.add_argument(
+        "--only", default="speed,glm,wide,lakes,tables,retraining,checkpoints,memory"
+    )
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
 
@@ -217,6 +219,8 @@ def main() -> None:
             wide(bench, workload, not args.no_peers)
     if "lakes" in args.only:
         lakes(bench, not args.no_peers)
+    if "tables" in args.only:
+        tables(bench)
     if "retraining" in args.only:
         retraining(bench)
     if "checkpoints" in args.only:

@@ -63,7 +63,7 @@ pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
 pub use loss::Family;
 pub use model::{Change, Coefficient, Diff, Drift, HashedSummary, Model, ShrunkSummary, Summary};
-pub use outcome::{Rejection, Report, StopReason};
+pub use outcome::{Rejection, Report, StopReason, TableVersion};
 pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,

@@ -22,12 +22,14 @@ pub struct Report {
     pub rows_pruned: u64,
     /// Number of input and validation files, not counting those skipped as unreadable.
     pub files: usize,
-    /// Number of files that the filters ruled out by their folders, which were not opened.
+    /// Number of files that the filters ruled out by their folders or by a table's log, which were not opened.
     pub files_pruned: usize,
     /// The files that were left out as unreadable.
     pub files_skipped: Vec<String>,
     /// Number of files whose rows were decoded.
     pub files_read: usize,
+    /// The tables among the inputs, and the version of each that was read.
+    pub tables: Vec<TableVersion>,
     /// Passes over the training rows, not counting the sample or the standardising pass of `gd`.
     pub epochs: u64,
     /// Number of updates of the coefficients.
@@ -67,6 +69,7 @@ impl Report {
             files_pruned: 0,
             files_skipped: Vec::new(),
             files_read: 0,
+            tables: Vec::new(),
             epochs: 0,
             steps: 0,
             converged: false,
@@ -81,6 +84,16 @@ impl Report {
             seconds: 0.0,
         }
     }
+}
+
+/// A table that a job read.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TableVersion {
+    /// The table's folder.
+    pub path: String,
+    /// The Delta version, the id of the Iceberg snapshot, or the last batch of a streaming sink.
+    pub version: i64,
 }
 
 /// Why a model was saved beside the existing one, and not in its place.

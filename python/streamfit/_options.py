@@ -17,6 +17,7 @@ _COLUMNS = ("target", "weight", "offset", "exposure")
 
 class ReadOptions(TypedDict, total=False):
     where: str | None
+    table_version: int | None
     skip_bad_files: bool
     s3_instance_credentials: bool
     delimiter: str | None

@@ -72,7 +72,7 @@ pub fn inspection(inspection: &Inspection) -> String {
     let width = names.iter().map(|name| name.chars().count()).max().unwrap_or(0).min(60);
     let columns = names.iter().zip(&inspection.columns).map(|(name, column)| {
         let data_type = printable(column.data_type.as_deref().unwrap_or("conflicting types"));
-        let partition = if column.partition { ", from folders" } else { "" };
+        let partition = if column.partition { ", a partition" } else { "" };
         let lacking = match column.files_lacking {
             0 => String::new(),
             files => format!(", absent from {} of the files", HumanCount(files as u64)),

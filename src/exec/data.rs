@@ -2,6 +2,7 @@
 
 use std::hash::Hasher;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
@@ -10,7 +11,7 @@ use crate::encode::{Holdout, Limits, Recipe};
 use crate::error::{Error, counted};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::model::Provenance;
-use crate::source::{Catalog, Identity};
+use crate::source::{Catalog, Identity, Snapshot};
 use crate::stats::Counts;
 
 pub struct Data {
@@ -30,10 +31,12 @@ pub struct Data {
     pub validation: Vec<Chunk>,
     pub conditions: Conditions,
     pub holdout: Holdout,
-    /// How many files the filters ruled out by their folders alone.
+    /// How many files the filters ruled out without their being opened.
     pub files_pruned: usize,
     /// The names of the files that were left out as unreadable.
     pub files_skipped: Vec<String>,
+    /// The tables among the inputs, each at the one version that the run reads.
+    pub tables: Vec<Arc<Snapshot>>,
     /// The input that messages name, if there is only one.
     pub only_input: Option<PathBuf>,
 }

@@ -14,7 +14,7 @@ use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
 use crate::linalg::{Gram, Shift, difference};
-use crate::model::{LearntFile, Posterior};
+use crate::model::{LearntFile, LearntTable, Posterior};
 use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, Separation, flat_directions};
 use crate::stats::{
     Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, SeparatedLevel, Sums,
@@ -69,7 +69,7 @@ impl Engine<'_> {
     pub fn summarise(
         &self,
         state: &State,
-        files: Vec<LearntFile>,
+        (files, tables): (Vec<LearntFile>, Vec<LearntTable>),
         memory_limit: u64,
         observer: Observer,
     ) -> Result<Option<Posterior>> {
@@ -156,6 +156,7 @@ impl Engine<'_> {
         let names = facts.terms.indicators().map(|(_, at, level)| (at, level.map(str::to_owned)));
         Ok(Some(Posterior {
             files,
+            tables,
             coding: layout.coding,
             centres: facts.terms.centres.clone(),
             names: names.collect(),

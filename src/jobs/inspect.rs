@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::error::Result;
 use crate::event::Event;
+use crate::outcome::TableVersion;
 use crate::source::{Access, Lake, Skipped, Use, Wants};
 use crate::spec::{InspectOptions, Machine};
 
@@ -25,6 +26,8 @@ pub struct Inspection {
     pub conflicts: Vec<Conflict>,
     /// The files that were left out as unreadable.
     pub files_skipped: Vec<String>,
+    /// The tables among the inputs, and the version of each that was read.
+    pub tables: Vec<TableVersion>,
 }
 
 /// One column, across all the files.
@@ -36,7 +39,7 @@ pub struct InspectedColumn {
     /// The Arrow type that holds the column's values in every file, if there is one.
     #[serde(rename = "type")]
     pub data_type: Option<String>,
-    /// Whether the column comes from partition folders.
+    /// Whether the column comes from partition folders, or a table is partitioned by it.
     pub partition: bool,
     /// How many files have rows but not this column.
     pub files_lacking: usize,
@@ -61,6 +64,7 @@ pub fn inspect(options: &InspectOptions, mut on_event: impl FnMut(Event)) -> Res
         wants: Wants::new([], Use::Unread),
         machine: Machine::new(&options.resources),
         host: Default::default(),
+        pins: Vec::new(),
     };
     Skipped::retrying(&access.spec, &mut on_event, |skipped, observer| {
         let lake = Lake::find(&options.inputs, &[], &access, skipped, observer)?;
@@ -68,7 +72,7 @@ pub fn inspect(options: &InspectOptions, mut on_event: impl FnMut(Event)) -> Res
         let columns = lake.columns().iter().map(|column| InspectedColumn {
             name: column.name.clone(),
             data_type: column.data_type().ok().map(|it| it.to_string()),
-            partition: lake.is_folder(&column.name),
+            partition: lake.is_partition(&column.name),
             files_lacking: lake.files_with_rows().saturating_sub(column.files),
         });
         let conflicts = lake.columns().iter().filter_map(|column| {
@@ -84,6 +88,7 @@ pub fn inspect(options: &InspectOptions, mut on_event: impl FnMut(Event)) -> Res
             columns: columns.collect(),
             conflicts: conflicts.collect(),
             files_skipped: skipped.names(),
+            tables: lake.tables.iter().map(|it| it.version()).collect(),
         })
     })
 }

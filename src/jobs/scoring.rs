@@ -30,7 +30,12 @@ impl<'a> Scoring<'a> {
     ) -> Result<Self> {
         let spec = input.resolve(None)?;
         let (wants, machine) = (scorer.recipe.wants(&spec.filters, keep), Machine::new(resources));
-        Ok(Self { scorer, access: Access { spec, wants, machine, host }, inputs, keep })
+        Ok(Self {
+            scorer,
+            access: Access { spec, wants, machine, host, pins: Vec::new() },
+            inputs,
+            keep,
+        })
     }
 
     /// Plans the reading of the inputs. `outputs` may lie among them without being warned of.

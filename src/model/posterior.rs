@@ -14,6 +14,8 @@ use crate::stats::{Flat, Moment, Past, PastColumn, SeparatedLevel};
 pub struct Posterior {
     /// The files that have been learnt, in ascending order.
     pub files: Vec<LearntFile>,
+    /// The tables that some of them were in, in the order of their ids.
+    pub tables: Vec<LearntTable>,
     pub coding: Coding,
     /// The centre of each numeric feature.
     pub centres: Vec<Option<f64>>,
@@ -24,17 +26,29 @@ pub struct Posterior {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LearntFile {
-    /// A hash of the file's contents.
+    /// A hash of the file's contents, or for a file in a table of its path there.
     pub mark: u64,
     /// Hashes of the `--where` and the `--validate-where` that kept some of its rows from being learnt,
     /// or 0 for one that did not.
     pub cut_by: [u64; 2],
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LearntTable {
+    /// A hash of the id that the log gives the table.
+    pub id: u64,
+    /// The version from which its log is to be followed.
+    pub version: i64,
+    /// A hash of the learnt files that were live then, and of their deletes. While that stays the same,
+    /// nothing has happened to them. It is 0 if the log must be followed in any case.
+    pub digest: u64,
+}
+
 /// Two are the same if they are of the same files and at the same point.
 impl PartialEq for Posterior {
     fn eq(&self, other: &Self) -> bool {
         self.files == other.files
+            && self.tables == other.tables
             && self.past.coef == other.past.coef
             && self.past.gram == other.past.gram
     }

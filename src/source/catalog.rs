@@ -1,8 +1,10 @@
 //! A plan for reading some of a lake's columns: every file's partitions, the filter outcome of each
 //! partition, and the memory needed to read them.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::new_null_array;
@@ -14,7 +16,7 @@ use super::lake::Entry;
 use super::projection::{Origin, Projection, Wanted, repeat};
 use super::spill::{Extent, Spill};
 use super::widen::widen;
-use super::{Access, Found, Lake, Partition, Reading, in_order, s3};
+use super::{Access, Found, Lake, Partition, Reading, in_order, s3, tables};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{FilterOutcome, Filters, Known};
@@ -145,9 +147,10 @@ impl Catalog {
             partitions.or_else(|| conversion.map(Conversion::partitions)).unwrap_or_default();
         let count = partitions.len();
         let known = |name: &str| match &projection.origins[self.filter_column(name)?] {
-            Origin::Folder(value) => repeat(value, count).ok().map(Known::Values),
+            Origin::Constant(value) => repeat(value, count).ok().map(Known::Values),
             Origin::Absent => Some(Known::Values(new_null_array(&DataType::Null, count))),
-            &Origin::Stored(at) => footer.bounds(&projection.stored[at]),
+            &Origin::Stored(at, tables::Conversion::None) => footer.bounds(&projection.stored[at]),
+            Origin::Stored(..) => None,
         };
         let outcome = match found.validates {
             true => vec![FilterOutcome::VALIDATES; count],
@@ -171,6 +174,8 @@ impl Catalog {
     fn add(&mut self, entry: &Entry, plan: Plan, conversion: Option<Conversion>) -> Result<()> {
         let start = self.rows + self.pruned_rows;
         let (mut end, mut partitions) = (start, Vec::with_capacity(plan.partitions.len()));
+        let file_rows =
+            plan.partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.0.rows));
         for (partition, outcome) in &plan.partitions {
             end = end.saturating_add(partition.rows);
             if end > MAX_ROWS {
@@ -180,14 +185,14 @@ impl Catalog {
             partitions.push((end, *outcome));
             match *outcome {
                 FilterOutcome::DROPPED => self.pruned_rows += partition.rows,
-                _ => self.allow_for(entry, partition, *outcome, &plan.origins),
+                _ => self.allow_for(entry, (partition, file_rows), *outcome, &plan.origins),
             }
         }
         let used = if entry.found.validates { self.handed_on } else { self.columns.len() };
         for (at, origin) in plan.origins[..used].iter().enumerate() {
             match (origin, &conversion) {
                 (Origin::Absent, _) if end > start => self.absences[at].push(self.files.len()),
-                (&Origin::Stored(stored), Some(conversion)) => {
+                (&Origin::Stored(stored, _), Some(conversion)) => {
                     let known = &mut self.columns[at].data_type;
                     *known = widen(known, &conversion.types[stored]).unwrap_or(known.clone());
                 }
@@ -212,7 +217,7 @@ impl Catalog {
     fn allow_for(
         &mut self,
         entry: &Entry,
-        partition: &Partition,
+        (partition, file_rows): (&Partition, u64),
         outcome: FilterOutcome,
         origins: &[Origin],
     ) {
@@ -220,8 +225,8 @@ impl Catalog {
         let mut row = 0;
         for (most, origin) in self.row_bytes.iter_mut().zip(origins) {
             let bytes = match origin {
-                &Origin::Stored(at) => partition.row_bytes[at].min(MAX_VALUE_BYTES),
-                Origin::Folder(value) => {
+                &Origin::Stored(at, _) => partition.row_bytes[at].min(MAX_VALUE_BYTES),
+                Origin::Constant(value) => {
                     value.to_data().get_slice_memory_size().unwrap_or(0) as u64 + 8
                 }
                 Origin::Absent => 8,
@@ -229,11 +234,14 @@ impl Catalog {
             (*most, row) = (bytes.max(*most), row + bytes);
         }
         let batch_rows = partition.rows.min(self.reading.batch_rows as u64);
+        let deletes =
+            entry.found.member.as_ref().filter(|it| it.has_deletes()).map(|it| &it.deletes);
         let held = [
             partition.stream_bytes,
             if entry.footer.is_none() { entry.footer_bytes } else { 0 },
             // Filtering row by row needs a copy of the kept rows, and scratch space for predicates.
-            if outcome.is_settled() { 0 } else { batch_rows * (2 * row + 64) },
+            if outcome.is_settled() && deletes.is_none() { 0 } else { batch_rows * (2 * row + 64) },
+            deletes.map_or(0, |it| it.scratch_bytes + file_rows / 4),
             if entry.found.is_remote() { s3::AHEAD_BYTES } else { 0 },
         ];
         let held = held.into_iter().fold(0, u64::saturating_add);
@@ -293,14 +301,25 @@ impl Catalog {
     }
 
     /// Fails if a file has been written or removed since its footer was read. Every read from S3
-    /// makes that check itself, so S3 objects are checked here only if `at_last` is set.
+    /// makes that check itself, so S3 objects are checked here only if `at_last` is set. A table's
+    /// files never change, and it does no harm if they are vacuumed once they have been read.
     pub fn check_unchanged(&self, at_last: bool) -> Result<()> {
-        let is_asked = |file: &SourceFile| at_last && file.found().is_remote();
+        let is_asked = |file: &SourceFile| {
+            at_last && file.found().is_remote() && file.found().member.is_none()
+        };
         let check = |file: &SourceFile| match &file.found().object {
+            _ if file.found().member.is_some() => Ok(()),
             Some(object) if at_last => object.check().map_err(|it| it.in_file(&file.found().path)),
             _ => file.stamp().check(file.found()),
         };
         in_order(&self.files, is_asked, check, |_, result| result)
+    }
+
+    /// Returns a hash of what a table's log adds to the bytes of `file`, or `None` if it is in no table.
+    pub fn meaning_in_table(&self, file: &SourceFile) -> Option<u64> {
+        let is_settled = file.partitions.iter().all(|it| it.1.is_settled());
+        let read = if is_settled { &self.columns[..self.handed_on] } else { &self.columns };
+        Some(file.found().member.as_ref()?.meaning(read.iter().map(|it| it.name.as_str())))
     }
 
     pub fn has_file(&self, path: &Path) -> bool {
@@ -315,8 +334,11 @@ impl Catalog {
             3 * (size_of::<SourceFile>() + names) + 64 * file.partitions.len()
         };
         let is_remote = self.files.iter().any(|file| file.found().is_remote());
+        let tables = self.files.iter().filter_map(|it| Some(&it.found().member.as_ref()?.table));
+        let tables = HashMap::<_, _>::from_iter(tables.map(|it| (Arc::as_ptr(it), it.bytes())));
         let absences = 16 * self.absences.iter().map(Vec::len).sum::<usize>();
         (self.files.iter().map(bytes).sum::<usize>() + absences) as u64
+            + tables.values().sum::<u64>()
             + u64::from(is_remote) * s3::CLIENT_BYTES
     }
 }

@@ -11,14 +11,16 @@ use arrow::compute::FilterBuilder;
 use super::footer::{Carried, Footer};
 use super::open_file::OpenFile;
 use super::projection::Projection;
+use super::tables::Deleted;
 use super::{Batches, Catalog, SourceFile, decoding, s3};
 use crate::error::{Error, Result};
 use crate::filter::{FilterOutcome, Known};
 
-/// One decoded batch, less the rows that the filters drop.
+/// One decoded batch, less the rows that its table has deleted and those that the filters drop.
 pub struct Piece<'a> {
     pub file: &'a SourceFile,
     pub rows: usize,
+    /// How many live rows the filters dropped.
     pub dropped: usize,
     /// The job's columns, in the catalog's order.
     pub columns: Vec<ArrayRef>,
@@ -46,14 +48,27 @@ impl Piece<'_> {
         row.into_iter().fold(error, Error::at_row).in_file(&self.file.found().path)
     }
 
-    fn filter(&mut self, catalog: &Catalog) -> Result<()> {
+    /// Takes out the rows that the filters drop, and any that are not `live`.
+    fn filter(&mut self, catalog: &Catalog, live: Option<Vec<bool>>) -> Result<()> {
         let known =
             |name: &str| Some(Known::Values(self.columns[catalog.filter_column(name)?].clone()));
-        let outcome = catalog.filters.outcome(self.rows, &known)?;
+        let settled = Some(self.outcome).filter(|it| it.is_settled());
+        let mut outcome = settled.map_or_else(
+            || catalog.filters.outcome(self.rows, &known),
+            |it| Ok(vec![it; self.rows]),
+        )?;
+        for (outcome, _) in outcome.iter_mut().zip(live.unwrap_or_default()).filter(|it| !it.1) {
+            (*outcome, self.rows) = (FilterOutcome::DROPPED, self.rows - 1);
+        }
         let kept: BooleanArray = outcome.iter().map(|&it| it != FilterOutcome::DROPPED).collect();
         self.each = (0..).zip(outcome).filter(|it| it.1 != FilterOutcome::DROPPED).collect();
-        self.outcome =
-            self.each.iter().map(|it| it.1).reduce(|a, b| a | b).unwrap_or(FilterOutcome::KEPT);
+        self.outcome = self
+            .each
+            .iter()
+            .map(|it| it.1)
+            .reduce(|a, b| a | b)
+            .or(settled)
+            .unwrap_or(FilterOutcome::KEPT);
         (self.rows, self.dropped) = (self.each.len(), self.rows - self.each.len());
         let filter = FilterBuilder::new(&kept).optimize().build();
         for column in &mut self.columns[..catalog.handed_on] {
@@ -78,6 +93,7 @@ struct Current {
     footer: Arc<Footer>,
     projection: Projection,
     carried: Carried,
+    deleted: Option<Deleted>,
 }
 
 struct Stream {
@@ -134,17 +150,27 @@ impl Cursor {
                     }
                     _ => Err("it does not hold the rows that its footer declares".into()),
                 })?;
+            let first_row = rows.start - source.rows.start;
+            let keys = &columns[catalog.columns.len()..];
+            let live = decoding(source.found(), || {
+                current
+                    .deleted
+                    .as_ref()
+                    .map(|it| it.live(first_row, expected as usize, keys))
+                    .transpose()
+            })?;
+            let live = live.filter(|it| it.contains(&false));
             let mut piece = Piece {
                 file: source,
                 rows: expected as usize,
                 dropped: 0,
                 columns,
-                first_row: rows.start - source.rows.start,
+                first_row,
                 outcome: stream.outcome,
                 each: Vec::new(),
             };
-            if !stream.outcome.is_settled() {
-                piece.filter(catalog).map_err(|error| error.in_file(&source.found().path))?;
+            if !stream.outcome.is_settled() || live.is_some() {
+                piece.filter(catalog, live).map_err(|error| error.in_file(&source.found().path))?;
             }
             piece.columns.truncate(catalog.handed_on);
             take(piece)?;
@@ -181,7 +207,8 @@ impl Cursor {
         let footer = source.entry.footer(&file, false)?;
         let projection = Projection::new(&catalog.columns, source.found(), footer.schema());
         source.was_read.store(true, Ordering::Relaxed);
-        Ok(Current { index, file, footer, projection, carried: Carried::default() })
+        let deleted = Deleted::read(source.found(), source.rows.end - source.rows.start)?;
+        Ok(Current { index, file, footer, projection, carried: Carried::default(), deleted })
     }
 }
 

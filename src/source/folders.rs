@@ -37,6 +37,14 @@ fn pairs(path: &str) -> impl DoubleEndedIterator<Item = (Cow<'_, str>, Option<Co
 }
 
 impl Found {
+    /// Returns the path whose folders are columns. Within a table only its log gives such values.
+    fn path_for_folders(&self) -> Cow<'_, str> {
+        self.member.as_ref().map_or_else(
+            || self.path.to_string_lossy(),
+            |it| format!("{}/", it.table.location.root.display()).into(),
+        )
+    }
+
     /// Returns the file's `key=value` folders, in a spelling that does not depend on the rest of its path.
     pub fn partition(&self) -> String {
         let path = self.path.to_string_lossy();
@@ -55,7 +63,7 @@ impl Folders {
     pub fn of(files: &[Found], access: &Access) -> Self {
         let mut keys: Vec<String> = Vec::new();
         for file in files {
-            for (key, _) in pairs(&file.path.to_string_lossy()) {
+            for (key, _) in pairs(&file.path_for_folders()) {
                 if !keys.iter().any(|known| known.eq_ignore_ascii_case(&key)) {
                     keys.push(key.into_owned());
                 }
@@ -68,19 +76,17 @@ impl Folders {
         self.0.iter().find(|folder| folder.name.eq_ignore_ascii_case(name))
     }
 
-    /// Removes the files that the filters rule out by their folders alone, and returns how many.
+    /// Removes the files that the filters rule out by their folders or their table's log, and returns how many.
     pub fn prune(&self, files: &mut Vec<Found>, access: &Access) -> usize {
         let is_wanted = |file: &Found| {
             let known = |name: &str| {
                 self.named(name).filter(|it| !it.is_incidental)?.value(file).map(Known::Values)
             };
             // An error in a filter prunes nothing. It is reported once all the columns are known.
+            let outcome = access.spec.filters.outcome(1, &known);
+            let is_ruled_out = file.member.as_ref().is_some_and(|it| it.is_ruled_out);
             file.validates
-                || !access
-                    .spec
-                    .filters
-                    .outcome(1, &known)
-                    .is_ok_and(|it| it == [FilterOutcome::DROPPED])
+                || !(is_ruled_out || outcome.is_ok_and(|it| it == [FilterOutcome::DROPPED]))
         };
         let (count, first) = (files.len(), files.first().cloned());
         files.retain(is_wanted);
@@ -123,7 +129,7 @@ impl Folder {
     /// Returns this folder's value in the path of `file`: `None` if the path has no such folder,
     /// and `Some(None)` if the value is null.
     fn text(&self, file: &Found) -> Option<Option<String>> {
-        let path = file.path.to_string_lossy();
+        let path = file.path_for_folders();
         let (_, value) = pairs(&path).rfind(|(key, _)| key.eq_ignore_ascii_case(&self.key))?;
         Some(value.map(Cow::into_owned))
     }

@@ -28,6 +28,8 @@ pub enum Footer {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Format {
     Parquet,
+    /// A Parquet file that is part of a Delta or Iceberg table.
+    TableParquet,
     Arrow,
     ArrowStream,
     Csv,
@@ -50,7 +52,7 @@ impl Format {
     /// Returns whether going back to a row means decoding it again.
     pub fn is_slow_to_reread(self) -> bool {
         match self {
-            Self::Parquet => true,
+            Self::Parquet | Self::TableParquet => true,
             Self::Arrow | Self::ArrowStream | Self::Csv | Self::Frame => false,
         }
     }
@@ -74,6 +76,14 @@ impl Footer {
         if let Some(frame) = &found.frame {
             return Ok(Self::Frame(frame.clone()));
         }
+        let statistics = !access.spec.filters.columns().is_empty();
+        if let Some(member) = &found.member {
+            let footer = Self::read_as(Format::TableParquet, found, file, statistics)?;
+            return member
+                .check(footer.schema())
+                .map(|()| footer)
+                .map_err(|it| it.in_file(&found.path));
+        }
         let named = Format::of_name(&found.name);
         let format = match named {
             // Trusting the extension of an S3 object saves a request.
@@ -87,9 +97,7 @@ impl Footer {
             }
             (None, _) if file.stamp.bytes == 0 => refuse("the file is empty"),
             (None, _) => refuse("this is not a Parquet or Arrow IPC file"),
-            (Some(format), _) => {
-                Self::read_as(format, found, file, !access.spec.filters.columns().is_empty())
-            }
+            (Some(format), _) => Self::read_as(format, found, file, statistics),
         }
     }
 
@@ -102,7 +110,10 @@ impl Footer {
         statistics: bool,
     ) -> Result<Self> {
         decoding(found, || match format {
-            Format::Parquet => parquet::Footer::read(file, statistics).map(Self::Parquet),
+            Format::Parquet | Format::TableParquet => {
+                parquet::Footer::read(file, statistics, format == Format::TableParquet)
+                    .map(Self::Parquet)
+            }
             Format::ArrowStream => ipc::Footer::of_stream(file).map(Self::Arrow),
             Format::Arrow | Format::Csv | Format::Frame => ipc::Footer::read(file).map(Self::Arrow),
         })
@@ -110,6 +121,7 @@ impl Footer {
 
     pub fn format(&self) -> Format {
         match self {
+            Self::Parquet(footer) if footer.is_of_table => Format::TableParquet,
             Self::Parquet(_) => Format::Parquet,
             Self::Arrow(footer) if footer.is_stream => Format::ArrowStream,
             Self::Arrow(_) => Format::Arrow,

@@ -1,4 +1,4 @@
-//! Every input's footer, read before any row is, and the table that they make together.
+//! Every input's footer, read before any row is, and the columns that they have together.
 
 use std::collections::HashSet;
 use std::ops::Range;
@@ -7,21 +7,26 @@ use std::sync::Arc;
 use arrow::array::new_empty_array;
 use arrow::datatypes::{DataType, Schema};
 
+use super::columns::{Column, Columns};
 use super::fingerprint::Stamp;
 use super::footer::{Footer, Format};
 use super::open_file::OpenFile;
-use super::table::{Column, Table};
-use super::{Access, Folders, Found, Reading, Skipped, discover, find_column, in_order, repeated};
+use super::tables::Deleted;
+use super::{
+    Access, Discovery, Folders, Found, Reading, Skipped, Snapshot, find_column, in_order, repeated,
+};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::Known;
 
 pub struct Lake {
     pub(super) files: Vec<Entry>,
-    pub(super) table: Table,
+    pub(super) merged: Columns,
     pub(super) folders: Folders,
     /// Every column, in the type that holds its values in all the files.
     pub schema: Schema,
+    /// The tables that [`Lake::find`] met.
+    pub tables: Vec<Arc<Snapshot>>,
 }
 
 #[derive(Clone)]
@@ -56,11 +61,15 @@ impl Lake {
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {
-        let mut files = discover(inputs, outputs, access, observer)?;
+        let mut discovery = Discovery::new(access);
+        let mut files = discovery.find(inputs, outputs, observer)?;
         let folders = Folders::of(&files, access);
         files.retain(|file| !skipped.files.contains(&file.path));
         folders.prune(&mut files, access);
-        Self::open(&files, folders, access, skipped, observer)
+        Ok(Self {
+            tables: discovery.into_tables(),
+            ..Self::open(&files, folders, access, skipped, observer)?
+        })
     }
 
     pub fn open(
@@ -70,8 +79,13 @@ impl Lake {
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {
-        let mut lake =
-            Self { files: Vec::new(), table: Table::default(), folders, schema: Schema::empty() };
+        let mut lake = Self {
+            files: Vec::new(),
+            merged: Columns::default(),
+            folders,
+            schema: Schema::empty(),
+            tables: Vec::new(),
+        };
         let (mut held, mut headers, mut remarks) = (0, HashSet::new(), Remarks::default());
         let mut first_empty = None;
         let read = |found: &Found| {
@@ -94,7 +108,7 @@ impl Lake {
                 (footer.format(), footer.bytes(), footer.is_empty());
             // An empty file often has made-up types, so its schema counts only if no file has rows.
             if !is_empty {
-                lake.table.add(at, found, &footer, &lake.folders);
+                lake.merged.add(at, found, &footer, &lake.folders);
             } else if first_empty.is_none() && !footer.schema().fields().is_empty() {
                 first_empty = Some((at, footer.clone()));
             }
@@ -113,17 +127,17 @@ impl Lake {
             let Some((at, footer)) = first_empty else {
                 return Err(lake.blame(Error::data("there are no rows, and no columns")));
             };
-            lake.table.add(at, &lake.files[at].found, &footer, &lake.folders);
+            lake.merged.add(at, &lake.files[at].found, &footer, &lake.folders);
         }
-        lake.table.settle(&access.wants);
-        lake.schema = lake.table.schema();
+        lake.merged.settle(&access.wants);
+        lake.schema = lake.merged.schema();
         lake.check_filters(access)?;
         Ok(lake)
     }
 
     fn check_filters(&self, access: &Access) -> Result<()> {
         for name in access.spec.filters.columns() {
-            self.check_column(name).map_err(|error| match self.table.column(name) {
+            self.check_column(name).map_err(|error| match self.merged.column(name) {
                 None => error.with_postscript(" (in a filter, text goes in single quotes)"),
                 Some(_) => error,
             })?;
@@ -136,7 +150,7 @@ impl Lake {
         access.spec.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
     }
 
-    pub fn files(&self) -> impl ExactSizeIterator<Item = &Found> {
+    pub fn files(&self) -> impl ExactSizeIterator<Item = &Found> + DoubleEndedIterator {
         self.files.iter().map(|file| &file.found)
     }
 
@@ -145,7 +159,7 @@ impl Lake {
     }
 
     pub fn columns(&self) -> &[Column] {
-        &self.table.columns
+        &self.merged.columns
     }
 
     /// Returns the number of files with rows, which are those whose schemas count.
@@ -158,23 +172,26 @@ impl Lake {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        self.table.column(name).is_some()
+        self.merged.column(name).is_some()
     }
 
-    pub fn is_folder(&self, name: &str) -> bool {
+    /// Returns whether a column's values come from folders, or from a table's partitions.
+    pub fn is_partition(&self, name: &str) -> bool {
+        let mut members = self.files().filter_map(|it| it.member.as_ref());
         self.folders.named(name).is_some()
+            || members.next_back().is_some_and(|it| it.is_partitioned_by(name))
     }
 
     /// Attributes `error` to a file that has the error's column, or else to the first file.
     pub fn blame(&self, error: Error) -> Error {
-        let column = error.column().and_then(|name| self.table.column(name));
+        let column = error.column().and_then(|name| self.merged.column(name));
         let sighting = column.and_then(|it| it.types.iter().find(|it| !it.data_type.is_null()));
         error.in_file(&self.files[sighting.map_or(0, |it| it.file)].found.path)
     }
 
     /// Returns the column `name`. Fails if it is absent, repeated, unusable or of clashing types.
     pub fn check_column(&self, name: &str) -> Result<&Column> {
-        let column = match self.table.column(name).filter(|column| column.name == name) {
+        let column = match self.merged.column(name).filter(|column| column.name == name) {
             Some(column) => column,
             None => {
                 &self.columns()[find_column(&self.schema, name).map_err(|it| self.blame(it))?]
@@ -216,7 +233,7 @@ impl Lake {
             .in_file(&self.files[here.1].found.path)
     }
 
-    /// Returns the total row count, or `None` if a CSV file would have to be parsed to find it.
+    /// Returns the number of live rows, or `None` if a CSV file would have to be parsed to find it.
     pub fn rows(&self) -> Result<Option<u64>> {
         let reading = Reading { batch_rows: 1, map_files: false };
         let count = |entry: &Entry| {
@@ -224,7 +241,12 @@ impl Lake {
             let footer = entry.footer(&file, false)?;
             Ok(match footer.partitions(&entry.found, &file, &[], reading)? {
                 Some(partitions) => {
-                    Some(partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.rows)))
+                    let rows =
+                        partitions.iter().fold(0, |all: u64, it| all.saturating_add(it.rows));
+                    let deleted = Deleted::read(&entry.found, rows)?;
+                    Some(deleted.map_or(Ok(rows), |it| {
+                        it.count_live((&entry.found, &file), &footer, rows)
+                    })?)
                 }
                 None => entry.is_empty.then_some(0),
             })

@@ -1,10 +1,11 @@
 //! Input files as one table, and as one numbered sequence of rows cut into partitions: Parquet's
 //! row groups, Arrow's record batches and blocks of CSV.
 //!
-//! [`discover()`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
+//! A [`Discovery`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
 //! plans the reading of some of those columns, and a [`Cursor`] reads them.
 
 mod catalog;
+mod columns;
 mod compact;
 mod csv;
 mod cursor;
@@ -12,6 +13,7 @@ mod discover;
 mod fingerprint;
 mod folders;
 mod footer;
+mod found;
 mod frame;
 mod ipc;
 mod lake;
@@ -23,24 +25,28 @@ mod projection;
 mod s3;
 mod skipped;
 mod spill;
-mod table;
+mod storage;
+mod tables;
 mod wants;
 mod widen;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::Schema;
 pub use catalog::{Catalog, SourceFile};
+pub use columns::ASIDE;
 pub use cursor::{Cursor, Piece};
-pub use discover::{Found, discover};
+pub use discover::Discovery;
 pub use fingerprint::{Fingerprint, Identity, Stamp};
 pub use folders::Folders;
+pub use found::Found;
 pub use frame::Frame;
 pub use lake::Lake;
 pub use skipped::Skipped;
-pub use table::ASIDE;
+pub use tables::{Member, Pin, Rewrite, Snapshot};
 pub use wants::{Use, Wants};
 
 use crate::error::{Error, ErrorKind, Result, caught, listed};
@@ -59,6 +65,8 @@ pub struct Host {
     pub frames: Vec<Arc<Frame>>,
     /// The caller sets this when the job is to stop.
     pub stop: Arc<AtomicBool>,
+    /// When the time allowed runs out. Past that, a request that has stalled is given up.
+    pub deadline: Option<Instant>,
 }
 
 /// What a job asks of its inputs.
@@ -68,6 +76,8 @@ pub struct Access {
     pub wants: Wants,
     pub machine: Machine,
     pub host: Host,
+    /// The versions at which to read the tables, in the order in which the inputs lead to them.
+    pub pins: Vec<Pin>,
 }
 
 impl Access {

@@ -28,22 +28,42 @@ enum Handle {
 }
 
 impl OpenFile {
-    pub fn new(Found { path, object, frame, .. }: &Found) -> Result<Self> {
+    pub fn new(found: &Found) -> Result<Self> {
+        Self::if_there(found)?.ok_or_else(|| {
+            let cause = match &found.member {
+                Some(member) => format!(
+                    "it is part of {}, but is gone, as it would be after a vacuum",
+                    member.table
+                ),
+                None => "there is no such file".to_owned(),
+            };
+            Error::io(&found.path, "open it", cause).unreadable()
+        })
+    }
+
+    /// Opens the file, or returns `None` if it does not exist.
+    pub fn if_there(Found { path, object, frame, .. }: &Found) -> Result<Option<Self>> {
         if let Some(frame) = frame {
-            return Ok(Self { handle: Handle::None, stamp: Stamp::of_frame(frame) });
+            return Ok(Some(Self { handle: Handle::None, stamp: Stamp::of_frame(frame) }));
         }
         if let Some(object) = object {
-            let handle = Handle::Remote(Arc::new(s3::Download::new(object, Vec::new())));
-            return Ok(Self { handle, stamp: object.stamp() });
+            let handle = || Handle::Remote(Arc::new(s3::Download::new(object, Vec::new())));
+            let stamp = object.stamp().map_err(|error| error.in_file(path))?;
+            return Ok(stamp.map(|stamp| Self { handle: handle(), stamp }));
         }
         let failed = |error| Error::io(path, "open it", error).unreadable();
-        // Opening a pipe would wait for a writer.
-        if !path.metadata().map_err(failed)?.is_file() {
-            return Err(Error::io(path, "read it", "it is not a regular file"));
+        match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
+            Err(error) => return Err(failed(error)),
+            // Opening a pipe would wait for a writer.
+            Ok(about) if !about.is_file() => {
+                return Err(Error::io(path, "read it", "it is not a regular file"));
+            }
+            Ok(_) => {}
         }
         let file = File::open(path).map_err(failed)?;
         let stamp = Stamp::of(&file.metadata().map_err(failed)?);
-        Ok(Self { handle: Handle::Local(Arc::new(file)), stamp })
+        Ok(Some(Self { handle: Handle::Local(Arc::new(file)), stamp }))
     }
 
     pub fn local(&self) -> Option<&File> {

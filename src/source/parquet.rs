@@ -59,10 +59,12 @@ pub struct Footer {
     /// Metadata for the Arrow reader. Its schema asks for strings as dictionaries, which is how
     /// they are usually stored.
     reader: ArrowReaderMetadata,
+    pub is_of_table: bool,
 }
 
 impl Footer {
-    pub fn read(file: &OpenFile, statistics: bool) -> Decoded<Self> {
+    /// Reads a footer. A table's file is read by its own types and field ids, and not as its writer had it in Arrow.
+    pub fn read(file: &OpenFile, statistics: bool, is_of_table: bool) -> Decoded<Self> {
         use ParquetStatisticsPolicy::{KeepAll, SkipAll};
         let options = ParquetMetaDataOptions::new()
             .with_encoding_stats_as_mask(false)
@@ -70,15 +72,16 @@ impl Footer {
         let tail = file.stamp.bytes.saturating_sub(USUAL_FOOTER_BYTES)..file.stamp.bytes;
         let metadata = ParquetMetaDataReader::new().with_metadata_options(Some(options));
         let metadata = Arc::new(metadata.parse_and_finish(&file.expecting(once(tail)))?);
-        let declared = ArrowReaderMetadata::try_new(metadata.clone(), ArrowReaderOptions::new())?;
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(is_of_table);
+        let declared = ArrowReaderMetadata::try_new(metadata.clone(), options)?;
         let schema = with_long_times(&declared);
         let fields: Vec<Field> = schema.fields().iter().map(|field| as_read(field)).collect();
         let hint = Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()));
         if hint == *declared.schema() {
-            return Ok(Self { schema, reader: declared });
+            return Ok(Self { schema, reader: declared, is_of_table });
         }
         let options = ArrowReaderOptions::new().with_schema(hint);
-        Ok(Self { schema, reader: ArrowReaderMetadata::try_new(metadata, options)? })
+        Ok(Self { schema, reader: ArrowReaderMetadata::try_new(metadata, options)?, is_of_table })
     }
 
     /// Estimates the footer's memory. The schema counts three times, as the reader holds two more

@@ -9,6 +9,7 @@ use arrow::datatypes::{DataType, Schema};
 
 use super::folders::Folder;
 use super::nodes::{Node, nodes, pick};
+use super::tables::{Conversion, Source};
 use super::{Decoded, Found, Lake};
 use crate::error::Result;
 
@@ -23,16 +24,16 @@ pub struct Wanted {
 
 pub enum Origin {
     /// A column stored in the file, by its index in `Projection::stored`.
-    Stored(usize),
-    /// A partition folder's value, which is the same for every row of the file.
-    Folder(ArrayRef),
+    Stored(usize, Conversion),
+    /// A value that is the same for every row of the file, such as that of a partition.
+    Constant(ArrayRef),
     Absent,
 }
 
 pub struct Projection {
     /// The columns to decode from the file.
     pub stored: Vec<Node>,
-    /// The source of each of the job's columns.
+    /// The source of each of the job's columns, and then of the keys by which a table has deleted rows.
     pub origins: Vec<Origin>,
     /// The path to each column of `stored` in a decoded batch, found from the first batch.
     paths: Option<Vec<Vec<usize>>>,
@@ -52,22 +53,40 @@ impl Wanted {
 
 impl Projection {
     pub fn new(wanted: &[Wanted], found: &Found, schema: &Schema) -> Self {
-        let all = nodes(schema);
-        let by_name: HashMap<&str, usize> = (all.iter().map(|it| &*it.name).zip(0..)).collect();
-        let (mut stored, mut places) = (Vec::new(), HashMap::new());
-        let origin = |column: &Wanted| {
-            let own = column.spellings.iter().find_map(|it| by_name.get(&**it));
-            let folder = column.folder.as_ref().filter(|it| own.is_none() || !it.is_incidental);
-            match (folder.and_then(|it| it.value(found)), own) {
-                (Some(value), _) => Origin::Folder(value),
-                (None, None) => Origin::Absent,
-                (None, Some(&at)) => Origin::Stored(*places.entry(at).or_insert_with(|| {
-                    stored.push(all[at].clone());
-                    stored.len() - 1
-                })),
+        let mut own = match &found.member {
+            Some(member) => member.sources(schema, wanted.iter().map(|it| it.spellings.as_slice())),
+            None => {
+                let all = nodes(schema);
+                let by_name: HashMap<&str, &Node> = all.iter().map(|it| (&*it.name, it)).collect();
+                let find = |it: &Wanted| it.spellings.iter().find_map(|it| by_name.get(&**it));
+                wanted
+                    .iter()
+                    .map(|it| Some(Source::Stored((*find(it)?).clone(), Conversion::None)))
+                    .collect()
             }
         };
-        Self { origins: wanted.iter().map(origin).collect(), stored, paths: None }
+        for (column, own) in wanted.iter().zip(&mut own) {
+            let folder = column.folder.as_ref().filter(|it| own.is_none() || !it.is_incidental);
+            *own = folder.and_then(|it| it.value(found)).map(Source::Constant).or(own.take());
+        }
+        Self::of_sources(own)
+    }
+
+    /// Returns the projection of columns that come from `sources`. One with no source is absent.
+    pub fn of_sources(sources: Vec<Option<Source>>) -> Self {
+        let (mut stored, mut places) = (Vec::new(), HashMap::new());
+        let origin = |source| match source {
+            None => Origin::Absent,
+            Some(Source::Constant(value)) => Origin::Constant(value),
+            Some(Source::Stored(node, conversion)) => {
+                let at = places.entry(node.path.clone()).or_insert_with(|| {
+                    stored.push(node);
+                    stored.len() - 1
+                });
+                Origin::Stored(*at, conversion)
+            }
+        };
+        Self { origins: sources.into_iter().map(origin).collect(), stored, paths: None }
     }
 
     /// Builds the job's columns from a decoded batch of the stored columns.
@@ -82,8 +101,8 @@ impl Projection {
             }
         };
         let column = |origin: &Origin| match origin {
-            Origin::Stored(at) => pick(batch, &paths[*at]),
-            Origin::Folder(value) => repeat(value, batch.num_rows()),
+            Origin::Stored(at, conversion) => conversion.apply(pick(batch, &paths[*at])?),
+            Origin::Constant(value) => repeat(value, batch.num_rows()),
             Origin::Absent => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
         };
         self.origins.iter().map(column).collect()

@@ -16,6 +16,8 @@ pub struct InputOptions {
     /// Whether to ask the cloud instance's metadata service for S3 credentials, if the environment
     /// has none.
     pub s3_instance_credentials: bool,
+    /// The Delta version or the Iceberg snapshot to read, in place of the latest.
+    pub table_version: Option<i64>,
     /// How CSV files are read.
     pub csv: CsvOptions,
 }
@@ -26,6 +28,7 @@ pub struct InputSpec {
     pub filters: Filters,
     pub skip_bad_files: bool,
     pub s3_instance_credentials: bool,
+    pub table_version: Option<i64>,
     pub csv: CsvOptions,
 }
 
@@ -91,6 +94,7 @@ impl InputOptions {
                     filters: Filters::parse(Conditions { keep, validate })?,
                     skip_bad_files: self.skip_bad_files,
                     s3_instance_credentials: self.s3_instance_credentials,
+                    table_version: self.table_version,
                     csv: self.csv.clone(),
                 });
             }

@@ -76,7 +76,13 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
         patience,
     } = options;
     // A checkpoint has its own filters and its own files.
-    let InputOptions { filter: _, skip_bad_files: _, s3_instance_credentials: _, csv } = input;
+    let InputOptions {
+        filter: _,
+        skip_bad_files: _,
+        s3_instance_credentials: _,
+        table_version,
+        csv,
+    } = input;
     let CsvOptions { delimiter, decimal, encoding, quoting, header_line, null: nulls, date_format } =
         csv;
     let batch_rows = match batch_size {
@@ -122,6 +128,7 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
         ("--update", json!(update.as_ref().map(|_| "no model"))),
         ("--discount", json!(update.as_ref().map(|_| discount))),
         ("--cache", json!(cache.is_some())),
+        ("--table-version", json!(table_version)),
         ("--delimiter", json!(delimiter)),
         ("--decimal", json!(decimal)),
         ("--encoding", json!(encoding)),

@@ -28,7 +28,7 @@ macro_rules! stored_as_they_are {
     )+};
 }
 
-stored_as_they_are!(bool, u64, usize, f64, String, (i64, i64));
+stored_as_they_are!(bool, i64, u64, usize, f64, String, (i64, i64));
 stored_as_they_are!(BTreeMap<String, f64>, BTreeMap<String, String>);
 
 impl<W, F: Frozen<W>> Frozen<Option<W>> for Option<F> {

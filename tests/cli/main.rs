@@ -32,6 +32,7 @@ mod scoring;
 mod shrunk;
 mod stopping;
 mod support;
+mod tables;
 mod update;
 mod vectors;
 mod warm;

@@ -12,6 +12,9 @@ pub struct Input {
     /// The rows to keep, in SQL: "day >= '2026-01-01' and country in ('DE', 'FR')"
     #[arg(long = "where", value_name = "EXPR")]
     filter: Option<String>,
+    /// The Delta version or Iceberg snapshot to read [default: the latest]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    table_version: Option<i64>,
     /// Leave out unreadable files, naming each
     #[arg(long)]
     skip_bad_files: bool,
@@ -108,9 +111,16 @@ impl From<Running> for Resources {
 }
 
 impl From<Input> for InputOptions {
-    fn from(Input { filter, skip_bad_files, s3_instance_credentials, csv }: Input) -> Self {
-        let mut options =
-            Self { filter, skip_bad_files, s3_instance_credentials, ..Self::default() };
+    fn from(
+        Input { filter, table_version, skip_bad_files, s3_instance_credentials, csv }: Input,
+    ) -> Self {
+        let mut options = Self {
+            filter,
+            table_version,
+            skip_bad_files,
+            s3_instance_credentials,
+            ..Self::default()
+        };
         options.csv.delimiter = csv.delimiter;
         options.csv.decimal = csv.decimal;
         options.csv.encoding = csv.encoding;

@@ -75,8 +75,13 @@ fn read(
     mut take: impl FnMut(&Encoded) -> Result<()>,
 ) -> Result<Counts> {
     let (spec, machine) = (InputSpec::default(), Machine::new(&Resources::default()));
-    let access =
-        Access { wants: recipe.wants(&spec.filters, &[]), spec, machine, host: Host::default() };
+    let access = Access {
+        wants: recipe.wants(&spec.filters, &[]),
+        spec,
+        machine,
+        host: Host::default(),
+        pins: Vec::new(),
+    };
     let (mut counts, batch_rows) = (Counts::default(), plan::batch_rows(recipe.width()));
     for batch in batches {
         let (batch, before) = (batch?, counts.read());

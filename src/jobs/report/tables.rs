@@ -132,7 +132,7 @@ pub fn accounts(report: &Report) -> Markup {
     );
     let files = [
         ("found", report.files + report.files_skipped.len()),
-        ("ruled out by their folders", report.files_pruned),
+        ("ruled out unopened", report.files_pruned),
         ("skipped as unreadable", report.files_skipped.len()),
         ("read by this run", report.files_read),
     ];

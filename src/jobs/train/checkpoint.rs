@@ -1,12 +1,14 @@
 //! Checkpoints: what one holds, and whether a run may go on from it.
 
+use std::sync::Arc;
+
 use super::inputs::{self, Candidates, Input, Selection};
-use crate::error::{Result, counted, listed};
+use crate::error::{ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::Data;
 use crate::filter::{Conditions, Filters};
 use crate::fit::{STATE_TAG, State};
-use crate::source::{Access, Skipped};
+use crate::source::{Access, Skipped, Snapshot};
 
 use crate::spec::TrainSpec;
 use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
@@ -28,6 +30,7 @@ pub fn save(file: &CheckpointFile, spec: &TrainSpec, data: &Data, state: &State)
         settings: spec.settings.clone(),
         conditions: data.conditions.clone(),
         files: data.identities.clone(),
+        tables: data.tables.iter().map(|it| it.pin()).collect(),
         skipped: data.files_skipped.clone(),
         features: terms.features.iter().map(|feature| feature.variables.clone()).collect(),
         hashed: terms.hashed().iter().copied().collect(),
@@ -37,7 +40,7 @@ pub fn save(file: &CheckpointFile, spec: &TrainSpec, data: &Data, state: &State)
 }
 
 /// Decides how the run begins, and with which of `all` the files. If it resumes, those are the
-/// checkpoint's own, under its own filters.
+/// checkpoint's own, under its own filters and at its own version of each table.
 pub fn resume(
     file: &CheckpointFile,
     spec: &TrainSpec,
@@ -56,14 +59,19 @@ pub fn resume(
             let filters = Filters::parse(checkpoint.conditions.clone())?;
             let mut own = super::access(spec, filters, &access.host);
             own.wants.also(access.wants.clone());
-            let mut selection = Selection::new(all, own, skipped, observer)?;
-            match fit_to(checkpoint, spec, &selection.inputs) {
+            own.pins.clone_from(&checkpoint.tables);
+            let fitted = match differs(checkpoint, spec) {
+                Some(reason) => Err(reason),
+                None => select_again(checkpoint, spec, (all, own), skipped, observer)?,
+            };
+            match fitted {
                 Err(reason) => reason,
-                Ok(places) => {
+                Ok((mut selection, places)) => {
                     for fault in faults {
                         observer(Event::Warning(format!("{fault}; using the other checkpoint")));
                     }
                     warn_of_filters(&checkpoint.conditions, &access.spec.filters.written, observer);
+                    warn_of_versions(&selection.tables, &all.named.tables, observer);
                     keep_only(
                         &places,
                         &checkpoint.skipped,
@@ -86,18 +94,40 @@ impl Start {
     }
 }
 
-/// Returns where the checkpoint's files are among `inputs`, or why the checkpoint is of another
-/// run.
-fn fit_to(
+/// Returns the files that the checkpoint's `access` leaves, and where its own are among those, or else
+/// why it can't go on.
+fn select_again(
     checkpoint: &Header,
     spec: &TrainSpec,
-    inputs: &[Input],
-) -> std::result::Result<Vec<usize>, String> {
+    (all, access): (Candidates, Access),
+    skipped: &mut Skipped,
+    observer: Observer,
+) -> Result<std::result::Result<(Selection, Vec<usize>), String>> {
+    let is_current = all.named.tables.iter().map(|it| it.pin()).eq(access.pins.iter().copied())
+        && checkpoint.conditions == spec.input.filters.written;
+    let selection = if is_current || all.named.tables.is_empty() {
+        Selection::new(all, access, skipped, observer)?
+    } else {
+        let named = inputs::find(spec, &access, &mut |_| {});
+        match named.and_then(|it| {
+            Selection::new(Candidates { named: &it, ..all }, access, skipped, observer)
+        }) {
+            Ok(selection) => selection,
+            Err(error) if error.kind() == ErrorKind::Stopped => return Err(error),
+            // Its version may have expired, or had files vacuumed.
+            Err(error) => return Ok(Err(error.to_string())),
+        }
+    };
+    Ok(inputs::locate(&checkpoint.files, &selection.inputs).map(|places| (selection, places)))
+}
+
+/// Returns why the checkpoint is of another job, if it is.
+fn differs(checkpoint: &Header, spec: &TrainSpec) -> Option<String> {
     let (before, now) = (&checkpoint.settings, &spec.settings);
     if let Some(flag) = before.keys().chain(now.keys()).find(|&it| before.get(it) != now.get(it)) {
         let [before, now] =
             [before, now].map(|all| all.get(flag).map_or("the default", String::as_str));
-        return Err(format!("{flag} has changed from {before} to {now}"));
+        return Some(format!("{flag} has changed from {before} to {now}"));
     }
     // A rolling window moves its filters. Adding or removing one makes it another job.
     let Conditions { keep, validate } = &checkpoint.conditions;
@@ -106,18 +136,25 @@ fn fit_to(
         ("--validate-where", validate, &spec.input.filters.written.validate),
     ] {
         if before.is_some() != now.is_some() {
-            return Err(format!(
+            return Some(format!(
                 "{flag} has been {}",
                 if now.is_some() { "added" } else { "removed" }
             ));
         }
     }
-    let places = inputs::locate(&checkpoint.files, inputs)?;
+
     // Validation files may be added like any others, but a run can't begin to have them halfway.
-    if !spec.validate.is_empty() && !checkpoint.files.iter().any(|file| file.validates) {
-        return Err("--validate has been added".to_owned());
+    let is_added = !spec.validate.is_empty() && !checkpoint.files.iter().any(|file| file.validates);
+    is_added.then(|| "--validate has been added".to_owned())
+}
+
+fn warn_of_versions(before: &[Arc<Snapshot>], now: &[Arc<Snapshot>], observer: Observer) {
+    for (before, now) in before.iter().zip(now).filter(|it| it.0.pin() != it.1.pin()) {
+        observer(Event::Warning(format!(
+            "finishing the checkpoint on its own {before}; the next run reads {}",
+            now.pin().version
+        )));
     }
-    Ok(places)
 }
 
 fn warn_of_filters(before: &Conditions, now: &Conditions, observer: Observer) {

@@ -1,11 +1,15 @@
 //! The files that a run covers.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use super::update::Earlier;
-use crate::error::{Error, Result};
+use super::follow::{Followed, learnt_by, mark_of};
+use super::update::{self, Earlier, START_AGAIN};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
-use crate::source::{Access, Fingerprint, Folders, Found, Identity, Skipped, discover, in_order};
+use crate::source::{
+    Access, Discovery, Fingerprint, Folders, Found, Identity, Skipped, Snapshot, in_order,
+};
 use crate::spec::TrainSpec;
 
 pub struct Input {
@@ -13,10 +17,16 @@ pub struct Input {
     pub identity: Identity,
 }
 
-/// The files that the inputs name, and the model that may have learnt some of them.
+/// The files that the inputs name, and the tables that some of them are in.
+pub struct Named {
+    pub files: Vec<Found>,
+    pub tables: Vec<Arc<Snapshot>>,
+}
+
+/// Those files, and the model that may have learnt some of them.
 #[derive(Clone, Copy)]
 pub struct Candidates<'a> {
-    pub all: &'a [Found],
+    pub named: &'a Named,
     pub earlier: Option<&'a Earlier<'a>>,
 }
 
@@ -26,23 +36,27 @@ pub struct Selection {
     pub folders: Folders,
     /// The training files, then the validation files.
     pub inputs: Vec<Input>,
-    /// How many files were ruled out by their folders, and not opened.
+    /// How many files were ruled out by their folders or by a log, and not opened.
     pub pruned: usize,
     /// How many were left out because they have been learnt already.
     pub passed_over: usize,
+    pub tables: Vec<Arc<Snapshot>>,
+    /// What has happened to those tables since the earlier model learnt from them.
+    pub followed: Vec<Followed>,
 }
 
 /// Finds the training files, then the validation files.
-pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec<Found>> {
+pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Named> {
     let (own, cache) = (&spec.outputs, spec.cache.as_ref().map(|it| it.folder.clone()));
     let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
     let outputs = Vec::from_iter(
         outputs.into_iter().flatten().cloned().chain(spec.update.iter().map(|it| it.model.clone())),
     );
-    let mut training = discover(&spec.inputs, &outputs, access, observer)?;
+    let mut discovery = Discovery::new(access);
+    let mut training = discovery.find(&spec.inputs, &outputs, observer)?;
     let mut validation = match spec.validate.as_slice() {
         [] => Vec::new(),
-        inputs => discover(inputs, &outputs, access, observer)?,
+        inputs => discovery.find(inputs, &outputs, observer)?,
     };
     if !validation.is_empty() {
         let held_out: HashSet<_> = validation.iter().map(Found::identity).collect();
@@ -52,33 +66,59 @@ pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Vec
         return Err(Error::data("every input is also in --validate, so none is left to train on"));
     }
     validation.iter_mut().for_each(|file| file.validates = true);
-    Ok([training, validation].concat())
+    Ok(Named { files: [training, validation].concat(), tables: discovery.into_tables() })
 }
 
 impl Selection {
     pub fn new(
-        Candidates { all, earlier }: Candidates,
+        Candidates { named, earlier }: Candidates,
         access: Access,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Self> {
-        let folders = Folders::of(all, &access);
-        let mut files =
-            Vec::from_iter(all.iter().filter(|it| !skipped.files.contains(&it.path)).cloned());
-        let (pruned, mut inputs) = (folders.prune(&mut files, &access), Vec::new());
-        in_order(&files, Found::is_remote, Fingerprint::of, |found, fingerprint| {
+        let (posterior, mut files) = (earlier.map(Earlier::posterior), named.files.clone());
+        let (mut learnt, mut followed) = (learnt_by(posterior), Vec::new());
+        for table in named.tables.iter().filter(|it| it.has_history()) {
+            let advised = |error: Error| {
+                if error.kind() == ErrorKind::Stopped {
+                    error
+                } else {
+                    error.with_postscript(START_AGAIN)
+                }
+            };
+            let mut own = Followed::new(table.clone(), posterior, &learnt).map_err(advised)?;
+            own.offer(&mut learnt, &mut files).map_err(advised)?;
+            followed.push(own);
+        }
+        let folders = Folders::of(&files, &access);
+        files.retain(|it| !skipped.files.contains(&it.path));
+        let (pruned, mut inputs, mut passed) =
+            (folders.prune(&mut files, &access), Vec::new(), Vec::new());
+        let mut is_new = |file: &Found, mark: Option<u64>| {
+            let Some((earlier, mark)) = earlier.zip(mark) else { return Ok(true) };
+            let is_learnt =
+                earlier.has_learnt((file, mark), &learnt, &access.spec.filters.written)?;
+            passed.extend(is_learnt.then(|| file.path.clone()));
+            Ok::<_, Error>(!is_learnt)
+        };
+        // A table's log tells which files are new, without their being opened.
+        let mut unknown = Vec::new();
+        for file in files {
+            unknown.extend(is_new(&file, mark_of(&file))?.then_some(file));
+        }
+        in_order(&unknown, Found::is_remote, Fingerprint::of, |found, fingerprint| {
             if let Some(fingerprint) = skipped.tolerate(fingerprint, observer)? {
                 let identity =
                     Identity { name: found.name.clone(), validates: found.validates, fingerprint };
-                inputs.push(Input { found: found.clone(), identity });
+                if is_new(found, Some(update::mark(found, &identity)))? {
+                    inputs.push(Input { found: found.clone(), identity });
+                }
             }
             Ok(())
         })?;
-        let found = inputs.len();
-        if let Some(earlier) = earlier {
-            earlier.pass_over(&mut inputs, &access.spec.filters.written, observer)?;
-        }
-        Ok(Self { access, folders, passed_over: found - inputs.len(), inputs, pruned })
+        earlier.iter().for_each(|it| it.note_passed_over(&passed, observer));
+        let tables = named.tables.clone();
+        Ok(Self { access, folders, passed_over: passed.len(), inputs, pruned, tables, followed })
     }
 }
 

@@ -8,8 +8,9 @@ use std::time::Instant;
 use super::appraisal::{Appraisal, Appraiser};
 use super::checkpoint::{self, Start};
 use super::explain::explain;
+use super::follow::Followed;
 use super::gate::{self, Gate};
-use super::inputs::{self, Candidates, Selection};
+use super::inputs::{self, Candidates, Named, Selection};
 use super::open::open;
 use super::update::{self, Earlier};
 use super::{Trained, outcome, publish, start};
@@ -38,7 +39,7 @@ use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_lef
 /// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report
 /// says why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
 pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let host = Host { frames: Vec::new(), stop: options.checkpoints.stop.clone() };
+    let host = Host { frames: Vec::new(), stop: options.checkpoints.stop.clone(), deadline: None };
     run(&options.resolve()?, &host, None, &mut on_event)
 }
 
@@ -51,6 +52,8 @@ pub fn run(
     on_event: Observer,
 ) -> Result<Trained> {
     let (started, _locks) = (Instant::now(), claim_outputs(spec)?);
+    let host =
+        &Host { deadline: spec.max_time.and_then(|it| started.checked_add(it)), ..host.clone() };
     let (mut notes, mut warnings) = (Notes::default(), Vec::new());
     let observer: Observer = &mut |event| {
         if let Event::Warning(warning) = &event {
@@ -122,30 +125,32 @@ impl Job<'_> {
         let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
         self.earlier.iter().for_each(|it| access.wants.as_text(it.text_columns()));
         self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
-        let files = inputs::find(self.spec, &access, observer)?;
-        self.refuse_overwriting(&files)?;
+        let stopped = |files: usize, error: Error| match error.kind() {
+            ErrorKind::Stopped if error.report().is_none() => self
+                .stopped(Report::empty(files, self.reason_to_stop().unwrap_or(StopReason::Signal))),
+            _ => error,
+        };
+        let named = inputs::find(self.spec, &access, observer).map_err(|it| stopped(0, it))?;
+        self.refuse_overwriting(&named.files)?;
         Skipped::retrying(&self.spec.input, observer, |skipped, observer| {
-            let candidates = Candidates { all: &files, earlier: self.earlier.as_ref() };
+            let candidates = Candidates { named: &named, earlier: self.earlier.as_ref() };
             let outcome =
                 self.begin(candidates, access.clone(), skipped, observer).and_then(|begun| {
                     match begun {
-                        Some((start, data)) => self.attempt(start, &data, notes, observer),
-                        None => self.leave_unchanged(files.len(), observer),
+                        Some((start, data, followed)) => {
+                            self.attempt(start, (&data, &followed), notes, observer)
+                        }
+                        None => self.leave_unchanged(&named, observer),
                     }
                 });
-            outcome.map_err(|error| match error.kind() {
-                ErrorKind::Stopped if error.report().is_none() => {
-                    self.stopped(Report::empty(files.len(), StopReason::Signal))
-                }
-                _ => error,
-            })
+            outcome.map_err(|it| stopped(named.files.len(), it))
         })
     }
 
     fn attempt(
         &self,
         start: Start,
-        data: &Data,
+        (data, followed): (&Data, &[Followed]),
         notes: &mut Notes,
         observer: Observer,
     ) -> Result<Trained> {
@@ -182,6 +187,10 @@ impl Job<'_> {
         };
         let ended = self.fit(&engine, &mut state, observer);
         notes.history.clone_from(&state.fits[0].history);
+        if ended.as_ref().is_err_and(|it| it.kind() == ErrorKind::Stopped) {
+            // A request was given up, which leaves the state as it was after the last chunk.
+            self.save(data, &state)?;
+        }
         ended?;
 
         let report = |model: Option<&Model>, reason| Report {
@@ -197,7 +206,7 @@ impl Job<'_> {
             );
         };
         if update.is_some() {
-            let files = update::learnt_files(&threads, self.earlier.as_ref())?;
+            let files = update::learnt_files(&threads, self.earlier.as_ref(), followed)?;
             model.0.posterior = engine
                 .summarise(&state, files, machine.memory_limit, observer)
                 .inspect_err(|_| _ = self.save(data, &state))?
@@ -231,7 +240,7 @@ impl Job<'_> {
     }
 
     /// Ends an update that has no new rows, with the model that it began from.
-    fn leave_unchanged(&self, files: usize, observer: Observer) -> Result<Trained> {
+    fn leave_unchanged(&self, named: &Named, observer: Observer) -> Result<Trained> {
         let model = self.earlier.as_ref().expect("only an update passes over files").model.clone();
         observer(Event::Note(
             "there is nothing new to learn, so the model is unchanged".to_owned(),
@@ -243,7 +252,11 @@ impl Job<'_> {
             train_loss: Some(training.train_loss),
             rejected: (training.stop_reason == Some(StopReason::NotConverged))
                 .then_some(Rejection::NotConverged),
-            ..Report::empty(files, training.stop_reason.unwrap_or(StopReason::Converged))
+            tables: named.tables.iter().map(|it| it.version()).collect(),
+            ..Report::empty(
+                named.files.len(),
+                training.stop_reason.unwrap_or(StopReason::Converged),
+            )
         };
         if self.existing.is_some_and(|it| *it == model) {
             self.remove_checkpoint(observer);
@@ -348,9 +361,9 @@ impl Job<'_> {
         access: Access,
         skipped: &mut Skipped,
         observer: Observer,
-    ) -> Result<Option<(Start, Data)>> {
+    ) -> Result<Option<(Start, Data, Vec<Followed>)>> {
         let spec = self.spec;
-        let (start, selection) = match &self.checkpoints {
+        let (start, mut selection) = match &self.checkpoints {
             Some(file) => {
                 checkpoint::resume(file, spec, (files, access.clone()), skipped, observer)?
             }
@@ -376,6 +389,7 @@ impl Job<'_> {
         if has_passed_over && selection.inputs.iter().all(|it| it.identity.validates) {
             return Ok(None);
         }
+        let followed = std::mem::take(&mut selection.followed);
         let data = open(spec, selection, guards, skipped, observer)?;
         if has_passed_over && !update::has_rows(&data)? {
             return Ok(None);
@@ -395,10 +409,11 @@ impl Job<'_> {
                     "its files no longer give the same columns".to_owned(),
                     observer,
                 );
-                let selection = Selection::new(files, access, skipped, observer)?;
-                Ok(Some((start, open(spec, selection, guards, skipped, observer)?)))
+                let mut selection = Selection::new(files, access, skipped, observer)?;
+                let followed = std::mem::take(&mut selection.followed);
+                Ok(Some((start, open(spec, selection, guards, skipped, observer)?, followed)))
             }
-            _ => Ok(Some((start, data))),
+            _ => Ok(Some((start, data, followed))),
         }
     }
 

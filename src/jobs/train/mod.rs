@@ -3,6 +3,7 @@
 mod appraisal;
 mod checkpoint;
 mod explain;
+mod follow;
 mod gate;
 mod inputs;
 mod job;
@@ -36,6 +37,7 @@ fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
         spec: InputSpec { filters, ..spec.input.clone() },
         machine: Machine::new(&spec.resources),
         host: host.clone(),
+        pins: Vec::new(),
     }
 }
 

@@ -15,9 +15,13 @@ use crate::spec::{ColumnSpec, TrainSpec};
 pub fn open_plainly(spec: &TrainSpec, host: &Host) -> Result<Data> {
     let access = super::access(spec, spec.input.filters.clone(), host);
     let (mut skipped, observer): (_, Observer) = (Skipped::new(&spec.input), &mut |_| {});
-    let files = inputs::find(spec, &access, observer)?;
-    let selection =
-        Selection::new(Candidates { all: &files, earlier: None }, access, &mut skipped, observer)?;
+    let named = inputs::find(spec, &access, observer)?;
+    let selection = Selection::new(
+        Candidates { named: &named, earlier: None },
+        access,
+        &mut skipped,
+        observer,
+    )?;
     open(spec, selection, (None, None), &mut skipped, observer)
 }
 
@@ -28,7 +32,7 @@ pub fn open(
     skipped: &mut Skipped,
     observer: Observer,
 ) -> Result<Data> {
-    let Selection { access, folders, mut inputs, pruned, .. } = selection;
+    let Selection { access, folders, mut inputs, pruned, tables, .. } = selection;
     let files = Vec::from_iter(inputs.iter().map(|input| input.found.clone()));
     let lake = Lake::open(&files, folders, &access, skipped, observer)?;
     inputs.retain(|input| !skipped.files.contains(&input.found.path));
@@ -67,6 +71,7 @@ pub fn open(
         files_pruned: pruned,
         files_skipped: skipped.names(),
         only_input: spec.inputs.first().filter(|_| spec.inputs.len() == 1).cloned(),
+        tables,
         recipe,
         catalog,
         columns,

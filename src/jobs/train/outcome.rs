@@ -32,6 +32,7 @@ pub fn report(data: &Data, state: &State, model: Option<&Model>, reason: StopRea
         files_pruned: data.files_pruned,
         files_skipped: data.files_skipped.clone(),
         files_read: data.catalog.files_read(),
+        tables: data.tables.iter().map(|it| it.version()).collect(),
         epochs: fit.epochs,
         steps: fit.steps(),
         converged: training.is_some_and(|it| it.converged),

@@ -1,13 +1,13 @@
 //! `--update`: the model that a run learns on top of, and which files are new to it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow::Continue;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use arrow::datatypes::{DataType, Schema};
 use twox_hash::XxHash3_64;
 
-use super::inputs::Input;
+use super::follow::{Followed, Learnt, learnt_by, mark_of};
 use crate::encode::{Kind, Reads, Recipe, Shrinks, Variable};
 use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
@@ -15,12 +15,13 @@ use crate::exec::{Chunk, Data, Product, Threads};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::formula::Expr;
 use crate::linalg::Gram;
-use crate::model::{Effect, Fitted, LearntFile, Model, Posterior};
+use crate::model::{Effect, Fitted, LearntFile, LearntTable, Model, Posterior};
 use crate::source::{Cursor, Found, Identity};
 use crate::spec::{Missing, TrainSpec};
 
 const FLAGS: [&str; 2] = ["--where", "--validate-where"];
-const START_AGAIN: &str = "; to start again, move that model away and give --update all the files";
+pub const START_AGAIN: &str =
+    "; to start again, move that model away and give --update all the files";
 
 pub struct Earlier<'a> {
     path: &'a Path,
@@ -32,7 +33,7 @@ fn hashes(Conditions { keep, validate }: &Conditions) -> [u64; 2] {
 }
 
 /// Returns a hash of a file's rows, which include the values of its partition folders.
-fn mark(found: &Found, identity: &Identity) -> u64 {
+pub fn mark(found: &Found, identity: &Identity) -> u64 {
     XxHash3_64::oneshot_with_seed(identity.fingerprint.long_mark(), found.partition().as_bytes())
 }
 
@@ -72,7 +73,7 @@ impl<'a> Earlier<'a> {
         Error::new(ErrorKind::Model, format!("{problem}{START_AGAIN}")).in_file(self.path)
     }
 
-    fn posterior(&self) -> &Posterior {
+    pub fn posterior(&self) -> &Posterior {
         self.model.0.posterior.as_ref().expect("`load` has checked for it")
     }
 
@@ -84,43 +85,37 @@ impl<'a> Earlier<'a> {
         format!("a model of {} ({hash:016x})", counted(files.len() as u64, "file"))
     }
 
-    /// Takes out of `inputs` the training files that have been learnt.
-    pub fn pass_over(
+    /// Returns whether a training file, known by this `mark`, is among those that have been `learnt`. One
+    /// that was learnt in part, under other filters, is refused.
+    pub fn has_learnt(
         &self,
-        inputs: &mut Vec<Input>,
+        (file, mark): (&Found, u64),
+        learnt: &Learnt,
         conditions: &Conditions,
-        observer: Observer,
-    ) -> Result<()> {
-        let (files, now) = (&self.posterior().files, hashes(conditions));
-        let learnt = |input: &Input| {
-            let at = files
-                .binary_search_by_key(&mark(&input.found, &input.identity), |it| it.mark)
-                .ok()?;
-            (!input.identity.validates).then_some(files[at].cut_by)
+    ) -> Result<bool> {
+        let Some(cut_by) = learnt.get(&mark).filter(|_| !file.validates) else { return Ok(false) };
+        let Some(at) = (0..2).find(|&at| cut_by[at] != 0 && cut_by[at] != hashes(conditions)[at])
+        else {
+            return Ok(true);
         };
-        for (input, cut_by) in inputs.iter().filter_map(|it| Some((it, learnt(it)?))) {
-            if let Some(at) = (0..2).find(|&at| cut_by[at] != 0 && cut_by[at] != now[at]) {
-                let problem = format!(
-                    "{} has learnt some of this file's rows under another {}, and can't tell them from \
-                     the rest; keep that filter as it was, or leave the file out of the inputs",
-                    self.path.display(),
-                    FLAGS[at],
-                );
-                return Err(Error::data(problem).in_file(&input.found.path));
-            }
-        }
-        let passed = Vec::from_iter(
-            inputs.extract_if(.., |it| learnt(it).is_some()).map(|it| it.found.path),
+        let problem = format!(
+            "{} has learnt some of this file's rows under another {}, and can't tell them from \
+         the rest; keep that filter as it was, or leave the file out of the inputs",
+            self.path.display(),
+            FLAGS[at],
         );
+        Err(Error::data(problem).in_file(&file.path))
+    }
+
+    pub fn note_passed_over(&self, passed: &[PathBuf], observer: Observer) {
         if !passed.is_empty() {
             observer(Event::Note(format!(
                 "passing over {} that {} has already learnt: {}",
                 counted(passed.len() as u64, "file"),
                 self.path.display(),
-                listed(&passed),
+                listed(passed),
             )));
         }
-        Ok(())
     }
 
     fn variables(&self) -> impl Iterator<Item = &Variable> {
@@ -229,7 +224,7 @@ pub fn check_width(recipe: &Recipe) -> Result<()> {
 pub fn has_rows(data: &Data) -> Result<bool> {
     let (mut cursor, mut is_found) = (Cursor::default(), false);
     for chunk in &data.training {
-        if chunk.outcome == FilterOutcome::KEPT && chunk.len() > 0 {
+        if chunk.outcome == FilterOutcome::KEPT && chunk.len() > 0 && data.tables.is_empty() {
             return Ok(true);
         }
         cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
@@ -252,9 +247,13 @@ impl Product for Outcomes {
     }
 }
 
-/// Returns the files that the run has learnt from, after those that `earlier` had. Where folders and
+/// Returns the files that the run and `earlier` have learnt from, and how far they have followed each table. Where folders and
 /// statistics can't say what the filters leave of a file, its rows are read to find out.
-pub fn learnt_files(threads: &Threads, earlier: Option<&Earlier>) -> Result<Vec<LearntFile>> {
+pub fn learnt_files(
+    threads: &Threads,
+    earlier: Option<&Earlier>,
+    followed: &[Followed],
+) -> Result<(Vec<LearntFile>, Vec<LearntTable>)> {
     let (data, mut outcomes) = (threads.data, BTreeMap::<u64, FilterOutcome>::new());
     let mut note = |file: u64, found| {
         outcomes.entry(file).and_modify(|it| *it = *it | found).or_insert(found);
@@ -287,14 +286,24 @@ pub fn learnt_files(threads: &Threads, earlier: Option<&Earlier>) -> Result<Vec<
         Ok(Continue(()))
     })?;
     let [keep, validate] = hashes(&data.conditions);
-    let learnt = files().filter_map(|(file, identity)| {
-        let outcome = outcomes.get(&file.rows.start).filter(|it| it.has(FilterOutcome::KEPT))?;
+    let posterior = earlier.map(Earlier::posterior);
+    let (mut learnt, mut waiting) = (learnt_by(posterior), HashSet::new());
+    for (file, identity) in files() {
+        let Some(outcome) = outcomes.get(&file.rows.start) else { continue };
+        let mark = mark_of(file.found()).unwrap_or_else(|| mark(file.found(), identity));
         let cut_by = [(keep, FilterOutcome::DROPPED), (validate, FilterOutcome::VALIDATES)];
-        let cut_by = cut_by.map(|(hash, by)| if outcome.has(by) { hash } else { 0 });
-        Some(LearntFile { mark: mark(file.found(), identity), cut_by })
-    });
-    let mut all =
-        Vec::from_iter(learnt.chain(earlier.iter().flat_map(|it| it.posterior().files.clone())));
-    all.sort_unstable();
-    Ok(all)
+        if outcome.has(FilterOutcome::KEPT) {
+            learnt.insert(mark, cut_by.map(|(hash, by)| if outcome.has(by) { hash } else { 0 }));
+        } else if outcome.has(FilterOutcome::VALIDATES) {
+            waiting.insert(mark);
+        }
+    }
+    let mut tables =
+        BTreeMap::from_iter(posterior.iter().flat_map(|it| &it.tables).map(|it| (it.id, *it)));
+    for table in followed {
+        let closed = table.close(&mut learnt, &waiting, keep)?;
+        tables.insert(closed.id, closed);
+    }
+    let files = learnt.into_iter().map(|(mark, cut_by)| LearntFile { mark, cut_by });
+    Ok((files.collect(), tables.into_values().collect()))
 }

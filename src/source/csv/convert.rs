@@ -145,7 +145,7 @@ impl<'a> Job<'a> {
         for (column, origin) in self.wanted.iter().zip(&projection.origins) {
             let is_text =
                 !column.data_type.is_null() && widen(&column.data_type, &DataType::Utf8).is_some();
-            if let (&Origin::Stored(at), true) = (origin, is_text) {
+            if let (&Origin::Stored(at, _), true) = (origin, is_text) {
                 plan[at].2 = &Kind::Text;
             }
         }

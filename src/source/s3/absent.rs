@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Access;
 use super::fingerprint::Stamp;
+use super::storage::Listing;
 use crate::error::{Error, ErrorKind, Result};
 
 pub const AHEAD_OBJECTS: usize = 1;
@@ -19,9 +20,26 @@ pub enum Object {}
 
 pub struct Download(Arc<Object>);
 
+#[derive(Clone)]
+pub enum Bucket {}
+
 impl Buckets {
-    pub fn find(&mut self, _: &str, _: &str, _: bool, _: &Access) -> Result<Vec<Object>> {
+    pub fn open(&mut self, _: &str, _: &Access) -> Result<Bucket> {
         Err(Error::new(ErrorKind::Options, "this build lacks the s3 feature"))
+    }
+
+    pub fn interruption(&self) -> Option<Error> {
+        None
+    }
+}
+
+impl Bucket {
+    pub fn object(&self, _: &str) -> Object {
+        match *self {}
+    }
+
+    pub fn list(&self, _: &str, _: Listing) -> Result<Vec<Object>> {
+        match *self {}
     }
 }
 
@@ -30,7 +48,11 @@ impl Object {
         match *self {}
     }
 
-    pub fn stamp(&self) -> Stamp {
+    pub fn is_reachable(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn stamp(&self) -> Result<Option<Stamp>> {
         match *self {}
     }
 

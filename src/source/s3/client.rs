@@ -1,42 +1,56 @@
 //! A connection to one bucket, with threads of its own to wait on the network.
 
-use std::error::Error as _;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, bounded};
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
 use object_store::client::{HttpError, HttpErrorKind};
-use object_store::limit::LimitStore;
+
 use object_store::{BackoffConfig, ClientConfigKey, RetryConfig};
 use tokio::runtime::{Builder, Runtime};
+use tokio::sync::Semaphore;
 use tokio::task::AbortHandle;
 
+use super::causes;
+use super::transport::{Arrivals, Connector, Lasting};
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::Access;
+use crate::source::{Access, Host};
 
 const MOST_REQUESTS: usize = 48;
 const MOST_THREADS: u64 = 8;
 /// Attempts at a request whose reply breaks off, which `object_store` does not always retry.
 const ATTEMPTS: usize = 10;
+/// A request that S3 refuses for the moment is tried again for this long.
+const PATIENCE: Duration = Duration::from_secs(180);
+/// A transfer is cut off, and tried again, only when nothing has arrived for this long.
+const SILENCE: &str = "30s";
 /// How long a stopping job still waits for a reply, which could let it write a checkpoint.
 const GRACE: Duration = Duration::from_secs(3);
 
 pub type Reply<T> = object_store::Result<T>;
-type Store = Arc<LimitStore<AmazonS3>>;
 
 pub struct Client {
-    store: Store,
+    store: AmazonS3,
     runtime: Option<Runtime>,
+    turns: Arc<Semaphore>,
+    waiting: Arc<Waiting>,
+}
+
+/// What decides whether to go on waiting for a reply.
+struct Waiting {
     stop: Arc<AtomicBool>,
+    deadline: Option<Instant>,
+    arrivals: Arrivals,
+    has_given_up: AtomicBool,
 }
 
 /// A request in flight. Dropping this cancels it.
 pub struct Pending<T> {
     reply: Receiver<Reply<T>>,
     task: Option<AbortHandle>,
-    stop: Arc<AtomicBool>,
+    waiting: Arc<Waiting>,
 }
 
 /// The error for a request that was abandoned because the job is stopping.
@@ -56,10 +70,18 @@ impl Client {
         let failed = |cause: &dyn std::fmt::Display| {
             Error::new(ErrorKind::Io, format!("cannot reach S3: {cause}"))
         };
-        let backoff =
-            BackoffConfig { max_backoff: Duration::from_secs(10), ..BackoffConfig::default() };
-        let retry = RetryConfig { backoff, max_retries: 15, ..RetryConfig::default() };
-        let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry);
+        // With the default base of 2, the random waits hardly grow.
+        let backoff = BackoffConfig {
+            max_backoff: Duration::from_secs(10),
+            base: 4.0,
+            ..BackoffConfig::default()
+        };
+        let retry = RetryConfig { backoff, max_retries: usize::MAX, retry_timeout: PATIENCE };
+        let mut builder = AmazonS3Builder::from_env()
+            .with_bucket_name(bucket)
+            .with_retry(retry)
+            .with_config(Key::Client(ClientConfigKey::ReadTimeout), SILENCE)
+            .with_config(Key::Client(ClientConfigKey::Timeout), "1year");
         if !has_credentials(&builder) && !access.spec.s3_instance_credentials {
             return Err(failed(
                 &"there are no credentials; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or \
@@ -97,7 +119,13 @@ impl Client {
         if endpoint.is_some_and(|it| it.starts_with("http://")) {
             builder = builder.with_config(Key::Client(ClientConfigKey::AllowHttp), "true");
         }
-        let store = LimitStore::new(builder.build().map_err(|it| failed(&it))?, MOST_REQUESTS);
+        let (region, arrivals) = (builder.get_config_value(&Key::Region), Arrivals::default());
+        let connector = Connector {
+            region: region.unwrap_or_else(|| "us-east-1".to_owned()),
+            arrivals: arrivals.clone(),
+        };
+        let store = builder.with_http_connector(connector).build().map_err(|it| failed(&it))?;
+        let Host { stop, deadline, .. } = access.host.clone();
         let threads = access.machine.threads.min(MOST_THREADS) as usize;
         let runtime = Builder::new_multi_thread()
             .worker_threads(threads)
@@ -105,21 +133,36 @@ impl Client {
             .enable_all()
             .build();
         Ok(Self {
-            store: Arc::new(store),
+            store,
+            turns: Semaphore::new(MOST_REQUESTS).into(),
             runtime: Some(runtime.map_err(|it| failed(&it))?),
-            stop: access.host.stop.clone(),
+            waiting: Waiting { stop, deadline, arrivals, has_given_up: false.into() }.into(),
         })
+    }
+
+    pub fn arrivals(&self) -> Arrivals {
+        self.waiting.arrivals.clone()
+    }
+
+    /// Returns whether a request has been abandoned because the job is stopping.
+    pub fn has_given_up(&self) -> bool {
+        self.waiting.has_given_up.load(Ordering::Relaxed)
     }
 
     pub fn start<T: Send + 'static, F: Future<Output = Reply<T>> + Send>(
         &self,
-        request: impl Fn(Store) -> F + Send + 'static,
+        request: impl Fn(AmazonS3) -> F + Send + 'static,
     ) -> Pending<T> {
         let ((sender, reply), store) = (bounded(1), self.store.clone());
+        let turns = self.turns.clone();
         let task = async move {
+            let (_turn, started) = (turns.acquire().await, Instant::now());
             for attempt in 1.. {
                 match request(store.clone()).await {
-                    Err(error) if attempt < ATTEMPTS && broke_off(&error) => {}
+                    Err(error)
+                        if attempt < ATTEMPTS
+                            && started.elapsed() < PATIENCE
+                            && broke_off(&error) => {}
                     reply => return drop(sender.send(reply)),
                 }
             }
@@ -127,7 +170,7 @@ impl Client {
         Pending {
             reply,
             task: self.runtime.as_ref().map(|it| it.spawn(task).abort_handle()),
-            stop: self.stop.clone(),
+            waiting: self.waiting.clone(),
         }
     }
 }
@@ -140,14 +183,27 @@ impl Drop for Client {
 }
 
 impl<T> Pending<T> {
+    /// Waits for the reply. After a signal it waits only briefly, and past the deadline only while
+    /// something is arriving.
     pub fn wait(&self) -> Reply<T> {
         let lost = |source| Err(object_store::Error::Generic { store: "S3", source });
+        let Waiting { stop, deadline, arrivals, has_given_up } = &*self.waiting;
         loop {
-            let was_stopping = self.stop.load(Ordering::Relaxed);
-            match self.reply.recv_timeout(GRACE) {
+            let was_stopping = stop.load(Ordering::Relaxed);
+            let (was_late, before) =
+                (deadline.is_some_and(|it| Instant::now() >= it), arrivals.load(Ordering::Relaxed));
+            let grace = if has_given_up.load(Ordering::Relaxed) { Duration::ZERO } else { GRACE };
+            match self.reply.recv_timeout(grace) {
                 Ok(reply) => return reply,
                 Err(error) if error.is_disconnected() => return lost(Box::new(error)),
-                Err(_) if was_stopping => return lost(Box::new(GivenUp)),
+                Err(_)
+                    if grace.is_zero()
+                        || was_stopping
+                        || (was_late && arrivals.load(Ordering::Relaxed) == before) =>
+                {
+                    has_given_up.store(true, Ordering::Relaxed);
+                    return lost(Box::new(GivenUp));
+                }
                 Err(_) => {}
             }
         }
@@ -175,25 +231,9 @@ fn has_credentials(builder: &AmazonS3Builder) -> bool {
         || ways.iter().any(|keys| keys.iter().all(|key| builder.get_config_value(key).is_some()))
 }
 
-fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
-    std::iter::successors(error.source(), |it| (*it).source())
-}
-
 fn broke_off(error: &object_store::Error) -> bool {
     let mut kinds =
         causes(error).filter_map(|it| it.downcast_ref::<HttpError>()).map(HttpError::kind);
     kinds.any(|kind| !matches!(kind, HttpErrorKind::Connect | HttpErrorKind::Timeout))
-}
-
-/// Describes `error` on one line, adding the root cause that its own message leaves out.
-pub fn explain(error: &object_store::Error) -> String {
-    let (text, root) = (error.to_string(), causes(error).last().map(ToString::to_string));
-    let root =
-        root.filter(|root| !text.contains(root)).map_or(String::new(), |it| format!(": {it}"));
-    let all = (text + &root).replace('\n', " ");
-    // S3's own error code and message come as XML, inside a long account of the request.
-    let tag = |name: &str| Some(all.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
-    tag("Code")
-        .zip(tag("Message"))
-        .map_or(all.clone(), |(code, message)| format!("{code}: {message}"))
+        && !causes(error).any(|it| it.is::<Lasting>())
 }

@@ -72,7 +72,7 @@ impl Download {
         let mut lanes = lanes(ranges);
         lanes.iter_mut().for_each(|lane| lane.move_to(lane.range.start, object));
         let holds_all =
-            matches!(&lanes[..], [it] if it.depth == 1 && it.range == (0..object.about.size));
+            matches!(&lanes[..], [it] if it.depth == 1 && it.range == (0..object.size()));
         Self { object: object.clone(), lanes: Mutex::new(lanes), holds_all }
     }
 
@@ -93,7 +93,7 @@ impl Download {
     }
 
     pub fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        let end = (position + buffer.len() as u64).min(self.object.about.size);
+        let end = (position + buffer.len() as u64).min(self.object.size());
         if position >= end {
             return Ok(0);
         }

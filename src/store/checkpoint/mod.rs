@@ -26,7 +26,7 @@ use crate::filter::Conditions;
 use crate::fit::Learnt;
 
 use crate::paths::{beside, set_aside};
-use crate::source::Identity;
+use crate::source::{Identity, Pin};
 
 const FORMAT: &str = "streamfit-checkpoint";
 const VERSION: u32 = 2;
@@ -37,6 +37,8 @@ pub struct Header {
     pub settings: BTreeMap<String, String>,
     pub conditions: Conditions,
     pub files: Vec<Identity>,
+    /// The version of each table, in the order in which the inputs lead to them.
+    pub tables: Vec<Pin>,
     /// The paths of the files that were left out as unreadable.
     pub skipped: Vec<String>,
     /// The variables of each feature. They name the coefficients in `fits`.

@@ -240,6 +240,7 @@ impl Checkpoint {
             settings,
             conditions: self.conditions.thaw()?,
             files: self.files.thaw()?,
+            tables: Vec::new(),
             skipped: self.skipped,
             features: terms.features.into_iter().map(|feature| feature.variables).collect(),
             hashed,

@@ -17,6 +17,8 @@ pub struct Header {
     settings: BTreeMap<String, String>,
     conditions: Conditions,
     files: Vec<Identity>,
+    #[serde(default)]
+    tables: Vec<Pin>,
     skipped: Vec<String>,
     features: Vec<Vec<Variable>>,
     hashed: Vec<usize>,
@@ -28,6 +30,12 @@ pub struct Identity {
     name: String,
     validates: bool,
     fingerprint: Fingerprint,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Pin {
+    version: i64,
+    schema: Option<i64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -78,10 +86,11 @@ pub struct LossPoint {
 }
 
 same_fields!(
-    Header = super::Header { settings, conditions, files, skipped, features, hashed, fits }
+    Header = super::Header { settings, conditions, files, tables, skipped, features, hashed, fits }
 );
 same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
+same_fields!(Pin = source::Pin { version, schema });
 same_fields!(Stamp = source::Stamp { bytes, modified });
 same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, train_loss, best, history });
 

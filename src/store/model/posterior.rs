@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::v2::{self, Packed};
 use crate::design::{Coding, Floats};
 use crate::linalg::Triangle;
-use crate::model::{Effect, Fitted, LearntFile, Posterior};
+use crate::model::{Effect, Fitted, LearntFile, LearntTable, Posterior};
 use crate::stats::{
     Fitness, Flat, Moment, Moments, Noise, NullSums, Past, PastColumn, Projection, SeparatedLevel,
 };
@@ -27,7 +27,7 @@ fn check(is_sound: bool) -> Thawed<()> {
 }
 
 impl v2::Posterior {
-    pub fn freeze(Posterior { files, coding, centres, names, past }: &Posterior) -> Self {
+    pub fn freeze(Posterior { files, tables, coding, centres, names, past }: &Posterior) -> Self {
         let Past {
             moments,
             coef,
@@ -67,6 +67,7 @@ impl v2::Posterior {
         });
         Self {
             files: Packed::new(&Vec::from_iter(files), u64::to_le_bytes),
+            tables: tables.iter().map(|it| (it.id, it.version, it.digest)).collect(),
             is_penalised: *coding == Coding::Full,
             centres: centres.clone(),
             names: names.clone(),
@@ -146,6 +147,11 @@ impl v2::Posterior {
             |&[mark, keep, validate]: &[u64; 3]| LearntFile { mark, cut_by: [keep, validate] };
         Ok(Posterior {
             files: self.files.unpack(u64::from_le_bytes)?.as_chunks().0.iter().map(file).collect(),
+            tables: self
+                .tables
+                .into_iter()
+                .map(|(id, version, digest)| LearntTable { id, version, digest })
+                .collect(),
             coding: if self.is_penalised { Coding::Full } else { Coding::Reference },
             centres: self.centres,
             names: self.names,

@@ -68,6 +68,9 @@ pub struct Packed(pub Vec<String>);
 pub struct Posterior {
     /// For each file, three 64-bit hashes: of its contents, and of each filter that cut it or 0.
     pub files: Packed,
+    /// Each table's id, version and digest.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<(u64, i64, u64)>,
     /// Whether the fit had a penalty, and so read a missing number as 0 and not as its column's centre.
     pub is_penalised: bool,
     pub centres: Vec<Option<f64>>,

@@ -1,5 +1,6 @@
 //! Inputs in a real S3 server on loopback, whose address is in `STREAMFIT_TEST_S3`.
 
+mod faults;
 mod proxy;
 
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -56,6 +57,10 @@ fn upload(scratch: &Scratch) -> String {
 }
 
 fn run(scratch: &Scratch, endpoint: &str, line: &str) -> Run {
+    start(scratch, endpoint, line).finish()
+}
+
+fn start(scratch: &Scratch, endpoint: &str, line: &str) -> Running {
     let settings = [
         ("ENDPOINT_URL", endpoint),
         ("METADATA_ENDPOINT", endpoint),
@@ -64,7 +69,7 @@ fn run(scratch: &Scratch, endpoint: &str, line: &str) -> Run {
     ];
     let settings = settings.map(|(name, value)| format!("AWS_{name}={value}"));
     let wrapper = Vec::from_iter(["env"].into_iter().chain(settings.iter().map(String::as_str)));
-    scratch.start_under(&wrapper, line).finish()
+    scratch.start_under(&wrapper, line)
 }
 
 fn train(scratch: &Scratch, endpoint: &str, input: &str) -> Run {

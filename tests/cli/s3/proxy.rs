@@ -3,14 +3,22 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
-#[derive(Clone, Copy)]
 pub enum Treatment {
     Pass,
     Refuse,
     Drop,
     /// The reply stops partway through its body.
     Cut,
+    /// No reply comes, for as long as the client waits.
+    Stall,
+    /// The reply arrives bit by bit over this time.
+    Trickle(Duration),
+    /// The proxy answers by itself, with this status and any headers, and this body.
+    Answer(&'static str, &'static str),
+    /// This XML is put at the end of the listing.
+    AddToListing(String),
 }
 
 pub struct Proxy {
@@ -62,22 +70,36 @@ fn answer(
     treatment: Treatment,
 ) -> io::Result<()> {
     let mut reply = Vec::new();
+    let own = |head: &str, body: &str| {
+        format!(
+            "HTTP/1.1 {head}\r\nContent-Length: {}\r\nConnection: close\r\n\r\n{body}",
+            body.len()
+        )
+    };
     match treatment {
         Treatment::Drop => {}
-        Treatment::Refuse => {
-            reply.extend(
-                b"HTTP/1.1 503 Slow Down\r\nContent-Length: 0\r\nConnection: close\r\n\r\n",
-            );
-        }
-        Treatment::Pass | Treatment::Cut => {
+        Treatment::Stall => return client.read_to_end(&mut reply).map(drop),
+        Treatment::Refuse => reply = own("503 Slow Down", "").into(),
+        Treatment::Answer(head, body) => reply = own(head, body).into(),
+        _ => {
             let mut server = TcpStream::connect(server)?;
             server.write_all(format!("{request}Connection: close\r\n\r\n").as_bytes())?;
             server.read_to_end(&mut reply)?;
         }
     }
-    if let Treatment::Cut = treatment {
-        let head = reply.windows(4).position(|it| it == b"\r\n\r\n").unwrap_or(0);
-        reply.truncate(head.midpoint(reply.len()));
+    let head = reply.windows(4).position(|it| it == b"\r\n\r\n").unwrap_or(0);
+    match treatment {
+        Treatment::Cut => reply.truncate(head.midpoint(reply.len())),
+        Treatment::AddToListing(added) => {
+            let (body, end) = (String::from_utf8_lossy(&reply[head + 4..]), "</ListBucketResult>");
+            reply = own("200 OK", &body.replace(end, &(added + end))).into();
+        }
+        Treatment::Trickle(time) => {
+            return reply.chunks(reply.len().div_ceil(10)).try_for_each(|part| {
+                client.write_all(part).map(|()| std::thread::sleep(time / 10))
+            });
+        }
+        _ => {}
     }
     client.write_all(&reply)
 }

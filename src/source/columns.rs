@@ -44,7 +44,7 @@ pub struct Sighting {
 }
 
 #[derive(Debug, Default)]
-pub struct Table {
+pub struct Columns {
     pub columns: Vec<Column>,
     /// Index in `columns` for each spelling of a name.
     places: HashMap<String, usize>,
@@ -84,10 +84,13 @@ impl Column {
     }
 }
 
-impl Table {
+impl Columns {
     /// Adds the columns of the file numbered `file`.
     pub(super) fn add(&mut self, file: usize, found: &Found, footer: &Footer, folders: &Folders) {
-        let (own, indices) = (nodes(footer.schema()), pandas_indices(footer.schema()));
+        let (own, indices) = match &found.member {
+            Some(member) => (member.table.schema.nodes.clone(), Vec::new()),
+            None => (nodes(footer.schema()).into(), pandas_indices(footer.schema())),
+        };
         let present = Vec::from_iter(folders.0.iter().filter(|it| it.value(found).is_some()));
         let is_overridden = |node: &&Node| {
             present.iter().any(|it| !it.is_incidental && it.name.eq_ignore_ascii_case(&node.name))

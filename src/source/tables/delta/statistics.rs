@@ -1,0 +1,71 @@
+//! The bounds that a Delta log gives a column in one file, as far as they can be trusted.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, Float64Array, StringArray, new_null_array};
+use arrow::compute::cast;
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use serde_json::Value;
+
+use crate::filter::Known;
+use crate::source::tables::schema::TableSchema;
+
+/// Writers cut a longer string short, and not all of them then round its maximum up.
+const PREFIX_BYTES: usize = 32;
+/// Times are cut to whole milliseconds, which loses up to this many microseconds.
+const LOST_MICROSECONDS: i64 = 999;
+
+fn entry<'a>(of_columns: &'a Value, schema: &TableSchema, at: usize) -> Option<&'a Value> {
+    let column = &schema.columns[at];
+    let within = column.parent.map_or(Some(of_columns), |it| entry(of_columns, schema, it))?;
+    within.get(column.declared.stored_names.first()?)
+}
+
+pub fn bounds(statistics: &Value, schema: &TableSchema, at: usize) -> Option<Known> {
+    let (data_type, of) =
+        (&schema.columns[at].declared.data_type, |kind| entry(&statistics[kind], schema, at));
+    let bound = |kind, is_upper| {
+        of(kind)
+            .and_then(|it| bound(it, data_type, is_upper))
+            .unwrap_or_else(|| new_null_array(data_type, 1))
+    };
+    let (nulls, rows) =
+        (of("nullCount").and_then(Value::as_u64), statistics["numRecords"].as_u64());
+    let is_nested = schema.columns[at].parent.is_some();
+    (!data_type.is_nested()).then(|| Known::Bounds {
+        min: bound("minValues", false),
+        max: bound("maxValues", true),
+        // The count leaves out NaN, which filters treat as null.
+        may_be_null: vec![nulls != Some(0) || data_type.is_floating() || is_nested],
+        may_be_set: vec![nulls.is_none() || nulls != rows],
+    })
+}
+
+fn bound(value: &Value, data_type: &DataType, is_upper: bool) -> Option<ArrayRef> {
+    let parsed = |text: &str| cast(&StringArray::from(vec![text]), data_type).ok();
+    match data_type {
+        DataType::Utf8 => match value.as_str()? {
+            text if is_upper && text.len() >= PREFIX_BYTES => {
+                parsed(&format!("{text}{}", char::MAX))
+            }
+            text => parsed(text),
+        },
+        DataType::Date32 => parsed(value.as_str()?),
+        DataType::Timestamp(..) => {
+            let times = parsed(value.as_str()?)?;
+            let times = times.as_primitive_opt::<TimestampMicrosecondType>()?;
+            let lost = if is_upper { LOST_MICROSECONDS } else { 0 };
+            let raised = times.unary::<_, TimestampMicrosecondType>(|it| it.saturating_add(lost));
+            Some(Arc::new(raised.with_data_type(data_type.clone())))
+        }
+        // The column may have been of 32 bits when this was written, with only the digits that those need.
+        DataType::Float32 | DataType::Float64 => {
+            let near = value.as_f64()? as f32;
+            let outer = if is_upper { near.next_up() } else { near.next_down() };
+            cast(&Float64Array::from(vec![f64::from(outer)]), data_type).ok()
+        }
+        // A decimal's bounds may have been rounded to floats, and so are not used.
+        _ if data_type.is_integer() => parsed(&value.as_i64()?.to_string()),
+        _ => None,
+    }
+}
