@@ -104,22 +104,20 @@ def assert_filters(path, rows, numbers):
 @pytest.mark.parametrize("partitions", [[], ["city"], ["day", "n"], ["price"]], ids="-".join)
 def test_delta_through_a_run_of_changes(folder, partitions):
     rng, path = np.random.default_rng(len(str(partitions))), f"{folder}/sales"
-    numbers, history = ["x", "n"], {}
+    numbers, history = ["x", "n", "z"], {}
 
-    def new_rows():
+    def new_rows(has_z):
         rows = sales(rng)
         if "price" in partitions:
             # deltalake misspells a negative decimal in a partition.
             rows = rows.set_column(5, "price", pc.abs(rows["price"]))
-        return rows.append_column("z", [rng.normal(size=len(rows))]) if "z" in numbers else rows
+        return rows.append_column("z", [rng.normal(size=len(rows))]) if has_z else rows
 
     def write(mode, **options):
-        deltalake.write_deltalake(path, new_rows(), mode=mode, partition_by=partitions, **options)
+        rows = new_rows("schema_mode" in options or "z" in rows_now.column_names)
+        deltalake.write_deltalake(path, rows, mode=mode, partition_by=partitions, **options)
 
-    def add_column():
-        numbers.extend({"z"} - set(numbers))
-        write("append", schema_mode="merge")
-
+    rows_now = new_rows(False)
     write("append")
     changes = [
         lambda: write("append"),
@@ -130,14 +128,13 @@ def test_delta_through_a_run_of_changes(folder, partitions):
         lambda: table.optimize.compact(),
         lambda: table.create_checkpoint(),
         lambda: table.restore(table.version() - 1) if table.version() > 0 else None,
-        add_column,
+        lambda: write("append", schema_mode="merge"),
     ]
     for change in rng.permutation(changes):
         table = deltalake.DeltaTable(path)
         change()
         table = deltalake.DeltaTable(path)
-        rows = pa.table(deltalake.QueryBuilder().register("t", table).execute("from t").read_all())
-        rows = rows.set_column(1, "city", rows["city"].cast(pa.string()))
+        rows = rows_now = table.to_pyarrow_table(engine="datafusion")
         used = [it for it in numbers if it in rows.column_names and rows[it].null_count < len(rows)]
         report = assert_fits(path, rows, used)
         assert report["tables"] == [{"path": path, "version": table.version()}]
@@ -229,8 +226,8 @@ def test_iceberg_equality_deletes_spare_later_rows_and_other_partitions(tmp_path
     table = iceberg(str(tmp_path), old.schema)
     table.update_spec().add_identity("day").commit()
     table.append(old)
-    commits.delete_keys(table, pa.table({"city": [None, "Zürich"], "n": [1, 2]}))
     first = next(it for it in commits.data_files(table) if "2026-01-01" in it.file_path)
+    commits.delete_keys(table, pa.table({"city": [None, "Zürich"], "n": [1, 2]}))
     commits.delete_keys(table, pa.table({"n": [0]}), like=first)
     table.append(new)
     table.update_schema().delete_column("city").update_column("n", types.LongType()).commit()
@@ -250,7 +247,46 @@ def test_iceberg_files_without_field_ids_are_read_by_the_name_mapping(tmp_path):
     table = iceberg(str(tmp_path), rows.schema)
     table.add_files([str(tmp_path / "elsewhere.parquet")])
     table.update_schema().rename_column("x", "size").rename_column("box.width", "span").commit()
-    assert_fits(table.location(), table.scan().to_arrow(), ["size", "box.span"])
+    # The file is also found where it lies, and a glob does not match it there.
+    for path in [table.location(), tmp_path, f"{tmp_path}/n/*", f"{tmp_path}/n/t/**/*.parquet"]:
+        assert_fits(path, table.scan().to_arrow(), ["size", "box.span"])
+
+
+def test_iceberg_deletes_outlive_the_widening_of_a_decimal_partition(tmp_path):
+    rows = sales(np.random.default_rng(0), 400)
+    table = iceberg(str(tmp_path), rows.schema)
+    table.update_spec().add_identity("price").commit()
+    table.append(rows)
+    table.update_schema().update_column("price", types.DecimalType(18, 2)).commit()
+    file = next(it for it in commits.data_files(table) if it.partition[0] < 0)
+    commits.delete_keys(table, pa.table({"n": [0]}), like=file)
+    is_gone = (pc.field("n") == 0) & (pc.field("price") == file.partition[0])
+    assert_fits(table.location(), rows.filter(~is_gone), ["x"])
+
+
+def test_an_iceberg_table_that_was_made_again_in_one_place_is_not_taken_for_the_old_one(tmp_path):
+    rows = sales(np.random.default_rng(0))
+    for appends in [3, 1]:
+        table = iceberg(str(tmp_path), rows.schema)
+        for _ in range(appends):
+            table.append(rows)
+    with pytest.raises(streamfit.DataError, match="are of different tables"):
+        streamfit.train(table.location(), "y")
+    assert_fits(table.metadata_location, rows, ["x"])
+
+
+def test_iceberg_tables_that_write_to_other_folders_are_not_read_as_loose_files(tmp_path):
+    rng = np.random.default_rng(0)
+    for kind in ["data", "metadata"]:
+        lake, rows = tmp_path / kind, sales(rng)
+        table = iceberg(str(lake), rows.schema, **{f"write.{kind}.path": f"{lake}/elsewhere"})
+        table.append(sales(rng))
+        table.overwrite(rows)
+        assert_fits(f"file://{table.metadata_location}", rows, ["x"])
+        if kind == "data":
+            assert_fits(lake, rows, ["x"])
+    with pytest.raises(streamfit.DataError, match="name the current"):
+        streamfit.train(lake, "y")
 
 
 @pytest.mark.parametrize("kind", ["delta", "iceberg"])
@@ -268,9 +304,7 @@ def test_updates_through_compactions_learn_each_row_once(tmp_path, kind):
             table.append(rows)
             commits.compact(table)
         # The newest day only validates, though a compaction has mixed it with the rest.
-        newest = f"day = '2026-01-0{night + 1}'"
-        if night == 0:
-            newest = None
+        newest = f"day = '2026-01-0{night + 1}'" if night > 0 else None
         fit = streamfit.train(
             path, "y", features=["x"], model=model, update=model, validate_where=newest, quiet=True
         )

@@ -3,11 +3,10 @@
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::source::Catalog;
-use crate::spec::{FOOTER_SHARE, Machine};
+use crate::spec::{FOOTER_SHARE, Machine, PROGRAM_BYTES};
 
 const MIB: u64 = 1 << 20;
-/// Memory allowed for the program's code, its main threads' stacks and the allocator's bookkeeping.
-pub const PROGRAM_BYTES: u64 = 24 * MIB;
+
 /// Memory allowed for a worker's stack, and for what its decompressors and heap keep between uses.
 const THREAD_BYTES: u64 = 2 * MIB;
 /// The number of results that each worker may run ahead by, when memory allows.

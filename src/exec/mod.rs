@@ -15,7 +15,7 @@ mod summer;
 mod threads;
 
 pub use backend::{Backend, Caller, Partial, Reply, Validated};
-pub use budget::{Budget, Needs, PROGRAM_BYTES};
+pub use budget::{Budget, Needs};
 pub use data::Data;
 pub use memory::Allowance;
 pub use memory::Reserved;

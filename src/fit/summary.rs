@@ -14,7 +14,7 @@ use crate::error::{Count, Error, ErrorKind, Result};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
 use crate::linalg::{Gram, Shift, difference};
-use crate::model::{LearntFile, LearntTable, Posterior};
+use crate::model::{LearntInputs, Posterior};
 use crate::solver::{FittedPrior, LEAST_OUTLIER_SHARE, Separation, flat_directions};
 use crate::stats::{
     Accumulator, Flat, GramKind, Past, PastColumn, Query, Request, RowSet, SeparatedLevel, Sums,
@@ -69,7 +69,7 @@ impl Engine<'_> {
     pub fn summarise(
         &self,
         state: &State,
-        (files, tables): (Vec<LearntFile>, Vec<LearntTable>),
+        inputs: LearntInputs,
         memory_limit: u64,
         observer: Observer,
     ) -> Result<Option<Posterior>> {
@@ -155,8 +155,7 @@ impl Engine<'_> {
         };
         let names = facts.terms.indicators().map(|(_, at, level)| (at, level.map(str::to_owned)));
         Ok(Some(Posterior {
-            files,
-            tables,
+            inputs,
             coding: layout.coding,
             centres: facts.terms.centres.clone(),
             names: names.collect(),

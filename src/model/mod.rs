@@ -17,7 +17,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use diff::{Change, Diff, Drift};
-pub use posterior::{LearntFile, LearntTable, Posterior};
+pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
 pub use provenance::Provenance;
 pub(crate) use score::{Scorer, UnseenCounts};
 pub(crate) use scored::Scored;

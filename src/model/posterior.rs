@@ -12,16 +12,25 @@ use crate::stats::{Flat, Moment, Past, PastColumn, SeparatedLevel};
 
 #[derive(Clone, Debug)]
 pub struct Posterior {
-    /// The files that have been learnt, in ascending order.
-    pub files: Vec<LearntFile>,
-    /// The tables that some of them were in, in the order of their ids.
-    pub tables: Vec<LearntTable>,
+    pub inputs: LearntInputs,
     pub coding: Coding,
     /// The centre of each numeric feature.
     pub centres: Vec<Option<f64>>,
     /// For each term after the numeric ones, its feature and its level, or `None` for missing values.
     pub names: Vec<(usize, Option<String>)>,
     pub past: Past,
+}
+
+/// What a model knows its inputs by. Each list ascends.
+#[derive(Clone, Debug, PartialEq)]
+pub struct LearntInputs {
+    pub files: Vec<LearntFile>,
+    /// The tables that some of the files were in.
+    pub tables: Vec<LearntTable>,
+    /// A hash of the name of each CSV file, and its size, by which to tell that it has been appended to.
+    pub texts: Vec<(u64, u64)>,
+    /// Whether any of the files was in no table.
+    pub has_loose_files: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +46,8 @@ pub struct LearntFile {
 pub struct LearntTable {
     /// A hash of the id that the log gives the table.
     pub id: u64,
+    /// A hash of its folder's name, and of any partition folders above that.
+    pub name: u64,
     /// The version from which its log is to be followed.
     pub version: i64,
     /// A hash of the learnt files that were live then, and of their deletes. While that stays the same,
@@ -47,8 +58,7 @@ pub struct LearntTable {
 /// Two are the same if they are of the same files and at the same point.
 impl PartialEq for Posterior {
     fn eq(&self, other: &Self) -> bool {
-        self.files == other.files
-            && self.tables == other.tables
+        self.inputs == other.inputs
             && self.past.coef == other.past.coef
             && self.past.gram == other.past.gram
     }

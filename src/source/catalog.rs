@@ -44,6 +44,10 @@ impl SourceFile {
         &self.entry.found
     }
 
+    pub fn is_text(&self) -> bool {
+        self.entry.format == Format::Csv
+    }
+
     pub fn lacks(&self, column: usize) -> bool {
         self.absent.contains(&column)
     }

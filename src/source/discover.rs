@@ -4,21 +4,17 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use glob::{MatchOptions, Pattern};
 use walkdir::WalkDir;
 
 use super::footer::Format;
 use super::open_file::OpenFile;
-use super::storage::{Listing, Storage, address};
+use super::scope::{Scope, is_glob, is_hidden};
+use super::storage::{Listing, Storage, address, without_scheme};
 use super::tables::{Inside, Snapshot, Tables, root_of_log};
 use super::{Access, Found, in_order};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::paths::belongs_to;
-
-/// Name suffixes of checksums, folder markers and files that are still being written.
-const TEMPORARY: [&str; 9] =
-    [".crc", "_$folder$", ".tmp", ".temp", ".part", ".partial", ".inprogress", "._copying_", "~"];
 
 /// A search for a job's files. It reads each table's log once, so all its inputs see one version.
 pub struct Discovery {
@@ -30,47 +26,6 @@ pub struct Discovery {
     dead: Vec<(PathBuf, Arc<Snapshot>)>,
 }
 
-/// What an input asks for: the files below `top`, or those of them that a glob matches.
-struct Scope {
-    top: PathBuf,
-    pattern: Option<Pattern>,
-}
-
-impl Scope {
-    fn of_folder(top: &Path) -> Self {
-        Self { top: top.components().as_path().to_owned(), pattern: None }
-    }
-
-    /// Its top is the folders that come before the first wildcard.
-    fn of_glob(pattern: &str) -> Result<Self> {
-        let pattern = pattern.trim_start_matches("./").trim_end_matches('/');
-        let top = Path::new(pattern).ancestors().find(|it| !is_glob(it)).unwrap_or(Path::new(""));
-        let parsed = Pattern::new(pattern)
-            .map_err(|error| Error::new(ErrorKind::Options, error).in_file(Path::new(pattern)))?;
-        Ok(Self { top: top.to_owned(), pattern: Some(parsed) })
-    }
-
-    /// Returns whether the glob, if there is one, matches `path` or a folder above it.
-    fn covers(&self, path: &Path) -> bool {
-        let by_parts = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
-        let matches =
-            |glob: &Pattern| path.ancestors().any(|it| glob.matches_path_with(it, by_parts));
-        self.pattern.as_ref().is_none_or(matches)
-    }
-
-    /// Returns whether the glob spells out the extension of `path`, as `*.txt` does, and so asks for it.
-    fn asks_for(&self, path: &Path) -> bool {
-        let own = self.pattern.as_ref().and_then(|it| Path::new(it.as_str()).extension());
-        own.is_some() && own == path.extension()
-    }
-
-    fn hides(&self, path: &Path) -> bool {
-        path.ancestors()
-            .take_while(|it| it.starts_with(&self.top) && *it != self.top)
-            .any(is_hidden)
-    }
-}
-
 impl Discovery {
     pub fn new(access: &Access) -> Self {
         let storage = Storage::new(access);
@@ -79,8 +34,8 @@ impl Discovery {
     }
 
     /// Returns the tables that the inputs have led to, in the order in which they were met.
-    pub fn into_tables(self) -> Vec<Arc<Snapshot>> {
-        self.tables.into_snapshots()
+    pub fn tables(&self) -> Vec<Arc<Snapshot>> {
+        self.tables.snapshots().cloned().collect()
     }
 
     /// Finds the data files of `inputs`, and warns of other files unless they belong to `outputs`.
@@ -106,6 +61,11 @@ impl Discovery {
             }
         }
         self.tables.end_inputs(observer)?;
+        self.pass_over_data_folders();
+        if let Some(metadata) = self.ignored.iter().find(|it| self.tables.is_stray_metadata(it)) {
+            let problem = "this Iceberg metadata is not in a table's folder `metadata`; name the current *.metadata.json as the input";
+            return Err(Error::data(problem).in_file(metadata));
+        }
         let (mut found, mut ignored, dead) = (
             std::mem::take(&mut self.found),
             std::mem::take(&mut self.ignored),
@@ -131,8 +91,31 @@ impl Discovery {
             )));
         }
         found.sort_by(|a, b| a.path.cmp(&b.path));
+        // A file that a table has taken in from elsewhere may have been found there too, without its deletes.
+        let members = HashSet::<_>::from_iter(
+            found.iter().filter(|it| it.member.is_some()).map(Found::entry),
+        );
         let mut seen = HashSet::new();
-        Ok(found.iter().filter(|file| seen.insert(file.entry())).cloned().collect())
+        let kept = found.iter().filter(|file| {
+            let entry = file.entry();
+            (file.member.is_some() || !members.contains(&entry)) && seen.insert(entry)
+        });
+        Ok(kept.cloned().collect())
+    }
+
+    /// Takes out the loose files that lie where a table writes its data. The live ones are among the table's.
+    fn pass_over_data_folders(&mut self) {
+        for table in self.tables.snapshots() {
+            let Some(folder) = &table.data_folder else { continue };
+            let folder = folder.canonicalize().unwrap_or_else(|_| folder.clone());
+            let live = HashSet::<_>::from_iter(table.files.iter().map(Found::identity));
+            let is_dead = |it: &mut Found| {
+                it.member.is_none()
+                    && it.identity().starts_with(&folder)
+                    && !live.contains(&it.identity())
+            };
+            self.dead.extend(self.found.extract_if(.., is_dead).map(|it| (it.path, table.clone())));
+        }
     }
 
     fn input(&mut self, input: &Path) -> Result<()> {
@@ -140,6 +123,7 @@ impl Discovery {
             self.found.push(Found::of_frame(frame.clone()));
             return Ok(());
         }
+        let input = &*without_scheme(input);
         let is_remote = address(input).is_some();
         let scope =
             match input.to_str().filter(|_| is_glob(input) && (is_remote || !input.exists())) {
@@ -153,16 +137,29 @@ impl Discovery {
             let root = inside.place.clone();
             return self.table(inside, &Scope::of_folder(&root)).map(drop);
         }
+        let object = if is_remote { self.named_object(&scope)? } else { None };
+        let is_file = object.as_ref().is_some_and(|it| it.1 > 0);
+        if is_file {
+            self.tables.rule_out(&scope.top);
+        }
+        let objects = |it: &Self| match object.map(|it| it.0) {
+            Some(object) if is_file => Ok(vec![object]),
+            // An empty object may be the marker of a folder.
+            empty => it
+                .storage
+                .list(&scope.top, Listing::Whole)
+                .map(|below| if below.is_empty() { Vec::from_iter(empty) } else { below }),
+        };
         if let Some(inside) = self.tables.enclosing(&scope.top)? {
             let Some(table) = self.table(inside, &scope)? else { return Ok(()) };
             // A shell expands a glob to files that are no longer live, but a path with nothing at it is a mistake.
-            let is_mistake =
-                scope.pattern.is_some() || is_remote && self.objects(input, &scope)?.is_empty();
+            let is_mistake = scope.pattern.is_some() || is_remote && objects(self)?.is_empty();
             return if is_mistake { Err(no_live_file(&table)) } else { Ok(()) };
         }
         match &scope.pattern {
-            _ if is_remote => self.bucket(input, &scope),
-            Some(pattern) => self.glob(pattern.as_str(), &scope),
+            _ if is_remote => self.bucket(&objects(self)?, &scope),
+            Some(pattern) => self
+                .glob(&format!("{pattern}{}", if scope.wants_folders { "/" } else { "" }), &scope),
             None if input.is_dir() => self.folder(&scope.top, &scope),
             None => {
                 self.found
@@ -175,7 +172,17 @@ impl Discovery {
     /// Takes the live files at a place in a table. Returns the table if `scope` covers none of them.
     fn table(&mut self, inside: Inside, scope: &Scope) -> Result<Option<Arc<Snapshot>>> {
         let (table, before) = (self.tables.open(&inside)?, self.found.len());
-        for (path, file) in table.files_at(&inside).filter(|it| scope.covers(&it.0)) {
+        for (path, file) in table.files_at(&inside) {
+            // A file that lies elsewhere is matched as if it lay in the table's folder.
+            let is_elsewhere = !file.path.starts_with(table.root());
+            let nominal = if is_elsewhere {
+                &inside.place.join(path.file_name().unwrap_or_default())
+            } else {
+                &path
+            };
+            if !scope.covers(nominal) {
+                continue;
+            }
             let root = if path == scope.top { path.parent().unwrap_or(&path) } else { &scope.top };
             let (object, member) = (file.object.clone(), file.member.clone());
             self.found.push(Found { object, member, ..Found::new(path.clone(), root) });
@@ -191,9 +198,7 @@ impl Discovery {
         'matches: for path in matches {
             let path = path.map_err(|error| Error::io(error.path(), "list it", error.error()))?;
             // The log says what the glob matches in a table, so that a file which is gone is noticed.
-            let above =
-                path.ancestors().take_while(|it| it.starts_with(&scope.top) && *it != scope.top);
-            for place in Vec::from_iter(above).into_iter().rev() {
+            for place in Vec::from_iter(scope.way_up(&path)).into_iter().rev() {
                 if is_hidden(place) || tables.contains(place) {
                     continue 'matches;
                 }
@@ -221,15 +226,20 @@ impl Discovery {
                     }
                     continue;
                 }
-                Ok(entry) if entry.file_type().is_file() => entry.into_path(),
-                Ok(entry) if entry.file_type().is_dir() => {
-                    if let Some(inside) = self.tables.enclosing(entry.path())? {
-                        entries.skip_current_dir();
+                Ok(entry) => {
+                    let may_be_in_table = entry.file_type().is_dir() || entry.path_is_symlink();
+                    if may_be_in_table && let Some(inside) = self.tables.enclosing(entry.path())? {
+                        if entry.file_type().is_dir() {
+                            entries.skip_current_dir();
+                        }
                         self.table(inside, scope)?;
+                        continue;
                     }
-                    continue;
+                    if !entry.file_type().is_file() {
+                        continue;
+                    }
+                    entry.into_path()
                 }
-                Ok(_) => continue,
                 Err(error) => match error.path().filter(|it| it.is_symlink() && !it.exists()) {
                     Some(broken) if is_hidden(broken) => continue,
                     Some(broken) => broken.to_owned(),
@@ -245,22 +255,19 @@ impl Discovery {
         Ok(())
     }
 
-    /// Returns the object that `input` names, if there is one, and otherwise all those below it.
-    fn objects(&self, input: &Path, scope: &Scope) -> Result<Vec<Found>> {
-        let is_folder = input.to_string_lossy().ends_with('/')
-            || address(input).is_some_and(|it| it.1.is_empty());
-        let named = self.storage.file(scope.top.clone(), scope.top.parent().unwrap_or(input))?;
-        let object = named.object.as_ref().filter(|_| scope.pattern.is_none() && !is_folder);
-        let stamp = object.map(|it| it.stamp()).transpose()?.flatten();
-        if stamp.is_some_and(|it| it.bytes > 0) {
-            return Ok(vec![named]);
+    /// Returns the object that an input names, and its size, if there is one.
+    fn named_object(&self, scope: &Scope) -> Result<Option<(Found, u64)>> {
+        let has_key = address(&scope.top).is_some_and(|it| !it.1.is_empty());
+        if scope.pattern.is_some() || scope.wants_folders || !has_key {
+            return Ok(None);
         }
-        let below = self.storage.list(&scope.top, Listing::Whole)?;
-        Ok(if below.is_empty() && stamp.is_some() { vec![named] } else { below })
+        let file =
+            self.storage.file(scope.top.clone(), scope.top.parent().unwrap_or(&scope.top))?;
+        let stamp = file.object.as_ref().map(|it| it.stamp_if_allowed()).transpose()?.flatten();
+        Ok(stamp.map(|it| (file, it.bytes)))
     }
 
-    fn bucket(&mut self, input: &Path, scope: &Scope) -> Result<()> {
-        let objects = self.objects(input, scope)?;
+    fn bucket(&mut self, objects: &[Found], scope: &Scope) -> Result<()> {
         let mut roots = Vec::from_iter(objects.iter().filter_map(|it| root_of_log(&it.path)));
         roots.retain(|it| it.starts_with(&scope.top) && !scope.hides(it));
         roots.sort_unstable();
@@ -269,9 +276,12 @@ impl Discovery {
         for file in objects.iter().filter(|it| scope.covers(&it.path)) {
             let root = roots[..roots.partition_point(|it| *it <= file.path)].last();
             if let Some(&root) = root.filter(|it| file.path.starts_with(it)) {
-                if tables.insert(root)
-                    && let Some(inside) = self.tables.enclosing(root)?
-                {
+                if tables.insert(root) {
+                    let unclear = || {
+                        Error::data("it has some files of a table's log, among many others")
+                            .in_file(root)
+                    };
+                    let inside = self.tables.enclosing(root)?.ok_or_else(unclear)?;
                     self.table(inside, scope)?;
                 }
                 continue;
@@ -305,19 +315,6 @@ impl Discovery {
 
 fn no_live_file(table: &Snapshot) -> Error {
     Error::data(format!("{table} has no live file here"))
-}
-
-fn is_glob(path: &Path) -> bool {
-    path.to_string_lossy().contains(['*', '?', '['])
-}
-
-/// Returns whether `path` is named as a writer's bookkeeping or unfinished work: `_SUCCESS`,
-/// `_temporary`, `.a.crc`. A partition folder such as `_day=3` still counts as data.
-fn is_hidden(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let is_partition = name.contains('=') && !name.ends_with("_$folder$");
-    let is_marked = name.starts_with('_') || TEMPORARY.iter().any(|end| name.ends_with(end));
-    name.starts_with('.') || name.starts_with("~$") || (is_marked && !is_partition)
 }
 
 /// Returns whether neither the name nor the contents of `file` show a data format. A file that

@@ -81,13 +81,22 @@ impl Fingerprint {
         if let Some(frame) = &found.frame {
             return Ok(Self { stamp: file.stamp, tail: frame.hashes().1 });
         }
-        let length = file.stamp.bytes.min(TAIL_BYTES);
-        let tail = file.read(file.stamp.bytes - length, length).map_err(|error| {
+        Self::of_start(found, &file, file.stamp.bytes)
+    }
+
+    /// Returns the fingerprint that a file had when it ended after `bytes`, if it has only grown since.
+    pub fn when_shorter(found: &Found, bytes: u64) -> Result<Self> {
+        Self::of_start(found, &OpenFile::new(found)?, bytes)
+    }
+
+    fn of_start(found: &Found, file: &OpenFile, bytes: u64) -> Result<Self> {
+        let length = bytes.min(TAIL_BYTES);
+        let tail = file.read(bytes - length, length).map_err(|error| {
             let remote = found.object.as_ref().and_then(|object| object.failure());
             remote.unwrap_or_else(|| Error::io(&found.path, "read it", error).unreadable())
         });
         let tail = XxHash3_64::oneshot(&tail.map_err(|error| error.in_file(&found.path))?);
-        Ok(Self { stamp: file.stamp, tail })
+        Ok(Self { stamp: Stamp { bytes, ..file.stamp }, tail })
     }
 }
 

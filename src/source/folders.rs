@@ -129,6 +129,10 @@ impl Folder {
     /// Returns this folder's value in the path of `file`: `None` if the path has no such folder,
     /// and `Some(None)` if the value is null.
     fn text(&self, file: &Found) -> Option<Option<String>> {
+        // A table's own column is as its log says.
+        if file.member.as_ref().is_some_and(|it| it.table.schema.find(&self.key).is_some()) {
+            return None;
+        }
         let path = file.path_for_folders();
         let (_, value) = pairs(&path).rfind(|(key, _)| key.eq_ignore_ascii_case(&self.key))?;
         Some(value.map(Cow::into_owned))

@@ -67,7 +67,7 @@ impl Lake {
         files.retain(|file| !skipped.files.contains(&file.path));
         folders.prune(&mut files, access);
         Ok(Self {
-            tables: discovery.into_tables(),
+            tables: discovery.tables(),
             ..Self::open(&files, folders, access, skipped, observer)?
         })
     }

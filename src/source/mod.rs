@@ -23,6 +23,7 @@ mod parquet;
 mod projection;
 #[cfg_attr(not(feature = "s3"), path = "s3/absent.rs")]
 mod s3;
+mod scope;
 mod skipped;
 mod spill;
 mod storage;
@@ -66,6 +67,7 @@ pub struct Host {
     /// The caller sets this when the job is to stop.
     pub stop: Arc<AtomicBool>,
     /// When the time allowed runs out. Past that, a request that has stalled is given up.
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub deadline: Option<Instant>,
 }
 

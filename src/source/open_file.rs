@@ -32,8 +32,9 @@ impl OpenFile {
         Self::if_there(found)?.ok_or_else(|| {
             let cause = match &found.member {
                 Some(member) => format!(
-                    "it is part of {}, but is gone, as it would be after a vacuum",
-                    member.table
+                    "the {} {} needs it, but it is gone, as it would be after a vacuum",
+                    member.table.location.kind,
+                    member.table.location.root.display()
                 ),
                 None => "there is no such file".to_owned(),
             };

@@ -1,9 +1,10 @@
 //! Files by their paths, whether those are local or `s3://` addresses.
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use super::open_file::OpenFile;
 use super::{Access, Found, decoding, s3};
@@ -23,7 +24,7 @@ pub enum Listing<'a> {
     /// At least the files whose names sort after this one.
     #[cfg_attr(not(feature = "delta"), expect(dead_code))]
     After(&'a str),
-    /// A few files, to tell what kind of folder it is. There are none if it may not be listed.
+    /// A few files besides Hadoop's checksums, to tell what kind of folder it is. There are none if it may not be listed.
     Glance,
 }
 
@@ -31,6 +32,15 @@ pub enum Listing<'a> {
 pub fn address(path: &Path) -> Option<(&str, &str)> {
     let rest = path.to_str()?.strip_prefix("s3://")?;
     Some(rest.split_once('/').unwrap_or((rest, "")))
+}
+
+/// Returns the path or the `s3://` address that other tools' spellings of an address stand for.
+pub fn without_scheme(path: &Path) -> Cow<'_, Path> {
+    match path.to_str().and_then(|it| it.split_once("://")) {
+        Some(("file", rest)) => Path::new(rest).into(),
+        Some(("s3a" | "s3n", rest)) => PathBuf::from(format!("s3://{rest}")).into(),
+        _ => path.into(),
+    }
 }
 
 impl Storage {
@@ -51,6 +61,7 @@ impl Storage {
     }
 
     /// Returns the file at `path`, named by its path below `root`, without asking whether it exists.
+    #[cfg_attr(not(feature = "s3"), expect(unreachable_code))]
     pub fn file(&self, path: PathBuf, root: &Path) -> Result<Found> {
         let object = match address(&path) {
             Some((bucket, key)) => Some(self.bucket(bucket)?.object(key).into()),
@@ -78,7 +89,11 @@ fn list_locally(folder: &Path, listing: Listing) -> Result<Vec<Found>> {
     if !folder.is_dir() {
         return Ok(Vec::new());
     }
-    let (entries, mut files) = (WalkDir::new(folder).follow_links(true).into_iter(), Vec::new());
+    let is_dotted =
+        |it: &DirEntry| it.depth() > 0 && it.file_name().as_encoded_bytes().starts_with(b".");
+    let entries =
+        WalkDir::new(folder).follow_links(true).into_iter().filter_entry(|it| !is_dotted(it));
+    let mut files = Vec::new();
     for entry in entries.take(if listing == Listing::Glance { GLANCE_ENTRIES } else { usize::MAX })
     {
         match entry {

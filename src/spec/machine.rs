@@ -10,6 +10,8 @@ use crate::spec::Resources;
 const DEFAULT_LIMIT: u64 = 1 << 30;
 /// Footers are kept in up to one part in this many of the limit.
 pub const FOOTER_SHARE: u64 = 8;
+/// Memory allowed for the program's code, its main threads' stacks and the allocator's bookkeeping.
+pub const PROGRAM_BYTES: u64 = 24 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Machine {

@@ -12,7 +12,7 @@ mod settings;
 mod train;
 
 pub use input::{CsvOptions, InputOptions, InputSpec, Quoting};
-pub use machine::{FOOTER_SHARE, Machine};
+pub use machine::{FOOTER_SHARE, Machine, PROGRAM_BYTES};
 pub use options::{BatchSize, Checkpoints, Missing, Resources, Solver, TrainOptions};
 pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
 pub use settings::{CSV_FLAGS, Settings};

@@ -263,3 +263,14 @@ fn a_night_is_read_by_the_types_of_the_model() {
         assert_close(got, expected, 1e-9);
     }
 }
+
+#[test]
+fn a_csv_file_that_has_grown_is_refused_and_one_that_was_replaced_is_learnt() {
+    let (scratch, flags) = (Scratch::new(), "log.csv --update model.json");
+    scratch.put("log.csv", "x,y\n1,2\n2,3\n4,4\n");
+    scratch.train(flags).exits(0);
+    scratch.put("log.csv", "x,y\n1,2\n2,3\n4,4\n5,9\n");
+    scratch.train(flags).exits(1).says("log.csv: model.json has learnt the first 16 bytes");
+    scratch.put("log.csv", "x,y\n1,2\n7,3\n4,4\n5,9\n");
+    assert_eq!(scratch.train(flags).exits(0).json()["rows_used"], 4);
+}

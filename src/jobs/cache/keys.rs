@@ -60,8 +60,9 @@ pub fn files(data: &Data) -> Vec<Keyed> {
         };
         let path = file.found().path.to_string_lossy();
         let folders = Vec::from_iter(path.split('/').filter(|part| part.contains('=')));
-        let in_table = data.catalog.meaning_in_table(file);
-        let key = hash(&json!([identity, file.found().changed_at(), folders, rows, in_table]));
+        let in_table = data.catalog.meaning_in_table(file).unwrap_or(0);
+        let key = hash(&json!([identity, file.found().changed_at(), folders, rows]))
+            ^ u128::from(in_table);
         Some(Keyed { key: format!("{key:032x}"), chunks })
     });
     keyed.collect()

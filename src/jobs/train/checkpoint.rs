@@ -118,7 +118,15 @@ fn select_again(
             Err(error) => return Ok(Err(error.to_string())),
         }
     };
-    Ok(inputs::locate(&checkpoint.files, &selection.inputs).map(|places| (selection, places)))
+    let is_unpinned = |input: &&Input| {
+        input.found.member.as_ref().is_some_and(|it| !checkpoint.tables.contains(&it.pin()))
+    };
+    Ok(inputs::locate(&checkpoint.files, &selection.inputs).and_then(|places| {
+        match places.iter().map(|&at| &selection.inputs[at]).find(is_unpinned) {
+            Some(input) => Err(format!("{} is now in another table", input.found.path.display())),
+            None => Ok((selection, places)),
+        }
+    }))
 }
 
 /// Returns why the checkpoint is of another job, if it is.

@@ -7,11 +7,13 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
+use twox_hash::XxHash3_64;
+
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{LearntFile, LearntTable, Posterior};
 use crate::source::{Found, Rewrite, Snapshot};
 
-/// The filters that cut each learnt file, by its mark.
+/// The filters that cut each learnt file, by its mark. A file with deletes also has a mark that covers them.
 pub type Learnt = BTreeMap<u64, [u64; 2]>;
 
 /// This stands for a filter that no run has, so a file that it has cut is always refused.
@@ -19,6 +21,13 @@ const UNKNOWN_CUT: u64 = u64::MAX;
 
 pub fn mark_of(file: &Found) -> Option<u64> {
     file.member.as_ref().map(|it| it.mark)
+}
+
+fn name_mark(snapshot: &Snapshot) -> u64 {
+    let root = snapshot.root().canonicalize().unwrap_or_else(|_| snapshot.root().to_owned());
+    let parts = root.iter().rev().map(|it| it.to_string_lossy()).enumerate();
+    let parts = parts.filter(|it| it.0 == 0 || it.1.contains('=')).map(|it| it.1 + "/");
+    XxHash3_64::oneshot(String::from_iter(parts).as_bytes())
 }
 
 fn digest(snapshot: &Snapshot, learnt: &Learnt) -> u64 {
@@ -43,7 +52,18 @@ impl Followed {
         posterior: Option<&Posterior>,
         learnt: &Learnt,
     ) -> Result<Self> {
-        let known = posterior.and_then(|it| it.tables.iter().find(|it| it.id == snapshot.id()));
+        let known =
+            posterior.and_then(|it| it.inputs.tables.iter().find(|it| it.id == snapshot.id()));
+        if let Some(inputs) = posterior.map(|it| &it.inputs).filter(|_| known.is_none()) {
+            let is_remade = inputs.tables.iter().any(|it| it.name == name_mark(&snapshot));
+            if is_remade || inputs.has_loose_files {
+                let other = if is_remade { "another table of this name" } else { "loose files" };
+                let problem = format!(
+                    "the model has learnt {other}, and can't tell whether this table has the same rows"
+                );
+                return Err(Error::data(problem).in_file(snapshot.root()));
+            }
+        }
         let rewrites = match known.filter(|it| it.digest != digest(&snapshot, learnt)) {
             None => Vec::new(),
             Some(known) => snapshot.rewrites_since(known.version).map_err(|error| match error.kind() {
@@ -61,8 +81,16 @@ impl Followed {
     /// with the new files that went into it.
     fn replay(&self, learnt: &mut Learnt) -> Result<HashMap<u64, Arc<Vec<Found>>>> {
         let mut mixed = HashMap::<u64, Arc<Vec<Found>>>::new();
+        // A file that was learnt with the deletes that it has now has not changed since.
+        let as_now = HashSet::<_>::from_iter(
+            self.snapshot.marks().filter(|it| learnt.contains_key(&it.1)).map(|it| it.0),
+        );
         for Rewrite { removed, compacted_into } in &self.rewrites {
-            let removed = || removed.iter().filter_map(|it| Some((it, mark_of(it)?)));
+            let removed = || {
+                removed
+                    .iter()
+                    .filter_map(|it| Some((it, mark_of(it).filter(|it| !as_now.contains(it))?)))
+            };
             let Some((touched, _)) =
                 removed().find(|it| learnt.contains_key(&it.1) || mixed.contains_key(&it.1))
             else {
@@ -70,7 +98,7 @@ impl Followed {
             };
             let Some(added) = compacted_into else {
                 let problem = format!(
-                    "the model has learnt rows of this file, which {} has deleted or rewritten",
+                    "the model has learnt rows of this file, which were deleted or rewritten, or for another reason are not in {}",
                     self.snapshot
                 );
                 return Err(Error::data(problem).in_file(&touched.path));
@@ -95,43 +123,50 @@ impl Followed {
     }
 
     /// Brings `learnt` up to date, and replaces the mixed training files among `files` with their new parts.
-    pub fn offer(&mut self, learnt: &mut Learnt, files: &mut Vec<Found>) -> Result<()> {
-        let mixed = self.replay(learnt)?;
+    /// Returns how many it has replaced.
+    pub fn offer(&mut self, learnt: &mut Learnt, files: &mut Vec<Found>) -> Result<usize> {
+        let (mixed, mut replaced) = (self.replay(learnt)?, 0);
         for file in std::mem::take(files) {
             match mark_of(&file).filter(|_| !file.validates).and_then(|it| mixed.get(&it)) {
-                Some(new) => files.extend(
-                    new.iter()
-                        .filter(|it| mark_of(it).is_some_and(|it| self.offered.insert(it)))
-                        .cloned(),
-                ),
+                Some(new) => {
+                    let is_first =
+                        |it: &&Found| mark_of(it).is_some_and(|it| self.offered.insert(it));
+                    files.extend(new.iter().filter(is_first).cloned());
+                    replaced += 1;
+                }
                 None => files.push(file),
             }
         }
-        Ok(())
+        Ok(replaced)
     }
 
     /// Returns how far the model has followed the table, once `learnt` has tonight's files. The files
-    /// `waiting` only validated, and a later night will learn them. `keep` is the hash of `--where`.
+    /// `dropped` had no row that the filters leave. `keep` is the hash of `--where`.
     pub fn close(
         &self,
         learnt: &mut Learnt,
-        waiting: &HashSet<u64>,
+        dropped: &HashSet<u64>,
         keep: u64,
     ) -> Result<LearntTable> {
-        // The other new parts of mixed files were left out for good, and will soon be vacuumed.
-        let mixed = self.replay(learnt)?;
-        for mark in mixed
+        // A new part that was left out for good will soon be vacuumed. One that only validated, or could not be read, waits.
+        for member in self
+            .replay(learnt)?
             .values()
-            .flat_map(|it| it.iter().filter_map(mark_of))
-            .filter(|it| !waiting.contains(it))
+            .flat_map(|it| it.iter().filter_map(|it| it.member.as_ref()))
         {
-            learnt.insert(mark, [if self.offered.contains(&mark) { keep } else { UNKNOWN_CUT }, 0]);
+            if !self.offered.contains(&member.mark) {
+                learnt.insert(member.mark, [UNKNOWN_CUT, 0]);
+            } else if member.is_ruled_out || dropped.contains(&member.mark) {
+                learnt.insert(member.mark, [keep, 0]);
+            }
         }
-        let (id, is_behind) = (self.snapshot.id(), !self.replay(learnt)?.is_empty());
+        let (id, name, is_behind) =
+            (self.snapshot.id(), name_mark(&self.snapshot), !self.replay(learnt)?.is_empty());
         Ok(match self.since.filter(|_| is_behind) {
-            Some(version) => LearntTable { id, version, digest: 0 },
+            Some(version) => LearntTable { id, name, version, digest: 0 },
             None => LearntTable {
                 id,
+                name,
                 version: self.snapshot.pin().version,
                 digest: digest(&self.snapshot, learnt),
             },
@@ -147,7 +182,7 @@ fn both(a: u64, b: u64) -> u64 {
 pub fn learnt_by(posterior: Option<&Posterior>) -> Learnt {
     posterior
         .iter()
-        .flat_map(|it| &it.files)
+        .flat_map(|it| &it.inputs.files)
         .map(|&LearntFile { mark, cut_by }| (mark, cut_by))
         .collect()
 }

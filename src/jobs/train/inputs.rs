@@ -38,7 +38,7 @@ pub struct Selection {
     pub inputs: Vec<Input>,
     /// How many files were ruled out by their folders or by a log, and not opened.
     pub pruned: usize,
-    /// How many were left out because they have been learnt already.
+    /// How many were left out because they have been learnt already, in whole or in part.
     pub passed_over: usize,
     pub tables: Vec<Arc<Snapshot>>,
     /// What has happened to those tables since the earlier model learnt from them.
@@ -66,7 +66,7 @@ pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Nam
         return Err(Error::data("every input is also in --validate, so none is left to train on"));
     }
     validation.iter_mut().for_each(|file| file.validates = true);
-    Ok(Named { files: [training, validation].concat(), tables: discovery.into_tables() })
+    Ok(Named { files: [training, validation].concat(), tables: discovery.tables() })
 }
 
 impl Selection {
@@ -77,7 +77,7 @@ impl Selection {
         observer: Observer,
     ) -> Result<Self> {
         let (posterior, mut files) = (earlier.map(Earlier::posterior), named.files.clone());
-        let (mut learnt, mut followed) = (learnt_by(posterior), Vec::new());
+        let (mut learnt, mut followed, mut mixed) = (learnt_by(posterior), Vec::new(), 0);
         for table in named.tables.iter().filter(|it| it.has_history()) {
             let advised = |error: Error| {
                 if error.kind() == ErrorKind::Stopped {
@@ -87,7 +87,7 @@ impl Selection {
                 }
             };
             let mut own = Followed::new(table.clone(), posterior, &learnt).map_err(advised)?;
-            own.offer(&mut learnt, &mut files).map_err(advised)?;
+            mixed += own.offer(&mut learnt, &mut files).map_err(advised)?;
             followed.push(own);
         }
         let folders = Folders::of(&files, &access);
@@ -110,7 +110,13 @@ impl Selection {
             if let Some(fingerprint) = skipped.tolerate(fingerprint, observer)? {
                 let identity =
                     Identity { name: found.name.clone(), validates: found.validates, fingerprint };
-                if is_new(found, Some(update::mark(found, &identity)))? {
+                if is_new(
+                    found,
+                    found.member.is_none().then(|| update::mark(found, &identity.fingerprint)),
+                )? {
+                    earlier
+                        .iter()
+                        .try_for_each(|it| it.refuse_appended(found, &identity, &learnt))?;
                     inputs.push(Input { found: found.clone(), identity });
                 }
             }
@@ -118,7 +124,15 @@ impl Selection {
         })?;
         earlier.iter().for_each(|it| it.note_passed_over(&passed, observer));
         let tables = named.tables.clone();
-        Ok(Self { access, folders, passed_over: passed.len(), inputs, pruned, tables, followed })
+        Ok(Self {
+            access,
+            folders,
+            passed_over: passed.len() + mixed,
+            inputs,
+            pruned,
+            tables,
+            followed,
+        })
     }
 }
 

@@ -206,9 +206,9 @@ impl Job<'_> {
             );
         };
         if update.is_some() {
-            let files = update::learnt_files(&threads, self.earlier.as_ref(), followed)?;
+            let inputs = update::learnt_inputs(&threads, self.earlier.as_ref(), followed)?;
             model.0.posterior = engine
-                .summarise(&state, files, machine.memory_limit, observer)
+                .summarise(&state, inputs, machine.memory_limit, observer)
                 .inspect_err(|_| _ = self.save(data, &state))?
                 .map(Arc::new);
         }

@@ -22,12 +22,12 @@ use std::path::Path;
 
 use crate::encode::training_wants;
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Backend, Data, PROGRAM_BYTES};
+use crate::exec::{Backend, Data};
 use crate::filter::Filters;
 use crate::fit::Engine;
 use crate::model::Model;
 use crate::source::{Access, Host};
-use crate::spec::{InputSpec, Machine, TrainSpec};
+use crate::spec::{InputSpec, Machine, PROGRAM_BYTES, TrainSpec};
 use crate::store::bytes_to_load;
 
 /// Returns what the run asks of its inputs, under these filters.

@@ -1,6 +1,6 @@
 //! `--update`: the model that a run learns on top of, and which files are new to it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::ControlFlow::Continue;
 use std::path::{Path, PathBuf};
 
@@ -15,8 +15,8 @@ use crate::exec::{Chunk, Data, Product, Threads};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::formula::Expr;
 use crate::linalg::Gram;
-use crate::model::{Effect, Fitted, LearntFile, LearntTable, Model, Posterior};
-use crate::source::{Cursor, Found, Identity};
+use crate::model::{Effect, Fitted, LearntFile, LearntInputs, Model, Posterior};
+use crate::source::{Cursor, Fingerprint, Found, Identity};
 use crate::spec::{Missing, TrainSpec};
 
 const FLAGS: [&str; 2] = ["--where", "--validate-where"];
@@ -33,8 +33,15 @@ fn hashes(Conditions { keep, validate }: &Conditions) -> [u64; 2] {
 }
 
 /// Returns a hash of a file's rows, which include the values of its partition folders.
-pub fn mark(found: &Found, identity: &Identity) -> u64 {
-    XxHash3_64::oneshot_with_seed(identity.fingerprint.long_mark(), found.partition().as_bytes())
+pub fn mark(found: &Found, fingerprint: &Fingerprint) -> u64 {
+    XxHash3_64::oneshot_with_seed(fingerprint.long_mark(), found.partition().as_bytes())
+}
+
+/// Returns a hash of a file's own name and its partition folders.
+fn name_mark(found: &Found) -> u64 {
+    XxHash3_64::oneshot(
+        (found.partition() + found.name.rsplit('/').next().unwrap_or_default()).as_bytes(),
+    )
 }
 
 impl<'a> Earlier<'a> {
@@ -79,7 +86,7 @@ impl<'a> Earlier<'a> {
 
     /// Returns a text that changes whenever the model has learnt something else.
     pub fn identity(&self) -> String {
-        let Posterior { files, past, .. } = self.posterior();
+        let Posterior { inputs: LearntInputs { files, .. }, past, .. } = self.posterior();
         let words = files.iter().map(|it| it.mark).chain(past.coef.iter().map(|it| it.to_bits()));
         let hash = XxHash3_64::oneshot(Vec::from_iter(words.map(u64::to_le_bytes)).as_flattened());
         format!("a model of {} ({hash:016x})", counted(files.len() as u64, "file"))
@@ -105,6 +112,29 @@ impl<'a> Earlier<'a> {
             FLAGS[at],
         );
         Err(Error::data(problem).in_file(&file.path))
+    }
+
+    /// Refuses a new training file that begins with the whole of one that has been `learnt`.
+    pub fn refuse_appended(
+        &self,
+        file: &Found,
+        identity: &Identity,
+        learnt: &Learnt,
+    ) -> Result<()> {
+        let (texts, name) = (&self.posterior().inputs.texts, name_mark(file));
+        let shorter = texts.partition_point(|it| it.0 < name)
+            ..texts.partition_point(|it| *it < (name, identity.fingerprint.stamp.bytes));
+        for &(_, bytes) in texts[shorter].iter().filter(|_| !file.validates) {
+            if learnt.contains_key(&mark(file, &Fingerprint::when_shorter(file, bytes)?)) {
+                let problem = format!(
+                    "{} has learnt the first {} of this file, and would count those rows twice; put the new rows in a file of their own",
+                    self.path.display(),
+                    counted(bytes, "byte"),
+                );
+                return Err(Error::data(problem).in_file(&file.path));
+            }
+        }
+        Ok(())
     }
 
     pub fn note_passed_over(&self, passed: &[PathBuf], observer: Observer) {
@@ -249,11 +279,11 @@ impl Product for Outcomes {
 
 /// Returns the files that the run and `earlier` have learnt from, and how far they have followed each table. Where folders and
 /// statistics can't say what the filters leave of a file, its rows are read to find out.
-pub fn learnt_files(
+pub fn learnt_inputs(
     threads: &Threads,
     earlier: Option<&Earlier>,
     followed: &[Followed],
-) -> Result<(Vec<LearntFile>, Vec<LearntTable>)> {
+) -> Result<LearntInputs> {
     let (data, mut outcomes) = (threads.data, BTreeMap::<u64, FilterOutcome>::new());
     let mut note = |file: u64, found| {
         outcomes.entry(file).and_modify(|it| *it = *it | found).or_insert(found);
@@ -287,23 +317,39 @@ pub fn learnt_files(
     })?;
     let [keep, validate] = hashes(&data.conditions);
     let posterior = earlier.map(Earlier::posterior);
-    let (mut learnt, mut waiting) = (learnt_by(posterior), HashSet::new());
-    for (file, identity) in files() {
-        let Some(outcome) = outcomes.get(&file.rows.start) else { continue };
-        let mark = mark_of(file.found()).unwrap_or_else(|| mark(file.found(), identity));
+    let (mut learnt, mut dropped) = (learnt_by(posterior), HashSet::new());
+    let mut has_loose_files = posterior.is_some_and(|it| it.inputs.has_loose_files);
+    let mut texts = BTreeSet::from_iter(posterior.iter().flat_map(|it| &it.inputs.texts).copied());
+    for (file, identity) in data.catalog.files.iter().zip(&data.identities) {
+        let outcome = outcomes
+            .get(&file.rows.start)
+            .filter(|_| !file.rows.is_empty())
+            .unwrap_or(&FilterOutcome::DROPPED);
+        let mark =
+            mark_of(file.found()).unwrap_or_else(|| mark(file.found(), &identity.fingerprint));
         let cut_by = [(keep, FilterOutcome::DROPPED), (validate, FilterOutcome::VALIDATES)];
         if outcome.has(FilterOutcome::KEPT) {
             learnt.insert(mark, cut_by.map(|(hash, by)| if outcome.has(by) { hash } else { 0 }));
-        } else if outcome.has(FilterOutcome::VALIDATES) {
-            waiting.insert(mark);
+            texts.extend(file.is_text().then(|| (name_mark(file.found()), file.stamp().bytes)));
+            has_loose_files |= file.found().member.is_none();
+            let with_deletes = file.found().member.iter().filter(|it| it.has_deletes());
+            learnt.extend(with_deletes.map(|it| (it.mark_with_deletes(), [0; 2])));
+        } else if !outcome.has(FilterOutcome::VALIDATES) {
+            dropped.insert(mark);
         }
     }
-    let mut tables =
-        BTreeMap::from_iter(posterior.iter().flat_map(|it| &it.tables).map(|it| (it.id, *it)));
+    let mut tables = BTreeMap::from_iter(
+        posterior.iter().flat_map(|it| &it.inputs.tables).map(|it| (it.id, *it)),
+    );
     for table in followed {
-        let closed = table.close(&mut learnt, &waiting, keep)?;
+        let closed = table.close(&mut learnt, &dropped, keep)?;
         tables.insert(closed.id, closed);
     }
     let files = learnt.into_iter().map(|(mark, cut_by)| LearntFile { mark, cut_by });
-    Ok((files.collect(), tables.into_values().collect()))
+    Ok(LearntInputs {
+        files: files.collect(),
+        tables: tables.into_values().collect(),
+        texts: texts.into_iter().collect(),
+        has_loose_files,
+    })
 }

@@ -56,6 +56,10 @@ impl Object {
         match *self {}
     }
 
+    pub fn stamp_if_allowed(&self) -> Result<Option<Stamp>> {
+        match *self {}
+    }
+
     pub fn failure(&self) -> Option<Error> {
         match *self {}
     }

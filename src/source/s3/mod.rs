@@ -29,7 +29,7 @@ pub const AHEAD_BYTES: u64 = 8 << 20;
 /// Memory allowed for the client's threads, certificates and connections.
 pub const CLIENT_BYTES: u64 = 40 << 20;
 /// The number of keys that a glance at a prefix asks for.
-const GLANCE_KEYS: usize = 32;
+const GLANCE_KEYS: usize = 256;
 
 /// A client for each bucket that has been named.
 #[derive(Default)]
@@ -91,9 +91,12 @@ impl Bucket {
                 Err(error) if listing == Listing::Glance && is_denied(&error) => Page::default(),
                 Err(error) => return Err(failure("list it", &error)),
             };
+            let is_dotted =
+                |it: &Listed| it.key.strip_prefix(prefix).is_some_and(|it| it.starts_with('.'));
+            let has_seen_enough =
+                listing == Listing::Glance && !page.contents.iter().all(is_dotted);
             all.extend(page.contents);
-            options.page_token =
-                page.next_continuation_token.filter(|_| listing != Listing::Glance);
+            options.page_token = page.next_continuation_token.filter(|_| !has_seen_enough);
             if options.page_token.is_none() {
                 break;
             }
@@ -127,13 +130,24 @@ impl Object {
 
     /// Returns the stamp, or `None` if there is no such object.
     pub fn stamp(&self) -> Result<Option<Stamp>> {
+        self.ask().map_err(|error| failure("open it", &error))
+    }
+
+    /// Works like [`Object::stamp`], for a key that may be only a prefix. Without permission to list the
+    /// whole bucket, a missing key is reported as denied.
+    pub fn stamp_if_allowed(&self) -> Result<Option<Stamp>> {
+        match self.ask() {
+            Err(object_store::Error::PermissionDenied { .. }) => Ok(None),
+            other => other.map_err(|error| failure("open it", &error)),
+        }
+    }
+
+    fn ask(&self) -> Reply<Option<Stamp>> {
         if self.about.get().is_none() {
-            use object_store::Error::{NotFound, PermissionDenied};
             match self.request(|store, key| async move { store.head(&key).await }).wait() {
                 Ok(about) => drop(self.about.set((about.size, about.e_tag))),
-                // Without permission to list the bucket, a missing key is reported as denied.
-                Err(NotFound { .. } | PermissionDenied { .. }) => {}
-                Err(error) => return Err(failure("open it", &error)),
+                Err(object_store::Error::NotFound { .. }) => {}
+                Err(error) => return Err(error),
             }
         }
         let stamp = |(size, tag): &(u64, Option<String>)| {

@@ -36,10 +36,10 @@ impl Snapshot {
     pub fn rewrites_since(&self, version: i64) -> Result<Vec<Rewrite>> {
         let location = &self.table.location;
         let compactions = match location.kind {
-            Kind::Delta => delta::compactions(location, version, self.pin().version),
-            _ => iceberg::compactions(location, version, self.pin().version),
+            Kind::Delta => delta::compacting_commits(location, version, self.pin().version),
+            _ => iceberg::compacting_commits(location, version, self.pin().version),
         };
-        let read = |version| location.read(Some(Pin { version, schema: None }));
+        let read = |version| location.read(Some(Pin::at(version)));
         let (mut all, mut last) = (Vec::new(), read(version)?);
         for (before, after) in compactions.map_err(|it| location.blame(it))? {
             if before != last.pin().version {

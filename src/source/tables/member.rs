@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast_with_options};
+use arrow::compute::{CastOptions, cast_with_options, is_null, nullif};
 use arrow::datatypes::{DataType, Fields, Schema};
 use twox_hash::XxHash3_64;
 
 use super::deletes::Deletes;
-use super::schema::{Stored, TableSchema};
-use super::snapshot::Table;
+use super::schema::{Stored, TableColumn, TableSchema};
+use super::snapshot::{Pin, Table};
 use crate::error::{Error, Result};
 use crate::filter::{FilterOutcome, Known};
 use crate::source::nodes::Node;
@@ -39,6 +39,7 @@ pub struct Partition {
 }
 
 /// Where the values of one of a table's columns come from, in one file.
+#[derive(Clone)]
 pub enum Source {
     Stored(Node, Conversion),
     Constant(ArrayRef),
@@ -49,14 +50,16 @@ pub enum Source {
 pub enum Conversion {
     None,
     Cast(DataType),
-    /// Each field of a struct is one of the stored struct's, by its place, or else a constant.
-    Fields(Fields, Vec<std::result::Result<(usize, Conversion), ArrayRef>>),
+    /// A struct is made of these fields, whose sources are within the stored struct.
+    Fields(Fields, Vec<Source>),
+    /// The stored struct lacks a field, which has this value wherever the struct is not null.
+    Fill(ArrayRef),
 }
 
 impl Member {
-    /// Makes `file` a member of `table`. `bounds` gives what the log's statistics say of a column.
+    /// Makes `file` a member of `table`, in which its path is `name`. `bounds` gives what the log's statistics say of a column.
     pub(super) fn join(
-        file: Found,
+        (file, name): (Found, &str),
         table: &Arc<Table>,
         (partition, deletes): (Partition, Deletes),
         bounds: impl Fn(usize) -> Option<Known>,
@@ -74,9 +77,13 @@ impl Member {
             (entry + size_of::<Self>() + VALUE_BYTES * partition.values.len() + deletes.bytes())
                 as u64,
         )?;
-        let mark = XxHash3_64::oneshot_with_seed(table.id, file.name.as_bytes());
+        let mark = XxHash3_64::oneshot_with_seed(table.pin.table, name.as_bytes());
         let member = Self { table: table.clone(), mark, partition, deletes, is_ruled_out };
         Ok(Found { member: Some(member.into()), ..file })
+    }
+
+    pub fn pin(&self) -> Pin {
+        self.table.pin
     }
 
     pub fn has_deletes(&self) -> bool {
@@ -93,7 +100,10 @@ impl Member {
         let schema = &self.table.schema;
         let describe = |name: &str| {
             let it = &schema.columns[schema.find(name)?].declared;
-            Some(format!("{name:?} {} {} {:?};", it.key(), it.data_type, it.default))
+            Some(format!(
+                "{name:?} {:?} {:?} {} {:?};",
+                it.id, it.stored_names, it.data_type, it.default
+            ))
         };
         let columns = String::from_iter(columns.filter_map(describe));
         XxHash3_64::oneshot(
@@ -148,6 +158,22 @@ impl Partition {
 
     pub(super) fn source(&self, stored: &Stored, schema: &TableSchema, at: usize) -> Source {
         let column = &schema.columns[at];
+        match (self.field(stored, schema, at), column.parent) {
+            (Source::Constant(default), Some(parent))
+                if default.is_valid(0) && self.value(schema, at).is_none() =>
+            {
+                match stored.find(schema, parent) {
+                    Some(node) => Source::Stored(node.clone(), Conversion::Fill(default)),
+                    None => Source::Constant(new_null_array(&column.declared.data_type, 1)),
+                }
+            }
+            (source, _) => source,
+        }
+    }
+
+    /// Returns a column's source, without regard to the nulls of any struct that holds it.
+    fn field(&self, stored: &Stored, schema: &TableSchema, at: usize) -> Source {
+        let column = &schema.columns[at];
         let declared = &column.declared.data_type;
         let node = match (self.value(schema, at), stored.find(schema, at)) {
             (Some(value), _) => return Source::Constant(value.clone()),
@@ -160,12 +186,7 @@ impl Partition {
         };
         let conversion = match (node.field.data_type(), declared) {
             (DataType::Struct(_), DataType::Struct(fields)) => {
-                let child = |&at: &usize| match self.source(stored, schema, at) {
-                    Source::Stored(node, conversion) => {
-                        Ok((node.path[node.path.len() - 1], conversion))
-                    }
-                    Source::Constant(value) => Err(value),
-                };
+                let child = |&at: &usize| self.field(stored, schema, at);
                 Conversion::Fields(fields.clone(), column.children.iter().map(child).collect())
             }
             // Lists of any kind, and of numbers of any width, are read as they are.
@@ -183,17 +204,39 @@ pub fn cast_exactly(array: &dyn Array, to: &DataType) -> Decoded<ArrayRef> {
     Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
 }
 
+/// Returns what a log's statistics say of a column, given its bounds and its counts of nulls and of rows.
+pub fn known_from(
+    column: &TableColumn,
+    bounds: [Option<ArrayRef>; 2],
+    nulls: Option<i64>,
+    rows: Option<i64>,
+) -> Option<Known> {
+    let data_type = Some(&column.declared.data_type).filter(|it| !it.is_nested())?;
+    let [min, max] = bounds.map(|it| it.unwrap_or_else(|| new_null_array(data_type, 1)));
+    // The count leaves out NaN, which filters treat as null, and may leave out the nulls of a struct.
+    let may_be_null = nulls != Some(0) || data_type.is_floating() || column.parent.is_some();
+    Some(Known::Bounds {
+        min,
+        max,
+        may_be_null: vec![may_be_null],
+        may_be_set: vec![nulls.is_none() || nulls != rows],
+    })
+}
+
 impl Conversion {
     pub fn apply(&self, array: ArrayRef) -> Decoded<ArrayRef> {
         match self {
             Self::None => Ok(array),
             Self::Cast(to) => cast_exactly(&array, to),
+            Self::Fill(value) => Ok(nullif(&repeat(value, array.len())?, &is_null(&array)?)?),
             Self::Fields(fields, sources) => {
                 let whole = array.as_struct_opt().ok_or("a struct has another type")?;
                 let children = fields.iter().zip(sources).map(|(field, source)| {
                     let values = match source {
-                        Ok((at, conversion)) => conversion.apply(whole.column(*at).clone())?,
-                        Err(value) => repeat(value, whole.len())?,
+                        Source::Stored(Node { path, .. }, conversion) => {
+                            conversion.apply(whole.column(path[path.len() - 1]).clone())?
+                        }
+                        Source::Constant(value) => repeat(value, whole.len())?,
                     };
                     cast_exactly(&values, field.data_type())
                 });

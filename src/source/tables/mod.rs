@@ -79,8 +79,16 @@ impl Tables {
         Self { storage, kinds: HashMap::new(), open: Vec::new(), told: None }
     }
 
-    pub fn into_snapshots(self) -> Vec<Arc<Snapshot>> {
-        self.open.into_iter().map(|it| it.1).collect()
+    pub fn snapshots(&self) -> impl Iterator<Item = &Arc<Snapshot>> {
+        self.open.iter().map(|it| &it.1)
+    }
+
+    /// Returns whether `path` is an Iceberg metadata file, in a folder from which no table has been read.
+    pub fn is_stray_metadata(&self, path: &Path) -> bool {
+        let mut read = self.snapshots().filter_map(|it| it.table.location.metadata.as_ref());
+        iceberg::is_metadata(path)
+            && iceberg::is_log_file(path)
+            && !read.any(|it| it.parent() == path.parent())
     }
 
     fn kind_of(&mut self, folder: &Path) -> Result<Option<Kind>> {
@@ -109,6 +117,11 @@ impl Tables {
         Ok(found)
     }
 
+    /// Takes note that `path` is a file, and so need not be looked into.
+    pub fn rule_out(&mut self, path: &Path) {
+        self.kinds.insert(path.to_owned(), None);
+    }
+
     /// Returns the table whose Iceberg metadata file `path` is, if it is one.
     pub fn named_by(&self, path: &Path) -> Option<Inside> {
         let folder = path.parent().filter(|_| iceberg::is_metadata(path))?;
@@ -116,7 +129,7 @@ impl Tables {
             Some(root) => or_here(root).to_owned(),
             None if address(path).is_some() => folder.to_owned(),
             None => {
-                let whole = or_here(folder).canonicalize().ok()?;
+                let whole = path.canonicalize().ok()?.parent()?.to_owned();
                 whole.parent().filter(|_| whole.ends_with("metadata")).unwrap_or(&whole).to_owned()
             }
         };
@@ -128,14 +141,8 @@ impl Tables {
     pub fn enclosing(&mut self, place: &Path) -> Result<Option<Inside>> {
         let mut routes = vec![place.to_owned()];
         if address(place).is_none() {
-            // The table may be above the working folder, or behind a link to one of its folders.
-            let real = match (place.is_file(), place.parent(), place.file_name()) {
-                (true, Some(folder), Some(name)) => {
-                    or_here(folder).canonicalize().map(|it| it.join(name))
-                }
-                _ => or_here(place).canonicalize(),
-            };
-            routes.extend(real);
+            // The table may be above the working folder, or behind a link.
+            routes.extend(or_here(place).canonicalize());
         }
         for route in &routes {
             for root in
@@ -178,11 +185,7 @@ impl Tables {
                 format!("--table-version is for one table, but the inputs have {tables}"),
             ));
         }
-        let pin = access
-            .pins
-            .get(self.open.len())
-            .copied()
-            .or(asked.map(|version| Pin { version, schema: None }));
+        let pin = access.pins.get(self.open.len()).copied().or(asked.map(Pin::at));
         let location = Location {
             root: root.clone(),
             kind: *kind,

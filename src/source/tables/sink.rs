@@ -52,7 +52,7 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     })?;
     let files =
         live.into_iter().filter(|it| it.1).map(|it| location.file(location.root.join(it.0)));
-    let pin = Pin { version: last, schema: None };
+    let pin = Pin::at(last);
     Snapshot::new(
         Table::new(location.clone(), "", pin, TableSchema::default()),
         files.collect::<Result<_>>()?,

@@ -14,6 +14,7 @@ use crate::event::{Event, Observer};
 use crate::outcome::TableVersion;
 use crate::source::Found;
 use crate::source::storage::{Storage, address};
+use crate::spec::PROGRAM_BYTES;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -27,10 +28,19 @@ pub enum Kind {
 /// What picks out one state of a table.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Pin {
+    /// A hash of the id that the log gives the table, which stays the same when it is moved.
+    pub table: u64,
     /// A Delta version, an Iceberg snapshot's id or a sink's batch.
     pub version: i64,
     /// An Iceberg schema's id, since a schema can change with no new snapshot.
     pub schema: Option<i64>,
+}
+
+impl Pin {
+    /// Returns the pin that asks for a version of any table, with the schema that it had.
+    pub fn at(version: i64) -> Self {
+        Self { table: 0, version, schema: None }
+    }
 }
 
 /// Where a table is.
@@ -46,8 +56,7 @@ pub struct Location {
 /// What all the files of a snapshot share.
 pub struct Table {
     pub location: Location,
-    /// A hash of the id that the log gives the table, which stays the same when it is moved.
-    pub id: u64,
+
     pub pin: Pin,
     pub schema: TableSchema,
     /// The memory of the list of live files, and of the deletes that are kept once they are read.
@@ -58,6 +67,8 @@ pub struct Snapshot {
     pub table: Arc<Table>,
     /// The live files, in the order of their paths.
     pub files: Vec<Found>,
+    /// The folder that the table writes its data to, if it names one.
+    pub data_folder: Option<PathBuf>,
     /// A reason to doubt that this is the version that was meant.
     pub doubt: Option<String>,
 }
@@ -112,13 +123,8 @@ impl Location {
 
 impl Table {
     pub fn new(location: Location, id: &str, pin: Pin, schema: TableSchema) -> Arc<Self> {
-        Arc::new(Self {
-            location,
-            id: XxHash3_64::oneshot(id.as_bytes()),
-            pin,
-            schema,
-            bytes: 0.into(),
-        })
+        let pin = Pin { table: XxHash3_64::oneshot(id.as_bytes()), ..pin };
+        Arc::new(Self { location, pin, schema, bytes: 0.into() })
     }
 
     pub fn bytes(&self) -> u64 {
@@ -128,12 +134,13 @@ impl Table {
     /// Takes note of more memory, and refuses a table whose log alone would break the limit.
     pub fn hold(&self, bytes: u64) -> Result<()> {
         let access = &self.location.storage.access;
-        let held = self.bytes.fetch_add(bytes, Ordering::Relaxed).saturating_add(bytes);
+        let held =
+            self.bytes.fetch_add(bytes, Ordering::Relaxed).saturating_add(bytes + PROGRAM_BYTES);
         if held <= access.machine.memory_limit {
             return access.check_stop();
         }
         let problem = format!(
-            "the list of its files and deleted rows needs a --memory-limit of at least {}MiB; compacting the table would shrink it",
+            "the list of its files and deleted rows needs a --memory-limit of at least {}MiB; compacting the table, and its log, would shrink it",
             held.div_ceil(1 << 20)
         );
         Err(Error::new(ErrorKind::Limit, problem).in_file(&self.location.root))
@@ -147,7 +154,7 @@ impl Snapshot {
             Some(twice) => {
                 Err(table.location.damaged(format!("it lists {:?} twice", twice[0].name)))
             }
-            None => Ok(Self { table, files, doubt: None }),
+            None => Ok(Self { table, files, data_folder: None, doubt: None }),
         }
     }
 
@@ -156,7 +163,7 @@ impl Snapshot {
     }
 
     pub fn id(&self) -> u64 {
-        self.table.id
+        self.table.pin.table
     }
 
     pub fn pin(&self) -> Pin {

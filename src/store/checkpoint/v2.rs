@@ -34,6 +34,7 @@ pub struct Identity {
 
 #[derive(Serialize, Deserialize)]
 struct Pin {
+    table: u64,
     version: i64,
     schema: Option<i64>,
 }
@@ -90,7 +91,7 @@ same_fields!(
 );
 same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });
-same_fields!(Pin = source::Pin { version, schema });
+same_fields!(Pin = source::Pin { table, version, schema });
 same_fields!(Stamp = source::Stamp { bytes, modified });
 same_fields!(Learnt = fit::Learnt { epochs, steps, coefficients, train_loss, best, history });
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::v2::{self, Packed};
 use crate::design::{Coding, Floats};
 use crate::linalg::Triangle;
-use crate::model::{Effect, Fitted, LearntFile, LearntTable, Posterior};
+use crate::model::{Effect, Fitted, LearntFile, LearntInputs, LearntTable, Posterior};
 use crate::stats::{
     Fitness, Flat, Moment, Moments, Noise, NullSums, Past, PastColumn, Projection, SeparatedLevel,
 };
@@ -27,7 +27,8 @@ fn check(is_sound: bool) -> Thawed<()> {
 }
 
 impl v2::Posterior {
-    pub fn freeze(Posterior { files, tables, coding, centres, names, past }: &Posterior) -> Self {
+    pub fn freeze(Posterior { inputs, coding, centres, names, past }: &Posterior) -> Self {
+        let LearntInputs { files, tables, texts, has_loose_files } = inputs;
         let Past {
             moments,
             coef,
@@ -67,7 +68,9 @@ impl v2::Posterior {
         });
         Self {
             files: Packed::new(&Vec::from_iter(files), u64::to_le_bytes),
-            tables: tables.iter().map(|it| (it.id, it.version, it.digest)).collect(),
+            tables: tables.iter().map(|it| (it.id, it.name, it.version, it.digest)).collect(),
+            texts: texts.clone(),
+            has_loose_files: *has_loose_files,
             is_penalised: *coding == Coding::Full,
             centres: centres.clone(),
             names: names.clone(),
@@ -145,13 +148,18 @@ impl v2::Posterior {
         };
         let file =
             |&[mark, keep, validate]: &[u64; 3]| LearntFile { mark, cut_by: [keep, validate] };
-        Ok(Posterior {
+        let inputs = LearntInputs {
             files: self.files.unpack(u64::from_le_bytes)?.as_chunks().0.iter().map(file).collect(),
             tables: self
                 .tables
                 .into_iter()
-                .map(|(id, version, digest)| LearntTable { id, version, digest })
+                .map(|(id, name, version, digest)| LearntTable { id, name, version, digest })
                 .collect(),
+            texts: self.texts,
+            has_loose_files: self.has_loose_files,
+        };
+        Ok(Posterior {
+            inputs,
             coding: if self.is_penalised { Coding::Full } else { Coding::Reference },
             centres: self.centres,
             names: self.names,

@@ -68,9 +68,14 @@ pub struct Packed(pub Vec<String>);
 pub struct Posterior {
     /// For each file, three 64-bit hashes: of its contents, and of each filter that cut it or 0.
     pub files: Packed,
-    /// Each table's id, version and digest.
+    /// Each table's id, name, version and digest.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub tables: Vec<(u64, i64, u64)>,
+    pub tables: Vec<(u64, u64, i64, u64)>,
+    /// The hash of each CSV file's name, and its size.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub texts: Vec<(u64, u64)>,
+    #[serde(default)]
+    pub has_loose_files: bool,
     /// Whether the fit had a penalty, and so read a missing number as 0 and not as its column's centre.
     pub is_penalised: bool,
     pub centres: Vec<Option<f64>>,

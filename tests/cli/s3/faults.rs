@@ -100,6 +100,17 @@ fn the_time_allowed_ends_a_stalled_request_and_the_run_goes_on_later() {
 }
 
 #[test]
+#[ignore = "needs an S3 server"]
+fn a_table_is_seen_behind_many_checksums_and_a_doubled_slash_is_one() {
+    let scratch = Scratch::new();
+    crate::tables::iceberg::copy(&scratch, []);
+    (0..300).for_each(|at| scratch.put(&format!("t/metadata/.{at}.crc"), "sum"));
+    std::fs::rename(scratch.path("t"), scratch.path("lake")).unwrap();
+    let report = train(&scratch, &server(), &format!("{}//data", upload(&scratch))).exits(0).json();
+    assert_eq!(report["rows_used"], 23);
+}
+
+#[test]
 fn a_wrong_region_is_named_as_the_cause() {
     let malformed = "<Error><Code>AuthorizationHeaderMalformed</Code><Message>Expecting eu-west-1</Message></Error>";
     let replies = [

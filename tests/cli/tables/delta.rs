@@ -123,6 +123,14 @@ fn every_way_into_a_table_gives_only_live_rows() {
     let scratch = Scratch::new();
     overwritten(&scratch, "lake/t");
     std::os::unix::fs::symlink("lake/t/d=1", scratch.path("link")).unwrap();
+    fs::create_dir(scratch.path("links")).unwrap();
+    for name in ["old.parquet", "new.parquet"] {
+        std::os::unix::fs::symlink(
+            format!("../lake/t/d=1/{name}"),
+            scratch.path("links").join(name),
+        )
+        .unwrap();
+    }
     let ways = [
         ("lake/t", 10..30),
         ("lake", 10..30),
@@ -131,6 +139,9 @@ fn every_way_into_a_table_gives_only_live_rows() {
         ("lake/t/d=2/..", 10..30),
         ("lake/t/d=1/", 10..20),
         ("link", 10..20),
+        ("links", 10..20),
+        ("lake//*", 10..30),
+        ("lake/t//*/", 10..30),
         ("lake/t/d=1/old.parquet lake/t/d=1/new.parquet", 10..20),
         ("lake/t --table-version 1", 0..10),
     ];
@@ -247,4 +258,20 @@ fn tables_that_spark_wrote_give_their_live_rows() {
         });
         assert_eq!(got, expected, "{folder}");
     }
+}
+
+#[test]
+fn a_log_too_long_for_the_memory_limit_is_refused() {
+    let scratch = Scratch::new();
+    let gone = |at| json!({"remove": {"path": format!("{at}.parquet"), "dataChange": true}});
+    overwritten(&scratch, "t").commit((0..150_000).map(gone));
+    scratch.train("t --memory-limit 64MiB").exits(1).says("needs a --memory-limit of at least");
+}
+
+#[test]
+fn folders_above_tables_are_columns_unless_the_tables_have_them() {
+    let scratch = Scratch::new();
+    ["lake/id=1/shop=1", "lake/id=2/shop=2"].iter().for_each(|it| _ = overwritten(&scratch, it));
+    assert_eq!(kept(&scratch, "lake --where «id < 12»", "id"), [10, 10, 11, 11]);
+    assert_eq!(kept(&scratch, "lake --where «id = 20»", "shop"), [1, 2]);
 }

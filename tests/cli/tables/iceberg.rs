@@ -14,7 +14,7 @@ fn expected(snapshot: &str) -> Value {
 }
 
 /// Copies the table to `t`, and returns the path of the one file whose name has each of `parts`.
-fn copy<const N: usize>(scratch: &Scratch, parts: [&str; N]) -> [String; N] {
+pub fn copy<const N: usize>(scratch: &Scratch, parts: [&str; N]) -> [String; N] {
     let (root, mut names) = (fixture("iceberg"), Vec::new());
     for entry in walkdir::WalkDir::new(&root).into_iter().flatten().filter(|it| it.path().is_file())
     {

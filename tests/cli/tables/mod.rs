@@ -3,7 +3,7 @@
 
 #[cfg(feature = "delta")]
 pub mod delta;
-mod iceberg;
+pub mod iceberg;
 #[cfg(feature = "delta")]
 mod nights;
 
@@ -64,4 +64,13 @@ fn a_folder_named_metadata_makes_no_table_and_a_version_needs_one() {
     scratch.put("lake/metadata/notes.metadata.json", "{}");
     assert_eq!(scratch.train("lake").exits(0).json()["tables"], json!([]));
     scratch.train("lake --table-version 1").exits(2).says("no input is a Delta or Iceberg table");
+}
+
+#[test]
+fn a_glob_that_ends_in_a_slash_matches_only_folders() {
+    let scratch = Scratch::new();
+    ["lake/a/0.parquet", "lake/stray.parquet"]
+        .iter()
+        .for_each(|it| scratch.write(it, &day_of_data(1, 10)));
+    assert_eq!(scratch.train("lake/*/").exits(0).json()["rows_used"], 10);
 }

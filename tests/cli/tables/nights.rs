@@ -108,3 +108,42 @@ fn an_update_refuses_a_change_to_learnt_rows_and_not_one_to_new_rows() {
         assert_eq!(scratch.bytes("model.json"), before);
     }
 }
+
+#[test]
+fn an_update_takes_new_deletes_after_a_compaction_and_never_forgets_a_new_part_that_it_skipped() {
+    let scratch = Scratch::new();
+    let table = Delta::new(&scratch, "t");
+    let first = table.append("a", 1, &rows(0..100, 2.0));
+    scratch.train(UPDATE).exits(0);
+    let (other, late) =
+        (table.append("a", 2, &rows(0..100, 2.0)), table.append("late", 1, &rows(100..130, 2.0)));
+    table.commit(
+        [remove(&first), remove(&late), table.write("all", 1, &rows(0..130, 2.0))].map(moving),
+    );
+    table.delete(&other, 0..40);
+    fs::rename(scratch.path("t/d=1/late.parquet"), scratch.path("late")).unwrap();
+    scratch.train(UPDATE).exits(1).says("late.parquet: ").says("vacuum");
+    assert_eq!(
+        scratch.train(&format!("{UPDATE} --skip-bad-files")).exits(0).json()["rows_used"],
+        60
+    );
+    fs::rename(scratch.path("late"), scratch.path("t/d=1/late.parquet")).unwrap();
+    assert_eq!(scratch.train(UPDATE).exits(0).json()["rows_used"], 30);
+}
+
+#[test]
+fn an_update_refuses_a_table_that_may_have_rows_that_it_learnt_in_another_form() {
+    let scratch = Scratch::new();
+    scratch.write("t/d=1/a.parquet", &numeric_table(&[vec![1.0, 2.0, 4.0]], &[1.0, 3.0, 2.0]));
+    scratch.train("t --features x0 --update model.json").exits(0);
+    Delta::new(&scratch, "t").append("a", 1, &rows(0..100, 2.0));
+    scratch.train(UPDATE).exits(1).says("t: the model has learnt loose files");
+    fs::remove_file(scratch.path("model.json")).unwrap();
+    scratch.train(UPDATE).exits(0);
+    let first = format!("t/_delta_log/{:020}.json", 0);
+    scratch.put(
+        &first,
+        String::from_utf8(scratch.bytes(&first)).unwrap().replace(r#""id":"7""#, r#""id":"8""#),
+    );
+    scratch.train(UPDATE).exits(1).says("another table of this name");
+}

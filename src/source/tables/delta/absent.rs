@@ -11,6 +11,6 @@ pub fn read(_: &Location, _: Option<Pin>) -> Result<Snapshot> {
     Err(absent())
 }
 
-pub fn compactions(_: &Location, _: i64, _: i64) -> Result<Vec<(i64, i64)>> {
+pub fn compacting_commits(_: &Location, _: i64, _: i64) -> Result<Vec<(i64, i64)>> {
     Err(absent())
 }

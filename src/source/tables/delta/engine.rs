@@ -29,8 +29,11 @@ use crate::source::Found;
 use crate::source::open_file::OpenFile;
 use crate::source::s3::{AHEAD_BYTES, AHEAD_OBJECTS};
 use crate::source::storage::{Listing, address};
-use crate::source::tables::snapshot::Location;
+use crate::source::tables::snapshot::{Location, Table};
 use crate::sync::lock;
+
+/// The memory in which the kernel remembers a file that a commit names.
+const ACTION_BYTES: u64 = 320;
 
 type Batches = KernelResultIteratorStatic<ArrowEngineData>;
 
@@ -40,10 +43,12 @@ pub struct LogReader {
     pub url: Arc<Url>,
     /// The files that listings have shown, whose sizes need not be asked for again.
     listed: Arc<Mutex<HashMap<PathBuf, Found>>>,
+    /// The table against whose memory the commits that are read count.
+    holder: Option<Arc<Table>>,
 }
 
 /// Returns the path of a local or S3 address.
-fn path_of(url: &Url) -> Option<PathBuf> {
+fn decoded_path(url: &Url) -> Option<PathBuf> {
     match url.scheme() {
         "file" => url.to_file_path().ok(),
         "s3" | "s3a" | "s3n" => {
@@ -56,6 +61,14 @@ fn path_of(url: &Url) -> Option<PathBuf> {
 
 fn ours(error: Error) -> KernelError {
     KernelError::GenericError { source: Box::new(error) }
+}
+
+fn without_backtrace(error: KernelError) -> KernelError {
+    if let KernelError::Backtraced { source, .. } = error {
+        without_backtrace(*source)
+    } else {
+        error
+    }
 }
 
 fn read_only<T>() -> KernelResult<T> {
@@ -76,13 +89,23 @@ impl LogReader {
             None => root.canonicalize().ok().and_then(|it| Url::from_directory_path(it).ok()),
         };
         let url = url.ok_or_else(|| Error::io(root, "open it", "it has no address"))?;
-        Ok(Self { location: location.clone().into(), url: url.into(), listed: Arc::default() })
+        Ok(Self {
+            location: location.clone().into(),
+            url: url.into(),
+            listed: Arc::default(),
+            holder: None,
+        })
+    }
+
+    /// Returns a reader for a replay of the log, in which the kernel remembers each action of each commit.
+    pub fn holding_in(&self, table: &Arc<Table>) -> Self {
+        Self { holder: Some(table.clone()), ..self.clone() }
     }
 
     /// Returns the file at an address, by way of the table's folder as the input spells it.
     pub fn file(&self, url: &Url) -> Result<Found> {
-        let path = path_of(url).ok_or_else(|| self.location.outside(url.as_str()))?;
-        let below = path_of(&self.url)
+        let path = decoded_path(url).ok_or_else(|| self.location.outside(url.as_str()))?;
+        let below = decoded_path(&self.url)
             .and_then(|root| Some(self.location.root.join(path.strip_prefix(root).ok()?)));
         let path = below.unwrap_or(path);
         lock(&self.listed).get(&path).cloned().map_or_else(|| self.location.file(path), Ok)
@@ -90,8 +113,7 @@ impl LogReader {
 
     /// Returns one of our errors as it was, and blames the log for any other.
     pub fn explain(&self, error: KernelError) -> Error {
-        match error {
-            KernelError::Backtraced { source, .. } => self.explain(*source),
+        match without_backtrace(error) {
             KernelError::GenericError { source } => {
                 source.downcast().map_or_else(|other| self.location.damaged(other), |own| *own)
             }
@@ -128,7 +150,7 @@ impl LogReader {
         Ok(Box::new(opened.flat_map(move |(file, url)| {
             let batches = flatten(file.and_then(|it| decode(it, url.to_string())));
             let name = url.path().rsplit('/').next().unwrap_or_default().to_owned();
-            batches.map(move |batch| match batch {
+            batches.map(move |batch| match batch.map_err(without_backtrace) {
                 Ok(batch) => Ok(Box::new(batch) as Box<dyn EngineData>),
                 Err(error @ KernelError::GenericError { .. }) => Err(error),
                 Err(error) => {
@@ -227,9 +249,10 @@ impl JsonHandler for LogReader {
     ) -> KernelResult<FileDataReadResultIterator> {
         let stored = Arc::new(arrow_utils::json_arrow_schema(&schema)?);
         let order = Arc::new(arrow_utils::build_json_reorder_indices(&schema)?);
+        let holder = self.holder.clone();
         self.decode(files, move |file, url| {
             if file.stamp.bytes == 0 {
-                return Err(KernelError::missing_data("it is empty"));
+                return Err(std::io::Error::other("it is empty").into());
             }
             let text = BufReader::with_capacity(
                 64 << 10,
@@ -237,10 +260,15 @@ impl JsonHandler for LogReader {
             );
             let reader =
                 arrow::json::ReaderBuilder::new(stored.clone()).with_coerce_primitive(true);
-            let order = order.clone();
-            Ok(Box::new(
-                reader.build(text)?.map(move |it| arrow_utils::fixup_json_read(it?, &order, &url)),
-            ))
+            let (order, holder) = (order.clone(), holder.clone());
+            Ok(Box::new(reader.build(text)?.map(move |actions| {
+                let actions = actions?;
+                holder
+                    .iter()
+                    .try_for_each(|it| it.hold(ACTION_BYTES * actions.num_rows() as u64))
+                    .map_err(ours)?;
+                arrow_utils::fixup_json_read(actions, &order, &url)
+            })))
         })
     }
 

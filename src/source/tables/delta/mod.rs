@@ -33,11 +33,14 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     if let Some(Pin { version, .. }) = pin {
         builder = builder.at_version(u64::try_from(version).unwrap_or(u64::MAX >> 1));
     }
-    let snapshot = builder.build(&log).map_err(|error| match (log.explain(error), pin) {
+    let snapshot = builder.build(&log).map_err(|error| match (error, pin) {
+        (KernelError::MissingVersion(missing), Some(Pin { version, .. })) => Error::data(format!(
+            "this Delta table has no version {version}, as its log has no commit {missing}"
+        )),
         (error, Some(pin)) => {
-            error.with_postscript(&format!(" (version {} was asked for)", pin.version))
+            log.explain(error).with_postscript(&format!(" (version {} was asked for)", pin.version))
         }
-        (error, None) => error,
+        (error, None) => log.explain(error),
     })?;
     let (configuration, schema) = (snapshot.table_configuration(), snapshot.schema());
     let mode = configuration.column_mapping_mode();
@@ -45,7 +48,7 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     let table = Table::new(
         location.clone(),
         configuration.metadata().id(),
-        Pin { version: snapshot.version() as i64, schema: None },
+        Pin::at(snapshot.version() as i64),
         TableSchema::new(columns.map_err(|it| log.explain(it))?),
     );
     let partitions =
@@ -57,7 +60,8 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     let scan =
         snapshot.clone().scan_builder().with_stats(statistics).without_row_transforms().build();
     let (scan, mut files) = (scan.map_err(|it| log.explain(it))?, Vec::new());
-    for batch in scan.scan_metadata(&log).map_err(|it| log.explain(it))? {
+    let replay = log.holding_in(&table);
+    for batch in scan.scan_metadata(&replay).map_err(|it| log.explain(it))? {
         let (entries, rows) = batch.and_then(entries).map_err(|it| log.explain(it))?;
         for (row, entry) in entries.into_iter().enumerate() {
             files.push(planner.file(entry, &rows, row)?);
@@ -113,8 +117,10 @@ impl Planner<'_> {
             .filter(|it| it.is_valid(row));
         let statistics = LazyCell::new(|| serde_json::from_str(text?.value(row)).ok());
         let bounds = |column| statistics::bounds(statistics.as_ref()?, &self.table.schema, column);
+        let file = self.log.file(&url)?;
+        let name = file.name.clone();
         Member::join(
-            self.log.file(&url)?,
+            (file, &name),
             self.table,
             (partition, self.deletes(&entry, rows, row)?),
             bounds,
@@ -173,7 +179,7 @@ fn deletion_vector(rows: &RecordBatch, row: usize) -> Option<DeletionVectorDescr
 }
 
 /// Returns the versions before and after each commit that moved rows without changing any.
-pub fn compactions(location: &Location, since: i64, until: i64) -> Result<Vec<(i64, i64)>> {
+pub fn compacting_commits(location: &Location, since: i64, until: i64) -> Result<Vec<(i64, i64)>> {
     #[derive(Deserialize)]
     struct Action {
         add: Option<FileAction>,

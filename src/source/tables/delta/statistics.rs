@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, Float64Array, StringArray, new_null_array};
+use arrow::array::{ArrayRef, AsArray, Float64Array, StringArray};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, TimestampMicrosecondType};
 use serde_json::Value;
 
 use crate::filter::Known;
+use crate::source::tables::member::known_from;
 use crate::source::tables::schema::TableSchema;
 
 /// Writers cut a longer string short, and not all of them then round its maximum up.
@@ -22,23 +23,15 @@ fn entry<'a>(of_columns: &'a Value, schema: &TableSchema, at: usize) -> Option<&
 }
 
 pub fn bounds(statistics: &Value, schema: &TableSchema, at: usize) -> Option<Known> {
-    let (data_type, of) =
-        (&schema.columns[at].declared.data_type, |kind| entry(&statistics[kind], schema, at));
-    let bound = |kind, is_upper| {
-        of(kind)
-            .and_then(|it| bound(it, data_type, is_upper))
-            .unwrap_or_else(|| new_null_array(data_type, 1))
-    };
-    let (nulls, rows) =
-        (of("nullCount").and_then(Value::as_u64), statistics["numRecords"].as_u64());
-    let is_nested = schema.columns[at].parent.is_some();
-    (!data_type.is_nested()).then(|| Known::Bounds {
-        min: bound("minValues", false),
-        max: bound("maxValues", true),
-        // The count leaves out NaN, which filters treat as null.
-        may_be_null: vec![nulls != Some(0) || data_type.is_floating() || is_nested],
-        may_be_set: vec![nulls.is_none() || nulls != rows],
-    })
+    let (column, of) = (&schema.columns[at], |kind| entry(&statistics[kind], schema, at));
+    let bounds = [("minValues", false), ("maxValues", true)]
+        .map(|(kind, is_upper)| bound(of(kind)?, &column.declared.data_type, is_upper));
+    known_from(
+        column,
+        bounds,
+        of("nullCount").and_then(Value::as_i64),
+        statistics["numRecords"].as_i64(),
+    )
 }
 
 fn bound(value: &Value, data_type: &DataType, is_upper: bool) -> Option<ArrayRef> {

@@ -1,14 +1,15 @@
 //! Iceberg's manifests, which list data files or delete files, and its lists of manifests.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 
+use apache_avro::Reader;
 use apache_avro::types::Value;
-use arrow::array::new_null_array;
 
 use super::types::Single;
 use crate::error::Result;
 use crate::filter::Known;
 use crate::source::open_file::OpenFile;
+use crate::source::tables::member::known_from;
 use crate::source::tables::schema::TableColumn;
 use crate::source::{Decoded, Found, decoding};
 
@@ -71,11 +72,15 @@ fn number(value: &Value) -> Option<i64> {
     }
 }
 
-/// Hands `take` each record of an Avro file.
-fn read_records(found: &Found, mut take: impl FnMut(Record) -> Result<()>) -> Result<()> {
+fn open(found: &Found) -> Result<Reader<'static, impl Read>> {
     let file = OpenFile::new(found)?;
     let bytes = BufReader::new(file.expecting(std::iter::once(0..file.stamp.bytes)).reader(0));
-    let mut records = decoding(found, || Ok(apache_avro::Reader::new(bytes)?))?;
+    decoding(found, || Ok(Reader::new(bytes)?))
+}
+
+/// Hands `take` each record of an Avro file.
+fn read_records(found: &Found, mut take: impl FnMut(Record) -> Result<()>) -> Result<()> {
+    let mut records = open(found)?;
     while let Some(value) = decoding(found, || Ok(records.next().transpose()?))? {
         take(decoding(found, || Ok(Record::of(&value).ok_or("it holds no records")?))?)?;
     }
@@ -101,8 +106,13 @@ pub struct Entry<'a> {
 }
 
 impl Manifest {
-    pub fn at(path: String) -> Self {
-        Self { path, ..Self::default() }
+    /// Returns a manifest that is in no list, as its own header describes it.
+    pub fn unlisted(path: &str, found: &Found) -> Result<Self> {
+        let spec = open(found)?
+            .user_metadata()
+            .get("partition-spec-id")
+            .and_then(|it| str::from_utf8(it).ok()?.parse().ok());
+        Ok(Self { path: path.to_owned(), spec: spec.unwrap_or(0), ..Self::default() })
     }
 
     pub fn read_list(found: &Found) -> Result<Vec<Self>> {
@@ -169,22 +179,14 @@ impl Entry<'_> {
     /// Returns what the entry's statistics say of a column.
     pub fn bounds(&self, column: &TableColumn) -> Option<Known> {
         let (id, data_type) = (column.declared.id?, &column.declared.data_type);
-        let bound = |map| {
-            let value = self
-                .file
-                .bound(map, id)
-                .and_then(|it| Single::of_bound(it, data_type)?.to_array(data_type));
-            value.unwrap_or_else(|| new_null_array(data_type, 1))
-        };
+        let bound =
+            |map| Single::of_bound(self.file.bound(map, id)?, data_type)?.to_array(data_type);
         let nulls = self.file.of_column("null_value_counts", id).and_then(|it| it.number("value"));
-        (!data_type.is_nested()).then(|| Known::Bounds {
-            min: bound("lower_bounds"),
-            max: bound("upper_bounds"),
-            // The count leaves out NaN, which filters treat as null.
-            may_be_null: vec![
-                nulls != Some(0) || data_type.is_floating() || column.parent.is_some(),
-            ],
-            may_be_set: vec![nulls.is_none() || nulls != self.file.number("record_count")],
-        })
+        known_from(
+            column,
+            ["lower_bounds", "upper_bounds"].map(bound),
+            nulls,
+            self.file.number("record_count"),
+        )
     }
 }

@@ -21,6 +21,8 @@ const NEWEST_FORMAT: u32 = 3;
 pub struct Metadata {
     pub table_uuid: Option<String>,
     pub location: String,
+    #[serde(default)]
+    last_updated_ms: i64,
     current_schema_id: Option<i64>,
     #[serde(default)]
     pub schemas: Vec<Struct>,
@@ -123,20 +125,25 @@ pub fn current(location: &Location) -> Result<(PathBuf, Option<String>)> {
     let same =
         |number: u64| Vec::from_iter(numbered.iter().filter(|it| it.0 == number).map(|it| it.1));
     let names = |files: &[&Found]| listed(files.iter().map(|it| &it.name));
+    let current = match same(chosen).as_slice() {
+        [only] => *only,
+        rivals => {
+            return Err(ambiguous(format!("any of {} may be the current one", names(rivals))));
+        }
+    };
     // A table that was dropped and made again in one place numbers its files from the start.
-    if let Some(twins) = numbered.windows(2).find(|it| it[0].0 == it[1].0).map(|it| same(it[0].0)) {
-        let ids = twins
-            .iter()
-            .map(|it| Ok(Metadata::read(it)?.table_uuid))
-            .collect::<Result<Vec<_>>>()?;
-        if ids.iter().any(|it| *it != ids[0]) {
-            return Err(ambiguous(format!("{} are of different tables", names(&twins))));
+    if numbered[0].0 < chosen {
+        let own = Metadata::read(current)?;
+        let is_later = |it: Metadata| {
+            it.table_uuid != own.table_uuid && it.last_updated_ms > own.last_updated_ms
+        };
+        if let Some(other) =
+            same(numbered[0].0).into_iter().find(|it| Metadata::read(it).is_ok_and(is_later))
+        {
+            return Err(ambiguous(format!("{} are of different tables", names(&[current, other]))));
         }
     }
-    match same(chosen).as_slice() {
-        [only] => Ok((only.path.clone(), doubt)),
-        rivals => Err(ambiguous(format!("any of {} may be the current one", names(rivals)))),
-    }
+    Ok((current.path.clone(), doubt))
 }
 
 impl Metadata {

@@ -67,7 +67,7 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     let table = Table::new(
         location.clone(),
         metadata.table_uuid.as_ref().unwrap_or(&metadata.location),
-        Pin { version: commit.snapshot_id, schema: Some(schema.schema_id) },
+        Pin { schema: Some(schema.schema_id), ..Pin::at(commit.snapshot_id) },
         TableSchema::new(schema.columns(&mapping).map_err(|it| location.damaged(it))?),
     );
     let real =
@@ -76,12 +76,13 @@ pub fn read(location: &Location, pin: Option<Pin>) -> Result<Snapshot> {
     let is_in_its_folder = folders.any(|it| it.ends_with("metadata"));
     let files = Planner { table: &table, metadata: &metadata, mapping: &mapping, is_in_its_folder }
         .files(commit)?;
-    Ok(Snapshot { doubt, ..Snapshot::new(table, files)? })
+    let data_folder = metadata.properties.get("write.data.path").and_then(|it| path_of(it));
+    Ok(Snapshot { data_folder, doubt, ..Snapshot::new(table, files)? })
 }
 
 /// Returns the snapshots before and after each commit that moved rows without changing any. There
 /// are none if `until` does not descend from `since`.
-pub fn compactions(location: &Location, since: i64, until: i64) -> Result<Vec<(i64, i64)>> {
+pub fn compacting_commits(location: &Location, since: i64, until: i64) -> Result<Vec<(i64, i64)>> {
     let (metadata, mut all, mut id) = (open(location)?.1, Vec::new(), until);
     for _ in 0..metadata.commits() {
         let commit = metadata.commit(id).filter(|_| id != since);
@@ -118,13 +119,18 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
+    /// Returns an address from the table's folder, if it lay there when it was written.
+    fn below_location(&self, written: &str) -> Option<PathBuf> {
+        let comparable = |it: &str| path_of(it).unwrap_or_else(|| it.into());
+        Some(comparable(written).strip_prefix(comparable(&self.metadata.location)).ok()?.to_owned())
+    }
+
     /// Returns the file at an address. One that lay in the table's folder has moved with the table.
     fn file(&self, written: &str) -> Result<Found> {
         let location = &self.table.location;
 
-        let comparable = |it: &str| path_of(it).unwrap_or_else(|| it.into());
-        let path = match comparable(written).strip_prefix(comparable(&self.metadata.location)) {
-            Ok(below) if self.is_in_its_folder => Some(location.root.join(below)),
+        let path = match self.below_location(written) {
+            Some(below) if self.is_in_its_folder => Some(location.root.join(below)),
             _ => path_of(written).filter(|it| it.is_absolute() || address(it).is_some()),
         };
         location.file(path.ok_or_else(|| location.outside(written))?)
@@ -134,7 +140,10 @@ impl Planner<'_> {
         let location = &self.table.location;
         let manifests = match (&commit.manifest_list, &commit.manifests) {
             (Some(list), _) => Manifest::read_list(&self.file(list)?)?,
-            (None, Some(paths)) => paths.iter().cloned().map(Manifest::at).collect(),
+            (None, Some(paths)) => paths
+                .iter()
+                .map(|it| Manifest::unlisted(it, &self.file(it)?))
+                .collect::<Result<_>>()?,
             (None, None) => return Err(location.damaged("its snapshot has no manifests")),
         };
         let (of_deletes, of_data): (Vec<_>, Vec<_>) =
@@ -155,8 +164,9 @@ impl Planner<'_> {
                 let (deletes, bounds) = (deletes.of(&entry, partition.mark), |at: usize| {
                     entry.bounds(&self.table.schema.columns[at])
                 });
+                let name = self.below_location(entry.path).unwrap_or_else(|| entry.path.into());
                 own.push(Member::join(
-                    self.readable(&entry)?,
+                    (self.readable(&entry)?, &name.to_string_lossy()),
                     self.table,
                     (partition, deletes),
                     bounds,

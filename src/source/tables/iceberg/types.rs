@@ -146,8 +146,10 @@ pub enum Single {
     Boolean(bool),
     Integer(i64),
     Float(f64),
+    /// A decimal, without its point.
+    Unscaled(i128),
     Text(String),
-    Bytes(Vec<u8>),
+    Bytes(#[expect(dead_code, reason = "it is only part of a partition's mark")] Vec<u8>),
 }
 
 impl Single {
@@ -168,16 +170,26 @@ impl Single {
             Avro::String(it) => Self::Text(it.clone()),
             Avro::Bytes(it) | Avro::Fixed(_, it) => Self::Bytes(it.clone()),
             Avro::Uuid(it) => Self::Bytes(it.as_bytes().to_vec()),
-            Avro::Decimal(it) => Self::Bytes(it.try_into()?),
+            Avro::Decimal(it) => {
+                Self::unscaled(&Vec::try_from(it)?).ok_or("a decimal is too long")?
+            }
             _ => return Err("a partition has a value of an unknown type".into()),
         })
+    }
+
+    /// Reads a big-endian number in two's complement.
+    fn unscaled(bytes: &[u8]) -> Option<Self> {
+        let (&first, rest) = bytes.split_first().filter(|_| bytes.len() <= size_of::<i128>())?;
+        Some(Self::Unscaled(
+            rest.iter().fold(i128::from(first as i8), |all, &it| all << 8 | i128::from(it)),
+        ))
     }
 
     /// Reads a column's bound. A bound that was written before the column was widened is shorter.
     pub fn of_bound(bytes: &[u8], data_type: &DataType) -> Option<Self> {
         Some(match (data_type, bytes.len()) {
             (DataType::Utf8, _) => Self::Text(str::from_utf8(bytes).ok()?.to_owned()),
-            (DataType::Decimal128(..), _) => Self::Bytes(bytes.to_vec()),
+            (DataType::Decimal128(..), _) => Self::unscaled(bytes)?,
             (DataType::Boolean, 1) => Self::Boolean(bytes[0] != 0),
             (DataType::Float32 | DataType::Float64, 4) => {
                 Self::Float(f32::from_le_bytes(bytes.try_into().ok()?).into())
@@ -201,13 +213,10 @@ impl Single {
             (&Self::Integer(it), _) => Arc::new(Int64Array::from(vec![it])),
             (&Self::Float(it), _) => Arc::new(Float64Array::from(vec![it])),
             (Self::Text(it), _) => Arc::new(StringArray::from(vec![it.as_str()])),
-            (Self::Bytes(bytes), DataType::Decimal128(..)) if (1..=16).contains(&bytes.len()) => {
-                let unscaled = bytes[1..]
-                    .iter()
-                    .fold(i128::from(bytes[0] as i8), |all, &it| all << 8 | i128::from(it));
-                Arc::new(Decimal128Array::from(vec![unscaled]).with_data_type(data_type.clone()))
+            (&Self::Unscaled(it), DataType::Decimal128(..)) => {
+                Arc::new(Decimal128Array::from(vec![it]).with_data_type(data_type.clone()))
             }
-            (Self::Bytes(_), _) => return None,
+            (Self::Unscaled(_) | Self::Bytes(_), _) => return None,
         };
         cast_exactly(&plain, data_type).ok()
     }
