@@ -4,6 +4,8 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
+use arrow::datatypes::DataType;
+
 use crate::outcome::Report;
 
 /// The result of anything in this crate that can fail.
@@ -48,6 +50,8 @@ struct Details {
     column: Option<String>,
     /// Whether the file can't be read at all, whatever the job.
     is_unreadable: bool,
+    /// Whether the rows need more memory than was planned for them, which another plan may find.
+    is_outgrown: bool,
     report: Option<Report>,
 }
 
@@ -102,6 +106,7 @@ impl Error {
             line: None,
             column: None,
             is_unreadable: false,
+            is_outgrown: false,
             report: None,
         }))
     }
@@ -112,6 +117,34 @@ impl Error {
 
     pub(crate) fn io(path: &Path, doing: &str, cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}")).in_file(path)
+    }
+
+    /// Returns the error for a memory limit that is too small `for_what`, which needs at least `bytes`.
+    pub(crate) fn out_of_memory(for_what: &str, bytes: u64) -> Self {
+        let least = bytes / (1 << 20) + 1;
+        Self::new(
+            ErrorKind::Limit,
+            format!(
+                "the memory limit is too small {for_what}; it needs --memory-limit {least}MiB at least"
+            ),
+        )
+    }
+
+    pub(crate) fn outgrown(mut self) -> Self {
+        self.0.is_outgrown = true;
+        self
+    }
+
+    /// Names the file of `cause`, unless the message does.
+    pub(crate) fn blaming(self, cause: &Self) -> Self {
+        match cause.path().filter(|it| !self.0.message.contains(&*it.to_string_lossy())) {
+            Some(path) => self.in_file(path),
+            None => self,
+        }
+    }
+
+    pub(crate) fn is_outgrown(&self) -> bool {
+        self.0.is_outgrown
     }
 
     pub(crate) fn in_file(mut self, path: &Path) -> Self {
@@ -182,6 +215,38 @@ pub(crate) fn listed<T: fmt::Debug>(names: impl IntoIterator<Item = T>) -> Strin
         0 => shown.join(", "),
         more => format!("{} and {} more", shown.join(", "), Count(more as u64)),
     }
+}
+
+/// Returns what a column of this type holds, in plain words such as "lists of integers".
+pub(crate) fn in_words(data_type: &DataType) -> String {
+    use DataType::{
+        Boolean, Date32, Date64, Dictionary, Duration, FixedSizeList, Interval, LargeList,
+        LargeListView, List, ListView, Map, Null, Struct, Time32, Time64, Timestamp,
+    };
+    let words = match data_type {
+        Dictionary(_, values) => return in_words(values),
+        FixedSizeList(item, size) => {
+            return format!("lists of {size} {}", in_words(item.data_type()));
+        }
+        List(item) | LargeList(item) | ListView(item) | LargeListView(item) => {
+            return format!("lists of {}", in_words(item.data_type()));
+        }
+        Null => "nulls",
+        Boolean => "booleans",
+        Date32 | Date64 => "dates",
+        Timestamp(..) => "timestamps",
+        Time32(_) | Time64(_) => "times of day",
+        Duration(_) | Interval(_) => "durations",
+        Struct(_) => "structs",
+        Map(..) => "maps",
+        whole if whole.is_integer() => "integers",
+        decimal if decimal.is_decimal() => "decimals",
+        float if float.is_floating() => "floating-point numbers",
+        text if text.is_string() => "text",
+        nested if nested.is_nested() => "mixed values",
+        _ => "raw bytes",
+    };
+    words.to_owned()
 }
 
 /// Runs `work`, and returns the message of its panic if it has one. The decoders of Parquet and

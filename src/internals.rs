@@ -31,7 +31,7 @@ pub fn train(
     frames: Frames,
     mut on_event: impl FnMut(Event),
 ) -> Result<Trained> {
-    let host = Host { frames, stop: options.checkpoints.stop.clone(), deadline: None };
+    let host = Host { frames, stop: options.checkpoints.stop.clone(), ..Host::default() };
     crate::jobs::train::run(&options.resolve()?, &host, None, &mut on_event)
 }
 

@@ -55,6 +55,7 @@ mod store;
 mod sync;
 #[cfg(test)]
 mod testing;
+mod times;
 
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Epoch, Event, Progress, Stage};

@@ -4,13 +4,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The top-level modules from the ground up. Each may use only those before it.
-const LAYERS: [&str; 24] = [
+const LAYERS: [&str; 25] = [
     "outcome",
     "error",
     "event",
     "paths",
     "random",
     "sync",
+    "times",
     "loss",
     "design",
     "linalg",

@@ -19,16 +19,16 @@ def unusable(name: str, reason: str) -> Any:
 
 
 def of_polars(frame: Any) -> Any:
-    """Returns the frame with stand-ins for the types that only Polars can read back from Arrow."""
-    stand_ins, has_nulls = {}, False
+    """Returns the frame as a table, with stand-ins for the types that only Polars can read back.
+
+    It goes column by column, since Polars' own stream would first copy a frame of many chunks.
+    """
+    stand_ins = {}
     for at, (name, kind) in enumerate(frame.schema.items()):
-        has_nulls |= "Null" in _leaves(kind)
         if str(kind) == "Null":
             stand_ins[at] = pa.field(name, pa.null())
         elif _leaves(kind) & {"Int128", "UInt128", "Object"}:
             stand_ins[at] = unusable(name, f"has the Polars type {kind}; cast it to another")
-    if not (stand_ins or has_nulls):
-        return frame
     columns = [
         pa.nulls(len(frame), stand_ins[at].type) if at in stand_ins else pa.chunked_array(column)
         for at, column in enumerate(frame)

@@ -64,7 +64,9 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
 
     def score(batches: Iterable[Any]) -> Iterator[Any]:
         for batch in batches:
-            scores = model.predict(batch.rename_columns(names), rate=rate, threads=1, quiet=True)
+            fields = (it.with_name(name) for it, name in zip(map(_in_utc, batch.schema), names))
+            rows = batch.rename_columns(names).cast(pa.schema(fields))
+            scores = model.predict(rows, rate=rate, threads=1, quiet=True)
             yield batch.append_column("prediction", pa.array(scores, from_pandas=True))
 
     fields = [*numbered.schema.fields, StructField("prediction", DoubleType())]
@@ -83,6 +85,14 @@ def _head(dataframe: DataFrame, rows: int) -> Any:
                 at, unusable(field.name, reason), pa.nulls(len(table), pa.bool_())
             )
     return table
+
+
+def _in_utc(field: Any) -> Any:
+    """Labels instants as `toArrow` does. In a task Spark labels them with the session's zone."""
+    if pa.types.is_struct(field.type):
+        return field.with_type(pa.struct(map(_in_utc, field.type)))
+    is_instant = pa.types.is_timestamp(field.type) and field.type.tz
+    return field.with_type(pa.timestamp(field.type.unit, "UTC")) if is_instant else field
 
 
 def _numbered(dataframe: DataFrame) -> DataFrame:

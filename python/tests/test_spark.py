@@ -226,3 +226,22 @@ def test_the_example_runs(spark, capsys):
     example = re.findall(r"```python\n(.*?)```", (root / "docs/spark.md").read_text(), re.DOTALL)[0]
     exec(example.replace("fixtures", str(root / "fixtures")), {})
     assert "prediction" in capsys.readouterr().out
+
+
+def test_the_session_s_zone_changes_no_prediction(spark, tmp_path):
+    hours = np.arange(96)
+    times = pa.array((490896 + hours) * 3600 * 10**6, pa.timestamp("us"))
+    path = tmp_path / "a.parquet"
+    pq.write_table(
+        pa.table({"t": times, "y": hours % 24}), path, use_deprecated_int96_timestamps=True
+    )
+    before = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "America/New_York")
+    try:
+        frame, options = spark.read.parquet(str(path)), {"formula": "y ~ hour(t)"}
+        for model in streamfit.train(path, **options), streamfit.spark.train(frame, **options):
+            scored = streamfit.spark.predict(frame, model).toArrow()
+            assert scored["prediction"].to_numpy() == pytest.approx(hours % 24, abs=1e-6)
+            assert model.predict(path) == pytest.approx(hours % 24, abs=1e-6)
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", before)

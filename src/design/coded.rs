@@ -15,7 +15,7 @@ pub struct LevelNames {
 }
 
 impl LevelNames {
-    fn get(&self, level: usize) -> Option<&str> {
+    pub fn get(&self, level: usize) -> Option<&str> {
         let at = self.picks[level] as usize;
         (at < self.all.len() && self.all.is_valid(at)).then(|| self.all.value(at))
     }

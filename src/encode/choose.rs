@@ -2,16 +2,16 @@
 
 use std::collections::{HashMap, HashSet};
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::DataType;
 
-use super::compute::{Holds, require, type_of, zone_of};
+use super::compute::{Holds, require};
 use super::feature::{Item, Reference};
 use super::vector::MAX_WIDTH;
-use super::{Feature, Kind, Reads, Recipe, Response, Shrinks, Variable};
-use crate::error::{Count, Error, ErrorKind, Result};
+use super::{Conventions, Feature, Kind, Reads, Recipe, Response, Shrinks, Variable, composed};
+use crate::error::{Count, Error, ErrorKind, Result, in_words};
 use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
-use crate::source::{ASIDE, find_column};
+use crate::source::{ASIDE, Heading};
 use crate::spec::ColumnSpec;
 
 /// The distinct variables, each with the reference level that was asked for.
@@ -32,36 +32,41 @@ impl Variables {
 }
 
 struct Chooser<'a> {
-    schema: &'a Schema,
+    schema: &'a Heading,
     spec: &'a ColumnSpec,
     variables: Variables,
     /// The places of the variables that the formula names.
     mentioned: HashSet<usize>,
+    categorical: HashSet<&'a String>,
 }
 
 impl Recipe {
     /// Chooses the features and the response. `width_of` returns the length of a column's lists, if
     /// it has any that are not empty.
     pub fn choose(
-        schema: &Schema,
+        schema: &Heading,
         spec: &ColumnSpec,
 
         width_of: &dyn Fn(&str) -> Result<Option<usize>>,
         observer: Observer,
     ) -> Result<Self> {
         let formula = spec.formula.as_ref();
-        let mut chooser =
-            Chooser { schema, spec, variables: Variables::default(), mentioned: HashSet::new() };
+        let mut chooser = Chooser {
+            schema,
+            spec,
+            variables: Variables::default(),
+            mentioned: HashSet::new(),
+            categorical: spec.categorical.iter().collect(),
+        };
         if let Some(formula) = formula {
             for (name, at) in &formula.columns {
-                type_of(name, schema).map_err(|error| formula.point_at(*at, error))?;
+                schema.type_of(name).map_err(|error| formula.point_at(*at, error))?;
             }
         }
-        let target = chooser.pinned(&spec.target);
-        let response = Response::new(target, schema, spec)?;
-        response.check(Reads::Everything, schema)?;
+        let response = Response::new(spec.target.clone(), schema, spec)?;
+        response.check(Reads::Everything, schema, &Conventions::default())?;
         for name in spec.named() {
-            type_of(name, schema)?;
+            schema.type_of(name)?;
         }
         for name in &spec.text {
             let need = || "--text needs strings".to_owned();
@@ -97,14 +102,17 @@ impl Recipe {
         for feature in chooser.features(&expansion) {
             features.extend(spread(feature, schema, width_of)?);
         }
-        Ok(Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing))
+        let recipe =
+            Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing);
+        let conventions = recipe.conventions_for(schema);
+        Ok(recipe.under(&conventions))
     }
 }
 
 /// Splits a list of numbers into a feature for each item, and returns any other feature as it is.
 fn spread(
     feature: Feature,
-    schema: &Schema,
+    schema: &Heading,
     width_of: &dyn Fn(&str) -> Result<Option<usize>>,
 ) -> Result<Vec<Feature>> {
     let is_many = |it: &&Variable| {
@@ -119,7 +127,7 @@ fn spread(
             feature.name
         )));
     }
-    let width = match type_of(name, schema)? {
+    let width = match schema.type_of(name)? {
         _ if many.kind.is_set() => return Ok(vec![feature]),
         &DataType::FixedSizeList(_, width) if width > 0 => Some(width as usize),
         _ => width_of(name)?,
@@ -140,14 +148,6 @@ fn spread(
 }
 
 impl Chooser<'_> {
-    /// Returns `value` with its time zones fixed, so that a time is read in the zone that its
-    /// column has in training, whatever a later file's is.
-    fn pinned(&self, value: &Expr) -> Expr {
-        let mut value = value.clone();
-        value.pin_zones(&|name| Some(zone_of(type_of(name, self.schema).ok()?)?.to_string()));
-        value
-    }
-
     /// Returns the variables for the columns that are features unless a formula says otherwise.
     fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
         let spec = self.spec;
@@ -163,14 +163,14 @@ impl Chooser<'_> {
         );
         let candidates: Vec<&String> = match &spec.features {
             Some(features) => features.iter().collect(),
-            None => self.schema.fields().iter().map(|field| field.name()).collect(),
+            None => self.schema.fields.iter().map(|field| field.name()).collect(),
         };
 
         // A struct stands for its fields.
-        let is_struct = |name: &str| matches!(type_of(name, self.schema), Ok(DataType::Struct(_)));
+        let is_struct = |name: &str| matches!(self.schema.type_of(name), Ok(DataType::Struct(_)));
         let fields_of = |name: &String| {
             let prefix = format!("{name}.");
-            let all = self.schema.fields().iter().map(|field| field.name());
+            let all = self.schema.fields.iter().map(|field| field.name());
             is_struct(name)
                 .then(|| all.filter(move |it| it.starts_with(&prefix)))
                 .into_iter()
@@ -184,7 +184,7 @@ impl Chooser<'_> {
 
         let mut others = Vec::new();
         for name in candidates {
-            let field = self.schema.field(find_column(self.schema, name)?);
+            let field = &self.schema.fields[self.schema.find(name)?];
             let data_type = field.data_type();
             let leaving = |reason: &str| format!("leaving out column {name:?}: {reason}");
             match self.kind_of(name)? {
@@ -199,7 +199,8 @@ impl Chooser<'_> {
                     observer(Event::Warning(leaving("it has no values and no type in any file")));
                 }
                 None => observer(Event::Note(leaving(&format!(
-                    "its type, {data_type}, cannot be a feature"
+                    "it holds {}, which cannot be a feature",
+                    in_words(data_type)
                 )))),
             }
         }
@@ -207,12 +208,12 @@ impl Chooser<'_> {
     }
 
     fn kind_of(&self, name: &String) -> Result<Option<Kind>> {
-        self.kind_as(name, self.spec.categorical.contains(name))
+        self.kind_as(name, self.categorical.contains(name))
     }
 
     /// Returns the kind of a column. A list of numbers is numeric, unless it is wanted `as_levels`.
     fn kind_as(&self, name: &String, as_levels: bool) -> Result<Option<Kind>> {
-        let kind = Kind::of(type_of(name, self.schema)?);
+        let kind = Kind::of(self.schema.type_of(name)?);
         Ok(match Holds::of(&Expr::Column(name.clone()), self.schema)? {
             Holds::Text if self.spec.text.contains(name) => Some(Kind::Words),
             Holds::ListsOfText => Some(Kind::TextTags),
@@ -230,11 +231,14 @@ impl Chooser<'_> {
             }
             _ => String::new(),
         };
-        type_of(name, self.schema).map_or_else(
+        self.schema.type_of(name).map_or_else(
             |error| error,
             |data_type| {
-                Error::data(format!("has type {data_type}, which cannot be a feature{advice}"))
-                    .in_column(name)
+                Error::data(format!(
+                    "holds {}, which cannot be a feature{advice}",
+                    in_words(data_type)
+                ))
+                .in_column(name)
             },
         )
     }
@@ -251,7 +255,9 @@ impl Chooser<'_> {
             refusals.extend(variable.err().map(|error| (place, error)));
             let reference = &mut self.variables.all[place].1;
             if let Some(level) = &mention.reference
-                && reference.replace(level.clone()).is_some_and(|earlier| earlier != *level)
+                && reference
+                    .replace(composed(level).into_owned())
+                    .is_some_and(|earlier| earlier != composed(level))
             {
                 return Err(
                     formula.point_at(mention.at, Error::data("a variable can have only one ref"))
@@ -275,7 +281,7 @@ impl Chooser<'_> {
     fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
         let kind = match value {
             Expr::Column(name) => {
-                let as_levels = *as_levels || self.spec.categorical.contains(name);
+                let as_levels = *as_levels || self.categorical.contains(name);
                 self.kind_as(name, as_levels)?.ok_or_else(|| self.unusable(name))?
             }
             _ => {
@@ -284,7 +290,7 @@ impl Chooser<'_> {
             }
         };
         let kind = if *as_levels { kind.as_levels() } else { kind };
-        Ok(Variable { name: value.name(), value: self.pinned(value), kind, item: None })
+        Ok(Variable { name: value.name(), value: value.clone(), kind, item: None })
     }
 
     /// Returns a feature for each term. A variable has a reference level in a term if the rest of
@@ -313,24 +319,45 @@ impl Chooser<'_> {
         let mut covered: HashSet<Vec<usize>> =
             terms.iter().map(|term| without(term, usize::MAX)).collect();
         covered.extend(intercept.then(Vec::new));
-        let variables = |term: &[usize]| term.iter().map(|&place| all[place].0.clone()).collect();
+        let variables =
+            |term: &[usize]| Vec::from_iter(term.iter().map(|&place| all[place].0.clone()));
+        let is_boolean =
+            |name: &str| self.schema.type_of(name).is_ok_and(|it| *it == DataType::Boolean);
+        let is_logical = |place: usize| {
+            self.spec.formula.is_some()
+                && is_numeric(&all[place])
+                && all[place].0.value.is_logical(&is_boolean)
+        };
+        let has_lone_factor = terms
+            .iter()
+            .any(|it| it.len() == 1 && !is_numeric(&all[it[0]]) && !all[it[0]].0.kind.is_set());
         let feature = |term: &Vec<usize>| {
-            let factors = term.iter().filter(|&&place| !is_numeric(&all[place]));
-            let references = factors.map(|&place| match &all[place].1 {
-                _ if all[place].0.kind.is_set() => Reference::None,
+            let (mut own, mut references) = (variables(term), Vec::new());
+            for (variable, &place) in own.iter_mut().zip(term) {
                 // With no intercept, the first lone factor keeps every level and stands in for it.
-                _ if term.len() == 1 && covered.insert(Vec::new()) => Reference::None,
-                _ if !covered.contains(&without(term, place)) => Reference::None,
-                Some(level) => Reference::Chosen(level.clone()),
-                None => Reference::First,
-            });
+                let may_stand_in = term.len() == 1
+                    && !variable.kind.is_set()
+                    && if is_logical(place) { !has_lone_factor } else { !is_numeric(&all[place]) };
+                let keeps_all = (may_stand_in && covered.insert(Vec::new()))
+                    || (term.len() > 1 && !covered.contains(&without(term, place)));
+                // A boolean is a factor. With false as its reference, that is the same as the number.
+                if keeps_all && is_logical(place) {
+                    variable.kind = Kind::NumberLevels;
+                }
+                references.extend(match &all[place].1 {
+                    _ if variable.kind == Kind::Numeric => None,
+                    _ if keeps_all || variable.kind.is_set() => Some(Reference::None),
+                    Some(level) => Some(Reference::Chosen(level.clone())),
+                    None => Some(Reference::First),
+                });
+            }
             let is_named =
                 |place: &usize| is_numeric(&all[*place]) || self.mentioned.contains(place);
             let shrinks = match self.spec.fits_as_written && term.iter().all(is_named) {
                 true => Shrinks::Never,
                 false => Shrinks::PastLimit,
             };
-            Feature { shrinks, ..Feature::new(variables(term), references.collect()) }
+            Feature { shrinks, ..Feature::new(own, references) }
         };
         let shrunk = shrunk.iter().map(|term| Feature {
             shrinks: Shrinks::Always,

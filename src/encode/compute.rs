@@ -3,22 +3,21 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Datum, Float64Array, Scalar, StringArray, make_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Datum, Float64Array, Scalar, StringArray};
 use arrow::compute::kernels::cmp;
-use arrow::compute::{CastOptions, DatePart, cast, cast_with_options, date_part};
-use arrow::datatypes::{DataType, Int32Type, Schema, TimeUnit};
+use arrow::compute::{DatePart, cast, date_part};
+use arrow::datatypes::{DataType, Int32Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
-use super::Kind;
 use super::factor::Factor;
 use super::numeric::{LARGEST_VALUE, Numeric};
 use super::vector::items_of;
-use crate::error::{Error, Result};
+use super::{Conventions, Kind, Naming, composed};
+use crate::error::{Error, Result, in_words};
 use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
-use crate::source::find_column;
+use crate::source::Heading;
+use crate::times;
 
 /// The kind of value that an expression gives.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,12 +51,28 @@ impl Holds {
         }
     }
 
-    pub fn of(value: &Expr, schema: &Schema) -> Result<Self> {
+    /// Returns this kind, and the others in which a file may store levels that have `naming`.
+    pub fn or_alike(self, naming: Option<&Naming>) -> Vec<Self> {
+        match (self, naming) {
+            (_, None) => vec![self],
+            (Self::ListsOfNumbers | Self::ListsOfText, _) => {
+                vec![Self::ListsOfNumbers, Self::ListsOfText]
+            }
+            (Self::Text, _) => vec![Self::Text, Self::Numbers, Self::Dates],
+            _ => vec![self, Self::Text],
+        }
+    }
+
+    pub fn of_column(name: &str, schema: &Heading) -> Result<Self> {
+        schema.type_of(name).map(Self::of_type)
+    }
+
+    pub fn of(value: &Expr, schema: &Heading) -> Result<Self> {
         let numbers = |operand: &Expr| {
             require(operand, &[Self::Numbers], schema, || format!("{value} needs numbers"))
         };
         match value {
-            Expr::Column(name) => return type_of(name, schema).map(Self::of_type),
+            Expr::Column(name) => return Self::of_column(name, schema),
             Expr::Text(_) => return Ok(Self::Text),
             Expr::Number(_) => {}
             Expr::Negative(inner) | Expr::Not(inner) | Expr::Call(_, inner) => numbers(inner)?,
@@ -79,22 +94,18 @@ impl Holds {
     }
 }
 
-pub fn type_of<'a>(name: &str, schema: &'a Schema) -> Result<&'a DataType> {
-    Ok(schema.field(find_column(schema, name)?).data_type())
-}
-
 /// Fails, with the reason that `need` gives, unless `value` holds one of `allowed`.
 pub fn require(
     value: &Expr,
     allowed: &[Holds],
-    schema: &Schema,
+    schema: &Heading,
     need: impl Fn() -> String,
 ) -> Result<()> {
     let holds = Holds::of(value, schema)?;
     match value {
         _ if holds == Holds::Nulls || allowed.contains(&holds) => Ok(()),
         Expr::Column(name) => {
-            Err(Error::data(format!("has type {}, but {}", type_of(name, schema)?, need()))
+            Err(Error::data(format!("holds {}, but {}", in_words(schema.type_of(name)?), need()))
                 .in_column(name))
         }
         _ => {
@@ -104,7 +115,7 @@ pub fn require(
     }
 }
 
-fn check_comparison(left: &Expr, right: &Expr, schema: &Schema) -> Result<()> {
+fn check_comparison(left: &Expr, right: &Expr, schema: &Heading) -> Result<()> {
     use Holds::{Dates, Nulls, Numbers, Text, Timestamps};
     let holds = (Holds::of(left, schema)?, Holds::of(right, schema)?);
     match (holds, left, right) {
@@ -113,9 +124,7 @@ fn check_comparison(left: &Expr, right: &Expr, schema: &Schema) -> Result<()> {
             let unread = |_| {
                 Error::data(format!("{time:?} is not a date or time such as '2026-01-31 08:00:00'"))
             };
-            cast_exactly(&StringArray::from(vec![&**time]), &timestamps(None))
-                .map(drop)
-                .map_err(unread)
+            times::literal(time, TimeUnit::Microsecond).map(drop).map_err(unread)
         }
         ((Numbers, Numbers) | (Text, Text) | (Nulls, _) | (_, Nulls), ..) => Ok(()),
         ((Dates | Timestamps, Dates | Timestamps), ..) => Ok(()),
@@ -127,19 +136,14 @@ fn check_comparison(left: &Expr, right: &Expr, schema: &Schema) -> Result<()> {
     }
 }
 
-fn timestamps(zone: Option<Arc<str>>) -> DataType {
-    DataType::Timestamp(TimeUnit::Microsecond, zone)
-}
-
-fn cast_exactly(array: &dyn Array, to: &DataType) -> std::result::Result<ArrayRef, ArrowError> {
-    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
-}
-
 /// A batch's columns by name. Errors give rows within the batch.
 pub struct Columns<'a> {
     pub places: &'a HashMap<String, usize>,
     pub arrays: &'a [ArrayRef],
     pub rows: usize,
+    pub conventions: &'a Conventions,
+    /// For each column, whether its text is known to be in composed form. This may be empty.
+    pub is_composed: &'a [bool],
 }
 
 impl Columns<'_> {
@@ -149,6 +153,10 @@ impl Columns<'_> {
 
     pub fn column(&self, name: &str) -> Result<Numeric> {
         Numeric::from_array(self.array(name)).map_err(|error| error.in_column(name))
+    }
+
+    fn zone(&self, name: &str) -> Option<&str> {
+        times::column_zone(&self.conventions.zones, name, self.array(name).data_type())
     }
 
     fn is_null(&self, name: &str, row: usize) -> bool {
@@ -163,7 +171,9 @@ impl Columns<'_> {
     pub fn factor(&self, value: &Expr) -> Result<Factor> {
         match value {
             Expr::Column(name) => {
-                Factor::from_array(self.array(name)).map_err(|it| it.in_column(name))
+                let is_composed = self.is_composed.get(self.places[name]) == Some(&true);
+                Factor::named(self.array(name), self.conventions.levels.get(name), is_composed)
+                    .map_err(|it| it.in_column(name))
             }
             _ => Factor::from_array(&Float64Array::from(self.product(&[value])?)),
         }
@@ -200,16 +210,16 @@ impl Columns<'_> {
             Expr::Call(function, inner) => each(inner, implementation(*function)),
             Expr::Binary(operator, left, right) => self.binary(*operator, left, right),
             Expr::Time { part, column, zone } => {
-                time_part(self.array(column), *part, zone.as_deref()).map_err(|error| {
-                    Error::data(format!("cannot give {value}: {error}")).in_column(column)
-                })
+                time_part(self.array(column), *part, zone.as_deref(), self.zone(column)).map_err(
+                    |error| Error::data(format!("cannot give {value}: {error}")).in_column(column),
+                )
             }
         }
     }
 
     fn binary(&self, operator: Operator, left: &Expr, right: &Expr) -> Result<Vec<f64>> {
         if let Operator::Compare(how) = operator
-            && let Some(compared) = self.compare_others(how, left, right).map_err(Error::data)?
+            && let Some(compared) = self.compare_others(how, left, right)?
         {
             return Ok(compared);
         }
@@ -247,26 +257,24 @@ impl Columns<'_> {
         how: Comparison,
         left: &Expr,
         right: &Expr,
-    ) -> std::result::Result<Option<Vec<f64>>, ArrowError> {
-        let array = |value: &Expr| match value {
-            Expr::Column(name) => Some(self.array(name).clone()),
-            Expr::Text(text) => Some(Arc::new(StringArray::from(vec![text.as_str()])) as ArrayRef),
+    ) -> Result<Option<Vec<f64>>> {
+        let kind = |value: &Expr| match value {
+            Expr::Column(name) if self.is_text(name) => Some(Holds::Text),
+            Expr::Column(name) => Some(Holds::of_type(self.array(name).data_type())),
+            Expr::Text(_) => Some(Holds::Text),
             _ => None,
         };
-        let Some(arrays) = array(left).zip(array(right)).map(<[_; 2]>::from) else {
-            return Ok(None);
-        };
-        let has = |holds: Holds| arrays.iter().any(|it| Holds::of_type(it.data_type()) == holds);
-        let zone = arrays.iter().find_map(|it| zone_of(it.data_type()));
-        let common = match has(Holds::Dates) || has(Holds::Timestamps) {
-            true => timestamps(zone),
-            false if has(Holds::Text) => DataType::Utf8,
+        let Some(kinds) = kind(left).zip(kind(right)).map(<[_; 2]>::from) else { return Ok(None) };
+        let sides = match kinds.contains(&Holds::Dates) || kinds.contains(&Holds::Timestamps) {
+            true => self.as_times([left, right]).map_err(Error::data)?,
+            false if kinds.contains(&Holds::Text) => {
+                [self.as_text(left, right)?, self.as_text(right, left)?]
+            }
             false => return Ok(None),
         };
-        let datum = |array: &ArrayRef| -> std::result::Result<Box<dyn Datum>, ArrowError> {
-            let array = cast_exactly(array, &common)?;
-            Ok(if array.len() == 1 { Box::new(Scalar::new(array)) } else { Box::new(array) })
-        };
+        let [left, right] = sides.map(|side| -> Box<dyn Datum> {
+            if side.len() == 1 { Box::new(Scalar::new(side)) } else { Box::new(side) }
+        });
         let compare = match how {
             Comparison::Equal => cmp::eq,
             Comparison::Unequal => cmp::neq,
@@ -275,9 +283,35 @@ impl Columns<'_> {
             Comparison::Greater => cmp::gt,
             Comparison::AtLeast => cmp::gt_eq,
         };
-        let truths = compare(&*datum(&arrays[0])?, &*datum(&arrays[1])?)?;
+        let truths = compare(&*left, &*right).map_err(Error::data)?;
         let truths: Vec<f64> = truths.iter().map(|it| it.map_or(f64::NAN, f64::from)).collect();
         Ok(Some(truths.into_iter().cycle().take(self.rows).collect()))
+    }
+
+    fn is_text(&self, name: &str) -> bool {
+        matches!(self.conventions.levels.get(name), Some(Naming::Text { .. }))
+    }
+
+    fn as_times(&self, sides: [&Expr; 2]) -> std::result::Result<[ArrayRef; 2], ArrowError> {
+        let side = |value: &Expr| match value {
+            Expr::Text(time) => times::literal(time, TimeUnit::Microsecond).map(|it| (it, None)),
+            column => Ok((self.array(&column.name()).clone(), self.zone(&column.name()))),
+        };
+        let ((left, ours), (right, theirs)) = (side(sides[0])?, side(sides[1])?);
+        times::comparable([(&left, ours), (&right, theirs)], TimeUnit::Microsecond)
+    }
+
+    /// Returns one side of a comparison of text with `other`. Views share a long value that many rows have.
+    fn as_text(&self, value: &Expr, other: &Expr) -> Result<ArrayRef> {
+        let text: ArrayRef = match value {
+            Expr::Text(text) if other.as_column().is_some_and(|it| self.is_text(it)) => {
+                Arc::new(StringArray::from(vec![&*composed(text)]))
+            }
+            Expr::Text(text) => Arc::new(StringArray::from(vec![text.as_str()])),
+            Expr::Column(name) if self.is_text(name) => return self.factor(value)?.to_views(),
+            column => self.array(&column.name()).clone(),
+        };
+        cast(&text, &DataType::Utf8View).map_err(Error::data)
     }
 
     /// Returns the error for a row in which `value` came to `result`, showing the columns' values.
@@ -304,10 +338,6 @@ impl Columns<'_> {
         }
         Error::data(format!("{problem}; {advice}")).in_column(names[0]).at_row(row as u64)
     }
-}
-
-pub fn zone_of(data_type: &DataType) -> Option<Arc<str>> {
-    if let DataType::Timestamp(_, zone) = data_type { zone.clone() } else { None }
 }
 
 fn or_infinite(x: f64) -> f64 {
@@ -348,20 +378,17 @@ fn implementation(function: Function) -> fn(f64) -> f64 {
     }
 }
 
-/// Extracts `part` from each date or timestamp. If `zone` is given, timestamps that have no zone
-/// are taken to be in UTC.
+/// Extracts `part` from each date or timestamp. Instants are read in the column's `own` zone. If another is `asked`
+/// for, they are read in that, and timestamps that have no zone are taken to be in UTC.
 fn time_part(
     array: &ArrayRef,
     part: TimePart,
-    zone: Option<&str>,
+    asked: Option<&str>,
+    own: Option<&str>,
 ) -> std::result::Result<Vec<f64>, ArrowError> {
-    let array = match (array.data_type(), zone) {
-        (DataType::Timestamp(unit, _), Some(zone)) => {
-            let zoned = DataType::Timestamp(*unit, Some(zone.into()));
-            make_array(array.to_data().into_builder().data_type(zoned).build()?)
-        }
-        (DataType::Null, _) => cast(array, &timestamps(None))?,
-        _ => array.clone(),
+    let array = match array.data_type() {
+        DataType::Null => cast(array, &DataType::Timestamp(TimeUnit::Microsecond, None))?,
+        stored => times::relabel(array, asked.or(times::zone_of(stored).and(own)))?,
     };
     let part = match part {
         TimePart::Month => DatePart::Month,

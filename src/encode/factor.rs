@@ -4,15 +4,18 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder, UInt32Array,
+    Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder, StringViewArray,
+    UInt32Array,
 };
 use arrow::compute::{cast, take};
 use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type};
 use arrow::error::ArrowError;
 use rustc_hash::FxHashMap;
 
+use super::Naming;
 use super::numeric::Numeric;
 use crate::error::{Error, Result};
+use crate::source::is_surely_composed;
 
 const UNSEEN: u16 = u16::MAX;
 /// Keys are renumbered through a lookup table while it needs at most this many entries per row, and
@@ -40,6 +43,45 @@ impl Factor {
             Numeric::from_array(array)?;
         }
         Self::convert(array).map_err(Error::data)
+    }
+
+    /// Returns the levels of a column under the names that `naming` gives them. Its text `is_composed` if that is known.
+    pub fn named(array: &dyn Array, naming: Option<&Naming>, is_composed: bool) -> Result<Self> {
+        let stored = Self::from_array(array)?;
+        // The names may be a whole dictionary, which is far longer than a batch.
+        let is_composed = || {
+            is_composed
+                || match stored.names.len() <= 4 * stored.keys.len() {
+                    true => is_surely_composed(stored.names.value_data()),
+                    false => stored.levels().flatten().all(|it| is_surely_composed(it.as_bytes())),
+                }
+        };
+        let Some(naming) = naming.filter(|it| !it.suits(array.data_type(), is_composed)) else {
+            return Ok(stored);
+        };
+        let names = (0..).zip(stored.levels()).map(|(code, level)| {
+            let not_a_number = |text: &str| {
+                let row = stored.codes.iter().position(|&it| it == code).unwrap_or(0);
+                Error::data(format!("is {:?}, but its levels are numbers", format!("{text:.40}")))
+                    .at_row(row as u64)
+            };
+            level.map(|text| naming.name(text).ok_or_else(|| not_a_number(text))).transpose()
+        });
+        let names = names.collect::<Result<Vec<_>>>()?;
+        if names.iter().map(Option::as_deref).eq(stored.levels()) {
+            drop(names);
+            return Ok(stored);
+        }
+        // Two spellings may have become one level.
+        let levels = Self::convert(&StringArray::from_iter(names)).map_err(Error::data)?;
+        let codes = stored.codes.iter().map(|&code| levels.codes[code as usize]).collect();
+        Ok(Self::new(codes, levels.keys, levels.names, !levels.missing.is_empty()))
+    }
+
+    /// Returns each row's level as a view of its name.
+    pub fn to_views(&self) -> Result<ArrayRef> {
+        let levels = StringViewArray::from_iter(self.levels());
+        take(&levels, &UInt32Array::from(self.codes.to_vec()), None).map_err(Error::data)
     }
 
     fn convert(array: &dyn Array) -> std::result::Result<Self, ArrowError> {

@@ -27,7 +27,7 @@ pub enum Kind {
 
 impl Kind {
     /// Returns the default kind for a column of this type, or `None` if it has none.
-    pub(super) fn of(data_type: &DataType) -> Option<Self> {
+    pub fn of(data_type: &DataType) -> Option<Self> {
         match data_type {
             DataType::Dictionary(_, values) => Self::of(values).map(Self::as_levels),
             text if text.is_string() => Some(Self::TextLevels),
@@ -78,6 +78,12 @@ impl Variable {
     pub fn column(name: &str, kind: Kind) -> Self {
         Self { name: name.to_owned(), value: Expr::Column(name.to_owned()), kind, item: None }
     }
+
+    /// Returns whether `earlier` is this variable. Format version 1 wrote a column's zone into the value, but not into the name.
+    pub fn is_same_as(&self, earlier: &Self) -> bool {
+        (&self.name, self.kind, self.item) == (&earlier.name, earlier.kind, earlier.item)
+            && self.value.columns() == earlier.value.columns()
+    }
 }
 
 /// The reference level of a categorical variable in a feature: the level that goes unreported,
@@ -123,6 +129,11 @@ impl Feature {
     pub fn new(variables: Vec<Variable>, references: Vec<Reference>) -> Self {
         let name = Vec::from_iter(variables.iter().map(|it| it.name.as_str())).join(":");
         Self { name, variables, references, shrinks: Shrinks::PastLimit }
+    }
+
+    pub fn has_variables(&self, earlier: &[Variable]) -> bool {
+        self.variables.len() == earlier.len()
+            && self.variables.iter().zip(earlier).all(|(own, earlier)| own.is_same_as(earlier))
     }
 
     pub fn numbers(&self) -> impl Iterator<Item = &Variable> {

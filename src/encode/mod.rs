@@ -7,6 +7,7 @@
 mod binder;
 mod choose;
 mod compute;
+mod conventions;
 mod factor;
 mod feature;
 mod numeric;
@@ -22,11 +23,12 @@ mod warm_start;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings, Memos};
+pub use conventions::{Conventions, Naming, composed};
 use factor::Factor;
 pub use feature::{Cell, Feature, Item, Kind, Shrinks, Variable};
 use numeric::Numeric;
 pub use portion::Portion;
-pub use recipe::Recipe;
+pub use recipe::{Recipe, TextBytes};
 pub use response::{Positive, Reads, Response};
 pub use selection::{Holdout, Part};
 pub use sets::Hasher;

@@ -2,22 +2,36 @@
 
 use std::collections::HashMap;
 
+use crate::source::{Catalog, Heading, Load, Piece};
 use arrow::array::ArrayRef;
-use arrow::datatypes::Schema;
 
 use super::compute::{Columns, Holds, require};
 use super::factor::Factor;
 use super::numeric::Numeric;
 use super::sets::{Hasher, Sets};
 use super::vector::Vectors;
-use super::{Column, Encoded, Feature, Kind, Reads, Response, Variable};
+use super::{Column, Conventions, Encoded, Feature, Kind, Reads, Response, Variable};
 use crate::error::Result;
 use crate::formula::Expr;
-use crate::source::Piece;
 use crate::spec::Missing;
 
 /// In sizing a batch, a text or a list of tags counts as this many values.
 const SET_WIDTH: usize = 200;
+
+/// Names of up to this many bytes a row are within what is allowed for any column of levels.
+const USUAL_NAME_BYTES: u64 = 32;
+
+/// The memory that some rows' text takes once encoded, as sets of words or tags, and as long names of levels.
+pub struct TextBytes {
+    pub sets: u64,
+    names: u64,
+}
+
+impl TextBytes {
+    pub fn all(&self) -> u64 {
+        self.sets + self.names
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Recipe {
@@ -25,6 +39,7 @@ pub struct Recipe {
     pub intercept: bool,
     pub response: Response,
     pub missing: Missing,
+    pub conventions: Conventions,
     pub(super) reads: Reads,
     /// The columns to decode: the features', then the response's.
     pub columns: Vec<String>,
@@ -47,7 +62,21 @@ impl Recipe {
                 columns.len() - 1
             });
         }
-        Self { features, intercept, response, missing, reads, columns, places }
+        Self {
+            features,
+            intercept,
+            response,
+            missing,
+            conventions: Conventions::default(),
+            reads,
+            columns,
+            places,
+        }
+    }
+
+    /// Returns the same recipe, which reads its columns by these conventions.
+    pub fn under(self, conventions: &Conventions) -> Self {
+        Self { conventions: conventions.clone(), ..self }
     }
 
     /// Returns the number of values in a row, decoded or encoded, whichever is larger.
@@ -61,10 +90,33 @@ impl Recipe {
         sets.map(|feature| self.places[feature.variables[0].value.columns()[0]])
     }
 
-    /// Estimates the memory of a row's encoded words and tags, given each column's decoded size. An
-    /// encoded word takes 8 bytes, and a word with its space is seldom under 3 bytes of text.
-    pub fn set_bytes(&self, decoded: &[u64]) -> u64 {
-        self.set_columns().map(|place| 3 * decoded[place] + 16).sum()
+    /// Returns the index in `columns` of each variable of levels that are text, and whether it is in a product.
+    fn named_columns(&self) -> impl Iterator<Item = (usize, bool)> {
+        self.features.iter().flat_map(move |feature| {
+            let text = feature.variables.iter().filter(|it| it.kind == Kind::TextLevels);
+            text.filter_map(move |it| {
+                Some((self.places[it.value.as_column()?], feature.is_product()))
+            })
+        })
+    }
+
+    /// Estimates the encoded text of a batch or a chunk, which has up to this many `rows`. An encoded word takes 8
+    /// bytes, and a word with its space is seldom under 3 bytes of text.
+    pub fn text_bytes(&self, catalog: &Catalog, of: fn(&Load) -> u64, rows: u64) -> TextBytes {
+        let loads = &catalog.sizes().loads;
+        TextBytes {
+            sets: self.set_columns().map(|at| 3 * of(&loads[at]) + 16 * rows).sum(),
+            names: self
+                .named_columns()
+                .map(|(at, _)| of(&loads[at]).saturating_sub(USUAL_NAME_BYTES * rows))
+                .sum(),
+        }
+    }
+
+    /// Tells the catalog of the columns whose text is encoded for each row, even if a dictionary has it only once.
+    pub fn tell_of_copies(&self, catalog: &mut Catalog) {
+        let crossed = self.named_columns().filter(|it| it.1).map(|it| it.0);
+        self.set_columns().chain(crossed).for_each(|at| catalog.spell_out(at));
     }
 
     /// Returns the place in `columns` of the rows' weights, if they are read.
@@ -78,6 +130,11 @@ impl Recipe {
     pub fn unweighted(&self) -> Self {
         let response = Response { weight: None, ..self.response.clone() };
         Self::new(self.features.clone(), self.intercept, response, self.reads, self.missing)
+            .under(&self.conventions)
+    }
+
+    pub fn has_column(&self, name: &str) -> bool {
+        self.places.contains_key(name)
     }
 
     pub fn numeric_features(&self) -> usize {
@@ -96,11 +153,13 @@ impl Recipe {
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
         let mut seen = std::collections::HashSet::new();
         let features = self.features.iter().filter(|feature| feature.items_after() == 0);
-        features.flat_map(|it| &it.variables).filter(move |it| seen.insert(&it.name))
+        features
+            .flat_map(|it| &it.variables)
+            .filter(move |it| seen.insert((&it.name, it.kind == Kind::Numeric)))
     }
 
     /// Refuses columns that are absent, or of the wrong types.
-    pub fn check(&self, schema: &Schema) -> Result<()> {
+    pub fn check(&self, schema: &Heading) -> Result<()> {
         for variable in self.variables() {
             let (holds, words) = match variable.kind {
                 Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
@@ -110,11 +169,15 @@ impl Recipe {
                 }
                 _ => (Holds::Numbers, "numbers"),
             };
-            require(&variable.value, &[holds], schema, || {
-                format!("this feature must hold {words}")
-            })?;
+            let naming = variable.value.as_column().and_then(|it| self.conventions.levels.get(it));
+            require(
+                &variable.value,
+                &holds.or_alike(naming.filter(|_| variable.kind != Kind::Numeric)),
+                schema,
+                || format!("this feature must hold {words}"),
+            )?;
         }
-        self.response.check(self.reads, schema)
+        self.response.check(self.reads, schema, &self.conventions)
     }
 
     /// Encodes every row of `piece`, for prediction.
@@ -131,7 +194,7 @@ impl Recipe {
 
     /// Encodes every row of `piece`, reading `arrays` in place of the piece's own columns.
     pub fn encode_from(&self, piece: &Piece, arrays: &[ArrayRef]) -> Result<Encoded> {
-        let columns = Columns { places: &self.places, arrays, rows: piece.rows };
+        let columns = Columns { arrays, is_composed: &[], ..self.columns_of(piece) };
         self.encode_unchecked(&columns).map_err(|error| piece.blame(error))
     }
 
@@ -141,8 +204,17 @@ impl Recipe {
         piece: &Piece,
         work: impl FnOnce(&Columns) -> Result<T>,
     ) -> Result<T> {
-        work(&Columns { places: &self.places, arrays: &piece.columns, rows: piece.rows })
-            .map_err(|error| piece.blame(error))
+        work(&self.columns_of(piece)).map_err(|error| piece.blame(error))
+    }
+
+    fn columns_of<'a>(&'a self, piece: &'a Piece) -> Columns<'a> {
+        Columns {
+            places: &self.places,
+            arrays: &piece.columns,
+            rows: piece.rows,
+            conventions: &self.conventions,
+            is_composed: &piece.is_composed,
+        }
     }
 
     pub(super) fn encode_unchecked(&self, columns: &Columns) -> Result<Encoded> {
@@ -165,9 +237,15 @@ fn encode(feature: &Feature, columns: &Columns) -> Result<Column> {
         [Variable { value: Expr::Column(name), item: Some(item), .. }] => Column::Vectors(
             Vectors::from_array(columns.array(name), item.of).map_err(|it| it.in_column(name))?,
         ),
+        [Variable { value, kind: Kind::Words, .. }] => {
+            Column::Sets(Sets::of_words(columns.factor(value)?, Hasher::new(&feature.name)))
+        }
         [Variable { value: Expr::Column(name), kind, .. }] if kind.is_set() => {
-            let split = if *kind == Kind::Words { Sets::of_words } else { Sets::of_tags };
-            let sets = split(columns.array(name), Hasher::new(&feature.name));
+            let sets = Sets::of_tags(
+                columns.array(name),
+                columns.conventions.levels.get(name),
+                Hasher::new(&feature.name),
+            );
             Column::Sets(sets.map_err(|it| it.in_column(name))?)
         }
         [Variable { value: Expr::Column(name), kind: Kind::Numeric, .. }] => {

@@ -1,8 +1,9 @@
 //! What is predicted: the target, and the weight and offset that go with it.
 
-use arrow::datatypes::Schema;
+use crate::source::Heading;
 use serde::{Deserialize, Serialize};
 
+use super::Conventions;
 use super::compute::{Columns, Holds, require};
 use super::numeric::LARGEST_VALUE;
 use crate::error::{Error, Result};
@@ -37,7 +38,7 @@ pub enum Reads {
 }
 
 impl Response {
-    pub(super) fn new(target: Expr, schema: &Schema, spec: &ColumnSpec) -> Result<Self> {
+    pub(super) fn new(target: Expr, schema: &Heading, spec: &ColumnSpec) -> Result<Self> {
         let is_text = Holds::of(&target, schema)? == Holds::Text;
         Ok(Self {
             loss: spec.loss,
@@ -85,7 +86,12 @@ impl Response {
         target.into_iter().chain(self.companions(reads).map(|(name, _)| name)).collect()
     }
 
-    pub(super) fn check(&self, reads: Reads, schema: &Schema) -> Result<()> {
+    pub(super) fn check(
+        &self,
+        reads: Reads,
+        schema: &Heading,
+        conventions: &Conventions,
+    ) -> Result<()> {
         for (name, role) in self.companions(reads) {
             require(&Expr::Column(name.clone()), &[Holds::Numbers], schema, || {
                 format!("the {role} must hold numbers")
@@ -106,7 +112,13 @@ impl Response {
             ),
             _ => (Holds::Numbers, "this target must hold numbers"),
         };
-        require(&self.target, &[holds], schema, || need.to_owned())
+        let labels = self.target.as_column().filter(|_| self.positive.is_some());
+        require(
+            &self.target,
+            &holds.or_alike(labels.and_then(|it| conventions.levels.get(it))),
+            schema,
+            || need.to_owned(),
+        )
     }
 
     /// Returns the batch's targets, weights and offsets. They are not yet checked, as a row that is
@@ -132,6 +144,8 @@ impl Response {
 
     fn labelled(&self, label: &str, columns: &Columns) -> Result<Vec<f64>> {
         let factor = columns.factor(&self.target)?;
+        let naming = self.target.as_column().and_then(|it| columns.conventions.levels.get(it));
+        let label = &*naming.and_then(|it| it.name(label)).unwrap_or(label.into());
         let plain = |text: &str| text.trim().to_lowercase();
         for (code, level) in (0..).zip(factor.levels()) {
             if let Some(level) =

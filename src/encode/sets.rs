@@ -4,6 +4,7 @@ use arrow::array::{Array, StringArray, StringBuilder};
 use rustc_hash::FxHashMap;
 use twox_hash::XxHash3_64;
 
+use super::Naming;
 use super::factor::Factor;
 use super::vector::split;
 use crate::design::NULL_LEVEL;
@@ -75,8 +76,8 @@ impl Builder {
 
 impl Sets {
     /// Splits each text into its set of words: runs of letters and digits, in lower case.
-    pub fn of_words(array: &dyn Array, hasher: Hasher) -> Result<Self> {
-        let (texts, mut builder) = (Factor::from_array(array)?, Builder::default());
+    pub fn of_words(texts: Factor, hasher: Hasher) -> Self {
+        let mut builder = Builder::default();
         let (mut words, mut ends) = (Vec::new(), vec![0]);
         for text in texts.levels() {
             match text.map(str::to_lowercase) {
@@ -93,11 +94,11 @@ impl Sets {
             let own = &words[ends[text as usize]..ends[text as usize + 1]];
             own.iter().for_each(|&code| builder.add(row, code));
         }
-        Ok(builder.finish(texts.missing))
+        builder.finish(texts.missing)
     }
 
     /// Reads each list as a set of tags, ignoring nulls within the list.
-    pub fn of_tags(array: &dyn Array, hasher: Hasher) -> Result<Self> {
+    pub fn of_tags(array: &dyn Array, naming: Option<&Naming>, hasher: Hasher) -> Result<Self> {
         let (items, lists) = split(array)?;
         let row_of = |item: u64| {
             let has = |own: &Option<std::ops::Range<usize>>| {
@@ -105,7 +106,7 @@ impl Sets {
             };
             lists.iter().position(has).unwrap_or(0) as u64
         };
-        let tags = Factor::from_array(&items).map_err(|error| match error.row() {
+        let tags = Factor::named(&items, naming, false).map_err(|error| match error.row() {
             Some(item) => error.at_row(row_of(item)),
             None => error,
         })?;

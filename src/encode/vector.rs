@@ -7,7 +7,7 @@ use arrow::datatypes::DataType;
 use super::numeric::{Floats, check_size};
 use crate::design::kernels::{Extent, Kernels};
 use crate::design::{Dense, Values};
-use crate::error::{Error, Result, counted};
+use crate::error::{Error, Result, counted, in_words};
 
 /// The most values in a row's list.
 pub const MAX_WIDTH: usize = 1 << 16;
@@ -46,7 +46,7 @@ pub fn split(array: &dyn Array) -> Result<(ArrayRef, Vec<Option<std::ops::Range<
             let list = array.as_list::<i64>();
             (list.values(), list.offsets().iter().map(|&end| end as usize).collect())
         }
-        other => return Err(Error::data(format!("has type {other}, which is not a list"))),
+        other => return Err(Error::data(format!("holds {}, and not lists", in_words(other)))),
     };
     let own =
         |row: usize| array.is_valid(row).then(|| ends[row] - ends[0]..ends[row + 1] - ends[0]);

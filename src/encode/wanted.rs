@@ -1,6 +1,8 @@
 //! What a job tells the sources about the columns that it will use, and asks of them in return.
 
-use super::{Kind, Reads, Recipe};
+use std::collections::HashSet;
+
+use super::{Kind, Naming, Recipe};
 use crate::error::{Result, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{FilterOutcome, Filters};
@@ -41,8 +43,14 @@ impl Recipe {
     pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
         let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
         let text = text.flat_map(|it| it.value.columns()).chain(self.response.text_target());
+        let levels = self.conventions.levels.iter().map(|(name, naming)| {
+            (name, if let Naming::Text { .. } = naming { Use::Text } else { Use::Codes })
+        });
+        let times = self.conventions.zones.keys().map(|name| (name, Use::Times));
+        let known = levels.chain(times).filter(|it| self.has_column(it.0));
         let typed = self.columns.iter().chain(filters.columns());
         let named = (text.map(|name| (name, Use::Text)))
+            .chain(known)
             .chain(typed.map(|name| (name, Use::Typed)))
             .chain(keep.iter().map(|name| (name, Use::Labels)));
         Wants::new(named, Use::Unread)
@@ -54,14 +62,7 @@ impl Recipe {
             .iter()
             .filter(|name| lake.has(name))
             .try_for_each(|it| lake.check_column(it).map(drop))?;
-        self.check(&lake.schema).map_err(|error| lake.blame(error))?;
-        let levels =
-            self.variables().filter(|it| it.kind == Kind::NumberLevels).map(|it| &it.value);
-        let labels = self.response.positive.as_ref().filter(|_| self.reads == Reads::Everything);
-        levels.chain(labels.map(|_| &self.response.target)).try_for_each(|value| match value {
-            Expr::Column(name) => lake.check_spelling(name),
-            _ => Ok(()),
-        })
+        self.check(&lake.schema).map_err(|error| lake.blame(error))
     }
 
     /// Warns of columns that some files lack, and refuses those in which no value may be missing. Rows
@@ -82,11 +83,11 @@ impl Recipe {
         if let Some(name) = weight.filter(|_| is_spared && !lacking.is_empty()) {
             observer(unweighted(name, &listed(lacking.iter().map(|it| &it.found().path))));
         }
+        let features: HashSet<&str> =
+            self.variables().flat_map(|it| it.value.columns()).map(String::as_str).collect();
         let is_needed = |name: &str| {
-            let is_feature =
-                || self.variables().any(|it| it.value.columns().iter().any(|it| *it == name));
             self.response.companions(self.reads).any(|(it, _)| it == name)
-                || (self.missing == Missing::Error && is_feature())
+                || (self.missing == Missing::Error && features.contains(name))
         };
         catalog.check_absences(is_needed, weight.filter(|_| is_spared), observer)
     }

@@ -37,11 +37,13 @@ pub struct Budget {
     pub result: u64,
     /// Memory for caching encoded rows: either 0, or enough for all of them.
     pub cache: u64,
+    /// Memory that each worker may decode in.
+    pub decoding: u64,
 }
 
 impl Machine {
     /// Shares the memory limit among as many workers as fit. If none fits, the error names a limit
-    /// at which one would.
+    /// at which one would, by what is known so far.
     pub fn budget(
         &self,
         catalog: &Catalog,
@@ -50,7 +52,7 @@ impl Machine {
         observer: Observer,
     ) -> Result<Budget> {
         // Add an eighth for the heap fragmentation that freed pages leave.
-        let stream = catalog.stream_bytes.saturating_add(catalog.stream_bytes / 8);
+        let stream = catalog.stream_bytes().saturating_add(catalog.stream_bytes() / 8);
         let worker = stream.saturating_add(THREAD_BYTES + needs.batch + needs.result);
         let plan = 3 * (chunks * size_of::<super::Chunk>()) as u64;
         let fixed = PROGRAM_BYTES
@@ -69,11 +71,13 @@ impl Machine {
                 .saturating_add(needs.most_shared.min(least / (7 - needs.eighths) * needs.eighths));
             let least = least.saturating_add(catalog.footer_bytes.min(least / (FOOTER_SHARE - 1)));
             let cause = match stream > least / 2 {
-                true => format!(", most of all for reading {}", catalog.hungriest.display()),
+                true => {
+                    format!(", most of all for reading {}", catalog.sizes().hungriest.display())
+                }
                 false => String::new(),
             };
             let message = format!(
-                "the memory limit of {} is too small for this job{cause}; --memory-limit {}MiB would do",
+                "the memory limit of {} is too small for this job{cause}; it needs --memory-limit {}MiB at least",
                 bytesize::ByteSize(self.memory_limit),
                 least / MIB + 1,
             );
@@ -95,6 +99,8 @@ impl Machine {
         // made them, which fragments the heap more.
         let ahead = (spare / 2).min(RESULTS_AHEAD * workers * needs.result);
         let results = workers * needs.result + ahead;
-        Ok(Budget { workers: workers as usize, results, result: needs.result, cache })
+        // What is still spare lets a page be larger than its footer suggests, with no new plan.
+        let decoding = catalog.sizes().decoding + (spare - 2 * ahead) / (2 * workers);
+        Ok(Budget { workers: workers as usize, results, result: needs.result, cache, decoding })
     }
 }

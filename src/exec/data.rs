@@ -7,11 +7,11 @@ use std::sync::Arc;
 use twox_hash::XxHash3_64;
 
 use super::Chunk;
-use crate::encode::{Holdout, Limits, Recipe};
+use crate::encode::{Holdout, Limits, Recipe, TextBytes};
 use crate::error::{Error, counted};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::model::Provenance;
-use crate::source::{Catalog, Identity, Snapshot};
+use crate::source::{Catalog, Identity, Load, Snapshot};
 use crate::stats::Counts;
 
 pub struct Data {
@@ -42,9 +42,15 @@ pub struct Data {
 }
 
 impl Data {
-    /// Returns the most memory that a row takes once encoded.
+    /// Returns the mean memory of an encoded row, in the chunk where that is largest.
     pub fn row_bytes(&self) -> u64 {
-        self.recipe.row_bytes() + self.recipe.set_bytes(&self.catalog.row_bytes)
+        let rows = self.chunk_rows.min(self.catalog.rows).max(1);
+        self.recipe.row_bytes() + self.text_bytes(|it| it.chunk, rows).all().div_ceil(rows)
+    }
+
+    /// Returns the memory of the encoded text of a batch or a chunk, which has up to this many `rows`.
+    pub fn text_bytes(&self, of: fn(&Load) -> u64, rows: u64) -> TextBytes {
+        self.recipe.text_bytes(&self.catalog, of, rows)
     }
 
     pub fn provenance(&self) -> Provenance {

@@ -73,7 +73,8 @@ fn example_bytes(data: &Data) -> u64 {
 
 /// Returns the most levels that a row has in `hashed` columns.
 fn hashed_levels(hashed: usize, data: &Data) -> u64 {
-    hashed as u64 + (data.row_bytes() - data.recipe.row_bytes()) / 8
+    hashed as u64
+        + data.text_bytes(|it| it.chunk, chunk_rows(data)).sets / (8 * chunk_rows(data).max(1))
 }
 
 /// Returns the most memory that a chunk's levels take on their way into a sparse Gram matrix.
@@ -152,6 +153,11 @@ pub struct Room {
 }
 
 impl Room {
+    /// Returns the room with no terms and no table, from which any query needs a new budget.
+    pub fn emptied(self) -> Self {
+        Self { terms: 0, table: None, ..self }
+    }
+
     fn with(self, terms: usize) -> Self {
         Self { terms, ..self }
     }
@@ -295,11 +301,14 @@ impl<'a> Memory<'a> {
         }
         // A row is held as it is converted, selected and bound, with its loss, and with any new
         // levels until those are found to be too many.
-        let row = 3 * data.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;
+        let row = 3 * recipe.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;
         let batch_rows = data.catalog.rows.min(data.catalog.reading.batch_rows as u64);
         Needs {
             fixed: all.fixed + sample_bytes(data) + reserved.bytes + reserved.answers * all.result,
-            batch: all.batch + batch_rows * row + sample_bytes(data) / 2,
+            batch: all.batch
+                + batch_rows * row
+                + 3 * data.text_bytes(|it| it.batch, batch_rows).all()
+                + sample_bytes(data) / 2,
             result: all.result.max(reserved.result),
             cache: data.row_bytes() * data.catalog.rows * 9 / 8 + (1 << 20),
             ..all

@@ -51,6 +51,11 @@ impl Spiller {
         )
     }
 
+    /// Returns the most that the file has held.
+    pub fn spilled_bytes(&self) -> u64 {
+        lock(&self.0).end
+    }
+
     /// Fails if any page could not be written or read back.
     pub fn check(&self) -> Result<()> {
         let space = lock(&self.0);

@@ -20,7 +20,7 @@ use super::schedule::Scheduler;
 use super::{Budget, Chunk};
 
 use crate::error::{Error, ErrorKind, Result, caught};
-use crate::source::Cursor;
+use crate::source::{Catalog, Cursor};
 use crate::sync::lock;
 
 /// What a worker makes of a chunk.
@@ -69,6 +69,36 @@ impl Pipeline {
         }
     }
 
+    /// Frees what the cursors hold, and makes `catalog` plan for the rows that have outgrown its estimates.
+    pub fn start_again(&self, catalog: &Catalog) {
+        self.cursors.iter().for_each(|it| *lock(it) = Cursor::default());
+        catalog.adopt_measures();
+    }
+
+    /// Does as [`Pipeline::run`], but goes on under the budget from `replan` whenever rows outgrow the last.
+    pub fn run_adapting<T: Product>(
+        &self,
+        (catalog, mut chunks): (&Catalog, &[Chunk]),
+        usual_bytes: u64,
+        replan: impl Fn() -> Result<Budget>,
+        work: impl Fn(&Chunk, &mut Cursor) -> Result<T> + Sync,
+        mut merge: impl FnMut(&Chunk, T) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        loop {
+            let mut done = 0;
+            match self.run(chunks, usual_bytes, &work, |chunk, product| {
+                merge(chunk, product).inspect(|_| done += 1)
+            }) {
+                Err(error) if error.is_outgrown() => {
+                    self.start_again(catalog);
+                    self.narrow(replan().map_err(|it| it.blaming(&error))?);
+                }
+                ended => return ended,
+            }
+            chunks = &chunks[done..];
+        }
+    }
+
     /// Runs `work` on each chunk in parallel, and `merge` on the products in order, on this thread.
     /// It ends early if `merge` breaks or at the first error in that order, and leaves no worker
     /// running. A product is expected to hold about `usual_bytes`.
@@ -92,6 +122,7 @@ impl Pipeline {
 
         let serve = |worker: usize| {
             let Some(mut cursor) = cursors.get(worker).map(lock) else { return };
+            cursor.keep_to(budget.decoding);
             for chunk in &inboxes[worker] {
                 let result = caught(|| work(&chunks[chunk], &mut cursor))
                     .unwrap_or_else(|panic| Err(internal(&panic)));
@@ -138,7 +169,8 @@ mod tests {
     #[test]
     fn a_panic_in_a_worker_is_an_internal_error() {
         let pipeline =
-            Pipeline::new(Budget { workers: 2, results: 2, result: 1, cache: 0 }).unwrap();
+            Pipeline::new(Budget { workers: 2, results: 2, result: 1, cache: 0, decoding: 0 })
+                .unwrap();
         let chunks = [Chunk { rows: 0..1, opens: true, outcome: FilterOutcome::KEPT }];
         let work = |_: &Chunk, _: &mut Cursor| -> Result<()> { panic!("a broken invariant") };
         let error =

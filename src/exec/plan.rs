@@ -9,13 +9,13 @@ use std::ops::Range;
 use crate::filter::FilterOutcome;
 use crate::random::{Purpose, Random};
 use crate::solver::{Coverage, Share};
-use crate::source::SourceFile;
+use crate::source::{CHUNK_BATCHES, SourceFile};
 use crate::spec::RowOrder;
 use crate::stats::RowSet;
 
 /// The number of values decoded at once: about what fits in a core's own cache.
 const BATCH_VALUES: usize = 1 << 18;
-const CHUNK_BATCHES: u64 = 8;
+
 /// Runs of chunks are shuffled whole, as a seek into Parquet costs as much as several chunks. A run
 /// has at least this many chunks, and is cut inside a partition only at four times as many.
 const RUN_CHUNKS: usize = 8;

@@ -26,7 +26,7 @@ use crate::sync::lock;
 
 pub struct Threads<'a> {
     pub data: &'a Data,
-    pub pipeline: Pipeline,
+    pipeline: Pipeline,
     order: RowOrder,
     memory: Memory<'a>,
     /// What the pipeline's budget allows for.
@@ -100,12 +100,19 @@ impl<'a> Threads<'a> {
                     self.room.get().table.is_some_and(|it| caller.work().1.table_bytes > it.bytes);
                 Ok(if is_cramped { Break(()) } else { flow })
             };
-            self.pipeline.run(
+            match self.pipeline.run(
                 chunks,
                 usual_bytes,
                 |chunk, cursor| worker.sum(chunk, cursor),
                 merge,
-            )?;
+            ) {
+                Err(error) if error.is_outgrown() => {
+                    self.pipeline.start_again(&self.data.catalog);
+                    self.room.set(self.room.get().emptied());
+                    self.make_room(query, caller).map_err(|it| it.blaming(&error))?;
+                }
+                ended => ended?,
+            }
             if let Some(reply) = reply {
                 return Ok(Break(reply));
             }
@@ -138,6 +145,21 @@ impl<'a> Threads<'a> {
         self.pipeline.narrow(budget);
         self.room.set(room);
         Ok(())
+    }
+
+    /// Runs `work` on each chunk in parallel, and `merge` on the products in order.
+    pub fn run<T: Product>(
+        &self,
+        chunks: &[Chunk],
+        usual_bytes: u64,
+        work: impl Fn(&Chunk, &mut Cursor) -> Result<T> + Sync,
+        merge: impl FnMut(&Chunk, T) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let replan = || {
+            self.rows.clear();
+            self.memory.budget(self.room.get(), &mut |_| {})
+        };
+        self.pipeline.run_adapting((&self.data.catalog, chunks), usual_bytes, replan, work, merge)
     }
 
     /// Frees the encoded rows that have been cached.
@@ -240,7 +262,7 @@ impl Backend for Threads<'_> {
             Ok(Validated { scores, is_apart: !chunk.outcome.has(FilterOutcome::KEPT), total_rows })
         };
         let usual_bytes = Scored::BYTES * scorers.len() as u64;
-        self.pipeline.run(&chunks[done..], usual_bytes, score, |_, validated| take(validated))
+        self.run(&chunks[done..], usual_bytes, score, |_, validated| take(validated))
     }
 }
 

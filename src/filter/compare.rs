@@ -4,20 +4,27 @@ use std::cmp::Ordering;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_comparator, new_null_array};
-use arrow::compute::{CastOptions, SortOptions, cast, cast_with_options, sort};
+use arrow::compute::{CastOptions, SortOptions, cast, cast_with_options, concat, sort};
 use arrow::datatypes::{DataType, Float64Type, TimeUnit};
 use arrow::error::ArrowError;
 
 use super::{ANY, FALSE, Known, Literal, Lookup, NULL, TRUE, Test};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, in_words};
 use crate::formula::Comparison;
+use crate::times::{self, Zones};
 
 /// A type that holds any integer, and any decimal of up to 38 digits, exactly.
 const EXACT: DataType = DataType::Decimal256(76, 38);
 
 type Computed<T> = std::result::Result<T, ArrowError>;
 
-pub fn results(column: &str, test: &Test, count: usize, known: Lookup) -> Result<Vec<u8>> {
+pub fn results(
+    column: &str,
+    test: &Test,
+    count: usize,
+    known: Lookup,
+    zones: &Zones,
+) -> Result<Vec<u8>> {
     let Some(own) = known(column) else { return Ok(vec![ANY; count]) };
     let (Known::Values(values) | Known::Bounds { min: values, .. }) = &own;
     let literals = match test {
@@ -26,7 +33,7 @@ pub fn results(column: &str, test: &Test, count: usize, known: Lookup) -> Result
         Test::CompareColumn(how, other) => {
             return match (&own, known(other)) {
                 (Known::Values(left), Some(Known::Values(right))) => {
-                    compare_columns(left, *how, &right, other)
+                    compare_columns((left, column), *how, (&right, other), zones)
                 }
                 _ => Ok(vec![ANY; count]),
             };
@@ -35,6 +42,14 @@ pub fn results(column: &str, test: &Test, count: usize, known: Lookup) -> Result
         Test::Compare(_, literal) => std::slice::from_ref(literal),
     };
     let how = if let Test::Compare(how, _) = test { *how } else { Comparison::Equal };
+    if times::is_time(values.data_type()) {
+        return against_times(
+            &own,
+            how,
+            literals,
+            times::column_zone(zones, column, values.data_type()),
+        );
+    }
     let literals = typed(literals, values.data_type())?;
     against_literals(&own, how, &literals).map_err(Error::data)
 }
@@ -94,34 +109,93 @@ fn against_literals(known: &Known, how: Comparison, literals: &ArrayRef) -> Comp
     })
 }
 
-fn compare_columns(
-    left: &ArrayRef,
+/// Does the same for a column of dates or times, whose zone is `zone`.
+fn against_times(
+    known: &Known,
     how: Comparison,
-    right: &ArrayRef,
-    name: &str,
+    literals: &[Literal],
+    zone: Option<&str>,
+) -> Result<Vec<u8>> {
+    let (Known::Values(values) | Known::Bounds { min: values, .. }) = known;
+    let in_unit = |unit: TimeUnit| {
+        let read = |it: &Literal| {
+            times::literal(&it.text, unit)
+                .ok()
+                .filter(|_| !it.is_number)
+                .ok_or_else(|| mismatch(it, values.data_type()))
+        };
+        literals.iter().map(read).collect::<Result<Vec<_>>>().map(|all| (all, unit))
+    };
+    let is_finest = matches!(values.data_type(), DataType::Timestamp(TimeUnit::Nanosecond, _));
+    let (all, unit) = is_finest
+        .then(|| in_unit(TimeUnit::Nanosecond).ok())
+        .flatten()
+        .map_or_else(|| in_unit(TimeUnit::Microsecond), Ok)?;
+    // With no instant on either side there is no need to leave the wall.
+    let is_instant = |it: &ArrayRef| times::zone_of(it.data_type()).is_some();
+    let zone = zone.filter(|_| is_instant(values) || all.iter().any(is_instant));
+    let compare = || {
+        let placed = |it: &ArrayRef| times::instants(it, zone, unit);
+        let all = all.iter().map(placed).collect::<Computed<Vec<_>>>()?;
+        let literals = sort(&concat(&Vec::from_iter(all.iter().map(|it| &**it)))?, None)?;
+        let known = match known {
+            Known::Values(values) => Known::Values(placed(values)?),
+            // The clocks go back and forth, so bounds on the wall are not bounds on the instants.
+            Known::Bounds { .. }
+                if zone.is_some_and(|it| it != times::UTC) && !is_instant(values) =>
+            {
+                return Ok(vec![ANY; values.len()]);
+            }
+            Known::Bounds { min, max, may_be_null, may_be_set } => Known::Bounds {
+                min: placed(min)?,
+                max: placed(max)?,
+                may_be_null: may_be_null.clone(),
+                may_be_set: may_be_set.clone(),
+            },
+        };
+        against_literals(&known, how, &literals)
+    };
+    compare().map_err(Error::data)
+}
+
+fn compare_columns(
+    (left, own_name): (&ArrayRef, &str),
+    how: Comparison,
+    (right, name): (&ArrayRef, &str),
+    zones: &Zones,
 ) -> Result<Vec<u8>> {
     if right.data_type().is_null() {
         return Ok(vec![NULL; left.len()]);
     }
-    let (ours, theirs) = (domains(left.data_type()), domains(right.data_type()));
-    let is_time = |all: &[DataType]| all.first().is_some_and(DataType::is_temporal);
-    let common = ours.iter().find(|it| theirs.contains(it) || (is_time(&ours) && is_time(&theirs)));
-    let common = common.ok_or_else(|| {
-        let (own, other) = (plain(left.data_type()), plain(right.data_type()));
-        Error::data(format!(
-            "has type {own}, so it cannot be compared with {name:?}, of type {other}"
-        ))
-    })?;
-    let compare = || {
-        let (left, right) = (convert(left, common)?, convert(right, common)?);
-        let order = make_comparator(&left, &right, SortOptions::default())?;
-        let result = |row: usize| match left.is_valid(row) && right.is_valid(row) {
-            true => holds(how, order(row, row)),
-            false => NULL,
-        };
-        Computed::Ok((0..left.len()).map(result).collect())
+    let (own, other) = (left.data_type(), right.data_type());
+    let sides = match domains(own).iter().find(|it| domains(other).contains(it)) {
+        Some(common) => convert(left, common).and_then(|left| Ok([left, convert(right, common)?])),
+        None if times::is_time(own) && times::is_time(other) => {
+            let is_finest = [own, other]
+                .iter()
+                .all(|it| matches!(it, DataType::Timestamp(TimeUnit::Nanosecond, _)));
+            let sides = [
+                (&**left, times::column_zone(zones, own_name, own)),
+                (&**right, times::column_zone(zones, name, other)),
+            ];
+            times::comparable(
+                sides,
+                if is_finest { TimeUnit::Nanosecond } else { TimeUnit::Microsecond },
+            )
+        }
+        None => {
+            let (own, other) = (in_words(own), in_words(other));
+            return Err(Error::data(format!(
+                "holds {own}, so it cannot be compared with {name:?}, which holds {other}"
+            )));
+        }
     };
-    compare().map_err(Error::data)
+    let [left, right] = sides.map_err(Error::data)?;
+    let order = make_comparator(&left, &right, SortOptions::default()).map_err(Error::data)?;
+    let result = |row: usize| {
+        if left.is_valid(row) && right.is_valid(row) { holds(how, order(row, row)) } else { NULL }
+    };
+    Ok((0..left.len()).map(result).collect())
 }
 
 fn holds(how: Comparison, order: Ordering) -> u8 {
@@ -140,19 +214,15 @@ fn plain(data_type: &DataType) -> &DataType {
     if let DataType::Dictionary(_, values) = data_type { values } else { data_type }
 }
 
-/// Returns the types in which a column can be compared, the best first.
+/// Returns the types in which a column that is not of times can be compared, the best first.
 fn domains(data_type: &DataType) -> Vec<DataType> {
-    use DataType::{Boolean, Date32, Date64, Float64, Int64, Timestamp, UInt64, Utf8};
+    use DataType::{Boolean, Float64, Int64, UInt64, Utf8View};
     match plain(data_type) {
-        text if text.is_string() => vec![Utf8],
+        // Views share the text of a dictionary, which could be of any size if each row had a copy.
+        text if text.is_string() => vec![Utf8View],
         exact if exact.is_decimal() || *exact == UInt64 => vec![EXACT, Float64],
         whole if whole.is_integer() || *whole == Boolean => vec![Int64, EXACT, Float64],
         float if float.is_floating() => vec![Float64],
-        finest @ Timestamp(TimeUnit::Nanosecond, zone) => {
-            vec![finest.clone(), Timestamp(TimeUnit::Microsecond, zone.clone())]
-        }
-        Timestamp(_, zone) => vec![Timestamp(TimeUnit::Microsecond, zone.clone())],
-        Date32 | Date64 => vec![Timestamp(TimeUnit::Microsecond, None)],
         _ => Vec::new(),
     }
 }
@@ -180,20 +250,21 @@ fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
         let fits = |it: &&Literal| {
             domains.iter().any(|domain| convert_all(std::slice::from_ref(it), domain).is_some())
         };
-        let Literal { text, is_number } =
-            literals.iter().find(|it| !fits(it)).unwrap_or(&literals[0]);
-        let advice = match own {
-            _ if own.is_string() => "; text goes in single quotes",
-            _ if !domains.is_empty() && !wants_numbers => {
-                "; write '2026-01-31' or '2026-01-31 08:00:00'"
-            }
-            _ => "",
-        };
-        let quote = if *is_number { "" } else { "'" };
-        Error::data(format!(
-            "has type {own}, so it cannot be compared with {quote}{text}{quote}{advice}"
-        ))
+        mismatch(literals.iter().find(|it| !fits(it)).unwrap_or(&literals[0]), own)
     })
+}
+
+fn mismatch(Literal { text, is_number }: &Literal, own: &DataType) -> Error {
+    let advice = match own {
+        _ if own.is_string() => "; text goes in single quotes",
+        _ if times::is_time(own) => "; write '2026-01-31' or '2026-01-31 08:00:00'",
+        _ => "",
+    };
+    let quote = if *is_number { "" } else { "'" };
+    Error::data(format!(
+        "holds {}, so it cannot be compared with {quote}{text}{quote}{advice}",
+        in_words(own)
+    ))
 }
 
 /// Casts `values` to `domain`. Arrow orders floats by their bits, so NaN becomes null and −0

@@ -9,10 +9,12 @@ mod parse;
 use std::ops::BitOr;
 
 use arrow::array::ArrayRef;
+use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::formula::Comparison;
+use crate::times::{self, Zones};
 
 /// The possible results of a predicate are a set of these bits.
 const TRUE: u8 = 1;
@@ -66,12 +68,12 @@ impl Filter {
         }
     }
 
-    fn results(&self, count: usize, known: Lookup) -> Result<Vec<u8>> {
+    fn results(&self, count: usize, known: Lookup, zones: &Zones) -> Result<Vec<u8>> {
         // One operand that is `settling` (false for AND, true for OR) decides the result. The
         // result is `neutral` only if both operands are.
         let join = |parts: &[Filter], settling: u8, neutral: u8| {
             parts.iter().try_fold(vec![neutral; count], |mut all, part| {
-                for (a, b) in all.iter_mut().zip(part.results(count, known)?) {
+                for (a, b) in all.iter_mut().zip(part.results(count, known, zones)?) {
                     let is_null = *a & !settling != 0 && b & !settling != 0 && (*a | b) & NULL != 0;
                     *a = (*a | b) & settling | *a & b & neutral | if is_null { NULL } else { 0 };
                 }
@@ -79,12 +81,11 @@ impl Filter {
             })
         };
         match self {
-            Self::Test(column, test) => {
-                compare::results(column, test, count, known).map_err(|it| it.in_column(column))
-            }
+            Self::Test(column, test) => compare::results(column, test, count, known, zones)
+                .map_err(|it| it.in_column(column)),
             Self::Not(inner) => {
                 let swap = |it: u8| it & NULL | (it & TRUE) << 1 | (it & FALSE) >> 1;
-                Ok(inner.results(count, known)?.into_iter().map(swap).collect())
+                Ok(inner.results(count, known, zones)?.into_iter().map(swap).collect())
             }
             Self::All(parts) => join(parts, FALSE, TRUE),
             Self::Any(parts) => join(parts, TRUE, FALSE),
@@ -132,6 +133,8 @@ pub struct Filters {
     pub written: Conditions,
     keep: Option<Filter>,
     validate: Option<Filter>,
+    /// The zone of each column of times.
+    pub zones: Zones,
 }
 
 impl Filters {
@@ -140,7 +143,12 @@ impl Filters {
             text.as_deref().map(|text| parse::filter(text, flag)).transpose()
         };
         let keep = parse(&written.keep, "--where")?;
-        Ok(Self { keep, validate: parse(&written.validate, "--validate-where")?, written })
+        Ok(Self {
+            keep,
+            validate: parse(&written.validate, "--validate-where")?,
+            written,
+            zones: Zones::new(),
+        })
     }
 
     /// Returns the columns that the filters read, sorted and without duplicates.
@@ -152,12 +160,27 @@ impl Filters {
         all
     }
 
+    /// Gives each column of times that has no zone yet the one of its type, and forgets the zones of other columns.
+    pub fn adopt_zones<'a>(&mut self, type_of: impl Fn(&str) -> Option<&'a DataType>) {
+        let zone = |name: &String| {
+            let own = || {
+                Some(
+                    times::zone_of(type_of(name).filter(|it| times::is_time(it))?)
+                        .map(str::to_owned),
+                )
+            };
+            Some((name.clone(), self.zones.get(name).cloned().or_else(own)?))
+        };
+        self.zones = self.columns().into_iter().filter_map(zone).collect();
+    }
+
     /// Returns the filter outcome of each of `count` rows, row groups or files.
     pub fn outcome(&self, count: usize, known: Lookup) -> Result<Vec<FilterOutcome>> {
         let results = |filter: &Option<Filter>, otherwise: u8| {
-            filter
-                .as_ref()
-                .map_or_else(|| Ok(vec![otherwise; count]), |it| it.results(count, known))
+            filter.as_ref().map_or_else(
+                || Ok(vec![otherwise; count]),
+                |it| it.results(count, known, &self.zones),
+            )
         };
         let outcome = |(keeps, validates): (u8, u8)| {
             let others = if validates == TRUE { 0 } else { keeps };

@@ -1,9 +1,13 @@
 //! Parsing a filter as SQL, and converting the supported subset to a predicate.
 
+use std::collections::BTreeSet;
+
 use sqlparser::ast::{BinaryOperator, Expr, InTarget, UnaryOperator, Value};
 use sqlparser::dialect::GenericDialect;
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Token, Tokenizer};
+
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Filter, Literal, Test};
 use crate::error::{Count, Error, ErrorKind, Result};
@@ -63,7 +67,13 @@ fn condition(expr: &Expr) -> Parsed<Filter> {
         Expr::IsNull(inner) => Filter::Test(column(inner)?, Test::IsNull),
         Expr::IsNotNull(inner) => not(true, Filter::Test(column(inner)?, Test::IsNull)),
         Expr::In { expr, target: InTarget::List(list), negated, .. } => {
-            let list = list.iter().map(literal).collect::<Parsed<_>>()?;
+            let list = list
+                .iter()
+                .map(literal)
+                .collect::<Parsed<Vec<_>>>()?
+                .iter()
+                .flat_map(spellings)
+                .collect();
             not(*negated, Filter::Test(column(expr)?, Test::In(list)))
         }
         Expr::Between { expr, negated, low, high } => {
@@ -94,14 +104,36 @@ fn comparison(left: &Expr, how: Comparison, right: &Expr) -> Parsed<Filter> {
     use Comparison::{AtLeast, AtMost, Greater, Less};
     Ok(match (column(left), column(right)) {
         (Ok(left), Ok(right)) => Filter::Test(left, Test::CompareColumn(how, right)),
-        (Ok(name), Err(_)) => Filter::Test(name, Test::Compare(how, literal(right)?)),
+        (Ok(name), Err(_)) => against(name, how, literal(right)?),
         (Err(_), Ok(name)) => {
             let mirrors = [(Less, Greater), (Greater, Less), (AtMost, AtLeast), (AtLeast, AtMost)];
             let how = mirrors.into_iter().find(|it| it.0 == how).map_or(how, |it| it.1);
-            Filter::Test(name, Test::Compare(how, literal(left)?))
+            against(name, how, literal(left)?)
         }
         (Err(problem), Err(_)) => return Err(problem),
     })
+}
+
+fn against(name: String, how: Comparison, value: Literal) -> Filter {
+    match how {
+        Comparison::Equal if !value.text.is_ascii() => {
+            Filter::Test(name, Test::In(spellings(&value)))
+        }
+        Comparison::Unequal if !value.text.is_ascii() => {
+            Filter::Not(against(name, Comparison::Equal, value).into())
+        }
+        _ => Filter::Test(name, Test::Compare(how, value)),
+    }
+}
+
+/// Returns a value as it was written, composed and decomposed, as a file may have its accents in either form.
+fn spellings(value: &Literal) -> Vec<Literal> {
+    let all = BTreeSet::from([
+        value.text.clone(),
+        value.text.nfc().collect(),
+        value.text.nfd().collect(),
+    ]);
+    all.into_iter().map(|text| Literal { text, is_number: value.is_number }).collect()
 }
 
 fn column(expr: &Expr) -> Parsed<String> {

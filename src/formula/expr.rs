@@ -152,6 +152,21 @@ impl Expr {
         }
     }
 
+    pub fn as_column(&self) -> Option<&String> {
+        if let Self::Column(name) = self { Some(name) } else { None }
+    }
+
+    /// Returns whether the expression gives true or false, when `is_boolean` tells that of a column.
+    pub fn is_logical(&self, is_boolean: &impl Fn(&str) -> bool) -> bool {
+        match self {
+            Self::Column(name) => is_boolean(name),
+            Self::Call(Function::Identity, inner) => inner.is_logical(is_boolean),
+            Self::Not(_)
+            | Self::Binary(Operator::Compare(_) | Operator::And | Operator::Or, ..) => true,
+            _ => false,
+        }
+    }
+
     /// Fixes the time zone of each time part, and of each time literal that a column is compared
     /// with, to the zone that `zone_of` gives for the column. An explicit zone is kept.
     pub fn pin_zones(&mut self, zone_of: &impl Fn(&str) -> Option<String>) {

@@ -9,7 +9,7 @@ use super::scoring::Scoring;
 use crate::encode::{Holdout, Part, Reads, unweighted};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Stage};
-use crate::exec::{Chunk, Needs, Pipeline, Product, plan};
+use crate::exec::{Chunk, Needs, Product, plan};
 use crate::source::{Catalog, Cursor, Host, Skipped};
 use crate::stats::{Ranked, Ranking};
 
@@ -23,8 +23,8 @@ use crate::spec::EvaluateOptions;
 pub struct Evaluation {
     /// The number of rows scored.
     pub rows: u64,
-    /// The number of rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight` or
-    /// `filtered`.
+    /// The number of rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight`,
+    /// `filtered` or `totals`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// The mean deviance, which for least squares is the mean squared error.
     pub loss: f64,
@@ -93,7 +93,8 @@ impl Model {
             needs.result +=
                 size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
         }
-        let pipeline = Pipeline::new(job.budget(&catalog, &chunks, needs, observer)?)?;
+        let needs = || needs;
+        let workers = job.start((&catalog, &chunks), &needs, observer)?;
 
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scored = Scored::default();
@@ -112,12 +113,13 @@ impl Model {
             Ok((scored, ranked))
         };
         let (mut scored, mut ranking) = (Scored::default(), Ranking::default());
-        pipeline.run(&chunks, needs.result, score, |_, (more, ranked)| {
+        workers.run(score, |_, (more, ranked)| {
             scored.merge(&more);
             ranking.add(&ranked);
             observer(scored.progress(Stage::Scoring, catalog.rows));
             Ok(ControlFlow::Continue(()))
         })?;
+        scored.counts.totals = catalog.rows_of_totals();
         scored.counts.warn(observer);
         scorer.warn(&scored.unseen, "row", observer);
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;

@@ -1,14 +1,17 @@
 //! Opening the rows that a model is to score, for `predict` and `evaluate`.
 
+use std::ops::ControlFlow;
 use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::event::Observer;
-use crate::exec::{Budget, Chunk, Needs, plan};
+use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
 use crate::filter::FilterOutcome;
 use crate::model::Scorer;
-use crate::source::{Access, Catalog, Host, Lake, Skipped};
+use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped};
 use crate::spec::{InputOptions, Machine, Resources};
+
+const MOST_CHUNK_BYTES: u64 = 64 << 20;
 
 /// The options of a scoring job, resolved.
 pub struct Scoring<'a> {
@@ -28,8 +31,9 @@ impl<'a> Scoring<'a> {
         resources: &Resources,
         host: Host,
     ) -> Result<Self> {
-        let spec = input.resolve(None)?;
-        let (wants, machine) = (scorer.recipe.wants(&spec.filters, keep), Machine::new(resources));
+        let mut spec = input.resolve(None)?;
+        scorer.recipe.conventions.guide(&mut spec);
+        let (wants, machine) = (scorer.wants(&spec.filters, keep), Machine::new(resources));
         Ok(Self {
             scorer,
             access: Access { spec, wants, machine, host, pins: Vec::new() },
@@ -62,15 +66,35 @@ impl<'a> Scoring<'a> {
         recipe.check_lake(lake)?;
         let columns = [&recipe.columns, self.keep].concat();
         let batch_rows = plan::batch_rows(recipe.width() + self.keep.len());
-        let catalog = Catalog::open(lake, lake.all(), &columns, batch_rows, access, observer)?;
+        let mut catalog = Catalog::open(lake, lake.all(), &columns, batch_rows, access, observer)?;
+        recipe.tell_of_copies(&mut catalog);
+        // No score depends on the size of a batch, so long rows are taken fewer at a time.
+        let chunk_bytes =
+            |catalog: &Catalog| catalog.sizes().loads.iter().map(|it| it.chunk).sum::<u64>();
+        while chunk_bytes(&catalog) > MOST_CHUNK_BYTES && catalog.reading.batch_rows > 1 {
+            let shorter =
+                catalog.reading.batch_rows as u64 * MOST_CHUNK_BYTES / chunk_bytes(&catalog);
+            catalog.rebatch(1 << shorter.max(1).ilog2(), access)?;
+        }
         recipe.check_absences(&catalog, false, observer)?;
         let is_wanted = |outcome| outcome != FilterOutcome::DROPPED;
-        let chunks = plan::cut(&catalog.files, plan::chunk_rows(batch_rows), is_wanted);
+        let chunks =
+            plan::cut(&catalog.files, plan::chunk_rows(catalog.reading.batch_rows), is_wanted);
         Ok((catalog, chunks))
     }
 
-    /// Shares out the memory, given what the job needs besides the model and a batch to score.
-    pub fn budget(
+    /// Starts the workers for a job that `needs` this much besides the model and a batch to score.
+    pub fn start<'b>(
+        &'b self,
+        (catalog, chunks): (&'b Catalog, &'b [Chunk]),
+        needs: &'b dyn Fn() -> Needs,
+        observer: Observer,
+    ) -> Result<Workers<'b>> {
+        let pipeline = Pipeline::new(self.budget(catalog, chunks, needs(), observer)?)?;
+        Ok(Workers { job: self, pipeline, catalog, chunks, needs })
+    }
+
+    fn budget(
         &self,
         catalog: &Catalog,
         chunks: &[Chunk],
@@ -78,12 +102,39 @@ impl<'a> Scoring<'a> {
         observer: Observer,
     ) -> Result<Budget> {
         let (recipe, (model, binding)) = (&self.scorer.recipe, self.scorer.bytes());
-        let row_bytes = recipe.row_bytes() + recipe.set_bytes(&catalog.row_bytes);
+        let rows = catalog.rows.min(catalog.reading.batch_rows as u64);
         // Every level in a batch may be an unseen one.
         let factors = (recipe.features.len() - recipe.numeric_features()) as u64;
-        let row_bytes = 3 * row_bytes + 64 + 128 * factors;
+        let row_bytes = 3 * recipe.row_bytes() + 64 + 128 * factors;
         needs.fixed += model;
-        needs.batch += binding + catalog.reading.batch_rows as u64 * row_bytes;
+        needs.batch +=
+            binding + rows * row_bytes + 3 * recipe.text_bytes(catalog, |it| it.batch, rows).all();
         self.access.machine.budget(catalog, chunks.len(), needs, observer)
+    }
+}
+
+pub struct Workers<'a> {
+    pub job: &'a Scoring<'a>,
+    pipeline: Pipeline,
+    pub catalog: &'a Catalog,
+    chunks: &'a [Chunk],
+    needs: &'a dyn Fn() -> Needs,
+}
+
+impl Workers<'_> {
+    /// Runs `work` on each chunk in parallel, and `merge` on the products in order.
+    pub fn run<T: Product>(
+        &self,
+        work: impl Fn(&Chunk, &mut Cursor) -> Result<T> + Sync,
+        merge: impl FnMut(&Chunk, T) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let replan = || self.job.budget(self.catalog, self.chunks, (self.needs)(), &mut |_| {});
+        self.pipeline.run_adapting(
+            (self.catalog, self.chunks),
+            self.pipeline.budget().result,
+            replan,
+            work,
+            merge,
+        )
     }
 }

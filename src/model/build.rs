@@ -76,6 +76,7 @@ impl Fitted {
         Self {
             response: Response { loss: problem.objective.loss, ..recipe.response.clone() },
             missing: recipe.missing,
+            conventions: Some(recipe.conventions.clone()),
             intercept: recipe.intercept.then(|| estimate(CONSTANT)),
             features: features.collect(),
             training,

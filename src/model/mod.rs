@@ -9,6 +9,7 @@ mod score;
 mod scored;
 mod shrunk;
 mod significance;
+mod spelling;
 mod sql;
 mod summary;
 mod warm_start;
@@ -26,7 +27,7 @@ pub use shrunk::{HashedSummary, ShrunkSummary};
 pub use summary::{Coefficient, Summary};
 
 use crate::design::Table;
-use crate::encode::{Feature, Response, Variable};
+use crate::encode::{Conventions, Feature, Response, Variable};
 
 use crate::infer::Measures;
 use crate::outcome::StopReason;
@@ -42,6 +43,8 @@ pub struct Model(pub(crate) Fitted);
 pub struct Fitted {
     pub response: Response,
     pub missing: Missing,
+    /// How later files are to be read. A model of format version 1 has none.
+    pub conventions: Option<Conventions>,
     pub intercept: Option<Estimate>,
     pub features: Vec<FittedFeature>,
     pub training: Training,

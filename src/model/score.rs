@@ -1,14 +1,16 @@
 //! Predicting from a model, with a fallback for what training never saw.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Effect, Fitted, FittedFeature};
 use crate::design::{ABSENT, Batch, Coded, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
-use crate::error::counted;
+use crate::error::{counted, listed};
 use crate::event::{Event, Observer};
+use crate::filter::Filters;
+use crate::source::{Guide, Wants};
 
 use crate::spec::Missing;
 
@@ -21,6 +23,7 @@ pub struct Scorer {
     table: Option<Table>,
     /// For each hashed feature, the factor that turns its weights into coefficients.
     scales: Vec<f64>,
+    guides: HashMap<String, Guide>,
 }
 
 /// A feature's coefficients for what training never saw. Each is a mean over the training rows.
@@ -38,13 +41,42 @@ struct Nested {
     parents: Vec<(usize, HashMap<u32, f64>)>,
 }
 
-/// How many rows had a value that training never saw, by feature and by whether it was null.
+/// A warning shows this many of a feature's unseen levels, and this many characters of each.
+const EXAMPLES: usize = 3;
+const EXAMPLE_LENGTH: usize = 40;
+
+/// The rows that had a value which training never saw, by feature and by whether it was null.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct UnseenCounts(BTreeMap<(usize, bool), u64>);
+pub struct UnseenCounts(BTreeMap<(usize, bool), Unseen>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Unseen {
+    rows: u64,
+    /// The levels that sort first, which do not depend on the order of the rows.
+    examples: BTreeSet<String>,
+}
+
+impl Unseen {
+    fn add<'a>(&mut self, rows: u64, levels: impl IntoIterator<Item = &'a str>) {
+        self.rows += rows;
+        for level in levels {
+            if self.examples.len() < EXAMPLES
+                || self.examples.last().is_some_and(|it| level < it.as_str())
+            {
+                self.examples.insert(level.chars().take(EXAMPLE_LENGTH).collect());
+            }
+            if self.examples.len() > EXAMPLES {
+                self.examples.pop_last();
+            }
+        }
+    }
+}
 
 impl UnseenCounts {
     pub fn merge(&mut self, other: &UnseenCounts) {
-        other.0.iter().for_each(|(&key, rows)| *self.0.entry(key).or_default() += rows);
+        for (&key, Unseen { rows, examples }) in &other.0 {
+            self.0.entry(key).or_default().add(*rows, examples.iter().map(String::as_str));
+        }
     }
 }
 
@@ -59,7 +91,8 @@ impl Scorer {
             fit.response.clone(),
             reads,
             missing,
-        );
+        )
+        .under(&fit.conventions.clone().unwrap_or_default());
 
         // The estimates are in the columns' own units, so nothing is centred.
         let table = fit.hashed.as_ref().map(|hashed| hashed.table.clone());
@@ -113,7 +146,21 @@ impl Scorer {
             });
             Nested { child: place(all[0].child), parents: parents.collect() }
         });
-        Self { recipe, nested: nested.collect(), terms, coef, fallbacks, table, scales }
+        Self {
+            recipe,
+            nested: nested.collect(),
+            terms,
+            coef,
+            fallbacks,
+            table,
+            scales,
+            guides: fit.guides(),
+        }
+    }
+
+    /// Returns how scoring will use each column, including the columns to `keep`.
+    pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
+        self.recipe.wants(filters, keep).guided(self.guides.clone())
     }
 
     /// Returns the memory that the model takes in all its forms, and that binding a batch adds.
@@ -135,6 +182,7 @@ impl Scorer {
     /// Returns each row's linear predictor, without the offset.
     pub fn eta(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
         let mut binder = Binder::new(&self.terms);
+        binder.gives_names = true;
         let (batch, hashed) = binder.bind(encoded);
         let mut eta = self.of_terms(&batch, &binder, unseen);
         hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, unseen));
@@ -148,7 +196,9 @@ impl Scorer {
         if column.rows.is_none() && indices.contains(&ABSENT) {
             let rows =
                 column.codes.iter().filter(|&&code| indices[code as usize] == ABSENT).count();
-            *unseen.0.entry((column.feature, false)).or_default() += rows as u64;
+            let absent = (0..indices.len()).filter(|&level| indices[level] == ABSENT);
+            let levels = absent.filter_map(|level| column.names.as_ref()?.get(level));
+            unseen.0.entry((column.feature, false)).or_default().add(rows as u64, levels);
         }
     }
 
@@ -170,7 +220,7 @@ impl Scorer {
         for ((feature, level), rows) in binder.findings.terms().zip(rows) {
             let fallback = &self.fallbacks[feature];
             coef.push(if level.is_some() { fallback.unseen } else { fallback.null });
-            *unseen.0.entry((feature, level.is_none())).or_default() += rows;
+            unseen.0.entry((feature, level.is_none())).or_default().add(rows, level);
         }
         let mut eta = batch.eta(&coef);
         for Nested { child, parents } in &self.nested {
@@ -186,13 +236,23 @@ impl Scorer {
     }
 
     pub fn warn(&self, unseen: &UnseenCounts, noun: &str, observer: Observer) {
-        for (&(feature, is_null), &rows) in &unseen.0 {
+        for (&(feature, is_null), Unseen { rows, examples }) in &unseen.0 {
             let is_nested = self.fallbacks[feature].is_nested;
             let (is_hashed, feature) =
                 (self.terms.is_hashed(feature), &self.recipe.features[feature]);
             let name = feature.whole_name();
-            let what =
-                if is_null { "a null, which training had none of" } else { "an unseen level" };
+            let what = match is_null {
+                true => "a null, which training had none of".to_owned(),
+                false if examples.is_empty() => "an unseen level".to_owned(),
+                false => format!(
+                    "an unseen level, such as {}",
+                    listed(examples.iter().map(|it| if feature.is_product() {
+                        it.trim_matches(['[', ']']).replace('"', "")
+                    } else {
+                        it.clone()
+                    }))
+                ),
+            };
             let outcome = match feature.is_numeric() {
                 _ if is_null && self.recipe.missing == Missing::Drop => {
                     "the model was trained with --missing drop, so the prediction is null"
@@ -204,7 +264,7 @@ impl Scorer {
                 }
                 false => "using the column's mean effect",
             };
-            let rows = counted(rows, noun);
+            let rows = counted(*rows, noun);
             observer(Event::Warning(format!("column {name:?}: {rows} with {what}; {outcome}")));
         }
     }

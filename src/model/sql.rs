@@ -1,8 +1,10 @@
 //! A model as one SQL expression.
 
+use unicode_normalization::{UnicodeNormalization, is_nfd};
+
 use super::score::{Fallback, Scorer};
-use super::{Effect, FittedFeature, Model};
-use crate::encode::{Kind, Reads, Variable};
+use super::{Effect, Fitted, FittedFeature, Model};
+use crate::encode::{Kind, Naming, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formula::Expr;
 use crate::formula::sql::{identifier, number, string};
@@ -16,13 +18,14 @@ impl Model {
     /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
     /// A model with text or list columns is refused, as is one whose shrunk levels have no names.
     pub fn to_sql(&self) -> Result<String> {
-        let (fit, response) = (&self.0, &self.0.response);
+        let fit = &self.0.with_zones_written();
+        let response = &fit.response;
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
         for (at, fallback) in Scorer::new(fit, Reads::Nothing).fallbacks.iter().enumerate() {
             let nestings = fit.nested.iter().filter(|it| it.child == at);
             let within_parents = nestings.flat_map(|it| {
                 fit.features[it.parent]
-                    .cases(it.mean_effects.iter().map(|(level, &mean)| (level.as_str(), mean)))
+                    .cases(fit, it.mean_effects.iter().map(|(level, &mean)| (level.as_str(), mean)))
             });
             let is_shrunk = matches!(fit.features[at].effect, Effect::Hashed { .. })
                 && !fit.features[at].feature().is_set();
@@ -30,9 +33,9 @@ impl Model {
                 .then(|| fit.with_levels(at).ok_or_else(|| fit.nameless(at)))
                 .transpose()?;
             parts.push(named.as_ref().unwrap_or(&fit.features[at]).sql(
+                fit,
                 fallback,
                 within_parents.collect(),
-                fit.missing == Missing::Drop,
             )?);
         }
         let column = |name: &String| Expr::Column(name.clone()).sql();
@@ -55,14 +58,35 @@ impl Model {
     }
 }
 
+impl Fitted {
+    /// Returns the model with each column's zone written into the expressions that use it.
+    fn with_zones_written(&self) -> Self {
+        let mut fit = self.clone();
+        let zone_of = |name: &str| self.conventions.as_ref()?.zones.get(name)?.clone();
+        fit.features
+            .iter_mut()
+            .flat_map(|it| &mut it.variables)
+            .for_each(|it| it.value.pin_zones(&zone_of));
+        fit
+    }
+
+    fn trims(&self, name: &str) -> bool {
+        matches!(
+            self.conventions.as_ref().and_then(|it| it.levels.get(name)),
+            Some(Naming::Text { trims: true, .. })
+        )
+    }
+}
+
 impl FittedFeature {
     /// Returns each of a categorical feature's variables, as it is compared with its levels.
-    fn factors(&self) -> Vec<Factor> {
+    fn factors(&self, fit: &Fitted) -> Vec<Factor> {
         let feature = self.feature();
         let cells = Vec::from_iter(self.levels().iter().map(|it| feature.cell(&it.level)));
         let of = |(at, variable)| {
             Factor::new(
                 variable,
+                fit,
                 cells.iter().filter_map(|cell: &Vec<_>| Option::clone(&cell[at])).collect(),
             )
         };
@@ -70,8 +94,8 @@ impl FittedFeature {
     }
 
     /// Returns a `WHEN` clause for each of these levels, which gives its value.
-    fn cases<'a>(&self, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<String> {
-        let (feature, factors) = (self.feature(), self.factors());
+    fn cases<'a>(&self, fit: &Fitted, values: impl Iterator<Item = (&'a str, f64)>) -> Vec<String> {
+        let (feature, factors) = (self.feature(), self.factors(fit));
         let case = |(level, value)| {
             let tests = factors
                 .iter()
@@ -82,10 +106,16 @@ impl FittedFeature {
         values.map(case).collect()
     }
 
-    /// Returns the SQL for the feature's part of `eta`. If the model `drops` rows with missing
+    /// Returns the SQL for the feature's part of `eta`. If the model drops rows with missing
     /// values, that part is null wherever a value is missing. `within_parents` are the cases for a level
     /// that training never saw.
-    fn sql(&self, fallback: &Fallback, within_parents: Vec<String>, drops: bool) -> Result<String> {
+    fn sql(
+        &self,
+        fit: &Fitted,
+        fallback: &Fallback,
+        within_parents: Vec<String>,
+    ) -> Result<String> {
+        let drops = fit.missing == Missing::Drop;
         let feature = self.feature();
         let refuse = |problem: &str| {
             Err(Error::new(ErrorKind::Model, problem).in_column(&feature.whole_name()))
@@ -116,13 +146,16 @@ impl FittedFeature {
                         && (self.missing.is_some() || within_parents.is_empty()))
                 {
                     cases.extend(
-                        self.factors()
+                        self.factors(fit)
                             .iter()
                             .map(|it| format!("WHEN {} THEN {null}", it.test(None))),
                     );
                 }
                 cases.extend(
-                    self.cases(levels.iter().map(|it| (it.level.as_str(), it.effect.estimate))),
+                    self.cases(
+                        fit,
+                        levels.iter().map(|it| (it.level.as_str(), it.effect.estimate)),
+                    ),
                 );
                 cases.extend(within_parents);
                 match cases.is_empty() {
@@ -146,27 +179,35 @@ impl FittedFeature {
 struct Factor {
     sql: String,
     is_text: bool,
+    /// Whether text is the same level when its accents are decomposed.
+    composes: bool,
     levels: Vec<String>,
 }
 
 impl Factor {
-    fn new(variable: &Variable, levels: Vec<String>) -> Self {
+    fn new(variable: &Variable, fit: &Fitted, levels: Vec<String>) -> Self {
         let is_text = variable.kind == Kind::TextLevels;
         let is_long = |level: &String| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
         let sql = match &variable.value {
+            Expr::Column(name) if is_text && fit.trims(name) => {
+                format!("TRIM(CAST({} AS VARCHAR))", identifier(name))
+            }
             Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
             // Integers past 2⁵³ are compared uncast, since as doubles neighbours would be one
             // level.
             Expr::Column(name) if levels.iter().any(is_long) => identifier(name),
             value => value.sql(),
         };
-        Self { sql, is_text, levels }
+        Self { sql, is_text, composes: fit.conventions.is_some(), levels }
     }
 
     fn test(&self, level: Option<&str>) -> String {
         let sql = &self.sql;
         let Some(level) = level else { return format!("{sql} IS NULL") };
         match level.parse::<f64>() {
+            _ if self.is_text && self.composes && !is_nfd(level) => {
+                format!("{sql} IN ({}, {})", string(level), string(&String::from_iter(level.nfd())))
+            }
             _ if self.is_text => format!("{sql} = {}", string(level)),
             _ if level.parse::<i128>().is_ok() => format!("{sql} = {level}"),
             Ok(value) => {

@@ -22,7 +22,7 @@ impl Fitted {
             places
                 .get(&fitted.name)
                 .copied()
-                .filter(|&at: &usize| features[at].variables == fitted.variables)
+                .filter(|&at: &usize| features[at].has_variables(&fitted.variables))
         };
         start.table = self
             .hashed

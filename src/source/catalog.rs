@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, RwLock, RwLockReadGuard};
 
 use arrow::array::new_null_array;
 use arrow::datatypes::DataType;
@@ -14,15 +14,19 @@ use super::csv::{self, Conversion};
 use super::footer::Format;
 use super::lake::Entry;
 use super::projection::{Origin, Projection, Wanted, repeat};
-use super::spill::{Extent, Spill};
+use super::sizes::{Load, Sizes};
+use super::spill::Spill;
 use super::widen::widen;
-use super::{Access, Found, Lake, Partition, Reading, in_order, s3, tables};
+use super::{AT_ONCE, Access, Found, Lake, Partition, Reading, in_order, s3, tables};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::filter::{FilterOutcome, Filters, Known};
+use crate::sync::lock;
 
 /// More rows than any run would finish. A larger row count must come from a damaged footer.
 const MAX_ROWS: u64 = 1 << 40;
+/// A chunk, which is read at one call, has up to this many batches.
+pub const CHUNK_BATCHES: u64 = 8;
 /// Upper bound on the size of one value: no Arrow string is longer.
 const MAX_VALUE_BYTES: u64 = 1 << 31;
 
@@ -32,8 +36,8 @@ pub struct SourceFile {
     pub rows: Range<u64>,
     /// For each partition, the row at which it ends and its filter outcome.
     pub(super) partitions: Vec<(u64, FilterOutcome)>,
-    /// For a CSV file, the location of each partition in the spill.
-    pub(super) extents: Vec<Extent>,
+    /// For a CSV file, what it was parsed into.
+    pub(super) conversion: Option<Arc<Conversion>>,
     pub(super) was_read: AtomicBool,
     /// The places of the job's columns that the file does not have.
     absent: Vec<usize>,
@@ -49,7 +53,12 @@ impl SourceFile {
     }
 
     pub fn lacks(&self, column: usize) -> bool {
-        self.absent.contains(&column)
+        self.absent.binary_search(&column).is_ok()
+    }
+
+    /// Returns the words that are null in each column that is read from a CSV file.
+    pub fn null_words(&self) -> &[super::NullWords] {
+        self.conversion.as_ref().map_or(&[], |it| &it.null_words)
     }
 
     pub fn stamp(&self) -> super::fingerprint::Stamp {
@@ -67,7 +76,7 @@ pub struct Catalog {
     /// The `handed_on` columns that the job receives, followed by those that the filters read.
     pub(super) columns: Vec<Wanted>,
     pub(super) handed_on: usize,
-    pub(super) filters: Filters,
+    pub filters: Filters,
     pub(super) spill: Option<Spill>,
     pub reading: Reading,
     /// Rows in the partitions that are read. `pruned_rows` counts those that the filters rule out.
@@ -75,12 +84,20 @@ pub struct Catalog {
     pub pruned_rows: u64,
     /// For each column, the indices of the files that lack it.
     absences: Vec<Vec<usize>>,
-    /// The most memory that one cursor holds.
-    pub stream_bytes: u64,
-    /// Path of the file whose reading takes `stream_bytes`.
-    pub hungriest: PathBuf,
-    /// For each column, the mean size of a value in the partition where that is largest.
-    pub row_bytes: Vec<u64>,
+    /// The sizes that the job's memory is planned for, and the largest that any cursor has met.
+    planned: RwLock<Sizes>,
+    pub(super) measured: Mutex<Sizes>,
+    /// The most that a cursor holds for a file's footer, its deletes and what is fetched ahead.
+    file_bytes: u64,
+    /// Whether rows are filtered one by one in any partition.
+    is_sifted: bool,
+    /// For each column, the size of all its values, and whether the job spells out its dictionaries.
+    totals: Vec<u64>,
+    pub(super) is_spelt_out: Vec<bool>,
+    /// The memory that the limit leaves to the job.
+    pub(super) room: u64,
+    /// For each column, what its text showed in the CSV files.
+    pub spellings: Vec<csv::Spelling>,
     /// Whether in any file going back to a row means decoding it again.
     pub is_slow_to_reread: bool,
     /// Memory for the first file's footer, which is always kept, plus the largest other footer.
@@ -105,41 +122,110 @@ impl Catalog {
         let others = || entries.iter().skip(1).map(|entry| entry.footer_bytes);
         let mut catalog = Self {
             files: Vec::with_capacity(entries.len()),
-            absences: vec![Vec::new(); wanted.len()],
-            row_bytes: vec![0; wanted.len()],
+            absences: Vec::new(),
+            totals: Vec::new(),
+            is_spelt_out: vec![false; wanted.len()],
+            spellings: Vec::new(),
+            room: access.machine.room(),
             columns: wanted,
             handed_on: columns.len(),
-            filters: access.spec.filters.clone(),
+            filters: lake.filters.clone(),
             spill: None,
             reading: Reading { batch_rows, map_files: access.machine.maps_files },
             rows: 0,
             pruned_rows: 0,
-            stream_bytes: 0,
-            hungriest: PathBuf::new(),
+            planned: RwLock::default(),
+            measured: Mutex::default(),
+            file_bytes: 0,
+            is_sifted: false,
             is_slow_to_reread: entries.iter().any(|entry| entry.format.is_slow_to_reread()),
             least_footer_bytes: entries[0].footer_bytes + others().max().unwrap_or(0),
             footer_bytes: others().sum(),
         };
-        let mut conversions = Vec::new();
+        let mut conversions = vec![None; entries.len()];
         if entries.iter().any(|entry| entry.format == Format::Csv) {
             let spill = catalog.spill.insert(Spill::new(&access.machine.temp_dir)?);
-            conversions = csv::convert(entries, &catalog.columns, spill, access, observer)?;
+            (conversions, catalog.spellings) =
+                csv::convert(entries, &catalog.columns, spill, access, observer)?;
         }
-        let mut conversions = conversions.into_iter();
-        for group in entries.chunks(64) {
-            let group =
-                Vec::from_iter(group.iter().map(|entry| (entry, conversions.next().flatten())));
-            let mut plans = Vec::new();
-            let plan = |(entry, conversion): &(&Entry, Option<Conversion>)| {
-                access.check_stop().and_then(|()| catalog.plan(entry, conversion.as_ref()))
+        let spilled = entries
+            .iter()
+            .map(|it| it.found.spilled_bytes())
+            .chain(catalog.spill.as_ref().map(Spill::bytes));
+        access.machine.remark_on_spill(spilled.sum(), observer);
+        catalog.plan_all(entries.iter().cloned().zip(conversions).collect(), access)?;
+        Ok(catalog)
+    }
+
+    /// Plans the same files again, for batches of another size.
+    pub fn rebatch(&mut self, batch_rows: usize, access: &Access) -> Result<()> {
+        self.reading.batch_rows = batch_rows;
+        let files = std::mem::take(&mut self.files);
+        self.plan_all(files.into_iter().map(|it| (it.entry, it.conversion)).collect(), access)
+    }
+
+    fn plan_all(
+        &mut self,
+        files: Vec<(Entry, Option<Arc<Conversion>>)>,
+        access: &Access,
+    ) -> Result<()> {
+        let count = self.columns.len();
+        (self.rows, self.pruned_rows, self.absences, self.totals) =
+            (0, 0, vec![Vec::new(); count], vec![0; count]);
+        *lock(&self.measured) = Sizes { loads: vec![Load::default(); count], ..Sizes::default() };
+        let is_fetched_with_others = |(entry, _): &(Entry, _)| {
+            entry.found.is_remote()
+                && (entry.footer.is_some()
+                    || entry.footer_bytes < access.machine.room() / (2 * AT_ONCE as u64))
+        };
+        let mut files = files.into_iter().peekable();
+        while files.peek().is_some() {
+            let (group, mut plans) = (Vec::from_iter(files.by_ref().take(64)), Vec::new());
+            let plan = |(entry, conversion): &(Entry, Option<Arc<Conversion>>)| {
+                access.check_stop().and_then(|()| self.plan(entry, conversion.as_deref()))
             };
-            let keep = |_: &_, plan: Result<_>| plan.map(|plan| plans.push(plan));
-            in_order(&group, |(entry, _)| entry.found.is_remote(), plan, keep)?;
+            in_order(&group, is_fetched_with_others, plan, |_, plan: Result<_>| {
+                plan.map(|plan| plans.push(plan))
+            })?;
             for ((entry, conversion), plan) in group.into_iter().zip(plans) {
-                catalog.add(entry, plan, conversion)?;
+                self.add(entry, plan, conversion)?;
             }
         }
-        Ok(catalog)
+        for (load, &total) in lock(&self.measured).loads.iter_mut().zip(&self.totals) {
+            load.chunk = load.chunk.min(total);
+        }
+        self.adopt_measures();
+        Ok(())
+    }
+
+    /// Plans for the sizes that the cursors have met. The job's memory must then be shared out again.
+    pub fn adopt_measures(&self) {
+        self.planned.write().unwrap_or_else(|it| it.into_inner()).clone_from(&lock(&self.measured));
+    }
+
+    pub fn sizes(&self) -> RwLockReadGuard<'_, Sizes> {
+        self.planned.read().unwrap_or_else(|it| it.into_inner())
+    }
+
+    /// Returns the most memory that one cursor holds.
+    pub fn stream_bytes(&self) -> u64 {
+        let sizes = self.sizes();
+        // Filtering row by row needs a copy of the kept rows, and scratch space for predicates.
+        let sifting = || {
+            2 * sizes.loads.iter().map(|it| it.batch).sum::<u64>()
+                + 64 * self.rows.min(self.reading.batch_rows as u64)
+        };
+        sizes.decoding.saturating_add(self.file_bytes + if self.is_sifted { sifting() } else { 0 })
+    }
+
+    /// Returns the likely size of all the values of a column.
+    pub fn total_bytes(&self, column: usize) -> u64 {
+        self.totals[column]
+    }
+
+    /// Records that the job gives each row of a column its own copy of a value that a dictionary shares.
+    pub fn spell_out(&mut self, column: usize) {
+        self.is_spelt_out[column] = true;
     }
 
     fn plan(&self, entry: &Entry, conversion: Option<&Conversion>) -> Result<Plan> {
@@ -175,7 +261,7 @@ impl Catalog {
         (self.handed_on..self.columns.len()).find(|&at| self.columns[at].name == name)
     }
 
-    fn add(&mut self, entry: &Entry, plan: Plan, conversion: Option<Conversion>) -> Result<()> {
+    fn add(&mut self, entry: Entry, plan: Plan, conversion: Option<Arc<Conversion>>) -> Result<()> {
         let start = self.rows + self.pruned_rows;
         let (mut end, mut partitions) = (start, Vec::with_capacity(plan.partitions.len()));
         let file_rows =
@@ -189,7 +275,7 @@ impl Catalog {
             partitions.push((end, *outcome));
             match *outcome {
                 FilterOutcome::DROPPED => self.pruned_rows += partition.rows,
-                _ => self.allow_for(entry, (partition, file_rows), *outcome, &plan.origins),
+                _ => self.allow_for(&entry, (partition, file_rows), *outcome, &plan.origins),
             }
         }
         let used = if entry.found.validates { self.handed_on } else { self.columns.len() };
@@ -203,15 +289,14 @@ impl Catalog {
                 _ => {}
             }
         }
-        let (entry, was_read) = (entry.clone(), conversion.is_some().into());
-        let extents = conversion.map_or_else(Vec::new, |it| it.extents());
+        let was_read = conversion.is_some().into();
         let absent =
             (0..used).filter(|&at| self.absences[at].last() == Some(&self.files.len())).collect();
         self.files.push(SourceFile {
             entry,
             rows: start..end,
             partitions,
-            extents,
+            conversion,
             was_read,
             absent,
         });
@@ -226,8 +311,8 @@ impl Catalog {
         origins: &[Origin],
     ) {
         self.rows += partition.rows;
-        let mut row = 0;
-        for (most, origin) in self.row_bytes.iter_mut().zip(origins) {
+        let (mut sizes, batch_rows) = (lock(&self.measured), self.reading.batch_rows as u64);
+        for ((load, total), origin) in sizes.loads.iter_mut().zip(&mut self.totals).zip(origins) {
             let bytes = match origin {
                 &Origin::Stored(at, _) => partition.row_bytes[at].min(MAX_VALUE_BYTES),
                 Origin::Constant(value) => {
@@ -235,22 +320,21 @@ impl Catalog {
                 }
                 Origin::Absent => 8,
             };
-            (*most, row) = (bytes.max(*most), row + bytes);
+            load.batch = load.batch.max(bytes * partition.rows.min(batch_rows));
+            load.chunk = load.chunk.max(bytes * batch_rows * CHUNK_BATCHES);
+            *total = total.saturating_add(bytes.saturating_mul(partition.rows)).min(1 << 50);
         }
-        let batch_rows = partition.rows.min(self.reading.batch_rows as u64);
         let deletes =
             entry.found.member.as_ref().filter(|it| it.has_deletes()).map(|it| &it.deletes);
         let held = [
-            partition.stream_bytes,
             if entry.footer.is_none() { entry.footer_bytes } else { 0 },
-            // Filtering row by row needs a copy of the kept rows, and scratch space for predicates.
-            if outcome.is_settled() && deletes.is_none() { 0 } else { batch_rows * (2 * row + 64) },
             deletes.map_or(0, |it| it.scratch_bytes + file_rows / 4),
             if entry.found.is_remote() { s3::AHEAD_BYTES } else { 0 },
         ];
-        let held = held.into_iter().fold(0, u64::saturating_add);
-        if held > self.stream_bytes {
-            (self.stream_bytes, self.hungriest) = (held, entry.found.path.clone());
+        self.file_bytes = self.file_bytes.max(held.into_iter().sum());
+        self.is_sifted |= !outcome.is_settled() || deletes.is_some();
+        if partition.stream_bytes > sizes.decoding {
+            (sizes.decoding, sizes.hungriest) = (partition.stream_bytes, entry.found.path.clone());
         }
     }
 
@@ -267,7 +351,8 @@ impl Catalog {
         spared: Option<&str>,
         observer: Observer,
     ) -> Result<()> {
-        let mut groups: Vec<(&Vec<usize>, Vec<&str>)> = Vec::new();
+        let (mut groups, mut places) = (Vec::<(&Vec<usize>, Vec<&str>)>::new(), HashMap::new());
+        let mut named = std::collections::HashSet::new();
         for (column, files) in self
             .columns
             .iter()
@@ -281,11 +366,9 @@ impl Catalog {
                     .in_column(&column.name)
                     .in_file(&self.files[files[0]].found().path));
             }
-            match groups.iter_mut().find(|(others, _)| *others == files) {
-                Some((_, names)) if names.contains(&&*column.name) => {}
-                Some((_, names)) => names.push(&column.name),
-                None => groups.push((files, vec![&column.name])),
-            }
+            let at = *places.entry(files).or_insert(groups.len());
+            groups.extend((at == groups.len()).then_some((files, Vec::new())));
+            groups[at].1.extend(named.insert((at, &column.name)).then_some(&*column.name));
         }
         for (files, names) in groups {
             observer(Event::Warning(format!(
@@ -297,6 +380,14 @@ impl Catalog {
             )));
         }
         Ok(())
+    }
+
+    /// Returns how many last rows of CSV files were passed over as totals.
+    pub fn rows_of_totals(&self) -> u64 {
+        self.files
+            .iter()
+            .filter(|file| file.conversion.as_ref().is_some_and(|it| it.had_totals))
+            .count() as u64
     }
 
     /// Returns the number of files from which rows have been decoded.
@@ -334,7 +425,7 @@ impl Catalog {
     /// Estimates the memory of the file and partition lists and the S3 client, but not of footers.
     pub fn bytes(&self) -> u64 {
         let bytes = |file: &SourceFile| {
-            let names = file.found().path.as_os_str().len() + file.found().name.len();
+            let names = 2 * file.found().path.as_os_str().len() + file.found().name.len();
             3 * (size_of::<SourceFile>() + names) + 64 * file.partitions.len()
         };
         let is_remote = self.files.iter().any(|file| file.found().is_remote());

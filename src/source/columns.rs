@@ -2,19 +2,21 @@
 
 use std::collections::{HashMap, HashSet};
 
+use std::sync::Arc;
+
 use arrow::datatypes::{DataType, Field, Schema};
 
 use super::folders::Folders;
 use super::footer::Footer;
 use super::nodes::{Node, nodes};
 use super::widen::widen;
-use super::{Found, Use, Wants};
+use super::{Found, Heading, Use, Wants};
 
 /// Field metadata key whose value says why the column is not a feature unless it is named.
 pub const ASIDE: &str = "streamfit.aside";
-/// Field metadata key for a frame's column that could not be handed over, and so was replaced by
-/// nulls. Its value says why.
-const UNUSABLE: &str = "streamfit.unusable";
+/// Field metadata key for a column that is an error if it is used, such as one that a frame could not hand
+/// over. Its value says why.
+pub const UNUSABLE: &str = "streamfit.unusable";
 
 #[derive(Debug, Default)]
 pub struct Column {
@@ -23,11 +25,15 @@ pub struct Column {
     pub(super) spellings: Vec<String>,
     /// Each distinct type that the column has in the files.
     pub types: Vec<Sighting>,
+    /// The types in which no file has a value, and which therefore count as null.
+    pub(super) blank_types: Vec<DataType>,
+    /// The zone of its times in the training files, and whether that is a table's.
+    zone: Option<(Arc<str>, bool)>,
     /// Number of files that have the column.
     pub files: usize,
     /// Index of the first file that has the column twice.
     pub repeated_in: Option<usize>,
-    /// Index of a frame that could not hand the column over, and the reason.
+    /// Index of a file that could not hand the column over, and the reason.
     pub(super) unusable: Option<(usize, String)>,
     aside: Option<String>,
     is_trained_on: bool,
@@ -40,7 +46,18 @@ pub struct Sighting {
     /// Index of the first file that has this type.
     pub file: usize,
     /// Whether this type was only ever inferred from text, and never declared by a file.
-    is_inferred: bool,
+    pub(super) is_inferred: bool,
+}
+
+impl Sighting {
+    fn is_text(&self) -> bool {
+        widen(&self.data_type, &DataType::Utf8).is_some() && !self.data_type.is_null()
+    }
+
+    /// Returns whether values of this type can stand for levels that another file has as text.
+    pub(super) fn may_be_level(&self) -> bool {
+        self.is_inferred || self.is_text() || widen(&self.data_type, &DataType::Int64).is_some()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -64,9 +81,16 @@ impl Column {
         })
     }
 
-    /// Returns whether any of the column's types was only inferred from text.
-    pub(super) fn is_inferred(&self) -> bool {
-        self.types.iter().any(|it| it.is_inferred)
+    /// Takes note of the zone that a training file has. The first that is not UTC counts, as many writers know no
+    /// other. A table's counts before all, as its log has been searched in that zone.
+    fn note_zone(&mut self, data_type: &DataType, is_of_table: bool) {
+        if let DataType::Timestamp(_, Some(zone)) = data_type
+            && self.zone.as_ref().is_none_or(|(known, is_fixed)| {
+                !is_fixed && (is_of_table || ["UTC", "+00:00"].contains(&&**known))
+            })
+        {
+            self.zone = Some((zone.clone(), is_of_table));
+        }
     }
 
     fn field(&self) -> Field {
@@ -75,6 +99,12 @@ impl Column {
             let is_plain = a.data_type.is_numeric() || a.data_type.is_string();
             if is_plain { a } else { b }.data_type.clone()
         });
+        let data_type = match data_type {
+            DataType::Timestamp(unit, _) => {
+                DataType::Timestamp(unit, self.zone.clone().map(|it| it.0))
+            }
+            other => other,
+        };
         let aside = match &self.aside {
             None if !self.is_trained_on => Some("only validation files have it".to_owned()),
             aside => aside.clone(),
@@ -93,13 +123,16 @@ impl Columns {
         };
         let present = Vec::from_iter(folders.0.iter().filter(|it| it.value(found).is_some()));
         let is_overridden = |node: &&Node| {
-            present.iter().any(|it| !it.is_incidental && it.name.eq_ignore_ascii_case(&node.name))
+            present.iter().any(|it| !it.gives_way && it.name.eq_ignore_ascii_case(&node.name))
         };
         let names: HashSet<&str> = own.iter().map(|node| node.name.as_str()).collect();
         let is_text = matches!(footer, Footer::Csv(_));
         for node in own.iter().filter(|it| !is_overridden(it)) {
             let column = self.sight(&node.name, node.field.data_type(), is_text, file, &names);
             column.is_trained_on |= !found.validates;
+            if !found.validates {
+                column.note_zone(node.field.data_type(), found.member.is_some());
+            }
             if indices.contains(&node.name) || node.name.starts_with("__index_level_") {
                 column.aside = Some("it is a pandas index".to_owned());
             } else if let Some(reason) = node.field.metadata().get(ASIDE).filter(|_| is_text) {
@@ -109,11 +142,13 @@ impl Columns {
             }
         }
         for folder in present {
-            if folder.is_incidental && names.iter().any(|it| it.eq_ignore_ascii_case(&folder.name))
-            {
+            if folder.gives_way && names.iter().any(|it| it.eq_ignore_ascii_case(&folder.name)) {
                 continue;
             }
             let column = self.sight(&folder.name, &folder.data_type, true, file, &HashSet::new());
+            if !found.validates {
+                column.note_zone(&folder.data_type, false);
+            }
             if folder.is_incidental && column.files == 1 {
                 column.aside = Some("it is a folder that holds all the inputs".to_owned());
             }
@@ -157,8 +192,8 @@ impl Columns {
         column
     }
 
-    /// Adopts the job's spelling of each name. If a column of labels is text in any file, its
-    /// inferred types become text too.
+    /// Adopts the job's spelling of each name. If a column of levels is text in any file, it is text
+    /// in all.
     pub(super) fn settle(&mut self, wants: &Wants) {
         for (at, column) in self.columns.iter_mut().enumerate() {
             let wanted =
@@ -168,15 +203,11 @@ impl Columns {
             {
                 column.name = wanted.to_owned();
             }
-            let is_text = |it: &Sighting| {
-                widen(&it.data_type, &DataType::Utf8).is_some() && !it.data_type.is_null()
-            };
-            if wants.of(&column.name) == Use::Labels && column.types.iter().any(is_text) {
-                column
-                    .types
-                    .iter_mut()
-                    .filter(|it| it.is_inferred)
-                    .for_each(|it| it.data_type = DataType::Utf8);
+            let is_levels = matches!(wants.of(&column.name), Use::Labels | Use::Codes | Use::Text);
+            if is_levels && column.types.iter().any(Sighting::is_text) {
+                let others =
+                    column.types.iter_mut().filter(|it| it.may_be_level() && !it.is_text());
+                others.for_each(|it| it.data_type = DataType::Utf8);
             }
         }
     }
@@ -185,8 +216,8 @@ impl Columns {
         self.places.get(name).map(|&at| &self.columns[at])
     }
 
-    pub(super) fn schema(&self) -> Schema {
-        Schema::new(Vec::from_iter(self.columns.iter().map(Column::field)))
+    pub(super) fn heading(&self) -> Heading {
+        self.columns.iter().map(Column::field).collect()
     }
 }
 

@@ -9,12 +9,15 @@ use arrow::array::{ArrayRef, BooleanArray};
 use arrow::compute::FilterBuilder;
 
 use super::footer::{Carried, Footer};
+use super::gauge::{Gauge, outgrown};
 use super::open_file::OpenFile;
 use super::projection::Projection;
+use super::sizes::Watch;
 use super::tables::Deleted;
 use super::{Batches, Catalog, SourceFile, decoding, s3};
 use crate::error::{Error, Result};
 use crate::filter::{FilterOutcome, Known};
+use crate::sync::lock;
 
 /// One decoded batch, less the rows that its table has deleted and those that the filters drop.
 pub struct Piece<'a> {
@@ -24,6 +27,8 @@ pub struct Piece<'a> {
     pub dropped: usize,
     /// The job's columns, in the catalog's order.
     pub columns: Vec<ArrayRef>,
+    /// For each column, whether its text is known to be in Unicode's composed form.
+    pub is_composed: Vec<bool>,
     /// Number of the batch's first row in its file, counted from 0.
     first_row: u64,
     /// The filter outcome of the piece's rows as a whole.
@@ -85,6 +90,9 @@ pub struct Cursor {
     stream: Option<Stream>,
     /// Small S3 objects that are being prefetched, each with its file's index in the catalog.
     ahead: VecDeque<(usize, OpenFile)>,
+    gauge: Arc<Gauge>,
+    /// Whether rows that are larger than the catalog plans for end the reading.
+    is_planned: bool,
 }
 
 struct Current {
@@ -101,9 +109,22 @@ struct Stream {
     /// The rows of the partition that are still to come.
     rows: Range<u64>,
     outcome: FilterOutcome,
+    watches: Vec<Watch>,
 }
 
 impl Cursor {
+    /// Returns a cursor that has the memory to itself.
+    pub fn alone(catalog: &Catalog) -> Self {
+        Self { gauge: Gauge::new(catalog.room).into(), ..Self::default() }
+    }
+
+    /// Holds the cursor to a plan, in which it has `room` to decode in. If rows prove to need more than was planned,
+    /// it tells the catalog and fails as outgrown, before they take that memory.
+    pub fn keep_to(&mut self, room: u64) {
+        self.gauge.set_room(room);
+        self.is_planned = true;
+    }
+
     /// Returns the row that the cursor can read next without a seek.
     pub fn position(&self) -> Option<u64> {
         self.stream.as_ref().map(|stream| stream.rows.start)
@@ -130,6 +151,7 @@ impl Cursor {
         mut rows: Range<u64>,
         mut take: impl FnMut(Piece<'a>) -> Result<()>,
     ) -> Result<()> {
+        let mut chunk_bytes = vec![0; catalog.columns.len()];
         while !rows.is_empty() {
             let index = catalog.files.partition_point(|file| file.rows.end <= rows.start);
             let source = &catalog.files[index];
@@ -143,13 +165,24 @@ impl Cursor {
             let mut stream = stream.map_or_else(|| current.seek(catalog, rows.start), Ok)?;
 
             let expected = (stream.rows.end - rows.start).min(catalog.reading.batch_rows as u64);
-            let columns =
-                decoding(source.found(), || match stream.batches.next().transpose()? {
-                    Some(batch) if batch.num_rows() as u64 == expected => {
-                        current.projection.columns(&batch)
-                    }
-                    _ => Err("it does not hold the rows that its footer declares".into()),
-                })?;
+            let columns = decoding(source.found(), || match stream.batches.next().transpose()? {
+                Some(batch) if batch.num_rows() as u64 == expected => {
+                    current.projection.columns(&batch)
+                }
+                _ => Err("it does not hold the rows that its footer declares".into()),
+            });
+            let columns = self.gauge.explain(columns, source.found(), |wanted| {
+                let mut sizes = lock(&catalog.measured);
+                (sizes.decoding, sizes.hungriest) =
+                    (sizes.decoding.max(with_margin(wanted)), source.found().path.clone());
+            })?;
+            let watched = stream.watches.iter_mut().zip(&columns).zip(&catalog.is_spelt_out);
+            let batch_bytes = Vec::from_iter(
+                watched.map(|((watch, column), &is_spelt_out)| watch.measure(column, is_spelt_out)),
+            );
+            if self.is_planned {
+                check_loads(catalog, source, &batch_bytes, &mut chunk_bytes)?;
+            }
             let first_row = rows.start - source.rows.start;
             let keys = &columns[catalog.columns.len()..];
             let live = decoding(source.found(), || {
@@ -165,6 +198,7 @@ impl Cursor {
                 rows: expected as usize,
                 dropped: 0,
                 columns,
+                is_composed: stream.watches.iter().map(Watch::is_composed).collect(),
                 first_row,
                 outcome: stream.outcome,
                 each: Vec::new(),
@@ -193,7 +227,7 @@ impl Cursor {
             if entry.found.is_remote()
                 && is_small
                 && !is_sent
-                && catalog.files[at].extents.is_empty()
+                && catalog.files[at].conversion.is_none()
             {
                 self.ahead.push_back((
                     at,
@@ -208,8 +242,47 @@ impl Cursor {
         let projection = Projection::new(&catalog.columns, source.found(), footer.schema());
         source.was_read.store(true, Ordering::Relaxed);
         let deleted = Deleted::read(source.found(), source.rows.end - source.rows.start)?;
-        Ok(Current { index, file, footer, projection, carried: Carried::default(), deleted })
+        Ok(Current {
+            index,
+            file,
+            footer,
+            projection,
+            carried: Carried::new(self.gauge.clone()),
+            deleted,
+        })
     }
+}
+
+/// Returns a little more than `bytes`, so that sizes which creep up need few new plans.
+fn with_margin(bytes: u64) -> u64 {
+    bytes + bytes / 8
+}
+
+/// Adds a batch's sizes to its chunk's, and fails if either is more than was planned.
+fn check_loads(
+    catalog: &Catalog,
+    source: &SourceFile,
+    batch: &[u64],
+    chunk: &mut [u64],
+) -> Result<()> {
+    chunk.iter_mut().zip(batch).for_each(|(all, more)| *all += more);
+    let met = || batch.iter().zip(&*chunk);
+    if catalog
+        .sizes()
+        .loads
+        .iter()
+        .zip(met())
+        .all(|(load, (&batch, &chunk))| batch <= load.batch && chunk <= load.chunk)
+    {
+        return Ok(());
+    }
+    let mut sizes = lock(&catalog.measured);
+    for (load, (&batch, &chunk)) in sizes.loads.iter_mut().zip(met()) {
+        for (known, met) in [(&mut load.batch, batch), (&mut load.chunk, chunk)] {
+            *known = if met > *known { with_margin(met) } else { *known };
+        }
+    }
+    Err(outgrown(source.found(), chunk.iter().sum()))
 }
 
 impl Current {
@@ -218,8 +291,8 @@ impl Current {
         let at = source.partitions.partition_point(|&(end, _)| end <= row);
         let skip = row - at.checked_sub(1).map_or(source.rows.start, |it| source.partitions[it].0);
         let (file, columns, reading) = (&self.file, &self.projection.stored, catalog.reading);
-        let batches = match catalog.spill.as_ref().zip(source.extents.get(at)) {
-            Some((spill, &extent)) => spill.open(extent, skip, reading)?,
+        let batches = match catalog.spill.as_ref().zip(source.conversion.as_ref()) {
+            Some((spill, conversion)) => conversion.open(spill, (at, skip), reading)?,
             None => self.footer.open(
                 source.found(),
                 file,
@@ -230,6 +303,7 @@ impl Current {
             )?,
         };
         let (end, outcome) = source.partitions[at];
-        Ok(Stream { batches, rows: row..end, outcome })
+        let watches = catalog.columns.iter().map(|_| Watch::default()).collect();
+        Ok(Stream { batches, rows: row..end, outcome, watches })
     }
 }

@@ -9,6 +9,7 @@ use walkdir::WalkDir;
 use super::footer::Format;
 use super::open_file::OpenFile;
 use super::scope::{Scope, is_glob, is_hidden};
+use super::scores::Siblings;
 use super::storage::{Listing, Storage, address, without_scheme};
 use super::tables::{Inside, Snapshot, Tables, root_of_log};
 use super::{Access, Found, in_order};
@@ -59,6 +60,11 @@ impl Discovery {
                 let message = format!("found no Parquet, Arrow or CSV file{others}");
                 return Err(Error::new(ErrorKind::Io, message).in_file(input));
             }
+            let own = &mut self.found[before.0..];
+            if own.len() > 1 && own.iter().any(|it| it.member.is_none()) {
+                let siblings = Siblings::of(own);
+                own.iter_mut().for_each(|it| it.siblings = Some(siblings.clone()));
+            }
         }
         self.tables.end_inputs(observer)?;
         self.pass_over_data_folders();
@@ -90,7 +96,10 @@ impl Discovery {
                 listed(&ignored),
             )));
         }
-        found.sort_by(|a, b| a.path.cmp(&b.path));
+        // Of a file that two inputs lead to, the one that is named by itself counts.
+        found.sort_by(|a, b| {
+            a.path.cmp(&b.path).then(a.siblings.is_some().cmp(&b.siblings.is_some()))
+        });
         // A file that a table has taken in from elsewhere may have been found there too, without its deletes.
         let members = HashSet::<_>::from_iter(
             found.iter().filter(|it| it.member.is_some()).map(Found::entry),
@@ -121,6 +130,11 @@ impl Discovery {
     fn input(&mut self, input: &Path) -> Result<()> {
         if let Some(frame) = self.storage.access.host.frames.iter().find(|it| it.name == input) {
             self.found.push(Found::of_frame(frame.clone()));
+            return Ok(());
+        }
+        if input == Path::new("-") {
+            let access = &self.storage.access;
+            self.found.push(Found::of_stdin(access.host.stdin.read(access)?));
             return Ok(());
         }
         let input = &*without_scheme(input);
@@ -199,7 +213,7 @@ impl Discovery {
             let path = path.map_err(|error| Error::io(error.path(), "list it", error.error()))?;
             // The log says what the glob matches in a table, so that a file which is gone is noticed.
             for place in Vec::from_iter(scope.way_up(&path)).into_iter().rev() {
-                if is_hidden(place) || tables.contains(place) {
+                if is_hidden(place, place != path || place.is_dir()) || tables.contains(place) {
                     continue 'matches;
                 }
                 if let Some(inside) = self.tables.enclosing(place)? {
@@ -220,7 +234,9 @@ impl Discovery {
         let mut entries = WalkDir::new(top).follow_links(true).sort_by_file_name().into_iter();
         while let Some(entry) = entries.next() {
             let path = match entry {
-                Ok(entry) if entry.depth() > 0 && is_hidden(entry.path()) => {
+                Ok(entry)
+                    if entry.depth() > 0 && is_hidden(entry.path(), entry.file_type().is_dir()) =>
+                {
                     if entry.file_type().is_dir() {
                         entries.skip_current_dir();
                     }
@@ -241,7 +257,7 @@ impl Discovery {
                     entry.into_path()
                 }
                 Err(error) => match error.path().filter(|it| it.is_symlink() && !it.exists()) {
-                    Some(broken) if is_hidden(broken) => continue,
+                    Some(broken) if is_hidden(broken, false) => continue,
                     Some(broken) => broken.to_owned(),
                     None => return Err(Error::io(top, "search it", error)),
                 },
@@ -269,7 +285,7 @@ impl Discovery {
 
     fn bucket(&mut self, objects: &[Found], scope: &Scope) -> Result<()> {
         let mut roots = Vec::from_iter(objects.iter().filter_map(|it| root_of_log(&it.path)));
-        roots.retain(|it| it.starts_with(&scope.top) && !scope.hides(it));
+        roots.retain(|it| it.starts_with(&scope.top) && !scope.hides(it, true));
         roots.sort_unstable();
         roots.dedup_by(|later, earlier| later.starts_with(earlier));
         let (mut unknown, mut tables) = (Vec::new(), HashSet::new());
@@ -290,7 +306,7 @@ impl Discovery {
             let is_sure =
                 is_named || scope.asks_for(&file.path) || Format::of_name(&file.name).is_some();
             match file.object.as_ref().is_some_and(|it| it.is_reachable()) {
-                _ if scope.hides(&file.path) => {}
+                _ if scope.hides(&file.path, false) => {}
                 false if is_sure => {
                     let problem = "its key has an empty part or some other that can't be requested; rename it";
                     return Err(Error::io(&file.path, "read it", problem));

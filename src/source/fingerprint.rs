@@ -41,7 +41,7 @@ impl Stamp {
     /// Fails if a local file no longer has this stamp.
     pub fn check(&self, found @ Found { path, .. }: &Found) -> Result<()> {
         match path.metadata() {
-            _ if found.is_remote() || found.frame.is_some() => Ok(()),
+            _ if found.is_remote() || found.frame.is_some() || found.piped.is_some() => Ok(()),
             Ok(about) => self.expect(Self::of(&about), path),
             Err(error) => Err(Error::io(path, "read it any more", error)),
         }

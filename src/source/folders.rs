@@ -2,17 +2,23 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Date32Array, Int64Array, StringArray};
-use arrow::datatypes::{DataType, Date32Type};
+use arrow::array::{ArrayRef, StringArray, new_null_array};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::DataType;
 use chrono::NaiveDate;
 use percent_encoding::percent_decode_str;
 
-use super::{Access, Found, Use};
+use super::footer::Footer;
+use super::nodes::nodes;
+use super::open_file::OpenFile;
+use super::widen::widen;
+use super::{Access, Found, NullWords, Use};
 use crate::filter::{FilterOutcome, Known};
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+/// Older releases of DuckDB write this for null.
+const PLAIN_NULL: &str = "NULL";
 
 #[derive(Clone, Debug, Default)]
 pub struct Folders(pub(super) Vec<Folder>);
@@ -23,9 +29,12 @@ pub(super) struct Folder {
     key: String,
     pub data_type: DataType,
     /// Whether the folder is merely on the path to the inputs, with one value for them all, as in
-    /// `run=7/lake`. Such a folder is a feature only if it is named, and a file's own column of the
-    /// same name takes precedence.
+    /// `run=7/lake`. Such a folder is a feature only if it is named.
     pub is_incidental: bool,
+    /// Whether a file's own column of the same name takes precedence.
+    pub gives_way: bool,
+    /// Whether `NULL` is one of the model's levels, and so is not null.
+    has_null_level: bool,
 }
 
 /// Returns the key and value of each `key=value` folder in `path`, outermost first.
@@ -54,9 +63,8 @@ impl Found {
     }
 }
 
-fn date(text: &str) -> Option<i32> {
-    let date = NaiveDate::parse_from_str(text, "%Y-%m-%d").ok().filter(|_| text.len() == 10)?;
-    Some(Date32Type::from_naive_date(date))
+fn is_date(text: &str) -> bool {
+    text.len() == 10 && NaiveDate::parse_from_str(text, "%Y-%m-%d").is_ok()
 }
 
 impl Folders {
@@ -76,11 +84,40 @@ impl Folders {
         self.0.iter().find(|folder| folder.name.eq_ignore_ascii_case(name))
     }
 
-    /// Removes the files that the filters rule out by their folders or their table's log, and returns how many.
-    pub fn prune(&self, files: &mut Vec<Found>, access: &Access) -> usize {
-        let is_wanted = |file: &Found| {
+    /// Removes the files that the filters rule out by their folders or their table's log, and returns how many. If
+    /// the first or the last that is left holds a folder's column too, the folder takes its type.
+    pub fn prune(&mut self, files: &mut Vec<Found>, access: &Access) -> usize {
+        let (count, mut left) = (files.len(), self.wanted(files, access));
+        let ends = left.first().into_iter().chain(left[1.min(left.len())..].last());
+        let ends =
+            ends.filter(|file| file.member.is_none() && self.0.iter().any(|it| !it.gives_way));
+        let read = |file: &Found| {
+            Footer::read(file, &OpenFile::new(file).ok()?, access, access.machine.room()).ok()
+        };
+        let own = Vec::from_iter(
+            ends.filter_map(read).filter(|it| !it.is_empty()).flat_map(|it| nodes(it.schema())),
+        );
+        let mut is_retyped = false;
+        for folder in
+            self.0.iter_mut().filter(|it| !it.gives_way && access.wants.of(&it.name) != Use::Text)
+        {
+            let mut same = own.iter().filter(|it| it.name.eq_ignore_ascii_case(&folder.name));
+            if let Some(node) = same.find(|it| !it.field.data_type().is_null()) {
+                folder.retype(node.field.data_type(), files);
+                is_retyped = true;
+            }
+        }
+        if is_retyped {
+            left = self.wanted(files, access);
+        }
+        *files = left;
+        count - files.len()
+    }
+
+    fn wanted(&self, files: &[Found], access: &Access) -> Vec<Found> {
+        let is_wanted = |file: &&Found| {
             let known = |name: &str| {
-                self.named(name).filter(|it| !it.is_incidental)?.value(file).map(Known::Values)
+                self.named(name).filter(|it| !it.gives_way)?.value(file).map(Known::Values)
             };
             // An error in a filter prunes nothing. It is reported once all the columns are known.
             let outcome = access.spec.filters.outcome(1, &known);
@@ -88,20 +125,31 @@ impl Folders {
             file.validates
                 || !(is_ruled_out || outcome.is_ok_and(|it| it == [FilterOutcome::DROPPED]))
         };
-        let (count, first) = (files.len(), files.first().cloned());
-        files.retain(is_wanted);
+        let first = files.first().cloned();
+        let mut files = Vec::from_iter(files.iter().filter(is_wanted).cloned());
         // Keep one training file even if all were pruned, to supply the schema.
         if files.iter().all(|file| file.validates) {
             files.splice(..0, first.filter(|file| !file.validates));
         }
-        count - files.len()
+        files
     }
 }
 
 impl Folder {
     fn new(key: String, files: &[Found], access: &Access) -> Self {
         let name = access.wants.spelling(&key).to_owned();
-        let mut folder = Self { name, key, data_type: DataType::Null, is_incidental: false };
+        let has_null_level = access
+            .wants
+            .guide(&name)
+            .is_some_and(|it| it.levels.has(NullWords::of(PLAIN_NULL.as_bytes())));
+        let folder = Self {
+            name,
+            key,
+            data_type: DataType::Null,
+            is_incidental: false,
+            gives_way: false,
+            has_null_level,
+        };
         let values = || files.iter().filter_map(|file| folder.text(file)?);
         let training = || files.iter().filter(|file| !file.validates);
         let is_below =
@@ -119,11 +167,36 @@ impl Folder {
             _ if values().next().is_none() => DataType::Null,
             Use::Text => DataType::Utf8,
             _ if is_integer => DataType::Int64,
-            Use::Typed | Use::Unread if values().all(|it| date(&it).is_some()) => DataType::Date32,
+            Use::Typed | Use::Times | Use::Codes | Use::Unread
+                if values().all(|it| is_date(&it)) =>
+            {
+                DataType::Date32
+            }
             _ => DataType::Utf8,
         };
-        (folder.data_type, folder.is_incidental) = (data_type, is_incidental);
-        folder
+        Self { data_type, is_incidental, gives_way: is_incidental, ..folder }
+    }
+
+    /// Takes the type that the files give the column, or else gives way to them if a value does not fit it.
+    fn retype(&mut self, own: &DataType, files: &[Found]) {
+        let retyped = Self {
+            data_type: if widen(own, &DataType::Utf8).is_some() {
+                DataType::Utf8
+            } else {
+                own.clone()
+            },
+            ..self.clone()
+        };
+        match files.iter().filter_map(|it| self.text(it)).all(|it| retyped.parse(it).is_some()) {
+            true => *self = retyped,
+            false => self.gives_way = true,
+        }
+    }
+
+    fn parse(&self, text: Option<String>) -> Option<ArrayRef> {
+        let Some(text) = text else { return Some(new_null_array(&self.data_type, 1)) };
+        let exactly = CastOptions { safe: false, ..CastOptions::default() };
+        cast_with_options(&StringArray::from(vec![text]), &self.data_type, &exactly).ok()
     }
 
     /// Returns this folder's value in the path of `file`: `None` if the path has no such folder,
@@ -135,19 +208,11 @@ impl Folder {
         }
         let path = file.path_for_folders();
         let (_, value) = pairs(&path).rfind(|(key, _)| key.eq_ignore_ascii_case(&self.key))?;
-        Some(value.map(Cow::into_owned))
+        Some(value.filter(|it| it != PLAIN_NULL || self.has_null_level).map(Cow::into_owned))
     }
 
     /// Returns this folder's value for `file` as a one-element array, if its path has the folder.
     pub fn value(&self, file: &Found) -> Option<ArrayRef> {
-        let text = self.text(file)?;
-        Some(match self.data_type {
-            DataType::Int64 => {
-                Arc::new(Int64Array::from(vec![text.and_then(|it| it.parse().ok())]))
-            }
-            DataType::Date32 => Arc::new(Date32Array::from(vec![text.and_then(|it| date(&it))])),
-            DataType::Utf8 => Arc::new(StringArray::from(vec![text])),
-            _ => arrow::array::new_null_array(&DataType::Null, 1),
-        })
+        self.parse(self.text(file)?)
     }
 }

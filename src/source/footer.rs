@@ -4,9 +4,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 
+use super::gauge::Gauge;
 use super::nodes::Node;
 use super::open_file::OpenFile;
-use super::{Access, Batches, Found, Frame, Partition, Reading, csv, decoding, ipc, parquet};
+use super::{
+    Access, Batches, Found, Frame, Partition, Reading, csv, decoding, foreign, ipc, parquet,
+};
 use crate::error::{Error, Result};
 use crate::filter::Known;
 
@@ -15,6 +18,14 @@ use crate::filter::Known;
 pub struct Carried {
     /// The decoder of an Arrow file, once its dictionaries are loaded.
     decoder: Option<ipc::Decoder>,
+    parquet: Option<parquet::Decoder>,
+    pub gauge: Arc<Gauge>,
+}
+
+impl Carried {
+    pub fn new(gauge: Arc<Gauge>) -> Self {
+        Self { decoder: None, parquet: None, gauge }
+    }
 }
 
 /// The metadata of a file, which is read before its rows.
@@ -72,13 +83,14 @@ impl Format {
 }
 
 impl Footer {
-    pub fn read(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+    /// Reads the footer of a file in any format, if that takes no more memory than `room`.
+    pub fn read(found: &Found, file: &OpenFile, access: &Access, room: u64) -> Result<Self> {
         if let Some(frame) = &found.frame {
             return Ok(Self::Frame(frame.clone()));
         }
         let statistics = !access.spec.filters.columns().is_empty();
         if let Some(member) = &found.member {
-            let footer = Self::read_as(Format::TableParquet, found, file, statistics)?;
+            let footer = Self::read_as(Format::TableParquet, found, file, statistics, room)?;
             return member
                 .check(footer.schema())
                 .map(|()| footer)
@@ -96,8 +108,15 @@ impl Footer {
                 csv::Header::read(found, file, access).map(Self::Csv)
             }
             (None, _) if file.stamp.bytes == 0 => refuse("the file is empty"),
-            (None, _) => refuse("this is not a Parquet or Arrow IPC file"),
-            (Some(format), _) => Self::read_as(format, found, file, statistics),
+            (None, _) => match file
+                .read(0, file.stamp.bytes.min(4096))
+                .ok()
+                .and_then(|it| foreign::refusal(&it))
+            {
+                Some(error) => Err(error.in_file(&found.path)),
+                None => refuse("this is not a Parquet or Arrow IPC file"),
+            },
+            (Some(format), _) => Self::read_as(format, found, file, statistics, room),
         }
     }
 
@@ -108,15 +127,27 @@ impl Footer {
         found: &Found,
         file: &OpenFile,
         statistics: bool,
+        room: u64,
     ) -> Result<Self> {
-        decoding(found, || match format {
+        let gauge = Gauge::new(room);
+        let footer = decoding(found, || match format {
             Format::Parquet | Format::TableParquet => {
-                parquet::Footer::read(file, statistics, format == Format::TableParquet)
+                parquet::Footer::read(file, statistics, format == Format::TableParquet, &gauge)
                     .map(Self::Parquet)
             }
             Format::ArrowStream => ipc::Footer::of_stream(file).map(Self::Arrow),
-            Format::Arrow | Format::Csv | Format::Frame => ipc::Footer::read(file).map(Self::Arrow),
-        })
+            Format::Arrow | Format::Csv | Format::Frame => {
+                ipc::Footer::read(file, &gauge).map(Self::Arrow)
+            }
+        });
+        match gauge.explain(footer, found, drop)? {
+            // A program that writes to a pipe may just close it.
+            Self::Arrow(footer) if footer.is_unfinished && found.piped.is_none() => {
+                let problem = "the Arrow stream has no end mark, so it may be cut short; if it is whole, give it on standard input as -";
+                Err(Error::data(problem).unreadable().in_file(&found.path))
+            }
+            footer => Ok(footer),
+        }
     }
 
     pub fn format(&self) -> Format {
@@ -186,9 +217,13 @@ impl Footer {
         reading: Reading,
     ) -> Result<Batches> {
         match self {
-            Self::Parquet(footer) => {
-                decoding(found, || footer.open(file, columns, partition, skip, reading))
-            }
+            Self::Parquet(footer) => decoding(found, || {
+                let decoder = match &mut carried.parquet {
+                    Some(decoder) => decoder,
+                    none => none.insert(footer.decoder(columns)?),
+                };
+                footer.open(file, (columns, decoder), (partition, skip), reading, &carried.gauge)
+            }),
             Self::Arrow(footer) => decoding(found, || {
                 let decoder = footer.load(&mut carried.decoder, file, columns, partition)?;
                 decoder.open(footer, file, partition, skip, reading)

@@ -5,6 +5,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::scores::Siblings;
+use super::stdin::{self, Copied};
 use super::{Frame, Member, s3};
 
 #[derive(Clone)]
@@ -21,6 +23,10 @@ pub struct Found {
     pub(super) frame: Option<Arc<Frame>>,
     /// What the log says of the file, if it is part of a Delta or Iceberg table.
     pub member: Option<Arc<Member>>,
+    /// The copy of standard input, if that is this file.
+    pub(super) piped: Option<Arc<Copied>>,
+    /// The files that the same input led to.
+    pub(super) siblings: Option<Arc<Siblings>>,
 }
 
 impl Found {
@@ -34,11 +40,23 @@ impl Found {
             object: None,
             frame: None,
             member: None,
+            piped: None,
+            siblings: None,
         }
     }
 
     pub fn of_frame(frame: Arc<Frame>) -> Self {
         Self { frame: Some(frame.clone()), ..Self::new(frame.name.clone(), Path::new("")) }
+    }
+
+    pub(super) fn of_stdin(copied: Arc<Copied>) -> Self {
+        Self { piped: Some(copied), ..Self::new(stdin::NAME.into(), Path::new("")) }
+    }
+
+    /// Returns how many of this input's bytes lie in the temporary folder.
+    pub(super) fn spilled_bytes(&self) -> u64 {
+        self.piped.as_ref().map_or(0, |it| it.stamp.bytes)
+            + self.frame.as_ref().map_or(0, |it| it.spilled_bytes())
     }
 
     pub fn is_remote(&self) -> bool {

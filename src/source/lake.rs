@@ -2,29 +2,35 @@
 
 use std::collections::HashSet;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::new_empty_array;
-use arrow::datatypes::{DataType, Schema};
 
 use super::columns::{Column, Columns};
 use super::fingerprint::Stamp;
 use super::footer::{Footer, Format};
+use super::heading::repeated;
 use super::open_file::OpenFile;
 use super::tables::Deleted;
 use super::{
-    Access, Discovery, Folders, Found, Reading, Skipped, Snapshot, find_column, in_order, repeated,
+    AT_ONCE, Access, Discovery, Folders, Found, Heading, Reading, Skipped, Snapshot, blank,
+    in_order, note_stray_output,
 };
-use crate::error::{Error, Result, counted, listed};
+use crate::error::{Error, Result, counted, in_words, listed};
 use crate::event::{Event, Observer};
-use crate::filter::Known;
+use crate::filter::{Filters, Known};
 
 pub struct Lake {
     pub(super) files: Vec<Entry>,
     pub(super) merged: Columns,
     pub(super) folders: Folders,
     /// Every column, in the type that holds its values in all the files.
-    pub schema: Schema,
+    pub schema: Heading,
+    /// The job's filters, which know the zone of each column.
+    pub filters: Filters,
+    /// The files that were left out because `predict` wrote them.
+    pub stray_outputs: Vec<PathBuf>,
     /// The tables that [`Lake::find`] met.
     pub tables: Vec<Arc<Snapshot>>,
 }
@@ -47,7 +53,8 @@ impl Entry {
     }
 
     pub fn footer(&self, file: &OpenFile, statistics: bool) -> Result<Arc<Footer>> {
-        let read = || Footer::read_as(self.format, &self.found, file, statistics).map(Arc::new);
+        let read =
+            || Footer::read_as(self.format, &self.found, file, statistics, u64::MAX).map(Arc::new);
         self.footer.clone().map_or_else(read, Ok)
     }
 }
@@ -63,7 +70,7 @@ impl Lake {
     ) -> Result<Self> {
         let mut discovery = Discovery::new(access);
         let mut files = discovery.find(inputs, outputs, observer)?;
-        let folders = Folders::of(&files, access);
+        let mut folders = Folders::of(&files, access);
         files.retain(|file| !skipped.files.contains(&file.path));
         folders.prune(&mut files, access);
         Ok(Self {
@@ -83,22 +90,35 @@ impl Lake {
             files: Vec::new(),
             merged: Columns::default(),
             folders,
-            schema: Schema::empty(),
+            schema: Heading::default(),
+            filters: access.spec.filters.clone(),
+            stray_outputs: Vec::new(),
             tables: Vec::new(),
         };
-        let (mut held, mut headers, mut remarks) = (0, HashSet::new(), Remarks::default());
+        let (mut held, mut headers, mut titled) = (0, HashSet::new(), Vec::new());
         let mut first_empty = None;
-        let read = |found: &Found| {
+        let read = |found: &Found, room: u64| {
             access.check_stop()?;
             let file = OpenFile::new(found)?;
-            Ok((file.stamp, Footer::read(found, &file, access)?))
+            Ok((file.stamp, Footer::read(found, &file, access, room)?))
         };
-        in_order(files, Found::is_remote, read, |found, read| {
-            let Some((stamp, mut footer)) = skipped.tolerate(read, observer)? else {
+        let share = |found: &Found| read(found, access.machine.room() / (2 * AT_ONCE as u64));
+        in_order(files, Found::is_remote, share, |found, shared| {
+            // A footer that is too large to read beside others is read alone.
+            let first = lake.files.first().map_or(0, |it| it.footer_bytes);
+            let taken = first + access.machine.footer_room().min(held);
+            let alone = || read(found, access.machine.room().saturating_sub(taken));
+            let outcome = shared
+                .or_else(|error: Error| if error.is_outgrown() { alone() } else { Err(error) });
+            let Some((stamp, mut footer)) = skipped.tolerate(outcome, observer)? else {
                 return Ok(());
             };
-            remarks.add(found, &footer);
+            if found.is_stray_output(footer.schema(), access) {
+                lake.stray_outputs.push(found.path.clone());
+                return Ok(());
+            }
             if let Footer::Csv(header) = &mut footer {
+                titled.extend(header.has_title.then(|| found.path.clone()));
                 // Share one copy of the columns, as thousands of files may have the same ones.
                 headers.insert(header.columns.clone());
                 header.columns = headers.get(&header.columns).unwrap_or(&header.columns).clone();
@@ -119,9 +139,19 @@ impl Lake {
             lake.files.push(Entry { found, stamp, format, footer, footer_bytes, is_empty });
             Ok(())
         })?;
-        remarks.tell(observer);
+        if !titled.is_empty() {
+            observer(Event::Warning(format!(
+                "passing over lines above the header (see --header-line) in {}: {}",
+                counted(titled.len() as u64, "file"),
+                listed(titled)
+            )));
+        }
+        note_stray_output(&lake.stray_outputs, observer);
         if lake.files.iter().all(|file| file.found.validates) {
-            return Err(Error::data("every input file is unreadable"));
+            return Err(Error::data(match lake.stray_outputs.is_empty() {
+                true => "every input file is unreadable",
+                false => "no input file is left but the output of predict",
+            }));
         }
         if lake.files.iter().all(|file| file.is_empty || file.found.validates) {
             let Some((at, footer)) = first_empty else {
@@ -130,24 +160,23 @@ impl Lake {
             lake.merged.add(at, &lake.files[at].found, &footer, &lake.folders);
         }
         lake.merged.settle(&access.wants);
-        lake.schema = lake.merged.schema();
-        lake.check_filters(access)?;
+        blank::discount(&mut lake.merged, &lake.files, access);
+        lake.schema = lake.merged.heading();
+        lake.check_filters()?;
         Ok(lake)
     }
 
-    fn check_filters(&self, access: &Access) -> Result<()> {
-        for name in access.spec.filters.columns() {
+    fn check_filters(&mut self) -> Result<()> {
+        for name in self.filters.columns() {
             self.check_column(name).map_err(|error| match self.merged.column(name) {
                 None => error.with_postscript(" (in a filter, text goes in single quotes)"),
                 Some(_) => error,
             })?;
         }
-        let empty = |name: &str| {
-            Some(Known::Values(new_empty_array(
-                self.schema.field_with_name(name).ok()?.data_type(),
-            )))
-        };
-        access.spec.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
+        self.filters.adopt_zones(|name| self.schema.type_of(name).ok());
+        let empty =
+            |name: &str| Some(Known::Values(new_empty_array(self.schema.type_of(name).ok()?)));
+        self.filters.outcome(0, &empty).map(drop).map_err(|error| self.blame(error))
     }
 
     pub fn files(&self) -> impl ExactSizeIterator<Item = &Found> + DoubleEndedIterator {
@@ -193,9 +222,7 @@ impl Lake {
     pub fn check_column(&self, name: &str) -> Result<&Column> {
         let column = match self.merged.column(name).filter(|column| column.name == name) {
             Some(column) => column,
-            None => {
-                &self.columns()[find_column(&self.schema, name).map_err(|it| self.blame(it))?]
-            }
+            None => &self.columns()[self.schema.find(name).map_err(|it| self.blame(it))?],
         };
         if let Some(file) = column.repeated_in {
             return Err(repeated(name).in_file(&self.files[file].found.path));
@@ -204,33 +231,15 @@ impl Lake {
             return Err(Error::data(reason).in_column(name).in_file(&self.files[*file].found.path));
         }
         let Err([first, later]) = column.data_type() else { return Ok(column) };
-        let advice =
-            if column.is_inferred() { "; --categorical would read it as text in CSV" } else { "" };
-        let (there, here) = ((&first.data_type, first.file), (&later.data_type, later.file));
-        Err(self.at_odds(name, "has", here, there).with_postscript(advice))
-    }
-
-    /// Refuses levels that are booleans in one file and numbers in another, as true is not 1.
-    pub fn check_spelling(&self, name: &str) -> Result<()> {
-        let types = self.check_column(name)?.types.iter().filter(|it| !it.data_type.is_null());
-        let mut types = types.map(|it| (&it.data_type, it.file));
-        let Some(first) = types.next() else { return Ok(()) };
-        let is_boolean = |(data_type, _): &(&DataType, usize)| **data_type == DataType::Boolean;
-        let other = types.find(|it| is_boolean(it) != is_boolean(&first));
-        other.map_or(Ok(()), |other| Err(self.at_odds(name, "has levels of", other, first)))
-    }
-
-    fn at_odds(
-        &self,
-        name: &str,
-        has: &str,
-        here: (&DataType, usize),
-        there: (&DataType, usize),
-    ) -> Error {
-        let other = self.files[there.1].found.path.display();
-        Error::data(format!("{has} type {} here, but type {} in {other}", here.0, there.0))
-            .in_column(name)
-            .in_file(&self.files[here.1].found.path)
+        let advice = if first.may_be_level() && later.may_be_level() {
+            "; --categorical would read both as levels"
+        } else {
+            ""
+        };
+        let (here, there) = (in_words(&later.data_type), in_words(&first.data_type));
+        let other = self.files[first.file].found.path.display();
+        let error = Error::data(format!("holds {here} here, but {there} in {other}{advice}"));
+        Err(error.in_column(name).in_file(&self.files[later.file].found.path))
     }
 
     /// Returns the number of live rows, or `None` if a CSV file would have to be parsed to find it.
@@ -262,35 +271,5 @@ impl Lake {
             },
         )?;
         Ok(total)
-    }
-}
-
-/// The files that need a warning, collected so that each warning is given once.
-#[derive(Default)]
-struct Remarks {
-    titled: Vec<std::path::PathBuf>,
-    unfinished: Vec<std::path::PathBuf>,
-}
-
-impl Remarks {
-    fn add(&mut self, found: &Found, footer: &Footer) {
-        match footer {
-            Footer::Csv(header) if header.has_title => self.titled.push(found.path.clone()),
-            Footer::Arrow(footer) if footer.is_unfinished => {
-                self.unfinished.push(found.path.clone())
-            }
-            _ => {}
-        }
-    }
-
-    fn tell(self, observer: Observer) {
-        let titled = "passing over lines above the header (see --header-line) in";
-        let unfinished = "rows may be lacking, as there is no end-of-stream mark in";
-        for (remark, files) in [(titled, self.titled), (unfinished, self.unfinished)] {
-            if !files.is_empty() {
-                let count = counted(files.len() as u64, "file");
-                observer(Event::Warning(format!("{remark} {count}: {}", listed(files))));
-            }
-        }
     }
 }

@@ -4,6 +4,7 @@
 //! A [`Discovery`] finds the files, a [`Lake`] has their footers and their columns, a [`Catalog`]
 //! plans the reading of some of those columns, and a [`Cursor`] reads them.
 
+mod blank;
 mod catalog;
 mod columns;
 mod compact;
@@ -13,8 +14,11 @@ mod discover;
 mod fingerprint;
 mod folders;
 mod footer;
+mod foreign;
 mod found;
 mod frame;
+mod gauge;
+mod heading;
 mod ipc;
 mod lake;
 mod nodes;
@@ -24,8 +28,11 @@ mod projection;
 #[cfg_attr(not(feature = "s3"), path = "s3/absent.rs")]
 mod s3;
 mod scope;
+mod scores;
+mod sizes;
 mod skipped;
 mod spill;
+mod stdin;
 mod storage;
 mod tables;
 mod wants;
@@ -36,23 +43,30 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
-pub use catalog::{Catalog, SourceFile};
+
+pub use catalog::{CHUNK_BATCHES, Catalog, SourceFile};
 pub use columns::ASIDE;
+pub use csv::NullWords;
 pub use cursor::{Cursor, Piece};
 pub use discover::Discovery;
 pub use fingerprint::{Fingerprint, Identity, Stamp};
 pub use folders::Folders;
 pub use found::Found;
 pub use frame::Frame;
+pub use heading::Heading;
 pub use lake::Lake;
+pub use scores::{mark as mark_of_output, note_stray_output};
+pub use sizes::{Load, is_surely_composed};
 pub use skipped::Skipped;
 pub use tables::{Member, Pin, Rewrite, Snapshot};
-pub use wants::{Use, Wants};
+pub use wants::{Guide, Use, Wants};
 
-use crate::error::{Error, ErrorKind, Result, caught, listed};
+use crate::error::{Error, ErrorKind, Result, caught};
 
 use crate::spec::{InputSpec, Machine};
+
+/// The most requests to S3 that are made at once in opening files.
+const AT_ONCE: usize = 16;
 
 /// A decoder's complaint, before the file's name is put to it.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
@@ -67,8 +81,8 @@ pub struct Host {
     /// The caller sets this when the job is to stop.
     pub stop: Arc<AtomicBool>,
     /// When the time allowed runs out. Past that, a request that has stalled is given up.
-    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub deadline: Option<Instant>,
+    pub stdin: stdin::Stdin,
 }
 
 /// What a job asks of its inputs.
@@ -108,31 +122,6 @@ pub struct Partition {
     row_bytes: Vec<u64>,
 }
 
-/// Returns the index of the column `name`, or an error that suggests the nearest name.
-pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
-    let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let mut matches = names().enumerate().filter(|(_, other)| *other == name);
-    let problem = match (matches.next(), matches.next()) {
-        (Some((index, _)), None) => return Ok(index),
-        (Some(_), Some(_)) => return Err(repeated(name)),
-        (None, _) => {
-            let likeness = |other: &&str| {
-                strsim::normalized_damerau_levenshtein(&name.to_lowercase(), &other.to_lowercase())
-            };
-            let nearest = names().max_by(|a, b| likeness(a).total_cmp(&likeness(b)));
-            match nearest.filter(|nearest| likeness(nearest) >= 0.5) {
-                Some(nearest) => format!("does not exist; did you mean {nearest:?}?"),
-                None => format!("does not exist; the columns are {}", listed(names())),
-            }
-        }
-    };
-    Err(Error::data(problem).in_column(name))
-}
-
-fn repeated(name: &str) -> Error {
-    Error::data("appears more than once; rename or exclude it").in_column(name)
-}
-
 /// Runs a decoder, and blames the file for its errors and panics, unless a request to S3 failed.
 fn decoding<T>(found: &Found, decode: impl FnOnce() -> Decoded<T>) -> Result<T> {
     let cause = match caught(decode) {
@@ -154,7 +143,6 @@ pub fn in_order<T: Sync, U: Send>(
     work: impl Fn(&T) -> U + Sync,
     mut take: impl FnMut(&T, U) -> Result<()>,
 ) -> Result<()> {
-    const AT_ONCE: usize = 16;
     for group in items.chunks(AT_ONCE) {
         std::thread::scope(|threads| {
             let start = |item| is_remote(item).then(|| threads.spawn(|| work(item)));

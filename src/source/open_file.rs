@@ -43,7 +43,13 @@ impl OpenFile {
     }
 
     /// Opens the file, or returns `None` if it does not exist.
-    pub fn if_there(Found { path, object, frame, .. }: &Found) -> Result<Option<Self>> {
+    pub fn if_there(Found { path, object, frame, piped, .. }: &Found) -> Result<Option<Self>> {
+        if let Some(piped) = piped {
+            return Ok(Some(Self {
+                handle: Handle::Local(piped.file.clone()),
+                stamp: piped.stamp,
+            }));
+        }
         if let Some(frame) = frame {
             return Ok(Some(Self { handle: Handle::None, stamp: Stamp::of_frame(frame) }));
         }
@@ -58,7 +64,11 @@ impl OpenFile {
             Err(error) => return Err(failed(error)),
             // Opening a pipe would wait for a writer.
             Ok(about) if !about.is_file() => {
-                return Err(Error::io(path, "read it", "it is not a regular file"));
+                return Err(Error::io(
+                    path,
+                    "read it",
+                    "it is not a regular file; to read a pipe, give - as the input",
+                ));
             }
             Ok(_) => {}
         }

@@ -20,6 +20,7 @@ pub struct Wanted {
     pub data_type: DataType,
     spellings: Vec<String>,
     folder: Option<Folder>,
+    blank_types: Vec<DataType>,
 }
 
 pub enum Origin {
@@ -47,6 +48,7 @@ impl Wanted {
             data_type: column.data_type().unwrap_or(DataType::Null),
             spellings: column.spellings.clone(),
             folder: lake.folders.named(name).cloned(),
+            blank_types: column.blank_types.clone(),
         })
     }
 }
@@ -59,14 +61,19 @@ impl Projection {
                 let all = nodes(schema);
                 let by_name: HashMap<&str, &Node> = all.iter().map(|it| (&*it.name, it)).collect();
                 let find = |it: &Wanted| it.spellings.iter().find_map(|it| by_name.get(&**it));
-                wanted
-                    .iter()
-                    .map(|it| Some(Source::Stored((*find(it)?).clone(), Conversion::None)))
-                    .collect()
+                let source = |column: &Wanted| {
+                    Some(match *find(column)? {
+                        node if column.blank_types.contains(node.field.data_type()) => {
+                            Source::Constant(Arc::new(NullArray::new(1)))
+                        }
+                        node => Source::Stored(node.clone(), Conversion::None),
+                    })
+                };
+                wanted.iter().map(source).collect()
             }
         };
         for (column, own) in wanted.iter().zip(&mut own) {
-            let folder = column.folder.as_ref().filter(|it| own.is_none() || !it.is_incidental);
+            let folder = column.folder.as_ref().filter(|it| own.is_none() || !it.gives_way);
             *own = folder.and_then(|it| it.value(found)).map(Source::Constant).or(own.take());
         }
         Self::of_sources(own)

@@ -44,7 +44,9 @@ impl Scope {
         let whole = Self::of_folder(Path::new(input));
         // Matches come without a leading "./".
         let path = whole.top.strip_prefix(Component::CurDir).unwrap_or(&whole.top);
-        let pattern = Pattern::new(&path.to_string_lossy())
+        // Two stars match only folders, but at the end they mean all that those hold.
+        let all = if path.ends_with("**") && !whole.wants_folders { "/*" } else { "" };
+        let pattern = Pattern::new(&format!("{}{all}", path.display()))
             .map_err(|it| Error::new(ErrorKind::Options, it))?;
         let top = path.ancestors().find(|it| !is_glob(it)).unwrap_or(Path::new(""));
         Ok(Self { top: top.to_owned(), pattern: Some(pattern), ..whole })
@@ -70,8 +72,8 @@ impl Scope {
         path.ancestors().take_while(|it| it.starts_with(&self.top) && *it != self.top)
     }
 
-    pub fn hides(&self, path: &Path) -> bool {
-        self.way_up(path).any(is_hidden)
+    pub fn hides(&self, path: &Path, is_folder: bool) -> bool {
+        self.way_up(path).any(|it| is_hidden(it, is_folder || it != path))
     }
 }
 
@@ -81,9 +83,13 @@ pub fn is_glob(path: &Path) -> bool {
 
 /// Returns whether `path` is named as a writer's bookkeeping or unfinished work: `_SUCCESS`,
 /// `_temporary`, `.a.crc`. A partition folder such as `_day=3` still counts as data.
-pub fn is_hidden(path: &Path) -> bool {
+pub fn is_hidden(path: &Path, is_folder: bool) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    let is_partition = name.contains('=') && !name.ends_with("_$folder$");
-    let is_marked = name.starts_with('_') || TEMPORARY.iter().any(|end| name.ends_with(end));
-    name.starts_with('.') || name.starts_with("~$") || (is_marked && !is_partition)
+    let is_unfinished = TEMPORARY.iter().any(|end| name.ends_with(end));
+    let is_marked = if name.contains('=') {
+        is_unfinished && !is_folder
+    } else {
+        is_unfinished || name.starts_with('_')
+    };
+    name.starts_with('.') || name.starts_with("~$") || is_marked
 }

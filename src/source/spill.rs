@@ -37,6 +37,10 @@ impl Spill {
         Ok(Self { file, folder: folder.to_owned(), end: 0.into() })
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.end.load(Ordering::Relaxed)
+    }
+
     pub fn write(&self, batch: &RecordBatch) -> Result<Extent> {
         let write = || -> Decoded<Extent> {
             let bytes = Vec::with_capacity(batch.get_array_memory_size() + 1024);
@@ -61,6 +65,6 @@ impl Spill {
     }
 }
 
-fn failure(folder: &Path, fault: Fault) -> Error {
+pub fn failure(folder: &Path, fault: Fault) -> Error {
     Error::io(folder, "keep rows there", format!("{fault}; choose another --temp-dir"))
 }

@@ -1,7 +1,9 @@
 //! How a job uses each column. CSV files and partition folders declare no types, so the use decides
 //! the types of their columns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+use super::NullWords;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Use {
@@ -10,7 +12,21 @@ pub enum Use {
     Typed,
     /// The column holds categories: numbers if every value is a number, and otherwise text.
     Labels,
+    /// The column holds levels that are numbers, though a file may have them as text.
+    Codes,
+    /// The column holds dates or times, even if they are spelt as `20260131`.
+    Times,
     Text,
+}
+
+/// What a model knows of how a column's text is to be read.
+#[derive(Clone, Debug, Default)]
+pub struct Guide {
+    /// The words that are null, and those that are levels, whatever else a file shows.
+    pub nulls: NullWords,
+    pub levels: NullWords,
+    /// The levels that begin or end with a space.
+    pub padded: HashSet<Vec<u8>>,
 }
 
 #[derive(Clone, Debug)]
@@ -19,12 +35,18 @@ pub struct Wants {
     /// The job's spelling of each column name, keyed by the name in lower case.
     spellings: HashMap<String, String>,
     others: Use,
+    guides: HashMap<String, Guide>,
 }
 
 impl Wants {
     /// Records the use of each named column. If a name is repeated, its first use counts.
     pub fn new<'a>(named: impl IntoIterator<Item = (&'a String, Use)>, others: Use) -> Self {
-        let mut wants = Self { named: HashMap::new(), spellings: HashMap::new(), others };
+        let mut wants = Self {
+            named: HashMap::new(),
+            spellings: HashMap::new(),
+            others,
+            guides: HashMap::new(),
+        };
         for (name, how) in named {
             wants.named.entry(name.clone()).or_insert(how);
             wants.spellings.entry(name.to_lowercase()).or_insert_with(|| name.clone());
@@ -42,14 +64,28 @@ impl Wants {
         }
     }
 
-    /// Reads these columns as text, whatever their values look like.
-    pub fn as_text<'a>(&mut self, names: impl Iterator<Item = &'a String>) {
-        for name in names {
+    /// Reads the columns that are text or times in `model` as it does, whatever their values look like.
+    pub fn follow(&mut self, model: &Self) {
+        for (name, &how) in model.named.iter().filter(|it| matches!(it.1, Use::Text | Use::Times)) {
             if self.of(name) != Use::Unread {
-                self.named.insert(self.spelling(name).to_owned(), Use::Text);
+                self.named.insert(self.spelling(name).to_owned(), how);
                 self.spellings.entry(name.to_lowercase()).or_insert_with(|| name.clone());
             }
         }
+        self.guides.clone_from(&model.guides);
+    }
+
+    pub fn guided(self, guides: HashMap<String, Guide>) -> Self {
+        Self { guides, ..self }
+    }
+
+    pub fn guide(&self, name: &str) -> Option<&Guide> {
+        self.guides.get(self.spelling(name))
+    }
+
+    /// Returns whether the job only looks at the columns.
+    pub fn reads_nothing(&self) -> bool {
+        self.named.is_empty() && self.others == Use::Unread
     }
 
     /// Returns the job's spelling of `name`, which may differ in case.

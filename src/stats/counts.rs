@@ -15,6 +15,9 @@ pub struct Counts {
     pub missing_feature: u64,
     pub zero_weight: u64,
     pub filtered: u64,
+    /// Last rows of CSV files that hold totals. They are in no chunk, and are counted at the end.
+    #[serde(skip)]
+    pub totals: u64,
 }
 
 impl Counts {
@@ -38,13 +41,14 @@ impl Counts {
             (self.missing_feature, "missing_feature", "a missing feature"),
             (self.zero_weight, "zero_weight", "a weight of 0"),
             (self.filtered, "filtered", "values that --where does not keep"),
+            (self.totals, "totals", "totals"),
         ];
         reasons.into_iter().filter(|&(rows, ..)| rows > 0)
     }
 
     pub fn warn(&self, observer: Observer) {
-        // Filtered rows need no warning, since the user asked for the filter.
-        for (rows, _, reason) in (Self { filtered: 0, ..*self }).reasons() {
+        // The user asked for the filter, and totals are named as they are found.
+        for (rows, _, reason) in (Self { filtered: 0, totals: 0, ..*self }).reasons() {
             observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
         }
     }

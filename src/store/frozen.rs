@@ -29,7 +29,16 @@ macro_rules! stored_as_they_are {
 }
 
 stored_as_they_are!(bool, i64, u64, usize, f64, String, (i64, i64));
-stored_as_they_are!(BTreeMap<String, f64>, BTreeMap<String, String>);
+
+impl<W, F: Frozen<W>> Frozen<BTreeMap<String, W>> for BTreeMap<String, F> {
+    fn freeze(working: &BTreeMap<String, W>) -> Self {
+        working.iter().map(|(key, value)| (key.clone(), F::freeze(value))).collect()
+    }
+
+    fn thaw(self) -> Thawed<BTreeMap<String, W>> {
+        self.into_iter().map(|(key, value)| Ok((key, value.thaw()?))).collect()
+    }
+}
 
 impl<W, F: Frozen<W>> Frozen<Option<W>> for Option<F> {
     fn freeze(working: &Option<W>) -> Self {

@@ -96,7 +96,7 @@ fn features_and_exclude_choose_columns_and_other_types_are_left_out() {
     assert_eq!(scratch.names(), ["(intercept)", "a", "c"]);
     scratch.train("data.parquet --features c,b").exits(0).says("adds features: \"b\"");
     assert_eq!(scratch.names(), ["(intercept)", "c", "b"]);
-    scratch.train("data.parquet --features a,day").exits(1).says("\"day\" has type Date32");
+    scratch.train("data.parquet --features a,day").exits(1).says("\"day\" holds dates");
 }
 
 #[test]

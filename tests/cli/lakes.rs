@@ -197,7 +197,7 @@ fn a_stream_may_replace_its_dictionaries_and_may_not_be_cut_short() {
 
     let bytes = scratch.bytes("data.stream");
     scratch.put("data.stream", &bytes[..bytes.len() - 8]);
-    scratch.train("data.stream").exits(0).says("no end-of-stream mark");
+    scratch.train("data.stream").exits(1).says("no end mark");
     scratch.put("data.stream", &bytes[..bytes.len() - 20]);
     scratch.train("data.stream").exits(1).says("cut short");
 }

@@ -203,7 +203,7 @@ fn a_changed_file_or_option_is_named_and_training_starts_afresh() {
         ),
         (|_| {}, "--seed 5", "--seed has changed"),
         (|_| {}, "--exclude b", "--exclude has changed"),
-        (|_| {}, "--validate lake/4.parquet", "4.parquet moved into"),
+        (|_| {}, "--validate lake/4.parquet", "--validate has been added"),
     ];
     for (change, flags, reason) in changes {
         let scratch = lake();

@@ -111,6 +111,14 @@ pub fn assert_close(got: f64, expected: f64, relative: f64) {
     assert!((got - expected).abs() <= relative * expected.abs(), "{got} is not {expected}");
 }
 
+#[track_caller]
+pub fn assert_all_close(got: &[f64], expected: &[f64]) {
+    assert!(
+        got.len() == expected.len() && got.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-6),
+        "{got:?} is not {expected:?}"
+    );
+}
+
 pub struct Run {
     /// As a shell gives it: 128 more than the signal, if one ended the run.
     pub status: i32,
@@ -155,6 +163,20 @@ impl Running {
     pub fn signal(&self, signal: libc::c_int) {
         // SAFETY: the child has not been waited for, so its id is still its own.
         unsafe { libc::kill(self.child.id() as libc::pid_t, signal) };
+    }
+
+    /// Returns the run, and its peak resident memory in MiB as it was last seen.
+    pub fn finish_watched(mut self) -> (Run, u64) {
+        let (status, mut peak) = (format!("/proc/{}/status", self.child.id()), 0);
+        wait_until(|| {
+            let text = fs::read_to_string(&status).unwrap_or_default();
+            let kibibytes = text
+                .split_once("VmHWM:")
+                .and_then(|it| it.1.split_whitespace().next()?.parse::<u64>().ok());
+            peak = kibibytes.map_or(peak, |it| it >> 10);
+            self.child.try_wait().unwrap().is_some()
+        });
+        (self.finish(), peak)
     }
 
     pub fn finish(mut self) -> Run {

@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 use twox_hash::XxHash3_128;
 
+use crate::encode::Naming;
 use crate::exec::Data;
 use crate::filter::FilterOutcome;
 use crate::spec::{CSV_FLAGS, TrainSpec};
@@ -25,6 +26,11 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
     let (recipe, settings) = (&data.recipe, &spec.settings);
     let variables = Vec::from_iter(recipe.features.iter().map(|feature| &feature.variables));
     let reading = CSV_FLAGS.map(|flag| settings.get(flag));
+    // The words that are null are part of each file's key, so that the first of them does not void every entry.
+    let namings = Vec::from_iter(recipe.conventions.levels.values().map(|naming| match naming {
+        Naming::Text { trims, .. } => json!(trims),
+        other => json!(other),
+    }));
     let coding = spec.fit.objective.coding();
     hash(&json!([
         variables,
@@ -33,7 +39,10 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
         recipe.missing,
         coding,
         data.holdout,
-        reading
+        reading,
+        recipe.conventions.zones,
+        namings,
+        recipe.conventions.null
     ]))
 }
 
@@ -56,12 +65,14 @@ pub fn files(data: &Data) -> Vec<Keyed> {
         let outcome = Vec::from_iter(file.partitions().map(|(_, outcome)| outcome));
         let rows = match outcome.iter().all(|it| it.is_settled()) {
             true => json!(Vec::from_iter(outcome.iter().map(|&it| it == FilterOutcome::KEPT))),
-            false => json!(data.conditions),
+            false => json!([data.conditions, data.catalog.filters.zones]),
         };
         let path = file.found().path.to_string_lossy();
         let folders = Vec::from_iter(path.split('/').filter(|part| part.contains('=')));
+        let null_words =
+            Vec::from_iter(file.null_words().iter().map(|it| Vec::from_iter(it.words())));
         let in_table = data.catalog.meaning_in_table(file).unwrap_or(0);
-        let key = hash(&json!([identity, file.found().changed_at(), folders, rows]))
+        let key = hash(&json!([identity, file.found().changed_at(), folders, rows, null_words]))
             ^ u128::from(in_table);
         Some(Keyed { key: format!("{key:032x}"), chunks })
     });

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Census;
-use crate::encode::{Feature, Reads, Recipe, Response, Terms};
+use crate::encode::{Conventions, Feature, Reads, Recipe, Response, Terms};
 use crate::error::{Error, ErrorKind, Result};
 
 use crate::spec::Missing;
@@ -19,6 +19,7 @@ pub struct Question {
     intercept: bool,
     response: Response,
     missing: Missing,
+    conventions: Conventions,
     pub task: Task,
 }
 
@@ -51,8 +52,8 @@ pub enum Returned {
 
 impl Question {
     pub fn new(recipe: &Recipe, task: Task) -> Self {
-        let Recipe { features, intercept, response, missing, .. } = recipe.clone();
-        Self { features, intercept, response, missing, task }
+        let Recipe { features, intercept, response, missing, conventions, .. } = recipe.clone();
+        Self { features, intercept, response, missing, conventions, task }
     }
 
     pub fn recipe(&self) -> Recipe {
@@ -63,6 +64,7 @@ impl Question {
             Reads::Everything,
             self.missing,
         )
+        .under(&self.conventions)
     }
 }
 

@@ -99,7 +99,7 @@ pub fn train(
 ) -> Result<Trained> {
     let sample = Arc::new(sample);
     frames.push(sample.clone());
-    let host = Host { frames, stop: options.checkpoints.stop.clone(), deadline: None };
+    let host = Host { frames, stop: options.checkpoints.stop.clone(), ..Host::default() };
     let solver =
         if !is_chosen && options.text.is_empty() { Solver::Newton } else { options.solver };
     let spec = TrainOptions { solver, ..options.clone() }.resolve()?;

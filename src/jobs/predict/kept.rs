@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, UInt32Array};
 use arrow::compute::{CastOptions, cast, cast_with_options, take};
-use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 
 use super::PREDICTION;
 use crate::error::{Error, ErrorKind, Result};
-use crate::source::Catalog;
+use crate::source::{Catalog, mark_of_output};
 
 /// The most bytes of text that are expanded from dictionaries at once.
 pub const EXPANDED_BYTES: usize = 2 << 20;
@@ -35,7 +35,9 @@ pub fn output_schema(catalog: &Catalog, first: usize, keep: &[String]) -> Schema
     // Write plain values: each batch has its own dictionary, which an Arrow file can't hold.
     let field = |(name, at)| Field::new(name, value_type(catalog.data_type(at)).clone(), true);
     let prediction = Field::new(PREDICTION, DataType::Float64, true);
-    Arc::new(Schema::new(Vec::from_iter(keep.iter().zip(first..).map(field).chain([prediction]))))
+    let fields = Fields::from_iter(keep.iter().zip(first..).map(field).chain([prediction]));
+    let mark = std::collections::HashMap::from([mark_of_output(&fields)]);
+    Arc::new(Schema::new_with_metadata(fields, mark))
 }
 
 fn value_type(data_type: &DataType) -> &DataType {
@@ -61,7 +63,7 @@ pub fn copy_as(
         && !own_type.is_null()
         && *cast_with_options(&converted, own_type, &exactly)? != *column
     {
-        return Err(ArrowError::CastError(format!("here it is {own_type}, and would change")));
+        return Err(ArrowError::CastError("its values here would change".to_owned()));
     }
     let copy = take(&converted, &all, None)?;
     Ok(copy.as_string_view_opt().map_or(copy.clone(), |views| Arc::new(views.gc())))

@@ -13,13 +13,13 @@ use arrow::datatypes::{Float64Type, SchemaRef};
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
-use super::scoring::Scoring;
+use super::scoring::{Scoring, Workers};
 use crate::encode::Reads;
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, in_words};
 use crate::event::{Event, Observer, Progress, Stage};
-use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
+use crate::exec::{Chunk, Needs, Product, plan};
 use crate::model::{Model, Scorer, UnseenCounts};
-use crate::source::{Catalog, Cursor, Host, Piece, Skipped};
+use crate::source::{Cursor, Host, Load, Piece, Skipped};
 use crate::spec::{Missing, PredictOptions};
 
 const PREDICTION: &str = "prediction";
@@ -57,8 +57,8 @@ impl Model {
             let (scorer, mut all) = (&job.scorer, Vec::new());
             let (catalog, chunks) = job.open(&[], skipped, observer)?;
             let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
-            let budget =
-                job.budget(&catalog, &chunks, Needs { result, ..Needs::default() }, observer)?;
+            let needs = || Needs { result, ..Needs::default() };
+            let workers = job.start((&catalog, &chunks), &needs, observer)?;
             let take = |columns: &[ArrayRef]| {
                 all.extend(
                     columns[0]
@@ -69,7 +69,7 @@ impl Model {
                 Ok(ControlFlow::Continue(()))
             };
             let schema = output_schema(&catalog, 0, &[]);
-            let unseen = run(scorer, (&catalog, &chunks), budget, &schema, take, observer)?;
+            let unseen = run(&workers, &schema, take, observer)?;
             scorer.warn(&unseen, "row", observer);
             Ok(all)
         })
@@ -83,25 +83,29 @@ impl Model {
     ) -> Result<u64> {
         let scorer = &job.scorer;
         let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
-        let (schema, batch_rows) = (
-            output_schema(&catalog, scorer.recipe.columns.len(), job.keep),
-            catalog.reading.batch_rows,
-        );
+        let schema = output_schema(&catalog, scorer.recipe.columns.len(), job.keep);
         if catalog.has_file(path) {
             return Err(Error::io(path, "write the output there", "it is one of the inputs"));
         }
 
         let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
-        let row_bytes = 8 + catalog.row_bytes[kept].iter().sum::<u64>();
-        let chunk_rows = plan::chunk_rows(batch_rows);
-        let buffer = format.buffer_bytes(schema.fields().len(), row_bytes * catalog.rows);
-        let needs = Needs {
-            fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
-            batch: row_bytes * batch_rows as u64,
-            result: row_bytes * chunk_rows.min(catalog.rows),
-            ..Needs::default()
+        let total_bytes =
+            8 * catalog.rows + kept.clone().map(|it| catalog.total_bytes(it)).sum::<u64>();
+        let needs = || {
+            let (sizes, rows) =
+                (catalog.sizes(), plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows));
+            let sum = |of: fn(&Load) -> u64| sizes.loads[kept.clone()].iter().map(of).sum::<u64>();
+            // The writer encodes a batch whole, and may hold that beside its buffer.
+            let buffer =
+                format.buffer_bytes(schema.fields().len(), total_bytes) + 4 * sum(|it| it.batch);
+            Needs {
+                fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
+                batch: sum(|it| it.batch),
+                result: 8 * rows + sum(|it| it.chunk),
+                ..Needs::default()
+            }
         };
-        let budget = job.budget(&catalog, &chunks, needs, observer)?;
+        let workers = job.start((&catalog, &chunks), &needs, observer)?;
 
         if format == Format::Stdout {
             skipped.forbid();
@@ -117,7 +121,7 @@ impl Model {
             written += columns[0].len() as u64;
             Ok(ControlFlow::Continue(()))
         };
-        let unseen = run(scorer, (&catalog, &chunks), budget, &schema, write, observer)?;
+        let unseen = run(&workers, &schema, write, observer)?;
         output.finish(observer)?;
         scorer.warn(&unseen, "row", observer);
         Ok(written)
@@ -126,20 +130,19 @@ impl Model {
 
 /// Hands `take` the columns of `schema` for each batch, in order, until it breaks.
 fn run(
-    scorer: &Scorer,
-    (catalog, chunks): (&Catalog, &[Chunk]),
-    budget: Budget,
+    workers: &Workers,
     schema: &SchemaRef,
     mut take: impl FnMut(&[ArrayRef]) -> Result<ControlFlow<()>>,
     observer: Observer,
 ) -> Result<UnseenCounts> {
+    let (scorer, catalog) = (&workers.job.scorer, workers.catalog);
     let work = |chunk: &Chunk, cursor: &mut Cursor| {
         let mut predicted = Predicted::default();
         let add = |piece: Piece| predicted.add(scorer, &piece, schema);
         cursor.read(catalog, chunk.rows.clone(), add).map(|()| predicted)
     };
     let (mut unseen, mut rows, total_rows) = (UnseenCounts::default(), 0, catalog.rows);
-    Pipeline::new(budget)?.run(chunks, budget.result, work, |chunk, predicted| {
+    workers.run(work, |chunk, predicted| {
         for columns in &predicted.batches {
             if take(columns)?.is_break() {
                 return Ok(ControlFlow::Break(()));
@@ -173,9 +176,12 @@ impl Predicted {
         let kept = piece.columns[scorer.recipe.columns.len()..].iter().zip(schema.fields());
         let kept = kept.map(|(column, field)| {
             copy_as(column, field.data_type()).map_err(|error| {
-                Error::data(format!("cannot be kept as {}: {error}", field.data_type()))
-                    .in_column(field.name())
-                    .in_file(&piece.file.found().path)
+                Error::data(format!(
+                    "cannot be kept as the {} that other files have: {error}",
+                    in_words(field.data_type())
+                ))
+                .in_column(field.name())
+                .in_file(&piece.file.found().path)
             })
         });
         let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;

@@ -6,7 +6,7 @@ use super::gate::Gate;
 use crate::encode::Part;
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Progress, Stage};
-use crate::exec::{Chunk, Data, Pipeline, Product, plan};
+use crate::exec::{Chunk, Data, Product, Threads, plan};
 use crate::jobs::report::Calibration;
 use crate::loss::Outcomes;
 use crate::model::{Fitted, Scorer, UnseenCounts};
@@ -78,7 +78,7 @@ impl Appraiser<'_> {
     /// Makes the pass. Returns `None` if `must_stop` ends it early.
     pub fn run(
         &self,
-        pipeline: &Pipeline,
+        threads: &Threads,
         must_stop: &dyn Fn() -> bool,
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
@@ -94,7 +94,7 @@ impl Appraiser<'_> {
         };
         let (total_rows, mut rows) = (plan::total_rows(&chunks), 0);
         let work = |chunk: &Chunk, cursor: &mut Cursor| self.appraise(chunk, part, cursor);
-        pipeline.run(&chunks, Binned::BYTES, work, |chunk, more| {
+        threads.run(&chunks, Binned::BYTES, work, |chunk, more| {
             all.existing.merge(&more.existing);
             all.rows_seen += more.rows_seen;
             all.note_row(more.worst);

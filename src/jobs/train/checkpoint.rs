@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::inputs::{self, Candidates, Input, Selection};
+use crate::encode::{Feature, Kind, Variable};
 use crate::error::{ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::Data;
@@ -56,9 +57,11 @@ pub fn resume(
         None => faults.join(", and "),
         Some(whole) => {
             let checkpoint = &whole.header;
-            let filters = Filters::parse(checkpoint.conditions.clone())?;
+            let mut filters = Filters::parse(checkpoint.conditions.clone())?;
+            filters.zones.clone_from(&access.spec.filters.zones);
             let mut own = super::access(spec, filters, &access.host);
             own.wants.also(access.wants.clone());
+            own.wants.follow(&access.wants);
             own.pins.clone_from(&checkpoint.tables);
             let fitted = match differs(checkpoint, spec) {
                 Some(reason) => Err(reason),
@@ -85,6 +88,22 @@ pub fn resume(
         }
     };
     Ok((Start::discarded(reason, observer), Selection::new(all, access, skipped, observer)?))
+}
+
+/// Returns whether the checkpoint's coefficients are for these features.
+pub fn has_features(Checkpoint { header, state }: &Resumable, features: &[Feature]) -> bool {
+    // Format version 1 had a boolean as a number where it is now a factor. Such a feature starts again from 0.
+    let as_now = |(old, now): (&Variable, &Variable)| match (old.kind, now.kind) {
+        (Kind::Numeric, Kind::NumberLevels) if state.is_none() => {
+            Variable { kind: now.kind, ..old.clone() }
+        }
+        _ => old.clone(),
+    };
+    let is_same = |(old, now): (&Vec<Variable>, &Feature)| {
+        old.len() == now.variables.len()
+            && now.has_variables(&Vec::from_iter(old.iter().zip(&now.variables).map(as_now)))
+    };
+    header.features.len() == features.len() && header.features.iter().zip(features).all(is_same)
 }
 
 impl Start {

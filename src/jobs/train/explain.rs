@@ -45,6 +45,20 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             listed(separated)
         )));
     }
+    if let lookalikes @ [_, ..] = fit.lookalikes().as_slice() {
+        let shown = lookalikes
+            .iter()
+            .take(5)
+            .map(|(column, levels)| format!("{} in {column:?}", listed(levels)));
+        let more = lookalikes
+            .len()
+            .checked_sub(6)
+            .map_or(String::new(), |it| format!("; and {} more", Count(it as u64 + 1)));
+        observer(Event::Warning(format!(
+            "some levels differ only in letter case or spaces, and are fitted apart: {}{more}",
+            Vec::from_iter(shown).join("; ")
+        )));
+    }
     explain_shrinking(fit, layout, observer);
     let has_errors = coefficients.iter().any(|it| it.std_error.is_some());
     if spec.fit.std_errors.is_some()

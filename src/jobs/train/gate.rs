@@ -1,9 +1,10 @@
 //! `--max-loss-increase`: the existing model, and scoring it on the rows that validate a new one.
 
+use std::collections::{HashMap, HashSet};
 use std::path::Path;
 
 use arrow::array::new_null_array;
-use arrow::datatypes::{DataType, Field, Schema};
+use arrow::datatypes::{DataType, Field};
 
 use crate::encode::Reads;
 use crate::error::{Error, Result, listed};
@@ -11,7 +12,7 @@ use crate::event::{Event, Observer};
 use crate::exec::Data;
 use crate::filter::{FilterOutcome, Filters, Known};
 use crate::model::{Fitted, Model, Scorer, UnseenCounts};
-use crate::source::{Lake, Piece, Wants};
+use crate::source::{Heading, Lake, Piece, Wants};
 use crate::spec::TrainSpec;
 
 pub struct Gate<'a> {
@@ -85,7 +86,7 @@ impl<'a> Gate<'a> {
         let recipe = &self.scorer.recipe;
         let absent = Vec::from_iter(recipe.columns.iter().filter(|name| !lake.has(name)));
         let nulls = absent.iter().map(|&name| Field::new(name, DataType::Null, true).into());
-        let schema = Schema::new(Vec::from_iter(lake.schema.fields().iter().cloned().chain(nulls)));
+        let schema = Heading::from_iter(lake.schema.fields.iter().cloned().chain(nulls));
         let mut present = recipe.columns.iter().filter(|name| lake.has(name));
         (present.try_for_each(|name| lake.check_column(name).map(drop)))
             .and_then(|()| recipe.check(&schema).map_err(|error| lake.blame(error)))
@@ -97,8 +98,9 @@ impl<'a> Gate<'a> {
                 listed(absent),
             )));
         }
+        let mut known = HashSet::<String>::from_iter(columns.iter().cloned());
         for name in recipe.columns.iter().chain(self.filters.columns()) {
-            if !columns.contains(name) && lake.check_column(name).is_ok() {
+            if known.insert(name.clone()) && lake.check_column(name).is_ok() {
                 columns.push(name.clone());
             }
         }
@@ -112,7 +114,10 @@ impl<'a> Gate<'a> {
     /// Refuses now, and not after training, a comparison that can't be made.
     pub fn check(&self, data: &Data) -> Result<()> {
         let (old, new) = (&self.fit.response, &data.recipe.response);
-        if old.loss != new.loss || !old.has_same_link(new) {
+        // Format version 1 wrote a column's zone into the target.
+        let mut pinned = new.clone();
+        pinned.target.pin_zones(&|name| data.recipe.conventions.zones.get(name)?.clone());
+        if old.loss != new.loss || !(old.has_same_link(new) || old.has_same_link(&pinned)) {
             let (old, new) = (old.describe(), new.describe());
             let problem =
                 format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");
@@ -127,8 +132,9 @@ impl<'a> Gate<'a> {
 
     /// Returns the existing model's `eta`, with its own offset, for these rows of `piece`.
     pub fn eta(&self, piece: &Piece, rows: &[u32], data: &Data) -> Result<Vec<f64>> {
-        let column = |name: &String| match data.columns.iter().position(|it| it == name) {
-            Some(at) => piece.columns[at].clone(),
+        let places = HashMap::<_, usize>::from_iter(data.columns.iter().zip(0..));
+        let column = |name: &String| match places.get(name) {
+            Some(&at) => piece.columns[at].clone(),
             None => new_null_array(&DataType::Null, piece.rows),
         };
         let columns = Vec::from_iter(self.scorer.recipe.columns.iter().map(column));

@@ -9,6 +9,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
 use crate::source::{
     Access, Discovery, Fingerprint, Folders, Found, Identity, Skipped, Snapshot, in_order,
+    note_stray_output,
 };
 use crate::spec::TrainSpec;
 
@@ -90,7 +91,7 @@ impl Selection {
             mixed += own.offer(&mut learnt, &mut files).map_err(advised)?;
             followed.push(own);
         }
-        let folders = Folders::of(&files, &access);
+        let mut folders = Folders::of(&files, &access);
         files.retain(|it| !skipped.files.contains(&it.path));
         let (pruned, mut inputs, mut passed) =
             (folders.prune(&mut files, &access), Vec::new(), Vec::new());
@@ -105,6 +106,13 @@ impl Selection {
         let mut unknown = Vec::new();
         for file in files {
             unknown.extend(is_new(&file, mark_of(&file))?.then_some(file));
+        }
+        if earlier.is_some() {
+            // Scores that were written since must not pass for the night's new rows.
+            let strays = Vec::from_iter(
+                unknown.extract_if(.., |it| it.holds_stray_output(&access)).map(|it| it.path),
+            );
+            note_stray_output(&strays, observer);
         }
         in_order(&unknown, Found::is_remote, Fingerprint::of, |found, fingerprint| {
             if let Some(fingerprint) = skipped.tolerate(fingerprint, observer)? {

@@ -39,7 +39,7 @@ use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_lef
 /// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report
 /// says why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
 pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let host = Host { frames: Vec::new(), stop: options.checkpoints.stop.clone(), deadline: None };
+    let host = Host { stop: options.checkpoints.stop.clone(), ..Host::default() };
     run(&options.resolve()?, &host, None, &mut on_event)
 }
 
@@ -71,6 +71,10 @@ pub fn run(
         // A checkpoint is of no use once the model beneath it has changed.
         let mut spec = spec.clone();
         spec.settings.extend(earlier.as_ref().map(|it| ("--update".to_owned(), it.identity())));
+        earlier
+            .iter()
+            .flat_map(|it| &it.model.0.conventions)
+            .for_each(|it| it.guide(&mut spec.input));
         Job { spec: &spec, host, spiller, cluster, started, checkpoints, existing, gate, earlier }
             .carry_out(&mut notes, observer)
     });
@@ -123,7 +127,7 @@ struct Job<'a> {
 impl Job<'_> {
     fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
         let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
-        self.earlier.iter().for_each(|it| access.wants.as_text(it.text_columns()));
+        self.earlier.iter().for_each(|it| access.wants.follow(&it.wants()));
         self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
         let stopped = |files: usize, error: Error| match error.kind() {
             ErrorKind::Stopped if error.report().is_none() => self
@@ -220,6 +224,7 @@ impl Job<'_> {
             self.save(data, &state)?;
             return Err(self.stopped(report(None, StopReason::Signal)));
         };
+        machine.remark_on_spill(self.spiller.spilled_bytes(), observer);
         data.catalog.check_unchanged(true)?;
         if let Some(cache) = &cache {
             cache.close(state.fits[0].optimum(&state.facts), observer)?;
@@ -315,11 +320,7 @@ impl Job<'_> {
             // A run with a cache draws on its last file alone, so as to read no others.
             let training = cache.map_or(&data.training[..], Cache::last_file);
             let must_stop = || self.host.stop.load(Ordering::Relaxed);
-            Appraiser { data, model, gate, scorer, training }.run(
-                &threads.pipeline,
-                &must_stop,
-                observer,
-            )
+            Appraiser { data, model, gate, scorer, training }.run(threads, &must_stop, observer)
         };
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
             // Every later run would finish the checkpoint on the same rows, and fail alike.
@@ -397,11 +398,7 @@ impl Job<'_> {
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
         match &start {
             Start::Resumed(checkpoint)
-                if !checkpoint.header.features.iter().eq(data
-                    .recipe
-                    .features
-                    .iter()
-                    .map(|it| &it.variables))
+                if !checkpoint::has_features(checkpoint, &data.recipe.features)
                     || data.identities.len() < covered =>
             {
                 drop(data);

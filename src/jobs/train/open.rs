@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::event::Observer;
 use crate::exec::{Data, Needs, plan};
 use crate::filter::FilterOutcome;
-use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped, find_column};
+use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped};
 use crate::spec::{ColumnSpec, TrainSpec};
 
 /// Opens a run's inputs with no gate and no checkpoint, and reports no events.
@@ -35,7 +35,9 @@ pub fn open(
     let Selection { access, folders, mut inputs, pruned, tables, .. } = selection;
     let files = Vec::from_iter(inputs.iter().map(|input| input.found.clone()));
     let lake = Lake::open(&files, folders, &access, skipped, observer)?;
-    inputs.retain(|input| !skipped.files.contains(&input.found.path));
+    inputs.retain(|it| {
+        !skipped.files.contains(&it.found.path) && !lake.stray_outputs.contains(&it.found.path)
+    });
     let mut recipe =
         choose(&spec.columns, (&lake, earlier), &access, observer).map_err(|it| lake.blame(it))?;
     if let Some(earlier) = earlier {
@@ -45,7 +47,9 @@ pub fn open(
     let batch_rows = plan::batch_rows(recipe.width());
     let mut columns = recipe.columns.clone();
     gate.iter().try_for_each(|gate| gate.add_columns(&mut columns, &lake, observer))?;
-    let catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
+    let mut catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
+    recipe.learn_spellings(&catalog, access.spec.csv.null.as_ref());
+    recipe.tell_of_copies(&mut catalog);
     recipe.check_absences(&catalog, true, observer)?;
     for (file, input) in catalog.files.iter().zip(&inputs) {
         input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
@@ -90,7 +94,7 @@ fn choose(
     let is_used = |name: &&String| access.wants.is_named(name) && !spec.exclude.contains(name);
     let mut named = lake.columns().iter().map(|column| &column.name).filter(is_used);
     named.try_for_each(|name| lake.check_column(name).map(drop))?;
-    spec.exclude.iter().try_for_each(|name| find_column(&lake.schema, name).map(drop))?;
+    spec.exclude.iter().try_for_each(|name| lake.schema.find(name).map(drop))?;
     let completed = earlier.map(|it| it.complete(&lake.schema));
     let recipe = Recipe::choose(
         completed.as_ref().unwrap_or(&lake.schema),
@@ -112,7 +116,7 @@ fn list_width(lake: &Lake, name: &str, access: &Access) -> Result<Option<usize>>
         let catalog =
             Catalog::open(lake, file..file + 1, &columns, batch_rows, access, &mut |_| {})?;
         access.machine.budget(&catalog, 1, Needs::default(), &mut |_| {})?;
-        let (mut cursor, mut width) = (Cursor::default(), None);
+        let (mut cursor, mut width) = (Cursor::alone(&catalog), None);
         for batch in plan::cut(&catalog.files, batch_rows as u64, |outcome| {
             outcome != FilterOutcome::DROPPED
         }) {

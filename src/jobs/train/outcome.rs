@@ -6,6 +6,7 @@ use crate::exec::Data;
 use crate::fit::State;
 use crate::model::Model;
 use crate::outcome::{Report, StopReason};
+use crate::stats::Counts;
 
 /// The outcome of [`train`](crate::train).
 #[derive(Clone, Debug)]
@@ -22,6 +23,7 @@ pub struct Trained {
 /// Reports how far the run has got. A run that was stopped has no `model`.
 pub fn report(data: &Data, state: &State, model: Option<&Model>, reason: StopReason) -> Report {
     let (counts, fit, terms) = (state.counts(), &state.fits[0], &state.facts.terms);
+    let counts = Counts { totals: data.catalog.rows_of_totals(), ..counts };
     let training = model.map(|it| &it.0.training);
     Report {
         rows_read: counts.read(),

@@ -1,22 +1,22 @@
 //! `--update`: the model that a run learns on top of, and which files are new to it.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::ControlFlow::Continue;
 use std::path::{Path, PathBuf};
 
-use arrow::datatypes::{DataType, Schema};
+use arrow::datatypes::{DataType, TimeUnit};
 use twox_hash::XxHash3_64;
 
 use super::follow::{Followed, Learnt, learnt_by, mark_of};
-use crate::encode::{Kind, Reads, Recipe, Shrinks, Variable};
+use crate::encode::{Kind, Naming, Reads, Recipe, Shrinks, Variable};
 use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::{Chunk, Data, Product, Threads};
-use crate::filter::{Conditions, FilterOutcome};
-use crate::formula::Expr;
+use crate::filter::{Conditions, FilterOutcome, Filters};
+
 use crate::linalg::Gram;
-use crate::model::{Effect, Fitted, LearntFile, LearntInputs, Model, Posterior};
-use crate::source::{Cursor, Fingerprint, Found, Identity};
+use crate::model::{Effect, Fitted, LearntFile, LearntInputs, Model, Posterior, Scorer};
+use crate::source::{Cursor, Fingerprint, Found, Heading, Identity, Wants};
 use crate::spec::{Missing, TrainSpec};
 
 const FLAGS: [&str; 2] = ["--where", "--validate-where"];
@@ -152,31 +152,52 @@ impl<'a> Earlier<'a> {
         self.model.0.features.iter().flat_map(|it| &it.variables)
     }
 
-    /// Returns the columns that the model has as text.
-    pub fn text_columns(&self) -> impl Iterator<Item = &String> {
-        let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
-        text.filter_map(|it| if let Expr::Column(name) = &it.value { Some(name) } else { None })
+    /// Returns how the model reads its columns.
+    pub fn wants(&self) -> Wants {
+        Scorer::new(&self.model.0, Reads::Everything).wants(&Filters::default(), &[])
     }
 
-    /// Returns `schema` with the model's type for each column that has no values, and so none of its own.
-    pub fn complete(&self, schema: &Schema) -> Schema {
-        let completed = schema.fields().iter().map(|field| {
-            let is_own = |it: &&Variable| it.item.is_none() && it.value.columns() == [field.name()];
-            let data_type = match self
-                .variables()
-                .find(is_own)
-                .filter(|_| field.data_type().is_null())
+    /// Returns `heading` with the model's type for each column that has no values, or has its levels stored in another way.
+    pub fn complete(&self, heading: &Heading) -> Heading {
+        let lone = self.variables().filter(|it| it.item.is_none()).filter_map(|it| {
+            Some((*it.value.columns().first().filter(|_| it.value.columns().len() == 1)?, it))
+        });
+        let variables = HashMap::<_, _>::from_iter(Vec::from_iter(lone).into_iter().rev());
+        let conventions = self.model.0.conventions.clone().unwrap_or_default();
+        let completed = heading.fields.iter().map(|field| {
+            let (name, own) = (field.name(), field.data_type());
+            let is_level = own.is_numeric()
+                || own.is_string()
+                || matches!(own, DataType::Boolean | DataType::Dictionary(..));
+            let is_lone_level =
+                |it: &Variable| it.kind != Kind::Numeric && it.value.as_column().is_some();
+            let data_type = match variables
+                .get(name)
+                .filter(|it| own.is_null() || (is_level && is_lone_level(it)))
                 .map(|it| it.kind)
             {
+                _ if own.is_null() && conventions.zones.contains_key(name) => {
+                    DataType::Timestamp(TimeUnit::Microsecond, None)
+                }
                 Some(Kind::TextLevels | Kind::Words) => DataType::Utf8,
+                Some(Kind::NumberLevels)
+                    if !own.is_null() && Kind::of(own) != Some(Kind::TextLevels) =>
+                {
+                    return field.clone();
+                }
+                Some(Kind::Numeric | Kind::NumberLevels)
+                    if conventions.levels.get(name) == Some(&Naming::Booleans) =>
+                {
+                    DataType::Boolean
+                }
                 Some(Kind::Numeric | Kind::NumberLevels) => DataType::Float64,
                 Some(Kind::TextTags) => DataType::new_list(DataType::Utf8, true),
                 Some(Kind::NumberTags) => DataType::new_list(DataType::Int64, true),
-                None => return field.as_ref().clone(),
+                None => return field.clone(),
             };
-            field.as_ref().clone().with_data_type(data_type)
+            field.as_ref().clone().with_data_type(data_type).into()
         });
-        Schema::new(Vec::from_iter(completed))
+        completed.collect()
     }
 
     /// Returns `recipe` with the model's features, or refuses one that is for another model. If the
@@ -235,7 +256,9 @@ impl<'a> Earlier<'a> {
                 self.path.display()
             )));
         }
-        Ok(Recipe::new(kept, recipe.intercept, recipe.response, Reads::Everything, recipe.missing))
+        let conventions = self.model.0.conventions.as_ref().unwrap_or(&recipe.conventions);
+        Ok(Recipe::new(kept, recipe.intercept, recipe.response, Reads::Everything, recipe.missing)
+            .under(conventions))
     }
 }
 
@@ -252,7 +275,7 @@ pub fn check_width(recipe: &Recipe) -> Result<()> {
 
 /// Returns whether the filters leave any row to train on. It reads until it finds one.
 pub fn has_rows(data: &Data) -> Result<bool> {
-    let (mut cursor, mut is_found) = (Cursor::default(), false);
+    let (mut cursor, mut is_found) = (Cursor::alone(&data.catalog), false);
     for chunk in &data.training {
         if chunk.outcome == FilterOutcome::KEPT && chunk.len() > 0 && data.tables.is_empty() {
             return Ok(true);
@@ -311,7 +334,7 @@ pub fn learnt_inputs(
         Ok(Outcomes(found))
     };
     let mixed = Vec::from_iter(data.training.iter().filter(|it| is_mixed(it.outcome)).cloned());
-    threads.pipeline.run(&mixed, 1024, read, |_, Outcomes(found)| {
+    threads.run(&mixed, 1024, read, |_, Outcomes(found)| {
         found.into_iter().for_each(|(file, outcome)| note(file, outcome));
         Ok(Continue(()))
     })?;

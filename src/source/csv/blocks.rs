@@ -1,5 +1,6 @@
 //! A CSV file's text, cut into blocks of whole rows that can be parsed in parallel.
 
+use std::cell::OnceCell;
 use std::io::{self, BufRead, BufReader, Read};
 use std::iter::once;
 use std::sync::Arc;
@@ -13,13 +14,16 @@ use memchr::{memchr, memchr_iter, memchr2, memrchr2};
 use super::dialect::Dialect;
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::source::open_file::{OpenFile, ReaderAt};
-use crate::source::{Found, decoding};
-use crate::spec::{CsvOptions, Quoting};
+use crate::source::{Access, Found, decoding};
+use crate::spec::{PROGRAM_BYTES, Quoting};
 
 /// Target size of a block. Blocks are a CSV file's partitions, so changing this changes the order
 /// in which rows are summed.
 pub const BLOCK_BYTES: usize = 2 << 20;
-const MOST_ROW_BYTES: usize = 8 << 20;
+pub const MOST_ROW_BYTES: usize = 8 << 20;
+
+/// A row is held up to this many times over.
+const ROW_COPIES: u64 = 10;
 
 pub struct Blocks {
     found: Found,
@@ -31,11 +35,21 @@ pub struct Blocks {
     pub line: u64,
     /// Bytes read from the file so far, before decompression.
     consumed: Arc<AtomicU64>,
+    /// The longest row that the memory limit has room for.
+    pub longest: usize,
 }
 
 pub struct Block {
     pub bytes: Vec<u8>,
     pub line: u64,
+}
+
+impl Block {
+    /// Returns the line of the row that starts at `byte`, or after blank lines there.
+    pub fn line_at(&self, byte: usize) -> u64 {
+        let blank = self.bytes[byte..].iter().take_while(|it| b"\r\n".contains(it)).count();
+        self.line + lines_in(&self.bytes[..byte + blank])
+    }
 }
 
 struct Counted(ReaderAt, Arc<AtomicU64>);
@@ -47,7 +61,9 @@ impl Read for Counted {
 }
 
 impl Blocks {
-    pub fn open(found: &Found, file: &OpenFile, options: &CsvOptions) -> Result<Self> {
+    pub fn open(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+        let longest =
+            ((access.machine.room() / ROW_COPIES) as usize).clamp(BLOCK_BYTES, MOST_ROW_BYTES);
         let consumed = Arc::new(AtomicU64::new(0));
         let stored = file.expecting(once(0..file.stamp.bytes)).reader(0);
         let mut stored = BufReader::with_capacity(64 << 10, Counted(stored, consumed.clone()));
@@ -61,10 +77,10 @@ impl Blocks {
             })
         })?;
         let mut decoder = DecodeReaderBytesBuilder::new();
-        let encoding = options.named_encoding().filter(|&it| it != encoding_rs::UTF_8);
+        let encoding = access.spec.csv.named_encoding().filter(|&it| it != encoding_rs::UTF_8);
         let text = decoder.encoding(encoding).utf8_passthru(true).strip_bom(true).build(bytes);
         let (found, text) = (found.clone(), Box::new(text));
-        Ok(Self { found, text, rest: Vec::new(), is_at_end: false, line: 1, consumed })
+        Ok(Self { found, text, rest: Vec::new(), is_at_end: false, line: 1, consumed, longest })
     }
 
     pub fn consumed(&self) -> u64 {
@@ -103,8 +119,16 @@ impl Blocks {
 
     /// Returns a larger size to peek at when no row has ended yet, or fails if the row is too long.
     fn longer(&self) -> Result<usize> {
-        if self.rest.len() < MOST_ROW_BYTES {
+        if self.rest.len() < self.longest {
             return Ok(self.rest.len() + BLOCK_BYTES);
+        }
+        if self.rest.len() < MOST_ROW_BYTES {
+            let wanted = ROW_COPIES * MOST_ROW_BYTES as u64 + PROGRAM_BYTES;
+            return Err(Error::out_of_memory(
+                "for so long a row, unless a quote in it is never closed",
+                wanted,
+            )
+            .at_line(self.line));
         }
         let problem = "the row is longer than the limit of 8MiB, or a quote in it is never closed";
         Err(Error::new(ErrorKind::Limit, problem).at_line(self.line))
@@ -198,7 +222,9 @@ pub struct Records<'a> {
     pub empty_rows: u64,
     /// Line of the first row with a quoted field that seems to contain whole rows.
     pub swallowing: Option<u64>,
-    delimiter: u8,
+    dialect: Dialect,
+    /// Whether each field of the row is in quotes, as far as the last that is.
+    quoted: OnceCell<Vec<bool>>,
 }
 
 impl<'a> Records<'a> {
@@ -217,11 +243,13 @@ impl<'a> Records<'a> {
             widths,
             empty_rows: 0,
             swallowing: None,
-            delimiter: dialect.delimiter,
+            dialect,
+            quoted: OnceCell::new(),
         }
     }
 
     pub fn advance(&mut self) -> Result<bool> {
+        self.quoted.take();
         while self.reader.read_byte_record(&mut self.record).map_err(Error::data)? {
             let (filled, (least, most)) = (self.filled(), self.widths);
             if filled == 0 {
@@ -255,7 +283,7 @@ impl<'a> Records<'a> {
     fn has_rows_within(&self) -> bool {
         let first = self.record.position().map_or(0, |it| it.line());
         let is_rows = |field: &[u8]| {
-            let separators = memchr_iter(self.delimiter, field).count() as u64;
+            let separators = memchr_iter(self.dialect.delimiter, field).count() as u64;
             separators > 0 && separators == lines_in(field) * (self.record.len() as u64 - 1)
         };
         self.reader.position().line() > first + 1 && self.record.iter().any(is_rows)
@@ -289,10 +317,38 @@ impl<'a> Records<'a> {
 
     /// Returns the number of the line on which the current row starts.
     pub fn line(&self) -> u64 {
-        let (bytes, start) =
-            (&self.block.bytes, self.record.position().map_or(0, |it| it.byte() as usize));
-        let blank = bytes[start..].iter().take_while(|it| b"\r\n".contains(it)).count();
-        self.block.line + lines_in(&bytes[..start + blank])
+        self.block.line_at(self.start())
+    }
+
+    /// Returns the place in the block at which the current row starts.
+    pub fn start(&self) -> usize {
+        self.record.position().map_or(0, |it| it.byte() as usize)
+    }
+
+    /// Returns field `at` with any spaces around it.
+    #[inline]
+    pub fn padded(&self, at: usize) -> &[u8] {
+        self.record.get(at).unwrap_or_default()
+    }
+
+    /// Returns whether field `at` is in quotes, which the parser does not say.
+    pub fn is_quoted(&self, at: usize) -> bool {
+        let find = || {
+            let row = &self.block.bytes[self.start()..self.reader.position().byte() as usize];
+            let row = &row[row.iter().take_while(|it| b"\r\n".contains(it)).count()..];
+            let (mut quoted, mut start) = (Vec::new(), 0);
+            while self.dialect.quoting != Quoting::None && memchr(b'"', &row[start..]).is_some() {
+                quoted.push(row[start] == b'"');
+                let close = (row[start] == b'"')
+                    .then(|| closing_quote(row, start, self.dialect.quoting))
+                    .flatten()
+                    .unwrap_or(start);
+                start = memchr(self.dialect.delimiter, &row[close..])
+                    .map_or(row.len(), |it| close + it + 1);
+            }
+            quoted
+        };
+        self.quoted.get_or_init(find).get(at) == Some(&true)
     }
 
     /// Returns the number of the line after the current row.

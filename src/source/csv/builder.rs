@@ -3,23 +3,29 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    ArrayRef, BooleanBuilder, Float64Array, Int64Builder, NullArray, StringBuilder,
-    TimestampMicrosecondBuilder,
+    Array, ArrayRef, BooleanBuilder, Decimal256Array, Float64Array, Int64Builder, NullArray,
+    StringBuilder, TimestampMicrosecondBuilder,
 };
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, i256};
 
-use super::cells::{self, Flaw, Mark};
-use super::dates;
+use super::blocks::Records;
+use super::cells::{self, Flaw, Mark, Spelt};
 use super::infer::Kind;
 use super::seen::Seen;
+use super::totals::Running;
+use super::{NullWords, dates};
 use crate::error::{Error, Result};
+use crate::source::Guide;
 use crate::spec::CsvOptions;
 
 pub struct Builder<'a> {
     kind: &'a Kind,
     mark: Mark,
     options: &'a CsvOptions,
+    guide: Option<&'a Guide>,
+    /// The numbers that `--null` names, which are null however they are spelt.
+    null_numbers: Vec<f64>,
     values: Values,
     pub seen: Seen,
 }
@@ -28,6 +34,8 @@ enum Values {
     Empty(usize),
     /// Integers, which become `Floats` at the first number that is not an integer.
     Whole(Int64Builder),
+    /// Integers, of which one is too long for 64 bits.
+    Long(Vec<Option<i256>>),
     /// Floats, with NaN for a null.
     Floats(Vec<f64>),
     Truths(BooleanBuilder),
@@ -37,7 +45,12 @@ enum Values {
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(kind: &'a Kind, mark: Mark, options: &'a CsvOptions) -> Self {
+    pub fn new(
+        kind: &'a Kind,
+        mark: Mark,
+        options: &'a CsvOptions,
+        guide: Option<&'a Guide>,
+    ) -> Self {
         let values = match kind {
             Kind::Empty => Values::Empty(0),
             Kind::Numbers { are_whole: true, .. } => Values::Whole(Int64Builder::with_capacity(0)),
@@ -48,35 +61,81 @@ impl<'a> Builder<'a> {
             }
             Kind::Text => Values::Text(StringBuilder::with_capacity(0, 0)),
         };
-        Self { kind, mark, options, values, seen: Seen::default() }
+        let number =
+            |mark: &String| mark.parse().ok().or_else(|| Spelt::read(mark.as_bytes())?.by_point);
+        let null_numbers = options.null.iter().flatten().filter_map(number).collect();
+        Self { kind, mark, options, guide, null_numbers, values, seen: Seen::default() }
     }
 
     #[inline]
-    pub fn add(&mut self, cell: &[u8], line: impl Fn() -> u64) -> std::result::Result<(), Flaw> {
+    pub fn add(&mut self, row: &Records, at: usize) -> std::result::Result<(), Flaw> {
+        let cell = row.cell(at);
         let (options, is_null) = (self.options, || cells::is_null(cell, self.options));
         let currency =
             if let Kind::Numbers { currency, .. } = self.kind { *currency } else { None };
         match &mut self.values {
             Values::Floats(all) => {
-                all.push(cells::number(cell, self.mark, currency, options)?.unwrap_or(f64::NAN))
+                let number = cells::number(cell, self.mark, currency, options)?;
+                all.push(number.filter(|it| !self.null_numbers.contains(it)).unwrap_or(f64::NAN))
             }
             Values::Whole(all) => match lexical_core::parse::<i64>(cell) {
-                Ok(whole) if options.null.is_none() || !is_null() => all.append_value(whole),
+                Ok(whole) => all
+                    .append_option((!self.null_numbers.contains(&(whole as f64))).then_some(whole)),
                 _ if is_null() => all.append_null(),
                 _ => {
-                    let floats =
-                        all.finish().iter().map(|it| it.map_or(f64::NAN, |it| it as f64)).collect();
-                    self.values = Values::Floats(floats);
-                    return self.add(cell, line);
+                    self.values =
+                        Values::Long(all.finish().iter().map(|it| it.map(i256::from)).collect());
+                    return self.add(row, at);
                 }
             },
-            Values::Text(all) if cells::is_null_text(cell, options) => {
-                self.seen.nulls += u64::from(!cell.is_empty());
-                all.append_null();
-            }
+            Values::Long(all) => match cells::long_integer(cell) {
+                _ if is_null() => all.push(None),
+                Some(whole) => all.push(Some(whole).filter(|it| {
+                    !it.to_i128().is_some_and(|it| self.null_numbers.contains(&(it as f64)))
+                })),
+                None if cells::number(cell, self.mark, currency, options)?
+                    .is_some_and(|it| self.null_numbers.contains(&it)) =>
+                {
+                    all.push(None)
+                }
+                None => {
+                    let float = |it: i256| {
+                        it.to_i128().map_or_else(
+                            || it.to_string().parse().unwrap_or(f64::NAN),
+                            |it| it as f64,
+                        )
+                    };
+                    self.values =
+                        Values::Floats(all.iter().map(|it| it.map_or(f64::NAN, float)).collect());
+                    return self.add(row, at);
+                }
+            },
             Values::Text(all) => {
-                all.append_value(cells::text(cell)?);
-                self.seen.add(cell, line);
+                let (spelling, padded) = (&mut self.seen.spelling, row.padded(at));
+                let is_level = padded.len() > cell.len()
+                    && self.guide.is_some_and(|it| it.padded.contains(padded));
+                let (cell, word) = if is_level {
+                    (padded, NullWords::default())
+                } else {
+                    (cell, NullWords::of(cell))
+                };
+                if cell.is_empty() && !row.is_quoted(at) {
+                    spelling.has_blanks = true;
+                    all.append_null();
+                } else if !cell.is_empty() && cells::is_named_null(cell, options) {
+                    all.append_null();
+                } else {
+                    all.append_value(cells::text(cell)?);
+                    spelling.was_trimmed |= padded.len() > cell.len();
+                    match word.has(if options.null.is_none() {
+                        NullWords::ALL
+                    } else {
+                        NullWords::QUOTES
+                    }) {
+                        true => spelling.add_word(word, row.is_quoted(at)),
+                        false => self.seen.add(cell, || row.line()),
+                    }
+                }
             }
             Values::Empty(count) if is_null() => *count += 1,
             Values::Empty(_) => return Err(cells::stray(cell, "missing")),
@@ -87,6 +146,14 @@ impl<'a> Builder<'a> {
             Values::Moments(all, _) if is_null() => all.append_null(),
             Values::Moments(all, has_time) => {
                 let moment = moment(cell, self.kind)?;
+                if moment.has_zone != matches!(self.kind, Kind::Moments { has_zone: true, .. }) {
+                    let (own, others) =
+                        if moment.has_zone { ("an", "none") } else { ("no", "one") };
+                    return Err(format!(
+                        "is {}, which has {own} offset from UTC, but its other times have {others}; write them all alike",
+                        cells::shown(cell)
+                    ));
+                }
                 *has_time |= moment.has_time;
                 all.append_value(moment.micros);
             }
@@ -98,6 +165,13 @@ impl<'a> Builder<'a> {
         let array: ArrayRef = match self.values {
             Values::Empty(count) => Arc::new(NullArray::new(count)),
             Values::Whole(mut all) => Arc::new(all.finish()),
+            Values::Long(all) => {
+                let long = Decimal256Array::from(all)
+                    .with_data_type(DataType::Decimal256(cells::MOST_DIGITS, 0));
+                // A number that stood for null may be all that made them long.
+                let short = cast(&long, &DataType::Int64).map_err(Error::data)?;
+                if short.null_count() == long.null_count() { short } else { Arc::new(long) }
+            }
             Values::Floats(all) if all.iter().any(|it| it.is_nan()) => Arc::new(
                 Float64Array::from_iter(all.into_iter().map(|it| (!it.is_nan()).then_some(it))),
             ),
@@ -112,7 +186,9 @@ impl<'a> Builder<'a> {
             }
             Values::Text(mut all) => Arc::new(all.finish()),
         };
-        Ok((array, self.seen))
+        let mut seen = self.seen;
+        seen.running = Running::of(&array);
+        Ok((array, seen))
     }
 }
 

@@ -1,9 +1,10 @@
 //! Parsing one CSV field as a null, a number, a boolean or text.
 
+use arrow::datatypes::i256;
+
+use super::NullWords;
 use crate::spec::CsvOptions;
 
-const NULLS: [&str; 11] =
-    ["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaN", "nan", "NaT"];
 pub const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
 /// What is wrong with a field, in words that follow its column's name.
@@ -19,20 +20,28 @@ pub enum Mark {
     Unknown,
 }
 
-/// Returns whether `cell` is null in a text column, where a word such as `None` may be a level.
-pub fn is_null_text(cell: &[u8], options: &CsvOptions) -> bool {
-    match &options.null {
-        _ if cell.is_empty() => true,
-        Some(marks) => marks.iter().any(|mark| mark.as_bytes() == cell),
-        None => cell.len() <= 4 && NULLS.iter().any(|mark| mark.as_bytes() == cell),
-    }
+/// Returns whether `--null` names `cell`.
+pub fn is_named_null(cell: &[u8], options: &CsvOptions) -> bool {
+    options.null.iter().flatten().any(|mark| mark.as_bytes() == cell)
 }
 
-/// Returns whether `cell` is null in a column that is not text, where more spellings count.
+/// Returns whether `cell` is null in a column that is not text.
 pub fn is_null(cell: &[u8], options: &CsvOptions) -> bool {
-    let is_usual =
-        || NULLS.iter().chain(&["none"]).any(|it| it.as_bytes().eq_ignore_ascii_case(cell));
-    is_null_text(cell, options) || (cell.len() <= 4 && is_usual())
+    let is_usual = || {
+        NullWords::ALL.words().chain(["none"]).any(|it| it.as_bytes().eq_ignore_ascii_case(cell))
+    };
+    cell.is_empty() || is_named_null(cell, options) || (cell.len() <= 4 && is_usual())
+}
+
+/// The most digits in an integer that is read exactly.
+pub const MOST_DIGITS: u8 = 76;
+
+/// Parses an integer that may be too long for 64 bits, such as an id.
+pub fn long_integer(cell: &[u8]) -> Option<i256> {
+    let digits = cell.strip_prefix(b"-").unwrap_or(cell);
+    let is_integer =
+        (1..=MOST_DIGITS.into()).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    i256::from_string(str::from_utf8(cell).ok().filter(|_| is_integer)?)
 }
 
 pub fn text(cell: &[u8]) -> Result<&str, Flaw> {
@@ -62,7 +71,7 @@ pub fn stray(cell: &[u8], others: &str) -> Flaw {
     )
 }
 
-/// A number as people write it: `1,234.5`, `1.234,5`, `−3`, `(3)`, `$3` or `3%`.
+/// A number as people write it: `1,234.5`, `1.234,5`, `−3`, `(3)`, `$3`, `3%`, or an accountant's `$-` for 0.
 pub struct Spelt {
     /// The value if the decimal mark is a point. `by_comma` is the value if it is a comma.
     pub by_point: Option<f64>,
@@ -72,9 +81,16 @@ pub struct Spelt {
 
 impl Spelt {
     pub fn read(cell: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(cell)
-            .ok()
-            .filter(|it| it.len() < 400 && it.contains(|it: char| it.is_ascii_digit()))?;
+        let text = str::from_utf8(cell).ok().filter(|it| it.len() < 400)?;
+        if !text.contains(|it: char| it.is_ascii_digit()) {
+            let dash = text.strip_prefix(CURRENCIES).or(text.strip_suffix(CURRENCIES))?.trim();
+            let currency = text.chars().find(|it| CURRENCIES.contains(it));
+            return ["-", "–", "—"].contains(&dash).then_some(Self {
+                by_point: Some(0.0),
+                by_comma: Some(0.0),
+                currency,
+            });
+        }
         let bracketed = text.strip_prefix('(').and_then(|it| it.strip_suffix(')'));
         let (mut text, mut sign) = bracketed.map_or((text, None), |inner| (inner, Some("-")));
         let mut currency = None;
@@ -132,7 +148,7 @@ pub fn number(
     options: &CsvOptions,
 ) -> Result<Option<f64>, Flaw> {
     let plain = match mark {
-        _ if options.null.is_some() && is_null_text(cell, options) => return Ok(None),
+        _ if is_named_null(cell, options) => return Ok(None),
         Mark::Point | Mark::LikelyPoint => lexical_core::parse::<f64>(cell).ok(),
         _ if cell.contains(&b'.') => None,
         Mark::Unknown => lexical_core::parse(cell).ok(),

@@ -3,10 +3,11 @@
 use chrono::{DateTime, Datelike, FixedOffset, NaiveDate, NaiveDateTime, NaiveTime};
 
 /// The date formats that are tried. `%B` also accepts a month's short name.
-pub const FORMATS: [&str; 16] = [
+pub const FORMATS: [&str; 17] = [
     "%Y-%m-%d",
     "%Y/%m/%d",
     "%Y.%m.%d",
+    "%Y%m%d",
     "%m/%d/%Y",
     "%d/%m/%Y",
     "%d.%m.%Y",
@@ -22,6 +23,8 @@ pub const FORMATS: [&str; 16] = [
     "%B %d %Y",
 ];
 const CLOCKS: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
+
+const COMPACT_CLOCKS: [&str; 3] = ["%H%M%S%.f", "%H:%M:%S%.f", "%H%M"];
 
 pub struct Moment {
     /// Microseconds since 1970, in UTC if the value has a zone.
@@ -41,7 +44,7 @@ pub fn read(cell: &[u8], format: &str) -> Option<Moment> {
     let (date, rest) = NaiveDate::parse_and_remainder(text, format).ok()?;
     // Reject a version such as 1.2.10, and a two-digit year that %Y would read as the year 24.
     if (date.year() < 1000 && !text.starts_with("000"))
-        || (format == "%d.%m.%y" && text.len() - rest.len() < 8)
+        || (["%d.%m.%y", "%Y%m%d"].contains(&format) && text.len() - rest.len() < 8)
     {
         return None;
     }
@@ -58,8 +61,9 @@ pub fn read(cell: &[u8], format: &str) -> Option<Moment> {
         return Some(moment(timed.unwrap_or(date.into()), timed.is_some(), None));
     }
     let rest = rest.strip_prefix([' ', 'T'])?;
+    let clocks = if format == "%Y%m%d" { &COMPACT_CLOCKS[..] } else { &CLOCKS };
     let (time, zone) =
-        CLOCKS.iter().find_map(|it| NaiveTime::parse_and_remainder(rest, it).ok())?;
+        clocks.iter().find_map(|it| NaiveTime::parse_and_remainder(rest, it).ok())?;
     let offset = match zone.trim_start() {
         "" => None,
         "Z" | "UTC" => Some(0),

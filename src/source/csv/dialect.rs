@@ -2,15 +2,18 @@
 
 use csv_nose::{SampleSize, Sniffer};
 
-use super::blocks::{BLOCK_BYTES, Block, Blocks, Records};
+use super::blocks::{Block, Blocks, Records};
 use super::cells::{self, Spelt};
 use crate::error::{Error, Result};
+use crate::source::foreign;
 use crate::spec::{CsvOptions, Quoting};
 
 /// Rows searched for the header when its line is not given.
 const OPENING_ROWS: usize = 100;
 /// Approximate size of the sample of whole lines used to detect the delimiter, which is slow.
 const SNIFFED_BYTES: usize = 4 << 10;
+/// The detector takes many times the memory of its sample, so longer lines are left out of that.
+const MOST_SNIFFED_BYTES: usize = 1 << 20;
 const DELIMITERS: &[u8] = b",;\t|";
 
 #[derive(Clone, Copy)]
@@ -31,7 +34,8 @@ pub struct Opening {
 pub fn read(blocks: &mut Blocks, options: &CsvOptions) -> Result<Opening> {
     blocks.skip_to_line(options.header_line.unwrap_or(1))?;
     let block =
-        Block { line: blocks.line, bytes: blocks.peek(4 * BLOCK_BYTES).map(opening)?.to_vec() };
+        Block { line: blocks.line, bytes: blocks.peek(blocks.longest).map(opening)?.to_vec() };
+    foreign::refusal(&block.bytes).map_or(Ok(()), Err)?;
     if block.bytes.iter().take(1024).any(|&byte| byte == 0) {
         let problem = "this is not a Parquet or Arrow IPC file, nor text in UTF-8; if it is CSV, give its \
                        --encoding, such as utf-16le";
@@ -81,7 +85,9 @@ fn sniff(text: &[u8]) -> u8 {
         if at >= 10 && sample.len() > SNIFFED_BYTES {
             break;
         }
-        sample.extend(line.iter().chain(b"\n"));
+        if sample.len() + line.len() < MOST_SNIFFED_BYTES || at == 0 {
+            sample.extend(line.iter().take(MOST_SNIFFED_BYTES).chain(b"\n"));
+        }
     }
     let present = Vec::from_iter(DELIMITERS.iter().copied().filter(|it| sample.contains(it)));
     if present.len() < 2 {

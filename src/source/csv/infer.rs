@@ -5,6 +5,8 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, TimeUnit};
 
+use twox_hash::XxHash3_64;
+
 use super::cells::{self, Mark, Spelt};
 use super::dates::{self, FORMATS};
 use super::dialect::Dialect;
@@ -66,8 +68,8 @@ pub struct Tally {
     currency: Option<char>,
     /// Counts of numbers that parse only with a decimal point, and only with a decimal comma.
     marks: (u64, u64),
-    /// The first few distinct values, and whether each is a number.
-    distinct: HashMap<Vec<u8>, bool>,
+    /// The hashes of the first few distinct values, and whether each is a number.
+    distinct: HashMap<u64, bool>,
 }
 
 fn formats(options: &CsvOptions) -> impl Iterator<Item = Option<&str>> {
@@ -101,13 +103,17 @@ impl Tally {
         self.values += 1;
         let is_number = self.add_number(cell);
         self.truths += u64::from(cells::truth(cell).is_some());
-        if self.distinct.len() < MOST_DISTINCT && !self.distinct.contains_key(cell) {
-            self.distinct.insert(cell.to_vec(), is_number);
+        if self.distinct.len() < MOST_DISTINCT {
+            self.distinct.insert(XxHash3_64::oneshot(cell), is_number);
         }
         if cell.len() > LONGEST_DATE || !cell.iter().any(u8::is_ascii_digit) {
             return;
         }
-        let tried = formats(options).take(if is_number { 1 } else { usize::MAX });
+        let tried = formats(options).take(if is_number && self.usage != Use::Times {
+            1
+        } else {
+            usize::MAX
+        });
         for (count, format) in self.moments.iter_mut().zip(tried) {
             if let Some(moment) = format.and_then(|format| dates::read(cell, format)) {
                 *count += 1;
@@ -136,7 +142,7 @@ impl Tally {
             self.currency = self.currency.or(currency);
         }
         self.numbers += 1;
-        self.whole += u64::from(is_whole);
+        self.whole += u64::from(is_whole || cells::long_integer(cell).is_some());
         let ends_in_zero = cell.ends_with(b"0")
             && point.is_some_and(|at| cell[at + 1..].iter().any(|&it| it != b'0'));
         self.codes += u64::from(
@@ -150,8 +156,8 @@ impl Tally {
         match (self.usage, self.kind(options)) {
             (Use::Unread | Use::Text, _) => false,
             (Use::Labels, kind) => kind != Kind::Text,
-            (Use::Typed, Kind::Moments { formats, .. }) if formats.len() > 1 => self.is_named,
-            (Use::Typed, _) => self.values < ENOUGH_VALUES,
+            (_, Kind::Moments { formats, .. }) if formats.len() > 1 => self.is_named,
+            _ => self.values < ENOUGH_VALUES,
         }
     }
 
@@ -168,7 +174,7 @@ impl Tally {
         match self.usage {
             Use::Text => Kind::Text,
             _ if self.values == 0 => Kind::Empty,
-            Use::Typed | Use::Unread if is_most(best) => {
+            Use::Typed | Use::Times | Use::Unread if is_most(best) => {
                 let fitting = formats(options)
                     .zip(self.moments)
                     .filter(|it| it.1 == best)

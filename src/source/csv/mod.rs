@@ -8,7 +8,11 @@ mod convert;
 mod dates;
 mod dialect;
 mod infer;
+mod nulls;
+mod parse;
+mod room;
 mod seen;
+mod totals;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -19,6 +23,7 @@ use cells::Mark;
 pub use convert::{Conversion, convert};
 use dialect::Dialect;
 use infer::{Kind, Tally};
+pub use nulls::{NullWords, Spelling};
 
 use super::open_file::OpenFile;
 use super::{ASIDE, Access, Found};
@@ -54,20 +59,28 @@ impl Header {
 
     fn sniff(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
         let options = &access.spec.csv;
-        let mut blocks = Blocks::open(found, file, options)?;
+        let mut blocks = Blocks::open(found, file, access)?;
         let dialect::Opening { dialect, names, first_line, has_title } =
             dialect::read(&mut blocks, options)?;
         let widths =
             (names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1), names.len());
         let mut tallies = Vec::from_iter(names.iter().map(|name| Tally::new(name, &access.wants)));
         let (mut open, mut rows) = (Vec::from_iter(0..names.len()), 0);
+        // A row with a label such as "Total" has no say in the types unless another follows it.
+        let mut held_back: Vec<(usize, Vec<u8>)> = Vec::new();
         while !open.is_empty()
             && let Some(block) = blocks.next(dialect)?
         {
             access.check_stop()?;
             let mut records = Records::new(&block, dialect, widths);
             while !open.is_empty() && records.advance()? {
-                open.iter().for_each(|&at| tallies[at].add(records.cell(at), options));
+                held_back.drain(..).for_each(|(at, cell)| tallies[at].add(&cell, options));
+                match rows > 0 && open.iter().any(|&at| totals::is_label(records.cell(at))) {
+                    true => {
+                        held_back.extend(open.iter().map(|&at| (at, records.cell(at).to_vec())))
+                    }
+                    false => open.iter().for_each(|&at| tallies[at].add(records.cell(at), options)),
+                }
                 rows += 1;
                 if rows % SAMPLE_ROWS == 0 {
                     open.retain(|&at| tallies[at].is_open(options));

@@ -1,6 +1,8 @@
-//! Statistics of a column that is read as text, to detect one that was meant to be numeric.
+//! What a column's values have shown, such as that one which is read as text was meant to be numeric.
 
+use super::Spelling;
 use super::cells::{CURRENCIES, Spelt};
+use super::totals::Running;
 
 #[derive(Clone, Default)]
 pub struct Seen {
@@ -8,8 +10,8 @@ pub struct Seen {
     numbers: u64,
     /// Count of words that are numbers with a unit, such as `15 kg` and `R$ 15`.
     amounts: u64,
-    /// Count of words such as `NA` that were read as null.
-    pub nulls: u64,
+    pub spelling: Spelling,
+    pub running: Running,
     /// Line number and text of the first value that is not a number.
     pub first_word: Option<(u64, Vec<u8>)>,
     has_other_words: bool,
@@ -44,7 +46,8 @@ impl Seen {
         self.words += later.words;
         self.numbers += later.numbers;
         self.amounts += later.amounts;
-        self.nulls += later.nulls;
+        self.spelling.merge(&later.spelling);
+        self.running.merge(later.running);
         later.range.into_iter().for_each(|range| self.widen(range));
         let firsts = self.first_word.as_ref().zip(later.first_word.as_ref());
         self.has_other_words |= later.has_other_words || firsts.is_some_and(|(a, b)| a.1 != b.1);

@@ -3,6 +3,7 @@
 mod block;
 mod byte_order;
 mod decoder;
+mod schema;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -10,12 +11,14 @@ use std::iter::once;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::convert::try_fb_to_schema;
+
 use arrow::ipc::reader::read_footer_length;
 use arrow::ipc::{self, Block, MessageHeader, MetadataVersion};
 use block::{Contents, contents, locate, message};
 pub use decoder::Decoder;
+pub use schema::schema_of_message;
 
+use super::gauge::Gauge;
 use super::nodes::Node;
 use super::open_file::OpenFile;
 use super::{Decoded, Partition, Reading};
@@ -77,7 +80,7 @@ impl Footer {
     ) -> Decoded<Self> {
         let schema = schema.ok_or("it has no schema")?;
         Ok(Self {
-            schema: Arc::new(try_fb_to_schema(schema)?),
+            schema: Arc::new(schema::schema(schema)?),
             version,
             dictionaries: BTreeMap::new(),
             batches: Vec::new(),
@@ -87,10 +90,12 @@ impl Footer {
         })
     }
 
-    pub fn read(file: &OpenFile) -> Decoded<Self> {
+    pub fn read(file: &OpenFile, gauge: &Gauge) -> Decoded<Self> {
         let trailer_start = file.stamp.bytes.saturating_sub(10);
         let length = read_footer_length(file.read(trailer_start, 10)?.as_slice().try_into()?)?;
         let start = trailer_start.checked_sub(length as u64).ok_or("its footer is too long")?;
+        // A footer is mostly the places of its batches, which take no more once they are parsed.
+        gauge.check(4 * length as u64)?;
         let bytes = file.read(start, length as u64)?;
         let footer = ipc::root_as_footer(&bytes).map_err(|error| error.to_string())?;
         let mut this = Self::new(footer.schema(), footer.version(), false)?;

@@ -138,6 +138,8 @@ impl Object {
     pub fn stamp_if_allowed(&self) -> Result<Option<Stamp>> {
         match self.ask() {
             Err(object_store::Error::PermissionDenied { .. }) => Ok(None),
+            // The reply to a HEAD has no body. The listing that follows will give the reason.
+            Err(error) if error.to_string().contains("400 Bad Request") => Ok(None),
             other => other.map_err(|error| failure("open it", &error)),
         }
     }

@@ -11,6 +11,8 @@ use crate::loss::{Link, Loss};
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, spec};
 
+same_fields!(v2::Conventions = encode::Conventions { null, zones, levels });
+same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, null_words } });
 same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
 
 impl Frozen<model::Fitted> for v2::Model {
@@ -18,6 +20,7 @@ impl Frozen<model::Fitted> for v2::Model {
         let model::Fitted {
             response,
             missing,
+            conventions,
             intercept,
             features,
             training,
@@ -38,6 +41,7 @@ impl Frozen<model::Fitted> for v2::Model {
         };
         Self {
             base,
+            conventions: Frozen::freeze(conventions),
             nested: Frozen::freeze(nested),
             shrunk,
             posterior: posterior.as_deref().map(v2::Posterior::freeze),
@@ -50,6 +54,7 @@ impl Frozen<model::Fitted> for v2::Model {
         let mut fitted = model::Fitted {
             response: response.thaw()?,
             missing: missing.thaw()?,
+            conventions: self.conventions.thaw()?,
             intercept: intercept.thaw()?,
             features: features.thaw()?,
             training: training.thaw()?,
@@ -68,7 +73,7 @@ impl Frozen<model::Fitted> for v2::Model {
 
 impl From<v1::Model> for v2::Model {
     fn from(base: v1::Model) -> Self {
-        Self { base, nested: Vec::new(), shrunk: None, posterior: None }
+        Self { base, conventions: None, nested: Vec::new(), shrunk: None, posterior: None }
     }
 }
 

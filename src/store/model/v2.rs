@@ -1,4 +1,4 @@
-//! Version 2 of the model format: version 1, with the effects of unseen levels of nested columns, a
+//! Version 2 of the model format: version 1, with how its columns are read, the effects of unseen levels of nested columns, a
 //! table in which each level has its own weight, and the sums that an update needs.
 
 use std::collections::BTreeMap;
@@ -11,6 +11,8 @@ use super::v1;
 pub struct Model {
     #[serde(flatten)]
     pub base: v1::Model,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub conventions: Option<Conventions>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested: Vec<Nesting>,
     /// This takes the place of version 1's `hashed`.
@@ -18,6 +20,29 @@ pub struct Model {
     pub shrunk: Option<Shrunk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posterior: Option<Posterior>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Conventions {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub null: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub zones: BTreeMap<String, Option<String>>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub levels: BTreeMap<String, Naming>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Naming {
+    Numbers,
+    Booleans,
+    Text {
+        #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+        trims: bool,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        null_words: Vec<String>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,0 +1,109 @@
+//! What a model's levels tell of how text is spelt.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::{Effect, Fitted};
+use crate::encode::{Hasher, Kind, Naming};
+use crate::source::{Guide, NullWords};
+
+impl Fitted {
+    /// Hands `take` each column of text and each of its levels that is known by name, with those of shrunk features if `shrunk_too`.
+    fn each_level(&self, shrunk_too: bool, mut take: impl FnMut(&String, &str)) {
+        for (at, fitted) in self.features.iter().enumerate() {
+            let feature = fitted.feature();
+            let columns = Vec::from_iter(
+                feature
+                    .factors()
+                    .map(|it| it.value.as_column().filter(|_| it.kind == Kind::TextLevels)),
+            );
+            if columns.iter().all(Option::is_none) {
+                continue;
+            }
+            let mut take_key = |key: &str| match columns[..] {
+                [Some(column)] if !feature.is_product() => take(column, key),
+                _ => columns
+                    .iter()
+                    .zip(feature.cell(key))
+                    .filter_map(|(column, level)| column.zip(level))
+                    .for_each(|(column, level)| take(column, &level)),
+            };
+            fitted.levels().iter().for_each(|it| take_key(&it.level));
+            let Some(table) = self
+                .hashed
+                .as_ref()
+                .map(|it| &it.table)
+                .filter(|_| shrunk_too && matches!(fitted.effect, Effect::Hashed { .. }))
+            else {
+                continue;
+            };
+            match table.slots.run(at).and_then(|it| it.keys.names()) {
+                Some(names) => names.flatten().for_each(take_key),
+                None if feature.is_product() => {}
+                None => {
+                    let has = |word: &&str| {
+                        table
+                            .weights_of(at, &[Hasher::new(&fitted.name).hash(Some(word))])
+                            .all(|it| it.is_some())
+                    };
+                    NullWords::ALL.words().filter(has).for_each(take_key);
+                }
+            }
+        }
+    }
+
+    /// Returns how to read each column's text in CSV files and folders, so that it has the levels of training.
+    pub fn guides(&self) -> HashMap<String, Guide> {
+        let mut guides = HashMap::<String, Guide>::new();
+        self.each_level(true, |column, level| {
+            let (word, is_padded) =
+                (NullWords::of(level.as_bytes()), level.trim().len() < level.len());
+            if word.has(NullWords::ALL) || is_padded {
+                let guide = guides.entry(column.clone()).or_default();
+                guide.levels = guide.levels | word;
+                guide.padded.extend(
+                    (is_padded && self.conventions.is_some()).then(|| level.as_bytes().to_vec()),
+                );
+            }
+        });
+        let Some(conventions) = &self.conventions else {
+            // A model of format version 1 took every such word for null, and still must.
+            let values = self
+                .features
+                .iter()
+                .flat_map(|it| &it.variables)
+                .map(|it| &it.value)
+                .chain([&self.response.target]);
+            values
+                .flat_map(|it| it.columns())
+                .for_each(|it| guides.entry(it.clone()).or_default().nulls = NullWords::ALL);
+            return guides;
+        };
+        for (column, naming) in &conventions.levels {
+            let Naming::Text { null_words, .. } = naming else { continue };
+            let guide = guides.entry(column.clone()).or_default();
+            guide.nulls =
+                null_words.iter().fold(guide.nulls, |all, it| all | NullWords::of(it.as_bytes()));
+        }
+        if let Some((column, positive)) =
+            self.response.target.as_column().zip(self.response.positive.as_ref())
+        {
+            let guide = guides.entry(column.clone()).or_default();
+            guide.levels = guide.levels | NullWords::of(positive.label.as_bytes());
+        }
+        guides
+    }
+
+    /// Returns the sets of levels that differ only in letter case or in spaces, each with its column.
+    pub fn lookalikes(&self) -> Vec<(String, BTreeSet<String>)> {
+        let mut all = BTreeMap::<(String, String), BTreeSet<String>>::new();
+        // The levels of a shrunk column are often ids, in which case does matter.
+        self.each_level(false, |column, level| {
+            let plain = String::from_iter(level.split_whitespace()).to_lowercase();
+            all.entry((column.clone(), plain)).or_default().insert(level.to_owned());
+        });
+        all.into_iter()
+            .filter(|it| it.1.len() > 1)
+            .map(|((column, _), levels)| (column, levels))
+            .collect()
+    }
+}

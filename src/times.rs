@@ -1,0 +1,114 @@
+//! The one rule for times, which filters and formulas both keep.
+//!
+//! A time with a zone or an offset is an instant, and one without is a time on the wall. A column has
+//! one zone for a whole job, whatever each file says: the one that it had in training, or UTC if it had
+//! none. Its instants are read in that zone, and its times on the wall are taken as they stand.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::array::timezone::Tz;
+use arrow::array::{Array, ArrayRef, AsArray, StringArray, make_array};
+use arrow::compute::kernels::cast_utils::string_to_datetime;
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
+use arrow::error::{ArrowError, Result};
+use chrono::{DateTime, FixedOffset, Offset, TimeDelta, TimeZone};
+
+pub const UTC: &str = "UTC";
+
+/// The zone of each column of times, or `None` for one that had none in training.
+pub type Zones = BTreeMap<String, Option<String>>;
+
+pub fn is_time(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::Dictionary(_, values) => is_time(values),
+        plain => matches!(plain, DataType::Date32 | DataType::Date64 | DataType::Timestamp(..)),
+    }
+}
+
+pub fn zone_of(data_type: &DataType) -> Option<&str> {
+    match data_type {
+        DataType::Dictionary(_, values) => zone_of(values),
+        DataType::Timestamp(_, zone) => zone.as_deref(),
+        _ => None,
+    }
+}
+
+/// Returns the zone of a column that has `data_type` here. One that `zones` lacks has each file's own.
+pub fn column_zone<'a>(zones: &'a Zones, name: &str, data_type: &'a DataType) -> Option<&'a str> {
+    let of_none = zone_of(data_type).map(|_| UTC);
+    zones.get(name).map_or(zone_of(data_type), |zone| zone.as_deref().or(of_none))
+}
+
+/// Returns the same numbers as timestamps of another zone.
+pub fn relabel(times: &dyn Array, zone: Option<&str>) -> Result<ArrayRef> {
+    let DataType::Timestamp(unit, _) = times.data_type() else {
+        return Ok(make_array(times.to_data()));
+    };
+    let data_type = DataType::Timestamp(*unit, zone.map(Arc::from));
+    Ok(make_array(times.to_data().into_builder().data_type(data_type).build()?))
+}
+
+fn cast_exactly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
+    cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
+}
+
+/// Returns dates or times as instants in `unit`, with no label. A time on the wall is placed in `zone`, and so is
+/// a date's midnight. If the clocks show it twice it is the first, and if they skip it, it is read as they stood before.
+pub fn instants(times: &dyn Array, zone: Option<&str>, unit: TimeUnit) -> Result<ArrayRef> {
+    let own = zone_of(times.data_type());
+    let times =
+        relabel(&cast_exactly(times, &DataType::Timestamp(unit, own.map(Arc::from)))?, None)?;
+    let Some(zone) = zone.filter(|&it| own.is_none() && it != UTC) else { return Ok(times) };
+    let zone: Tz = zone.parse()?;
+    let place = |wall: i64, per_second: i64| {
+        let placed = DateTime::from_timestamp(wall.div_euclid(per_second), 0).and_then(|time| {
+            let before = || {
+                Some(zone.offset_from_utc_datetime(
+                    &time.naive_utc().checked_sub_signed(TimeDelta::days(1))?,
+                ))
+            };
+            let offset =
+                zone.offset_from_local_datetime(&time.naive_utc()).earliest().or_else(before)?;
+            wall.checked_sub(i64::from(offset.fix().local_minus_utc()) * per_second)
+        });
+        placed.ok_or_else(|| ArrowError::ComputeError("a time is outside the calendar".to_owned()))
+    };
+    Ok(match unit {
+        TimeUnit::Nanosecond => Arc::new(
+            times
+                .as_primitive::<TimestampNanosecondType>()
+                .try_unary::<_, TimestampNanosecondType, _>(|it| place(it, 1_000_000_000))?,
+        ),
+        _ => Arc::new(
+            times
+                .as_primitive::<TimestampMicrosecondType>()
+                .try_unary::<_, TimestampMicrosecondType, _>(|it| place(it, 1_000_000))?,
+        ),
+    })
+}
+
+/// Parses a time that was written in a filter or a formula. It is an instant if it has an offset.
+pub fn literal(text: &str, unit: TimeUnit) -> Result<ArrayRef> {
+    let in_zone = |hours: i32| {
+        string_to_datetime(&FixedOffset::east_opt(3600 * hours).expect("it is under a day"), text)
+    };
+    let has_offset = in_zone(0)? == in_zone(1)?;
+    cast_exactly(
+        &StringArray::from(vec![text]),
+        &DataType::Timestamp(unit, has_offset.then(|| UTC.into())),
+    )
+}
+
+/// Returns the two sides of a comparison as instants. Each comes with its column's zone, and a time on the wall
+/// that has none takes the other side's.
+pub fn comparable(sides: [(&dyn Array, Option<&str>); 2], unit: TimeUnit) -> Result<[ArrayRef; 2]> {
+    let [(left, ours), (right, theirs)] = sides;
+    let (ours, theirs) = (ours.or(theirs), theirs.or(ours));
+    // Two times on the same wall compare as they stand, even in the hour that the clocks skip.
+    let is_one_wall =
+        ours == theirs && [left, right].iter().all(|it| zone_of(it.data_type()).is_none());
+    let [ours, theirs] = [ours, theirs].map(|it| it.filter(|_| !is_one_wall));
+    Ok([instants(left, ours, unit)?, instants(right, theirs, unit)?])
+}

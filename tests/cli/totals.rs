@@ -1,0 +1,92 @@
+//! A spreadsheet's last row of totals.
+
+use crate::support::*;
+
+/// Ten rows on the line y = 100 − 2x, with `name` as the first field of each.
+fn sheet(name: &str, last: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let rows = String::from_iter(
+        (0..10).map(|x| format!("{},{x},{}\n", name.replace('#', &x.to_string()), 100 - 2 * x)),
+    );
+    scratch.put("a.csv", format!("name,x,y\n{rows}{last}\n"));
+    scratch
+}
+
+#[test]
+fn totals_are_passed_over_counted_and_named() {
+    for (name, last) in [
+        ("a", "Total,45,910"),
+        ("a", ",45,910"),
+        ("#", "Grand total:,45,910\n,,\n"),
+        ("#", "45,45,910"),
+        ("2026-01-1#", "TOTAL,45,910"),
+    ] {
+        let scratch = sheet(name, last);
+        for flags in ["--features x", "--features x --where «name is not null»"] {
+            let report = scratch
+                .train(&format!("a.csv --solver newton {flags}"))
+                .exits(0)
+                .says("1 row of totals")
+                .says("line 12")
+                .json();
+            assert_eq!(
+                (&report["rows_used"], &report["rows_skipped"]["totals"]),
+                (&10.into(), &1.into()),
+                "{last}"
+            );
+            assert_all_close(&scratch.estimates(), &[100.0, -2.0]);
+        }
+        assert_eq!(scratch.predictions("a.csv").len(), 10);
+    }
+}
+
+#[test]
+fn totals_leave_the_model_of_the_clean_file() {
+    let (marked, clean) = (sheet("#", "Total,45,910"), sheet("#", ""));
+    for scratch in [&marked, &clean] {
+        scratch.train("a.csv --features name --categorical name --solver newton").exits(0);
+    }
+    assert_eq!(marked.named_estimates(), clean.named_estimates());
+}
+
+#[test]
+fn totals_of_rounded_numbers_are_found_in_each_long_file() {
+    let (scratch, rows) = (Scratch::new(), 200_000);
+    let text = String::from_iter(
+        (0..rows).map(|row| format!("r,{:.2},{}\n", f64::from(row % 7) / 3.0, row % 2)),
+    );
+    let total: f64 = (0..rows).map(|row| f64::from(row % 7) / 3.0).sum();
+    for name in ["lake/a.csv", "lake/b.csv"] {
+        scratch.put(name, format!("name,x,y\n{text}Total,{total:.2},{}\n", rows / 2));
+    }
+    assert_eq!(
+        scratch.train("lake --features x").exits(0).says("2 rows of totals").json()["rows_used"],
+        2 * rows
+    );
+}
+
+#[test]
+fn a_last_row_that_is_no_sum_is_data() {
+    assert_eq!(
+        sheet("a", "Total,3,7").train("a.csv --features x").says("not their columns' sums").json()
+            ["rows_used"],
+        11
+    );
+    for last in ["Acme,45,910", ",45,911", "Total SE,45,910"] {
+        assert_eq!(sheet("a", last).train("a.csv --features x").json()["rows_used"], 11, "{last}");
+    }
+    let scratch = Scratch::new();
+    for rows in ["1,1\n2,2\n3,3\n", "1,2\n-1,-2\n2,1\n-1,1\n1,2\n"] {
+        scratch.put("a.csv", format!("x,y\n{rows}"));
+        assert_eq!(scratch.train("a.csv").json()["rows_used"], rows.lines().count());
+    }
+}
+
+#[test]
+fn a_row_of_sums_and_means_is_an_error() {
+    sheet("a", "Total,4.5,910")
+        .train("a.csv --features x")
+        .exits(1)
+        .says("line 12")
+        .says("\"x\" is 4.5 in a last row of totals");
+}
