@@ -1,11 +1,12 @@
 //! Mapping the columns that a job reads to their sources in one file.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DictionaryArray, Int32Array, NullArray, RecordBatch, new_null_array};
 use arrow::compute::take;
 use arrow::datatypes::{DataType, Schema};
+
+use rustc_hash::FxHashMap;
 
 use super::folders::Folder;
 use super::nodes::{Node, nodes, pick};
@@ -59,7 +60,8 @@ impl Projection {
             Some(member) => member.sources(schema, wanted.iter().map(|it| it.spellings.as_slice())),
             None => {
                 let all = nodes(schema);
-                let by_name: HashMap<&str, &Node> = all.iter().map(|it| (&*it.name, it)).collect();
+                let by_name: FxHashMap<&str, &Node> =
+                    all.iter().map(|it| (&*it.name, it)).collect();
                 let find = |it: &Wanted| it.spellings.iter().find_map(|it| by_name.get(&**it));
                 let source = |column: &Wanted| {
                     Some(match *find(column)? {
@@ -81,7 +83,7 @@ impl Projection {
 
     /// Returns the projection of columns that come from `sources`. One with no source is absent.
     pub fn of_sources(sources: Vec<Option<Source>>) -> Self {
-        let (mut stored, mut places) = (Vec::new(), HashMap::new());
+        let (mut stored, mut places) = (Vec::new(), FxHashMap::default());
         let origin = |source| match source {
             None => Origin::Absent,
             Some(Source::Constant(value)) => Origin::Constant(value),
@@ -102,7 +104,7 @@ impl Projection {
             Some(paths) => paths,
             unknown => {
                 let decoded = nodes(batch.schema_ref()).into_iter();
-                let mut paths: HashMap<_, _> = decoded.map(|it| (it.name, it.path)).collect();
+                let mut paths: FxHashMap<_, _> = decoded.map(|it| (it.name, it.path)).collect();
                 let paths = self.stored.iter().map(|node| paths.remove(&node.name));
                 unknown.insert(paths.collect::<Option<_>>().ok_or("a column has no data")?)
             }

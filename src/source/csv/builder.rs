@@ -67,8 +67,26 @@ impl<'a> Builder<'a> {
         Self { kind, mark, options, guide, null_numbers, values, seen: Seen::default() }
     }
 
+    /// Adds field `at` of `row`. A plain number, which most fields are, takes a short cut.
     #[inline]
     pub fn add(&mut self, row: &Records, at: usize) -> std::result::Result<(), Flaw> {
+        match &mut self.values {
+            _ if self.options.null.is_some() => return self.add_any(row, at),
+            Values::Floats(all)
+                if matches!(self.mark, Mark::Point | Mark::LikelyPoint)
+                    && let Ok(number) = lexical_core::parse(row.padded(at)) =>
+            {
+                all.push(number)
+            }
+            Values::Whole(all) if let Ok(whole) = lexical_core::parse(row.padded(at)) => {
+                all.append_value(whole)
+            }
+            _ => return self.add_any(row, at),
+        }
+        Ok(())
+    }
+
+    fn add_any(&mut self, row: &Records, at: usize) -> std::result::Result<(), Flaw> {
         let cell = row.cell(at);
         let (options, is_null) = (self.options, || cells::is_null(cell, self.options));
         let currency =
@@ -85,7 +103,7 @@ impl<'a> Builder<'a> {
                 _ => {
                     self.values =
                         Values::Long(all.finish().iter().map(|it| it.map(i256::from)).collect());
-                    return self.add(row, at);
+                    return self.add_any(row, at);
                 }
             },
             Values::Long(all) => match cells::long_integer(cell) {
@@ -107,7 +125,7 @@ impl<'a> Builder<'a> {
                     };
                     self.values =
                         Values::Floats(all.iter().map(|it| it.map_or(f64::NAN, float)).collect());
-                    return self.add(row, at);
+                    return self.add_any(row, at);
                 }
             },
             Values::Text(all) => {

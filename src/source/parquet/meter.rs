@@ -3,7 +3,7 @@
 //! A footer gives only the mean size of a column's pages and values. So each page is charged when
 //! its header is read, and its values before they are decoded.
 
-use std::io::{BufRead, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -148,16 +148,34 @@ struct Header {
     inflated: Option<Arc<AtomicU64>>,
 }
 
-impl std::io::Read for Header {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
+impl Header {
+    #[cold]
+    fn note_size(&mut self, inflated: &AtomicU64) -> io::Result<()> {
+        // The first field is the page's type, and the second its size.
+        let mut header = Skimmer::new(self.reader.fill_buf()?, 0);
+        let mut next = |last| header.head(last).and_then(|_| header.integer());
+        let size = next(0).and_then(|_| u32::try_from(next(1)?).ok());
+        inflated.store(size.unwrap_or(0).into(), Ordering::Relaxed);
+        Ok(())
+    }
+
+    #[inline]
+    fn reader(&mut self) -> io::Result<&mut BufReader<ReaderAt>> {
         if let Some(inflated) = self.inflated.take() {
-            // The first field is the page's type, and the second its size.
-            let mut header = Skimmer::new(self.reader.fill_buf()?, 0);
-            let mut next = |last| header.head(last).and_then(|_| header.integer());
-            let size = next(0).and_then(|_| u32::try_from(next(1)?).ok());
-            inflated.store(size.unwrap_or(0).into(), Ordering::Relaxed);
+            self.note_size(&inflated)?;
         }
-        self.reader.read(buffer)
+        Ok(&mut self.reader)
+    }
+}
+
+impl io::Read for Header {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.reader()?.read(buffer)
+    }
+
+    #[inline]
+    fn read_exact(&mut self, buffer: &mut [u8]) -> io::Result<()> {
+        self.reader()?.read_exact(buffer)
     }
 }
 

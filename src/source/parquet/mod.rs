@@ -11,7 +11,7 @@ use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
 use bytes::Bytes;
 use estimate::{page_bytes, row_bytes};
 use meter::{Meter, MeteredGroup};
@@ -23,7 +23,7 @@ use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMeta
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::gauge::Gauge;
-use super::nodes::{Node, nodes};
+use super::nodes::Node;
 use super::open_file::{OpenFile, ReaderAt};
 use super::{Batches, Decoded, Partition, Reading};
 use crate::filter::Known;
@@ -160,13 +160,13 @@ impl Footer {
 
     pub fn decoder(&self, columns: &[Node]) -> Decoded<Decoder> {
         let stored = self.metadata.file_metadata().schema_descr();
-        let fields = Fields::from_iter(self.schema.fields().iter().map(|it| schema::as_read(it)));
+        let fields = Fields::from_iter(self.schema.fields().iter().map(schema::as_read));
         let mask =
             ProjectionMask::leaves(stored, columns.iter().flat_map(|node| node.leaves.clone()));
         let levels = parquet_to_arrow_field_levels(stored, mask, Some(&fields))?;
         let mut is_dictionary = vec![false; stored.num_columns()];
-        for node in nodes(&Schema::new(fields)) {
-            if let DataType::Dictionary(_, values) = node.field.data_type() {
+        for node in columns {
+            if let DataType::Dictionary(_, values) = schema::as_read(&node.field).data_type() {
                 is_dictionary[node.leaves.start] = values.is_string();
             }
         }

@@ -112,11 +112,11 @@ fn with_children(parent: &DataType, mut inner: Vec<FieldRef>) -> DataType {
 }
 
 /// Returns the field as it is decoded: strings are dictionaries, which is how they are usually stored.
-pub fn as_read(field: &Field) -> Field {
+pub fn as_read(field: &FieldRef) -> FieldRef {
     let values = match field.data_type() {
         DataType::Struct(fields) => {
-            let fields = fields.iter().map(|field| as_read(field)).collect();
-            return field.clone().with_data_type(DataType::Struct(fields));
+            let fields = fields.iter().map(as_read).collect();
+            return Field::clone(field).with_data_type(DataType::Struct(fields)).into();
         }
         DataType::Dictionary(_, values) => values,
         plain => plain,
@@ -125,5 +125,5 @@ pub fn as_read(field: &Field) -> Field {
         return field.clone();
     }
     let dictionary = DataType::Dictionary(Box::new(DataType::Int32), Box::new(DataType::Utf8));
-    field.clone().with_data_type(dictionary)
+    Field::clone(field).with_data_type(dictionary).into()
 }
