@@ -63,7 +63,7 @@ def check(folder, flags, engines, train=None, new=None):
     pq.write_table(train or rows(1, False), folder / "train.parquet")
     pq.write_table(new or rows(2, True), folder / "new.parquet")
     for command in [
-        ["train", "train.parquet", "--model", "m.json", *flags],
+        ["train", "train.parquet", *flags, "--model", "m.json"],
         ["predict", "new.parquet", "--model", "m.json", "--output", "out.parquet"],
         ["export", "m.json", "--format", "sql", "--output", "m.sql"],
     ]:
@@ -114,3 +114,11 @@ def test_more_columns_and_levels_than_an_expression_may_be_deep(tmp_path):
     table = pa.table(numbers | {"k": [f"l{row % 1000}" for row in range(2000)]})
     flags = ["--target", "x0", "--l2", "1", "--epochs", "1"]
     check(tmp_path, flags, [in_duckdb, in_sqlite], table, table.slice(0, 50))
+
+
+def test_text_is_trimmed_and_composed_as_predict_has_it(tmp_path):
+    (tmp_path / "a.csv").write_text("k,p,y\n" + "é, a,1\nb,c ,2\né,c,4\nb,a,8\n" * 2, "utf-8")
+    train = pa.table({"k": ["é", "b"], "p": ["a", "c"], "y": [0, 0]})
+    new = pa.table({"k": ["e\u0301", "b", "é"], "p": ["a\t", "\u00a0c", " a"]})
+    flags = ["a.csv", "--formula", "y ~ p + I(k != 'é') + I(p == 'a'):k"]
+    check(tmp_path, flags, [in_duckdb, in_sqlite], train, new)

@@ -112,5 +112,5 @@ def test_coef_has_every_number_however_it_is_named_or_nested():
 
 def test_no_column_is_left_out_unsaid():
     X = pd.DataFrame({"x": [1.0, 2, 4], "day": pd.date_range("2020-01-01", periods=3)})
-    with pytest.raises(ValueError, match='"day" has type Timestamp'):
+    with pytest.raises(ValueError, match='"day" holds timestamps'):
         Regressor().fit(X, [1, 2, 3])

@@ -134,7 +134,12 @@ def test_delta_through_a_run_of_changes(folder, partitions):
         table = deltalake.DeltaTable(path)
         change()
         table = deltalake.DeltaTable(path)
-        rows = rows_now = table.to_pyarrow_table(engine="datafusion")
+        rows = table.to_pyarrow_table(engine="datafusion")
+        # pyarrow can't filter the string views that DataFusion gives.
+        fields = [
+            it.with_type(pa.string()) if it.type == "string_view" else it for it in rows.schema
+        ]
+        rows = rows_now = rows.cast(pa.schema(fields))
         used = [it for it in numbers if it in rows.column_names and rows[it].null_count < len(rows)]
         report = assert_fits(path, rows, used)
         assert report["tables"] == [{"path": path, "version": table.version()}]

@@ -111,6 +111,7 @@ def least_squares(table, zone):
     return design @ np.linalg.lstsq(design, frame.y, rcond=1e-10)[0]
 
 
+@pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
 @pytest.mark.parametrize("trained", WRITERS)
 def test_a_model_trained_on_any_file_predicts_the_same_on_all(written, trained):
     folder, table = written
@@ -130,7 +131,7 @@ def test_a_model_trained_on_any_file_predicts_the_same_on_all(written, trained):
 
 @pytest.mark.parametrize("write", [pl.DataFrame.write_parquet, pl.DataFrame.write_ipc])
 def test_an_unused_column_of_an_odd_type_costs_no_other_its_zone(tmp_path, write):
-    times = pl.Series([0, 43200] * 2).mul(10**6).cast(pl.Datetime("us", "UTC"))
+    times = pl.Series([0, 43200 * 10**6] * 2).cast(pl.Datetime("us", "UTC"))
     frame = pl.DataFrame({"t": times.dt.convert_time_zone(ZONE), "y": [1.0, 2, 3, 4]})
     big = pl.lit(1, pl.Int128)
     write(frame.select(big.alias("big"), pl.concat_list(big).alias("bigs"), "*"), tmp_path / "a")

@@ -288,6 +288,10 @@ impl Columns<'_> {
         Ok(Some(truths.into_iter().cycle().take(self.rows).collect()))
     }
 
+    pub fn holds_text(&self, name: &str) -> bool {
+        Holds::of_type(self.array(name).data_type()) == Holds::Text
+    }
+
     fn is_text(&self, name: &str) -> bool {
         matches!(self.conventions.levels.get(name), Some(Naming::Text { .. }))
     }

@@ -11,7 +11,7 @@ use super::compute::Holds;
 use super::vector::items_of;
 use super::{Kind, Recipe};
 use crate::formula::Expr;
-use crate::source::{Catalog, Heading, is_surely_composed};
+use crate::source::{Catalog, Heading, NullWords, is_surely_composed};
 use crate::spec::InputSpec;
 use crate::times::{self, Zones};
 
@@ -37,6 +37,8 @@ pub enum Naming {
         trims: bool,
         /// The words, such as `NA`, that training read as null in CSV.
         null_words: Vec<String>,
+        /// Those that it read as text.
+        text_words: Vec<String>,
     },
 }
 
@@ -96,7 +98,9 @@ impl Naming {
             DataType::Dictionary(_, values) => Self::of(values),
             DataType::Boolean => Some(Self::Booleans),
             number if number.is_numeric() => Some(Self::Numbers),
-            text if text.is_string() => Some(Self::Text { trims: false, null_words: Vec::new() }),
+            text if text.is_string() => {
+                Some(Self::Text { trims: false, null_words: Vec::new(), text_words: Vec::new() })
+            }
             _ => Self::of(items_of(data_type)?),
         }
     }
@@ -133,16 +137,25 @@ impl Recipe {
         }
     }
 
-    /// Adds to the conventions what the CSV files of a training run showed.
-    pub fn learn_spellings(&mut self, catalog: &Catalog, null: Option<&Vec<String>>) {
+    /// Adds to the conventions what a training run's files showed. If it `has_levels` already, their names must stay.
+    pub fn learn_spellings(
+        &mut self,
+        catalog: &Catalog,
+        null: Option<&Vec<String>>,
+        has_levels: bool,
+    ) {
         self.conventions.null = null.cloned();
+        self.conventions.zones.extend(catalog.filters.zones.clone());
         for (name, spelling) in self.columns.iter().zip(&catalog.spellings) {
-            if let Some(Naming::Text { trims, null_words }) = self.conventions.levels.get_mut(name)
+            if let Some(Naming::Text { trims, null_words, text_words }) =
+                self.conventions.levels.get_mut(name)
             {
-                *trims |= spelling.was_trimmed;
-                null_words.extend(spelling.nulls.words().map(str::to_owned));
-                null_words.sort_unstable();
-                null_words.dedup();
+                *trims |= spelling.was_trimmed && !has_levels;
+                for (known, more) in
+                    [(null_words, spelling.nulls), (text_words, spelling.met() & !spelling.nulls)]
+                {
+                    *known = (NullWords::of_all(known) | more).words().map(str::to_owned).collect();
+                }
             }
         }
     }

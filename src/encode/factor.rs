@@ -78,6 +78,11 @@ impl Factor {
         Ok(Self::new(codes, levels.keys, levels.names, !levels.missing.is_empty()))
     }
 
+    /// Returns for each row the one of `values` that its level has.
+    pub fn for_rows(&self, values: &[f64]) -> Vec<f64> {
+        self.codes.iter().map(|&code| values[code as usize]).collect()
+    }
+
     /// Returns each row's level as a view of its name.
     pub fn to_views(&self) -> Result<ArrayRef> {
         let levels = StringViewArray::from_iter(self.levels());

@@ -108,6 +108,14 @@ impl Encoded {
         Some(complete.into())
     }
 
+    /// Returns the memory of the words and tags alone.
+    pub fn set_bytes(&self) -> u64 {
+        self.columns
+            .iter()
+            .map(|it| if let Column::Sets(sets) = it { sets.bytes() as u64 } else { 0 })
+            .sum()
+    }
+
     pub fn bytes(&self) -> usize {
         let column = |column: &Column| {
             let values = match column {

@@ -24,12 +24,17 @@ const USUAL_NAME_BYTES: u64 = 32;
 /// The memory that some rows' text takes once encoded, as sets of words or tags, and as long names of levels.
 pub struct TextBytes {
     pub sets: u64,
-    names: u64,
+    pub names: u64,
 }
 
 impl TextBytes {
     pub fn all(&self) -> u64 {
         self.sets + self.names
+    }
+
+    /// Returns the memory of a batch while it is encoded and bound, which makes copies.
+    pub fn at_work(&self) -> u64 {
+        2 * self.sets + 3 * self.names
     }
 }
 
@@ -100,7 +105,7 @@ impl Recipe {
         })
     }
 
-    /// Estimates the encoded text of a batch or a chunk, which has up to this many `rows`. An encoded word takes 8
+    /// Returns an upper estimate of the encoded text of a batch or a chunk, which has up to this many `rows`. An encoded word takes 8
     /// bytes, and a word with its space is seldom under 3 bytes of text.
     pub fn text_bytes(&self, catalog: &Catalog, of: fn(&Load) -> u64, rows: u64) -> TextBytes {
         let loads = &catalog.sizes().loads;

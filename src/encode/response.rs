@@ -3,9 +3,9 @@
 use crate::source::Heading;
 use serde::{Deserialize, Serialize};
 
-use super::Conventions;
 use super::compute::{Columns, Holds, require};
 use super::numeric::LARGEST_VALUE;
+use super::{Conventions, Naming};
 use crate::error::{Error, Result};
 use crate::formula::Expr;
 use crate::loss::{Loss, Outcomes};
@@ -144,7 +144,24 @@ impl Response {
 
     fn labelled(&self, label: &str, columns: &Columns) -> Result<Vec<f64>> {
         let factor = columns.factor(&self.target)?;
-        let naming = self.target.as_column().and_then(|it| columns.conventions.levels.get(it));
+        let column = self.target.as_column();
+        let naming = column.and_then(|it| columns.conventions.levels.get(it));
+        let spelt = Naming::Numbers.name(label);
+        if let Some(name) = column.filter(|it| {
+            spelt.is_none() && !columns.holds_text(it) && factor.missing.len() < columns.rows
+        }) {
+            return Err(Error::data(format!(
+                "holds no text here, so it cannot be --positive {label:?}"
+            ))
+            .in_column(name));
+        }
+        // A boolean is the same label in any spelling, and as 0 or 1.
+        if naming.is_some() && label.to_lowercase().parse::<bool>().is_ok() {
+            let is_positive = |level: Option<&str>| {
+                level.map_or(f64::NAN, |it| (Naming::Numbers.name(it) == spelt).into())
+            };
+            return Ok(factor.for_rows(&Vec::from_iter(factor.levels().map(is_positive))));
+        }
         let label = &*naming.and_then(|it| it.name(label)).unwrap_or(label.into());
         let plain = |text: &str| text.trim().to_lowercase();
         for (code, level) in (0..).zip(factor.levels()) {
@@ -159,7 +176,7 @@ impl Response {
         }
         let values: Vec<f64> =
             factor.levels().map(|it| it.map_or(f64::NAN, |it| (it == label).into())).collect();
-        Ok(factor.codes.iter().map(|&code| values[code as usize]).collect())
+        Ok(factor.for_rows(&values))
     }
 
     /// Refuses a target that lies at one end of its range in `all` the rows, as the best intercept

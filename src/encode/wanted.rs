@@ -15,7 +15,7 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
     let formula = spec.formula.as_ref();
     let target = if let Expr::Column(name) = &spec.target { Some(name) } else { None };
     let labelled = spec.positive.as_ref().zip(target).map(|(label, target)| {
-        let is_typed = label.parse::<f64>().is_ok() || label.parse::<bool>().is_ok();
+        let is_typed = label.parse::<f64>().is_ok() || label.to_lowercase().parse::<bool>().is_ok();
         (target, if is_typed { Use::Labels } else { Use::Text })
     });
     let mentions = formula.iter().flat_map(|it| &it.mentions).filter(|it| it.as_levels);

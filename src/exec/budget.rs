@@ -76,11 +76,18 @@ impl Machine {
                 }
                 false => String::new(),
             };
-            let message = format!(
-                "the memory limit of {} is too small for this job{cause}; it needs --memory-limit {}MiB at least",
-                bytesize::ByteSize(self.memory_limit),
-                least / MIB + 1,
-            );
+            let least = least / MIB + 1;
+            // The rows that are still to come may be larger again, and each try would find only the next of them.
+            let advice = match catalog.sizes().is_uneven {
+                true => format!(
+                    "try --memory-limit {}MiB as it needs {least}MiB at least",
+                    least + least / 2
+                ),
+                false => format!("it needs --memory-limit {least}MiB at least"),
+            };
+            let limit = bytesize::ByteSize(self.memory_limit);
+            let message =
+                format!("the memory limit of {limit} is too small for this job{cause}; {advice}");
             return Err(Error::new(ErrorKind::Limit, message));
         }
 

@@ -11,7 +11,7 @@ use crate::encode::{Holdout, Limits, Recipe, TextBytes};
 use crate::error::{Error, counted};
 use crate::filter::{Conditions, FilterOutcome};
 use crate::model::Provenance;
-use crate::source::{Catalog, Identity, Load, Snapshot};
+use crate::source::{Catalog, Identity, Snapshot};
 use crate::stats::Counts;
 
 pub struct Data {
@@ -45,12 +45,18 @@ impl Data {
     /// Returns the mean memory of an encoded row, in the chunk where that is largest.
     pub fn row_bytes(&self) -> u64 {
         let rows = self.chunk_rows.min(self.catalog.rows).max(1);
-        self.recipe.row_bytes() + self.text_bytes(|it| it.chunk, rows).all().div_ceil(rows)
+        self.recipe.row_bytes() + self.chunk_text().all().div_ceil(rows)
     }
 
-    /// Returns the memory of the encoded text of a batch or a chunk, which has up to this many `rows`.
-    pub fn text_bytes(&self, of: fn(&Load) -> u64, rows: u64) -> TextBytes {
-        self.recipe.text_bytes(&self.catalog, of, rows)
+    /// Returns the memory of a chunk's encoded text. Words repeat, and so take far less than they could. The plan
+    /// counts on that, and they are measured as they are encoded.
+    pub fn chunk_text(&self) -> TextBytes {
+        let most = self.recipe.text_bytes(
+            &self.catalog,
+            |it| it.chunk,
+            self.chunk_rows.min(self.catalog.rows),
+        );
+        TextBytes { sets: (most.sets / 3).max(self.catalog.sizes().sets), ..most }
     }
 
     pub fn provenance(&self) -> Provenance {

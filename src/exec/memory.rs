@@ -73,8 +73,7 @@ fn example_bytes(data: &Data) -> u64 {
 
 /// Returns the most levels that a row has in `hashed` columns.
 fn hashed_levels(hashed: usize, data: &Data) -> u64 {
-    hashed as u64
-        + data.text_bytes(|it| it.chunk, chunk_rows(data)).sets / (8 * chunk_rows(data).max(1))
+    hashed as u64 + data.chunk_text().sets / (8 * chunk_rows(data).max(1))
 }
 
 /// Returns the most memory that a chunk's levels take on their way into a sparse Gram matrix.
@@ -307,7 +306,7 @@ impl<'a> Memory<'a> {
             fixed: all.fixed + sample_bytes(data) + reserved.bytes + reserved.answers * all.result,
             batch: all.batch
                 + batch_rows * row
-                + 3 * data.text_bytes(|it| it.batch, batch_rows).all()
+                + recipe.text_bytes(&data.catalog, |it| it.batch, batch_rows).at_work()
                 + sample_bytes(data) / 2,
             result: all.result.max(reserved.result),
             cache: data.row_bytes() * data.catalog.rows * 9 / 8 + (1 << 20),
@@ -377,7 +376,7 @@ impl<'a> Memory<'a> {
             needs.fixed += table.bytes;
             if table.is_online {
                 // The sample's two chunks are held as they came, and as they are shuffled.
-                needs.fixed += 5 * example_bytes(data);
+                needs.fixed += (2 * data.training.len().min(2) as u64 + 1) * example_bytes(data);
                 needs.result += example_bytes(data);
             } else {
                 needs.result += 16 * levels * chunk_rows(data);

@@ -57,9 +57,13 @@ impl RowCache {
         }
 
         let mut counts = Counts::default();
-        let mut kept = Vec::new();
+        let (mut kept, mut set_bytes, planned) = (Vec::new(), 0, data.chunk_text().sets);
         cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
             let encoded = data.recipe.select(&piece, data.holdout, part, &mut counts)?;
+            set_bytes += encoded.set_bytes();
+            if set_bytes > planned {
+                return Err(data.catalog.outgrown_by_sets(piece.file, set_bytes));
+            }
             if encoded.rows > 0 {
                 take(&encoded).map_err(|error| error.in_file(&piece.file.found().path))?;
                 kept.extend(keep.then(|| encoded.detach()));

@@ -16,6 +16,9 @@ use crate::times::{self, Zones};
 /// A type that holds any integer, and any decimal of up to 38 digits, exactly.
 const EXACT: DataType = DataType::Decimal256(76, 38);
 
+/// The type of integers that are longer than that.
+const LONG: DataType = DataType::Decimal256(76, 0);
+
 type Computed<T> = std::result::Result<T, ArrowError>;
 
 pub fn results(
@@ -220,6 +223,7 @@ fn domains(data_type: &DataType) -> Vec<DataType> {
     match plain(data_type) {
         // Views share the text of a dictionary, which could be of any size if each row had a copy.
         text if text.is_string() => vec![Utf8View],
+        DataType::Decimal256(39.., 0) => vec![LONG, Float64],
         exact if exact.is_decimal() || *exact == UInt64 => vec![EXACT, Float64],
         whole if whole.is_integer() || *whole == Boolean => vec![Int64, EXACT, Float64],
         float if float.is_floating() => vec![Float64],
@@ -232,7 +236,9 @@ fn typed(literals: &[Literal], data_type: &DataType) -> Result<ArrayRef> {
     let (own, domains) = (plain(data_type), domains(data_type));
     let wants_numbers = own.is_numeric() || *own == DataType::Boolean;
     let convert_all = |literals: &[Literal], domain: &DataType| {
-        if !wants_numbers && literals.iter().any(|it| it.is_number) {
+        let would_round =
+            *domain == LONG && literals.iter().any(|it| it.text.contains(['.', 'e', 'E']));
+        if would_round || (!wants_numbers && literals.iter().any(|it| it.is_number)) {
             return None;
         }
         let text: ArrayRef =

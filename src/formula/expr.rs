@@ -152,6 +152,22 @@ impl Expr {
         }
     }
 
+    /// Returns each column that is compared with a text, and that text.
+    pub fn compared_texts(&self) -> Vec<(&String, &String)> {
+        match self {
+            Self::Binary(_, left, right) => match (&**left, &**right) {
+                (Self::Column(name), Self::Text(text)) | (Self::Text(text), Self::Column(name)) => {
+                    vec![(name, text)]
+                }
+                _ => [left.compared_texts(), right.compared_texts()].concat(),
+            },
+            Self::Negative(inner) | Self::Not(inner) | Self::Call(_, inner) => {
+                inner.compared_texts()
+            }
+            Self::Column(_) | Self::Number(_) | Self::Text(_) | Self::Time { .. } => Vec::new(),
+        }
+    }
+
     pub fn as_column(&self) -> Option<&String> {
         if let Self::Column(name) = self { Some(name) } else { None }
     }

@@ -3,6 +3,8 @@
 use arrow::array::timezone::Tz;
 use chrono::{DateTime, Offset, TimeZone};
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::{Comparison, Expr, Function, Operator, TimePart};
 
 pub fn identifier(name: &str) -> String {
@@ -18,6 +20,23 @@ pub fn number(value: f64) -> String {
     if value.is_sign_negative() { format!("({value:e})") } else { format!("{value:e}") }
 }
 
+/// Tells whether a column is text that is read in composed form, and if so whether spaces around it are dropped.
+pub type Texts<'a> = &'a dyn Fn(&str) -> Option<bool>;
+
+/// Returns SQL that drops what Rust's `trim` does.
+pub fn trimmed(sql: &str) -> String {
+    let spaces = String::from_iter(('\0'..='\u{3000}').filter(|it| it.is_whitespace()));
+    format!("TRIM(CAST({sql} AS VARCHAR), {})", string(&spaces))
+}
+
+/// Returns the condition that `sql` is `text`, whether its accents are composed or decomposed.
+pub fn spells(sql: &str, text: &str) -> String {
+    match [String::from_iter(text.nfc()), String::from_iter(text.nfd())].map(|it| string(&it)) {
+        [composed, decomposed] if composed == decomposed => format!("{sql} = {composed}"),
+        [composed, decomposed] => format!("{sql} IN ({composed}, {decomposed})"),
+    }
+}
+
 fn double(sql: &str) -> String {
     format!("CAST({sql} AS DOUBLE PRECISION)")
 }
@@ -27,7 +46,7 @@ fn truth(condition: &str) -> String {
 }
 
 impl Expr {
-    pub fn sql(&self) -> String {
+    pub fn sql(&self, texts: Texts) -> String {
         match self {
             Self::Column(name) => {
                 // x - x = 0 turns NaN and infinity into null. A range test would not do, as DuckDB
@@ -37,10 +56,10 @@ impl Expr {
             }
             Self::Number(value) => number(*value),
             Self::Text(text) => string(text),
-            Self::Negative(inner) => format!("(0e0 - {})", inner.sql()),
-            Self::Not(inner) => truth(&format!("{} = 0", inner.sql())),
-            Self::Call(function, inner) => call(*function, &inner.sql()),
-            Self::Binary(operator, left, right) => binary(*operator, left, right),
+            Self::Negative(inner) => format!("(0e0 - {})", inner.sql(texts)),
+            Self::Not(inner) => truth(&format!("{} = 0", inner.sql(texts))),
+            Self::Call(function, inner) => call(*function, &inner.sql(texts)),
+            Self::Binary(operator, left, right) => binary(*operator, left, right, texts),
             Self::Time { part, column, zone } => {
                 double(&time_part(*part, &identifier(column), zone.as_deref()))
             }
@@ -61,14 +80,26 @@ fn call(function: Function, x: &str) -> String {
     }
 }
 
-fn binary(operator: Operator, left: &Expr, right: &Expr) -> String {
+fn binary(operator: Operator, left: &Expr, right: &Expr, texts: Texts) -> String {
     // Columns that are compared with text, or with each other, may hold text or times.
     let is_bare = |it: &Expr| matches!(it, Expr::Column(_) | Expr::Text(_));
     let as_it_is = matches!(operator, Operator::Compare(_)) && is_bare(left) && is_bare(right);
     let [a, b] = [left, right].map(|side| match side {
+        Expr::Column(name) if as_it_is && texts(name) == Some(true) => trimmed(&identifier(name)),
         Expr::Column(name) if as_it_is => identifier(name),
-        _ => side.sql(),
+        _ => side.sql(texts),
     });
+    if let (Expr::Column(name), Expr::Text(text), column, _)
+    | (Expr::Text(text), Expr::Column(name), _, column) = (left, right, &a, &b)
+        && let Operator::Compare(how @ (Comparison::Equal | Comparison::Unequal)) = operator
+        && texts(name).is_some()
+    {
+        return truth(&format!(
+            "({}{})",
+            if how == Comparison::Equal { "" } else { "NOT " },
+            spells(column, text)
+        ));
+    }
     let sign = match operator {
         Operator::Or => return truth(&format!("{a} <> 0 OR {b} <> 0")),
         Operator::And => return truth(&format!("{a} <> 0 AND {b} <> 0")),

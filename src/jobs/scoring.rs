@@ -108,7 +108,7 @@ impl<'a> Scoring<'a> {
         let row_bytes = 3 * recipe.row_bytes() + 64 + 128 * factors;
         needs.fixed += model;
         needs.batch +=
-            binding + rows * row_bytes + 3 * recipe.text_bytes(catalog, |it| it.batch, rows).all();
+            binding + rows * row_bytes + recipe.text_bytes(catalog, |it| it.batch, rows).at_work();
         self.access.machine.budget(catalog, chunks.len(), needs, observer)
     }
 }

@@ -54,7 +54,7 @@ impl Fitted {
     /// Returns how to read each column's text in CSV files and folders, so that it has the levels of training.
     pub fn guides(&self) -> HashMap<String, Guide> {
         let mut guides = HashMap::<String, Guide>::new();
-        self.each_level(true, |column, level| {
+        let mut add = |column: &String, level: &str| {
             let (word, is_padded) =
                 (NullWords::of(level.as_bytes()), level.trim().len() < level.len());
             if word.has(NullWords::ALL) || is_padded {
@@ -64,31 +64,37 @@ impl Fitted {
                     (is_padded && self.conventions.is_some()).then(|| level.as_bytes().to_vec()),
                 );
             }
-        });
+        };
+        let values = self
+            .features
+            .iter()
+            .flat_map(|it| &it.variables)
+            .map(|it| &it.value)
+            .chain([&self.response.target]);
+        let label = self
+            .response
+            .target
+            .as_column()
+            .zip(self.response.positive.as_ref().map(|it| &it.label));
+        values
+            .clone()
+            .flat_map(|it| it.compared_texts())
+            .chain(label)
+            .for_each(|(column, text)| add(column, text));
+        self.each_level(true, add);
         let Some(conventions) = &self.conventions else {
-            // A model of format version 1 took every such word for null, and still must.
-            let values = self
-                .features
-                .iter()
-                .flat_map(|it| &it.variables)
-                .map(|it| &it.value)
-                .chain([&self.response.target]);
-            values
-                .flat_map(|it| it.columns())
-                .for_each(|it| guides.entry(it.clone()).or_default().nulls = NullWords::ALL);
+            // A model of format version 1 must read its columns as it always has.
+            for column in values.flat_map(|it| it.columns()) {
+                let guide = guides.entry(column.clone()).or_default();
+                (guide.nulls, guide.folders_keep_types) = (NullWords::ALL, true);
+            }
             return guides;
         };
         for (column, naming) in &conventions.levels {
-            let Naming::Text { null_words, .. } = naming else { continue };
+            let Naming::Text { null_words, text_words, .. } = naming else { continue };
             let guide = guides.entry(column.clone()).or_default();
-            guide.nulls =
-                null_words.iter().fold(guide.nulls, |all, it| all | NullWords::of(it.as_bytes()));
-        }
-        if let Some((column, positive)) =
-            self.response.target.as_column().zip(self.response.positive.as_ref())
-        {
-            let guide = guides.entry(column.clone()).or_default();
-            guide.levels = guide.levels | NullWords::of(positive.label.as_bytes());
+            (guide.nulls, guide.levels) =
+                (NullWords::of_all(null_words), guide.levels | NullWords::of_all(text_words));
         }
         guides
     }

@@ -1,13 +1,11 @@
 //! A model as one SQL expression.
 
-use unicode_normalization::{UnicodeNormalization, is_nfd};
-
 use super::score::{Fallback, Scorer};
 use super::{Effect, Fitted, FittedFeature, Model};
 use crate::encode::{Kind, Naming, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formula::Expr;
-use crate::formula::sql::{identifier, number, string};
+use crate::formula::sql::{identifier, number, spells, string, trimmed};
 
 use crate::spec::Missing;
 
@@ -38,7 +36,7 @@ impl Model {
                 within_parents.collect(),
             )?);
         }
-        let column = |name: &String| Expr::Column(name.clone()).sql();
+        let column = |name: &String| fit.sql(&Expr::Column(name.clone()));
         parts.extend(response.offset.iter().map(column));
         parts.extend(response.exposure.iter().map(|name| format!("LN({})", column(name))));
         while parts.len() > 1 || !parts[0].starts_with("(\n") {
@@ -70,11 +68,15 @@ impl Fitted {
         fit
     }
 
-    fn trims(&self, name: &str) -> bool {
-        matches!(
-            self.conventions.as_ref().and_then(|it| it.levels.get(name)),
-            Some(Naming::Text { trims: true, .. })
-        )
+    fn trims(&self, name: &str) -> Option<bool> {
+        let &Naming::Text { trims, .. } = self.conventions.as_ref()?.levels.get(name)? else {
+            return None;
+        };
+        Some(trims)
+    }
+
+    fn sql(&self, value: &Expr) -> String {
+        value.sql(&|name| self.trims(name))
     }
 }
 
@@ -125,7 +127,7 @@ impl FittedFeature {
         } else {
             number(self.missing.map_or(fallback.null, |it| it.estimate))
         };
-        let numbers = Vec::from_iter(feature.numbers().map(|it| it.value.sql()));
+        let numbers = Vec::from_iter(feature.numbers().map(|it| fit.sql(&it.value)));
         let coefficient = match &self.effect {
             Effect::Hashed { .. } => {
                 return refuse(
@@ -189,14 +191,14 @@ impl Factor {
         let is_text = variable.kind == Kind::TextLevels;
         let is_long = |level: &String| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
         let sql = match &variable.value {
-            Expr::Column(name) if is_text && fit.trims(name) => {
-                format!("TRIM(CAST({} AS VARCHAR))", identifier(name))
+            Expr::Column(name) if is_text && fit.trims(name) == Some(true) => {
+                trimmed(&identifier(name))
             }
             Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
             // Integers past 2⁵³ are compared uncast, since as doubles neighbours would be one
             // level.
             Expr::Column(name) if levels.iter().any(is_long) => identifier(name),
-            value => value.sql(),
+            value => fit.sql(value),
         };
         Self { sql, is_text, composes: fit.conventions.is_some(), levels }
     }
@@ -205,9 +207,7 @@ impl Factor {
         let sql = &self.sql;
         let Some(level) = level else { return format!("{sql} IS NULL") };
         match level.parse::<f64>() {
-            _ if self.is_text && self.composes && !is_nfd(level) => {
-                format!("{sql} IN ({}, {})", string(level), string(&String::from_iter(level.nfd())))
-            }
+            _ if self.is_text && self.composes => spells(sql, level),
             _ if self.is_text => format!("{sql} = {}", string(level)),
             _ if level.parse::<i128>().is_ok() => format!("{sql} = {level}"),
             Ok(value) => {

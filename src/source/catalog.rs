@@ -194,13 +194,25 @@ impl Catalog {
         for (load, &total) in lock(&self.measured).loads.iter_mut().zip(&self.totals) {
             load.chunk = load.chunk.min(total);
         }
-        self.adopt_measures();
+        self.plan_for(&lock(&self.measured));
         Ok(())
     }
 
     /// Plans for the sizes that the cursors have met. The job's memory must then be shared out again.
     pub fn adopt_measures(&self) {
-        self.planned.write().unwrap_or_else(|it| it.into_inner()).clone_from(&lock(&self.measured));
+        self.plan_for(&Sizes { is_uneven: true, ..lock(&self.measured).clone() });
+    }
+
+    fn plan_for(&self, sizes: &Sizes) {
+        self.planned.write().unwrap_or_else(|it| it.into_inner()).clone_from(sizes);
+    }
+
+    /// Records that the words and tags of a chunk take `bytes`, which is more than was planned, and returns the error for that.
+    pub fn outgrown_by_sets(&self, file: &SourceFile, bytes: u64) -> Error {
+        let mut sizes = lock(&self.measured);
+        // The chunk has further to go.
+        sizes.sets = sizes.sets.max(bytes + bytes / 2);
+        super::gauge::outgrown(file.found(), bytes)
     }
 
     pub fn sizes(&self) -> RwLockReadGuard<'_, Sizes> {
@@ -380,6 +392,12 @@ impl Catalog {
             )));
         }
         Ok(())
+    }
+
+    /// Returns how each partition folder among the job's columns is read, which depends on all the files.
+    pub fn folder_readings(&self) -> Vec<(&str, String, bool)> {
+        let folders = self.columns[..self.handed_on].iter().filter_map(|it| it.folder.as_ref());
+        folders.map(|it| (&*it.name, it.data_type.to_string(), it.gives_way)).collect()
     }
 
     /// Returns how many last rows of CSV files were passed over as totals.

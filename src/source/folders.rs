@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use arrow::array::{ArrayRef, StringArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, TimeUnit};
 use chrono::NaiveDate;
 use percent_encoding::percent_decode_str;
 
@@ -15,6 +15,7 @@ use super::open_file::OpenFile;
 use super::widen::widen;
 use super::{Access, Found, NullWords, Use};
 use crate::filter::{FilterOutcome, Known};
+use crate::times;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Older releases of DuckDB write this for null.
@@ -98,9 +99,11 @@ impl Folders {
             ends.filter_map(read).filter(|it| !it.is_empty()).flat_map(|it| nodes(it.schema())),
         );
         let mut is_retyped = false;
-        for folder in
-            self.0.iter_mut().filter(|it| !it.gives_way && access.wants.of(&it.name) != Use::Text)
-        {
+        let is_fixed = |name: &str| {
+            access.wants.of(name) == Use::Text
+                || access.wants.guide(name).is_some_and(|it| it.folders_keep_types)
+        };
+        for folder in self.0.iter_mut().filter(|it| !it.gives_way && !is_fixed(&it.name)) {
             let mut same = own.iter().filter(|it| it.name.eq_ignore_ascii_case(&folder.name));
             if let Some(node) = same.find(|it| !it.field.data_type().is_null()) {
                 folder.retype(node.field.data_type(), files);
@@ -163,6 +166,21 @@ impl Folder {
             text.parse::<i64>().is_ok_and(|it| *spellings.entry(it).or_insert(text.clone()) == text)
         };
         let is_integer = values().all(is_integer);
+        // Times have an offset from UTC in every folder, or in none.
+        let time_type = |text: String| {
+            let is_time = text.get(..10).is_some_and(is_date) && text.contains(':');
+            Some(
+                times::literal(&text, TimeUnit::Microsecond)
+                    .ok()
+                    .filter(|_| is_time)?
+                    .data_type()
+                    .clone(),
+            )
+        };
+        let time = values()
+            .next()
+            .and_then(time_type)
+            .filter(|first| values().all(|it| time_type(it).as_ref() == Some(first)));
         let data_type = match access.wants.of(&folder.name) {
             _ if values().next().is_none() => DataType::Null,
             Use::Text => DataType::Utf8,
@@ -172,7 +190,8 @@ impl Folder {
             {
                 DataType::Date32
             }
-            _ => DataType::Utf8,
+            Use::Labels => DataType::Utf8,
+            _ => time.unwrap_or(DataType::Utf8),
         };
         Self { data_type, is_incidental, gives_way: is_incidental, ..folder }
     }
@@ -187,7 +206,12 @@ impl Folder {
             },
             ..self.clone()
         };
-        match files.iter().filter_map(|it| self.text(it)).all(|it| retyped.parse(it).is_some()) {
+        // A folder for each day holds times from all over that day.
+        let is_coarser =
+            self.data_type == DataType::Date32 && matches!(own, DataType::Timestamp(..));
+        match !is_coarser
+            && files.iter().filter_map(|it| self.text(it)).all(|it| retyped.parse(it).is_some())
+        {
             true => *self = retyped,
             false => self.gives_way = true,
         }

@@ -20,7 +20,7 @@ pub struct Wanted {
     /// The type that holds the column's values in every file.
     pub data_type: DataType,
     spellings: Vec<String>,
-    folder: Option<Folder>,
+    pub(super) folder: Option<Folder>,
     blank_types: Vec<DataType>,
 }
 

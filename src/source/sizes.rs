@@ -24,6 +24,10 @@ pub struct Sizes {
     pub decoding: u64,
     pub hungriest: PathBuf,
     pub loads: Vec<Load>,
+    /// The most memory that the words and tags of a chunk have taken once encoded.
+    pub sets: u64,
+    /// Whether rows have proved larger than the footers suggest, so that others may be larger still.
+    pub is_uneven: bool,
 }
 
 /// What a cursor knows of one column, from batch to batch.

@@ -27,6 +27,8 @@ pub struct Guide {
     pub levels: NullWords,
     /// The levels that begin or end with a space.
     pub padded: HashSet<Vec<u8>>,
+    /// Whether a partition folder has the type of its values even if the files give the column another.
+    pub folders_keep_types: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -121,7 +121,7 @@ fn long_csv_rows_keep_to_the_limit() {
         ),
     );
     assert_eq!(refusals(&scratch, &format!("train a.csv --exclude s {TRAIN}"), 96), 0);
-    refusals(&scratch, "predict a.csv --keep s --model model.json --output out.parquet", 64);
+    refusals(&scratch, "predict a.csv --keep s --model model.json --output out.parquet", 80);
 }
 
 #[test]
@@ -152,4 +152,23 @@ fn a_small_file_is_not_refused_for_memory() {
         refusals(&scratch, "predict a.csv --keep s --model model.json --output out.parquet", 128),
         0
     );
+}
+
+#[test]
+fn a_few_long_levels_cost_no_more_than_their_dictionary() {
+    let names = each(5, |level| level.to_string().repeat(4000));
+    let keys = Int32Array::from(each(MANY, |row| row as i32 % 5));
+    let levels: ArrayRef = Arc::new(DictionaryArray::new(keys, strings(names)));
+    let scratch =
+        Scratch::with(&table([("k", levels), ("y", floats(&Dice::new(5).normals(MANY)))]));
+    assert_eq!(refusals(&scratch, &format!("train data.parquet --solver newton {TRAIN}"), 96), 0);
+}
+
+#[test]
+fn long_documents_are_not_refused_for_words_that_they_repeat() {
+    let mut dice = Dice::new(6);
+    let texts =
+        each(500, |_| String::from_iter((0..8000).map(|_| format!("word{} ", dice.below(300)))));
+    let scratch = Scratch::with(&table([("s", strings(texts)), ("y", floats(&dice.normals(500)))]));
+    assert_eq!(refusals(&scratch, &format!("train data.parquet --text s {TRAIN}"), 1024), 0);
 }

@@ -140,9 +140,9 @@ fn spaces_around_a_level_count_as_they_did_in_training() {
 #[test]
 fn an_accountant_s_dash_is_zero() {
     let scratch = Scratch::new();
-    scratch.put("a.csv", "id,y\n1,\" $1,200.00 \"\n2, $-   \n3, $600.00 \n");
+    scratch.put("a.csv", "id,y\n1,\" $1,200.00 \"\n2, $-   \n3, $(600.00)\n");
     scratch.train("a.csv --formula y~1").exits(0);
-    assert_all_close(&scratch.estimates(), &[600.0]);
+    assert_all_close(&scratch.estimates(), &[200.0]);
 }
 
 #[test]
@@ -215,4 +215,75 @@ fn a_column_with_no_values_has_no_type() {
     assert_all_close(&scratch.predictions("lake"), &[15.0, 15.0, 15.0, 15.0, 10.0, 20.0]);
     scratch.write("lake/4.parquet", &two(floats(&[f64::NAN, 1.0])));
     scratch.train("lake").exits(1).says("4.parquet").says("floating-point numbers").says("text");
+}
+
+#[test]
+fn the_gate_reads_rows_as_the_existing_model_does() {
+    let scratch = Scratch::new();
+    scratch.put(
+        "old.csv",
+        "k,c,x,y\n007,NA,1,1\n008,NA,2,12\nA1,,3,3\n007,DE,-999,25\n008,DE,1,31\n007,NA,2,2\n"
+            .to_owned()
+            + &"007,NA,3,3\n".repeat(9),
+    );
+    scratch.put("new.csv", "k,c,x,y\n007,NA,1,1\n008,NA,2,13\n007,DE,-999,25\n008,DE,1,30\n");
+    scratch.put("check.csv", scratch.bytes("new.csv"));
+    scratch.train("old.csv --categorical k --null=-999 --solver newton").exits(0);
+    let loss = scratch.loss("check.csv");
+    let report = scratch
+        .train("new.csv --validate check.csv --max-loss-increase 0.02 --solver newton")
+        .json();
+    assert_close(number(&report["previous_validation_loss"]), loss, 1e-9);
+}
+
+#[test]
+fn an_update_keeps_the_names_of_its_levels() {
+    let scratch = Scratch::with(&two(strings(vec!["US ", "DE "])));
+    scratch.put("next.csv", "k,y\n FR,30\n");
+    for input in ["data.parquet", "next.csv"] {
+        scratch.train(&format!("{input} --solver newton --update model.json")).exits(0);
+    }
+    assert_all_close(&scratch.predictions("data.parquet"), &[10.0, 20.0]);
+}
+
+#[test]
+fn a_word_that_was_text_in_a_comparison_stays_text() {
+    let scratch = Scratch::new();
+    scratch.put("a.csv", "k,y\nNA,5\nDE,1\nN/A,1\n,90\n");
+    scratch.train("a.csv --solver newton --formula y~I(k=='NA')").exits(0);
+    scratch.put("new.csv", "k,n\nNA,1\nN/A,1\n");
+    assert_all_close(&scratch.predictions("new.csv"), &[5.0, 1.0]);
+}
+
+#[test]
+fn a_filter_tells_long_integers_apart() {
+    let (scratch, stem) = (Scratch::new(), "1".repeat(45));
+    scratch.put("a.csv", format!("id,y\n{stem}1,1\n{stem}2,2\n{stem}3,4\n"));
+    for (filter, rows) in [(format!("id={stem}2"), 1), ("id>0.5".to_owned(), 3)] {
+        assert_eq!(
+            scratch.train(&format!("a.csv --formula y~1 --where {filter}")).json()["rows_used"],
+            rows
+        );
+    }
+}
+
+#[test]
+fn a_boolean_label_is_the_same_in_any_spelling() {
+    let scratch = Scratch::new();
+    scratch.put("lake/1.csv", "y\nTrue\nFalse\nFalse\nFalse\n");
+    scratch.write("lake/2.parquet", &table([("y", floats(&[1.0, 0.0, 0.0, 0.0]))]));
+    scratch.write("lake/3.parquet", &table([("y", strings(vec!["TRUE", "no", "no", "no"]))]));
+    for input in ["lake/1.csv", "lake/2.parquet", "lake/3.parquet", "lake"] {
+        scratch
+            .train(&format!(
+                "{input} --formula y~1 --family binomial --positive True --solver newton"
+            ))
+            .exits(0);
+        assert_all_close(&scratch.estimates(), &[(1f64 / 3.0).ln()]);
+    }
+    scratch
+        .train("lake --formula y~1 --family binomial --positive no")
+        .exits(1)
+        .says("2.parquet")
+        .says("holds no text");
 }

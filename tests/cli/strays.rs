@@ -199,3 +199,23 @@ fn a_spill_to_memory_is_told_of() {
     run("").exits(0).says("/dev/shm, a tmpfs");
     assert!(!run("--temp-dir /dev/shm").exits(0).stderr.contains("tmpfs"));
 }
+
+#[test]
+fn the_cache_knows_whether_a_folder_or_a_file_gives_a_column() {
+    let scratch = Scratch::new();
+    let write = |band: &str, age: f64| {
+        scratch.write(
+            &format!("lake/age={band}/a.parquet"),
+            &table([
+                ("age", floats(&[age + 3.0, age + 8.0])),
+                ("y", floats(&[age + 3.0, age + 8.0])),
+            ]),
+        )
+    };
+    write("10", 10.0);
+    write("20", 20.0);
+    scratch.train("lake --solver newton --cache cache").exits(0);
+    write("40plus", 40.0);
+    scratch.train("lake --solver newton --cache cache").exits(0);
+    assert_all_close(&scratch.estimates(), &[0.0, 1.0]);
+}

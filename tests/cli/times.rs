@@ -196,3 +196,22 @@ fn times_with_and_without_an_offset_do_not_mix_in_a_file() {
     scratch.put("a.csv", "t,y\n2026-01-01 08:00+02:00,1\n2026-01-01 08:00,2\n");
     scratch.train("a.csv --formula y~hour(t)").exits(1).says("line 3").says("no offset from UTC");
 }
+
+#[test]
+fn folders_may_be_times_and_give_way_to_finer_ones() {
+    let scratch = Scratch::new();
+    for hour in 10..14 {
+        let folder = format!("hours/t=2026-01-01%20{hour}%3A00%3A00.000000");
+        scratch.write(&format!("{folder}/a.parquet"), &table([("y", floats(&[hour.into()]))]));
+    }
+    for filter in ["t>='2026-01-01T12:00:00'", "«t <= '2026-01-01 11:00:00'»"] {
+        assert_eq!(
+            scratch.train(&format!("hours --formula y~1 --where {filter}")).json()["rows_used"],
+            2
+        );
+    }
+    scratch.write("days/t=2026-01-01/a.parquet", &days(None, 0).slice(0, 24));
+    scratch.write("days/t=2026-01-02/a.parquet", &days(None, 0).slice(24, 24));
+    scratch.train("days --formula y~hour(t) --solver newton").exits(0);
+    assert!(scratch.loss("days") < 1e-12);
+}

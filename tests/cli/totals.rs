@@ -17,6 +17,8 @@ fn totals_are_passed_over_counted_and_named() {
     for (name, last) in [
         ("a", "Total,45,910"),
         ("a", ",45,910"),
+        ("a", "All,45,910"),
+        ("#", "Total (10 rows),45,910\nSource: the office,,"),
         ("#", "Grand total:,45,910\n,,\n"),
         ("#", "45,45,910"),
         ("2026-01-1#", "TOTAL,45,910"),
@@ -72,21 +74,41 @@ fn a_last_row_that_is_no_sum_is_data() {
             ["rows_used"],
         11
     );
-    for last in ["Acme,45,910", ",45,911", "Total SE,45,910"] {
+    for last in ["Acme,45,910", ",45,911", "Totally,45,910"] {
         assert_eq!(sheet("a", last).train("a.csv --features x").json()["rows_used"], 11, "{last}");
     }
     let scratch = Scratch::new();
-    for rows in ["1,1\n2,2\n3,3\n", "1,2\n-1,-2\n2,1\n-1,1\n1,2\n"] {
+    for rows in ["1,1\n2,2\n3,3\n", "1,0\n1,0\n1,0\n3,0\n", "1,2\n-1,-2\n2,1\n-1,1\n1,2\n"] {
         scratch.put("a.csv", format!("x,y\n{rows}"));
         assert_eq!(scratch.train("a.csv").json()["rows_used"], rows.lines().count());
     }
 }
 
 #[test]
-fn a_row_of_sums_and_means_is_an_error() {
-    sheet("a", "Total,4.5,910")
+fn a_labelled_row_may_have_means_beside_its_sums() {
+    assert_eq!(sheet("a", "Total,4.5,910").train("a.csv --features x").json()["rows_used"], 10);
+}
+
+#[test]
+fn a_chance_sum_in_an_unused_column_makes_no_totals() {
+    let scratch = Scratch::new();
+    scratch.put("a.csv", "brand,new,x,y\nShell,0,1,5\nBP,1,2,7\nEni,0,3,8\nTotal,1,4,9\n");
+    assert_eq!(scratch.train("a.csv --features x").json()["rows_used"], 4);
+}
+
+#[test]
+fn a_number_that_stands_for_null_is_no_part_of_a_sum() {
+    assert_eq!(
+        sheet("a", "a,-999.0,-999\n,45,910").train("a.csv --features x --null=-999").json()["rows_used"],
+        10
+    );
+}
+
+#[test]
+fn figures_below_the_totals_are_an_error() {
+    sheet("a", "Total,45,910\nAverage,4.5,91")
         .train("a.csv --features x")
         .exits(1)
         .says("line 12")
-        .says("\"x\" is 4.5 in a last row of totals");
+        .says("row of totals");
 }

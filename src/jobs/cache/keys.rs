@@ -31,6 +31,8 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
         Naming::Text { trims, .. } => json!(trims),
         other => json!(other),
     }));
+    let zones =
+        Vec::from_iter(recipe.conventions.zones.iter().filter(|it| recipe.has_column(it.0)));
     let coding = spec.fit.objective.coding();
     hash(&json!([
         variables,
@@ -40,8 +42,9 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
         coding,
         data.holdout,
         reading,
-        recipe.conventions.zones,
+        zones,
         namings,
+        data.catalog.folder_readings(),
         recipe.conventions.null
     ]))
 }

@@ -89,8 +89,10 @@ impl Model {
         }
 
         let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
-        let total_bytes =
-            8 * catalog.rows + kept.clone().map(|it| catalog.total_bytes(it)).sum::<u64>();
+        // A dictionary's entries are written out for each row, so their total is not known.
+        let least = |at| if catalog.data_type(at).is_primitive() { 0 } else { 256 * catalog.rows };
+        let total_bytes = 8 * catalog.rows
+            + kept.clone().map(|it| catalog.total_bytes(it).max(least(it))).sum::<u64>();
         let needs = || {
             let (sizes, rows) =
                 (catalog.sizes(), plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows));

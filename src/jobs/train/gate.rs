@@ -71,8 +71,17 @@ impl<'a> Gate<'a> {
         }))
     }
 
+    /// Returns how the existing model reads its columns. The run reads them alike, or the gate would misjudge it.
     pub fn wants(&self) -> Wants {
-        self.scorer.recipe.wants(&self.filters, &[])
+        match self.fit.conventions {
+            Some(_) => self.scorer.wants(&self.filters, &[]),
+            // Format version 1 took every word such as NA for null, which its successors should not inherit.
+            None => self.scorer.recipe.wants(&self.filters, &[]),
+        }
+    }
+
+    pub fn null(&self) -> Option<Vec<String>> {
+        self.scorer.recipe.conventions.null.clone()
     }
 
     /// Adds to `columns` those that the existing model needs, and refuses any that it could not

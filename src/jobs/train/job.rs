@@ -75,6 +75,7 @@ pub fn run(
             .iter()
             .flat_map(|it| &it.model.0.conventions)
             .for_each(|it| it.guide(&mut spec.input));
+        spec.input.csv.null = spec.input.csv.null.or_else(|| gate.as_ref()?.null());
         Job { spec: &spec, host, spiller, cluster, started, checkpoints, existing, gate, earlier }
             .carry_out(&mut notes, observer)
     });
@@ -127,8 +128,11 @@ struct Job<'a> {
 impl Job<'_> {
     fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
         let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
+        if let Some(wants) = self.gate.as_ref().map(Gate::wants) {
+            access.wants.follow(&wants);
+            access.wants.also(wants);
+        }
         self.earlier.iter().for_each(|it| access.wants.follow(&it.wants()));
-        self.gate.iter().for_each(|gate| access.wants.also(gate.wants()));
         let stopped = |files: usize, error: Error| match error.kind() {
             ErrorKind::Stopped if error.report().is_none() => self
                 .stopped(Report::empty(files, self.reason_to_stop().unwrap_or(StopReason::Signal))),

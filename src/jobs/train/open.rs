@@ -48,7 +48,7 @@ pub fn open(
     let mut columns = recipe.columns.clone();
     gate.iter().try_for_each(|gate| gate.add_columns(&mut columns, &lake, observer))?;
     let mut catalog = Catalog::open(&lake, lake.all(), &columns, batch_rows, &access, observer)?;
-    recipe.learn_spellings(&catalog, access.spec.csv.null.as_ref());
+    recipe.learn_spellings(&catalog, access.spec.csv.null.as_ref(), earlier.is_some());
     recipe.tell_of_copies(&mut catalog);
     recipe.check_absences(&catalog, true, observer)?;
     for (file, input) in catalog.files.iter().zip(&inputs) {

@@ -215,6 +215,7 @@ fn closing_quote(bytes: &[u8], open: usize, quoting: Quoting) -> Option<usize> {
 /// A reader of a block's rows, one at a time, that skips empty rows.
 pub struct Records<'a> {
     block: &'a Block,
+    first: usize,
     reader: Reader<&'a [u8]>,
     record: ByteRecord,
     widths: (usize, usize),
@@ -229,15 +230,26 @@ pub struct Records<'a> {
 
 impl<'a> Records<'a> {
     pub fn new(block: &'a Block, dialect: Dialect, widths: (usize, usize)) -> Self {
+        Self::from_byte(block, 0, dialect, widths)
+    }
+
+    /// Returns a reader of the rows from the one that starts at `first`.
+    pub fn from_byte(
+        block: &'a Block,
+        first: usize,
+        dialect: Dialect,
+        widths: (usize, usize),
+    ) -> Self {
         let reader = csv::ReaderBuilder::new()
             .has_headers(false)
             .flexible(true)
             .delimiter(dialect.delimiter)
             .quoting(dialect.quoting != Quoting::None)
             .escape((dialect.quoting == Quoting::Backslash).then_some(b'\\'))
-            .from_reader(block.bytes.as_slice());
+            .from_reader(&block.bytes[first..]);
         Self {
             block,
+            first,
             reader,
             record: ByteRecord::new(),
             widths,
@@ -261,8 +273,8 @@ impl<'a> Records<'a> {
                     counted(self.record.len() as u64, "field"),
                 );
                 let (error, text) = (Error::data(problem).at_line(self.line()), &self.block.bytes);
-                let is_cut_short = self.reader.position().byte() == text.len() as u64
-                    && !matches!(text.last(), Some(b'\n' | b'\r'));
+                let is_cut_short =
+                    self.end() == text.len() && !matches!(text.last(), Some(b'\n' | b'\r'));
                 return Err(if is_cut_short && self.record.len() < least {
                     error.unreadable()
                 } else {
@@ -322,7 +334,11 @@ impl<'a> Records<'a> {
 
     /// Returns the place in the block at which the current row starts.
     pub fn start(&self) -> usize {
-        self.record.position().map_or(0, |it| it.byte() as usize)
+        self.first + self.record.position().map_or(0, |it| it.byte() as usize)
+    }
+
+    fn end(&self) -> usize {
+        self.first + self.reader.position().byte() as usize
     }
 
     /// Returns field `at` with any spaces around it.
@@ -334,7 +350,7 @@ impl<'a> Records<'a> {
     /// Returns whether field `at` is in quotes, which the parser does not say.
     pub fn is_quoted(&self, at: usize) -> bool {
         let find = || {
-            let row = &self.block.bytes[self.start()..self.reader.position().byte() as usize];
+            let row = &self.block.bytes[self.start()..self.end()];
             let row = &row[row.iter().take_while(|it| b"\r\n".contains(it)).count()..];
             let (mut quoted, mut start) = (Vec::new(), 0);
             while self.dialect.quoting != Quoting::None && memchr(b'"', &row[start..]).is_some() {
@@ -353,7 +369,7 @@ impl<'a> Records<'a> {
 
     /// Returns the number of the line after the current row.
     pub fn next_line(&self) -> u64 {
-        let read = &self.block.bytes[..self.reader.position().byte() as usize];
+        let read = &self.block.bytes[..self.end()];
         self.block.line + lines_in(read) + u64::from(!matches!(read.last(), Some(b'\n' | b'\r')))
     }
 }

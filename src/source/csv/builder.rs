@@ -10,7 +10,7 @@ use arrow::compute::cast;
 use arrow::datatypes::{DataType, i256};
 
 use super::blocks::Records;
-use super::cells::{self, Flaw, Mark, Spelt};
+use super::cells::{self, Flaw, Mark};
 use super::infer::Kind;
 use super::seen::Seen;
 use super::totals::Running;
@@ -24,7 +24,7 @@ pub struct Builder<'a> {
     mark: Mark,
     options: &'a CsvOptions,
     guide: Option<&'a Guide>,
-    /// The numbers that `--null` names, which are null however they are spelt.
+
     null_numbers: Vec<f64>,
     values: Values,
     pub seen: Seen,
@@ -61,9 +61,7 @@ impl<'a> Builder<'a> {
             }
             Kind::Text => Values::Text(StringBuilder::with_capacity(0, 0)),
         };
-        let number =
-            |mark: &String| mark.parse().ok().or_else(|| Spelt::read(mark.as_bytes())?.by_point);
-        let null_numbers = options.null.iter().flatten().filter_map(number).collect();
+        let null_numbers = cells::null_numbers(options);
         Self { kind, mark, options, guide, null_numbers, values, seen: Seen::default() }
     }
 

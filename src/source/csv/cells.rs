@@ -7,6 +7,9 @@ use crate::spec::CsvOptions;
 
 pub const CURRENCIES: [char; 5] = ['$', '€', '£', '¥', '₹'];
 
+/// No number is spelt in as many bytes as this.
+pub const LONGEST_NUMBER: usize = 400;
+
 /// What is wrong with a field, in words that follow its column's name.
 pub type Flaw = String;
 
@@ -23,6 +26,13 @@ pub enum Mark {
 /// Returns whether `--null` names `cell`.
 pub fn is_named_null(cell: &[u8], options: &CsvOptions) -> bool {
     options.null.iter().flatten().any(|mark| mark.as_bytes() == cell)
+}
+
+/// Returns the numbers that `--null` names, which are null however they are spelt.
+pub fn null_numbers(options: &CsvOptions) -> Vec<f64> {
+    let number =
+        |mark: &String| mark.parse().ok().or_else(|| Spelt::read(mark.as_bytes())?.by_point);
+    options.null.iter().flatten().filter_map(number).collect()
 }
 
 /// Returns whether `cell` is null in a column that is not text.
@@ -81,7 +91,7 @@ pub struct Spelt {
 
 impl Spelt {
     pub fn read(cell: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(cell).ok().filter(|it| it.len() < 400)?;
+        let text = str::from_utf8(cell).ok().filter(|it| it.len() < LONGEST_NUMBER)?;
         if !text.contains(|it: char| it.is_ascii_digit()) {
             let dash = text.strip_prefix(CURRENCIES).or(text.strip_suffix(CURRENCIES))?.trim();
             let currency = text.chars().find(|it| CURRENCIES.contains(it));
@@ -104,6 +114,11 @@ impl Spelt {
                 _ => break,
             }
             text = text[first.len_utf8()..].trim_start();
+        }
+        if let (None, Some(inner)) =
+            (sign, text.strip_prefix('(').and_then(|it| it.strip_suffix(')')))
+        {
+            (text, sign) = (inner, Some("-"));
         }
         let mut exponent = "";
         match text.chars().next_back()? {

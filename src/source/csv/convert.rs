@@ -227,9 +227,9 @@ impl<'a> Job<'a> {
         self.access.check_stop()?;
         let mut block = blocks.next(header.dialect)?;
         if let Some((block, end)) =
-            block.as_mut().zip(self.ends[file].filter(|it| it.block == *next))
+            block.as_mut().zip(self.ends[file].filter(|it| it.block <= *next))
         {
-            block.bytes.truncate(end.byte);
+            block.bytes.truncate(if end.block == *next { end.byte } else { 0 });
         }
         *next += 1;
         Ok(block)

@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Field, Schema, SchemaRef};
 use blocks::{Blocks, Records};
-use cells::Mark;
+use cells::{Mark, Spelt};
 pub use convert::{Conversion, convert};
 use dialect::Dialect;
 use infer::{Kind, Tally};
@@ -66,19 +66,25 @@ impl Header {
             (names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1), names.len());
         let mut tallies = Vec::from_iter(names.iter().map(|name| Tally::new(name, &access.wants)));
         let (mut open, mut rows) = (Vec::from_iter(0..names.len()), 0);
-        // A row with a label such as "Total" has no say in the types unless another follows it.
-        let mut held_back: Vec<(usize, Vec<u8>)> = Vec::new();
+        // A row with a label such as "Total" has no say in the types unless many others follow it.
+        let (mut held_back, mut rows_held) = (Vec::<(usize, Vec<u8>)>::new(), 0);
         while !open.is_empty()
             && let Some(block) = blocks.next(dialect)?
         {
             access.check_stop()?;
             let mut records = Records::new(&block, dialect, widths);
             while !open.is_empty() && records.advance()? {
-                held_back.drain(..).for_each(|(at, cell)| tallies[at].add(&cell, options));
-                match rows > 0 && open.iter().any(|&at| totals::is_label(records.cell(at))) {
-                    true => {
-                        held_back.extend(open.iter().map(|&at| (at, records.cell(at).to_vec())))
-                    }
+                if rows_held > totals::MOST_ROWS_AFTER {
+                    held_back.drain(..).for_each(|(at, cell)| tallies[at].add(&cell, options));
+                    rows_held = 0;
+                }
+                let is_labelled = || open.iter().any(|&at| totals::is_label(records.cell(at)));
+                rows_held += usize::from(rows_held > 0 || (rows > 0 && is_labelled()));
+                let start = |at: usize| {
+                    records.cell(at).iter().copied().take(cells::LONGEST_NUMBER).collect()
+                };
+                match rows_held > 0 {
+                    true => held_back.extend(open.iter().map(|&at| (at, start(at)))),
                     false => open.iter().for_each(|&at| tallies[at].add(records.cell(at), options)),
                 }
                 rows += 1;
@@ -88,6 +94,14 @@ impl Header {
             }
         }
 
+        // Only the words of the last such rows are left out, and only where the other values are not words.
+        for (at, cell) in held_back {
+            if matches!(tallies[at].kind(options), Kind::Empty | Kind::Text)
+                || Spelt::read(&cell).is_some()
+            {
+                tallies[at].add(&cell, options);
+            }
+        }
         let (mut fields, mut kinds) = (Vec::new(), Vec::new());
         for (at, (name, tally)) in names.iter().zip(&tallies).enumerate() {
             let kind = tally.kind(options);

@@ -32,6 +32,10 @@ impl NullWords {
         Self(if text.len() > 4 { 0 } else { place().map_or(0, |at| 1 << at) })
     }
 
+    pub fn of_all(words: &[String]) -> Self {
+        words.iter().fold(Self::default(), |all, it| all | Self::of(it.as_bytes()))
+    }
+
     pub fn words(self) -> impl Iterator<Item = &'static str> {
         (0..WORDS.len()).filter(move |at| self.0 >> at & 1 == 1).map(|at| WORDS[at])
     }
@@ -102,7 +106,7 @@ impl Spelling {
         self.was_trimmed |= other.was_trimmed;
     }
 
-    pub(super) fn met(&self) -> NullWords {
+    pub fn met(&self) -> NullWords {
         NullWords((0..WORDS.len()).filter(|&at| self.counts[at] > 0).map(|at| 1 << at).sum())
     }
 

@@ -37,6 +37,7 @@ pub struct Parsed {
     pub spilled: Spilled,
     columns: Vec<(DataType, Seen)>,
     empty_rows: u64,
+    /// Whether any of the last few rows has a label such as "Total".
     ends_in_label: bool,
     /// See [`Records::swallowing`].
     swallowing: Option<u64>,
@@ -66,7 +67,7 @@ pub fn parse(
     });
     let mut builders = Vec::from_iter(builders);
     let mut records = Records::new(block, header.dialect, header.columns.widths);
-    let (mut rows, mut last_start) = (0, 0);
+    let (mut rows, mut last_starts) = (0, [0; totals::MOST_ROWS_AFTER + 1]);
     while records.advance()? {
         for (builder, column) in builders.iter_mut().zip(plan) {
             builder.add(&records, column.position).map_err(|flaw| Failure {
@@ -74,7 +75,8 @@ pub fn parse(
                 is_labelled: totals::is_labelled(&records),
             })?;
         }
-        (rows, last_start) = (rows + 1, records.start());
+        last_starts[rows % last_starts.len()] = records.start();
+        rows += 1;
     }
     // With one column, a blank line may be a row whose value is missing.
     let empty_rows = match header.columns.widths {
@@ -83,11 +85,17 @@ pub fn parse(
     };
     let swallowing = records.swallowing;
     drop(records);
-    let tail = Block { bytes: block.bytes[last_start..].to_vec(), line: 0 };
-    let mut last = Records::new(&tail, header.dialect, header.columns.widths);
-    let ends_in_label = last.advance()? && totals::is_labelled(&last);
+    let mut ends_in_label = false;
+    let mut last = Records::from_byte(
+        block,
+        last_starts[rows % last_starts.len()],
+        header.dialect,
+        header.columns.widths,
+    );
+    while last.advance()? {
+        ends_in_label |= totals::is_labelled(&last);
+    }
     drop(last);
-    drop(tail);
 
     let (arrays, seen): (Vec<_>, Vec<_>) =
         builders.into_iter().map(Builder::finish).collect::<Result<_>>()?;
@@ -143,8 +151,9 @@ impl Merged {
         if parsed.spilled.rows == 0 {
             return;
         }
+        let is_short = parsed.spilled.rows <= totals::MOST_ROWS_AFTER as u64;
         self.blocks.push(parsed.spilled);
-        self.ends_in_label = parsed.ends_in_label;
+        self.ends_in_label = parsed.ends_in_label || (is_short && self.ends_in_label);
         self.types.resize(parsed.columns.len(), DataType::Null);
         self.seen.resize(self.types.len(), Seen::default());
         for (at, (data_type, seen)) in parsed.columns.into_iter().enumerate() {

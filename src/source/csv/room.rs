@@ -9,7 +9,9 @@ use crate::sync::lock;
 
 /// The most that a thread holds while it waits: a block with the longest row, in a buffer that has doubled.
 const WAITING_BYTES: u64 = 2 * (MOST_ROW_BYTES + BLOCK_BYTES) as u64;
-/// A thread is started for each this much memory, which is enough for any block of ordinary rows.
+/// The most that any block takes. A second thread starts only past this, so that none causes a refusal.
+const MOST_BYTES: u64 = 11 * (MOST_ROW_BYTES + BLOCK_BYTES) as u64;
+/// Each further thread needs this much, which is enough for any block of ordinary rows.
 const THREAD_BYTES: u64 = 48 << 20;
 
 pub struct Room {
@@ -25,7 +27,9 @@ pub struct Share<'a>(&'a Room, u64);
 impl Room {
     /// Each thread also holds `fetching` bytes.
     pub fn new(machine: &Machine, fetching: u64) -> Self {
-        let threads = machine.threads.min(machine.room() / (THREAD_BYTES + fetching)).max(1);
+        let threads = machine.threads.min(
+            1 + machine.room().saturating_sub(MOST_BYTES + fetching) / (THREAD_BYTES + fetching),
+        );
         let whole = machine.room() - (threads - 1) * (WAITING_BYTES + fetching);
         Self { threads, whole, free: whole.into(), freed: Condvar::new() }
     }

@@ -10,8 +10,22 @@ use super::{Header, cells};
 use crate::error::{Error, Result};
 use crate::source::{ASIDE, Access};
 
-const LABELS: [&str; 8] =
-    ["total", "totals", "grand total", "sum", "gesamt", "summe", "totaal", "totale"];
+const LABELS: [&str; 10] = [
+    "all",
+    "subtotal",
+    "total",
+    "totals",
+    "grand total",
+    "sum",
+    "gesamt",
+    "summe",
+    "totaal",
+    "totale",
+];
+/// A sheet may have this many rows of notes or of other figures below its totals.
+pub const MOST_ROWS_AFTER: usize = 5;
+/// With nothing else to mark it, a row is totals only if they are of this many numbers in all.
+const FEWEST_PARTS: u64 = 6;
 /// However its parts were rounded, a total is within this share of their sum.
 const MOST_ROUNDING: f64 = 0.01;
 
@@ -20,10 +34,8 @@ pub fn is_label(cell: &[u8]) -> bool {
         let rest = cell
             .split_at_checked(label.len())
             .filter(|it| it.0.eq_ignore_ascii_case(label.as_bytes()));
-        // A year or a count may follow, as in "Total 2025" or "Total (12)".
-        rest.is_some_and(|(_, rest)| {
-            !rest.iter().any(|it| it.is_ascii_alphabetic() || !it.is_ascii())
-        })
+        // Other words may follow, as in "Total 2025" or "Total (4 rows)".
+        rest.is_some_and(|(_, rest)| rest.first().is_none_or(|it| b" :(".contains(it)))
     };
     LABELS.iter().any(is_start)
 }
@@ -74,7 +86,7 @@ pub struct Place {
 
 pub enum LastRow {
     Data,
-    /// It has a label, but none of its numbers is a sum.
+    /// It has a label, but its numbers are not sums.
     Labelled,
     Totals(Place),
 }
@@ -111,7 +123,37 @@ impl Tally {
     }
 }
 
-/// Reads all the columns of a file's rows, to tell what its last row is. `used` are the positions of those that the job reads.
+/// What the rows so far show in each named column.
+struct Tallies<'a> {
+    /// Each column's position in a row, its kind and its numbers.
+    columns: Vec<(usize, &'a Kind, Tally)>,
+    /// The positions of those that the job reads.
+    used: &'a [usize],
+}
+
+impl Tallies<'_> {
+    /// Returns whether the latest row is totals of those before it.
+    fn end_in_totals(&self, is_labelled: bool) -> bool {
+        let numbers =
+            self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)));
+        let (sums, others): (Vec<_>, Vec<_>) =
+            numbers.partition(|it| it.1.comes_to(it.2, is_labelled));
+        // Chance can make a sum of a few numbers, or one of numbers that cancel.
+        let telling = sums
+            .iter()
+            .filter(|(_, tally, total)| tally.nonzero > 2 && total.abs() > tally.largest);
+        let parts: u64 = telling.map(|it| it.1.nonzero).sum();
+        if !is_labelled {
+            let has_blank_label = self.columns.iter().any(|it| *it.1 == Kind::Text);
+            return others.is_empty() && parts >= if has_blank_label { 1 } else { FEWEST_PARTS };
+        }
+        let is_used = |it: &(&usize, &Tally, f64)| self.used.contains(it.0);
+        parts > 0
+            || (sums.iter().any(|it| is_used(it) && it.2 != 0.0) && !others.iter().any(is_used))
+    }
+}
+
+/// Reads all the columns of a file's rows, to tell how it ends. `used` are the positions of those that the job reads.
 pub fn last_row(
     mut blocks: Blocks,
     header: &Header,
@@ -125,62 +167,53 @@ pub fn last_row(
         .iter()
         .zip(&columns.kinds)
         .filter(|it| !it.0.metadata().contains_key(ASIDE));
-    let mut tallies = Vec::from_iter(
-        named.map(|(field, (at, kind))| (field.name(), *at, kind, Tally::default())),
-    );
-    let (mut last, mut number) = (None, 0);
+    let mut tallies = Tallies {
+        columns: named.map(|(_, (at, kind))| (*at, kind, Tally::default())).collect(),
+        used,
+    };
+    let (mut verdict, mut number, null_numbers) = (LastRow::Data, 0, cells::null_numbers(options));
+    // A labelled row of totals, the count of rows since, and whether any of those has a number.
+    let mut labelled: Option<(Place, usize, bool)> = None;
     while let Some(block) = blocks.next(header.dialect)? {
         access.check_stop()?;
-        let (mut row, mut end) = (Records::new(&block, header.dialect, columns.widths), None);
+        let place = |byte| Place { block: number, byte, line: block.line_at(byte) };
+        let (mut row, mut last) = (Records::new(&block, header.dialect, columns.widths), None);
         while row.advance()? {
-            let mut has_text = false;
-            for (_, at, kind, tally) in &mut tallies {
-                let (cell, value) = (row.cell(*at), |cell, currency| {
-                    cells::number(cell, header.mark, currency, options).ok()
-                });
-                let value = if let Kind::Numbers { currency, .. } = kind {
-                    value(cell, *currency).flatten()
-                } else {
-                    None
+            let (mut has_text, mut has_number, has_label) = (false, false, is_labelled(&row));
+            for (at, kind, tally) in &mut tallies.columns {
+                let value = match kind {
+                    Kind::Numbers { currency, .. } => {
+                        cells::number(row.cell(*at), header.mark, *currency, options).ok().flatten()
+                    }
+                    _ => None,
                 };
-                has_text |= value.is_none() && !cells::is_null(cell, options);
-                tally.add(value);
+                has_text |= value.is_none() && !cells::is_null(row.cell(*at), options);
+                has_number |= value.is_some();
+                tally.add(value.filter(|it| !null_numbers.contains(it)));
             }
-            end = Some((row.start(), is_labelled(&row), has_text));
+            labelled = match labelled.filter(|it| it.1 < MOST_ROWS_AFTER) {
+                Some((place, since, had_number)) => {
+                    Some((place, since + 1, had_number || has_number))
+                }
+                None => (has_label && tallies.end_in_totals(true))
+                    .then(|| (place(row.start()), 0, false)),
+            };
+            last = Some((row.start(), has_label, has_text));
         }
-        let placed = |(byte, is_labelled, has_text)| {
-            (Place { block: number, byte, line: block.line_at(byte) }, is_labelled, has_text)
+        verdict = match last {
+            None => verdict,
+            Some((_, true, _)) => LastRow::Labelled,
+            Some((byte, _, false)) if tallies.end_in_totals(false) => LastRow::Totals(place(byte)),
+            Some(_) => LastRow::Data,
         };
-        (last, number) = (end.map(placed).or(last), number + 1);
+        number += 1;
     }
-    let Some((place, is_labelled, _)) =
-        last.filter(|&(_, is_labelled, has_text)| is_labelled || !has_text)
-    else {
-        return Ok(LastRow::Data);
-    };
-    let numbers =
-        tallies.iter().filter_map(|(name, at, _, tally)| Some((name, at, tally, tally.last?)));
-    let (sums, others): (Vec<_>, Vec<_>) = numbers.partition(|it| it.2.comes_to(it.3, is_labelled));
-    if !is_labelled {
-        // Chance can make a sum of two numbers, or one of numbers that cancel.
-        let is_telling = sums
-            .iter()
-            .any(|(_, _, tally, total)| tally.nonzero > 2 && total.abs() > tally.largest);
-        return Ok(if others.is_empty() && is_telling {
-            LastRow::Totals(place)
-        } else {
-            LastRow::Data
-        });
-    }
-    match others.iter().find(|it| used.contains(it.1)) {
-        _ if sums.iter().all(|it| it.3 == 0.0) => Ok(LastRow::Labelled),
-        None => Ok(LastRow::Totals(place)),
-        Some((name, _, tally, total)) => {
-            let problem = format!(
-                "is {total} in a last row of totals, but adds up to {}; remove that row",
-                tally.sum
-            );
-            Err(Error::data(problem).in_column(name).at_line(place.line))
+    match labelled {
+        Some((place, _, true)) => {
+            let problem = "this is a row of totals, and rows with numbers follow it; remove it, and any of those that are not data";
+            Err(Error::data(problem).at_line(place.line))
         }
+        Some((place, ..)) => Ok(LastRow::Totals(place)),
+        None => Ok(verdict),
     }
 }

@@ -177,6 +177,8 @@ impl Footer {
         }
         let width = |column: usize| self.schema.field(column).data_type().primitive_width();
         let all_fixed = (0..self.schema.fields().len()).filter_map(width).sum::<usize>() as u64;
+        let variables =
+            (0..self.schema.fields().len()).filter(|&it| width(it).is_none()).count() as u64;
         let (nodes, columns) = (columns, roots(columns));
         let used_fixed = columns.iter().copied().filter_map(width).sum::<usize>() as u64;
         let uses_variable = columns.iter().any(|&column| width(column).is_none());
@@ -201,9 +203,10 @@ impl Footer {
                 None => stored,
             };
             // The header does not say how the remaining bytes divide among the variable-width
-            // columns, so each is charged for all of them.
+            // columns, so each is charged an equal share until the batches show more.
             let levels = level_bytes.min(dictionaries / rows.clamp(1, reading.batch_rows as u64));
-            let variable = (inflated.unwrap_or(stored) - fixed) / rows.max(1) + levels + 16;
+            let variable =
+                (inflated.unwrap_or(stored) - fixed) / (rows * variables).max(1) + levels + 16;
             let row_bytes =
                 nodes.iter().map(|it| width(it.path[0]).map_or(variable, |it| it as u64 + 1));
             Ok(Partition {

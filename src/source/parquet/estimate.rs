@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use parquet::basic::PageType;
+use parquet::basic::{Encoding, PageType};
 use parquet::column::page::PageReader;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::serialized_reader::SerializedPageReader;
@@ -16,7 +16,12 @@ const USUAL_PAGE_BYTES: u64 = 1 << 20;
 
 /// Estimates the mean decoded size of one row of a column chunk, including its offsets.
 pub fn row_bytes(chunk: &ColumnChunkMetaData, rows: u64) -> u64 {
-    let bytes = chunk.uncompressed_size().max(chunk.unencoded_byte_array_data_bytes().unwrap_or(0));
+    // Strings that are not in a list stay in their dictionary, however many rows share them.
+    let is_spelt_out = chunk.column_descr().max_rep_level() > 0
+        || chunk.encodings().any(|it| it == Encoding::DELTA_BYTE_ARRAY);
+    let bytes = chunk
+        .uncompressed_size()
+        .max(chunk.unencoded_byte_array_data_bytes().filter(|_| is_spelt_out).unwrap_or(0));
     let values = (chunk.num_values().max(0) as u64).div_ceil(rows);
     (bytes.max(0) as u64 / rows).saturating_add(values.saturating_mul(8)).min(1 << 40)
 }

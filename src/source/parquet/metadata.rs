@@ -22,9 +22,13 @@ const CHUNK_BYTES: u64 = size_of::<ColumnChunkMetaData>() as u64 + 256;
 /// The memory of a column's description, in Parquet's schema and in Arrow's.
 const COLUMN_BYTES: u64 = 1024;
 
+/// The writer's notes are copied again as the Arrow schema is made from them.
+const NOTE_COPIES: u64 = 3;
+
 // The ids of fields in parquet.thrift, in `FileMetaData` and then in `SchemaElement`.
 const SCHEMA: i64 = 2;
 const ROW_GROUPS: i64 = 4;
+const NOTES: i64 = 5;
 const PHYSICAL_TYPE: i64 = 1;
 const CONVERTED_TYPE: i64 = 6;
 const SCALE: i64 = 7;
@@ -65,15 +69,20 @@ pub fn read(
     })
 }
 
-/// Returns the memory that a footer's columns and column chunks will take.
+/// Returns the memory that a footer's columns, column chunks and notes will take.
 fn parsed_bytes(bytes: &[u8]) -> Option<u64> {
     let fields = Skimmer::new(bytes, 0).fields()?;
     let list = |id| Some(Skimmer::new(bytes, find(&fields, id)?.value.start));
     let (columns, mut groups) = (list(SCHEMA)?.list()?.0, list(ROW_GROUPS)?);
-    let count = groups.list()?.0;
+    let (count, notes) =
+        (groups.list()?.0, find(&fields, NOTES).map_or(0, |it| it.value.len() as u64));
     // A row group's first field is the list of its column chunks.
     let chunks = if count == 0 { 0 } else { groups.head(0).and_then(|_| groups.list())?.0 };
-    Some((count.saturating_mul(chunks + 1).min(1 << 40)) * CHUNK_BYTES + columns * COLUMN_BYTES)
+    Some(
+        (count.saturating_mul(chunks + 1).min(1 << 40)) * CHUNK_BYTES
+            + columns * COLUMN_BYTES
+            + NOTE_COPIES * notes,
+    )
 }
 
 fn find(fields: &[Field], id: i64) -> Option<&Field> {

@@ -72,8 +72,13 @@ impl Values {
         if column.physical_type() != Type::BYTE_ARRAY && column.max_rep_level() == 0 {
             return Err(2 * width(&column) * batch_rows as u64);
         }
-        let all_text =
-            chunk.unencoded_byte_array_data_bytes().map_or(u64::MAX, |it| it as u64).min(1 << 40);
+        // pyarrow leaves out of this figure the prefixes that strings share.
+        let is_whole = |_: &i64| chunk.encodings().all(|it| it != Encoding::DELTA_BYTE_ARRAY);
+        let all_text = chunk
+            .unencoded_byte_array_data_bytes()
+            .filter(is_whole)
+            .map_or(u64::MAX, |it| it as u64)
+            .min(1 << 40);
         Ok(Self {
             column,
             batch_rows,

@@ -12,7 +12,7 @@ use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, spec};
 
 same_fields!(v2::Conventions = encode::Conventions { null, zones, levels });
-same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, null_words } });
+same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, null_words, text_words } });
 same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
 
 impl Frozen<model::Fitted> for v2::Model {

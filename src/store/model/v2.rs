@@ -42,6 +42,8 @@ pub enum Naming {
         trims: bool,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         null_words: Vec<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        text_words: Vec<String>,
     },
 }
 
