@@ -38,6 +38,7 @@ pub struct Pipeline {
 
 impl Pipeline {
     pub fn new(budget: Budget) -> Result<Self> {
+        return_freed_memory();
         let pool = ThreadPoolBuilder::new().num_threads(budget.workers);
         let pool =
             pool.thread_name(|index| format!("worker-{index}")).build().map_err(|error| {
@@ -61,12 +62,7 @@ impl Pipeline {
             *lock(idle) = Cursor::default();
         }
         self.budget.set(budget);
-        // What each thread has freed is no use to another until the allocator gives it back.
-        #[cfg(all(target_os = "linux", target_env = "gnu"))]
-        // SAFETY: the call takes no pointers, and locks each heap that it trims.
-        unsafe {
-            libc::malloc_trim(0);
-        }
+        return_freed_memory();
     }
 
     /// Frees what the cursors hold, and makes `catalog` plan for the rows that have outgrown its estimates.
@@ -145,6 +141,15 @@ impl Pipeline {
                 Ok(())
             })
         })
+    }
+}
+
+/// What one thread has freed, such as a parser of CSV, is no use to another until the allocator gives it back.
+fn return_freed_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: the call takes no pointers, and locks each heap that it trims.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -97,9 +97,9 @@ impl Model {
             let (sizes, rows) =
                 (catalog.sizes(), plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows));
             let sum = |of: fn(&Load) -> u64| sizes.loads[kept.clone()].iter().map(of).sum::<u64>();
-            // The writer encodes a batch whole, and may hold that beside its buffer.
+            // The writer encodes a batch whole, in buffers that double, and copies its least and greatest values.
             let buffer =
-                format.buffer_bytes(schema.fields().len(), total_bytes) + 4 * sum(|it| it.batch);
+                format.buffer_bytes(schema.fields().len(), total_bytes) + 8 * sum(|it| it.batch);
             Needs {
                 fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
                 batch: sum(|it| it.batch),
