@@ -16,7 +16,7 @@ pub struct Report {
     /// Number of rows held out for validation.
     pub rows_held_out: u64,
     /// Number of rows skipped, by reason. The keys are `missing_target`, `missing_feature`,
-    /// `zero_weight` and `filtered`.
+    /// `zero_weight`, `filtered` and `totals`.
     pub rows_skipped: BTreeMap<String, u64>,
     /// Number of rows in the row groups that the filters ruled out, which were not read.
     pub rows_pruned: u64,
@@ -50,6 +50,8 @@ pub struct Report {
     pub validation_loss: Option<f64>,
     /// The existing model's mean loss on the same validation rows, if the two were compared.
     pub previous_validation_loss: Option<f64>,
+    /// The fewest validation rows on which the model could be published.
+    pub min_validation_rows: u64,
     /// Why the model was not published, if it was not.
     pub rejected: Option<Rejection>,
     /// Duration of the run, in seconds.
@@ -80,6 +82,7 @@ impl Report {
             train_loss: None,
             validation_loss: None,
             previous_validation_loss: None,
+            min_validation_rows: 0,
             rejected: None,
             seconds: 0.0,
         }
@@ -103,6 +106,10 @@ pub struct TableVersion {
 pub enum Rejection {
     /// The fit did not converge within the default number of epochs.
     NotConverged,
+    /// There are too few validation rows to judge the model on.
+    TooFewRows,
+    /// The model's validation loss is above the most that was allowed.
+    LossTooHigh,
     /// The new model's validation loss is too far above the existing model's.
     LossIncreased,
 }

@@ -80,6 +80,8 @@ class TrainOptions(ReadOptions, total=False):
     validate_where: str | None
     patience: int | None
     max_loss_increase: float | None
+    max_loss: float | None
+    min_validation_rows: int | None
     report: Path | None
     checkpoint: Path | None
     checkpoint_every: Duration | None

@@ -31,7 +31,37 @@ enum Status {
     Stopped = 75,
 }
 
-struct Failure(Status, String);
+struct Failure {
+    status: Status,
+    message: String,
+    /// The library's error, which knows the file, the row and the column.
+    cause: Option<crate::Error>,
+}
+
+impl Failure {
+    fn new(status: Status, message: String) -> Self {
+        Self { status, message, cause: None }
+    }
+
+    fn json(&self) -> serde_json::Value {
+        let kind = self.cause.as_ref().map_or(ErrorKind::Internal, crate::Error::kind);
+        let mut fields = serde_json::json!({ "kind": format!("{kind:?}").to_lowercase(), "message": self.message });
+        if let Some(cause) = &self.cause {
+            let path = cause.path().map(|it| it.to_string_lossy().into());
+            let places = [
+                ("path", path),
+                ("row", cause.row().map(Into::into)),
+                ("line", cause.line().map(Into::into)),
+                ("column", cause.column().map(Into::into)),
+            ];
+            places
+                .into_iter()
+                .filter_map(|(key, value)| Some((key, value?)))
+                .for_each(|(key, value)| fields[key] = value);
+        }
+        serde_json::json!({ "error": fields })
+    }
+}
 
 impl From<crate::Error> for Failure {
     fn from(error: crate::Error) -> Self {
@@ -40,7 +70,7 @@ impl From<crate::Error> for Failure {
             ErrorKind::Locked => Status::Locked,
             _ => Status::Failed,
         };
-        Self(status, error.to_string())
+        Self { status, message: error.to_string(), cause: Some(error) }
     }
 }
 
@@ -50,15 +80,21 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         clap::Error::raw(clap::error::ErrorKind::InvalidValue, format!("{problem}\n")).exit()
     }));
     process::set_up();
-    let mut reporter = Reporter::new(cli.quiet);
+    let (mut reporter, json) = (Reporter::new(cli.quiet), cli.json);
     let outcome = catch_unwind(AssertUnwindSafe(|| run(cli, &mut reporter))).unwrap_or_else(|_| {
         let problem = "internal error; please report it, with the output under RUST_BACKTRACE=1";
-        Err(Failure(Status::Failed, problem.to_owned()))
+        Err(Failure::new(Status::Failed, problem.to_owned()))
     });
     reporter.clear();
-    let status = outcome.unwrap_or_else(|Failure(status, problem)| {
-        reporter.line(&format!("error: {problem}"));
-        status
+    let status = outcome.unwrap_or_else(|failure| {
+        reporter.line(&format!("error: {}", failure.message));
+        // The message has been given, even if standard output is what failed.
+        let _ = show(
+            json && matches!(failure.status, Status::Failed | Status::Locked),
+            &failure.json(),
+            "",
+        );
+        failure.status
     });
     status as u8
 }
@@ -68,13 +104,13 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
     match command {
         Command::Train(args) => {
             let options = TrainOptions::try_from(*args)
-                .map_err(|it| Failure(Status::Usage, it.to_owned()))?;
+                .map_err(|it| Failure::new(Status::Usage, it.to_owned()))?;
             return train(&options, json, quiet, reporter);
         }
         Command::Predict(args) => {
             if json && args.output == Path::new("-") {
                 let problem = "--json and --output - would both write to standard output";
-                return Err(Failure(Status::Usage, problem.to_owned()));
+                return Err(Failure::new(Status::Usage, problem.to_owned()));
             }
             let model = Model::load(&args.model)?;
             let rows = model.predict(&args.into(), |event| reporter.event(event))?;
@@ -127,8 +163,9 @@ fn train(
     reporter: &mut Reporter,
 ) -> Result<Status, Failure> {
     if options.checkpoints.enabled {
-        process::stop_on_signals(&options.checkpoints.stop)
-            .map_err(|error| Failure(Status::Failed, format!("cannot handle signals: {error}")))?;
+        process::stop_on_signals(&options.checkpoints.stop).map_err(|error| {
+            Failure::new(Status::Failed, format!("cannot handle signals: {error}"))
+        })?;
     }
     let outcome = crate::train(options, |event| reporter.event(event));
     reporter.clear();
@@ -138,7 +175,9 @@ fn train(
         Err(error) => (error.report(), String::new()),
     };
     // The model or the checkpoint is in place by now, and a status of 1 would imply that it is not.
-    if let Some(Err(Failure(_, problem))) = report.map(|report| show(json, report, &text)) {
+    if let Some(Err(Failure { message: problem, .. })) =
+        report.map(|report| show(json, report, &text))
+    {
         reporter.line(&format!("warning: {problem}"));
     }
     match outcome {
@@ -147,9 +186,8 @@ fn train(
             Ok(Status::Stopped)
         }
         Err(error) => Err(error.into()),
-        Ok(trained) => {
-            rejection(&trained).map_or(Ok(Status::Done), |it| Err(Failure(Status::Rejected, it)))
-        }
+        Ok(trained) => rejection(&trained)
+            .map_or(Ok(Status::Done), |it| Err(Failure::new(Status::Rejected, it))),
     }
 }
 
@@ -163,8 +201,17 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
             "the fit did not converge in {} epochs{outcome}; give --epochs to allow more, or to accept such a fit",
             report.epochs,
         ),
-        _ => format!(
-            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase{outcome}",
+        Rejection::TooFewRows => format!(
+            "there are too few validation rows to judge the model on ({} of {}){outcome}; give a lower --min-validation-rows to accept so few",
+            HumanCount(report.rows_held_out),
+            HumanCount(report.min_validation_rows),
+        ),
+        Rejection::LossTooHigh => format!(
+            "the new model's validation loss of {} is above --max-loss{outcome}; raise that to accept it",
+            tables::number(report.validation_loss?),
+        ),
+        Rejection::LossIncreased => format!(
+            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase{outcome}; to accept it, run once without that option",
             tables::number(report.validation_loss?),
             tables::number(report.previous_validation_loss?),
         ),
@@ -176,14 +223,14 @@ fn show(json: bool, result: &impl Serialize, text: &str) -> Result<(), Failure> 
         return print(text.as_bytes());
     }
     let json =
-        serde_json::to_string(result).map_err(|it| Failure(Status::Failed, it.to_string()))?;
+        serde_json::to_string(result).map_err(|it| Failure::new(Status::Failed, it.to_string()))?;
     print(format!("{json}\n").as_bytes())
 }
 
 fn print(bytes: &[u8]) -> Result<(), Failure> {
     match io::stdout().write_all(bytes) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(Failure(Status::Failed, format!("cannot write to standard output: {error}")))
+            Err(Failure::new(Status::Failed, format!("cannot write to standard output: {error}")))
         }
         _ => Ok(()),
     }

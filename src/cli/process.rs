@@ -8,6 +8,17 @@ use std::time::Instant;
 
 use signal_hook::low_level;
 
+/// Whether a first SIGTERM or SIGINT only asks the job to stop.
+static STOPS_GENTLY: AtomicBool = AtomicBool::new(false);
+
+/// Ends the process as `signal` does by default. For process 1, as in a container, the kernel drops that action.
+fn end_by(signal: libc::c_int) {
+    if std::process::id() != 1 {
+        let _ = low_level::emulate_default_handler(signal);
+    }
+    low_level::exit(128 + signal)
+}
+
 pub fn set_up() {
     // Silence the panic hook: a decoder's panic on a damaged file is reported as that file's error,
     // and `main` reports any other panic.
@@ -15,6 +26,17 @@ pub fn set_up() {
         std::panic::set_hook(Box::new(|_| {}));
     }
     exit_when_a_mapped_file_shrinks();
+    if std::process::id() == 1 {
+        for signal in [libc::SIGTERM, libc::SIGINT, libc::SIGHUP] {
+            let action = move || {
+                if signal == libc::SIGHUP || !STOPS_GENTLY.load(SeqCst) {
+                    end_by(signal)
+                }
+            };
+            // SAFETY: an atomic load and `end_by` are async-signal-safe.
+            let _ = unsafe { low_level::register(signal, action) };
+        }
+    }
     // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails as a full disk's does.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -34,13 +56,14 @@ pub fn stop_on_signals(stop: &Arc<AtomicBool>) -> io::Result<()> {
             if now >= echoes_until.load(SeqCst) {
                 echoes_until.store(now + ECHO_MILLIS, SeqCst);
                 if stop.swap(true, SeqCst) {
-                    let _ = low_level::emulate_default_handler(signal);
+                    end_by(signal);
                 }
             }
         };
         // SAFETY: atomics, reading the clock and raising a signal are all async-signal-safe.
         unsafe { low_level::register(signal, action) }?;
     }
+    STOPS_GENTLY.store(true, SeqCst);
     Ok(())
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Field};
 
 use super::compute::{Holds, require};
 use super::feature::{Item, Reference};
@@ -107,6 +107,16 @@ impl Recipe {
         let conventions = recipe.conventions_for(schema);
         Ok(recipe.under(&conventions))
     }
+}
+
+/// Returns whether a column is a feature when no others are asked for.
+pub fn is_feature_by_default(field: &Field) -> bool {
+    use Holds::{ListsOfNumbers, ListsOfText, Numbers, Text};
+    !field.metadata().contains_key(ASIDE)
+        && matches!(
+            Holds::of_type(field.data_type()),
+            Numbers | Text | ListsOfNumbers | ListsOfText
+        )
 }
 
 /// Splits a list of numbers into a feature for each item, and returns any other feature as it is.

@@ -34,7 +34,7 @@ pub enum Holds {
 }
 
 impl Holds {
-    fn of_type(data_type: &DataType) -> Self {
+    pub fn of_type(data_type: &DataType) -> Self {
         match (data_type, Kind::of(data_type)) {
             (_, Some(Kind::TextLevels)) => Self::Text,
             (_, Some(_)) => Self::Numbers,

@@ -23,6 +23,7 @@ mod warm_start;
 
 use arrow::buffer::BooleanBuffer;
 pub use binder::{Binder, Findings, Memos};
+pub use choose::is_feature_by_default;
 pub use conventions::{Conventions, Naming, composed};
 use factor::Factor;
 pub use feature::{Cell, Feature, Item, Kind, Shrinks, Variable};

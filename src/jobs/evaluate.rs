@@ -13,7 +13,7 @@ use crate::exec::{Chunk, Needs, Product, plan};
 use crate::source::{Catalog, Cursor, Host, Skipped};
 use crate::stats::{Ranked, Ranking};
 
-use crate::model::{Model, Scored, Scorer};
+use crate::model::{Model, Scored};
 use crate::spec::EvaluateOptions;
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has `log_loss`,
@@ -65,8 +65,8 @@ impl Model {
         observer: Observer,
     ) -> Result<Evaluation> {
         let EvaluateOptions { inputs, input, resources } = options;
-        let scorer = Scorer::new(&self.0, Reads::Everything);
-        let mut job = Scoring::new(scorer, inputs, &[], input, resources, host)?;
+        let mut job =
+            Scoring::new((&self.0, Reads::Everything), inputs, &[], input, resources, host)?;
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (lake, recipe) = (job.find(&[], skipped, observer)?, &mut job.scorer.recipe);
             if let Some(weight) = recipe.response.weight.as_ref().filter(|it| !lake.has(it)) {

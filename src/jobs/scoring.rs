@@ -3,11 +3,12 @@
 use std::ops::ControlFlow;
 use std::path::PathBuf;
 
+use crate::encode::Reads;
 use crate::error::Result;
 use crate::event::Observer;
 use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
 use crate::filter::FilterOutcome;
-use crate::model::Scorer;
+use crate::model::{Fitted, Scorer};
 use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped};
 use crate::spec::{InputOptions, Machine, Resources};
 
@@ -16,6 +17,8 @@ const MOST_CHUNK_BYTES: u64 = 64 << 20;
 /// The options of a scoring job, resolved.
 pub struct Scoring<'a> {
     pub scorer: Scorer,
+    fit: &'a Fitted,
+    reads: Reads,
     pub access: Access,
     inputs: &'a [PathBuf],
     /// The columns to read after the model's own.
@@ -24,18 +27,20 @@ pub struct Scoring<'a> {
 
 impl<'a> Scoring<'a> {
     pub fn new(
-        scorer: Scorer,
+        (fit, reads): (&'a Fitted, Reads),
         inputs: &'a [PathBuf],
         keep: &'a [String],
         input: &InputOptions,
         resources: &Resources,
         host: Host,
     ) -> Result<Self> {
-        let mut spec = input.resolve(None)?;
+        let (scorer, mut spec) = (Scorer::new(fit, reads), input.resolve(None)?);
         scorer.recipe.conventions.guide(&mut spec);
         let (wants, machine) = (scorer.wants(&spec.filters, keep), Machine::new(resources));
         Ok(Self {
             scorer,
+            fit,
+            reads,
             access: Access { spec, wants, machine, host, pins: Vec::new() },
             inputs,
             keep,
@@ -44,21 +49,27 @@ impl<'a> Scoring<'a> {
 
     /// Plans the reading of the inputs. `outputs` may lie among them without being warned of.
     pub fn open(
-        &self,
+        &mut self,
         outputs: &[PathBuf],
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<(Catalog, Vec<Chunk>)> {
-        self.open_lake(&self.find(outputs, skipped, observer)?, observer)
+        let lake = self.find(outputs, skipped, observer)?;
+        self.open_lake(&lake, observer)
     }
 
+    /// Finds the inputs, and gives up any feature with no effect whose column they lack.
     pub fn find(
-        &self,
+        &mut self,
         outputs: &[PathBuf],
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<Lake> {
-        Lake::find(self.inputs, outputs, &self.access, skipped, observer)
+        let lake = Lake::find(self.inputs, outputs, &self.access, skipped, observer)?;
+        if let Some(fit) = self.fit.without_idle(|name| !lake.has(name)) {
+            self.scorer = Scorer::new(&fit, self.reads);
+        }
+        Ok(lake)
     }
 
     pub fn open_lake(&self, lake: &Lake, observer: Observer) -> Result<(Catalog, Vec<Chunk>)> {

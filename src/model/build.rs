@@ -80,6 +80,7 @@ impl Fitted {
             intercept: recipe.intercept.then(|| estimate(CONSTANT)),
             features: features.collect(),
             training,
+            validation_rows: 0,
             nested: nested(terms, &solution, problem),
             posterior: None,
             measures: inferred.and_then(|it| it.measures.clone()),

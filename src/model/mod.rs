@@ -2,6 +2,7 @@
 
 mod build;
 mod diff;
+mod idle;
 mod posterior;
 mod provenance;
 mod rebase;
@@ -48,6 +49,8 @@ pub struct Fitted {
     pub intercept: Option<Estimate>,
     pub features: Vec<FittedFeature>,
     pub training: Training,
+    /// The number of rows that it was validated on, which a model of format version 1 does not know.
+    pub validation_rows: u64,
     /// The measures of fit, which are known only if the standard errors are.
     pub measures: Option<Measures>,
     pub hashed: Option<FittedTable>,

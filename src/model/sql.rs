@@ -16,7 +16,7 @@ impl Model {
     /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
     /// A model with text or list columns is refused, as is one whose shrunk levels have no names.
     pub fn to_sql(&self) -> Result<String> {
-        let fit = &self.0.with_zones_written();
+        let fit = &self.0.without_idle(|_| true).as_ref().unwrap_or(&self.0).with_zones_written();
         let response = &fit.response;
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
         for (at, fallback) in Scorer::new(fit, Reads::Nothing).fallbacks.iter().enumerate() {

@@ -181,6 +181,9 @@ impl TrainOptions {
         if self.report.as_ref().is_some_and(|it| others().any(|other| belongs_to(it, &other))) {
             return refuse("--report must differ from --model and --checkpoint");
         }
+        if let Some(loss) = self.max_loss.filter(|it| !(0.0..).contains(it)) {
+            return refuse(format!("--max-loss must be 0 or more, not {loss}"));
+        }
         match self.max_loss_increase {
             Some(share) if !(share.is_finite() && share > -1.0) => {
                 refuse(format!("--max-loss-increase must be a fraction such as 0.02, not {share}"))

@@ -203,6 +203,11 @@ pub struct TrainOptions {
     pub patience: Option<u64>,
     /// Reject a model whose validation loss is over (1 + this) times that of the existing `model`.
     pub max_loss_increase: Option<f64>,
+    /// Reject a model whose validation loss is above this.
+    pub max_loss: Option<f64>,
+    /// Reject a model that was validated on fewer rows. Under `max_loss_increase` the default is a tenth of the
+    /// existing model's.
+    pub min_validation_rows: Option<u64>,
     /// Where to write an HTML page on how the run went.
     pub report: Option<PathBuf>,
 
@@ -263,6 +268,8 @@ impl TrainOptions {
             validate_where: None,
             patience: None,
             max_loss_increase: None,
+            max_loss: None,
+            min_validation_rows: None,
             report: None,
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),

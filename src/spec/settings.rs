@@ -34,6 +34,8 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
         resources: _,
         checkpoints: _,
         max_loss_increase: _,
+        max_loss: _,
+        min_validation_rows: _,
         report: _,
         warm_start,
         update,
@@ -75,7 +77,7 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
         holdout,
         patience,
     } = options;
-    // A checkpoint has its own filters and its own files.
+    // A checkpoint holds its filters and its files apart from these.
     let InputOptions {
         filter: _,
         skip_bad_files: _,

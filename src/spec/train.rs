@@ -35,6 +35,8 @@ pub struct TrainSpec {
     pub update: Option<UpdateSpec>,
     pub cache: Option<CacheSpec>,
     pub max_loss_increase: Option<f64>,
+    pub max_loss: Option<f64>,
+    pub min_validation_rows: Option<u64>,
     pub outputs: Outputs,
     pub checkpoint_every: Duration,
     pub max_time: Option<Duration>,
@@ -147,6 +149,8 @@ impl TrainOptions {
                 .clone()
                 .map(|folder| CacheSpec { folder, tolerance: cache_tolerance }),
             max_loss_increase: self.max_loss_increase,
+            max_loss: self.max_loss,
+            min_validation_rows: self.min_validation_rows,
             outputs: Outputs {
                 model: self.model.clone(),
                 report: self.report.clone(),

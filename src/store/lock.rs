@@ -1,12 +1,17 @@
 //! One run at a time for each model, and for each checkpoint.
 //!
 //! The lock is the kernel's, on `PATH.lock`, so it ends with the process however that dies. The
-//! file itself means nothing: a run removes it as it ends, and takes over one that it finds.
+//! file only says who took it: a run removes it as it ends, and takes over one that it finds.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind::PermissionDenied;
+use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use std::time::{Duration, UNIX_EPOCH};
+
+use sysinfo::System;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::beside;
@@ -32,17 +37,38 @@ impl Lock {
                 Ok(()) => {}
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
                 Err(TryLockError::WouldBlock) => {
-                    let problem = "another run is using it";
+                    let problem =
+                        format!("another run is using it{}", holder(&path).unwrap_or_default());
                     return Err(Error::new(ErrorKind::Locked, problem).in_file(guarded));
                 }
             }
             // The previous holder may have removed the file after it was opened here. If so, retry.
             let locked = file.metadata().map_err(failed)?.ino();
             if path.metadata().is_ok_and(|named| named.ino() == locked) {
+                let (host, started) = (System::host_name().unwrap_or_default(), seconds_now());
+                // The lock holds even if the file can't be written.
+                let _ = file.set_len(0).and_then(|()| {
+                    (&file)
+                        .write_all(format!("{} {started} {host}\n", std::process::id()).as_bytes())
+                });
                 return Ok(Self { path, _file: file });
             }
         }
     }
+}
+
+fn seconds_now() -> u64 {
+    UNIX_EPOCH.elapsed().map_or(0, |it| it.as_secs())
+}
+
+/// Returns what the holder of a lock has written of itself, as the end of a message.
+fn holder(path: &Path) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    let mut words = text.split_whitespace();
+    let (process, started) = (words.next()?.parse::<u32>().ok()?, words.next()?.parse().ok()?);
+    let age =
+        humantime::format_duration(Duration::from_secs(seconds_now().saturating_sub(started)));
+    Some(format!(": process {process} on {}, for {age}", words.next()?))
 }
 
 impl Drop for Lock {

@@ -237,7 +237,7 @@ fn validate_where_takes_its_rows_whether_or_not_where_keeps_them() {
 }
 
 #[test]
-fn a_checkpoint_finishes_under_its_own_filters() {
+fn a_checkpoint_moves_on_with_a_rolling_window() {
     let scratch = daily_lake(8);
     let night = |day: u64| {
         format!(
@@ -245,14 +245,11 @@ fn a_checkpoint_finishes_under_its_own_filters() {
             day + 6
         )
     };
-    scratch.train(&night(2)).exits(0);
-    let unbroken = scratch.bytes("model.json");
+
     (0..3).for_each(|_| drop(scratch.train(&format!("{} --max-time 0s", night(2))).exits(75)));
     scratch.write("lake/day=2026-01-09/0.parquet", &day_of_data(9, 1000));
-    let report = scratch.train(&night(3)).exits(0).says("under its own --where").json();
-    assert_eq!(report["resumed"], true);
-    assert_eq!(scratch.bytes("model.json"), unbroken);
-
-    scratch.train(&format!("{} --max-time 0s", night(3))).exits(75);
-    scratch.train("lake").exits(0).says("--where has been removed");
+    let report = scratch.train(&night(3)).exits(0).says("--where has changed").json();
+    let fresh = scratch.train(&night(3)).exits(0).json();
+    assert_eq!((&report["resumed"], &report["rows_used"]), (&true.into(), &fresh["rows_used"]));
+    assert_close(number(&report["validation_loss"]), number(&fresh["validation_loss"]), 1e-3);
 }

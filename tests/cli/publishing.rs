@@ -78,8 +78,8 @@ fn the_documented_nightly_job_runs_from_the_first_night_and_survives_a_bad_one()
     let diff = scratch.run("diff claims.json claims.json.rejected --json").exits(0).json();
     assert_eq!(diff["coefficients"][0]["name"], "age");
 
-    night(15).exits(1).says("no validation rows");
-    assert!(page(&scratch).contains("Failed") && page(&scratch).contains("no validation rows"));
+    assert_eq!(night(15).exits(3).json()["rejected"], "too_few_rows");
+    assert!(page(&scratch).contains("too few validation rows"));
     (6..16).for_each(|day| write(day, false));
     night(15).exits(0);
     assert_eq!(
@@ -115,8 +115,9 @@ fn a_comparison_that_cannot_be_made_fails_and_keeps_the_model() {
     scratch.train("lake --max-loss-increase 0.1").exits(1).says("no validation rows");
     scratch
         .train("lake --validate-where b>1e9 --max-loss-increase 0.1")
-        .exits(1)
-        .says("no validation rows");
+        .exits(3)
+        .says("(0 of 200)");
+    fs::remove_file(scratch.path("model.json.rejected")).unwrap();
     scratch.train(&format!("{GATED} --target b")).exits(1).says("gaussian model of \"y\"");
     scratch.train(&format!("{GATED} --family huber --delta 1")).exits(1).says("can't be compared");
     assert_eq!(scratch.bytes("model.json"), live);
@@ -290,4 +291,44 @@ fn export_refuses_what_sql_cannot_say_and_never_overwrites_a_model() {
         .exits(1)
         .says("column \"k\" is hashed");
     assert!(!scratch.path("other.sql").exists());
+}
+
+#[test]
+fn a_handful_of_rows_decides_nothing() {
+    let scratch = published();
+    scratch.write("new.parquet", &day_of_data(1, 6000).slice(4000, 199));
+    assert_eq!(
+        scratch.train(GATED).exits(3).says("--min-validation-rows").json()["rejected"],
+        "too_few_rows"
+    );
+    scratch.train(&format!("{GATED} --min-validation-rows 199")).exits(0);
+}
+
+#[test]
+fn a_ceiling_holds_with_or_without_an_existing_model() {
+    let scratch = published();
+    let loss = scratch.loss("new.parquet");
+    for flags in [GATED, "lake --validate new.parquet"] {
+        let report = scratch.train(&format!("{flags} --max-loss {}", 0.99 * loss)).exits(3).json();
+        assert_eq!(report["rejected"], "loss_too_high");
+        scratch.train(&format!("{flags} --max-loss {}", 1.01 * loss)).exits(0);
+        fs::remove_file(scratch.path("model.json")).unwrap();
+    }
+    scratch.train("lake --max-loss 1").exits(1).says("no validation rows");
+}
+
+#[test]
+fn a_new_column_does_not_pass_the_gate_unasked() {
+    let scratch = published();
+    for name in ["lake/1.parquet", "new.parquet"] {
+        let rows = scratch.read_parquet(name);
+        scratch.write(
+            name,
+            &table(without(&rows, "").into_iter().chain([("leak".to_owned(), rows["y"].clone())])),
+        );
+    }
+    let names = scratch.names();
+    scratch.train(GATED).exits(0).says("leaving out \"leak\"");
+    assert_eq!(scratch.names(), names);
+    scratch.train(&format!("{GATED} --features a,leak")).exits(0).says("adds features: \"leak\"");
 }

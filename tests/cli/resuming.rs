@@ -153,7 +153,8 @@ fn a_second_run_exits_4_until_the_first_dies() {
     let scratch = lake();
     let first = scratch.start(&format!("{TRAIN} {ENDLESS} --checkpoint-every 0s"));
     wait_until(|| scratch.path(CHECKPOINT).exists());
-    scratch.train("lake").exits(4).says("another run");
+    let refusal = scratch.train("lake").exits(4).says("another run is using it: process ").json();
+    assert_eq!(refusal["error"]["kind"], "locked");
     scratch.train("lake --no-checkpoint").exits(4);
     scratch
         .run(&format!("train lake --target y --model other.json --checkpoint {CHECKPOINT}"))
@@ -176,19 +177,33 @@ fn no_checkpoint_warns_of_one_that_a_kill_caught_between_its_renames() {
 }
 
 #[test]
-fn files_added_since_are_left_for_the_next_run() {
+fn under_max_time_files_added_since_are_left_for_the_next_run() {
     let scratch = lake();
     let (bytes, _) = unbroken(&scratch, "");
     pause(&scratch);
     scratch.write("lake/0.parquet", &day_of_data(0, 500).project(&[3, 1, 0, 2]).unwrap());
-    let report = scratch.train("./lake").exits(0).says("0.parquet").json();
+    let report = scratch.train("./lake --max-time 1h").exits(0).says("0.parquet").json();
     assert_eq!((&report["resumed"], &report["files"]), (&true.into(), &4.into()));
     assert_eq!(scratch.bytes("model.json"), bytes);
     assert_eq!(scratch.train("lake").exits(0).json()["files"], 5);
 }
 
 #[test]
-fn a_changed_file_or_option_is_named_and_training_starts_afresh() {
+fn a_changed_option_is_named_and_training_starts_afresh() {
+    for (flags, reason) in
+        [("--seed 5", "--seed has changed"), ("--exclude b", "--exclude has changed")]
+    {
+        let scratch = lake();
+        pause(&scratch);
+        let (bytes, _) = unbroken(&scratch, flags);
+        let report = scratch.train(&format!("lake {flags}")).exits(0).says(reason).json();
+        assert!(report["checkpoint_discarded"].as_str().unwrap().contains(reason));
+        assert_eq!((&report["resumed"], scratch.bytes("model.json")), (&false.into(), bytes));
+    }
+}
+
+#[test]
+fn when_the_rows_change_the_model_is_of_those_that_are_asked_for_now() {
     type Change = fn(&Scratch);
     let changes: [(Change, &str, &str); 5] = [
         (
@@ -197,23 +212,58 @@ fn a_changed_file_or_option_is_named_and_training_starts_afresh() {
             "2.parquet has changed",
         ),
         (
-            |scratch| fs::remove_file(scratch.path("lake/3.parquet")).unwrap(),
+            |scratch| scratch.write("lake/5.parquet", &day_of_data(9, 70_000)),
             "",
+            "5.parquet has been added",
+        ),
+        (
+            |scratch| fs::remove_file(scratch.path("lake/3.parquet")).unwrap(),
+            "--max-time 1h",
             "3.parquet is gone",
         ),
-        (|_| {}, "--seed 5", "--seed has changed"),
-        (|_| {}, "--exclude b", "--exclude has changed"),
+        (|_| {}, "--where b>0 --max-time 1h", "--where has changed"),
         (|_| {}, "--validate lake/4.parquet", "--validate has been added"),
     ];
     for (change, flags, reason) in changes {
         let scratch = lake();
         pause(&scratch);
         change(&scratch);
-        let (bytes, _) = unbroken(&scratch, flags);
         let report = scratch.train(&format!("lake {flags}")).exits(0).says(reason).json();
-        assert!(report["checkpoint_discarded"].as_str().unwrap().contains(reason));
-        assert_eq!((&report["resumed"], scratch.bytes("model.json")), (&false.into(), bytes));
+        let estimates = scratch.estimates();
+        let exact = scratch.train(&format!("lake {flags} --solver newton")).exits(0).json();
+        assert_eq!((&report["resumed"], &report["rows_used"]), (&true.into(), &exact["rows_used"]));
+        for (estimate, exact) in estimates.iter().zip(scratch.coefficients()) {
+            assert!(
+                (estimate - number(&exact["estimate"])).abs() < 0.1 * number(&exact["std_error"]),
+                "{reason}"
+            );
+        }
     }
+}
+
+#[test]
+fn a_job_that_its_lake_outruns_says_so_on_the_third_night() {
+    let scratch = lake();
+    pause(&scratch);
+    for (day, status) in [(1, 75), (2, 75), (3, 1)] {
+        fs::remove_file(scratch.path(&format!("lake/{day}.parquet"))).unwrap();
+        scratch.write(&format!("lake/{}.parquet", day + 4), &day_of_data(day, 70_000));
+        let run = scratch.train("lake --max-time 0s").exits(status);
+        assert_eq!(run.stderr.contains("may never finish"), status == 1);
+    }
+    assert_eq!(scratch.train("lake").exits(0).json()["resumed"], true);
+}
+
+#[test]
+fn a_killed_run_leaves_no_page_that_passes_for_its_own() {
+    let scratch = lake();
+    scratch.train("lake --report report.html").exits(0);
+    let running =
+        scratch.start(&format!("{TRAIN} {ENDLESS} --checkpoint-every 0s --report report.html"));
+    wait_until(|| scratch.path(CHECKPOINT).exists());
+    running.signal(libc::SIGKILL);
+    running.finish();
+    assert!(String::from_utf8(scratch.bytes("report.html")).unwrap().contains("it was killed"));
 }
 
 #[test]

@@ -131,3 +131,33 @@ fn a_binomial_model_has_no_r2_however_many_batches_are_scored() {
     let metrics = scratch.run("evaluate lake --model model.json --json").exits(0).json();
     assert!(metrics["auc"].is_number() && metrics["r2"].is_null(), "{metrics}");
 }
+
+#[test]
+fn a_column_with_no_effect_is_not_needed() {
+    let (x, y) = (floats(&[1.0, 2.0, 3.0, 4.0]), floats(&[1.0, 2.0, 5.0, 7.0]));
+    let (batch, site, id) =
+        (floats(&[7.0; 4]), strings(vec!["a"; 4]), strings(vec!["p", "q", "p", "q"]));
+    let scratch = Scratch::with(&table([
+        ("batch", batch),
+        ("site", site),
+        ("x", x.clone()),
+        ("id", id.clone()),
+        ("y", y),
+    ]));
+    scratch.write("new.parquet", &table([("x", x), ("id", id)]));
+    for flags in ["", "--formula y~batch+site+x+(1|id)"] {
+        scratch.train(&format!("data.parquet {flags}")).exits(0);
+        assert_all_close(&scratch.predictions("new.parquet"), &scratch.predictions("data.parquet"));
+        let sql = scratch.run("export model.json --format sql --output -").exits(0).stdout;
+        assert!(sql.contains("\"x\"") && !sql.contains("batch") && !sql.contains("site"), "{sql}");
+    }
+}
+
+#[test]
+fn a_failure_is_json_too() {
+    let scratch =
+        Scratch::with(&table([("x", floats(&[1.0, f64::INFINITY])), ("y", floats(&[1.0, 2.0]))]));
+    let error = &scratch.train("data.parquet").exits(1).json()["error"];
+    assert_eq!([&error["kind"], &error["path"], &error["column"]], ["data", "data.parquet", "x"]);
+    assert!(error["row"] == 2 && error["message"].as_str().unwrap().contains("infinite"));
+}

@@ -190,6 +190,12 @@ struct Validation {
     /// Exit 3 if the validation loss is over the existing model's by more than this fraction
     #[arg(long, value_name = "F")]
     max_loss_increase: Option<f64>,
+    /// Exit 3 if the validation loss is above this
+    #[arg(long, value_name = "L")]
+    max_loss: Option<f64>,
+    /// Exit 3 on fewer validation rows [default: with --max-loss-increase, a tenth of the existing model's]
+    #[arg(long, value_name = "N")]
+    min_validation_rows: Option<u64>,
     /// Write an HTML page on how the run went
     #[arg(long, value_name = "PATH")]
     report: Option<PathBuf>,
@@ -303,6 +309,8 @@ impl TryFrom<Train> for TrainOptions {
         options.discount = solving.discount.unwrap_or(options.discount);
         options.cache = solving.cache;
         options.max_loss_increase = validation.max_loss_increase;
+        options.max_loss = validation.max_loss;
+        options.min_validation_rows = validation.min_validation_rows;
         options.report = validation.report;
         options.holdout = validation.holdout;
         options.validate = validation.validate;

@@ -32,17 +32,18 @@ impl Model {
         options: &PredictOptions,
         mut on_event: impl FnMut(Event),
     ) -> Result<u64> {
-        let (job, format) = (self.scoring(options, Host::default())?, Format::of(&options.output)?);
+        let (mut job, format) =
+            (self.scoring(options, Host::default())?, Format::of(&options.output)?);
         kept::check(&options.keep)?;
-        Skipped::retrying(&job.access.spec, &mut on_event, |skipped, observer| {
-            Self::write(&job, (&options.output, format), skipped, observer)
+        Skipped::retrying(&job.access.spec.clone(), &mut on_event, |skipped, observer| {
+            Self::write(&mut job, (&options.output, format), skipped, observer)
         })
     }
 
-    fn scoring<'a>(&self, options: &'a PredictOptions, host: Host) -> Result<Scoring<'a>> {
+    fn scoring<'a>(&'a self, options: &'a PredictOptions, host: Host) -> Result<Scoring<'a>> {
         let PredictOptions { inputs, input, keep, rate, resources, output: _ } = options;
-        let scorer = Scorer::new(&self.0, if *rate { Reads::Nothing } else { Reads::Offsets });
-        Scoring::new(scorer, inputs, keep, input, resources, host)
+        let reads = if *rate { Reads::Nothing } else { Reads::Offsets };
+        Scoring::new((&self.0, reads), inputs, keep, input, resources, host)
     }
 
     /// Returns the predictions in place of writing them. NaN stands for null.
@@ -52,10 +53,10 @@ impl Model {
         host: Host,
         observer: Observer,
     ) -> Result<Vec<f64>> {
-        let job = self.scoring(options, host)?;
-        Skipped::retrying(&job.access.spec, observer, |skipped, observer| {
-            let (scorer, mut all) = (&job.scorer, Vec::new());
+        let mut job = self.scoring(options, host)?;
+        Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (catalog, chunks) = job.open(&[], skipped, observer)?;
+            let (scorer, mut all) = (&job.scorer, Vec::new());
             let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
             let needs = || Needs { result, ..Needs::default() };
             let workers = job.start((&catalog, &chunks), &needs, observer)?;
@@ -76,13 +77,13 @@ impl Model {
     }
 
     fn write(
-        job: &Scoring,
+        job: &mut Scoring,
         (path, format): (&Path, Format),
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<u64> {
-        let scorer = &job.scorer;
         let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
+        let scorer = &job.scorer;
         let schema = output_schema(&catalog, scorer.recipe.columns.len(), job.keep);
         if catalog.has_file(path) {
             return Err(Error::io(path, "write the output there", "it is one of the inputs"));

@@ -68,6 +68,13 @@ pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> 
     write_text(path, &page.into_string())
 }
 
+/// Writes the page that stands while the run goes on, and that a run which is killed leaves.
+pub fn write_begun(path: &Path, spec: &TrainSpec) -> Result<()> {
+    let begun =
+        Error::new(ErrorKind::Stopped, "has not ended: it is still going, or it was killed");
+    write(path, spec, Err(&begun), &Notes::default())
+}
+
 /// Returns the verdict's CSS class, its heading of a word or two, and the reason.
 fn verdict(
     spec: &TrainSpec,
@@ -106,6 +113,19 @@ fn verdict(
             "Not published",
             format!("The fit did not converge in {} epochs.{kept}", report.epochs),
         ),
+        Some(Rejection::TooFewRows) => {
+            let (rows, least) = (Count(report.rows_held_out), Count(report.min_validation_rows));
+            (
+                "bad",
+                "Not published",
+                format!(
+                    "There are too few validation rows to judge it: {rows}, where {least} are needed.{kept}"
+                ),
+            )
+        }
+        Some(Rejection::LossTooHigh) => {
+            ("bad", "Not published", format!("Its validation loss is above --max-loss.{kept}"))
+        }
         Some(Rejection::LossIncreased) => ("bad", "Not published", comparison + &kept),
         None => ("good", if saved_at.is_some() { "Published" } else { "Trained" }, comparison),
     }

@@ -6,14 +6,14 @@ use std::path::Path;
 use arrow::array::new_null_array;
 use arrow::datatypes::{DataType, Field};
 
-use crate::encode::Reads;
+use crate::encode::{Reads, is_feature_by_default};
 use crate::error::{Error, Result, listed};
 use crate::event::{Event, Observer};
 use crate::exec::Data;
 use crate::filter::{FilterOutcome, Filters, Known};
 use crate::model::{Fitted, Model, Scorer, UnseenCounts};
 use crate::source::{Heading, Lake, Piece, Wants};
-use crate::spec::TrainSpec;
+use crate::spec::{ColumnSpec, TrainSpec};
 
 pub struct Gate<'a> {
     /// The path of the existing model.
@@ -25,22 +25,20 @@ pub struct Gate<'a> {
     fit: &'a Fitted,
 }
 
-pub fn no_rows(condition: Option<&String>) -> Error {
-    let cause = condition.map_or(String::new(), |it| {
-        format!(": no row with a target meets --validate-where {it:?}")
-    });
-    Error::data(format!(
-        "--max-loss-increase has no validation rows to compare the models on{cause}"
-    ))
+/// Returns the fewest validation rows on which a model may be published.
+pub fn min_validation_rows(spec: &TrainSpec, gate: Option<&Gate>) -> u64 {
+    let of_live = gate.map_or(0, |it| it.fit.validation_rows.div_ceil(10));
+    let is_judged = spec.max_loss_increase.or(spec.max_loss).is_some();
+    spec.min_validation_rows.unwrap_or(of_live.max(is_judged.into()))
 }
 
 /// Loads the model that the run would replace. Failing to read it is an error only under the gate.
 pub fn existing(spec: &TrainSpec) -> Result<Option<Model>> {
     let is_gated = spec.max_loss_increase.is_some();
-    if is_gated && !spec.validates() {
-        return Err(
-            no_rows(None).with_postscript("; give --holdout, --validate or --validate-where")
-        );
+    if min_validation_rows(spec, None) > 0 && !spec.validates() {
+        return Err(Error::data(
+            "there are no validation rows to judge the model on; give --holdout, --validate or --validate-where",
+        ));
     }
     let Some(path) = spec.outputs.model.as_ref().filter(|path| path.exists()) else {
         return Ok(None);
@@ -82,6 +80,36 @@ impl<'a> Gate<'a> {
 
     pub fn null(&self) -> Option<Vec<String>> {
         self.scorer.recipe.conventions.null.clone()
+    }
+
+    /// Returns `spec` without the columns that would be features by default, and that the existing model lacks.
+    pub fn keep_features(&self, spec: &ColumnSpec, lake: &Lake, observer: Observer) -> ColumnSpec {
+        let mut kept = spec.clone();
+        if spec.features.is_some() || spec.formula.is_some() {
+            return kept;
+        }
+        let roles = [&spec.weight, &spec.offset, &spec.exposure]
+            .into_iter()
+            .flatten()
+            .chain(spec.target.columns());
+        let known = HashSet::<_>::from_iter(roles.chain(spec.named()).chain(&spec.exclude));
+        let is_excluded = |name: &str| {
+            name.match_indices('.').any(|(at, _)| spec.exclude.iter().any(|it| *it == name[..at]))
+        };
+        let others =
+            lake.schema.fields.iter().filter(|it| is_feature_by_default(it)).map(|it| it.name());
+        let new = Vec::from_iter(others.filter(|it| {
+            !known.contains(it) && !is_excluded(it) && !self.scorer.recipe.has_column(it)
+        }));
+        if !new.is_empty() {
+            observer(Event::Warning(format!(
+                "leaving out {}, as {} was trained without; to add a column, name it in --features, and otherwise in --exclude",
+                listed(&new),
+                self.path.display(),
+            )));
+        }
+        kept.exclude.extend(new.into_iter().cloned());
+        kept
     }
 
     /// Adds to `columns` those that the existing model needs, and refuses any that it could not
@@ -132,11 +160,7 @@ impl<'a> Gate<'a> {
                 format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");
             return Err(Error::data(problem).in_file(self.path));
         }
-        if data.validation_chunks().is_empty() {
-            Err(no_rows(data.conditions.validate.as_ref()))
-        } else {
-            Ok(())
-        }
+        Ok(())
     }
 
     /// Returns the existing model's `eta`, with its own offset, for these rows of `piece`.

@@ -1,5 +1,6 @@
 //! A run from start to finish: the lock, resuming, checkpoints as it goes, and publishing.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -31,6 +32,9 @@ use crate::spec::{Machine, TrainOptions, TrainSpec};
 use crate::stats::Binned;
 use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_leftovers};
 
+/// A job that runs out of time after moving to other rows this often fails, so that someone is told.
+const MOST_MOVES: u64 = 3;
+
 /// Fits a linear model or a GLM, and publishes it if the options name a path.
 ///
 /// It goes on from a checkpoint if there is one for these options and files. If it is told to stop
@@ -61,6 +65,10 @@ pub fn run(
         }
         on_event(event);
     };
+    if let Some(path) = &spec.outputs.report {
+        // If this fails, so will the page at the end, which gives the warning.
+        let _ = report::write_begun(path, spec);
+    }
     let spiller = Spiller::new(&Machine::new(&spec.resources));
     let _paging = Paging::new(spiller.clone());
     let outcome = gate::existing(spec).and_then(|existing| {
@@ -76,8 +84,19 @@ pub fn run(
             .flat_map(|it| &it.model.0.conventions)
             .for_each(|it| it.guide(&mut spec.input));
         spec.input.csv.null = spec.input.csv.null.or_else(|| gate.as_ref()?.null());
-        Job { spec: &spec, host, spiller, cluster, started, checkpoints, existing, gate, earlier }
-            .carry_out(&mut notes, observer)
+        Job {
+            spec: &spec,
+            host,
+            spiller,
+            cluster,
+            started,
+            checkpoints,
+            existing,
+            gate,
+            earlier,
+            moves: Cell::new(0),
+        }
+        .carry_out(&mut notes, observer)
     });
     if let Some(path) = &spec.outputs.report
         && let Err(error) =
@@ -123,6 +142,8 @@ struct Job<'a> {
     gate: Option<Gate<'a>>,
     /// The model that is learnt on top of.
     earlier: Option<Earlier<'a>>,
+    /// See [`Start::moves`].
+    moves: Cell<u64>,
 }
 
 impl Job<'_> {
@@ -184,11 +205,17 @@ impl Job<'_> {
         let update = spec.update.as_ref().map(|it| Update { earlier, discount: it.discount });
         let engine = Engine { update, ..super::engine(spec, data, backend, self.host) };
 
-        let resumed = matches!(start, Start::Resumed(_));
+        let (resumed, has_moved) = (start.checkpoint().is_some(), matches!(start, Start::Moved(_)));
+        self.moves.set(start.moves());
         let discarded =
             if let Start::Discarded(reason) = &start { Some(reason.clone()) } else { None };
         let mut state = match start {
             Start::Resumed(checkpoint) => start::resumed(*checkpoint, &engine, observer),
+            Start::Moved(checkpoint) => start::moved(
+                *checkpoint,
+                start::afresh(spec, &engine, cache.as_ref(), observer)?,
+                &engine,
+            ),
             Start::Fresh | Start::Discarded(_) => {
                 start::afresh(spec, &engine, cache.as_ref(), observer)?
             }
@@ -209,9 +236,17 @@ impl Job<'_> {
         let (Some(reason), Some(mut model)) =
             (state.fits[0].stop, state.fits[0].best.clone().map(Model))
         else {
-            return Err(
-                self.stopped(report(None, self.reason_to_stop().unwrap_or(StopReason::Signal)))
-            );
+            let reason = self.reason_to_stop().unwrap_or(StopReason::Signal);
+            if has_moved && reason == StopReason::MaxTime && self.moves.get() >= MOST_MOVES {
+                return Err(Error::new(
+                    ErrorKind::Limit,
+                    format!(
+                        "the job may never finish: its files or filters have changed {} times before it could, and each time its pass begins again; give a longer --max-time, or keep the files until it has ended",
+                        self.moves.get(),
+                    ),
+                ));
+            }
+            return Err(self.stopped(report(None, reason)));
         };
         if update.is_some() {
             let inputs = update::learnt_inputs(&threads, self.earlier.as_ref(), followed)?;
@@ -235,6 +270,7 @@ impl Job<'_> {
         }
         let mut report = report(Some(&model), reason);
         explain(spec, &state, &model.0, &report, observer);
+        model.0.validation_rows = report.rows_held_out;
         self.judge(&appraisal, &mut report, observer);
         notes.calibration = appraisal.calibration;
         notes.diff = self
@@ -316,16 +352,14 @@ impl Job<'_> {
         observer: Observer,
     ) -> Result<Option<Appraisal>> {
         let (data, gate) = (threads.data, self.gate.as_ref());
-        let outcome = if gate.is_some() && model.training.validation_loss.is_none() {
-            Err(gate::no_rows(data.conditions.validate.as_ref()))
-        } else {
-            let scorer =
-                self.spec.outputs.report.as_ref().map(|_| Scorer::new(model, Reads::Everything));
-            // A run with a cache draws on its last file alone, so as to read no others.
-            let training = cache.map_or(&data.training[..], Cache::last_file);
-            let must_stop = || self.host.stop.load(Ordering::Relaxed);
-            Appraiser { data, model, gate, scorer, training }.run(threads, &must_stop, observer)
-        };
+        let gate = gate.filter(|_| model.training.validation_loss.is_some());
+        let scorer =
+            self.spec.outputs.report.as_ref().map(|_| Scorer::new(model, Reads::Everything));
+        // A run with a cache draws on its last file alone, so as to read no others.
+        let training = cache.map_or(&data.training[..], Cache::last_file);
+        let must_stop = || self.host.stop.load(Ordering::Relaxed);
+        let outcome =
+            Appraiser { data, model, gate, scorer, training }.run(threads, &must_stop, observer);
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
             // Every later run would finish the checkpoint on the same rows, and fail alike.
             self.remove_checkpoint(observer);
@@ -338,8 +372,17 @@ impl Job<'_> {
         let previous = appraisal.existing.loss();
         let most = previous.zip(self.spec.max_loss_increase).map(|(loss, by)| loss * (1.0 + by));
         report.previous_validation_loss = previous.filter(|loss| loss.is_finite());
+        report.min_validation_rows = gate::min_validation_rows(self.spec, self.gate.as_ref());
         report.rejected = match report.validation_loss.zip(most) {
             _ if report.stop_reason == StopReason::NotConverged => Some(Rejection::NotConverged),
+            _ if report.rows_held_out < report.min_validation_rows => Some(Rejection::TooFewRows),
+            _ if report
+                .validation_loss
+                .zip(self.spec.max_loss)
+                .is_some_and(|(loss, most)| loss > most) =>
+            {
+                Some(Rejection::LossTooHigh)
+            }
             Some((loss, most)) if loss > most => Some(Rejection::LossIncreased),
             _ => None,
         };
@@ -400,10 +443,10 @@ impl Job<'_> {
             return Ok(None);
         }
         // A folder that was added can change the type of a column, and a file can go bad unchanged.
-        match &start {
-            Start::Resumed(checkpoint)
+        match start.checkpoint() {
+            Some(checkpoint)
                 if !checkpoint::has_features(checkpoint, &data.recipe.features)
-                    || data.identities.len() < covered =>
+                    || (matches!(start, Start::Resumed(_)) && data.identities.len() < covered) =>
             {
                 drop(data);
                 let start = Start::discarded(
@@ -457,7 +500,9 @@ impl Job<'_> {
     }
 
     fn save(&self, data: &Data, state: &State) -> Result<()> {
-        self.checkpoints.iter().try_for_each(|file| checkpoint::save(file, self.spec, data, state))
+        self.checkpoints
+            .iter()
+            .try_for_each(|file| checkpoint::save(file, self.spec, data, state, self.moves.get()))
     }
 
     fn stopped(&self, mut report: Report) -> Error {

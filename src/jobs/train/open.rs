@@ -38,8 +38,12 @@ pub fn open(
     inputs.retain(|it| {
         !skipped.files.contains(&it.found.path) && !lake.stray_outputs.contains(&it.found.path)
     });
+    let kept = gate
+        .filter(|_| earlier.is_none())
+        .map(|it| it.keep_features(&spec.columns, &lake, observer));
     let mut recipe =
-        choose(&spec.columns, (&lake, earlier), &access, observer).map_err(|it| lake.blame(it))?;
+        choose(kept.as_ref().unwrap_or(&spec.columns), (&lake, earlier), &access, observer)
+            .map_err(|it| lake.blame(it))?;
     if let Some(earlier) = earlier {
         recipe = earlier.reconcile(recipe, spec.columns.has_others(), observer)?;
     }

@@ -31,6 +31,16 @@ pub fn afresh(
     Ok(state)
 }
 
+/// Returns the state of a run that begins again on other rows, from the checkpoint's coefficients.
+pub fn moved(Checkpoint { header, .. }: Resumable, mut state: State, engine: &Engine) -> State {
+    // An update starts from the model beneath it.
+    for (fit, learnt) in state.fits.iter_mut().zip(header.fits).filter(|_| engine.update.is_none())
+    {
+        learnt.coefficients.into_iter().for_each(|it| fit.start_from(it, false));
+    }
+    state
+}
+
 /// Returns the checkpoint's own state, or failing that one that goes on from its header.
 pub fn resumed(
     Checkpoint { header, state }: Resumable,

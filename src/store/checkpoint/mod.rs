@@ -46,6 +46,8 @@ pub struct Header {
     /// The places of the features that are hashed.
     pub hashed: Vec<usize>,
     pub fits: Vec<Learnt>,
+    /// How often the job has had to move to other files or filters before it could finish.
+    pub moves: u64,
 }
 
 pub struct Checkpoint<S> {

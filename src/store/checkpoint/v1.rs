@@ -237,6 +237,7 @@ impl Checkpoint {
         let coefficients = guess.thaw()?.or(named);
         let (best, history) = (best.map(Model::from).thaw()?, history.thaw()?);
         Ok(Header {
+            moves: 0,
             settings,
             conditions: self.conditions.thaw()?,
             files: self.files.thaw()?,

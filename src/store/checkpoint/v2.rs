@@ -23,6 +23,8 @@ pub struct Header {
     features: Vec<Vec<Variable>>,
     hashed: Vec<usize>,
     fits: Vec<Learnt>,
+    #[serde(default)]
+    moves: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -87,7 +89,17 @@ pub struct LossPoint {
 }
 
 same_fields!(
-    Header = super::Header { settings, conditions, files, tables, skipped, features, hashed, fits }
+    Header = super::Header {
+        settings,
+        conditions,
+        files,
+        tables,
+        skipped,
+        features,
+        hashed,
+        fits,
+        moves
+    }
 );
 same_fields!(Identity = source::Identity { name, validates, fingerprint });
 same_fields!(Fingerprint = source::Fingerprint { stamp, tail });

@@ -24,6 +24,7 @@ impl Frozen<model::Fitted> for v2::Model {
             intercept,
             features,
             training,
+            validation_rows,
             measures,
             hashed,
             nested,
@@ -42,6 +43,7 @@ impl Frozen<model::Fitted> for v2::Model {
         Self {
             base,
             conventions: Frozen::freeze(conventions),
+            validation_rows: *validation_rows,
             nested: Frozen::freeze(nested),
             shrunk,
             posterior: posterior.as_deref().map(v2::Posterior::freeze),
@@ -55,6 +57,7 @@ impl Frozen<model::Fitted> for v2::Model {
             response: response.thaw()?,
             missing: missing.thaw()?,
             conventions: self.conventions.thaw()?,
+            validation_rows: self.validation_rows,
             intercept: intercept.thaw()?,
             features: features.thaw()?,
             training: training.thaw()?,
@@ -73,7 +76,14 @@ impl Frozen<model::Fitted> for v2::Model {
 
 impl From<v1::Model> for v2::Model {
     fn from(base: v1::Model) -> Self {
-        Self { base, conventions: None, nested: Vec::new(), shrunk: None, posterior: None }
+        Self {
+            base,
+            conventions: None,
+            validation_rows: 0,
+            nested: Vec::new(),
+            shrunk: None,
+            posterior: None,
+        }
     }
 }
 

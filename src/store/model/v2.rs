@@ -13,6 +13,8 @@ pub struct Model {
     pub base: v1::Model,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conventions: Option<Conventions>,
+    #[serde(default)]
+    pub validation_rows: u64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested: Vec<Nesting>,
     /// This takes the place of version 1's `hashed`.

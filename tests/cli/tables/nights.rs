@@ -6,7 +6,7 @@ use super::delta::{Delta, columns, moving, remove, rows};
 use crate::support::*;
 
 #[test]
-fn a_run_resumes_to_the_same_bytes_on_its_own_version_or_starts_afresh_if_that_is_gone() {
+fn a_run_resumes_to_the_same_bytes_on_its_own_version_or_moves_on_if_that_is_gone() {
     let scratch = Scratch::new();
     let table = Delta::new(&scratch, "t");
     let [first, second] = [1, 2].map(|day| table.append("a", day, &rows(0..150_000, day as f64)));
@@ -19,14 +19,21 @@ fn a_run_resumes_to_the_same_bytes_on_its_own_version_or_starts_afresh_if_that_i
         table.write("b", 2, &rows(0..10, 9.0)),
         columns(["id", "size", "y", "day"]),
     ]);
-    let report = scratch.train("t").exits(0).says("on its own version 2").json();
+    let report = scratch.train("t --max-time 1h").exits(0).says("on its own version 2").json();
     assert_eq!((&report["resumed"], &report["tables"][0]["version"]), (&true.into(), &2.into()));
     assert_eq!(scratch.bytes("model.json"), whole);
 
     scratch.train("t --max-time 0s").exits(75);
     table.commit([remove(&table.write("b", 2, &rows(0..10, 9.0)))]);
     fs::remove_file(scratch.path("t/d=2/b.parquet")).unwrap();
-    assert_eq!(scratch.train("t").exits(0).says("starting afresh").json()["rows_used"], 149_000);
+    assert_eq!(scratch.train("t --max-time 1h").exits(0).json()["rows_used"], 149_000);
+
+    scratch.train("t --max-time 0s").exits(75);
+    table.commit([table.write("c", 2, &rows(0..10, 9.0))]);
+    assert_eq!(
+        scratch.train("t").exits(0).says("a table has changed").json()["rows_used"],
+        149_010
+    );
 }
 
 #[test]
