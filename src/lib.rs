@@ -60,6 +60,7 @@ mod times;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Epoch, Event, Progress, Stage};
 pub use jobs::evaluate::Evaluation;
+pub use jobs::history::{History, history, publish};
 pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
 pub use loss::Family;
@@ -69,6 +70,7 @@ pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
+pub use store::Run;
 
 #[doc(hidden)]
 pub mod internals;

@@ -83,6 +83,8 @@ class TrainOptions(ReadOptions, total=False):
     max_loss: float | None
     min_validation_rows: int | None
     report: Path | None
+    history: Path | None
+    history_keep: int | None
     checkpoint: Path | None
     checkpoint_every: Duration | None
     no_checkpoint: bool

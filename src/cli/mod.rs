@@ -137,6 +137,15 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             diff.warnings.iter().for_each(|it| reporter.event(Event::Warning(it.clone())));
             show(json, &diff, &tables::diff(&diff))?;
         }
+        Command::History { folder } => {
+            let history = crate::history(folder)?;
+            show(json, &history, &tables::history(&history))?;
+        }
+        Command::Publish { file, model, history } => {
+            crate::publish(&file, &model, history.as_deref(), |event| reporter.event(event))?;
+            reporter.note(&format!("published {} as {}", file.display(), model.display()));
+            show(json, &serde_json::json!({ "model": model.to_string_lossy() }), "")?;
+        }
         Command::Export { model, format: ExportFormat::Sql, output } => {
             let model = Model::load(model)?;
             if output == Path::new("-") {
@@ -211,7 +220,7 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
             tables::number(report.validation_loss?),
         ),
         Rejection::LossIncreased => format!(
-            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase{outcome}; to accept it, run once without that option",
+            "the new model's validation loss of {} is too far above the existing one's {} for --max-loss-increase{outcome}; to accept it all the same, use streamfit publish",
             tables::number(report.validation_loss?),
             tables::number(report.previous_validation_loss?),
         ),

@@ -1,6 +1,8 @@
 //! Results as text for people.
 
-use crate::{Coefficient, Diff, Drift, Evaluation, Inspection, StdErrors, Summary, Trained};
+use crate::{
+    Coefficient, Diff, Drift, Evaluation, History, Inspection, StdErrors, Summary, Trained,
+};
 use indicatif::HumanCount;
 
 /// Formats `value` to seven significant digits.
@@ -107,6 +109,26 @@ pub fn diff(diff: &Diff) -> String {
     ]);
     let gap = if others.is_empty() { "" } else { "\n" };
     format!("{}\n{gap}{others}", aligned(&lines).join("\n"))
+}
+
+pub fn history(history: &History) -> String {
+    let mut lines =
+        vec![["time", "outcome", "validation loss", "model"].map(str::to_owned).to_vec()];
+    lines.extend(history.runs.iter().map(|run| {
+        let said = |key: &str| run.report.as_ref()?[key].as_str();
+        let outcome = if run.published {
+            Some("published")
+        } else {
+            said("rejected").or(said("stop_reason"))
+        };
+        vec![
+            printable(&run.time),
+            printable(outcome.unwrap_or("failed")),
+            run.validation_loss.map_or(String::new(), number),
+            run.model.as_ref().map_or(String::new(), |it| printable(&it.to_string_lossy())),
+        ]
+    }));
+    aligned(&lines).join("\n") + "\n"
 }
 
 /// Aligns a table: each line's first cell to the left, and its other cells to the right.

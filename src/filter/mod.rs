@@ -5,11 +5,13 @@
 
 mod compare;
 mod parse;
+mod today;
 
 use std::ops::BitOr;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType;
+use chrono::NaiveDate;
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
@@ -125,6 +127,14 @@ impl BitOr for FilterOutcome {
 pub struct Conditions {
     pub keep: Option<String>,
     pub validate: Option<String>,
+}
+
+impl Conditions {
+    /// Returns the conditions as they stand on the day `today`.
+    pub fn on(&self, today: NaiveDate) -> Self {
+        let dated = |text: &Option<String>| text.as_ref().map(|it| today::dated(it, today));
+        Self { keep: dated(&self.keep), validate: dated(&self.validate) }
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

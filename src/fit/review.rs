@@ -147,6 +147,7 @@ impl Engine<'_> {
                 scorer.warn(&scored.unseen, "validation row", observer);
             }
             model.training.validation_loss = scored.loss()?;
+            model.validation_rows = scored.errors.rows;
         }
         Ok(Continue(()))
     }

@@ -3,6 +3,7 @@
 mod cache;
 pub mod cluster;
 pub mod evaluate;
+pub mod history;
 pub mod inspect;
 mod predict;
 mod report;

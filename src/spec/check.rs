@@ -184,6 +184,9 @@ impl TrainOptions {
         if let Some(loss) = self.max_loss.filter(|it| !(0.0..).contains(it)) {
             return refuse(format!("--max-loss must be 0 or more, not {loss}"));
         }
+        if self.history_keep == 0 {
+            return refuse("--history-keep must be 1 or more");
+        }
         match self.max_loss_increase {
             Some(share) if !(share.is_finite() && share > -1.0) => {
                 refuse(format!("--max-loss-increase must be a fraction such as 0.02, not {share}"))

@@ -26,6 +26,8 @@ pub struct InputOptions {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct InputSpec {
     pub filters: Filters,
+    /// The filters as they were given, with any `current_date`.
+    pub undated: Conditions,
     pub skip_bad_files: bool,
     pub s3_instance_credentials: bool,
     pub table_version: Option<i64>,
@@ -89,9 +91,11 @@ impl InputOptions {
                 "--date-format must be a pattern such as %d/%m/%Y"
             }
             () => {
-                let (keep, validate) = (self.filter.clone(), validate_where.cloned());
+                let undated =
+                    Conditions { keep: self.filter.clone(), validate: validate_where.cloned() };
                 return Ok(InputSpec {
-                    filters: Filters::parse(Conditions { keep, validate })?,
+                    filters: Filters::parse(undated.on(chrono::Local::now().date_naive()))?,
+                    undated,
                     skip_bad_files: self.skip_bad_files,
                     s3_instance_credentials: self.s3_instance_credentials,
                     table_version: self.table_version,

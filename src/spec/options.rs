@@ -210,6 +210,10 @@ pub struct TrainOptions {
     pub min_validation_rows: Option<u64>,
     /// Where to write an HTML page on how the run went.
     pub report: Option<PathBuf>,
+    /// A folder in which to keep each run's model and a record of the run. See [`history`](crate::history).
+    pub history: Option<PathBuf>,
+    /// The most runs that `history` keeps. The default is 60.
+    pub history_keep: usize,
 
     /// How the run stops and resumes.
     pub checkpoints: Checkpoints,
@@ -271,6 +275,8 @@ impl TrainOptions {
             max_loss: None,
             min_validation_rows: None,
             report: None,
+            history: None,
+            history_keep: 60,
             checkpoints: Checkpoints::default(),
             resources: Resources::default(),
         }

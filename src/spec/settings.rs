@@ -37,6 +37,8 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
         max_loss: _,
         min_validation_rows: _,
         report: _,
+        history: _,
+        history_keep: _,
         warm_start,
         update,
         discount,

@@ -105,6 +105,8 @@ pub struct CacheSpec {
 pub struct Outputs {
     pub model: Option<PathBuf>,
     pub report: Option<PathBuf>,
+    /// The folder of past runs, and how many it keeps.
+    pub history: Option<(PathBuf, usize)>,
     /// Where checkpoints are read and written, if they are.
     pub checkpoint: Option<PathBuf>,
     /// Where checkpoints would be, if they are turned off.
@@ -154,6 +156,7 @@ impl TrainOptions {
             outputs: Outputs {
                 model: self.model.clone(),
                 report: self.report.clone(),
+                history: self.history.clone().map(|it| (it, self.history_keep)),
                 checkpoint: self.checkpoint_place().filter(|_| checkpoints.enabled),
                 unused_checkpoint: self.checkpoint_place().filter(|_| !checkpoints.enabled),
             },

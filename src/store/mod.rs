@@ -7,12 +7,16 @@ mod cache_dir;
 mod checkpoint;
 mod envelope;
 mod frozen;
+mod history;
 mod lock;
 mod model;
 mod replacement;
 
 pub use cache_dir::{CacheDir, Fetched};
 pub use checkpoint::{Checkpoint, CheckpointFile, Header, Loaded};
+pub use history::{HistoryDir, Run};
 pub use lock::Lock;
-pub use model::{bytes_to_load, keep_later_model, model_text, parse_model, stage_model};
+pub use model::{
+    bytes_to_load, keep_later_model, model_text, parse_model, read_bytes, stage_model,
+};
 pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};

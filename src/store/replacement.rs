@@ -89,9 +89,9 @@ pub fn check_replacing(path: &Path, extension: &str, starts: &[&str]) -> Result<
     }
 }
 
-pub fn write_text(path: &Path, text: &str) -> Result<()> {
+pub fn write_text(path: &Path, text: impl AsRef<[u8]>) -> Result<()> {
     let mut file = Replacement::new(path)?;
-    file.write_all(text.as_bytes()).map_err(|error| Error::io(path, "write it", error))?;
+    file.write_all(text.as_ref()).map_err(|error| Error::io(path, "write it", error))?;
     file.commit()
 }
 

@@ -15,6 +15,7 @@ mod formats;
 mod formulas;
 mod gd;
 mod hashed;
+mod history;
 mod inputs;
 mod lakes;
 mod least_squares;

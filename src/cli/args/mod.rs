@@ -58,6 +58,23 @@ pub enum Command {
         /// The later model file
         new: PathBuf,
     },
+    /// List the runs that train --history has kept
+    History {
+        /// The folder
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+    /// Make a model the live one: a roll-back, or an override of the gate
+    Publish {
+        /// The model file to publish
+        file: PathBuf,
+        /// The path of the live model
+        #[arg(long, value_name = "PATH")]
+        model: PathBuf,
+        /// Record this in the history in that folder
+        #[arg(long, value_name = "DIR")]
+        history: Option<PathBuf>,
+    },
     /// Write a model as one SQL expression
     Export {
         /// The model file

@@ -199,6 +199,12 @@ struct Validation {
     /// Write an HTML page on how the run went
     #[arg(long, value_name = "PATH")]
     report: Option<PathBuf>,
+    /// Keep each run's model and a record of the run in this folder
+    #[arg(long, value_name = "DIR")]
+    history: Option<PathBuf>,
+    /// The most runs that --history keeps [default: 60]
+    #[arg(long, value_name = "N")]
+    history_keep: Option<usize>,
 }
 
 #[derive(Args)]
@@ -312,6 +318,8 @@ impl TryFrom<Train> for TrainOptions {
         options.max_loss = validation.max_loss;
         options.min_validation_rows = validation.min_validation_rows;
         options.report = validation.report;
+        options.history = validation.history;
+        options.history_keep = validation.history_keep.unwrap_or(options.history_keep);
         options.holdout = validation.holdout;
         options.validate = validation.validate;
         options.validate_where = validation.validate_where;

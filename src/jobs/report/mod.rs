@@ -25,6 +25,8 @@ pub struct Notes {
     /// The changes from the model that was there before.
     pub diff: Option<Diff>,
     pub warnings: Vec<String>,
+    /// The files that the run covers, if a history is kept.
+    pub files: Vec<String>,
 }
 
 type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
@@ -65,7 +67,7 @@ pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> 
             }
         }
     };
-    write_text(path, &page.into_string())
+    write_text(path, page.into_string())
 }
 
 /// Writes the page that stands while the run goes on, and that a run which is killed leaves.

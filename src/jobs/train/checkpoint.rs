@@ -7,6 +7,7 @@ use crate::encode::{Feature, Kind, Variable};
 use crate::error::{ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::Data;
+use crate::filter::Filters;
 use crate::fit::{STATE_TAG, State};
 use crate::source::{Access, Skipped, Snapshot};
 
@@ -37,6 +38,7 @@ pub fn save(
     let header = Header {
         settings: spec.settings.clone(),
         conditions: data.conditions.clone(),
+        undated: spec.input.undated.clone(),
         files: data.identities.clone(),
         tables: data.tables.iter().map(|it| it.pin()).collect(),
         skipped: data.files_skipped.clone(),
@@ -126,6 +128,12 @@ fn select_again(
     observer: Observer,
 ) -> Result<std::result::Result<Selection, String>> {
     let (before, now) = (&checkpoint.conditions, &spec.input.filters.written);
+    let keeps_date = spec.max_time.is_some()
+        && before != now
+        && checkpoint.undated == spec.input.undated
+        && before.keep.is_some() == now.keep.is_some()
+        && before.validate.is_some() == now.validate.is_some();
+    let now = if keeps_date { before } else { now };
     let is_current =
         all.named.tables.iter().map(|it| it.pin()).eq(checkpoint.tables.iter().copied());
     for (is_changed, change) in [
@@ -142,7 +150,12 @@ fn select_again(
         }
     }
     access.pins.clone_from(&checkpoint.tables);
-    let mut selection = if is_current || all.named.tables.is_empty() {
+    if keeps_date {
+        let zones =
+            std::mem::replace(&mut access.spec.filters, Filters::parse(before.clone())?).zones;
+        access.spec.filters.zones = zones;
+    }
+    let mut selection = if (is_current && !keeps_date) || all.named.tables.is_empty() {
         Selection::new(all, access, skipped, observer)?
     } else {
         let named = inputs::find(spec, &access, &mut |_| {});
@@ -183,6 +196,12 @@ fn select_again(
         skipped.files.insert(path);
     }
     warn_of_versions(&selection.tables, &all.named.tables, observer);
+    if keeps_date {
+        let filters = listed(before.keep.iter().chain(&before.validate));
+        observer(Event::Warning(format!(
+            "finishing the checkpoint as of the date that it began with: {filters}"
+        )));
+    }
     if !added.is_empty() {
         observer(Event::Warning(format!(
             "finishing the checkpoint's own files, and leaving {} added since for the next run: {}",

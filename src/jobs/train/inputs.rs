@@ -49,7 +49,9 @@ pub struct Selection {
 /// Finds the training files, then the validation files.
 pub fn find(spec: &TrainSpec, access: &Access, observer: Observer) -> Result<Named> {
     let (own, cache) = (&spec.outputs, spec.cache.as_ref().map(|it| it.folder.clone()));
-    let outputs = [&own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
+    let history = own.history.as_ref().map(|it| it.0.clone());
+    let outputs =
+        [&history, &own.model, &own.checkpoint, &own.unused_checkpoint, &cache, &own.report];
     let outputs = Vec::from_iter(
         outputs.into_iter().flatten().cloned().chain(spec.update.iter().map(|it| it.model.clone())),
     );

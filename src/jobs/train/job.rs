@@ -22,6 +22,7 @@ use crate::exec::{Backend, Data, Reserved, Spiller, Threads};
 use crate::fit::{Engine, State, Update};
 use crate::jobs::cache::Cache;
 use crate::jobs::cluster::Cluster;
+use crate::jobs::history;
 use crate::jobs::report::{self, Notes};
 use crate::linalg::Paging;
 use crate::model::{Fitted, Model, Scorer};
@@ -30,7 +31,9 @@ use crate::paths::beside;
 use crate::source::{Access, Found, Host, Skipped};
 use crate::spec::{Machine, TrainOptions, TrainSpec};
 use crate::stats::Binned;
-use crate::store::{CheckpointFile, Lock, Replacement, check_replacing, clear_leftovers};
+use crate::store::{
+    CheckpointFile, HistoryDir, Lock, Replacement, check_replacing, clear_leftovers,
+};
 
 /// A job that runs out of time after moving to other rows this often fails, so that someone is told.
 const MOST_MOVES: u64 = 3;
@@ -98,6 +101,7 @@ pub fn run(
         }
         .carry_out(&mut notes, observer)
     });
+    history::record(spec, std::mem::take(&mut notes.files), &outcome, observer);
     if let Some(path) = &spec.outputs.report
         && let Err(error) =
             report::write(path, spec, outcome.as_ref(), &Notes { warnings, ..notes })
@@ -121,6 +125,7 @@ fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
     outputs(spec).try_for_each(|path| Replacement::new(&path).map(drop))?;
     // The page is written even if the run fails, before the inputs are known.
     spec.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
+    spec.outputs.history.iter().try_for_each(|(folder, _)| HistoryDir(folder).claim())?;
     let guarded = || outputs(spec).filter(|path| Some(path) != spec.outputs.report.as_ref());
     let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
     for path in outputs(spec) {
@@ -184,6 +189,8 @@ impl Job<'_> {
         observer: Observer,
     ) -> Result<Trained> {
         let spec = self.spec;
+        let files = data.catalog.files.iter().filter(|_| spec.outputs.history.is_some());
+        notes.files = files.map(|it| it.found().path.display().to_string()).collect();
         self.gate.iter().try_for_each(|gate| gate.check(data))?;
         let machine = Machine::new(&spec.resources);
         let threads = Threads::new(
@@ -270,7 +277,7 @@ impl Job<'_> {
         }
         let mut report = report(Some(&model), reason);
         explain(spec, &state, &model.0, &report, observer);
-        model.0.validation_rows = report.rows_held_out;
+
         self.judge(&appraisal, &mut report, observer);
         notes.calibration = appraisal.calibration;
         notes.diff = self

@@ -36,6 +36,8 @@ pub struct Header {
     /// Every option that can change the result, defaults included, as JSON under its flag.
     pub settings: BTreeMap<String, String>,
     pub conditions: Conditions,
+    /// The same as they were given, with any `current_date`.
+    pub undated: Conditions,
     pub files: Vec<Identity>,
     /// The version of each table, in the order in which the inputs lead to them.
     pub tables: Vec<Pin>,

@@ -238,6 +238,7 @@ impl Checkpoint {
         let (best, history) = (best.map(Model::from).thaw()?, history.thaw()?);
         Ok(Header {
             moves: 0,
+            undated: Default::default(),
             settings,
             conditions: self.conditions.thaw()?,
             files: self.files.thaw()?,

@@ -16,6 +16,8 @@ use crate::{design, fit, source};
 pub struct Header {
     settings: BTreeMap<String, String>,
     conditions: Conditions,
+    #[serde(default)]
+    undated: Conditions,
     files: Vec<Identity>,
     #[serde(default)]
     tables: Vec<Pin>,
@@ -92,6 +94,7 @@ same_fields!(
     Header = super::Header {
         settings,
         conditions,
+        undated,
         files,
         tables,
         skipped,

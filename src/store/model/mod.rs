@@ -40,7 +40,7 @@ impl Model {
     pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         check_replacing(path, "sql", &["(", "EXP("])?;
-        write_text(path, &(self.to_sql()? + "\n"))
+        write_text(path, self.to_sql()? + "\n")
     }
 }
 
@@ -114,7 +114,8 @@ fn read_model(path: &Path) -> Result<Fitted> {
     stored.and_then(thaw).map_err(|error| error.in_file(path))
 }
 
-fn read_bytes(path: &Path) -> Result<Vec<u8>> {
+/// Returns the bytes of a file that should be a model.
+pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
     // A file that does not start with `{` may be data of any size, so only its start is read.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
