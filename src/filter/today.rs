@@ -48,9 +48,9 @@ mod tests {
     #[test]
     fn only_the_keyword_becomes_a_date() {
         let today = NaiveDate::from_ymd_opt(2028, 3, 1).unwrap();
-        let text = r#"d >= CURRENT_DATE - 1 and d<current_date+31-1 and "current_date" != 'it''s current_date'"#;
+        let text = r#"d >= CURRENT_DATE - 1 and d<current_date+31-1 and "current_date" <> 'it''s current_date'"#;
         let expected =
-            r#"d >= '2028-02-29' and d<'2028-03-31' and "current_date" != 'it''s current_date'"#;
+            r#"d >= '2028-02-29' and d<'2028-03-31' and "current_date" <> 'it''s current_date'"#;
         assert_eq!(dated(text, today), expected);
     }
 }
