@@ -106,6 +106,7 @@ LAYOUTS: dict[str, Maker] = {
     "claims": workload("claims"),
     "clicks": workload("clicks"),
     "embed": workload("embed"),
+    "trips": workload("trips"),
     "one-file": one_file,
     "one-row-group": one_row_group,
     "one-record-batch": one_record_batch,

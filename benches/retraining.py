@@ -44,3 +44,37 @@ def retraining(bench: Bench) -> None:
     ]
     heads = ["Run", "Time", "Peak memory", "Files read", "Epochs", "Times as fast"]
     table("After one new day", heads, rows)
+    checks(bench)
+
+
+def checks(bench: Bench) -> None:
+    """`--max-loss` alone turns on the checks of the data, and adds no other work."""
+    cache, primed = bench.work / "cache", bench.work / "primed-cache"
+    night = bench.train("daily", "--threads 2 --solver newton")
+    night += ["--where", "day < '2026-01-31'", "--validate-where", "day = '2026-01-31'"]
+    commands: dict[str, Command] = {}
+    for name, flags in {"Without the checks": [], "With them": ["--max-loss", "1e9"]}.items():
+        commands[name] = [*night, "--cache", cache / name, *flags]
+    shutil.rmtree(primed, ignore_errors=True)
+    once(
+        [
+            *bench.train("daily", "--solver newton"),
+            "--where",
+            "day < '2026-01-30'",
+            "--cache",
+            primed,
+        ]
+    )
+
+    def restore() -> None:
+        shutil.rmtree(cache, ignore_errors=True)
+        for name in commands:
+            shutil.copytree(primed, cache / name)
+
+    runs = in_turn(commands, 5 * bench.rounds, restore)
+    plain = runs["Without the checks"].seconds
+    rows = [
+        [name, f"{1000 * it.seconds:.1f} ms", f"{it.seconds / plain:.3f}"]
+        for name, it in runs.items()
+    ]
+    table("A cached night of `dense`, with a validation day", ["Run", "Time", "Ratio"], rows)

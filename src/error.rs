@@ -86,6 +86,10 @@ impl Error {
         self.0.report.as_ref()
     }
 
+    pub(crate) fn report_mut(&mut self) -> Option<&mut Report> {
+        self.0.report.as_mut()
+    }
+
     pub(crate) fn with_report(mut self, report: Report) -> Self {
         self.0.report = Some(report);
         self

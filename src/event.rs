@@ -1,5 +1,7 @@
 //! What a job tells its caller as it runs.
 
+use crate::warning::Warning;
+
 /// Something to show or log. Jobs print nothing themselves.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -11,7 +13,13 @@ pub enum Event {
     /// A choice that the job made, such as leaving out a column.
     Note(String),
     /// Something that may make the result differ from what was meant.
-    Warning(String),
+    Warning(Warning),
+}
+
+impl From<Warning> for Event {
+    fn from(warning: Warning) -> Self {
+        Self::Warning(warning)
+    }
 }
 
 /// What a pass over the data is for.

@@ -56,6 +56,7 @@ mod sync;
 #[cfg(test)]
 mod testing;
 mod times;
+mod warning;
 
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Epoch, Event, Progress, Stage};
@@ -65,12 +66,13 @@ pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
 pub use loss::Family;
 pub use model::{Change, Coefficient, Diff, Drift, HashedSummary, Model, ShrunkSummary, Summary};
-pub use outcome::{Rejection, Report, StopReason, TableVersion};
+pub use outcome::{Finding, Rejection, Report, StopReason, TableVersion};
 pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
 pub use store::Run;
+pub use warning::{Warning, WarningCode};
 
 #[doc(hidden)]
 pub mod internals;

@@ -1,9 +1,11 @@
-//! The report of a training run. An error can carry a report, so this module depends on no other.
+//! The report of a training run. An error can carry a report, so this module is below the errors.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+use crate::warning::Warning;
 
 /// How a training run went. Rows are counted for one pass, validation files included.
 #[derive(Clone, Debug, Serialize)]
@@ -54,6 +56,10 @@ pub struct Report {
     pub min_validation_rows: u64,
     /// Why the model was not published, if it was not.
     pub rejected: Option<Rejection>,
+    /// What the gate's checks of the data found, other than what had been accepted before.
+    pub findings: Vec<Finding>,
+    /// The run's warnings, without those that became notes.
+    pub warnings: Vec<Warning>,
     /// Duration of the run, in seconds.
     pub seconds: f64,
 }
@@ -84,9 +90,28 @@ impl Report {
             previous_validation_loss: None,
             min_validation_rows: 0,
             rejected: None,
+            findings: Vec::new(),
+            warnings: Vec::new(),
             seconds: 0.0,
         }
     }
+}
+
+/// Something in the data that looks like an accident.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Finding {
+    /// The column that has changed, or `None` for a file that is there twice.
+    pub column: Option<String>,
+    /// The files in which it has.
+    pub files: Vec<String>,
+    /// The finding in words.
+    pub message: String,
+}
+
+impl Finding {
+    /// What the user can do about any finding.
+    pub(crate) const ADVICE: &str = "mend or remove those files, leave them out with --where, or give --accept-data once if they are right";
 }
 
 /// A table that a job read.
@@ -108,6 +133,8 @@ pub enum Rejection {
     NotConverged,
     /// There are too few validation rows to judge the model on.
     TooFewRows,
+    /// The checks of the data have [findings](Report::findings).
+    DataChanged,
     /// The model's validation loss is above the most that was allowed.
     LossTooHigh,
     /// The new model's validation loss is too far above the existing model's.

@@ -9,21 +9,21 @@ pub fn beside(path: &Path, extension: &str) -> PathBuf {
     path.with_added_extension(extension)
 }
 
-/// Returns where to keep a file that this release cannot read: `PATH.unreadable`, or if that is
-/// taken `PATH.unreadable2` and so on.
-pub fn aside(path: &Path) -> PathBuf {
-    let (mut aside, mut number) = (beside(path, "unreadable"), 1);
-    while aside.exists() {
-        number += 1;
-        aside = beside(path, &format!("unreadable{number}"));
-    }
-    aside
+/// Returns the paths at which to try to keep a file that this release cannot read: `PATH.unreadable`, then
+/// `PATH.unreadable2` and so on.
+pub fn asides(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let later = (2..).map(|number| format!("unreadable{number}"));
+    ["unreadable".to_owned()].into_iter().chain(later).map(|it| beside(path, &it))
 }
 
-/// Moves a file [`aside`], and returns its new path.
-pub fn set_aside(path: &Path) -> io::Result<PathBuf> {
-    let aside = aside(path);
-    fs::rename(path, &aside).map(|()| aside)
+/// Moves a local file to the first of its [`asides`] that is free.
+pub fn set_aside(path: &Path) -> io::Result<()> {
+    asides(path).find(|it| !it.exists()).map_or(Ok(()), |aside| fs::rename(path, aside))
+}
+
+/// Returns the one path of a file that exists on this machine, and any other path as it is.
+pub fn resolved(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// Returns the folder that holds `path`, which is `.` for a bare name.
@@ -33,10 +33,10 @@ pub fn folder_of(path: &Path) -> PathBuf {
 
 /// Returns whether `path` is `own`, is kept beside it or lies within it, by whatever route.
 pub fn belongs_to(path: &Path, own: &Path) -> bool {
-    if own
-        .canonicalize()
-        .is_ok_and(|own| folder_of(path).canonicalize().is_ok_and(|it| it.starts_with(own)))
-    {
+    let folder = |path: &Path| {
+        folder_of(path).canonicalize().unwrap_or_else(|_| path.parent().unwrap_or(path).to_owned())
+    };
+    if folder(path).starts_with(resolved(own)) {
         return true;
     }
     const COMPANIONS: [&str; 4] = ["lock", "rejected", "previous", "unreadable"];
@@ -50,5 +50,5 @@ pub fn belongs_to(path: &Path, own: &Path) -> bool {
             _ => return false,
         }
     }
-    folder_of(path).canonicalize().ok() == folder_of(own).canonicalize().ok()
+    folder(path) == folder(own)
 }

@@ -10,6 +10,7 @@ pub enum Purpose {
     ChunkOrder = 1,
     RowOrder = 2,
     Thinning = 3,
+    Profile = 4,
 }
 
 pub struct Random(Xoshiro256PlusPlus);

@@ -4,7 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The top-level modules from the ground up. Each may use only those before it.
-const LAYERS: [&str; 25] = [
+const LAYERS: [&str; 26] = [
+    "warning",
     "outcome",
     "error",
     "event",

@@ -110,7 +110,7 @@ impl<'a, 'py> Job<'a, 'py> {
                 self.tell.call_method1("epoch", (it.number, it.train_loss, it.validation_loss))
             }
             Event::Note(text) => self.tell.call_method1("note", (text,)),
-            Event::Warning(text) => self.tell.call_method1("warning", (text,)),
+            Event::Warning(it) => self.tell.call_method1("warning", (it.code.name(), it.message)),
             _ => return Ok(()),
         }
         .map(drop)

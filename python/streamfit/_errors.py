@@ -55,3 +55,5 @@ class RejectedError(Error):
 
 class StreamfitWarning(UserWarning):
     """Something that may make a result differ from what was meant."""
+
+    code: str | None = None

@@ -30,6 +30,8 @@ class ReadOptions(TypedDict, total=False):
     threads: int | None
     memory_limit: int | str | None
     temp_dir: Path | None
+    allow: Names | None
+    deny: Names | None
     quiet: bool
 
 
@@ -82,6 +84,7 @@ class TrainOptions(ReadOptions, total=False):
     max_loss_increase: float | None
     max_loss: float | None
     min_validation_rows: int | None
+    accept_data: bool
     report: Path | None
     history: Path | None
     history_keep: int | None

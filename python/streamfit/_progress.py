@@ -24,7 +24,7 @@ class Reporter:
         self.redraws = not self.quiet and (sys.stderr.isatty() or "ipykernel" in sys.modules)
         self.drawn = 0
         self.shown = time.monotonic()
-        self.warnings: list[str] = []
+        self.warnings: list[StreamfitWarning] = []
 
     def __enter__(self) -> Self:
         return self
@@ -36,8 +36,8 @@ class Reporter:
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
             frame, level = frame.f_back, level + 1
-        for text in self.warnings:
-            warnings.warn(text, StreamfitWarning, stacklevel=level)
+        for warning in self.warnings:
+            warnings.warn(warning, stacklevel=level)
 
     def _write(self, text: str) -> None:
         if not self.quiet and (text or self.drawn):
@@ -60,5 +60,7 @@ class Reporter:
     def note(self, text: str) -> None:
         self._write(text + "\n")
 
-    def warning(self, text: str) -> None:
-        self.warnings.append(text)
+    def warning(self, code: str, text: str) -> None:
+        warning = StreamfitWarning(text)
+        warning.code = code
+        self.warnings.append(warning)

@@ -6,19 +6,14 @@ use clap::{CommandFactory, FromArgMatches};
 use super::args::{Cli, Command};
 
 /// Parses the flags of `command`. A list comes as one flag per item, so that names may hold commas.
-fn parse(
-    command: &str,
-    required: &[&str],
-    input: &str,
-    flags: &[String],
-) -> Result<Command, String> {
+fn parse(command: &str, required: &[&str], input: &str, flags: &[String]) -> Result<Cli, String> {
     let cli =
         Cli::command().mut_subcommand(command, |it| it.mut_args(|arg| arg.value_delimiter(None)));
     let words = ["streamfit", command].into_iter().chain(required.iter().copied());
     let matches = cli
         .try_get_matches_from(words.chain(flags.iter().map(String::as_str)).chain(["--", input]));
     let parsed = matches.and_then(|matches| Cli::from_arg_matches(&matches));
-    parsed.map(|cli| cli.command).map_err(|error| {
+    parsed.map_err(|error| {
         let text = error.to_string();
         let lines = text
             .lines()
@@ -36,32 +31,40 @@ fn unmapped(resources: &mut Resources) {
 
 /// Parses the flags of `train` into options with one input and no model path.
 pub fn train_options(input: &str, flags: &[String]) -> Result<TrainOptions, String> {
-    let Command::Train(args) = parse("train", &["--model=-"], input, flags)? else {
+    let Cli { command: Command::Train(args), s3_instance_credentials, .. } =
+        parse("train", &["--model=-"], input, flags)?
+    else {
         unreachable!("it is named")
     };
     let mut options = TrainOptions::try_from(*args)?;
     options.model = None;
+    options.input.s3_instance_credentials = s3_instance_credentials;
     unmapped(&mut options.resources);
     Ok(options)
 }
 
 /// Parses the flags of `predict` into options with one input.
 pub fn predict_options(input: &str, flags: &[String]) -> Result<PredictOptions, String> {
-    let Command::Predict(args) = parse("predict", &["--model=-", "--output=-"], input, flags)?
+    let Cli { command: Command::Predict(args), s3_instance_credentials, .. } =
+        parse("predict", &["--model=-", "--output=-"], input, flags)?
     else {
         unreachable!("it is named")
     };
     let mut options = PredictOptions::from(args);
+    options.input.s3_instance_credentials = s3_instance_credentials;
     unmapped(&mut options.resources);
     Ok(options)
 }
 
 /// Parses the flags of `evaluate` into options with one input.
 pub fn evaluate_options(input: &str, flags: &[String]) -> Result<EvaluateOptions, String> {
-    let Command::Evaluate(args) = parse("evaluate", &["--model=-"], input, flags)? else {
+    let Cli { command: Command::Evaluate(args), s3_instance_credentials, .. } =
+        parse("evaluate", &["--model=-"], input, flags)?
+    else {
         unreachable!("it is named")
     };
     let mut options = EvaluateOptions::from(args);
+    options.input.s3_instance_credentials = s3_instance_credentials;
     unmapped(&mut options.resources);
     Ok(options)
 }

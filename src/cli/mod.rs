@@ -1,4 +1,4 @@
-//! Running one command through the library's public interface, and choosing the exit status.
+//! Running one command, and choosing the exit status.
 
 mod args;
 mod config;
@@ -12,7 +12,12 @@ use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use crate::{ErrorKind, Event, Model, Rejection, TrainOptions, Trained};
+use crate::jobs::history::publish_at;
+use crate::store::{Store, read_model, save_sql};
+use crate::{
+    ErrorKind, EvaluateOptions, Event, Finding, History, InspectOptions, PredictOptions, Rejection,
+    Resources, TrainOptions, Trained, Warning,
+};
 use args::{Cli, Command, ExportFormat};
 use clap::{CommandFactory, Parser};
 pub use flags::{evaluate_options, predict_options, train_options};
@@ -20,6 +25,9 @@ use indicatif::HumanCount;
 use progress::Reporter;
 use serde::Serialize;
 pub use tables::summary as summary_text;
+
+/// A message lists this many findings.
+const MOST_FINDINGS: usize = 10;
 
 #[derive(Clone, Copy)]
 enum Status {
@@ -91,7 +99,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
         // The message has been given, even if standard output is what failed.
         let _ = show(
             json && matches!(failure.status, Status::Failed | Status::Locked),
-            &failure.json(),
+            &reporter.with(failure.json()),
             "",
         );
         failure.status
@@ -100,11 +108,14 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 }
 
 fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
-    let Cli { command, json, quiet } = cli;
+    let Cli { command, json, quiet, s3_instance_credentials } = cli;
+    let store = Store::new(s3_instance_credentials, &Resources::default());
+    let load = |path: &Path| read_model(&store.at(path));
     match command {
         Command::Train(args) => {
-            let options = TrainOptions::try_from(*args)
+            let mut options = TrainOptions::try_from(*args)
                 .map_err(|it| Failure::new(Status::Usage, it.to_owned()))?;
+            options.input.s3_instance_credentials = s3_instance_credentials;
             return train(&options, json, quiet, reporter);
         }
         Command::Predict(args) => {
@@ -112,48 +123,69 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
                 let problem = "--json and --output - would both write to standard output";
                 return Err(Failure::new(Status::Usage, problem.to_owned()));
             }
-            let model = Model::load(&args.model)?;
-            let rows = model.predict(&args.into(), |event| reporter.event(event))?;
+            let (path, mut options) = (args.model.clone(), PredictOptions::from(args));
+            options.input.s3_instance_credentials = s3_instance_credentials;
+            let model =
+                read_model(&Store::new(s3_instance_credentials, &options.resources).at(path))?;
+            let rows = model.predict(&options, |event| reporter.event(event))?;
             reporter.note(&format!("rows predicted: {}", HumanCount(rows)));
-            show(json, &serde_json::json!({ "rows": rows }), "")?;
+            show(json, &reporter.with(serde_json::json!({ "rows": rows })), "")?;
         }
         Command::Evaluate(args) => {
-            let model = Model::load(&args.model)?;
-            let evaluation = model.evaluate(&args.into(), |event| reporter.event(event))?;
+            let (path, mut options) = (args.model.clone(), EvaluateOptions::from(args));
+            options.input.s3_instance_credentials = s3_instance_credentials;
+            let model =
+                read_model(&Store::new(s3_instance_credentials, &options.resources).at(path))?;
+            let evaluation = model.evaluate(&options, |event| reporter.event(event))?;
             reporter.clear();
-            show(json, &evaluation, &tables::evaluation(&evaluation))?;
+            show(json, &reporter.with(&evaluation), &tables::evaluation(&evaluation))?;
         }
         Command::Summary { model, levels } => {
-            let model = Model::load(model)?;
+            let model = load(&model)?;
             let summary = levels.map_or_else(|| Ok(model.summary()), |term| model.levels(&term))?;
-            show(json, &summary, &tables::summary(&summary))?;
+            show(json, &reporter.with(&summary), &tables::summary(&summary))?;
         }
         Command::Inspect(args) => {
-            let inspection = crate::inspect(&args.into(), |event| reporter.event(event))?;
-            show(json, &inspection, &tables::inspection(&inspection))?;
+            let mut options = InspectOptions::from(args);
+            options.input.s3_instance_credentials = s3_instance_credentials;
+            let inspection = crate::inspect(&options, |event| reporter.event(event))?;
+            show(json, &reporter.with(&inspection), &tables::inspection(&inspection))?;
         }
         Command::Diff { old, new } => {
-            let diff = Model::load(old)?.diff(&Model::load(new)?);
+            let diff = load(&old)?.diff(&load(&new)?);
             diff.warnings.iter().for_each(|it| reporter.event(Event::Warning(it.clone())));
             show(json, &diff, &tables::diff(&diff))?;
         }
         Command::History { folder } => {
-            let history = crate::history(folder)?;
-            show(json, &history, &tables::history(&history))?;
+            let history = History::at(store.at(folder))?;
+            show(json, &reporter.with(&history), &tables::history(&history))?;
         }
         Command::Publish { file, model, history } => {
-            crate::publish(&file, &model, history.as_deref(), |event| reporter.event(event))?;
+            publish_at(
+                &store.at(&file),
+                &store.at(&model),
+                history.map(|it| store.at(it)),
+                &mut |event| reporter.event(event),
+            )?;
             reporter.note(&format!("published {} as {}", file.display(), model.display()));
-            show(json, &serde_json::json!({ "model": model.to_string_lossy() }), "")?;
+            show(
+                json,
+                &reporter.with(serde_json::json!({ "model": model.to_string_lossy() })),
+                "",
+            )?;
         }
         Command::Export { model, format: ExportFormat::Sql, output } => {
-            let model = Model::load(model)?;
+            let model = load(&model)?;
             if output == Path::new("-") {
                 let sql = model.to_sql()?;
-                show(json, &serde_json::json!({ "sql": sql }), &format!("{sql}\n"))?;
+                show(json, &reporter.with(serde_json::json!({ "sql": sql })), &format!("{sql}\n"))?;
             } else {
-                model.save_sql(&output)?;
-                show(json, &serde_json::json!({ "output": output.to_string_lossy() }), "")?;
+                save_sql(&model, &store.at(&output))?;
+                show(
+                    json,
+                    &reporter.with(serde_json::json!({ "output": output.to_string_lossy() })),
+                    "",
+                )?;
             }
         }
         Command::Completions { shell } => {
@@ -205,15 +237,27 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
     let outcome = saved_at.as_ref().map_or(String::new(), |path| {
         format!(", so it is at {} and any previous model is untouched", path.display())
     });
+    let findings =
+        report.findings.iter().take(MOST_FINDINGS).map(|it| format!("\n  {}", it.message));
+    let findings = String::from_iter(findings)
+        + if report.findings.len() > MOST_FINDINGS {
+            "\n  and more, which --json lists"
+        } else {
+            ""
+        };
     Some(match report.rejected? {
         Rejection::NotConverged => format!(
             "the fit did not converge in {} epochs{outcome}; give --epochs to allow more, or to accept such a fit",
             report.epochs,
         ),
         Rejection::TooFewRows => format!(
-            "there are too few validation rows to judge the model on ({} of {}){outcome}; give a lower --min-validation-rows to accept so few",
+            "there are too few validation rows to judge the model on ({} of {}){outcome}; give a lower --min-validation-rows to accept so few{findings}",
             HumanCount(report.rows_held_out),
             HumanCount(report.min_validation_rows),
+        ),
+        Rejection::DataChanged => format!(
+            "the new model's data looks as if it has had an accident{outcome}; {}{findings}",
+            Finding::ADVICE
         ),
         Rejection::LossTooHigh => format!(
             "the new model's validation loss of {} is above --max-loss{outcome}; raise that to accept it",
@@ -225,6 +269,20 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
             tables::number(report.previous_validation_loss?),
         ),
     })
+}
+
+/// A result, as JSON with the warnings beside its own fields.
+#[derive(Serialize)]
+struct Warned<'a, T> {
+    #[serde(flatten)]
+    result: T,
+    warnings: &'a [Warning],
+}
+
+impl Reporter {
+    fn with<T>(&self, result: T) -> Warned<'_, T> {
+        Warned { result, warnings: &self.warnings }
+    }
 }
 
 fn show(json: bool, result: &impl Serialize, text: &str) -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::time::{Duration, Instant, SystemTime};
 
-use crate::{Event, Progress, Stage};
+use crate::{Event, Progress, Stage, Warning};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 use super::tables::number;
@@ -20,6 +20,8 @@ pub struct Reporter {
     pass: Option<Pass>,
     /// When progress was last shown, or the job began.
     shown: Instant,
+    /// The warnings that have been shown.
+    pub warnings: Vec<Warning>,
 }
 
 /// The first progress report of the current pass, from which its rate is measured.
@@ -37,6 +39,7 @@ impl Reporter {
             bar: None,
             pass: None,
             shown: Instant::now(),
+            warnings: Vec::new(),
         }
     }
 
@@ -53,7 +56,10 @@ impl Reporter {
                 ));
             }
             Event::Note(note) => self.note(&note),
-            Event::Warning(warning) => self.line(&format!("warning: {warning}")),
+            Event::Warning(warning) => {
+                self.line(&format!("warning: {warning} [{}]", warning.code.name()));
+                self.warnings.push(warning);
+            }
             _ => {}
         }
     }

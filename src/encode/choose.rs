@@ -13,6 +13,7 @@ use crate::event::{Event, Observer};
 use crate::formula::{Expansion, Expr, Formula, Mention};
 use crate::source::{ASIDE, Heading};
 use crate::spec::ColumnSpec;
+use crate::warning::WarningCode;
 
 /// The distinct variables, each with the reference level that was asked for.
 #[derive(Default)]
@@ -206,7 +207,12 @@ impl Chooser<'_> {
                 Some(kind) => others.push(self.variables.add(Variable::column(name, kind))),
                 None if named.contains(name) => return Err(self.unusable(name)),
                 None if data_type.is_null() => {
-                    observer(Event::Warning(leaving("it has no values and no type in any file")));
+                    observer(
+                        WarningCode::EmptyColumn
+                            .says(leaving("it has no values and no type in any file"))
+                            .about([name])
+                            .into(),
+                    );
                 }
                 None => observer(Event::Note(leaving(&format!(
                     "it holds {}, which cannot be a feature",

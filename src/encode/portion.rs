@@ -92,6 +92,10 @@ impl Portion {
         self.centres.clone_from(&terms.centres);
     }
 
+    pub fn numeric_terms(&self) -> impl Iterator<Item = usize> {
+        1..=self.centres.len()
+    }
+
     /// Returns the portion's terms that are 1 in some rows and 0 in the rest.
     pub fn indicators(&self, terms: &Terms) -> impl Iterator<Item = usize> {
         let names = (1 + self.centres.len()..).zip(&self.names);

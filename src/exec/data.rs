@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use twox_hash::XxHash3_64;
 
-use super::Chunk;
+use super::{Chunk, Profiler};
 use crate::encode::{Holdout, Limits, Recipe, TextBytes};
 use crate::error::{Error, counted};
 use crate::filter::{Conditions, FilterOutcome};
@@ -39,6 +39,8 @@ pub struct Data {
     pub tables: Vec<Arc<Snapshot>>,
     /// The input that messages name, if there is only one.
     pub only_input: Option<PathBuf>,
+    /// What samples the files for the checks of the data, if this run or a later one may make them.
+    pub profiler: Option<Profiler>,
 }
 
 impl Data {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use super::profiler::Sampling;
 use super::{Chunk, Data};
 use crate::encode::{Encoded, Part};
 use crate::error::Result;
@@ -58,7 +59,9 @@ impl RowCache {
 
         let mut counts = Counts::default();
         let (mut kept, mut set_bytes, planned) = (Vec::new(), 0, data.chunk_text().sets);
+        let mut sampling = data.profiler.as_ref().and_then(|it| it.begin(chunk, part));
         cursor.read(&data.catalog, chunk.rows.clone(), |piece| {
+            sampling.iter_mut().for_each(|it| it.add(data, &piece));
             let encoded = data.recipe.select(&piece, data.holdout, part, &mut counts)?;
             set_bytes += encoded.set_bytes();
             if set_bytes > planned {
@@ -70,6 +73,7 @@ impl RowCache {
             }
             Ok(())
         })?;
+        sampling.into_iter().for_each(Sampling::finish);
         let mut cache = lock(&self.0);
         let bytes = cache.bytes + kept.iter().map(Encoded::bytes).sum::<usize>() as u64;
         if keep && bytes <= cache.room {

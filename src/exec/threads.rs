@@ -21,7 +21,7 @@ use crate::model::{Scored, Scorer};
 use crate::solver::{Abilities, Share};
 use crate::source::Cursor;
 use crate::spec::{FitSpec, Machine, RowOrder};
-use crate::stats::{Accumulator, Answer, GramKind, Query, Request, RowSet};
+use crate::stats::{Accumulator, Answer, Counts, GramKind, Query, Request, RowSet};
 use crate::sync::lock;
 
 pub struct Threads<'a> {
@@ -160,6 +160,26 @@ impl<'a> Threads<'a> {
             self.memory.budget(self.room.get(), &mut |_| {})
         };
         self.pipeline.run_adapting((&self.data.catalog, chunks), usual_bytes, replan, work, merge)
+    }
+
+    /// Reads the chunks that no pass has given to the profiler. Returns false if `must_stop` ends that early.
+    pub fn complete_profiles(&self, must_stop: &dyn Fn() -> bool) -> Result<bool> {
+        let (data, rows, mut is_whole) = (self.data, &self.rows, true);
+        let Some(profiler) = &data.profiler else { return Ok(true) };
+        for (part, mut chunks) in
+            [(Part::Training, data.training.clone()), (Part::Validation, data.validation_chunks())]
+        {
+            chunks.retain(|chunk| profiler.begin(chunk, part).is_some());
+            self.rows.clear();
+            let read = |chunk: &Chunk, cursor: &mut Cursor| {
+                rows.read(data, chunk, part, cursor, |_| Ok(()))
+            };
+            self.run(&chunks, 0, read, |_, _| {
+                is_whole &= !must_stop();
+                Ok(if is_whole { Continue(()) } else { Break(()) })
+            })?;
+        }
+        Ok(is_whole)
     }
 
     /// Frees the encoded rows that have been cached.
@@ -310,6 +330,12 @@ impl Worker<'_> {
 impl Product for Summed {
     fn bytes(&self) -> usize {
         self.answer.bytes() + self.findings.bytes()
+    }
+}
+
+impl Product for Counts {
+    fn bytes(&self) -> usize {
+        0
     }
 }
 

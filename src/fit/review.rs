@@ -144,9 +144,10 @@ impl Engine<'_> {
         for ((fit, model), (scorer, scored)) in validated.zip(scorers.iter().zip(validation.scores))
         {
             if fit.best.is_none() {
-                scorer.warn(&scored.unseen, "validation row", observer);
+                state.facts.unmet = scorer.unmet(&scored.unseen, "validation row");
             }
-            model.training.validation_loss = scored.loss()?;
+            // The job reports an overflow, unless its checks of the data find the cause.
+            model.training.validation_loss = scored.loss().unwrap_or(Some(f64::MAX));
             model.validation_rows = scored.errors.rows;
         }
         Ok(Continue(()))

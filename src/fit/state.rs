@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
-use crate::model::Scored;
+use crate::model::{Scored, Unmet};
 use crate::stats::{Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 6");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 9");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -31,6 +31,8 @@ pub struct Facts {
     pub counts: Counts,
     /// The row counts of the files that are only for validation.
     pub validation_counts: Counts,
+    /// What the validation rows have that the training rows do not.
+    pub unmet: Vec<Unmet>,
     /// The rows that were learnt on earlier nights. `moments` includes theirs.
     pub past: Option<Past>,
 }
@@ -79,7 +81,8 @@ impl Engine<'_> {
             .iter()
             .for_each(|it| fits.iter_mut().for_each(|fit| fit.start_from(it.clone(), false)));
         let (counts, validation_counts) = Default::default();
-        let facts = Facts { terms, moments: None, counts, validation_counts, past };
+        let facts =
+            Facts { terms, moments: None, counts, validation_counts, unmet: Vec::new(), past };
         State { facts, fits, pass: Pass::default(), validation: Validation::default() }
     }
 }

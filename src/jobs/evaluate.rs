@@ -10,7 +10,9 @@ use crate::encode::{Holdout, Part, Reads, unweighted};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Stage};
 use crate::exec::{Chunk, Needs, Product, plan};
+use crate::jobs::warnings::Warnings;
 use crate::source::{Catalog, Cursor, Host, Skipped};
+use crate::spec::WarningRules;
 use crate::stats::{Ranked, Ranking};
 
 use crate::model::{Model, Scored};
@@ -64,7 +66,9 @@ impl Model {
         host: Host,
         observer: Observer,
     ) -> Result<Evaluation> {
-        let EvaluateOptions { inputs, input, resources } = options;
+        let EvaluateOptions { inputs, input, resources, allow, deny } = options;
+        let warnings = Warnings::new(WarningRules::new(allow, deny)?);
+        let observer: Observer = &mut |event| observer(warnings.sort(event));
         let mut job =
             Scoring::new((&self.0, Reads::Everything), inputs, &[], input, resources, host)?;
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
@@ -73,7 +77,8 @@ impl Model {
                 observer(unweighted(weight, "the input"));
                 *recipe = recipe.unweighted();
             }
-            self.measure(&job, job.open_lake(&lake, observer)?, observer)
+            let evaluation = self.measure(&job, job.open_lake(&lake, observer)?, observer)?;
+            warnings.check().map(|()| evaluation)
         })
     }
 
@@ -121,7 +126,7 @@ impl Model {
         })?;
         scored.counts.totals = catalog.rows_of_totals();
         scored.counts.warn(observer);
-        scorer.warn(&scored.unseen, "row", observer);
+        scorer.warn(&scored.unseen, observer);
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
         let errors = scored.errors;
         let mean = |total: f64, applies: bool| applies.then_some(total / errors.weight);

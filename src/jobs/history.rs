@@ -1,17 +1,21 @@
 //! The history of a model's runs, and making one of their models the live one.
 
+use std::io::Write;
 use std::path::Path;
 
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::train::Trained;
+use super::train::{Trained, commit_model};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer};
-use crate::spec::TrainSpec;
+use crate::model::Model;
+use crate::spec::{Resources, TrainSpec};
 use crate::store::{
-    HistoryDir, Lock, Run, check_replacing, keep_later_model, parse_model, read_bytes, write_text,
+    HistoryDir, Lock, Place, Replacement, Run, Store, check_replacing, keep_later_model,
+    parse_model, read_bytes, stage_model, write_text,
 };
+use crate::warning::WarningCode;
 
 /// The outcome of [`history`].
 #[derive(Clone, Debug, Serialize)]
@@ -23,7 +27,13 @@ pub struct History {
 
 /// Lists the runs that [`TrainOptions::history`](crate::TrainOptions::history) has kept in `folder`.
 pub fn history(folder: impl AsRef<Path>) -> Result<History> {
-    HistoryDir(folder.as_ref()).runs().map(|runs| History { runs })
+    History::at(Place::new(folder))
+}
+
+impl History {
+    pub(crate) fn at(folder: Place) -> Result<Self> {
+        HistoryDir(folder).runs().map(|runs| Self { runs })
+    }
 }
 
 /// Makes the model in `file` the live one at `model`, byte for byte and under that path's lock. It is a roll-back,
@@ -34,23 +44,31 @@ pub fn publish(
     history: Option<&Path>,
     mut on_event: impl FnMut(Event),
 ) -> Result<()> {
+    let store = Store::new(false, &Resources::default());
+    publish_at(&store.at(file), &store.at(model), history.map(|it| store.at(it)), &mut on_event)
+}
+
+pub(crate) fn publish_at(
+    file: &Place,
+    model: &Place,
+    history: Option<Place>,
+    on_event: Observer,
+) -> Result<()> {
     let bytes = read_bytes(file)?;
     let validation_loss =
-        parse_model(&bytes).map_err(|it| it.in_file(file))?.training.validation_loss;
-    let (_lock, history) = (Lock::take(model)?, history.map(HistoryDir));
+        parse_model(&bytes).map_err(|it| it.in_file(&file.path))?.training.validation_loss;
+    let (lock, history) = (Lock::take(model)?, history.map(HistoryDir));
     check_replacing(model, "json", &["{"])?;
     history.iter().try_for_each(HistoryDir::claim)?;
-    if let Some(copy) = keep_later_model(model)? {
-        on_event(Event::Warning(format!(
-            "replacing a later release's model, which is kept as {}",
-            copy.display()
-        )));
-    }
-    write_text(model, &bytes)?;
-    let options = [("publish".to_owned(), json!(file.to_string_lossy()))].into_iter().collect();
+    keep_later_model(model)?.into_iter().for_each(|it| on_event(it.into()));
+    let mut copy = Replacement::new(model)?;
+    copy.write_all(&bytes).map_err(|error| Error::io(&model.path, "write it", error))?;
+    commit_model(copy, Some(&lock), on_event)?;
+    let options =
+        [("publish".to_owned(), json!(file.path.to_string_lossy()))].into_iter().collect();
     let run = Run { published: true, validation_loss, options, ..Run::default() };
     if let Some(Err(error)) =
-        history.map(|it| it.add(run, Some(|path: &Path| write_text(path, &bytes))))
+        history.map(|it| it.add(run, Some(|place: &Place| write_text(place, &bytes))))
     {
         on_event(unrecorded(&error));
     }
@@ -59,13 +77,13 @@ pub fn publish(
 
 /// Returns the warning for a run that could not be recorded. An error would imply that the model is not in place.
 fn unrecorded(error: &Error) -> Event {
-    Event::Warning(format!("the history is incomplete: {error}"))
+    WarningCode::NotWritten.says(format!("the history is incomplete: {error}")).into()
 }
 
-/// Records a training run that covered these `files`, however it ended.
+/// Records a training run however it ended, with any model that it made but could not publish.
 pub(super) fn record(
-    spec: &TrainSpec,
-    files: Vec<String>,
+    (spec, store): (&TrainSpec, &Store),
+    (files, unpublished): (Vec<String>, Option<&Model>),
     outcome: &Result<Trained>,
     observer: Observer,
 ) {
@@ -83,6 +101,8 @@ pub(super) fn record(
         ("--max-loss-increase", json!(spec.max_loss_increase)),
         ("--max-loss", json!(spec.max_loss)),
         ("--min-validation-rows", json!(spec.min_validation_rows)),
+        ("--accept-data", json!(spec.accept_data.then_some(true))),
+        ("--deny", json!(Some(&spec.warnings.deny).filter(|it| !it.is_empty()))),
     ];
     let options = settings.chain(others).filter(|it: &(_, Value)| !it.1.is_null());
     let run = Run {
@@ -94,7 +114,11 @@ pub(super) fn record(
         error: outcome.as_ref().err().map(Error::to_string),
         ..Run::default()
     };
-    let (history, save) = (HistoryDir(folder), trained.map(|it| |path: &Path| it.model.save(path)));
+    let model = trained.map(|it| &it.model).or(unpublished);
+    let (history, save) = (
+        HistoryDir(store.at(folder)),
+        model.map(|it| |place: &Place| stage_model(&it.0, place)?.commit()),
+    );
     if let Err(error) = history.add(run, save).and_then(|()| history.prune(*most)) {
         observer(unrecorded(&error));
     }

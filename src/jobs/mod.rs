@@ -11,3 +11,4 @@ mod scoring;
 #[cfg(test)]
 mod tests;
 pub mod train;
+mod warnings;

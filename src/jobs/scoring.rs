@@ -10,7 +10,7 @@ use crate::exec::{Budget, Chunk, Needs, Pipeline, Product, plan};
 use crate::filter::FilterOutcome;
 use crate::model::{Fitted, Scorer};
 use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped};
-use crate::spec::{InputOptions, Machine, Resources};
+use crate::spec::{InputOptions, Machine, Resources, check_local};
 
 const MOST_CHUNK_BYTES: u64 = 64 << 20;
 
@@ -34,6 +34,7 @@ impl<'a> Scoring<'a> {
         resources: &Resources,
         host: Host,
     ) -> Result<Self> {
+        check_local("--temp-dir", resources.temp_dir.as_deref())?;
         let (scorer, mut spec) = (Scorer::new(fit, reads), input.resolve(None)?);
         scorer.recipe.conventions.guide(&mut spec);
         let (wants, machine) = (scorer.wants(&spec.filters, keep), Machine::new(resources));

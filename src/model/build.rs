@@ -81,6 +81,7 @@ impl Fitted {
             features: features.collect(),
             training,
             validation_rows: 0,
+            vetting: Default::default(),
             nested: nested(terms, &solution, problem),
             posterior: None,
             measures: inferred.and_then(|it| it.measures.clone()),

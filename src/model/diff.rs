@@ -1,5 +1,6 @@
 //! What changed from one model to the next.
 
+use crate::warning::{Warning, WarningCode};
 use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
@@ -30,7 +31,7 @@ pub struct Diff {
     /// The features whose share of missing values moved by 0.01 or more.
     pub missing_rates_shifted: Vec<Drift>,
     /// Why the coefficients mean different things in the two models, if they do.
-    pub warnings: Vec<String>,
+    pub warnings: Vec<Warning>,
 }
 
 /// How one coefficient moved.
@@ -97,9 +98,10 @@ impl Fitted {
                 .filter(|it| !places.contains_key(&it.0.name))
                 .filter_map(|(old, new)| missing_drift(old, new))
                 .collect(),
-            warnings: Vec::from_iter(
-                (!is_alike).then(|| format!("the old model is {was}, and the new is {is}")),
-            ),
+            warnings: Vec::from_iter((!is_alike).then(|| {
+                WarningCode::ModelsDiffer
+                    .says(format!("the old model is {was}, and the new is {is}"))
+            })),
         }
     }
 

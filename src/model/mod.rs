@@ -13,6 +13,7 @@ mod significance;
 mod spelling;
 mod sql;
 mod summary;
+mod vetting;
 mod warm_start;
 
 use std::collections::BTreeMap;
@@ -21,11 +22,12 @@ use std::sync::Arc;
 pub use diff::{Change, Diff, Drift};
 pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
 pub use provenance::Provenance;
-pub(crate) use score::{Scorer, UnseenCounts};
+pub(crate) use score::{Scorer, Unmet, UnseenCounts};
 pub(crate) use scored::Scored;
 use serde::{Deserialize, Serialize};
 pub use shrunk::{HashedSummary, ShrunkSummary};
 pub use summary::{Coefficient, Summary};
+pub use vetting::{Standing, Vetting};
 
 use crate::design::Table;
 use crate::encode::{Conventions, Feature, Response, Variable};
@@ -51,6 +53,7 @@ pub struct Fitted {
     pub training: Training,
     /// The number of rows that it was validated on, which a model of format version 1 does not know.
     pub validation_rows: u64,
+    pub vetting: Vetting,
     /// The measures of fit, which are known only if the standard errors are.
     pub measures: Option<Measures>,
     pub hashed: Option<FittedTable>,

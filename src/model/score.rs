@@ -8,9 +8,10 @@ use super::{Effect, Fitted, FittedFeature};
 use crate::design::{ABSENT, Batch, Coded, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::{counted, listed};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
 use crate::filter::Filters;
 use crate::source::{Guide, Wants};
+use crate::warning::{Warning, WarningCode};
 
 use crate::spec::Missing;
 
@@ -235,7 +236,13 @@ impl Scorer {
         eta
     }
 
-    pub fn warn(&self, unseen: &UnseenCounts, noun: &str, observer: Observer) {
+    pub fn warn(&self, unseen: &UnseenCounts, observer: Observer) {
+        self.unmet(unseen, "row").iter().for_each(|it| observer(it.warning(0).into()));
+    }
+
+    /// Puts into words what the rows had that training did not. `noun` is what to call a row.
+    pub fn unmet(&self, unseen: &UnseenCounts, noun: &str) -> Vec<Unmet> {
+        let mut all = Vec::new();
         for (&(feature, is_null), Unseen { rows, examples }) in &unseen.0 {
             let is_nested = self.fallbacks[feature].is_nested;
             let (is_hashed, feature) =
@@ -264,8 +271,27 @@ impl Scorer {
                 }
                 false => "using the column's mean effect",
             };
-            let rows = counted(*rows, noun);
-            observer(Event::Warning(format!("column {name:?}: {rows} with {what}; {outcome}")));
+            let message =
+                format!("column {name:?}: {} with {what}; {outcome}", counted(*rows, noun));
+            all.push(Unmet { column: name, is_null, rows: *rows, message });
         }
+        all
+    }
+}
+
+/// The rows that had unseen levels or nulls in one column.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Unmet {
+    column: String,
+    is_null: bool,
+    rows: u64,
+    message: String,
+}
+
+impl Unmet {
+    /// Returns the warning, given the number of all the rows that were scored.
+    pub fn warning(&self, all_rows: u64) -> Warning {
+        let code = if self.is_null { WarningCode::UnseenNulls } else { WarningCode::UnseenLevels };
+        code.says(&self.message).about([&self.column]).affecting(self.rows, all_rows)
     }
 }

@@ -36,11 +36,13 @@ impl Scored {
         self.unseen.merge(&other.unseen);
     }
 
+    pub fn overflow() -> Error {
+        Error::data("the loss overflows: these rows are far outside the training data")
+    }
+
     pub fn loss(&self) -> Result<Option<f64>> {
         match self.errors.loss() {
-            Some(loss) if !loss.is_finite() => {
-                Err(Error::data("the loss overflows: these rows are far outside the training data"))
-            }
+            Some(loss) if !loss.is_finite() => Err(Self::overflow()),
             loss => Ok(loss),
         }
     }

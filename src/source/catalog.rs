@@ -19,9 +19,11 @@ use super::spill::Spill;
 use super::widen::widen;
 use super::{AT_ONCE, Access, Found, Lake, Partition, Reading, in_order, s3, tables};
 use crate::error::{Error, Result, counted, listed};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
 use crate::filter::{FilterOutcome, Filters, Known};
+use crate::paths::resolved;
 use crate::sync::lock;
+use crate::warning::WarningCode;
 
 /// More rows than any run would finish. A larger row count must come from a damaged footer.
 const MAX_ROWS: u64 = 1 << 40;
@@ -383,13 +385,19 @@ impl Catalog {
             groups[at].1.extend(named.insert((at, &column.name)).then_some(&*column.name));
         }
         for (files, names) in groups {
-            observer(Event::Warning(format!(
-                "{} {} absent from {}, and so missing there: {}",
-                listed(&names),
-                if names.len() == 1 { "is" } else { "are" },
-                counted(files.len() as u64, "file"),
-                listed(files.iter().map(|&at| &self.files[at].found().path)),
-            )));
+            observer(
+                WarningCode::AbsentColumn
+                    .says(format!(
+                        "{} {} absent from {}, and so missing there: {}",
+                        listed(&names),
+                        if names.len() == 1 { "is" } else { "are" },
+                        counted(files.len() as u64, "file"),
+                        listed(files.iter().map(|&at| &self.files[at].found().path)),
+                    ))
+                    .about(&names)
+                    .affecting(files.len() as u64, self.files.len() as u64)
+                    .into(),
+            );
         }
         Ok(())
     }
@@ -435,9 +443,13 @@ impl Catalog {
         Some(file.found().member.as_ref()?.meaning(read.iter().map(|it| it.name.as_str())))
     }
 
+    pub fn place_of(&self, file: &SourceFile) -> usize {
+        self.files.partition_point(|it| it.rows.end <= file.rows.start)
+    }
+
     pub fn has_file(&self, path: &Path) -> bool {
-        path.canonicalize()
-            .is_ok_and(|path| self.files.iter().any(|it| it.found().identity() == path))
+        let path = resolved(path);
+        self.files.iter().any(|it| it.found().identity() == path)
     }
 
     /// Estimates the memory of the file and partition lists and the S3 client, but not of footers.

@@ -16,6 +16,7 @@ use super::{Access, Found, in_order};
 use crate::error::{Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::paths::belongs_to;
+use crate::warning::WarningCode;
 
 /// A search for a job's files. It reads each table's log once, so all its inputs see one version.
 pub struct Discovery {
@@ -90,11 +91,15 @@ impl Discovery {
         }
         ignored.retain(|path| !outputs.iter().any(|own| belongs_to(path, own)));
         if !ignored.is_empty() {
-            observer(Event::Warning(format!(
-                "ignoring {} not in Parquet, Arrow or CSV format: {}",
-                counted(ignored.len() as u64, "file"),
-                listed(&ignored),
-            )));
+            observer(
+                WarningCode::IgnoredFiles
+                    .says(format!(
+                        "ignoring {} not in Parquet, Arrow or CSV format: {}",
+                        counted(ignored.len() as u64, "file"),
+                        listed(&ignored),
+                    ))
+                    .into(),
+            );
         }
         // Of a file that two inputs lead to, the one that is named by itself counts.
         found.sort_by(|a, b| {

@@ -59,6 +59,10 @@ impl Found {
             + self.frame.as_ref().map_or(0, |it| it.spilled_bytes())
     }
 
+    pub fn is_frame(&self) -> bool {
+        self.frame.is_some()
+    }
+
     pub fn is_remote(&self) -> bool {
         self.object.is_some()
     }
@@ -71,7 +75,7 @@ impl Found {
 
     /// Returns the canonical path, which is the same for every path that leads to this file.
     pub fn identity(&self) -> PathBuf {
-        self.path.canonicalize().unwrap_or_else(|_| self.path.clone())
+        crate::paths::resolved(&self.path)
     }
 
     /// Returns a key for this directory entry. A link and its target have different keys.

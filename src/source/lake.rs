@@ -18,8 +18,9 @@ use super::{
     in_order, note_stray_output,
 };
 use crate::error::{Error, Result, counted, in_words, listed};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
 use crate::filter::{Filters, Known};
+use crate::warning::WarningCode;
 
 pub struct Lake {
     pub(super) files: Vec<Entry>,
@@ -140,11 +141,15 @@ impl Lake {
             Ok(())
         })?;
         if !titled.is_empty() {
-            observer(Event::Warning(format!(
-                "passing over lines above the header (see --header-line) in {}: {}",
-                counted(titled.len() as u64, "file"),
-                listed(titled)
-            )));
+            observer(
+                WarningCode::TitleLines
+                    .says(format!(
+                        "passing over lines above the header (see --header-line) in {}: {}",
+                        counted(titled.len() as u64, "file"),
+                        listed(titled)
+                    ))
+                    .into(),
+            );
         }
         note_stray_output(&lake.stray_outputs, observer);
         if lake.files.iter().all(|file| file.found.validates) {

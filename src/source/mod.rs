@@ -35,6 +35,7 @@ mod spill;
 mod stdin;
 mod storage;
 mod tables;
+mod twins;
 mod wants;
 mod widen;
 
@@ -55,10 +56,13 @@ pub use found::Found;
 pub use frame::Frame;
 pub use heading::Heading;
 pub use lake::Lake;
+pub use s3::{Object as RemoteObject, WRITING_BYTES};
 pub use scores::{mark as mark_of_output, note_stray_output};
 pub use sizes::{Load, is_surely_composed};
 pub use skipped::Skipped;
+pub use storage::{Listing, Storage, address, without_scheme};
 pub use tables::{Member, Pin, Rewrite, Snapshot};
+pub use twins::twins;
 pub use wants::{Guide, Use, Wants};
 
 use crate::error::{Error, ErrorKind, Result, caught};
@@ -83,6 +87,8 @@ pub struct Host {
     /// When the time allowed runs out. Past that, a request that has stalled is given up.
     pub deadline: Option<Instant>,
     pub stdin: stdin::Stdin,
+    /// Whether the files in question are outputs.
+    pub writes: bool,
 }
 
 /// What a job asks of its inputs.

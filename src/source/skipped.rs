@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use crate::error::Result;
 use crate::event::{Event, Observer};
 use crate::spec::InputSpec;
+use crate::warning::WarningCode;
 
 pub struct Skipped {
     is_allowed: bool,
@@ -26,7 +27,7 @@ impl Skipped {
         };
         match error.unreadable_file() {
             Some(path) if self.is_allowed && self.files.insert(path.to_owned()) => {
-                observer(Event::Warning(format!("skipping {error}")));
+                observer(WarningCode::SkippedFile.says(format!("skipping {error}")).into());
                 Ok(None)
             }
             _ => Err(error),

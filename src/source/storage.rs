@@ -60,13 +60,14 @@ impl Storage {
         lock(&self.buckets).interruption().map_or_else(|| self.access.check_stop(), Err)
     }
 
+    /// Returns the object at `path` if that is an `s3://` address, without asking whether it exists.
+    pub fn object(&self, path: &Path) -> Result<Option<s3::Object>> {
+        address(path).map(|(bucket, key)| self.bucket(bucket).map(|it| it.object(key))).transpose()
+    }
+
     /// Returns the file at `path`, named by its path below `root`, without asking whether it exists.
-    #[cfg_attr(not(feature = "s3"), expect(unreachable_code))]
     pub fn file(&self, path: PathBuf, root: &Path) -> Result<Found> {
-        let object = match address(&path) {
-            Some((bucket, key)) => Some(self.bucket(bucket)?.object(key).into()),
-            None => None,
-        };
+        let object = self.object(&path)?.map(Arc::new);
         Ok(Found { object, ..Found::new(path, root) })
     }
 

@@ -1,6 +1,6 @@
 //! The checks of the training options that need no data.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::options::DEFAULT_DECAY;
 use super::{Schedule, Solver, StdErrors, TrainOptions};
@@ -177,6 +177,8 @@ impl TrainOptions {
         if self.cache.is_some() && self.solver != Solver::Newton {
             return refuse("--cache needs --solver newton");
         }
+        let folders = [("--cache", &self.cache), ("--temp-dir", &self.resources.temp_dir)];
+        folders.into_iter().try_for_each(|(flag, folder)| check_local(flag, folder.as_deref()))?;
         let others = || self.model.clone().into_iter().chain(self.checkpoint_place());
         if self.report.as_ref().is_some_and(|it| others().any(|other| belongs_to(it, &other))) {
             return refuse("--report must differ from --model and --checkpoint");
@@ -220,5 +222,15 @@ impl TrainOptions {
             return refuse("--patience needs --holdout, --validate or --validate-where");
         }
         Ok(())
+    }
+}
+
+/// Refuses an address in S3 for a folder that has to be on this machine.
+pub fn check_local(flag: &str, folder: Option<&Path>) -> Result<()> {
+    match folder
+        .is_some_and(|it| ["s3:", "s3a:", "s3n:"].iter().any(|scheme| it.starts_with(scheme)))
+    {
+        true => refuse(format!("{flag} must be a folder on this machine, and not in S3")),
+        false => Ok(()),
     }
 }

@@ -7,6 +7,7 @@ use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
 use crate::event::{Event, Observer};
 use crate::spec::Resources;
+use crate::warning::WarningCode;
 
 const DEFAULT_LIMIT: u64 = 1 << 30;
 /// Footers are kept in up to one part in this many of the limit.
@@ -48,12 +49,15 @@ impl Machine {
     /// Tells of `bytes` that have been spilled, if that was to memory which the limit does not count.
     pub fn remark_on_spill(&self, bytes: u64, observer: Observer) {
         if self.spills_to_memory && bytes > 0 {
-            let tell = if bytes > self.memory_limit / 8 { Event::Warning } else { Event::Note };
-            observer(tell(format!(
+            let text = format!(
                 "{} is spilled to {}, a tmpfs, and so takes memory beyond --memory-limit; give a --temp-dir on a disk",
                 bytesize::ByteSize(bytes),
                 self.temp_dir.display(),
-            )));
+            );
+            observer(match bytes > self.memory_limit / 8 {
+                true => WarningCode::SpillInMemory.says(text).into(),
+                false => Event::Note(text),
+            });
         }
     }
 

@@ -10,6 +10,7 @@ mod options;
 mod scoring;
 mod settings;
 mod train;
+mod warnings;
 
 pub use input::{CsvOptions, InputOptions, InputSpec, Quoting};
 pub use machine::{FOOTER_SHARE, Machine, PROGRAM_BYTES};
@@ -20,3 +21,5 @@ pub use train::{CacheSpec, ColumnSpec, FitSpec, RowOrder, TrainSpec};
 
 pub use crate::infer::StdErrors;
 pub use crate::solver::gd::Schedule;
+pub use check::check_local;
+pub use warnings::WarningRules;

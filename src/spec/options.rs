@@ -208,6 +208,12 @@ pub struct TrainOptions {
     /// Reject a model that was validated on fewer rows. Under `max_loss_increase` the default is a tenth of the
     /// existing model's.
     pub min_validation_rows: Option<u64>,
+    /// Whether to publish in spite of what the gate's checks of the data find.
+    pub accept_data: bool,
+    /// The [codes](crate::WarningCode::name) of warnings that are to be notes.
+    pub allow: Vec<String>,
+    /// The codes of warnings that are to be errors, with nothing published.
+    pub deny: Vec<String>,
     /// Where to write an HTML page on how the run went.
     pub report: Option<PathBuf>,
     /// A folder in which to keep each run's model and a record of the run. See [`history`](crate::history).
@@ -274,6 +280,9 @@ impl TrainOptions {
             max_loss_increase: None,
             max_loss: None,
             min_validation_rows: None,
+            accept_data: false,
+            allow: Vec::new(),
+            deny: Vec::new(),
             report: None,
             history: None,
             history_keep: 60,

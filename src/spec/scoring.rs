@@ -18,6 +18,10 @@ pub struct PredictOptions {
     pub keep: Vec<String>,
     /// Whether to leave out the offset and the exposure, whose columns are then not needed.
     pub rate: bool,
+    /// The [codes](crate::WarningCode::name) of warnings that are to be notes.
+    pub allow: Vec<String>,
+    /// The codes of warnings that are to be errors.
+    pub deny: Vec<String>,
     /// The limits on threads and memory.
     pub resources: Resources,
 }
@@ -34,6 +38,8 @@ impl PredictOptions {
             output: output.into(),
             keep: Vec::new(),
             rate: false,
+            allow: Vec::new(),
+            deny: Vec::new(),
             resources: Resources::default(),
         }
     }
@@ -47,6 +53,10 @@ pub struct EvaluateOptions {
     pub inputs: Vec<PathBuf>,
     /// Which rows of the inputs are read, and how.
     pub input: InputOptions,
+    /// The [codes](crate::WarningCode::name) of warnings that are to be notes.
+    pub allow: Vec<String>,
+    /// The codes of warnings that are to be errors.
+    pub deny: Vec<String>,
     /// The limits on threads and memory.
     pub resources: Resources,
 }
@@ -57,6 +67,8 @@ impl EvaluateOptions {
         Self {
             inputs: inputs.into_iter().map(Into::into).collect(),
             input: InputOptions::default(),
+            allow: Vec::new(),
+            deny: Vec::new(),
             resources: Resources::default(),
         }
     }

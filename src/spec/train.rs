@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::options::{DEFAULT_HASH_BITS, DEFAULT_MAX_LEVELS};
 use super::settings::settings;
-use super::{BatchSize, InputSpec, Missing, Resources, Settings, Solver, StdErrors, TrainOptions};
+use super::{
+    BatchSize, InputSpec, Missing, Resources, Settings, Solver, StdErrors, TrainOptions,
+    WarningRules,
+};
 use crate::error::Result;
 use crate::formula::{Expr, Formula};
 use crate::loss::Loss;
@@ -37,6 +40,8 @@ pub struct TrainSpec {
     pub max_loss_increase: Option<f64>,
     pub max_loss: Option<f64>,
     pub min_validation_rows: Option<u64>,
+    pub accept_data: bool,
+    pub warnings: WarningRules,
     pub outputs: Outputs,
     pub checkpoint_every: Duration,
     pub max_time: Option<Duration>,
@@ -153,6 +158,8 @@ impl TrainOptions {
             max_loss_increase: self.max_loss_increase,
             max_loss: self.max_loss,
             min_validation_rows: self.min_validation_rows,
+            accept_data: self.accept_data,
+            warnings: WarningRules::new(&self.allow, &self.deny)?,
             outputs: Outputs {
                 model: self.model.clone(),
                 report: self.report.clone(),
@@ -226,6 +233,11 @@ impl TrainOptions {
 }
 
 impl TrainSpec {
+    /// Returns whether the model is judged before it is published, which includes checks of the data.
+    pub fn is_gated(&self) -> bool {
+        self.max_loss_increase.or(self.max_loss).is_some()
+    }
+
     /// Returns whether any rows are meant for validation.
     pub fn validates(&self) -> bool {
         let has_filter = self.input.filters.written.validate.is_some();

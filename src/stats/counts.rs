@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::error::counted;
-use crate::event::{Event, Observer};
+use crate::event::Observer;
+use crate::warning::WarningCode;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Counts {
@@ -48,8 +49,13 @@ impl Counts {
 
     pub fn warn(&self, observer: Observer) {
         // The user asked for the filter, and totals are named as they are found.
-        for (rows, _, reason) in (Self { filtered: 0, totals: 0, ..*self }).reasons() {
-            observer(Event::Warning(format!("skipped {} with {reason}", counted(rows, "row"))));
+        let codes =
+            [WarningCode::MissingTarget, WarningCode::MissingFeature, WarningCode::ZeroWeight];
+        for (rows, key, reason) in self.reasons() {
+            if let Some(code) = codes.into_iter().find(|it| it.name() == key) {
+                let warning = code.says(format!("skipped {} with {reason}", counted(rows, "row")));
+                observer(warning.affecting(rows, self.read() - self.filtered).into());
+            }
         }
     }
 

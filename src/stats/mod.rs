@@ -4,6 +4,7 @@
 //! coefficients. Its [`Answer`] has the rows' moments, and [`Sums`] for each [`Request`]. Each
 //! statistic has a file, and `sums.rs` lists them.
 
+mod accidents;
 mod answer;
 mod binned;
 mod counts;
@@ -20,6 +21,7 @@ mod null;
 mod past;
 mod past_levels;
 mod probe;
+mod profile;
 mod projections;
 mod query;
 mod ranking;
@@ -31,6 +33,7 @@ mod thinning;
 mod totals;
 mod working_set;
 
+pub use accidents::{Accident, Observed, accidents};
 pub use answer::{Answer, BoundBatch};
 pub use binned::Binned;
 pub use counts::Counts;
@@ -44,6 +47,7 @@ pub use null::NullSums;
 pub use past::{Flat, Past, PastColumn};
 pub use past_levels::SeparatedLevel;
 pub use probe::{Probe, ProbeSums};
+pub use profile::ColumnProfile;
 pub use projections::{Projection, Projections};
 pub use query::{GramKind, Query, Request, RowSet, Weighting};
 pub use ranking::{Ranked, Ranking};

@@ -28,7 +28,7 @@ macro_rules! stored_as_they_are {
     )+};
 }
 
-stored_as_they_are!(bool, i64, u64, usize, f64, String, (i64, i64));
+stored_as_they_are!(bool, i64, u32, u64, usize, f64, String, (i64, i64), [i64; 3], [f64; 2]);
 
 impl<W, F: Frozen<W>> Frozen<BTreeMap<String, W>> for BTreeMap<String, F> {
     fn freeze(working: &BTreeMap<String, W>) -> Self {

@@ -4,13 +4,14 @@
 //! and a run that was killed before that is not listed.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::io::BufReader;
+use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Replacement, write_text};
+use super::{Place, write_text};
 use crate::error::{Error, Result};
 
 const RECORD: &str = ".run.json";
@@ -39,22 +40,23 @@ pub struct Run {
     pub error: Option<String>,
 }
 
-pub struct HistoryDir<'a>(pub &'a Path);
+pub struct HistoryDir(pub Place);
 
-impl HistoryDir<'_> {
+impl HistoryDir {
     /// Makes the folder, and fails if it can't be written.
     pub fn claim(&self) -> Result<()> {
-        if !self.0.starts_with("s3://") {
-            fs::create_dir_all(self.0).map_err(|error| Error::io(self.0, "make it", error))?;
+        if !self.0.is_remote() {
+            fs::create_dir_all(&self.0.path)
+                .map_err(|error| Error::io(&self.0.path, "make it", error))?;
         }
-        Replacement::new(&self.0.join("any")).map(drop)
+        self.0.join("any").check_writable()
     }
 
     /// Adds a run that has just ended, and has `write_model` write its model if it has one.
     pub fn add(
         &self,
         mut run: Run,
-        write_model: Option<impl Fn(&Path) -> Result<()>>,
+        write_model: Option<impl Fn(&Place) -> Result<()>>,
     ) -> Result<()> {
         let now = SystemTime::now();
         let stem = humantime::format_rfc3339_micros(now).to_string().replace(['-', ':'], "");
@@ -63,20 +65,16 @@ impl HistoryDir<'_> {
             // The name alone is kept, so that the folder may be moved.
             write(&self.0.join(run.model.insert(format!("{stem}{MODEL}").into())))?;
         }
-        let path = self.0.join(format!("{stem}{RECORD}"));
+        let place = self.0.join(format!("{stem}{RECORD}"));
         let text = serde_json::to_string_pretty(&run)
-            .map_err(|error| Error::io(&path, "write it", error))?;
-        write_text(&path, text + "\n")
+            .map_err(|error| Error::io(&place.path, "write it", error))?;
+        write_text(&place, text + "\n")
     }
 
     /// Returns the start of the name of each run's files, oldest first.
     fn stems(&self) -> Result<Vec<String>> {
-        let names = self
-            .0
-            .read_dir()
-            .and_then(|all| all.map(|it| Ok(it?.file_name())).collect::<std::io::Result<Vec<_>>>());
-        let names = names.map_err(|error| Error::io(self.0, "list it", error))?;
-        let stems = names.iter().filter_map(|it| it.to_str()?.strip_suffix(RECORD));
+        let names = self.0.names()?;
+        let stems = names.iter().filter_map(|it| it.strip_suffix(RECORD));
         let mut stems =
             Vec::from_iter(stems.filter(|it| it.starts_with(char::is_numeric)).map(str::to_owned));
         stems.sort_unstable();
@@ -84,11 +82,19 @@ impl HistoryDir<'_> {
     }
 
     fn read(&self, stem: &str) -> Result<Run> {
-        let path = self.0.join(format!("{stem}{RECORD}"));
-        let bytes = fs::read(&path).map_err(|error| Error::io(&path, "read it", error))?;
-        let run: Run =
-            serde_json::from_slice(&bytes).map_err(|error| Error::io(&path, "read it", error))?;
-        Ok(Run { model: run.model.map(|it| self.0.join(it)), ..run })
+        let place = self.0.join(format!("{stem}{RECORD}"));
+        let run: Run = serde_json::from_reader(BufReader::new(place.require()?))
+            .map_err(|error| Error::io(&place.path, "read it", error))?;
+        Ok(Run { model: run.model.map(|it| self.0.path.join(it)), ..run })
+    }
+
+    /// Returns what `take` makes of each run, oldest first, and passes over any record that can't be read.
+    pub fn skim<T>(&self, take: impl Fn(Run) -> Option<T>) -> Vec<T> {
+        self.stems()
+            .unwrap_or_default()
+            .iter()
+            .filter_map(|stem| take(self.read(stem).ok()?))
+            .collect()
     }
 
     pub fn runs(&self) -> Result<Vec<Run>> {
@@ -98,19 +104,17 @@ impl HistoryDir<'_> {
     /// Removes the oldest runs until `most` are left. The one that made the live model always stays.
     pub fn prune(&self, most: usize) -> Result<()> {
         let mut stems = self.stems()?;
-        let surplus = stems.len().saturating_sub(most);
+        let (surplus, newest) = (stems.len().saturating_sub(most), stems.last().cloned());
         if let Some(live) = stems.iter().rposition(|it| self.read(it).is_ok_and(|it| it.published))
         {
             stems.remove(live);
         }
         // So does the newest, even if that leaves one more.
-        let newest = self.stems()?.pop();
+
         for stem in stems.iter().take(surplus).filter(|&it| Some(it) != newest.as_ref()) {
-            for path in [MODEL, RECORD].map(|end| self.0.join(format!("{stem}{end}"))) {
-                if path.exists() {
-                    fs::remove_file(&path).map_err(|error| Error::io(&path, "remove it", error))?;
-                }
-            }
+            [MODEL, RECORD]
+                .iter()
+                .try_for_each(|end| self.0.join(format!("{stem}{end}")).remove())?;
         }
         Ok(())
     }

@@ -2,6 +2,8 @@
 //!
 //! The lock is the kernel's, on `PATH.lock`, so it ends with the process however that dies. The
 //! file only says who took it: a run removes it as it ends, and takes over one that it finds.
+//!
+//! S3 has no lock that ends with a process. There runs may overlap, and only the first to end may publish.
 
 use std::fs::{self, File, TryLockError};
 use std::io::ErrorKind::PermissionDenied;
@@ -13,16 +15,34 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use sysinfo::System;
 
+use super::Place;
 use crate::error::{Error, ErrorKind, Result};
 use crate::paths::beside;
 
-pub struct Lock {
+pub enum Lock {
+    Local {
+        _held: Held,
+    },
+    /// The ETag that the object had when the lock was taken, if it existed.
+    Remote(Option<String>),
+}
+
+pub struct Held {
     path: PathBuf,
     _file: File,
 }
 
 impl Lock {
-    pub fn take(guarded: &Path) -> Result<Self> {
+    pub fn take(guarded: &Place) -> Result<Self> {
+        match guarded.in_s3(|it| it.version())? {
+            Some(version) => Ok(Self::Remote(version.and_then(|it| it.1))),
+            None => Held::take(&guarded.path).map(|_held| Self::Local { _held }),
+        }
+    }
+}
+
+impl Held {
+    fn take(guarded: &Path) -> Result<Self> {
         let path = beside(guarded, "lock");
         let failed = |error| Error::io(&path, "lock it", error);
         loop {
@@ -71,7 +91,7 @@ fn holder(path: &Path) -> Option<String> {
     Some(format!(": process {process} on {}, for {age}", words.next()?))
 }
 
-impl Drop for Lock {
+impl Drop for Held {
     fn drop(&mut self) {
         // A lock file that is left behind does no harm.
         let _ = fs::remove_file(&self.path);

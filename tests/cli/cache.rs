@@ -299,3 +299,59 @@ fn the_cache_needs_newton_and_a_folder() {
     scratch.put("cache", "a file");
     scratch.train(CACHED).exits(1).says("cannot keep a cache there");
 }
+
+/// Writes a day of counts, in which `change` may alter the first row's z, level and count.
+fn write_counts(
+    scratch: &Scratch,
+    day: u64,
+    rows: usize,
+    change: impl Fn(&mut f64, &mut String, &mut f64),
+) {
+    let mut dice = Dice::new(day);
+    let (x, mut z, mut g) =
+        (dice.normals(rows), dice.normals(rows), each(rows, |row| format!("g{}", row % 3)));
+    let mut y = each(rows, |row| dice.poisson((0.6 * x[row] - 1.0).exp()));
+    change(&mut z[0], &mut g[0], &mut y[0]);
+    let columns = [("x", floats(&x)), ("z", floats(&z)), ("g", strings(g)), ("y", floats(&y))];
+    scratch.write(&format!("lake/day={day}/part.parquet"), &table(columns));
+}
+
+#[test]
+fn an_outlier_leaves_the_standard_errors_within_a_hundredth() {
+    let scratch = Scratch::new();
+    for day in 0..28 {
+        write_counts(&scratch, day, 300, |z, _, y| {
+            if day == 10 {
+                (*z, *y) = (60.0, 1.0)
+            }
+        });
+        let errors = |flags: &str| {
+            scratch
+                .train(&format!(
+                    "lake --family poisson --solver newton --where day>={} {flags}",
+                    day - 19
+                ))
+                .exits(0);
+            Vec::from_iter(scratch.coefficients().iter().map(|it| number(&it["std_error"])))
+        };
+        if day >= 19 {
+            errors("--cache cache")
+                .iter()
+                .zip(errors(""))
+                .for_each(|(cached, fresh)| assert!((cached / fresh - 1.0).abs() < 0.01, "{day}"));
+        }
+    }
+}
+
+#[test]
+fn a_separated_level_costs_only_the_files_that_have_it() {
+    let scratch = Scratch::new();
+    let night = || {
+        scratch.train("lake --family poisson --solver newton --cache cache").exits(0).json()["files_read"].clone()
+    };
+    (0..12).for_each(|day| write_counts(&scratch, day, 20_000, |_, _, _| {}));
+    night();
+    write_counts(&scratch, 12, 20_000, |_, g, y| (*g, *y) = ("rare".to_owned(), 0.0));
+    assert!(number(&night()) <= 3.0);
+    assert_eq!(scratch.coefficients().iter().filter(|it| it["separated"] == true).count(), 1);
+}

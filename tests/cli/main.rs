@@ -1,5 +1,6 @@
 //! The command, run as a user runs it.
 
+mod accidents;
 mod accuracy;
 mod cache;
 mod config;
@@ -42,4 +43,5 @@ mod totals;
 mod update;
 mod vectors;
 mod warm;
+mod warnings;
 mod writers;

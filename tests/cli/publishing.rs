@@ -46,12 +46,20 @@ fn the_documented_nightly_job_runs_from_the_first_night_and_survives_a_bad_one()
             ("exposure", floats(&[0.5; 3000])),
             ("claims", floats(&claims)),
         ];
-        scratch.write(&format!("lake/day=2026-01-{day:02}/part.parquet"), &table(columns));
+        scratch.write(
+            &format!(
+                "lake/day={}/part.parquet",
+                chrono::Local::now().date_naive() + chrono::Days::new(day as u64)
+            ),
+            &table(columns),
+        );
     };
     let night = |last: usize| {
-        let dates =
-            [format!("FIRST_DAY=2026-01-{:02}", last - 8), format!("LAST_DAY=2026-01-{last:02}")];
-        scratch.start_under(&["env", &dates[0], &dates[1], "sh", "-c", &script], "").finish()
+        // Each night's dates are moved on to its own, and its window is cut to eight days.
+        let script = script
+            .replace("current_date - 31", &format!("current_date + {}", last - 8))
+            .replace("current_date - 1", &format!("current_date + {last}"));
+        scratch.start_under(&["sh", "-c", &script], "").finish()
     };
     (1..9).for_each(|day| write(day, false));
     for last in 9..14 {
@@ -65,6 +73,7 @@ fn the_documented_nightly_job_runs_from_the_first_night_and_survives_a_bad_one()
         });
         assert!(page(&scratch).contains("Published: claims.json"));
         assert_eq!(page(&scratch).contains("Since the previous model"), last > 9);
+        assert_eq!(page(&scratch).contains("Loss by night"), last > 9);
     }
 
     let live = scratch.bytes("claims.json");
@@ -129,7 +138,7 @@ fn a_comparison_that_cannot_be_made_fails_and_keeps_the_model() {
 #[test]
 fn one_wild_validation_row_is_named() {
     let scratch = published();
-    let flags = format!("{GATED} --formula abs(y)~b --family poisson");
+    let flags = format!("{GATED} --formula abs(y)~b --family poisson --accept-data");
     fs::remove_file(scratch.path("model.json")).unwrap();
     scratch.train(&flags).exits(0);
     for (b, status, words) in [(-100.0, 0, "sways the gate"), (-1e5, 1, "overflows")] {
@@ -182,7 +191,11 @@ fn users_text_stays_text_in_a_report_that_fetches_nothing() {
             (each(500, |row| format!("{nasty}{}", row % levels)), Dice::new(0).normals(500));
         scratch.write(
             "data.parquet",
-            &table([(nasty, strings(level)), ("<b>", floats(&[1.0; 500])), ("y", floats(&y))]),
+            &table([
+                (nasty, strings(level)),
+                (&format!("<b>{levels}"), floats(&[1.0; 500])),
+                ("y", floats(&y)),
+            ]),
         );
         scratch.train("data.parquet --solver newton --report report.html").exits(0);
     }
@@ -331,4 +344,25 @@ fn a_new_column_does_not_pass_the_gate_unasked() {
     scratch.train(GATED).exits(0).says("leaving out \"leak\"");
     assert_eq!(scratch.names(), names);
     scratch.train(&format!("{GATED} --features a,leak")).exits(0).says("adds features: \"leak\"");
+}
+
+#[test]
+fn with_an_exposure_the_deciles_are_of_the_rate() {
+    // Every row has the rate 1,000, and a count from 1 to 9.
+    let counts = each(900, |row| (1 + row % 9) as f64);
+    let exposure = each(900, |row| counts[row] / 1000.0);
+    let scratch = Scratch::with(&table([
+        ("x", floats(&Dice::new(1).normals(900))),
+        ("t", floats(&exposure)),
+        ("y", floats(&counts)),
+    ]));
+    scratch
+        .train("data.parquet --family poisson --exposure t --solver newton --report report.html")
+        .exits(0);
+    let page = page(&scratch);
+    let chart =
+        page.split_once("Predicted against actual").unwrap().1.split_once("</svg>").unwrap().0;
+    let ticks = Vec::from_iter(chart.lines().filter_map(|it| it.parse::<f64>().ok()));
+    assert!(chart.contains("predicted rate") && !ticks.is_empty());
+    assert!(ticks.iter().all(|it| (it / 1000.0 - 1.0).abs() < 0.02), "{ticks:?}");
 }

@@ -18,9 +18,7 @@ pub struct Input {
     /// Leave out unreadable files, naming each
     #[arg(long)]
     skip_bad_files: bool,
-    /// With no S3 credentials in the environment, ask the cloud instance for its own
-    #[arg(long)]
-    s3_instance_credentials: bool,
+
     #[command(flatten)]
     csv: Csv,
 }
@@ -63,6 +61,17 @@ pub struct Running {
     /// Where parsed CSV and spilled sums are kept while the command runs [default: the system's]
     #[arg(long, value_name = "DIR")]
     temp_dir: Option<PathBuf>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Output")]
+pub struct Warnings {
+    /// Make the warnings with these codes notes
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    pub allow: Vec<String>,
+    /// Exit 1 on the warnings with these codes, and publish nothing
+    #[arg(long, value_name = "CODES", value_delimiter = ',')]
+    pub deny: Vec<String>,
 }
 
 /// A clap copy of one of the library's enums, which keeps clap out of the library's interface.
@@ -111,16 +120,8 @@ impl From<Running> for Resources {
 }
 
 impl From<Input> for InputOptions {
-    fn from(
-        Input { filter, table_version, skip_bad_files, s3_instance_credentials, csv }: Input,
-    ) -> Self {
-        let mut options = Self {
-            filter,
-            table_version,
-            skip_bad_files,
-            s3_instance_credentials,
-            ..Self::default()
-        };
+    fn from(Input { filter, table_version, skip_bad_files, csv }: Input) -> Self {
+        let mut options = Self { filter, table_version, skip_bad_files, ..Self::default() };
         options.csv.delimiter = csv.delimiter;
         options.csv.decimal = csv.decimal;
         options.csv.encoding = csv.encoding;

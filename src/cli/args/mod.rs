@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use crate::{EvaluateOptions, InspectOptions, PredictOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use common::{Input, Running};
+use common::{Input, Running, Warnings};
 use train::Train;
 
 /// Linear regression and GLMs on Parquet, Arrow and CSV data larger than memory.
@@ -22,6 +22,9 @@ pub struct Cli {
     /// Print only results, warnings and errors
     #[arg(long, short, global = true, help_heading = "Output")]
     pub quiet: bool,
+    /// With no S3 credentials in the environment, ask the cloud instance for its own
+    #[arg(long, global = true, help_heading = "Input")]
+    pub s3_instance_credentials: bool,
 }
 
 const EXIT_STATUSES: &str = "\
@@ -116,6 +119,8 @@ pub struct Predict {
     input: Input,
     #[command(flatten)]
     running: Running,
+    #[command(flatten)]
+    warnings: Warnings,
 }
 
 #[derive(Args)]
@@ -130,6 +135,8 @@ pub struct Evaluate {
     input: Input,
     #[command(flatten)]
     running: Running,
+    #[command(flatten)]
+    warnings: Warnings,
 }
 
 #[derive(Args)]
@@ -149,6 +156,7 @@ impl From<Predict> for PredictOptions {
         options.keep = args.keep;
         options.rate = args.rate;
         options.input = args.input.into();
+        (options.allow, options.deny) = (args.warnings.allow, args.warnings.deny);
         options.resources = args.running.into();
         options
     }
@@ -158,6 +166,7 @@ impl From<Evaluate> for EvaluateOptions {
     fn from(args: Evaluate) -> Self {
         let mut options = EvaluateOptions::new(args.inputs);
         options.input = args.input.into();
+        (options.allow, options.deny) = (args.warnings.allow, args.warnings.deny);
         options.resources = args.running.into();
         options
     }

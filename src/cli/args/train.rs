@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::{BatchSize, TrainOptions};
 use clap::{Args, ValueEnum};
 
-use super::common::{Input, Running, choices};
+use super::common::{Input, Running, Warnings, choices};
 
 #[derive(Args)]
 #[command(allow_negative_numbers = true)]
@@ -40,6 +40,8 @@ pub struct Train {
     resuming: Resuming,
     #[command(flatten)]
     running: Running,
+    #[command(flatten)]
+    warnings: Warnings,
 }
 
 #[derive(Args)]
@@ -196,6 +198,9 @@ struct Validation {
     /// Exit 3 on fewer validation rows [default: with --max-loss-increase, a tenth of the existing model's]
     #[arg(long, value_name = "N")]
     min_validation_rows: Option<u64>,
+    /// Publish in spite of what the gate's checks of the data find, tonight and on later nights
+    #[arg(long)]
+    accept_data: bool,
     /// Write an HTML page on how the run went
     #[arg(long, value_name = "PATH")]
     report: Option<PathBuf>,
@@ -275,6 +280,7 @@ impl TryFrom<Train> for TrainOptions {
             validation,
             resuming,
             running,
+            warnings,
             config: _,
         } = args;
         let mut options = TrainOptions::new(inputs, target.unwrap_or_default());
@@ -317,6 +323,8 @@ impl TryFrom<Train> for TrainOptions {
         options.max_loss_increase = validation.max_loss_increase;
         options.max_loss = validation.max_loss;
         options.min_validation_rows = validation.min_validation_rows;
+        options.accept_data = validation.accept_data;
+        (options.allow, options.deny) = (warnings.allow, warnings.deny);
         options.report = validation.report;
         options.history = validation.history;
         options.history_keep = validation.history_keep.unwrap_or(options.history_keep);

@@ -10,13 +10,15 @@ use super::extrapolation::{CacheEntry, ErrorChecks};
 use super::keys::{self, Keyed};
 use crate::design::WarmStart;
 use crate::error::Result;
-use crate::exec::Data;
+use crate::exec::{Data, Profiles};
 use crate::spec::TrainSpec;
+use crate::stats::ColumnProfile;
 use crate::store::{CacheDir, Fetched};
 
 /// The most memory for entries. Any others are fetched again in each pass.
 pub const HELD_BYTES: usize = 16 << 20;
 const RUN_RECORD: &str = "run";
+const PROFILE: &str = "profile";
 
 /// The kind of a file's cache entry. Most files only ever have a plain one.
 #[derive(Clone, Copy, PartialEq)]
@@ -54,6 +56,8 @@ pub struct Entries {
     /// The files that this run has read.
     pub read: RefCell<HashSet<usize>>,
     pub damaged: RefCell<HashSet<usize>>,
+    /// The files whose profiles are stored.
+    profiled: RefCell<HashSet<usize>>,
     /// The null model's intercept, as the solver last gave it.
     pub null: Cell<f64>,
     pub checks: RefCell<ErrorChecks>,
@@ -72,6 +76,7 @@ impl Entries {
             held_bytes: Cell::default(),
             read: RefCell::default(),
             damaged: RefCell::default(),
+            profiled: RefCell::default(),
             null: Cell::default(),
             checks: RefCell::default(),
             was_precise: Cell::default(),
@@ -120,7 +125,31 @@ impl Entries {
         let record = RunRecord { model: self.model, files, optimum, null, was_precise };
         self.cache_dir.put(&format!("{RUN_RECORD}.{:016x}", self.model), &record)?;
         // A few unwanted entries are spared, for a run that goes back a day or two.
-        self.cache_dir.prune(&wanted, self.files.len() / 4);
+        self.cache_dir.prune(&wanted, self.files.len() / 2);
+        Ok(())
+    }
+
+    pub fn profile(&self, file: usize) -> Option<Vec<ColumnProfile>> {
+        match self.cache_dir.fetch(&format!("{}.{PROFILE}", self.files[file].key)) {
+            Fetched::Whole(profile) => {
+                self.profiled.borrow_mut().insert(file);
+                return Some(profile);
+            }
+            Fetched::Damaged => drop(self.damaged.borrow_mut().insert(file)),
+            Fetched::Absent => {}
+        }
+        None
+    }
+
+    /// Stores those of `profiles` that are not stored yet. Each must be of a whole file.
+    pub fn keep_profiles(&self, profiles: &Profiles) -> Result<()> {
+        let profiled = self.profiled.borrow();
+        for (_, Keyed { key, place, .. }) in
+            self.files.iter().enumerate().filter(|it| !profiled.contains(&it.0))
+        {
+            let profile = profiles.get(&(*place, false)).map_or(&[][..], Vec::as_slice);
+            self.cache_dir.put(&format!("{key}.{PROFILE}"), &profile)?;
+        }
         Ok(())
     }
 

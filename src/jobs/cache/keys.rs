@@ -14,6 +14,8 @@ use crate::spec::{CSV_FLAGS, TrainSpec};
 /// A file that has training rows.
 pub struct Keyed {
     pub key: String,
+    /// The file's place in the catalog.
+    pub place: usize,
     /// The file's range among the training chunks.
     pub chunks: Range<usize>,
 }
@@ -61,7 +63,7 @@ pub fn model(spec: &TrainSpec) -> u64 {
 
 pub fn files(data: &Data) -> Vec<Keyed> {
     let files = data.catalog.files.iter().zip(&data.identities);
-    let keyed = files.filter_map(|(file, identity)| {
+    let keyed = files.enumerate().filter_map(|(at, (file, identity))| {
         let place = |row: u64| data.training.partition_point(|chunk| chunk.rows.start < row);
         let chunks =
             Some(place(file.rows.start)..place(file.rows.end)).filter(|it| !it.is_empty())?;
@@ -77,7 +79,7 @@ pub fn files(data: &Data) -> Vec<Keyed> {
         let in_table = data.catalog.meaning_in_table(file).unwrap_or(0);
         let key = hash(&json!([identity, file.found().changed_at(), folders, rows, null_words]))
             ^ u128::from(in_table);
-        Some(Keyed { key: format!("{key:032x}"), chunks })
+        Some(Keyed { key: format!("{key:032x}"), place: at, chunks })
     });
     keyed.collect()
 }

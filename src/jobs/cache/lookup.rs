@@ -21,6 +21,8 @@ const LEAST_RATIO: f64 = 1e-3;
 /// Sums have lost too many digits if their Σ x² is this many times the column's sum of squares
 /// about its mean.
 const MOST_CANCELLATION: f64 = 1e6;
+/// For standard errors, one row may leave a column's curvature wrong by this share, which is twice its effect on them.
+const MOST_CURVATURE_ERROR: f64 = 0.005;
 /// The cache answers for a robust loss only once the outliers' share of curvature is at most this.
 const MOST_OUTLIER_SHARE: f64 = 0.01;
 
@@ -54,6 +56,8 @@ struct Stock {
     /// The files that lack an entry.
     lacking: Vec<(usize, Role)>,
     bounds: Vec<(usize, ErrorBound)>,
+    /// A file, a numeric term, and the error in its curvature that the file's furthest row may cause, if that is large.
+    doubts: Vec<(usize, usize, f64)>,
     /// For each numeric column, Σ x² about the entries' own centres.
     squares: Vec<f64>,
 }
@@ -106,7 +110,7 @@ impl<'a> Lookup<'a> {
         };
         let is_like_last_run = is_for_gram_only && entries.was_precise.get();
         let (main, gram) = match request.is_precise() {
-            _ if is_at_means => (EntryKind::AtMeans, None),
+            _ if is_at_means => (EntryKind::Plain, None),
             is_precise if loss.is_least_squares() && (is_precise || is_like_last_run) => {
                 (EntryKind::Precise, None)
             }
@@ -121,7 +125,7 @@ impl<'a> Lookup<'a> {
             .separated
             .iter()
             .copied()
-            .filter(|_| !loss.is_curvature_the_mean() && !is_at_means)
+            .filter(|_| !loss.is_curvature_the_mean() || is_at_means)
             .collect();
         Some(Self { cache, entries, query, request, main, gram, hidden, fresh: HashSet::new() })
     }
@@ -169,10 +173,14 @@ impl<'a> Lookup<'a> {
     /// Returns the kind of a main entry that has these terms.
     pub fn kind_for_terms(&self, places: &[usize]) -> EntryKind {
         if places.iter().any(|term| self.hidden.contains(term)) {
-            EntryKind::Hidden
+            self.kind_for_separated()
         } else {
             self.main
         }
+    }
+
+    fn kind_for_separated(&self) -> EntryKind {
+        if self.request.is_at_means { EntryKind::AtMeans } else { EntryKind::Hidden }
     }
 
     /// Returns the coefficients at which the sums are wanted.
@@ -192,7 +200,7 @@ impl<'a> Lookup<'a> {
     }
 
     pub fn main_entry(&self, file: usize, terms: &mut Terms) -> Result<Option<Placed>> {
-        let hidden = Some(EntryKind::Hidden).filter(|_| !self.hidden.is_empty());
+        let hidden = Some(self.kind_for_separated()).filter(|_| !self.hidden.is_empty());
         for kind in hidden.into_iter().chain([self.main]) {
             let entry = self.entry(file, kind, terms)?;
             if entry.as_ref().is_some_and(|(_, places)| self.kind_for_terms(places) == kind) {
@@ -247,6 +255,18 @@ impl<'a> Lookup<'a> {
             threads.make_room(&largest, caller)?;
             let (terms, moments) = (caller.work().0, &placed.0.portion.moments.terms[1..]);
             stock.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
+            // This is in the entry's own centres, where its furthest values are known best.
+            if self.request.dispersion.is_some()
+                && !self.request.is_at_means
+                && !self.fresh.contains(&(file, Role::Main))
+            {
+                let errors = placed.0.curvature_errors(
+                    &self.coef(terms),
+                    self.request.loss,
+                    MOST_CURVATURE_ERROR,
+                );
+                stock.doubts.extend(errors.map(|(term, error)| (file, term, error)));
+            }
             let bound = self.bring_up_to_date(&mut placed, terms);
             if !self.fresh.contains(&(file, Role::Main)) {
                 stock.bounds.push((file, bound));
@@ -293,7 +313,7 @@ impl<'a> Lookup<'a> {
             && stock.squares.iter().zip(&terms.layout(self.request.coding).numeric).any(is_lost)
     }
 
-    /// Returns the fewest files to read again for the fit to be within the tolerance.
+    /// Returns the fewest files to read again for the fit to be within the tolerance, and its standard errors within 1%.
     fn stale_files(&self, stock: &Stock, terms: &Terms) -> Vec<usize> {
         let Answer { moments, sums, .. } = &stock.answer;
         let unit = unit_of_distance(self.request.loss, &sums[0].totals, moments, 0.0, 0);
@@ -317,7 +337,16 @@ impl<'a> Lookup<'a> {
         // Each file that is read shows better how good the others are, so read a few at a time.
         let most = beyond(LEAST_RATIO).len().max(checks.count / 2 + 1);
         stale.drain(..stale.len().saturating_sub(most));
+        let curvature = |term| sums[0].gram.as_ref().map_or(f64::INFINITY, |it| it.get(term, term));
+        stale.extend(
+            stock
+                .doubts
+                .iter()
+                .filter(|&&(_, term, error)| error > MOST_CURVATURE_ERROR * curvature(term))
+                .map(|it| it.0),
+        );
         stale.sort_unstable();
+        stale.dedup();
         stale
     }
 }

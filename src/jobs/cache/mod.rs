@@ -14,12 +14,13 @@ use lookup::Lookup;
 
 use crate::design::WarmStart;
 use crate::error::{Result, counted};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
 use crate::exec::{Allowance, Backend, Caller, Chunk, Reply, Reserved, Threads, Validated};
 use crate::model::Scorer;
 use crate::solver::{Abilities, Share};
 use crate::spec::{CacheSpec, TrainSpec};
 use crate::stats::{Query, RowSet};
+use crate::warning::WarningCode;
 
 pub struct Cache<'a> {
     threads: &'a Threads<'a>,
@@ -33,7 +34,16 @@ impl<'a> Cache<'a> {
     pub const RESERVED: Reserved = Reserved { bytes: HELD_BYTES as u64, answers: 6, result: 0 };
 
     pub fn open(spec: &'a CacheSpec, run: &TrainSpec, threads: &'a Threads) -> Result<Self> {
-        Ok(Self { threads, spec, entries: Entries::open(&spec.folder, run, threads.data)? })
+        let cache =
+            Self { threads, spec, entries: Entries::open(&spec.folder, run, threads.data)? };
+        for (file, profiler) in (0..cache.entries.files.len())
+            .flat_map(|file| Some((file, threads.data.profiler.as_ref()?)))
+        {
+            if let Some(stored) = cache.entries.profile(file) {
+                profiler.restore(cache.entries.files[file].place, cache.chunks_of(file), stored);
+            }
+        }
+        Ok(cache)
     }
 
     /// Returns the optimum of the run whose files were most like these.
@@ -52,12 +62,19 @@ impl<'a> Cache<'a> {
 
     /// Leaves the cache ready for the next run, which is to start from `optimum`.
     pub fn close(&self, optimum: Option<WarmStart>, observer: Observer) -> Result<()> {
+        if let Some(profiler) = &self.threads.data.profiler {
+            self.entries.keep_profiles(&profiler.taken().profiles)?;
+        }
         let damaged = self.entries.damaged.borrow().len() as u64;
         if damaged > 0 {
             let files = counted(damaged, "file");
-            observer(Event::Warning(format!(
-                "the cache's entries for {files} were damaged, and have been made again"
-            )));
+            observer(
+                WarningCode::CacheDamaged
+                    .says(format!(
+                        "the cache's entries for {files} were damaged, and have been made again"
+                    ))
+                    .into(),
+            );
         }
         self.entries.close(optimum)
     }

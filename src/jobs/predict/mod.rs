@@ -4,7 +4,7 @@ mod kept;
 mod output;
 
 use std::ops::ControlFlow;
-use std::path::Path;
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, Float64Array};
@@ -18,9 +18,12 @@ use crate::encode::Reads;
 use crate::error::{Error, Result, in_words};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Chunk, Needs, Product, plan};
+use crate::jobs::warnings::Warnings;
 use crate::model::{Model, Scorer, UnseenCounts};
 use crate::source::{Cursor, Host, Load, Piece, Skipped};
+use crate::spec::WarningRules;
 use crate::spec::{Missing, PredictOptions};
+use crate::store::{Place, Store};
 
 const PREDICTION: &str = "prediction";
 
@@ -35,13 +38,21 @@ impl Model {
         let (mut job, format) =
             (self.scoring(options, Host::default())?, Format::of(&options.output)?);
         kept::check(&options.keep)?;
-        Skipped::retrying(&job.access.spec.clone(), &mut on_event, |skipped, observer| {
-            Self::write(&mut job, (&options.output, format), skipped, observer)
+        let warnings = &Warnings::new(WarningRules::new(&options.allow, &options.deny)?);
+        let place = Store::new(options.input.s3_instance_credentials, &options.resources)
+            .at(&options.output);
+        if place.is_remote() {
+            place.check_writable()?;
+        }
+        let observer: Observer = &mut |event| on_event(warnings.sort(event));
+        Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
+            Self::write(&mut job, (&place, format), warnings, skipped, observer)
         })
     }
 
     fn scoring<'a>(&'a self, options: &'a PredictOptions, host: Host) -> Result<Scoring<'a>> {
-        let PredictOptions { inputs, input, keep, rate, resources, output: _ } = options;
+        let PredictOptions { inputs, input, keep, rate, resources, output: _, allow: _, deny: _ } =
+            options;
         let reads = if *rate { Reads::Nothing } else { Reads::Offsets };
         Scoring::new((&self.0, reads), inputs, keep, input, resources, host)
     }
@@ -54,6 +65,8 @@ impl Model {
         observer: Observer,
     ) -> Result<Vec<f64>> {
         let mut job = self.scoring(options, host)?;
+        let warnings = Warnings::new(WarningRules::new(&options.allow, &options.deny)?);
+        let observer: Observer = &mut |event| observer(warnings.sort(event));
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (catalog, chunks) = job.open(&[], skipped, observer)?;
             let (scorer, mut all) = (&job.scorer, Vec::new());
@@ -71,18 +84,21 @@ impl Model {
             };
             let schema = output_schema(&catalog, 0, &[]);
             let unseen = run(&workers, &schema, take, observer)?;
-            scorer.warn(&unseen, "row", observer);
-            Ok(all)
+            scorer.warn(&unseen, observer);
+            warnings.check().map(|()| all)
         })
     }
 
     fn write(
         job: &mut Scoring,
-        (path, format): (&Path, Format),
+        (place, format): (&Place, Format),
+        warnings: &Warnings,
         skipped: &mut Skipped,
         observer: Observer,
     ) -> Result<u64> {
+        let path = &place.path;
         let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
+        warnings.check()?;
         let scorer = &job.scorer;
         let schema = output_schema(&catalog, scorer.recipe.columns.len(), job.keep);
         if catalog.has_file(path) {
@@ -102,7 +118,7 @@ impl Model {
             let buffer =
                 format.buffer_bytes(schema.fields().len(), total_bytes) + 8 * sum(|it| it.batch);
             Needs {
-                fixed: buffer + 4 * kept::EXPANDED_BYTES as u64,
+                fixed: buffer + place.writing_bytes() + 4 * kept::EXPANDED_BYTES as u64,
                 batch: sum(|it| it.batch),
                 result: 8 * rows + sum(|it| it.chunk),
                 ..Needs::default()
@@ -113,7 +129,7 @@ impl Model {
         if format == Format::Stdout {
             skipped.forbid();
         }
-        let mut output = Output::new(path, format, schema.clone())?;
+        let mut output = Output::new(place, format, schema.clone())?;
         let mut written = 0;
         let write = |columns: &[ArrayRef]| {
             for batch in kept::expand(columns, &schema) {
@@ -125,9 +141,10 @@ impl Model {
             Ok(ControlFlow::Continue(()))
         };
         let unseen = run(&workers, &schema, write, observer)?;
-        output.finish(observer)?;
-        scorer.warn(&unseen, "row", observer);
-        Ok(written)
+        scorer.warn(&unseen, observer);
+        output.warn(observer);
+        warnings.check()?;
+        output.finish().map(|()| written)
     }
 }
 

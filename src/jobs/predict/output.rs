@@ -16,8 +16,9 @@ use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
 
 use crate::error::{Error, ErrorKind, Result, counted};
-use crate::event::{Event, Observer};
-use crate::store::Replacement;
+use crate::event::Observer;
+use crate::store::{Place, Replacement};
+use crate::warning::WarningCode;
 
 /// A Parquet row group is written out when it takes this much memory.
 const ROW_GROUP_BYTES: usize = 8 << 20;
@@ -71,7 +72,8 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn new(path: &Path, format: Format, schema: SchemaRef) -> Result<Self> {
+    pub fn new(place: &Place, format: Format, schema: SchemaRef) -> Result<Self> {
+        let path = &place.path;
         let failed = |error: &dyn std::error::Error| unwritten(path, error);
         let writer = match format {
             Format::Parquet => {
@@ -79,17 +81,17 @@ impl Output {
                     .set_compression(Compression::SNAPPY)
                     .set_column_dictionary_enabled(super::PREDICTION.into(), false);
                 ArrowWriter::try_new(
-                    Replacement::new(path)?,
+                    Replacement::new(place)?,
                     schema.clone(),
                     Some(properties.build()),
                 )
                 .map(|writer| Writer::Parquet(Box::new(writer)))
                 .map_err(|error| failed(&error))?
             }
-            Format::Arrow => FileWriter::try_new(Replacement::new(path)?, &schema)
+            Format::Arrow => FileWriter::try_new(Replacement::new(place)?, &schema)
                 .map(|writer| Writer::Arrow(Box::new(writer)))
                 .map_err(|error| failed(&error))?,
-            Format::Csv => Writer::Csv(Replacement::new(path)?),
+            Format::Csv => Writer::Csv(Replacement::new(place)?),
             Format::Stdout => Writer::Stdout,
         };
         let mut output = Self { path: path.to_owned(), writer, escaped: 0 };
@@ -149,7 +151,7 @@ impl Output {
         Arc::new(cells.collect::<StringArray>())
     }
 
-    pub fn finish(self, observer: Observer) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let failed = |error: &dyn std::error::Error| unwritten(&self.path, error);
         match self.writer {
             Writer::Parquet(writer) => {
@@ -161,14 +163,17 @@ impl Output {
             Writer::Csv(file) => file.commit()?,
             Writer::Stdout => {}
         }
+        Ok(())
+    }
+
+    pub fn warn(&self, observer: Observer) {
         if self.escaped > 0 {
-            observer(Event::Warning(format!(
+            observer(WarningCode::EscapedText.says(format!(
                 "put ' before {} that a spreadsheet would run as a formula; Parquet and Arrow \
                  output keep text as it is",
                 counted(self.escaped, "kept value"),
-            )));
+            )).into());
         }
-        Ok(())
     }
 }
 

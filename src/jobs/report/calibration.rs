@@ -1,6 +1,7 @@
 //! Predictions against targets, in bins.
 
-use crate::loss::{Loss, Outcomes};
+use crate::encode::Response;
+use crate::loss::Outcomes;
 use crate::stats::Binned;
 
 #[derive(Default)]
@@ -9,14 +10,16 @@ pub struct Calibration {
     /// The `eta` that the keys are measured from, so that predictions far from 0 are still told
     /// apart.
     pub origin: f64,
-    /// The weight, and the weighted predictions and targets, binned by `eta`.
+    /// The weight, and the weighted predictions and targets, binned by `eta`. With an exposure, they are of the rate, and
+    /// the weight is multiplied by the exposure.
     pub by_prediction: Binned,
     /// The weight, binned by residual. Under a log or logit link these are deviance residuals.
     pub by_residual: Binned,
 }
 
 impl Calibration {
-    pub fn add(&mut self, loss: Loss, mu: &[f64], outcomes: &Outcomes) {
+    pub fn add(&mut self, response: &Response, mu: &[f64], outcomes: &Outcomes) {
+        let loss = response.loss;
         self.rows += mu.len() as u64;
         for (row, (&mu, &y)) in mu.iter().zip(&outcomes.target).enumerate() {
             let (weight, eta) = (outcomes.weight_of(row), loss.link().eta(mu).clamp(-1e150, 1e150));
@@ -26,7 +29,9 @@ impl Calibration {
                 }
                 false => y - mu,
             };
-            self.by_prediction.add(eta - self.origin, [weight, weight * mu, weight * y]);
+            let offset = if response.exposure.is_some() { outcomes.offset_of(row) } else { 0.0 };
+            self.by_prediction
+                .add(eta - offset - self.origin, [weight * offset.exp(), weight * mu, weight * y]);
             self.by_residual.add(residual, [weight, 0.0, 0.0]);
         }
     }

@@ -7,7 +7,7 @@ use maud::{Markup, PreEscaped};
 use plotters::coord::types::RangedCoordf64;
 use plotters::prelude::*;
 
-use super::{Calibration, short};
+use super::{Calibration, Night, short};
 use crate::fit::LossPoint;
 
 const SIZE: (u32, u32) = (400, 260);
@@ -90,13 +90,42 @@ pub fn loss_curve(history: &[LossPoint]) -> Option<Markup> {
     })
 }
 
-pub fn deciles(calibration: &Calibration) -> Option<Markup> {
+/// Draws each night's validation loss. The axis is for the published ones, as one ruined night would flatten them.
+pub fn nights(nights: &[Night]) -> Option<Markup> {
+    let published = || nights.iter().filter(|it| it.is_published).map(|it| it.loss);
+    let most = 2.0 * published().reduce(f64::max).unwrap_or(f64::INFINITY);
+    let losses = span(nights.iter().map(|it| it.loss).filter(|&it| it <= most))
+        .filter(|_| nights.len() > 1)?;
+    let points = |is_published: bool| {
+        let all = nights.iter().rev().zip(0..).filter(move |it| it.0.is_published == is_published);
+        all.map(|(night, ago)| (-f64::from(ago), night.loss))
+    };
+    let ages = span([1.0 - nights.len() as f64, 0.0].into_iter())?;
+    chart([(ages, "runs before this one"), (losses.clone(), "loss")], |chart| {
+        line(chart, &Vec::from_iter(points(true)), FIRST)?;
+        let (within, above): (Vec<_>, Vec<_>) = points(false).partition(|it| it.1 <= most);
+        chart
+            .draw_series(within.into_iter().map(|at| Circle::new(at, 4, SECOND.filled())))
+            .map_err(|it| it.to_string())?;
+        let marks =
+            above.into_iter().map(|it| TriangleMarker::new((it.0, losses.end), 6, SECOND.filled()));
+        chart.draw_series(marks).map_err(|it| it.to_string())?;
+        Ok(())
+    })
+}
+
+pub fn deciles(calibration: &Calibration, is_of_rates: bool) -> Option<Markup> {
     let groups = calibration.by_prediction.quantile_groups(10).into_iter().filter(|it| it[0] > 0.0);
     let points = Vec::from_iter(
         groups.map(|[weight, predicted, actual]| (predicted / weight, actual / weight)),
     );
     let range = span(points.iter().flat_map(|it| [it.0, it.1]))?;
-    chart([(range.clone(), "mean prediction"), (range.clone(), "mean target")], |chart| {
+    let names = if is_of_rates {
+        ["predicted rate", "actual rate"]
+    } else {
+        ["mean prediction", "mean target"]
+    };
+    chart(names.map(|name| (range.clone(), name)), |chart| {
         let diagonal = [range.start, range.end].map(|it| (it, it));
         chart.draw_series(LineSeries::new(diagonal, INK.mix(0.5))).map_err(|it| it.to_string())?;
         line(chart, &points, FIRST)

@@ -4,18 +4,16 @@ mod calibration;
 mod charts;
 mod tables;
 
-use std::path::Path;
-
 pub use calibration::Calibration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::fit::LossPoint;
 use crate::jobs::train::Trained;
-use crate::model::Diff;
-use crate::outcome::{Rejection, Report};
+use crate::model::{Diff, Model};
+use crate::outcome::{Finding, Rejection, Report};
 use crate::spec::TrainSpec;
-use crate::store::write_text;
+use crate::store::{Place, Run, write_text};
 
 /// What the page shows besides the run's outcome.
 #[derive(Default)]
@@ -27,11 +25,27 @@ pub struct Notes {
     pub warnings: Vec<String>,
     /// The files that the run covers, if a history is kept.
     pub files: Vec<String>,
+    /// The model of a run that made one and then failed.
+    pub unpublished: Option<Model>,
+    /// The runs in the history that had validation rows, oldest first.
+    pub nights: Vec<Night>,
+}
+
+pub struct Night {
+    loss: f64,
+    is_published: bool,
+}
+
+impl Night {
+    pub fn of(run: Run) -> Option<Self> {
+        // A roll-back has no report, and its loss is an earlier night's.
+        Some(Self { loss: run.report.and(run.validation_loss)?, is_published: run.published })
+    }
 }
 
 type Outcome<'a> = std::result::Result<&'a Trained, &'a Error>;
 
-pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> Result<()> {
+pub fn write(place: &Place, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> Result<()> {
     let (class, verdict, reason) = verdict(spec, outcome, notes);
     let name = spec
         .outputs
@@ -56,6 +70,13 @@ pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> 
                     p { (reason) }
                 }
                 @if let Ok(trained) = outcome { (figures(trained)) }
+                @if let Some(report) = report.filter(|it| !it.findings.is_empty()) {
+                    section.warnings {
+                        h2 { "Findings in the data" @if spec.accept_data { ", which were accepted" } }
+                        (tables::list(&Vec::from_iter(report.findings.iter().map(|it| it.message.clone()))))
+                        @if !spec.accept_data { p { "To go on, " (Finding::ADVICE) "." } }
+                    }
+                }
                 @if !notes.warnings.is_empty() {
                     section.warnings { h2 { "Warnings" } (tables::list(&notes.warnings)) }
                 }
@@ -67,14 +88,14 @@ pub fn write(path: &Path, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -> 
             }
         }
     };
-    write_text(path, page.into_string())
+    write_text(place, page.into_string())
 }
 
 /// Writes the page that stands while the run goes on, and that a run which is killed leaves.
-pub fn write_begun(path: &Path, spec: &TrainSpec) -> Result<()> {
+pub fn write_begun(place: &Place, spec: &TrainSpec) -> Result<()> {
     let begun =
         Error::new(ErrorKind::Stopped, "has not ended: it is still going, or it was killed");
-    write(path, spec, Err(&begun), &Notes::default())
+    write(place, spec, Err(&begun), &Notes::default())
 }
 
 /// Returns the verdict's CSS class, its heading of a word or two, and the reason.
@@ -125,6 +146,9 @@ fn verdict(
                 ),
             )
         }
+        Some(Rejection::DataChanged) => {
+            ("bad", "Not published", format!("The data looks as if it has had an accident.{kept}"))
+        }
         Some(Rejection::LossTooHigh) => {
             ("bad", "Not published", format!("Its validation loss is above --max-loss.{kept}"))
         }
@@ -159,7 +183,7 @@ fn figures(Trained { model, report, .. }: &Trained) -> Markup {
 fn pictures(
     spec: &TrainSpec,
     report: Option<&Report>,
-    Notes { history, calibration, .. }: &Notes,
+    Notes { history, calibration, nights, .. }: &Notes,
 ) -> Markup {
     let is_validated = report.is_some_and(|it| it.validation_loss.is_some());
     let rows =
@@ -170,12 +194,18 @@ fn pictures(
         "target − prediction"
     };
     let key = html! { span.first { "training" } @if is_validated { " and " span.second { "validation" } } " rows" };
+    let is_of_rates = spec.columns.exposure.is_some();
     let pictures = [
+        (
+            "Loss by night",
+            charts::nights(nights),
+            html! { "Validation loss of " span.first { "published" } " and " span.second { "rejected" } " models. A triangle is off the chart." },
+        ),
         ("Loss", charts::loss_curve(history), html! { "Mean deviance of the " (key) }),
         (
             "Predicted against actual",
-            charts::deciles(calibration),
-            html! { (rows) ", by decile of the prediction" },
+            charts::deciles(calibration, is_of_rates),
+            html! { (rows) @if is_of_rates { ", by predicted rate, in tenths of the exposure" } @else { ", by decile of the prediction" } },
         ),
         (
             "Residuals",
@@ -193,7 +223,7 @@ fn pictures(
 }
 
 /// Formats `value` to this many significant digits, less any zeros at the end of a fraction.
-fn short(value: f64, digits: usize) -> String {
+pub fn short(value: f64, digits: usize) -> String {
     let decimals = digits.clamp(1, 15) - 1;
     let rounded: f64 = format!("{value:.decimals$e}").parse().unwrap_or(value);
     let text = if rounded == 0.0 || (1e-4..1e7).contains(&rounded.abs()) {

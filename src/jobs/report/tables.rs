@@ -32,7 +32,7 @@ pub fn changes(diff: &Diff) -> Markup {
         )
     };
     let lists = [
-        ("Not comparable", &diff.warnings),
+        ("Not comparable", &Vec::from_iter(diff.warnings.iter().map(|it| it.message.clone()))),
         ("Features added", &diff.features_added),
         ("Features removed", &diff.features_removed),
         ("Levels added", &diff.levels_added),

@@ -12,6 +12,7 @@ use crate::loss::Outcomes;
 use crate::model::{Fitted, Scorer, UnseenCounts};
 use crate::source::Cursor;
 use crate::stats::{Binned, Counts, Errors};
+use crate::warning::WarningCode;
 
 /// With no validation rows, the report is drawn from at most this many chunks of the training rows.
 const SAMPLE_CHUNKS: usize = 16;
@@ -41,7 +42,7 @@ impl Appraisal {
 
     /// Fails if one row has taken both models' losses past what can be compared, and warns if one
     /// row decides the gate.
-    fn check_worst_row(&mut self, new_loss: f64, observer: Observer) -> Result<()> {
+    pub fn check_worst_row(&mut self, new_loss: f64, observer: Observer) -> Result<()> {
         let Some((loss, row)) = self.worst.take() else { return Ok(()) };
         if loss.min(new_loss) > MOST_LOSS {
             return Err(row.with_postscript(
@@ -51,7 +52,7 @@ impl Appraisal {
         if self.existing.rows >= MANY_ROWS && loss > 0.5 * self.existing.deviance {
             let problem =
                 "this row has most of the existing model's validation loss, and so sways the gate";
-            observer(Event::Warning(row.with_postscript(problem).to_string()));
+            observer(WarningCode::DominantRow.says(row.with_postscript(problem)).into());
         }
         Ok(())
     }
@@ -108,7 +109,7 @@ impl Appraiser<'_> {
             }));
             Ok(if must_stop() { Break(()) } else { Continue(()) })
         })?;
-        all.check_worst_row(validation_loss.unwrap_or(0.0), observer)?;
+
         Ok((rows == total_rows).then_some(all))
     }
 
@@ -121,7 +122,7 @@ impl Appraiser<'_> {
                 data.recipe.select_rows(&piece, data.holdout, part, &mut Counts::default())?;
             if let Some(scorer) = &self.scorer {
                 let mu = scorer.mu(&encoded, &mut UnseenCounts::default());
-                appraisal.calibration.add(loss, &mu, &encoded.outcomes);
+                appraisal.calibration.add(&self.model.response, &mu, &encoded.outcomes);
             }
             let Some(gate) = self.gate.filter(|_| part == Part::Validation && encoded.rows > 0)
             else {

@@ -10,6 +10,7 @@ use crate::exec::Data;
 use crate::filter::Filters;
 use crate::fit::{STATE_TAG, State};
 use crate::source::{Access, Skipped, Snapshot};
+use crate::warning::WarningCode;
 
 use crate::spec::TrainSpec;
 use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
@@ -66,7 +67,11 @@ pub fn resume(
         Some((Some(reason), _)) => Start::discarded(reason, observer),
         Some((None, whole)) => {
             for fault in faults {
-                observer(Event::Warning(format!("{fault}; using the other checkpoint")));
+                observer(
+                    WarningCode::CheckpointDamaged
+                        .says(format!("{fault}; using the other checkpoint"))
+                        .into(),
+                );
             }
             match select_again(&whole.header, spec, (all, access.clone()), skipped, observer)? {
                 Ok(selection) => return Ok((Start::Resumed(whole.into()), selection)),
@@ -114,7 +119,11 @@ impl Start {
     }
 
     pub fn discarded(reason: String, observer: Observer) -> Self {
-        observer(Event::Warning(format!("starting afresh, not from the checkpoint: {reason}")));
+        observer(
+            WarningCode::CheckpointDiscarded
+                .says(format!("starting afresh, not from the checkpoint: {reason}"))
+                .into(),
+        );
         Self::Discarded(reason)
     }
 }
@@ -189,25 +198,30 @@ fn select_again(
         return Ok(Err(format!("{} has been added", path.display())));
     }
     for path in bad {
-        observer(Event::Warning(format!(
-            "skipping {}, as the checkpoint's run did",
-            path.display()
-        )));
+        observer(
+            WarningCode::SkippedFile
+                .says(format!("skipping {}, as the checkpoint's run did", path.display()))
+                .into(),
+        );
         skipped.files.insert(path);
     }
     warn_of_versions(&selection.tables, &all.named.tables, observer);
     if keeps_date {
         let filters = listed(before.keep.iter().chain(&before.validate));
-        observer(Event::Warning(format!(
-            "finishing the checkpoint as of the date that it began with: {filters}"
-        )));
+        observer(
+            WarningCode::CheckpointBehind
+                .says(format!(
+                    "finishing the checkpoint as of the date that it began with: {filters}"
+                ))
+                .into(),
+        );
     }
     if !added.is_empty() {
-        observer(Event::Warning(format!(
+        observer(WarningCode::CheckpointBehind.says(format!(
             "finishing the checkpoint's own files, and leaving {} added since for the next run: {}",
             counted(added.len() as u64, "file"),
             listed(&added),
-        )));
+        )).into());
     }
     Ok(Ok(selection))
 }
@@ -223,9 +237,13 @@ fn differs(checkpoint: &Header, spec: &TrainSpec) -> Option<String> {
 
 fn warn_of_versions(before: &[Arc<Snapshot>], now: &[Arc<Snapshot>], observer: Observer) {
     for (before, now) in before.iter().zip(now).filter(|it| it.0.pin() != it.1.pin()) {
-        observer(Event::Warning(format!(
-            "finishing the checkpoint on its own {before}; the next run reads {}",
-            now.pin().version
-        )));
+        observer(
+            WarningCode::CheckpointBehind
+                .says(format!(
+                    "finishing the checkpoint on its own {before}; the next run reads {}",
+                    now.pin().version
+                ))
+                .into(),
+        );
     }
 }

@@ -4,6 +4,7 @@ use crate::design::Layout;
 use crate::error::{Count, counted, listed};
 use crate::event::{Event, Observer};
 use crate::fit::State;
+use crate::warning::WarningCode;
 
 use crate::model::Fitted;
 use crate::outcome::Report;
@@ -13,9 +14,10 @@ use crate::spec::TrainSpec;
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {
     let (facts, layout) = (&state.facts, &state.fits[0].layout);
     state.counts().warn(observer);
+    facts.unmet.iter().for_each(|it| observer(it.warning(fit.validation_rows).into()));
     if spec.validates() && report.validation_loss.is_none() {
         let warning = "nothing was held out for validation, so there is no validation loss";
-        observer(Event::Warning(warning.to_owned()));
+        observer(WarningCode::NoValidationRows.says(warning).into());
     }
     if fit.training.epochs < report.epochs {
         let best = fit.training.epochs;
@@ -34,16 +36,21 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         aliased.partition(|name| constant.contains(name));
     for (names, why) in [(constant, "constant"), (collinear, "collinear with earlier columns")] {
         if !names.is_empty() {
-            observer(Event::Warning(format!("{why}, so aliased and set to 0: {}", listed(names))));
+            observer(
+                WarningCode::Aliased
+                    .says(format!("{why}, so aliased and set to 0: {}", listed(&names)))
+                    .about(names)
+                    .into(),
+            );
         }
     }
     let separated = fit.separated();
     if !separated.is_empty() {
-        observer(Event::Warning(format!(
+        observer(WarningCode::Separated.says(format!(
             "separation: some rows can be predicted perfectly, so the best estimate for {} is \
              infinite and a finite one stands in for it; --l2 would shrink it instead",
-            listed(separated)
-        )));
+            listed(&separated)
+        )).about(separated).into());
     }
     if let lookalikes @ [_, ..] = fit.lookalikes().as_slice() {
         let shown = lookalikes
@@ -54,10 +61,10 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             .len()
             .checked_sub(6)
             .map_or(String::new(), |it| format!("; and {} more", Count(it as u64 + 1)));
-        observer(Event::Warning(format!(
+        observer(WarningCode::SimilarLevels.says(format!(
             "some levels differ only in letter case or spaces, and are fitted apart: {}{more}",
             Vec::from_iter(shown).join("; ")
-        )));
+        )).about(lookalikes.iter().map(|it| &it.0)).into());
     }
     explain_shrinking(fit, layout, observer);
     let has_errors = coefficients.iter().any(|it| it.std_error.is_some());
@@ -92,21 +99,21 @@ fn explain_shrinking(fit: &Fitted, layout: &Layout, observer: Observer) {
         )));
         let is_asked = layout.shrunk.iter().any(|it| it.feature == feature && it.is_asked);
         if is_asked && run.keys.entries <= run.keys.count() as u64 {
-            observer(Event::Warning(format!(
+            observer(WarningCode::LoneLevels.says(format!(
                 "no level of {:?} has two rows, so its effects can't be told from noise and are shrunk to nothing",
                 fit.features[feature].name
-            )));
+            )).about([&fit.features[feature].name]).into());
         }
     }
     let shared = hashed.table.slots.runs().filter(|it| it.1.keys.is_shared);
     let shared = Vec::from_iter(shared.map(|(feature, _)| &fit.features[feature].name));
     if !shared.is_empty() {
-        observer(Event::Warning(format!(
+        observer(WarningCode::HashTableFull.says(format!(
             "the hash table is full at {} levels, so it is crowded: the later levels of {} share their \
              weights with others; raise --hash-bits from {}",
             Count(1 << hashed.bits),
-            listed(shared),
+            listed(&shared),
             hashed.bits,
-        )));
+        )).about(shared).into());
     }
 }

@@ -8,12 +8,14 @@ use arrow::datatypes::{DataType, Field};
 
 use crate::encode::{Reads, is_feature_by_default};
 use crate::error::{Error, Result, listed};
-use crate::event::{Event, Observer};
+use crate::event::Observer;
 use crate::exec::Data;
 use crate::filter::{FilterOutcome, Filters, Known};
 use crate::model::{Fitted, Model, Scorer, UnseenCounts};
 use crate::source::{Heading, Lake, Piece, Wants};
 use crate::spec::{ColumnSpec, TrainSpec};
+use crate::store::Place;
+use crate::warning::WarningCode;
 
 pub struct Gate<'a> {
     /// The path of the existing model.
@@ -28,22 +30,23 @@ pub struct Gate<'a> {
 /// Returns the fewest validation rows on which a model may be published.
 pub fn min_validation_rows(spec: &TrainSpec, gate: Option<&Gate>) -> u64 {
     let of_live = gate.map_or(0, |it| it.fit.validation_rows.div_ceil(10));
-    let is_judged = spec.max_loss_increase.or(spec.max_loss).is_some();
-    spec.min_validation_rows.unwrap_or(of_live.max(is_judged.into()))
+
+    spec.min_validation_rows.unwrap_or(of_live.max(spec.is_gated().into()))
 }
 
 /// Loads the model that the run would replace. Failing to read it is an error only under the gate.
-pub fn existing(spec: &TrainSpec) -> Result<Option<Model>> {
+pub fn existing(spec: &TrainSpec, place: Option<&Place>) -> Result<Option<Model>> {
     let is_gated = spec.max_loss_increase.is_some();
     if min_validation_rows(spec, None) > 0 && !spec.validates() {
         return Err(Error::data(
             "there are no validation rows to judge the model on; give --holdout, --validate or --validate-where",
         ));
     }
-    let Some(path) = spec.outputs.model.as_ref().filter(|path| path.exists()) else {
+    let Some(place) = place else { return Ok(None) };
+    if !place.exists()? {
         return Ok(None);
-    };
-    match super::load(path, spec) {
+    }
+    match super::load(place, spec) {
         Err(error) if is_gated => Err(error.with_postscript(NEXT_STEP)),
         loaded => Ok(loaded.ok()),
     }
@@ -102,11 +105,11 @@ impl<'a> Gate<'a> {
             !known.contains(it) && !is_excluded(it) && !self.scorer.recipe.has_column(it)
         }));
         if !new.is_empty() {
-            observer(Event::Warning(format!(
+            observer(WarningCode::NewColumn.says(format!(
                 "leaving out {}, as {} was trained without; to add a column, name it in --features, and otherwise in --exclude",
                 listed(&new),
                 self.path.display(),
-            )));
+            )).about(&new).into());
         }
         kept.exclude.extend(new.into_iter().cloned());
         kept
@@ -129,11 +132,15 @@ impl<'a> Gate<'a> {
             .and_then(|()| recipe.check(&schema).map_err(|error| lake.blame(error)))
             .map_err(|error| self.unscorable(error))?;
         if !absent.is_empty() {
-            observer(Event::Warning(format!(
-                "the gate scores {} with these columns missing, as no file has them: {}",
-                self.path.display(),
-                listed(absent),
-            )));
+            observer(
+                WarningCode::LostColumn
+                    .says(format!(
+                        "the gate scores {} with these columns missing, as no file has them: {}",
+                        self.path.display(),
+                        listed(absent),
+                    ))
+                    .into(),
+            );
         }
         let mut known = HashSet::<String>::from_iter(columns.iter().cloned());
         for name in recipe.columns.iter().chain(self.filters.columns()) {
@@ -187,7 +194,7 @@ impl<'a> Gate<'a> {
 
     /// Returns how many of these rows of `piece` the existing model was trained on.
     pub fn rows_seen(&self, piece: &Piece, rows: &[u32], data: &Data) -> u64 {
-        let file = data.catalog.files.partition_point(|it| it.rows.end <= piece.file.rows.start);
+        let file = data.catalog.place_of(piece.file);
         let mark = data.identities[file].fingerprint.mark();
         if self.fit.training.rows_from.marks.binary_search(&mark).is_err() {
             return 0;

@@ -1,7 +1,6 @@
-//! A run from start to finish: the lock, resuming, checkpoints as it goes, and publishing.
+//! A job from its files to its model: resuming, checkpoints as it goes, the gate and publishing.
 
 use std::cell::Cell;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
@@ -10,149 +9,55 @@ use super::appraisal::{Appraisal, Appraiser};
 use super::checkpoint::{self, Start};
 use super::explain::explain;
 use super::follow::Followed;
-use super::gate::{self, Gate};
+use super::gate::Gate;
 use super::inputs::{self, Candidates, Named, Selection};
 use super::open::open;
+use super::publish::{publish, warn_of_changes};
+use super::run::Claimed;
 use super::update::{self, Earlier};
-use super::{Trained, outcome, publish, start};
+use super::verdict::judge;
+use super::vet::Vetter;
+use super::{Trained, outcome, start};
 use crate::encode::Reads;
-use crate::error::{Count, Error, ErrorKind, Result, counted};
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::exec::{Backend, Data, Reserved, Spiller, Threads};
 use crate::fit::{Engine, State, Update};
 use crate::jobs::cache::Cache;
 use crate::jobs::cluster::Cluster;
-use crate::jobs::history;
-use crate::jobs::report::{self, Notes};
-use crate::linalg::Paging;
+use crate::jobs::report::Notes;
+use crate::jobs::warnings::Warnings;
 use crate::model::{Fitted, Model, Scorer};
-use crate::outcome::{Rejection, Report, StopReason};
-use crate::paths::beside;
+use crate::outcome::{Finding, Rejection, Report, StopReason};
+use crate::paths::resolved;
 use crate::source::{Access, Found, Host, Skipped};
-use crate::spec::{Machine, TrainOptions, TrainSpec};
+use crate::spec::{Machine, TrainSpec};
 use crate::stats::Binned;
-use crate::store::{
-    CheckpointFile, HistoryDir, Lock, Replacement, check_replacing, clear_leftovers,
-};
+use crate::store::{CheckpointFile, Place};
+use crate::warning::WarningCode;
 
 /// A job that runs out of time after moving to other rows this often fails, so that someone is told.
 const MOST_MOVES: u64 = 3;
 
-/// Fits a linear model or a GLM, and publishes it if the options name a path.
-///
-/// It goes on from a checkpoint if there is one for these options and files. If it is told to stop
-/// or runs out of time, it writes one and returns an error of kind [`ErrorKind::Stopped`].
-///
-/// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report
-/// says why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
-pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let host = Host { stop: options.checkpoints.stop.clone(), ..Host::default() };
-    run(&options.resolve()?, &host, None, &mut on_event)
-}
-
-/// Runs a training job, and writes its report. With a `cluster`, the inputs are only a sample of
-/// the rows.
-pub fn run(
-    spec: &TrainSpec,
-    host: &Host,
-    cluster: Option<&Cluster>,
-    on_event: Observer,
-) -> Result<Trained> {
-    let (started, _locks) = (Instant::now(), claim_outputs(spec)?);
-    let host =
-        &Host { deadline: spec.max_time.and_then(|it| started.checked_add(it)), ..host.clone() };
-    let (mut notes, mut warnings) = (Notes::default(), Vec::new());
-    let observer: Observer = &mut |event| {
-        if let Event::Warning(warning) = &event {
-            warnings.extend(spec.outputs.report.as_ref().map(|_| warning.clone()));
-        }
-        on_event(event);
-    };
-    if let Some(path) = &spec.outputs.report {
-        // If this fails, so will the page at the end, which gives the warning.
-        let _ = report::write_begun(path, spec);
-    }
-    let spiller = Spiller::new(&Machine::new(&spec.resources));
-    let _paging = Paging::new(spiller.clone());
-    let outcome = gate::existing(spec).and_then(|existing| {
-        let (existing, checkpoints) =
-            (existing.as_ref(), spec.outputs.checkpoint.clone().map(CheckpointFile::new));
-        let (gate, earlier) =
-            (Gate::new(spec, existing)?, Earlier::load(spec, existing, observer)?);
-        // A checkpoint is of no use once the model beneath it has changed.
-        let mut spec = spec.clone();
-        spec.settings.extend(earlier.as_ref().map(|it| ("--update".to_owned(), it.identity())));
-        earlier
-            .iter()
-            .flat_map(|it| &it.model.0.conventions)
-            .for_each(|it| it.guide(&mut spec.input));
-        spec.input.csv.null = spec.input.csv.null.or_else(|| gate.as_ref()?.null());
-        Job {
-            spec: &spec,
-            host,
-            spiller,
-            cluster,
-            started,
-            checkpoints,
-            existing,
-            gate,
-            earlier,
-            moves: Cell::new(0),
-        }
-        .carry_out(&mut notes, observer)
-    });
-    history::record(spec, std::mem::take(&mut notes.files), &outcome, observer);
-    if let Some(path) = &spec.outputs.report
-        && let Err(error) =
-            report::write(path, spec, outcome.as_ref(), &Notes { warnings, ..notes })
-    {
-        // The model may be in place by now, so this is a warning: an error would imply that it is
-        // not.
-        on_event(Event::Warning(error.to_string()));
-    }
-    outcome
-}
-
-/// Returns the paths of the model, the checkpoint and the report.
-fn outputs(spec: &TrainSpec) -> impl Iterator<Item = PathBuf> {
-    [spec.outputs.model.clone(), spec.outputs.checkpoint.clone(), spec.outputs.report.clone()]
-        .into_iter()
-        .flatten()
-}
-
-/// Takes the locks, and finds out now, not after hours, if an output can't be written.
-fn claim_outputs(spec: &TrainSpec) -> Result<Vec<Lock>> {
-    outputs(spec).try_for_each(|path| Replacement::new(&path).map(drop))?;
-    // The page is written even if the run fails, before the inputs are known.
-    spec.outputs.report.iter().try_for_each(|path| check_replacing(path, "html", &["<"]))?;
-    spec.outputs.history.iter().try_for_each(|(folder, _)| HistoryDir(folder).claim())?;
-    let guarded = || outputs(spec).filter(|path| Some(path) != spec.outputs.report.as_ref());
-    let locks = guarded().map(|path| Lock::take(&path)).collect::<Result<_>>()?;
-    for path in outputs(spec) {
-        clear_leftovers(&path);
-        clear_leftovers(&beside(&path, "rejected"));
-    }
-    Ok(locks)
-}
-
-struct Job<'a> {
-    spec: &'a TrainSpec,
-    host: &'a Host,
-    spiller: Spiller,
-    cluster: Option<&'a Cluster>,
-    started: Instant,
-    checkpoints: Option<CheckpointFile>,
+pub struct Job<'a> {
+    pub spec: &'a TrainSpec,
+    pub host: &'a Host,
+    pub outputs: &'a Claimed,
+    pub warnings: &'a Warnings,
+    pub spiller: Spiller,
+    pub cluster: Option<&'a Cluster>,
+    pub started: Instant,
     /// The model that is to be replaced.
-    existing: Option<&'a Model>,
-    gate: Option<Gate<'a>>,
+    pub existing: Option<&'a Model>,
+    pub gate: Option<Gate<'a>>,
     /// The model that is learnt on top of.
-    earlier: Option<Earlier<'a>>,
+    pub earlier: Option<Earlier<'a>>,
     /// See [`Start::moves`].
-    moves: Cell<u64>,
+    pub moves: Cell<u64>,
 }
 
 impl Job<'_> {
-    fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
+    pub fn carry_out(&self, notes: &mut Notes, observer: Observer) -> Result<Trained> {
         let mut access = super::access(self.spec, self.spec.input.filters.clone(), self.host);
         if let Some(wants) = self.gate.as_ref().map(Gate::wants) {
             access.wants.follow(&wants);
@@ -174,7 +79,7 @@ impl Job<'_> {
                         Some((start, data, followed)) => {
                             self.attempt(start, (&data, &followed), notes, observer)
                         }
-                        None => self.leave_unchanged(&named, observer),
+                        None => self.leave_unchanged(&named, notes, observer),
                     }
                 });
             outcome.map_err(|it| stopped(named.files.len(), it))
@@ -192,13 +97,14 @@ impl Job<'_> {
         let files = data.catalog.files.iter().filter(|_| spec.outputs.history.is_some());
         notes.files = files.map(|it| it.found().path.display().to_string()).collect();
         self.gate.iter().try_for_each(|gate| gate.check(data))?;
+        self.warnings.check()?;
         let machine = Machine::new(&spec.resources);
         let threads = Threads::new(
             data,
             &[spec.fit],
             spec.order,
             machine.clone(),
-            self.reserved(),
+            self.reserved(data),
             observer,
         )?;
         let cache = spec.cache.as_ref().map(|it| Cache::open(it, spec, &threads)).transpose()?;
@@ -220,11 +126,11 @@ impl Job<'_> {
             Start::Resumed(checkpoint) => start::resumed(*checkpoint, &engine, observer),
             Start::Moved(checkpoint) => start::moved(
                 *checkpoint,
-                start::afresh(spec, &engine, cache.as_ref(), observer)?,
+                start::afresh((spec, &self.outputs.store), &engine, cache.as_ref(), observer)?,
                 &engine,
             ),
             Start::Fresh | Start::Discarded(_) => {
-                start::afresh(spec, &engine, cache.as_ref(), observer)?
+                start::afresh((spec, &self.outputs.store), &engine, cache.as_ref(), observer)?
             }
         };
         let ended = self.fit(&engine, &mut state, observer);
@@ -266,7 +172,7 @@ impl Job<'_> {
             true => self.appraise(&threads, cache.as_ref(), &model.0, observer)?,
             false => None,
         };
-        let Some(appraisal) = appraisal else {
+        let Some(mut appraisal) = appraisal else {
             self.save(data, &state)?;
             return Err(self.stopped(report(None, StopReason::Signal)));
         };
@@ -278,21 +184,51 @@ impl Job<'_> {
         let mut report = report(Some(&model), reason);
         explain(spec, &state, &model.0, &report, observer);
 
-        self.judge(&appraisal, &mut report, observer);
+        report.findings = self.vet(data, &mut model.0)?;
+        judge(spec, self.gate.as_ref(), &mut appraisal, &mut report, observer)
+            // Every later run would finish the checkpoint on the same rows, and fail alike.
+            .inspect_err(|_| self.remove_checkpoint(observer))?;
+        model.0.vetting.warnings = self.warnings.standing(spec.is_gated());
         notes.calibration = appraisal.calibration;
         notes.diff = self
             .existing
             .filter(|_| spec.outputs.report.is_some())
             .map(|it| it.0.diff(&model.0, false));
-        self.publish(model, report, observer).inspect_err(|_| {
+        self.publish(model, report, notes, observer).inspect_err(|error| {
             // If this save succeeds, the next run has only to publish. If not, the first error is
             // the one to report.
-            let _ = self.save(data, &state);
+            if error.kind() == ErrorKind::Io {
+                let _ = self.save(data, &state);
+            }
         })
     }
 
+    /// Under the gate, checks the data and returns what is found. It gives `model` what later checks will need.
+    fn vet(&self, data: &Data, model: &mut Fitted) -> Result<Vec<Finding>> {
+        // On a cluster the rows at hand are only a sample.
+        let Some(profiler) = data.profiler.as_ref().filter(|_| self.cluster.is_none()) else {
+            return Ok(Vec::new());
+        };
+        let (taken, live) =
+            (profiler.taken(), self.earlier.as_ref().map(|it| &it.model).or(self.existing));
+        let vetter =
+            Vetter::new(data, &taken.profiles, live.map(|it| &it.0), self.earlier.is_some());
+        if self.spec.update.is_some() {
+            model.vetting.profiles = vetter.profiles_to_keep();
+        }
+        if !self.spec.is_gated() {
+            return Ok(Vec::new());
+        }
+        vetter.vet(&mut model.vetting.accepted)
+    }
+
     /// Ends an update that has no new rows, with the model that it began from.
-    fn leave_unchanged(&self, named: &Named, observer: Observer) -> Result<Trained> {
+    fn leave_unchanged(
+        &self,
+        named: &Named,
+        notes: &mut Notes,
+        observer: Observer,
+    ) -> Result<Trained> {
         let model = self.earlier.as_ref().expect("only an update passes over files").model.clone();
         observer(Event::Note(
             "there is nothing new to learn, so the model is unchanged".to_owned(),
@@ -311,6 +247,7 @@ impl Job<'_> {
             )
         };
         if self.existing.is_some_and(|it| *it == model) {
+            self.warnings.check()?;
             self.remove_checkpoint(observer);
             return Ok(Trained { model, report, saved_at: self.spec.outputs.model.clone() });
         }
@@ -320,14 +257,16 @@ impl Job<'_> {
             )
             .in_file(gate.path));
         }
-        self.publish(model, report, observer)
+        self.publish(model, report, notes, observer)
     }
 
     /// Returns the memory that the job holds beside its fit.
-    fn reserved(&self) -> Reserved {
+    fn reserved(&self, data: &Data) -> Reserved {
         let mut reserved =
             if self.spec.cache.is_some() { Cache::RESERVED } else { Reserved::default() };
         reserved.bytes += self.existing.map_or(0, |it| it.0.bytes());
+        reserved.bytes +=
+            self.outputs.bytes() + data.profiler.as_ref().map_or(0, |it| it.bytes(data));
         if let Some(Earlier { model, .. }) = &self.earlier {
             // A discount is applied to a copy of the earlier sums.
             let is_copied = self.spec.update.as_ref().is_some_and(|it| it.discount != 1.0);
@@ -341,10 +280,29 @@ impl Job<'_> {
         reserved
     }
 
-    fn publish(&self, model: Model, mut report: Report, observer: Observer) -> Result<Trained> {
-        let save = |path| publish(&model, self.existing, report.rejected, path, observer);
-        let saved_at = self.spec.outputs.model.as_deref().map(save).transpose()?;
-        self.remove_checkpoint(observer);
+    fn publish(
+        &self,
+        model: Model,
+        mut report: Report,
+        notes: &mut Notes,
+        observer: Observer,
+    ) -> Result<Trained> {
+        let (place, is_rejected) = (self.outputs.model.as_ref(), report.rejected.is_some());
+        if let Some((existing, (place, _))) = self.existing.zip(place).filter(|_| !is_rejected) {
+            warn_of_changes(existing, &model, &place.path, observer);
+        }
+        let save = |place| publish(&model, self.existing, is_rejected, place, observer);
+        let saved = self.warnings.check().and_then(|()| place.map(save).transpose());
+        if !saved.as_ref().is_err_and(|it| it.kind() == ErrorKind::Io) {
+            self.remove_checkpoint(observer);
+        }
+        let saved_at = match saved {
+            Ok(saved_at) => saved_at,
+            Err(error) => {
+                notes.unpublished = Some(model);
+                return Err(error);
+            }
+        };
         report.seconds = self.started.elapsed().as_secs_f64();
         Ok(Trained { model, report, saved_at })
     }
@@ -365,8 +323,12 @@ impl Job<'_> {
         // A run with a cache draws on its last file alone, so as to read no others.
         let training = cache.map_or(&data.training[..], Cache::last_file);
         let must_stop = || self.host.stop.load(Ordering::Relaxed);
-        let outcome =
-            Appraiser { data, model, gate, scorer, training }.run(threads, &must_stop, observer);
+        let outcome = threads.complete_profiles(&must_stop).and_then(|is_whole| match is_whole {
+            true => {
+                Appraiser { data, model, gate, scorer, training }.run(threads, &must_stop, observer)
+            }
+            false => Ok(None),
+        });
         if outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Data) {
             // Every later run would finish the checkpoint on the same rows, and fail alike.
             self.remove_checkpoint(observer);
@@ -374,38 +336,9 @@ impl Job<'_> {
         outcome
     }
 
-    /// Decides whether the model is rejected.
-    fn judge(&self, appraisal: &Appraisal, report: &mut Report, observer: Observer) {
-        let previous = appraisal.existing.loss();
-        let most = previous.zip(self.spec.max_loss_increase).map(|(loss, by)| loss * (1.0 + by));
-        report.previous_validation_loss = previous.filter(|loss| loss.is_finite());
-        report.min_validation_rows = gate::min_validation_rows(self.spec, self.gate.as_ref());
-        report.rejected = match report.validation_loss.zip(most) {
-            _ if report.stop_reason == StopReason::NotConverged => Some(Rejection::NotConverged),
-            _ if report.rows_held_out < report.min_validation_rows => Some(Rejection::TooFewRows),
-            _ if report
-                .validation_loss
-                .zip(self.spec.max_loss)
-                .is_some_and(|(loss, most)| loss > most) =>
-            {
-                Some(Rejection::LossTooHigh)
-            }
-            Some((loss, most)) if loss > most => Some(Rejection::LossIncreased),
-            _ => None,
-        };
-        if let Some(gate) = self.gate.as_ref().filter(|_| appraisal.rows_seen > 0) {
-            observer(Event::Warning(format!(
-                "the existing model {} was trained on {} of the {}, so the gate favours it",
-                gate.path.display(),
-                Count(appraisal.rows_seen),
-                counted(appraisal.existing.rows, "validation row"),
-            )));
-        }
-    }
-
     fn remove_checkpoint(&self, observer: Observer) {
-        if let Some(Err(error)) = self.checkpoints.as_ref().map(CheckpointFile::remove) {
-            observer(Event::Warning(error.to_string()));
+        if let Some(Err(error)) = self.outputs.checkpoint.as_ref().map(CheckpointFile::remove) {
+            observer(WarningCode::CheckpointLeft.says(error).into());
         }
     }
 
@@ -418,7 +351,7 @@ impl Job<'_> {
         observer: Observer,
     ) -> Result<Option<(Start, Data, Vec<Followed>)>> {
         let spec = self.spec;
-        let (start, mut selection) = match &self.checkpoints {
+        let (start, mut selection) = match &self.outputs.checkpoint {
             Some(file) => {
                 checkpoint::resume(file, spec, (files, access.clone()), skipped, observer)?
             }
@@ -426,14 +359,12 @@ impl Job<'_> {
                 if let Some(left) = spec
                     .outputs
                     .unused_checkpoint
-                    .clone()
-                    .map(CheckpointFile::new)
+                    .as_ref()
+                    .map(|it| CheckpointFile::new(self.outputs.store.at(it)))
                     .filter(CheckpointFile::exists)
                 {
-                    observer(Event::Warning(format!(
-                        "leaving {}, which a run without --no-checkpoint would finish and publish",
-                        left.path().display()
-                    )));
+                    observer(WarningCode::CheckpointLeft.says(format!("leaving {}, which a run without --no-checkpoint would finish and publish",
+                        left.path().display())).into());
                 }
                 (Start::Fresh, Selection::new(files, access.clone(), skipped, observer)?)
             }
@@ -469,10 +400,10 @@ impl Job<'_> {
     }
 
     fn refuse_overwriting(&self, inputs: &[Found]) -> Result<()> {
-        for path in outputs(self.spec) {
-            if path.canonicalize().is_ok_and(|it| inputs.iter().any(|input| input.identity() == it))
-            {
-                return Err(Error::io(&path, "write there", "it is one of the inputs"));
+        for Place { path, .. } in &self.outputs.files {
+            let (own, may_exist) = (resolved(path), path.exists() || path.starts_with("s3://"));
+            if may_exist && inputs.iter().any(|input| input.identity() == own) {
+                return Err(Error::io(path, "write there", "it is one of the inputs"));
             }
         }
         Ok(())
@@ -507,14 +438,16 @@ impl Job<'_> {
     }
 
     fn save(&self, data: &Data, state: &State) -> Result<()> {
-        self.checkpoints
+        self.outputs
+            .checkpoint
             .iter()
             .try_for_each(|file| checkpoint::save(file, self.spec, data, state, self.moves.get()))
     }
 
     fn stopped(&self, mut report: Report) -> Error {
         report.seconds = self.started.elapsed().as_secs_f64();
-        let next = if self.checkpoints.is_some() { "; run the same command to go on" } else { "" };
+        let next =
+            if self.outputs.checkpoint.is_some() { "; run the same command to go on" } else { "" };
         Error::new(ErrorKind::Stopped, format!("{}{next}", report.stop_reason)).with_report(report)
     }
 }

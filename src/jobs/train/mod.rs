@@ -10,15 +10,16 @@ mod job;
 mod open;
 mod outcome;
 mod publish;
+mod run;
 mod start;
 mod update;
+mod verdict;
+mod vet;
 
-pub use job::{run, train};
 pub use open::open_plainly;
 pub use outcome::Trained;
-use publish::publish;
-
-use std::path::Path;
+pub use publish::commit_model;
+pub use run::{run, train};
 
 use crate::encode::training_wants;
 use crate::error::{Error, ErrorKind, Result};
@@ -28,7 +29,7 @@ use crate::fit::Engine;
 use crate::model::Model;
 use crate::source::{Access, Host};
 use crate::spec::{InputSpec, Machine, PROGRAM_BYTES, TrainSpec};
-use crate::store::bytes_to_load;
+use crate::store::{Place, bytes_to_load, read_model};
 
 /// Returns what the run asks of its inputs, under these filters.
 fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
@@ -42,16 +43,16 @@ fn access(spec: &TrainSpec, filters: Filters, host: &Host) -> Access {
 }
 
 /// Loads a model that the run needs, unless that would break its memory limit.
-fn load(path: &Path, spec: &TrainSpec) -> Result<Model> {
-    let wanted = bytes_to_load(path) + PROGRAM_BYTES;
+fn load(place: &Place, spec: &TrainSpec) -> Result<Model> {
+    let wanted = bytes_to_load(place)? + PROGRAM_BYTES;
     if wanted > Machine::new(&spec.resources).memory_limit.max(2 * PROGRAM_BYTES) {
         let problem = format!(
             "reading it needs a --memory-limit of at least {}MiB",
             wanted.div_ceil(1 << 20)
         );
-        return Err(Error::new(ErrorKind::Limit, problem).in_file(path));
+        return Err(Error::new(ErrorKind::Limit, problem).in_file(&place.path));
     }
-    Model::load(path)
+    read_model(place)
 }
 
 /// Returns the engine for the one fit that `spec` has.

@@ -6,7 +6,7 @@ use super::update::{self, Earlier};
 use crate::encode::{Holdout, Limits, Recipe, first_width};
 use crate::error::{Error, Result};
 use crate::event::Observer;
-use crate::exec::{Data, Needs, plan};
+use crate::exec::{Data, Needs, Profiler, plan};
 use crate::filter::FilterOutcome;
 use crate::source::{Access, Catalog, Cursor, Host, Lake, Skipped};
 use crate::spec::{ColumnSpec, TrainSpec};
@@ -80,6 +80,8 @@ pub fn open(
         files_skipped: skipped.names(),
         only_input: spec.inputs.first().filter(|_| spec.inputs.len() == 1).cloned(),
         tables,
+        profiler: (spec.is_gated() || spec.cache.is_some() || spec.update.is_some())
+            .then(|| Profiler::new(&recipe)),
         recipe,
         catalog,
         columns,

@@ -4,36 +4,48 @@ use std::collections::{HashMap, HashSet};
 use std::iter::repeat;
 use std::path::{Path, PathBuf};
 
-use crate::error::{Result, listed};
-use crate::event::{Event, Observer};
+use crate::error::{ErrorKind, Result, listed};
+use crate::event::Observer;
 use crate::model::{Fitted, Model};
-use crate::outcome::Rejection;
-use crate::paths::beside;
-use crate::store::{keep_later_model, stage_model};
+use crate::store::{Lock, Place, Replacement, keep_later_model, stage_model};
+use crate::warning::WarningCode;
 
-/// Saves `model` at `path` in place of `existing`, or beside it if it is rejected, and returns the
-/// path that it wrote.
+/// Warns if `model` has other features than the one that it is to replace at `path`.
+pub fn warn_of_changes(existing: &Model, model: &Model, path: &Path, observer: Observer) {
+    for change in changes(&existing.0, &model.0) {
+        observer(
+            WarningCode::FeaturesChanged
+                .says(format!("the model replacing {} {change}", path.display()))
+                .into(),
+        );
+    }
+}
+
+/// Saves `model` in place of the `existing` one, or beside it if it `is_rejected`, and returns the path that it wrote.
 pub fn publish(
     model: &Model,
     existing: Option<&Model>,
-    rejected: Option<Rejection>,
-    path: &Path,
+    is_rejected: bool,
+    (place, lock): &(Place, Lock),
     observer: Observer,
 ) -> Result<PathBuf> {
-    if rejected.is_some() {
-        return save(model, beside(path, "rejected"), observer);
+    let set_aside = |observer: Observer| {
+        let aside = place.beside("rejected");
+        commit_model(stage_model(&model.0, &aside)?, None, observer).map(|()| aside.path)
+    };
+    if is_rejected {
+        return set_aside(observer);
     }
-    if let Some(old) = existing {
-        for change in changes(&old.0, &model.0) {
-            observer(Event::Warning(format!("the model replacing {} {change}", path.display())));
-        }
-    } else if let Some(copy) = keep_later_model(path)? {
-        observer(Event::Warning(format!(
-            "replacing a later release's model, which is kept as {}",
-            copy.display()
-        )));
+    if existing.is_none() {
+        keep_later_model(place)?.into_iter().for_each(|it| observer(it.into()));
     }
-    save(model, path.to_owned(), observer)
+    match commit_model(stage_model(&model.0, place)?, Some(lock), observer) {
+        Err(error) if error.kind() == ErrorKind::Locked => Err(error.with_postscript(&format!(
+            ", so this run's model is at {}",
+            set_aside(observer)?.display()
+        ))),
+        committed => committed.map(|()| place.path.clone()),
+    }
 }
 
 /// Returns how the features differ, in words.
@@ -56,11 +68,13 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<String> {
     changes.map(|(names, change)| format!("{change}: {}", listed(names))).collect()
 }
 
-fn save(model: &Model, path: PathBuf, observer: Observer) -> Result<PathBuf> {
-    if let Some(error) = stage_model(&model.0, &path)?.commit_or_warn()? {
-        observer(Event::Warning(format!(
-            "the model is in place, but its folder is not synced: {error}"
-        )));
+pub fn commit_model(file: Replacement, lock: Option<&Lock>, observer: Observer) -> Result<()> {
+    if let Some(error) = file.commit_under(lock)? {
+        observer(
+            WarningCode::NotWritten
+                .says(format!("the model is in place, but its folder is not synced: {error}"))
+                .into(),
+        );
     }
-    Ok(path)
+    Ok(())
 }

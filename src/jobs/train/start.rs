@@ -1,7 +1,5 @@
 //! The state with which a run begins: a checkpoint's, a warm start, or nothing.
 
-use std::path::Path;
-
 use super::checkpoint::Resumable;
 use crate::design::WarmStart;
 use crate::encode::Shrinks;
@@ -11,11 +9,12 @@ use crate::fit::{Engine, State};
 use crate::jobs::cache::Cache;
 use crate::model::Model;
 use crate::spec::{Solver, TrainSpec};
-use crate::store::Checkpoint;
+use crate::store::{Checkpoint, Place, Store};
+use crate::warning::WarningCode;
 
 /// Returns the state of a run that has no checkpoint.
 pub fn afresh(
-    spec: &TrainSpec,
+    (spec, store): (&TrainSpec, &Store),
     engine: &Engine,
     cache: Option<&Cache>,
     observer: Observer,
@@ -24,7 +23,7 @@ pub fn afresh(
     if let Some(optimum) = cache.and_then(Cache::last_optimum) {
         state.fits[0].start_from(optimum, true);
     } else if let Some(path) = &spec.warm_start
-        && let Some(start) = warm_start(path, spec, engine, observer)?
+        && let Some(start) = warm_start(&store.at(path), spec, engine, observer)?
     {
         state.fits[0].start_from(start, false);
     }
@@ -80,20 +79,22 @@ pub fn resumed(
 }
 
 fn warm_start(
-    path: &Path,
+    place: &Place,
     spec: &TrainSpec,
     engine: &Engine,
     observer: Observer,
 ) -> Result<Option<WarmStart>> {
-    let (shown, recipe) = (path.display(), &engine.data.recipe);
-    if !path.exists() {
+    let (shown, recipe) = (place.path.display(), &engine.data.recipe);
+    if !place.exists()? {
         observer(Event::Note(format!("starting cold, as {shown} does not exist yet")));
         return Ok(None);
     }
-    let Model(earlier) = super::load(path, spec)?;
+    let Model(earlier) = super::load(place, spec)?;
     if !earlier.response.has_same_link(&recipe.response) {
         let what = earlier.response.describe();
-        observer(Event::Warning(format!("starting cold, as {shown} is {what}")));
+        observer(
+            WarningCode::ModelsDiffer.says(format!("starting cold, as {shown} is {what}")).into(),
+        );
         return Ok(None);
     }
     // The normal equations take one pass from anywhere.

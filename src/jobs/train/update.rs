@@ -13,6 +13,8 @@ use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::{Chunk, Data, Product, Threads};
 use crate::filter::{Conditions, FilterOutcome, Filters};
+use crate::store::Store;
+use crate::warning::WarningCode;
 
 use crate::linalg::Gram;
 use crate::model::{Effect, Fitted, LearntFile, LearntInputs, Model, Posterior, Scorer};
@@ -47,12 +49,12 @@ fn name_mark(found: &Found) -> u64 {
 impl<'a> Earlier<'a> {
     /// Loads the model that `--update` names, if there is one yet. `existing` is the one at `--model`.
     pub fn load(
-        spec: &'a TrainSpec,
+        (spec, store): (&'a TrainSpec, &Store),
         existing: Option<&Model>,
         observer: Observer,
     ) -> Result<Option<Self>> {
         let Some(path) = spec.update.as_ref().map(|it| it.model.as_path()) else { return Ok(None) };
-        if !path.try_exists().map_err(|error| Error::io(path, "open it", error))? {
+        if !store.at(path).exists()? {
             observer(Event::Note(format!(
                 "starting cold, as {} does not exist yet",
                 path.display()
@@ -65,7 +67,7 @@ impl<'a> Earlier<'a> {
             model: existing
                 .filter(is_existing)
                 .cloned()
-                .map_or_else(|| super::load(path, spec), Ok)?,
+                .map_or_else(|| super::load(&store.at(path), spec), Ok)?,
         };
         match &this.model.0.posterior {
             None => Err(this.refuse("it was not trained with --update, so it lacks what an update needs")),
@@ -251,10 +253,12 @@ impl<'a> Earlier<'a> {
             if !are_implied {
                 return Err(self.refuse(&format!("it {problem}")));
             }
-            observer(Event::Warning(format!(
-                "leaving out new columns, as {} {problem}",
-                self.path.display()
-            )));
+            observer(
+                WarningCode::NewColumn
+                    .says(format!("leaving out new columns, as {} {problem}", self.path.display()))
+                    .about(others.keys())
+                    .into(),
+            );
         }
         let conventions = self.model.0.conventions.as_ref().unwrap_or(&recipe.conventions);
         Ok(Recipe::new(kept, recipe.intercept, recipe.response, Reads::Everything, recipe.missing)

@@ -22,6 +22,7 @@ use crate::source::spill::Spill;
 use crate::source::widen::widen;
 use crate::source::{Access, Batches, Partition, Reading, Use, s3};
 use crate::sync::lock;
+use crate::warning::WarningCode;
 
 /// The result of parsing one file. Columns are in the order of the file's projection.
 pub struct Conversion {
@@ -258,10 +259,10 @@ impl<'a> Job<'a> {
         match (if is_likely { read()? } else { LastRow::Data }, merged.failure.take()) {
             (LastRow::Totals(place), _) => return Ok(Some(place)),
             (_, Some(failure)) => return Err(failure.error),
-            (LastRow::Labelled, _) => observer(Event::Warning(format!(
+            (LastRow::Labelled, _) => observer(WarningCode::DoubtfulTotal.says(format!(
                 "{}: the last row looks like a total, but its numbers are not their columns' sums, so it is read as data",
                 entry.found.path.display()
-            ))),
+            )).into()),
             (LastRow::Data, _) => {}
         }
         Ok(None)
@@ -295,11 +296,11 @@ impl<'a> Job<'a> {
             }
         }
         for (name, path) in amounts {
-            observer(Event::Warning(format!(
+            observer(WarningCode::NumberWithUnit.says(format!(
                 "{}: column {name:?} looks like numbers with a unit, and is read as levels; remove the \
                  unit, or name it in --categorical",
                 path.display()
-            )));
+            )).about([name]).into());
         }
         self.warn_of_rows(&merged, observer);
         for (spelling, Wanted { name, .. }) in spellings.iter_mut().zip(self.wanted) {
@@ -310,9 +311,9 @@ impl<'a> Job<'a> {
                 .map_or(NullWords::QUOTES, |it| it.nulls | NullWords::QUOTES);
             if let count @ 1.. = spelling.count(spelling.nulls & !known) {
                 let count = counted(count, "word");
-                observer(Event::Warning(format!(
+                observer(WarningCode::NullWords.says(format!(
                     "column {name:?}: read {count} such as NA as missing; --null '' keeps them as text"
-                )));
+                )).about([name]).into());
             }
         }
         let conversions =
@@ -334,35 +335,39 @@ impl<'a> Job<'a> {
     }
 
     fn warn_of_rows(&self, merged: &[Merged], observer: Observer) {
-        let (paths, mut warn) = (self.files.iter().map(|it| &it.found.path), |warning| {
-            observer(Event::Warning(warning))
-        });
+        let paths = self.files.iter().map(|it| &it.found.path);
+        let mut warn = |code: WarningCode, message: String| observer(code.says(message).into());
         for (path, line) in
             paths.clone().zip(merged).filter_map(|(path, it)| Some((path, it.swallowing?)))
         {
-            warn(format!(
-                "{}: line {line}: the text between two quotes looks like rows, and is read as one \
+            warn(
+                WarningCode::StrayQuotes,
+                format!(
+                    "{}: line {line}: the text between two quotes looks like rows, and is read as one \
                  field; if the quotes are stray, give --quoting none",
-                path.display()
-            ));
+                    path.display()
+                ),
+            );
         }
         if let rows @ 1.. = merged.iter().map(|it| it.empty_rows).sum() {
             let files = paths.clone().zip(merged).filter(|it| it.1.empty_rows > 0).map(|it| it.0);
-            warn(format!(
-                "passed over {} with no value in {}",
-                counted(rows, "row"),
-                listed(files)
-            ));
+            warn(
+                WarningCode::EmptyRows,
+                format!("passed over {} with no value in {}", counted(rows, "row"), listed(files)),
+            );
         }
         let ends = paths.zip(&self.ends).filter_map(|(path, end)| {
             Some(format!("{}, line {}", path.display(), end.as_ref()?.line))
         });
         if let ends @ [_, ..] = Vec::from_iter(ends).as_slice() {
-            warn(format!(
-                "passed over {} of totals: {}",
-                counted(ends.len() as u64, "row"),
-                listed(ends)
-            ));
+            warn(
+                WarningCode::TotalsRow,
+                format!(
+                    "passed over {} of totals: {}",
+                    counted(ends.len() as u64, "row"),
+                    listed(ends)
+                ),
+            );
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Stubs for a build without the `s3` feature, in which no object can exist.
 
+use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use crate::error::{Error, ErrorKind, Result};
 pub const AHEAD_OBJECTS: usize = 1;
 pub const AHEAD_BYTES: u64 = 0;
 pub const CLIENT_BYTES: u64 = 0;
+pub const WRITING_BYTES: u64 = 0;
 
 #[derive(Default)]
 pub struct Buckets {}
@@ -65,6 +67,26 @@ impl Object {
     }
 
     pub fn check(&self) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn version(&self) -> Result<Option<(u64, Option<String>)>> {
+        match *self {}
+    }
+
+    pub fn copy_to(&self, _: &Arc<File>) -> Result<bool> {
+        match *self {}
+    }
+
+    pub fn put(&self, _: &File, _: u64) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn put_if(&self, _: Option<String>, _: &File, _: u64) -> Result<bool> {
+        match *self {}
+    }
+
+    pub fn delete(&self) -> Result<()> {
         match *self {}
     }
 }

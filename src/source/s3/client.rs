@@ -26,6 +26,8 @@ const ATTEMPTS: usize = 10;
 const PATIENCE: Duration = Duration::from_secs(180);
 /// A transfer is cut off, and tried again, only when nothing has arrived for this long.
 const SILENCE: &str = "30s";
+/// Nothing arrives while a body is sent, so for outputs it is this long.
+const SILENCE_IN_SENDING: &str = "10m";
 /// How long a stopping job still waits for a reply, which could let it write a checkpoint.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -80,7 +82,10 @@ impl Client {
         let mut builder = AmazonS3Builder::from_env()
             .with_bucket_name(bucket)
             .with_retry(retry)
-            .with_config(Key::Client(ClientConfigKey::ReadTimeout), SILENCE)
+            .with_config(
+                Key::Client(ClientConfigKey::ReadTimeout),
+                if access.host.writes { SILENCE_IN_SENDING } else { SILENCE },
+            )
             .with_config(Key::Client(ClientConfigKey::Timeout), "1year");
         if !has_credentials(&builder) && !access.spec.s3_instance_credentials {
             return Err(failed(

@@ -3,6 +3,7 @@
 mod client;
 mod download;
 mod transport;
+mod write;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -17,6 +18,7 @@ use object_store::list::{PaginatedListOptions, PaginatedListStore};
 use object_store::path::Path;
 use object_store::{GetOptions, ObjectStore, ObjectStoreExt};
 use transport::{Lasting, Listed, Page};
+pub use write::WRITING_BYTES;
 
 use super::Access;
 use super::fingerprint::{Stamp, changed};

@@ -15,6 +15,7 @@ use crate::outcome::TableVersion;
 use crate::source::Found;
 use crate::source::storage::{Storage, address};
 use crate::spec::PROGRAM_BYTES;
+use crate::warning::WarningCode;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Kind {
@@ -199,7 +200,7 @@ impl Snapshot {
         let metadata = self.table.location.metadata.as_ref().and_then(|it| it.file_name());
         let by = metadata.map_or(String::new(), |it| format!(", by {}", it.display()));
         observer(Event::Note(format!("reading {self}{by}")));
-        self.doubt.iter().for_each(|it| observer(Event::Warning(it.clone())));
+        self.doubt.iter().for_each(|it| observer(WarningCode::DoubtfulVersion.says(it).into()));
     }
 }
 

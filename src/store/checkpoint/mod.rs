@@ -9,23 +9,22 @@ mod v1;
 mod v2;
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
+
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::Replacement;
 use super::envelope::{Label, Reader, Writer};
 use super::frozen::Frozen;
 use super::model::model_version;
+use super::{Place, Replacement};
 use crate::encode::Variable;
 use crate::error::{Error, Result};
 use crate::filter::Conditions;
 use crate::fit::Learnt;
 
-use crate::paths::{beside, set_aside};
 use crate::source::{Identity, Pin};
 
 const FORMAT: &str = "streamfit-checkpoint";
@@ -66,27 +65,31 @@ pub struct Loaded<S> {
 }
 
 pub struct CheckpointFile {
-    newest: PathBuf,
-    previous: PathBuf,
+    newest: Place,
+    /// S3 checks what it is sent and replaces an object at once, so there no earlier checkpoint is kept.
+    previous: Option<Place>,
 }
 
 impl CheckpointFile {
-    pub fn new(path: PathBuf) -> Self {
-        Self { previous: beside(&path, "previous"), newest: path }
+    pub fn new(newest: Place) -> Self {
+        Self { previous: (!newest.is_remote()).then(|| newest.beside("previous")), newest }
     }
 
     pub fn path(&self) -> &Path {
-        &self.newest
+        &self.newest.path
     }
 
-    /// Returns whether either file exists. A run killed in the middle of a save leaves only
-    /// `previous`.
+    fn places(&self) -> impl DoubleEndedIterator<Item = &Place> {
+        [&self.newest].into_iter().chain(&self.previous)
+    }
+
+    /// Returns whether either file is seen to exist. A run killed in the middle of a save leaves only `previous`.
     pub fn exists(&self) -> bool {
-        self.newest.exists() || self.previous.exists()
+        self.places().any(|it| it.exists().unwrap_or(false))
     }
 
     pub fn save(&self, header: Header, tag: &str, state: &impl Serialize) -> Result<()> {
-        let failed = |error| Error::io(&self.newest, "write it", error);
+        let failed = |error| Error::io(self.path(), "write it", error);
         let mut file = Replacement::new(&self.newest)?;
         let write = || {
             let writer = Writer::new(FORMAT, VERSION, &mut file)?;
@@ -96,11 +99,12 @@ impl CheckpointFile {
             file.sync()
         };
         write().map_err(failed)?;
+        let Some(previous) = &self.previous else { return file.commit() };
         // Until the commit only `previous` has a name, and `load` knows to look there.
-        let moved = if_present(fs::rename(&self.newest, &self.previous)).map_err(failed)?;
+        let has_moved = self.newest.rename(previous)?;
         file.commit().inspect_err(|_| {
-            if moved.is_some() && !self.newest.exists() {
-                let _ = fs::rename(&self.previous, &self.newest);
+            if has_moved && !self.path().exists() {
+                let _ = previous.rename(&self.newest);
             }
         })
     }
@@ -110,9 +114,9 @@ impl CheckpointFile {
     /// user's own, is moved out of the run's way.
     pub fn load<S: DeserializeOwned>(&self, tag: &str) -> Result<Loaded<S>> {
         let mut loaded = Loaded { checkpoint: None, faults: Vec::new() };
-        for path in [&self.newest, &self.previous] {
+        for place @ Place { path, .. } in self.places() {
             let failed = |error| Error::io(path, "read it", error);
-            let Some(file) = if_present(File::open(path)).map_err(failed)? else { continue };
+            let Some(file) = place.open()? else { continue };
             let mut reader = Reader::new(FORMAT, file).map_err(failed)?;
             let label = reader.label;
             let problem = match label {
@@ -124,19 +128,19 @@ impl CheckpointFile {
                     if loaded.checkpoint.is_some() {
                         continue;
                     }
-                    move_away(path, "is whole, but this release cannot read it")?
+                    move_away(place, "is whole, but this release cannot read it")?
                 }
                 Label::Version(1 | VERSION) | Label::Damaged => {
-                    remove(path).map(|()| "is damaged or cut short".to_owned())?
+                    place.remove().map(|()| "is damaged or cut short".to_owned())?
                 }
                 Label::Version(other) => move_away(
-                    path,
+                    place,
                     &format!("has format version {other}, which needs a later release"),
                 )?,
-                Label::Foreign if model_version(path).is_some() => {
+                Label::Foreign if model_version(place).is_some() => {
                     return Err(Error::io(path, "keep a checkpoint there", "it is a model"));
                 }
-                Label::Foreign => move_away(path, "is damaged or is not a checkpoint")?,
+                Label::Foreign => move_away(place, "is damaged or is not a checkpoint")?,
             };
             loaded.faults.push(format!("{} {problem}", path.display()));
         }
@@ -144,7 +148,7 @@ impl CheckpointFile {
     }
 
     pub fn remove(&self) -> Result<()> {
-        remove(&self.previous).and_then(|()| remove(&self.newest))
+        self.places().rev().try_for_each(Place::remove)
     }
 }
 
@@ -161,18 +165,7 @@ fn read<S: DeserializeOwned>(reader: &mut Reader, tag: &str) -> io::Result<Optio
 }
 
 /// Moves the file aside, and returns `problem` with where the file now is.
-fn move_away(path: &Path, problem: &str) -> Result<String> {
-    let aside = set_aside(path).map_err(|error| Error::io(path, "move it", error))?;
-    Ok(format!("{problem}, and is now {}", aside.display()))
-}
-
-fn remove(path: &Path) -> Result<()> {
-    if_present(fs::remove_file(path)).map(drop).map_err(|error| Error::io(path, "remove it", error))
-}
-
-fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        result => result.map(Some),
-    }
+fn move_away(place: &Place, problem: &str) -> Result<String> {
+    let aside = place.aside()?;
+    place.rename(&aside).map(|_| format!("{problem}, and is now {}", aside.path.display()))
 }

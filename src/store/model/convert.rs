@@ -13,6 +13,9 @@ use crate::{encode, filter, infer, loss, model, outcome, spec};
 
 same_fields!(v2::Conventions = encode::Conventions { null, zones, levels });
 same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, null_words, text_words } });
+same_fields!(
+    v2::Profile = crate::stats::ColumnProfile { rows, present, varied, sized, sizes, range }
+);
 same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
 
 impl Frozen<model::Fitted> for v2::Model {
@@ -25,6 +28,7 @@ impl Frozen<model::Fitted> for v2::Model {
             features,
             training,
             validation_rows,
+            vetting,
             measures,
             hashed,
             nested,
@@ -44,6 +48,9 @@ impl Frozen<model::Fitted> for v2::Model {
             base,
             conventions: Frozen::freeze(conventions),
             validation_rows: *validation_rows,
+            warnings: vetting.warnings.clone(),
+            accepted: vetting.accepted.iter().cloned().collect(),
+            profiles: Frozen::freeze(&vetting.profiles),
             nested: Frozen::freeze(nested),
             shrunk,
             posterior: posterior.as_deref().map(v2::Posterior::freeze),
@@ -58,6 +65,11 @@ impl Frozen<model::Fitted> for v2::Model {
             missing: missing.thaw()?,
             conventions: self.conventions.thaw()?,
             validation_rows: self.validation_rows,
+            vetting: model::Vetting {
+                warnings: self.warnings,
+                accepted: self.accepted.into_iter().collect(),
+                profiles: self.profiles.thaw()?,
+            },
             intercept: intercept.thaw()?,
             features: features.thaw()?,
             training: training.thaw()?,
@@ -80,6 +92,9 @@ impl From<v1::Model> for v2::Model {
             base,
             conventions: None,
             validation_rows: 0,
+            warnings: Default::default(),
+            accepted: Vec::new(),
+            profiles: Default::default(),
             nested: Vec::new(),
             shrunk: None,
             posterior: None,

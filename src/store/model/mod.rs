@@ -6,10 +6,9 @@ pub mod tables;
 pub mod v1;
 pub mod v2;
 
-use std::fs::File;
 use std::hash::Hasher;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -17,31 +16,34 @@ use twox_hash::XxHash3_64;
 
 use super::envelope::Checksummed;
 use super::frozen::Frozen;
-use super::{Replacement, check_replacing, write_text};
+use super::{Place, Replacement, check_replacing, write_text};
 use crate::error::{Error, ErrorKind, Result};
 use crate::model::{Fitted, Model};
-use crate::paths::aside;
+use crate::warning::{Warning, WarningCode};
 
 const FORMAT: &str = "streamfit-model";
 const VERSION: u64 = 2;
 
 impl Model {
-    /// Reads a model file, from this release or any earlier one.
+    /// Reads a model file, from this release or any earlier one. The path may be an `s3://` address.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        read_model(path.as_ref()).map(Self)
+        read_model(&Place::new(path))
     }
 
     /// Writes the model. Readers of `path` see the old file or the new, never a part of either.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        stage_model(&self.0, path.as_ref())?.commit()
+        stage_model(&self.0, &Place::new(path))?.commit()
     }
 
     /// Writes the expression of [`Model::to_sql`], whole or not at all.
     pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
-        let path = path.as_ref();
-        check_replacing(path, "sql", &["(", "EXP("])?;
-        write_text(path, self.to_sql()? + "\n")
+        save_sql(self, &Place::new(path))
     }
+}
+
+pub fn save_sql(model: &Model, place: &Place) -> Result<()> {
+    check_replacing(place, "sql", &["(", "EXP("])?;
+    write_text(place, model.to_sql()? + "\n")
 }
 
 /// The two fields that every version of the format has.
@@ -84,39 +86,40 @@ pub fn model_text(fit: &Fitted) -> Result<String> {
 }
 
 /// Writes the model's file, ready to be committed.
-pub fn stage_model(fit: &Fitted, path: &Path) -> Result<Replacement> {
-    let mut file = Replacement::new(path)?;
-    write_model(fit, &mut file).map_err(|error| Error::io(path, "write it", error))?;
+pub fn stage_model(fit: &Fitted, place: &Place) -> Result<Replacement> {
+    let mut file = Replacement::new(place)?;
+    write_model(fit, &mut file).map_err(|error| Error::io(&place.path, "write it", error))?;
     Ok(file)
 }
 
-/// Returns the format version of the file at `path`, if it is a model of any release.
-pub fn model_version(path: &Path) -> Option<u64> {
-    let label: Label = serde_json::from_slice(&read_bytes(path).ok()?).ok()?;
+/// Returns the format version of the file, if it is a model of any release.
+pub fn model_version(place: &Place) -> Option<u64> {
+    let label: Label = serde_json::from_slice(&read_bytes(place).ok()?).ok()?;
     (label.format == FORMAT).then_some(label.version)
 }
 
-/// If `path` holds a later release's model, which is about to be replaced, copies it aside and
-/// returns where.
-pub fn keep_later_model(path: &Path) -> Result<Option<PathBuf>> {
-    if model_version(path).is_none_or(|version| version <= VERSION) {
+/// If `place` holds a later release's model, which is about to be replaced, copies it aside and returns a warning.
+pub fn keep_later_model(place: &Place) -> Result<Option<Warning>> {
+    if model_version(place).is_none_or(|version| version <= VERSION) {
         return Ok(None);
     }
-    let copy = aside(path);
-    let mut file = Replacement::new(&copy)?;
-    file.write_all(&read_bytes(path)?).map_err(|error| Error::io(&copy, "write it", error))?;
-    file.commit().map(|()| Some(copy))
+    let copy = place.aside()?;
+    place.copy_to(&copy)?;
+    Ok(Some(WarningCode::LaterModel.says(format!(
+        "replacing a later release's model, which is kept as {}",
+        copy.path.display()
+    ))))
 }
 
-fn read_model(path: &Path) -> Result<Fitted> {
+pub fn read_model(place: &Place) -> Result<Model> {
     // The file's bytes are freed before the model is built.
-    let stored = parse_stored(&read_bytes(path)?);
-    stored.and_then(thaw).map_err(|error| error.in_file(path))
+    let stored = parse_stored(&read_bytes(place)?);
+    stored.and_then(thaw).map(Model).map_err(|error| error.in_file(&place.path))
 }
 
 /// Returns the bytes of a file that should be a model.
-pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
-    let file = File::open(path).map_err(|error| Error::io(path, "open it", error))?;
+pub fn read_bytes(place: &Place) -> Result<Vec<u8>> {
+    let (path, file) = (&place.path, place.require()?);
     // A file that does not start with `{` may be data of any size, so only its start is read.
     let (mut reader, mut bytes) = (BufReader::new(file), Vec::new());
     let read = match reader.fill_buf() {
@@ -127,9 +130,9 @@ pub fn read_bytes(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// Returns the most memory that reading the model at `path` takes.
-pub fn bytes_to_load(path: &Path) -> u64 {
-    path.metadata().map_or(0, |it| it.len() * 5 / 2)
+/// Returns the most memory that reading the model takes.
+pub fn bytes_to_load(place: &Place) -> Result<u64> {
+    Ok(place.size()?.unwrap_or(0) * 5 / 2)
 }
 
 pub fn parse_model(bytes: &[u8]) -> Result<Fitted> {

@@ -15,6 +15,14 @@ pub struct Model {
     pub conventions: Option<Conventions>,
     #[serde(default)]
     pub validation_rows: u64,
+    /// For each code of warning, what it was about, with its share of the rows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub warnings: BTreeMap<String, BTreeMap<String, f64>>,
+    /// The column, if any, and the hash of the file of each finding that is accepted.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub accepted: Vec<(Option<String>, u64)>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub profiles: BTreeMap<String, Vec<Profile>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested: Vec<Nesting>,
     /// This takes the place of version 1's `hashed`.
@@ -22,6 +30,17 @@ pub struct Model {
     pub shrunk: Option<Shrunk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posterior: Option<Posterior>,
+}
+
+/// A sample of one column in one file.
+#[derive(Serialize, Deserialize)]
+pub struct Profile {
+    pub rows: u32,
+    pub present: u32,
+    pub varied: u32,
+    pub sized: u32,
+    pub sizes: [i64; 3],
+    pub range: [f64; 2],
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,6 +1,7 @@
 //! Inputs in a real S3 server on loopback, whose address is in `STREAMFIT_TEST_S3`.
 
 mod faults;
+mod outputs;
 mod proxy;
 
 use std::sync::atomic::{AtomicBool, Ordering};

@@ -11,6 +11,8 @@ pub enum Treatment {
     Drop,
     /// The reply stops partway through its body.
     Cut,
+    /// The server does as it is asked, but the reply says that it failed.
+    Disown,
     /// No reply comes, for as long as the client waits.
     Stall,
     /// The reply arrives bit by bit over this time.
@@ -43,10 +45,18 @@ impl Proxy {
                 let shared = shared.clone();
                 std::thread::spawn(move || {
                     let (server, treat, requests) = &*shared;
-                    let lines = BufReader::new(&client).lines().map_while(Result::ok);
+                    let mut reader = BufReader::new(&client);
+                    let lines = reader.by_ref().lines().map_while(Result::ok);
                     let request: String =
                         lines.take_while(|it| !it.is_empty()).map(|it| it + "\r\n").collect();
                     if request.is_empty() {
+                        return;
+                    }
+                    let length = request
+                        .lines()
+                        .find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
+                    let mut body = vec![0; length.unwrap_or(0)];
+                    if reader.read_exact(&mut body).is_err() {
                         return;
                     }
                     let number = {
@@ -55,7 +65,7 @@ impl Proxy {
                         requests.len()
                     };
                     // The client may have given up.
-                    let _ = answer(client, server, &request, treat(number, &request));
+                    let _ = answer(client, server, (&request, &body), treat(number, &request));
                 });
             }
         });
@@ -66,7 +76,7 @@ impl Proxy {
 fn answer(
     mut client: TcpStream,
     server: &str,
-    request: &str,
+    (request, body): (&str, &[u8]),
     treatment: Treatment,
 ) -> io::Result<()> {
     let mut reply = Vec::new();
@@ -84,11 +94,13 @@ fn answer(
         _ => {
             let mut server = TcpStream::connect(server)?;
             server.write_all(format!("{request}Connection: close\r\n\r\n").as_bytes())?;
+            server.write_all(body)?;
             server.read_to_end(&mut reply)?;
         }
     }
     let head = reply.windows(4).position(|it| it == b"\r\n\r\n").unwrap_or(0);
     match treatment {
+        Treatment::Disown => reply = own("500 Internal Server Error", "").into(),
         Treatment::Cut => reply.truncate(head.midpoint(reply.len())),
         Treatment::AddToListing(added) => {
             let (body, end) = (String::from_utf8_lossy(&reply[head + 4..]), "</ListBucketResult>");
