@@ -101,7 +101,7 @@ impl Report {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Finding {
-    /// The column that has changed, or `None` for a file that is there twice.
+    /// The column that has changed, or `None` if no one column has.
     pub column: Option<String>,
     /// The files in which it has.
     pub files: Vec<String>,
@@ -111,7 +111,7 @@ pub struct Finding {
 
 impl Finding {
     /// What the user can do about any finding.
-    pub(crate) const ADVICE: &str = "mend or remove those files, leave them out with --where, or give --accept-data once if they are right";
+    pub(crate) const ADVICE: &str = "mend or remove those files, leave them out with --where and --validate-where, or give --accept-data once if they are right";
 }
 
 /// A table that a job read.

@@ -251,7 +251,7 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
             report.epochs,
         ),
         Rejection::TooFewRows => format!(
-            "there are too few validation rows to judge the model on ({} of {}){outcome}; give a lower --min-validation-rows to accept so few{findings}",
+            "there are too few validation rows to judge the model on ({}, where {} are needed){outcome}; give a lower --min-validation-rows, by default a tenth of the live model's, to accept so few{findings}",
             HumanCount(report.rows_held_out),
             HumanCount(report.min_validation_rows),
         ),

@@ -13,7 +13,7 @@ use crate::source::Piece;
 use crate::spec::Missing;
 
 /// Which side of the split a pass wants.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Part {
     Training,
     Validation,

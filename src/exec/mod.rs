@@ -23,6 +23,6 @@ pub use memory::Reserved;
 pub use pager::Spiller;
 pub use pipeline::{Pipeline, Product};
 pub use plan::Chunk;
-pub use profiler::{Profiler, Profiles};
+pub use profiler::{Profiler, Profiles, Taken};
 pub use summer::Summer;
 pub use threads::Threads;

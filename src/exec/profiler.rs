@@ -1,12 +1,12 @@
 //! Profiles of each file's columns, taken from whichever pass first decodes its rows.
 //!
-//! The same rows are sampled, and their sums are the same, in any order. So no checkpoint holds them: a resumed run
-//! reads whatever chunks its own passes have not.
+//! The same rows are sampled, and their sums are the same, in any order. So a checkpoint holds whatever has been taken.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::{Mutex, MutexGuard};
 
 use arrow::array::UInt32Array;
+use serde::{Deserialize, Serialize};
 
 use super::{Chunk, Data};
 use crate::encode::{Part, Recipe, profile};
@@ -28,7 +28,7 @@ pub struct Profiler {
     taken: Mutex<Taken>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Taken {
     pub profiles: Profiles,
     /// The chunks that have been sampled, by their first row.
@@ -76,6 +76,16 @@ impl Profiler {
             key,
             profiles: Profiles::new(),
         })
+    }
+
+    /// Takes what a checkpoint of the same plan holds, but for the files whose whole profiles have been restored.
+    pub fn resume(&self, earlier: Taken) {
+        let mut taken = self.taken();
+        taken.chunks.extend(earlier.chunks);
+        earlier
+            .profiles
+            .into_iter()
+            .for_each(|(key, profile)| _ = taken.profiles.entry(key).or_insert(profile));
     }
 
     /// Takes the stored profile of the training rows in `chunks`, which are all those of one file.

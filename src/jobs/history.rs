@@ -6,14 +6,15 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::report::Notes;
 use super::train::{Trained, commit_model};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer};
-use crate::model::Model;
+
 use crate::spec::{Resources, TrainSpec};
 use crate::store::{
     HistoryDir, Lock, Place, Replacement, Run, Store, check_replacing, keep_later_model,
-    parse_model, read_bytes, stage_model, write_text,
+    parse_model, read_bytes, read_model, stage_model, write_text,
 };
 use crate::warning::WarningCode;
 
@@ -55,18 +56,32 @@ pub(crate) fn publish_at(
     on_event: Observer,
 ) -> Result<()> {
     let bytes = read_bytes(file)?;
-    let validation_loss =
-        parse_model(&bytes).map_err(|it| it.in_file(&file.path))?.training.validation_loss;
+    let (response, validation_loss) = parse_model(&bytes)
+        .map(|it| (it.response, it.training.validation_loss))
+        .map_err(|it| it.in_file(&file.path))?;
     let (lock, history) = (Lock::take(model)?, history.map(HistoryDir));
     check_replacing(model, "json", &["{"])?;
     history.iter().try_for_each(HistoryDir::claim)?;
     keep_later_model(model)?.into_iter().for_each(|it| on_event(it.into()));
+    if let Some(live) =
+        read_model(model).ok().map(|it| it.0.response).filter(|it| !it.has_same_link(&response))
+    {
+        on_event(
+            WarningCode::ModelsDiffer
+                .says(format!("replacing {} with {}", live.describe(), response.describe()))
+                .into(),
+        );
+    }
     let mut copy = Replacement::new(model)?;
     copy.write_all(&bytes).map_err(|error| Error::io(&model.path, "write it", error))?;
     commit_model(copy, Some(&lock), on_event)?;
-    let options =
-        [("publish".to_owned(), json!(file.path.to_string_lossy()))].into_iter().collect();
-    let run = Run { published: true, validation_loss, options, ..Run::default() };
+    // The run that made the model may be pruned before this record is.
+    let is_source =
+        |run: &Run| run.model.as_ref().is_some_and(|it| it.file_name() == file.path.file_name());
+    let source = history.iter().flat_map(|it| it.skim(|run| Some(run).filter(is_source))).next();
+    let Run { mut options, inputs, .. } = source.unwrap_or_default();
+    options.insert("publish".to_owned(), json!(file.path.to_string_lossy()));
+    let run = Run { published: true, validation_loss, options, inputs, ..Run::default() };
     if let Some(Err(error)) =
         history.map(|it| it.add(run, Some(|place: &Place| write_text(place, &bytes))))
     {
@@ -83,12 +98,13 @@ fn unrecorded(error: &Error) -> Event {
 /// Records a training run however it ended, with any model that it made but could not publish.
 pub(super) fn record(
     (spec, store): (&TrainSpec, &Store),
-    (files, unpublished): (Vec<String>, Option<&Model>),
+    notes: &Notes,
     outcome: &Result<Trained>,
     observer: Observer,
 ) {
     let Some((folder, most)) = &spec.outputs.history else { return };
-    let (trained, filters) = (outcome.as_ref().ok(), &spec.input.filters.written);
+    let (trained, filters) =
+        (outcome.as_ref().ok(), notes.conditions.as_ref().unwrap_or(&spec.input.filters.written));
     let report = outcome.as_ref().map_or_else(Error::report, |it| Some(&it.report));
     let settings = spec
         .settings
@@ -109,12 +125,12 @@ pub(super) fn record(
         published: trained.is_some_and(|it| it.saved_at.is_some() && it.report.rejected.is_none()),
         validation_loss: report.and_then(|it| it.validation_loss),
         options: options.map(|(flag, value)| (flag.to_owned(), value)).collect(),
-        inputs: if files.is_empty() { names(&spec.inputs) } else { files },
+        inputs: if notes.files.is_empty() { names(&spec.inputs) } else { notes.files.clone() },
         report: report.map(|it| json!(it)),
         error: outcome.as_ref().err().map(Error::to_string),
         ..Run::default()
     };
-    let model = trained.map(|it| &it.model).or(unpublished);
+    let model = trained.map(|it| &it.model).or(notes.unpublished.as_ref());
     let (history, save) = (
         HistoryDir(store.at(folder)),
         model.map(|it| |place: &Place| stage_model(&it.0, place)?.commit()),

@@ -22,6 +22,8 @@ struct Heard {
     before: Standing,
     /// Every warning so far, and whether it was given as one.
     all: Vec<(Warning, bool)>,
+    /// How many came before the files were first opened.
+    before_attempts: usize,
 }
 
 impl Warnings {
@@ -32,6 +34,18 @@ impl Warnings {
     /// From now on, makes notes of what was so when the live model was trained.
     pub fn recall(&self, before: &Standing) {
         self.heard.borrow_mut().before.clone_from(before);
+    }
+
+    pub fn begin_attempts(&self) {
+        let mut heard = self.heard.borrow_mut();
+        heard.before_attempts = heard.all.len();
+    }
+
+    /// Forgets what the files have shown so far, as they are to be opened again. A resumed run would not have heard it.
+    pub fn void_attempt(&self) {
+        let mut heard = self.heard.borrow_mut();
+        let first = heard.before_attempts;
+        heard.all.extract_if(first.., |it| it.0.code.memory() == Memory::Always).for_each(drop);
     }
 
     /// Takes note of an event, and returns it as it is to be shown.

@@ -27,7 +27,7 @@ pub(crate) use scored::Scored;
 use serde::{Deserialize, Serialize};
 pub use shrunk::{HashedSummary, ShrunkSummary};
 pub use summary::{Coefficient, Summary};
-pub use vetting::{Standing, Vetting};
+pub use vetting::{Standing, Standout, Vetting};
 
 use crate::design::Table;
 use crate::encode::{Conventions, Feature, Response, Variable};

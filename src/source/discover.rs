@@ -98,6 +98,7 @@ impl Discovery {
                         counted(ignored.len() as u64, "file"),
                         listed(&ignored),
                     ))
+                    .about(ignored.iter().map(|it| it.extension().unwrap_or_default().display()))
                     .into(),
             );
         }

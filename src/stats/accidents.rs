@@ -3,10 +3,14 @@
 //! A storm stretches one end of a distribution, and a trend leaves no gap between one file and the next. A change of
 //! units moves the low, the mean and the high values alike, and sets its files apart from all the others.
 
+use std::collections::BTreeSet;
+
 use super::ColumnProfile;
 
 /// No verdict rests on fewer values than this.
 const LEAST_VALUES: u32 = 20;
+/// A file that should have this many events has none by chance once in three thousand times.
+const LEAST_EXPECTED: f64 = 8.0;
 /// A column has gone missing where it has under this share of the usual number of values. The worst blizzard in a year
 /// of flights left over twice as many.
 const LEAST_PRESENT: f64 = 0.2;
@@ -19,17 +23,32 @@ const LEAST_FACTOR_BESIDE_ONE: f64 = 16.0;
 const LEAST_DEVIATIONS: f64 = 6.0;
 /// The standard deviation of a normal distribution, in median absolute deviations.
 const DEVIATION_PER_MAD: f64 = 1.4826;
-/// What has come this often is a pattern, such as weekends, and no accident.
-const PATTERN: usize = 3;
-/// If this many files are known, they alone say what is usual.
+/// What has come on this many days is a pattern, such as weekends, and no accident.
+const PATTERN_DAYS: usize = 3;
+/// Anything but missing values is a pattern once the user has accepted it on this many.
+const ACCEPTED_DAYS: usize = 2;
+/// If this many files are known, they alone say how much files usually differ.
 const ENOUGH_KNOWN: usize = 5;
 
 /// A file, or a few small ones.
 #[derive(Clone, Copy)]
 pub struct Observed {
     pub profile: ColumnProfile,
-    /// Whether the live model was trained on it.
-    pub is_known: bool,
+    /// A number that rises with the file's date, and is the same for the files of one day.
+    pub day: usize,
+    pub vetted: Vetted,
+}
+
+/// What the live model has to say of a file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Vetted {
+    /// It was not trained on it.
+    Unknown,
+    /// It was trained on it, with no checks.
+    Unchecked,
+    Passed,
+    /// It was trained on it in spite of a finding in this column.
+    Accepted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -42,30 +61,59 @@ pub enum Accident {
     Rescaled(f64),
 }
 
-/// Returns each accident among `all`, which are in the order of their paths, with the places of those that it is in.
-pub fn accidents(all: &[Observed]) -> Vec<(Accident, Vec<usize>)> {
-    let mut found = Vec::from_iter(missing(all).into_iter().chain(constant(all)));
-    found.extend(rescaled(all));
-    let has_known = all.iter().any(|it| it.is_known);
-    found.retain(|(_, places)| {
-        // With no live model to vouch for any, only coming back after a break shows a pattern.
-        let times = match has_known {
-            true => places.iter().filter(|&&at| all[at].is_known).count(),
-            false => places.chunk_by(|a, b| a + 1 == *b).count(),
-        };
-        !places.is_empty() && times < PATTERN
-    });
-    found
+/// Some files that stand out from the others in the same way.
+pub struct Odd {
+    pub accident: Accident,
+    pub places: Vec<usize>,
+    /// Whether that has come often enough to be no accident after all.
+    pub is_pattern: bool,
 }
 
-/// Returns the places of those that have `enough`, and the profiles among them that say what is usual.
+pub fn odd_ones(all: &[Observed]) -> Vec<Odd> {
+    let found = missing(all)
+        .into_iter()
+        .chain(constant(all))
+        .chain(rescaled(all))
+        .filter(|it| !it.1.is_empty());
+    found
+        .map(|(accident, places)| Odd {
+            is_pattern: is_pattern(accident, &places, all),
+            accident,
+            places,
+        })
+        .collect()
+}
+
+fn is_pattern(accident: Accident, places: &[usize], all: &[Observed]) -> bool {
+    let own = || places.iter().map(|&at| &all[at]);
+    if all.iter().any(|it| matches!(it.vetted, Vetted::Passed | Vetted::Accepted)) {
+        let accepted =
+            BTreeSet::from_iter(own().filter(|it| it.vetted == Vetted::Accepted).map(|it| it.day));
+        let enough =
+            if matches!(accident, Accident::Missing(..)) { PATTERN_DAYS } else { ACCEPTED_DAYS };
+        return accepted.len() >= enough || own().any(|it| it.vetted == Vetted::Passed);
+    }
+    // With nothing checked before, a pattern is what keeps coming among the usual files, and does not just follow them.
+    let days = Vec::from_iter(BTreeSet::from_iter(own().map(|it| it.day)));
+    let is_amid = |at: usize| {
+        (days[0] + 1..days[days.len() - 1]).contains(&all[at].day)
+            && places.binary_search(&at).is_err()
+    };
+    days.len() >= PATTERN_DAYS && (0..all.len()).any(is_amid)
+}
+
+/// Returns the places of those that have `enough`, and the profiles among them that say what is usual. Those are the
+/// known ones if there are at least `least_known`.
 fn judged(
     all: &[Observed],
     enough: impl Fn(&ColumnProfile) -> bool,
+    least_known: usize,
 ) -> (Vec<usize>, Vec<ColumnProfile>) {
     let places = Vec::from_iter((0..all.len()).filter(|&at| enough(&all[at].profile)));
-    let takes_all = places.iter().filter(|&&at| all[at].is_known).count() < ENOUGH_KNOWN;
-    let usual = places.iter().map(|&at| all[at]).filter(|it| takes_all || it.is_known);
+    let takes_all =
+        places.iter().filter(|&&at| all[at].vetted != Vetted::Unknown).count() < least_known;
+    let usual =
+        places.iter().map(|&at| all[at]).filter(|it| takes_all || it.vetted != Vetted::Unknown);
     let usual = usual.map(|it| it.profile).collect();
     (places, usual)
 }
@@ -83,7 +131,7 @@ fn share(some: u32, all: u32) -> f64 {
 }
 
 fn missing(all: &[Observed]) -> Option<(Accident, Vec<usize>)> {
-    let (mut places, usual) = judged(all, |it| it.rows > 0);
+    let (mut places, usual) = judged(all, |it| it.rows > 0, 1);
     let usual = median(usual.iter().map(|it| share(it.present, it.rows)))?;
     places.retain(|&at| {
         let expected = usual * f64::from(all[at].profile.rows);
@@ -96,27 +144,30 @@ fn missing(all: &[Observed]) -> Option<(Accident, Vec<usize>)> {
 }
 
 fn constant(all: &[Observed]) -> Option<(Accident, Vec<usize>)> {
-    let (mut places, usual) = judged(all, |it| it.present > 0);
+    let (mut places, usual) = judged(all, |it| it.present > 0, 1);
     // Rare events come in bursts, so the file is compared with the quietest of the others that vary, if most do.
     median(usual.iter().map(|it| f64::from(it.varied))).filter(|&it| it > 0.0)?;
     let varying = usual.iter().filter(|it| !it.is_constant());
     let least = varying.map(|it| share(it.varied, it.present)).reduce(f64::min)?;
     places.retain(|&at| {
         let own = &all[at].profile;
-        own.is_constant() && least * f64::from(own.present) >= LEAST_VALUES.into()
+        own.is_constant() && least * f64::from(own.present) >= LEAST_EXPECTED
     });
     Some((Accident::Constant, places))
 }
 
 fn rescaled(all: &[Observed]) -> Vec<(Accident, Vec<usize>)> {
     // A column with one value in a file, such as the month, is a label of that file.
-    let (places, usual) = judged(all, |it| it.sized >= LEAST_VALUES && !it.is_constant());
-    let middle = |of: &dyn Fn([f64; 3]) -> f64| {
-        median(usual.iter().map(|it| of(it.mean_sizes()))).unwrap_or(0.0)
+    let has_sizes = |it: &ColumnProfile| it.sized >= LEAST_VALUES && !it.is_constant();
+    let ((places, usual), (_, many)) =
+        (judged(all, has_sizes, 1), judged(all, has_sizes, ENOUGH_KNOWN));
+    let middle = |among: &[ColumnProfile], of: &dyn Fn([f64; 3]) -> f64| {
+        median(among.iter().map(|it| of(it.mean_sizes()))).unwrap_or(0.0)
     };
-    let centre = [0, 1, 2].map(|at| middle(&|it| it[at]));
-    let deviation = DEVIATION_PER_MAD * middle(&|it| (it[1] - centre[1]).abs());
-    let others = usual.len().saturating_sub(1).max(1) as f64;
+    let (centre, of_many) =
+        ([0, 1, 2].map(|at| middle(&usual, &|it| it[at])), middle(&many, &|it| it[1]));
+    let deviation = DEVIATION_PER_MAD * middle(&many, &|it| (it[1] - of_many).abs());
+    let others = many.len().saturating_sub(1).max(1) as f64;
     let least_gap = (LEAST_DEVIATIONS * deviation)
         .max(LEAST_FACTOR.ln())
         .max(LEAST_FACTOR_BESIDE_ONE.ln() / others);
@@ -159,15 +210,18 @@ mod tests {
             let values = (0..200).filter_map(|at| change(day, 1.0 + 0.095 * f64::from(at)));
             Observed {
                 profile: ColumnProfile::of(200, values.collect(), true),
-                is_known: day < known,
+                day,
+                vetted: if day < known { Vetted::Passed } else { Vetted::Unknown },
             }
         };
-        accidents(&Vec::from_iter((0..30).map(day)))
+        let odd =
+            odd_ones(&Vec::from_iter((0..30).map(day))).into_iter().filter(|it| !it.is_pattern);
+        odd.map(|it| (it.accident, it.places)).collect()
     }
 
     #[test]
     fn a_change_of_units_is_found_with_its_factor_however_long_it_has_lasted() {
-        for (factor, from) in [(1.609, 29), (60.0, 29), (0.001, 10)] {
+        for (factor, from) in [(1.609, 29), (60.0, 29), (0.001, 10), (60.0, 3)] {
             let found = days(from, |day, x| Some(if day < from { x } else { factor * x }));
             let [(Accident::Rescaled(by), places)] = found.as_slice() else { panic!("{found:?}") };
             assert!((by / factor - 1.0).abs() < 1e-3);

@@ -33,7 +33,7 @@ mod thinning;
 mod totals;
 mod working_set;
 
-pub use accidents::{Accident, Observed, accidents};
+pub use accidents::{Accident, Observed, Vetted, odd_ones};
 pub use answer::{Answer, BoundBatch};
 pub use binned::Binned;
 pub use counts::Counts;

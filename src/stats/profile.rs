@@ -30,7 +30,8 @@ impl ColumnProfile {
             Self { rows: rows as u32, present: values.len() as u32, ..Self::default() };
         values.sort_unstable_by(f64::total_cmp);
         let Some(&median) = values.get(values.len() / 2) else { return profile };
-        profile.range = [values[0], values[values.len() - 1]];
+        // Adding 0 makes −0 positive, or the least of two zeros would depend on their order.
+        profile.range = [values[0], values[values.len() - 1]].map(|it| it + 0.0);
         profile.varied = values.iter().filter(|&&it| it != median).count() as u32;
         values.retain(|&it| are_quantities && it != 0.0);
         if let count @ 1.. = values.len() {

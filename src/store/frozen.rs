@@ -28,7 +28,7 @@ macro_rules! stored_as_they_are {
     )+};
 }
 
-stored_as_they_are!(bool, i64, u32, u64, usize, f64, String, (i64, i64), [i64; 3], [f64; 2]);
+stored_as_they_are!(bool, i64, u32, u64, usize, f64, String, [i64; 3], [f64; 2]);
 
 impl<W, F: Frozen<W>> Frozen<BTreeMap<String, W>> for BTreeMap<String, F> {
     fn freeze(working: &BTreeMap<String, W>) -> Self {
@@ -37,6 +37,16 @@ impl<W, F: Frozen<W>> Frozen<BTreeMap<String, W>> for BTreeMap<String, F> {
 
     fn thaw(self) -> Thawed<BTreeMap<String, W>> {
         self.into_iter().map(|(key, value)| Ok((key, value.thaw()?))).collect()
+    }
+}
+
+impl<V, W, E: Frozen<V>, F: Frozen<W>> Frozen<(V, W)> for (E, F) {
+    fn freeze(working: &(V, W)) -> Self {
+        (Frozen::freeze(&working.0), F::freeze(&working.1))
+    }
+
+    fn thaw(self) -> Thawed<(V, W)> {
+        Ok((self.0.thaw()?, self.1.thaw()?))
     }
 }
 

@@ -170,3 +170,71 @@ fn a_run_that_is_stopped_at_every_chance_finds_the_same_and_gives_the_same_bytes
     assert_eq!(last.json()["resumed"], true);
     assert_eq!((findings(last), scratch.bytes("model.json.rejected")), unbroken);
 }
+
+#[test]
+fn one_accepted_day_of_many_files_vouches_for_no_other() {
+    let scratch = Scratch::new();
+    let put = |number: u64, by: f64| {
+        (0..3).for_each(|region| {
+            scratch.write(
+                &format!("lake/region=r{region}/day={number}/part.parquet"),
+                &scaled(3 * number + region, "delay", by),
+            );
+        })
+    };
+    (0..8).for_each(|number| put(number, if number == 3 { f64::NAN } else { 1.0 }));
+    assert_eq!(findings(night(&scratch, 7, ""))[0][1].as_array().unwrap().len(), 3);
+    night(&scratch, 7, "--accept-data").exits(0);
+    put(8, f64::NAN);
+    assert_eq!(findings(night(&scratch, 8, ""))[0][1][0], "lake/region=r0/day=8/part.parquet");
+}
+
+#[test]
+fn a_scale_that_is_accepted_twice_is_a_pattern() {
+    let scratch = live("");
+    for (number, status) in [(11, 3), (12, 0), (13, 3), (14, 0), (15, 0)] {
+        put(&scratch, number, &scaled(number, "distance", if number % 2 == 1 { 3.0 } else { 1.0 }));
+        night(&scratch, number, "").exits(status);
+        night(&scratch, number, "--accept-data").exits(0);
+    }
+}
+
+#[test]
+fn validation_rows_that_ruin_both_models_are_a_finding() {
+    let scratch = Scratch::new();
+    let put = |number: u64, sign: f64| {
+        let (x, noise) = (Dice::new(number).normals(ROWS), Dice::new(number + 50).normals(ROWS));
+        put(
+            &scratch,
+            number,
+            &table([
+                ("x", floats(&x)),
+                ("y", floats(&each(ROWS, |row| 9.0 * sign * x[row] + noise[row]))),
+            ]),
+        );
+    };
+    (0..7).for_each(|number| put(number, if number < 6 { 1.0 } else { -1.0 }));
+    night(&scratch, 5, "").exits(0);
+    assert_eq!(findings(night(&scratch, 6, "")), json!([[null, ["lake/day=6/part.parquet"]]]));
+}
+
+#[test]
+fn an_update_learns_a_large_store_and_no_copy_of_an_old_day() {
+    let scratch = Scratch::new();
+    let night = |number: u64, flags: &str| {
+        scratch.train(&format!("lake --update model.json --holdout 0.2 --max-loss-increase 9 --where day={number} {flags}"))
+    };
+    for number in 0..3 {
+        for store in 0..25 {
+            let rows = scaled(25 * number + store, "distance", if store == 0 { 5.0 } else { 1.0 });
+            scratch.write(&format!("lake/day={number}/store-{store}.parquet"), &rows);
+        }
+        night(number, if number < 2 { "--exclude day --accept-data" } else { "--exclude day" })
+            .exits(0);
+    }
+    scratch.put("lake/day=3/store-1.parquet", scratch.bytes("lake/day=1/store-1.parquet"));
+    assert_eq!(
+        findings(night(3, "--exclude day")),
+        json!([[null, ["lake/day=3/store-1.parquet"]]])
+    );
+}

@@ -149,12 +149,16 @@ fn one_wild_validation_row_is_named() {
 }
 
 #[test]
-fn a_column_that_has_left_the_lake_is_missing_for_the_existing_model() {
+fn a_column_that_has_left_the_lake_is_a_finding_and_is_missing_for_the_existing_model() {
     let scratch = published();
     for name in ["lake/1.parquet", "new.parquet"] {
         scratch.write(name, &table(without(&scratch.read_parquet(name), "b")));
     }
-    scratch.train(GATED).exits(0).says("with these columns missing, as no file has them: \"b\"");
+    scratch.train(GATED).exits(3).says("dropped or renamed in every file");
+    scratch
+        .train(&format!("{GATED} --accept-data"))
+        .exits(0)
+        .says("with these columns missing, as no file has them: \"b\"");
 }
 
 #[test]
@@ -221,6 +225,8 @@ fn a_report_takes_the_place_of_no_other_file_and_needs_its_folder() {
     scratch.train("lake --report lake/1.parquet").exits(1).says("not HTML");
     scratch.train("lake --report model.json").exits(2);
     scratch.train("lake --report absent/report.html").exits(1).says("folder does not exist");
+    scratch.train("lake --report report.html --checkpoint absent/x").exits(1);
+    assert!(page(&scratch).contains("Failed"));
     scratch.train("lake --report report.html --max-time 0s").exits(75);
     assert!(page(&scratch).contains("Not finished"));
 }

@@ -188,12 +188,7 @@ impl CacheEntry {
 
     /// Returns how wrong the furthest row of each numeric term may leave that term's curvature at `coef`, where that is
     /// over the `share` of the file's own. Such a row can move far while the gradient hardly does.
-    pub fn curvature_errors(
-        &self,
-        coef: &[f64],
-        loss: Loss,
-        share: f64,
-    ) -> impl Iterator<Item = (usize, f64)> {
+    pub fn curvature_errors(&self, coef: &[f64], loss: Loss, share: f64) -> Vec<(usize, f64)> {
         let Portion { sums, moments, coef: from, .. } = &self.portion;
         let gram = sums.gram.as_ref().filter(|_| loss.has_exponential_curvature());
         let error = move |term: usize| {
@@ -206,7 +201,7 @@ impl CacheEntry {
             Some((term, own.min(heaviest * furthest * furthest) * moved.exp_m1()))
                 .filter(|it| it.1 > share * own)
         };
-        Vec::from_iter(self.portion.numeric_terms().filter_map(error)).into_iter()
+        self.portion.numeric_terms().filter_map(error).collect()
     }
 
     /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that matrix

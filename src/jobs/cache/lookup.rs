@@ -265,7 +265,7 @@ impl<'a> Lookup<'a> {
                     self.request.loss,
                     MOST_CURVATURE_ERROR,
                 );
-                stock.doubts.extend(errors.map(|(term, error)| (file, term, error)));
+                stock.doubts.extend(errors.into_iter().map(|(term, error)| (file, term, error)));
             }
             let bound = self.bring_up_to_date(&mut placed, terms);
             if !self.fresh.contains(&(file, Role::Main)) {

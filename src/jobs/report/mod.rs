@@ -8,6 +8,7 @@ pub use calibration::Calibration;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::error::{Count, Error, ErrorKind, Result, counted};
+use crate::filter::Conditions;
 use crate::fit::LossPoint;
 use crate::jobs::train::Trained;
 use crate::model::{Diff, Model};
@@ -25,6 +26,8 @@ pub struct Notes {
     pub warnings: Vec<String>,
     /// The files that the run covers, if a history is kept.
     pub files: Vec<String>,
+    /// The filters that it ran under, which may be those of its checkpoint's date.
+    pub conditions: Option<Conditions>,
     /// The model of a run that made one and then failed.
     pub unpublished: Option<Model>,
     /// The runs in the history that had validation rows, oldest first.

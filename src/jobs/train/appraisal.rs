@@ -30,6 +30,7 @@ pub struct Appraisal {
     /// The existing model's greatest loss in one row, and an error with no message that locates the
     /// row.
     worst: Option<(f64, Error)>,
+    worst_deviance: f64,
     pub calibration: Calibration,
 }
 
@@ -40,10 +41,19 @@ impl Appraisal {
         }
     }
 
+    /// Returns about what the existing model's loss would be without its worst row, once that has been checked.
+    pub fn loss_without_worst_row(&self) -> Option<f64> {
+        self.existing
+            .loss()
+            .map(|loss| loss * (1.0 - self.worst_deviance / self.existing.deviance))
+            .filter(|it| !it.is_nan())
+    }
+
     /// Fails if one row has taken both models' losses past what can be compared, and warns if one
     /// row decides the gate.
     pub fn check_worst_row(&mut self, new_loss: f64, observer: Observer) -> Result<()> {
         let Some((loss, row)) = self.worst.take() else { return Ok(()) };
+        self.worst_deviance = loss;
         if loss.min(new_loss) > MOST_LOSS {
             return Err(row.with_postscript(
                 "the loss of both models overflows here, so the gate can't compare them",

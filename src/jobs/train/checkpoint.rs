@@ -6,7 +6,7 @@ use super::inputs::{self, Candidates, Input, Selection};
 use crate::encode::{Feature, Kind, Variable};
 use crate::error::{ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
-use crate::exec::Data;
+use crate::exec::{Data, Profiler, Taken};
 use crate::filter::Filters;
 use crate::fit::{STATE_TAG, State};
 use crate::source::{Access, Skipped, Snapshot};
@@ -15,8 +15,8 @@ use crate::warning::WarningCode;
 use crate::spec::TrainSpec;
 use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
 
-/// A checkpoint, whose state comes with a hash of the plan in which its position is counted.
-pub type Resumable = Checkpoint<(u64, State)>;
+/// A checkpoint, whose state comes with a hash of the plan in which its position is counted, and with the files' profiles.
+pub type Resumable = Checkpoint<(u64, State, Option<Taken>)>;
 
 /// How a run begins.
 pub enum Start {
@@ -48,7 +48,8 @@ pub fn save(
         hashed: terms.hashed().iter().copied().collect(),
         fits: state.fits.iter().map(|fit| fit.learnt(terms)).collect(),
     };
-    file.save(header, STATE_TAG, &(data.plan_hash(), state))
+    let taken = data.profiler.as_ref().map(Profiler::taken);
+    file.save(header, STATE_TAG, &(data.plan_hash(), state, taken.as_deref()))
 }
 
 /// Decides how the run begins, and with which of `all` the files. Those are the ones that the command names now. But

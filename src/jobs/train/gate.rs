@@ -81,6 +81,13 @@ impl<'a> Gate<'a> {
         }
     }
 
+    /// Returns the existing model's loss on the rows of its own night, or what rounding could leave if it fitted them exactly.
+    pub fn usual_loss(&self) -> f64 {
+        let training = &self.fit.training;
+        let rounding = f64::EPSILON * training.mean_target.powi(2).max(1.0);
+        training.validation_loss.unwrap_or(0.0).max(training.train_loss).max(rounding)
+    }
+
     pub fn null(&self) -> Option<Vec<String>> {
         self.scorer.recipe.conventions.null.clone()
     }
@@ -149,6 +156,19 @@ impl<'a> Gate<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Returns the columns that have an effect in the existing model, and that no file has.
+    pub fn lost_columns(&self, data: &Data) -> Vec<&String> {
+        let present = HashSet::<&str>::from_iter(data.columns.iter().map(String::as_str));
+        let mut lost = Vec::from_iter(
+            self.scorer.recipe.columns.iter().filter(|it| !present.contains(it.as_str())),
+        );
+        if let Some(needed) = self.fit.without_idle(|name| !present.contains(name)) {
+            let recipe = Scorer::new(&needed, Reads::Offsets).recipe;
+            lost.retain(|it| recipe.has_column(it));
+        }
+        lost
     }
 
     fn unscorable(&self, error: Error) -> Error {

@@ -71,7 +71,9 @@ impl Job<'_> {
         };
         let named = inputs::find(self.spec, &access, observer).map_err(|it| stopped(0, it))?;
         self.refuse_overwriting(&named.files)?;
+        self.warnings.begin_attempts();
         Skipped::retrying(&self.spec.input, observer, |skipped, observer| {
+            self.warnings.void_attempt();
             let candidates = Candidates { named: &named, earlier: self.earlier.as_ref() };
             let outcome =
                 self.begin(candidates, access.clone(), skipped, observer).and_then(|begun| {
@@ -96,6 +98,7 @@ impl Job<'_> {
         let spec = self.spec;
         let files = data.catalog.files.iter().filter(|_| spec.outputs.history.is_some());
         notes.files = files.map(|it| it.found().path.display().to_string()).collect();
+        notes.conditions = Some(data.conditions.clone());
         self.gate.iter().try_for_each(|gate| gate.check(data))?;
         self.warnings.check()?;
         let machine = Machine::new(&spec.resources);
@@ -185,7 +188,7 @@ impl Job<'_> {
         explain(spec, &state, &model.0, &report, observer);
 
         report.findings = self.vet(data, &mut model.0)?;
-        judge(spec, self.gate.as_ref(), &mut appraisal, &mut report, observer)
+        judge((spec, data), self.gate.as_ref(), &mut appraisal, &mut report, observer)
             // Every later run would finish the checkpoint on the same rows, and fail alike.
             .inspect_err(|_| self.remove_checkpoint(observer))?;
         model.0.vetting.warnings = self.warnings.standing(spec.is_gated());
@@ -211,15 +214,22 @@ impl Job<'_> {
         };
         let (taken, live) =
             (profiler.taken(), self.earlier.as_ref().map(|it| &it.model).or(self.existing));
-        let vetter =
-            Vetter::new(data, &taken.profiles, live.map(|it| &it.0), self.earlier.is_some());
-        if self.spec.update.is_some() {
-            model.vetting.profiles = vetter.profiles_to_keep();
-        }
-        if !self.spec.is_gated() {
+        let (is_gated, is_update) = (self.spec.is_gated(), self.spec.update.is_some());
+        if !(is_gated || is_update) {
             return Ok(Vec::new());
         }
-        vetter.vet(&mut model.vetting.accepted)
+        // An update that starts cold owes nothing to the model that it replaces.
+        let live = live.filter(|_| !is_update || self.earlier.is_some()).map(|it| &it.0);
+        let lost = self
+            .gate
+            .iter()
+            .filter(|_| self.spec.columns.has_others())
+            .flat_map(|it| it.lost_columns(data));
+        Vetter::new(data, &taken.profiles, live, is_update).vet(
+            is_gated,
+            &Vec::from_iter(lost),
+            &mut model.vetting,
+        )
     }
 
     /// Ends an update that has no new rows, with the model that it began from.
@@ -387,6 +397,7 @@ impl Job<'_> {
                     || (matches!(start, Start::Resumed(_)) && data.identities.len() < covered) =>
             {
                 drop(data);
+                self.warnings.void_attempt();
                 let start = Start::discarded(
                     "its files no longer give the same columns".to_owned(),
                     observer,

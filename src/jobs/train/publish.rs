@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use crate::error::{ErrorKind, Result, listed};
 use crate::event::Observer;
 use crate::model::{Fitted, Model};
-use crate::store::{Lock, Place, Replacement, keep_later_model, stage_model};
+use crate::store::{Lock, Place, Replacement, keep_later_model, model_hash, stage_model};
 use crate::warning::WarningCode;
 
 /// Warns if `model` has other features than the one that it is to replace at `path`.
@@ -40,10 +40,14 @@ pub fn publish(
         keep_later_model(place)?.into_iter().for_each(|it| observer(it.into()));
     }
     match commit_model(stage_model(&model.0, place)?, Some(lock), observer) {
-        Err(error) if error.kind() == ErrorKind::Locked => Err(error.with_postscript(&format!(
-            ", so this run's model is at {}",
-            set_aside(observer)?.display()
-        ))),
+        Err(error) if error.kind() == ErrorKind::Locked => {
+            // Another loser may replace the usual file, so a copy is named by its contents.
+            set_aside(observer)?;
+            let own = place.beside(&format!("rejected.{:016x}", model_hash(&model.0)));
+            stage_model(&model.0, &own)?.commit()?;
+            Err(error
+                .with_postscript(&format!(", so this run's model is at {}", own.path.display())))
+        }
         committed => committed.map(|()| place.path.clone()),
     }
 }

@@ -7,7 +7,7 @@ use super::Trained;
 use super::gate::{self, Gate};
 use super::job::Job;
 use super::update::Earlier;
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, Observer};
 use crate::exec::Spiller;
 use crate::jobs::cluster::Cluster;
@@ -89,6 +89,22 @@ impl Claimed {
     }
 }
 
+/// Replaces the last night's page if an output could not be claimed, unless another run is at work and will.
+fn report_refusal(spec: &TrainSpec, error: &Error) {
+    let store = Store::new(spec.input.s3_instance_credentials, &spec.resources);
+    let page = spec
+        .outputs
+        .report
+        .as_ref()
+        .filter(|_| error.kind() != ErrorKind::Locked)
+        .map(|it| store.at(it));
+    if let Some(page) = page
+        .filter(|it| error.path() != Some(&it.path) && check_replacing(it, "html", &["<"]).is_ok())
+    {
+        let _ = report::write(&page, spec, Err(error), &Notes::default());
+    }
+}
+
 /// Runs a training job, and writes its report. With a `cluster`, the inputs are only a sample of
 /// the rows.
 pub fn run(
@@ -97,7 +113,8 @@ pub fn run(
     cluster: Option<&Cluster>,
     on_event: Observer,
 ) -> Result<Trained> {
-    let (started, outputs) = (Instant::now(), &Claimed::new(spec)?);
+    let started = Instant::now();
+    let outputs = &Claimed::new(spec).inspect_err(|error| report_refusal(spec, error))?;
     let host =
         &Host { deadline: spec.max_time.and_then(|it| started.checked_add(it)), ..host.clone() };
     let (mut notes, warnings) = (Notes::default(), &Warnings::new(spec.warnings.clone()));
@@ -150,12 +167,7 @@ pub fn run(
         report.into_iter().for_each(|it| it.warnings = warnings.given());
     };
     list_warnings(&mut outcome);
-    history::record(
-        (spec, &outputs.store),
-        (std::mem::take(&mut notes.files), notes.unpublished.as_ref()),
-        &outcome,
-        observer,
-    );
+    history::record((spec, &outputs.store), &notes, &outcome, observer);
     if let Some(place) = &outputs.report {
         notes.nights = outputs.history.as_ref().map_or(Vec::new(), |it| it.skim(Night::of));
         notes.warnings = warnings.given().into_iter().map(|it| it.message).collect();

@@ -51,11 +51,12 @@ pub fn resumed(
         None => "the checkpoint is from another release",
     };
     let features = &engine.data.recipe.features;
-    let is_same = |(plan, state): &(u64, State)| {
+    let is_same = |(plan, state, _): &(u64, State, _)| {
         let shrinks = state.facts.terms.features.iter().map(|it| it.shrinks);
         *plan == engine.data.plan_hash() && shrinks.eq(features.iter().map(|it| it.shrinks))
     };
-    if let Some((_, state)) = state.filter(is_same) {
+    if let Some((_, state, taken)) = state.filter(is_same) {
+        engine.data.profiler.iter().zip(taken).for_each(|(profiler, taken)| profiler.resume(taken));
         observer(Event::Note(format!(
             "resuming from the checkpoint, after {} and {}",
             counted(state.fits[0].epochs, "epoch"),

@@ -2,17 +2,24 @@
 
 use super::appraisal::Appraisal;
 use super::gate::{self, Gate};
-use crate::error::{Count, Result, counted};
+use crate::error::{Count, Result, counted, listed};
 use crate::event::{Event, Observer};
+use crate::exec::Data;
+use crate::filter::FilterOutcome;
+use crate::jobs::report::short;
 use crate::model::Scored;
-use crate::outcome::{Rejection, Report, StopReason};
+use crate::outcome::{Finding, Rejection, Report, StopReason};
 use crate::spec::TrainSpec;
 use crate::warning::WarningCode;
+
+/// Validation rows have had an accident if they multiply both models' losses by this. The worst storms in a year of flights
+/// multiply them by less than half as much.
+const RUINOUS: f64 = 10.0;
 
 /// Fills in why the model is rejected, if it is, in a `report` that has its findings. Fails if the losses overflow for
 /// no reason that those give.
 pub fn judge(
-    spec: &TrainSpec,
+    (spec, data): (&TrainSpec, &Data),
     gate: Option<&Gate>,
     appraisal: &mut Appraisal,
     report: &mut Report,
@@ -44,6 +51,12 @@ pub fn judge(
         ),
     ];
     report.rejected = reasons.into_iter().find(|it| it.0).map(|it| it.1);
+    if let Some(finding) =
+        gate.filter(|_| report.rejected.is_none()).and_then(|it| ruin(it, data, appraisal, loss?))
+    {
+        report.findings.push(finding);
+        report.rejected = (!spec.accept_data).then_some(Rejection::DataChanged);
+    }
     if let Some(gate) = gate.filter(|_| appraisal.rows_seen > 0) {
         let warning = WarningCode::SeenValidationRows.says(format!(
             "the existing model {} was trained on {} of the {}, so the gate favours it",
@@ -54,4 +67,25 @@ pub fn judge(
         observer(warning.affecting(appraisal.rows_seen, appraisal.existing.rows).into());
     }
     Ok(())
+}
+
+/// Returns a finding if the validation rows ruin both models, as when two columns have been swapped. No one column shows
+/// that, and neither does comparing the models. It is not so if one row alone is to blame.
+fn ruin(gate: &Gate, data: &Data, appraisal: &Appraisal, new_loss: f64) -> Option<Finding> {
+    let (usual, loss) = (gate.usual_loss(), appraisal.loss_without_worst_row()?);
+    (loss.min(new_loss) > RUINOUS * usual).then(|| {
+        let has = |part| {
+            data.catalog.files.iter().filter(move |it| it.partitions().any(|it| it.1.has(part)))
+        };
+        let files = has(FilterOutcome::VALIDATES)
+            .next()
+            .map_or(has(FilterOutcome::KEPT), |_| has(FilterOutcome::VALIDATES));
+        let files = Vec::from_iter(files.map(|it| it.found().path.display().to_string()));
+        let message = format!(
+            "the live model's loss is {} times its usual one, and the new model's is as bad, in {}",
+            short(loss / usual, 2),
+            listed(&files)
+        );
+        Finding { column: None, files, message }
+    })
 }

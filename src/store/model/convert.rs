@@ -16,6 +16,7 @@ same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, nu
 same_fields!(
     v2::Profile = crate::stats::ColumnProfile { rows, present, varied, sized, sizes, range }
 );
+same_variants!(v2::Standout = model::Standout { No, Pattern, Accepted });
 same_fields!(v2::Nesting = model::FittedNesting { child, parent, mean_effects });
 
 impl Frozen<model::Fitted> for v2::Model {
@@ -49,6 +50,7 @@ impl Frozen<model::Fitted> for v2::Model {
             conventions: Frozen::freeze(conventions),
             validation_rows: *validation_rows,
             warnings: vetting.warnings.clone(),
+            is_checked: vetting.is_checked,
             accepted: vetting.accepted.iter().cloned().collect(),
             profiles: Frozen::freeze(&vetting.profiles),
             nested: Frozen::freeze(nested),
@@ -67,6 +69,7 @@ impl Frozen<model::Fitted> for v2::Model {
             validation_rows: self.validation_rows,
             vetting: model::Vetting {
                 warnings: self.warnings,
+                is_checked: self.is_checked,
                 accepted: self.accepted.into_iter().collect(),
                 profiles: self.profiles.thaw()?,
             },
@@ -93,6 +96,7 @@ impl From<v1::Model> for v2::Model {
             conventions: None,
             validation_rows: 0,
             warnings: Default::default(),
+            is_checked: false,
             accepted: Vec::new(),
             profiles: Default::default(),
             nested: Vec::new(),

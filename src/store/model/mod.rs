@@ -79,6 +79,12 @@ fn write_model(fit: &Fitted, file: impl Write) -> io::Result<()> {
     file.write_all(b"}\n").and_then(|()| file.flush())
 }
 
+/// Returns a hash of the model's file.
+pub fn model_hash(fit: &Fitted) -> u64 {
+    let mut hashed = Checksummed(XxHash3_64::new(), io::sink());
+    write_model(fit, &mut hashed).map_or(0, |()| hashed.0.finish())
+}
+
 pub fn model_text(fit: &Fitted) -> Result<String> {
     let mut text = Vec::new();
     write_model(fit, &mut text).map_err(|it| Error::new(ErrorKind::Model, it))?;

@@ -18,11 +18,13 @@ pub struct Model {
     /// For each code of warning, what it was about, with its share of the rows.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub warnings: BTreeMap<String, BTreeMap<String, f64>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_checked: bool,
     /// The column, if any, and the hash of the file of each finding that is accepted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub accepted: Vec<(Option<String>, u64)>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub profiles: BTreeMap<String, Vec<Profile>>,
+    pub profiles: BTreeMap<String, Vec<(Profile, Standout)>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nested: Vec<Nesting>,
     /// This takes the place of version 1's `hashed`.
@@ -30,6 +32,14 @@ pub struct Model {
     pub shrunk: Option<Shrunk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posterior: Option<Posterior>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standout {
+    No,
+    Pattern,
+    Accepted,
 }
 
 /// A sample of one column in one file.
