@@ -63,7 +63,10 @@ class Job:
 
     def ask(self, *arguments: str | Path) -> tuple[Any, str]:
         done = subprocess.run(
-            [self.program, *arguments, "--json", "--quiet"], capture_output=True, text=True
+            [self.program, *arguments, "--json", "--quiet"],
+            check=False,
+            capture_output=True,
+            text=True,
         )
         if done.returncode not in (0, 3):
             sys.exit(done.stderr)

@@ -234,7 +234,7 @@ fn an_update_learns_a_large_store_and_no_copy_of_an_old_day() {
     }
     scratch.put("lake/day=3/store-1.parquet", scratch.bytes("lake/day=1/store-1.parquet"));
     assert_eq!(
-        findings(night(3, "--exclude day")),
+        findings(night(3, "--exclude day --min-validation-rows 1")),
         json!([[null, ["lake/day=3/store-1.parquet"]]])
     );
 }

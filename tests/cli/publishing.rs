@@ -93,7 +93,7 @@ fn the_documented_nightly_job_runs_from_the_first_night_and_survives_a_bad_one()
     night(15).exits(0);
     assert_eq!(
         scratch.listing(),
-        ["cache", "claims.json", "claims.json.rejected", "lake", "report.html"]
+        ["cache", "claims.json", "claims.json.rejected", "history", "lake", "report.html"]
     );
 }
 
@@ -125,7 +125,7 @@ fn a_comparison_that_cannot_be_made_fails_and_keeps_the_model() {
     scratch
         .train("lake --validate-where b>1e9 --max-loss-increase 0.1")
         .exits(3)
-        .says("(0 of 200)");
+        .says("(0, where 200 are needed)");
     fs::remove_file(scratch.path("model.json.rejected")).unwrap();
     scratch.train(&format!("{GATED} --target b")).exits(1).says("gaussian model of \"y\"");
     scratch.train(&format!("{GATED} --family huber --delta 1")).exits(1).says("can't be compared");
