@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from pathlib import Path
 
 import deltalake
@@ -122,10 +122,10 @@ LAYOUTS: dict[str, Maker] = {
 }
 
 
-def make_all(work: Path) -> None:
+def make_all(work: Path, names: Container[str] = LAYOUTS) -> None:
     """Writes whichever of WORK/NAME/train are not there yet."""
     for name, make in LAYOUTS.items():
-        if not (work / name).exists():
+        if name in names and not (work / name).exists():
             print(f"writing {name}", file=sys.stderr)
             unfinished = work / "unfinished"
             shutil.rmtree(unfinished, ignore_errors=True)

@@ -13,8 +13,8 @@ pub use crate::jobs::cluster::{Ask, Asking, answer, merge, train as train_on_clu
 use crate::jobs::evaluate::Evaluation;
 use crate::jobs::train::Trained;
 use crate::model::Model;
-pub use crate::source::Frame;
 use crate::source::Host;
+pub use crate::source::{Frame, compare_decoders};
 use crate::spec::{EvaluateOptions, PredictOptions, TrainOptions};
 
 /// Tables in memory. Each is the input that has its name.

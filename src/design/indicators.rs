@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use fearless_simd::{Simd, dispatch, f64x8, prelude::*};
 
 use super::kernels::{Kernels, LANES};
-use super::{Levels, Rows, triangle};
+use super::{Batch, Tile, triangle};
 
 /// Columns that are scattered together. With one column at a time, each addition to a common level
 /// would wait for the one before.
@@ -41,34 +41,56 @@ fn entry(a: u32, b: u32) -> usize {
 }
 
 impl Kernels {
-    /// Adds the weighted products of the indicator terms: the levels of `factors`, and the
-    /// missing-value flags in `rows`. Their products with each other go to `lower`, and those with
-    /// the dense terms go to `cross`. The diagonal is left out unless some factor has `values`.
+    /// Adds the weighted products of the indicator terms in the rows `picks`, whose dense terms are in `tile`. Their
+    /// products with each other go to `lower`, and those with the dense terms go to `cross`. The diagonal is left out
+    /// unless some factor has `values`.
     pub fn add_indicator_products(
         self,
-        (rows, factors): (&Rows, &[Levels]),
-        weights: &[f64],
+        batch: &Batch,
+        (picks, weights): (&[u32], &[f64]),
+        tile: &Tile,
         cross: &mut Cross,
         lower: &mut [f64],
     ) {
+        let factors = Vec::from_iter(batch.factors.iter().map(|factor| factor.pick(picks)));
         let has_values = factors.iter().any(|factor| factor.values.is_some());
         let amounts: Vec<Cow<[f64]>> = factors.iter().map(|factor| factor.times(weights)).collect();
         let columns =
             Vec::from_iter(factors.iter().zip(&amounts).map(|(it, by)| (&*it.terms, &**by)));
-        dispatch!(self.0, simd => cross.add_levels(simd, rows, &columns));
-        let flagged = if rows.has_indicators() { weights } else { &[] };
-        dispatch!(self.0, simd => for (at, &weight) in flagged.iter().enumerate() {
-            let row = rows.get(at);
-            for (position, &flag) in row.terms.iter().enumerate() {
-                cross.add(simd, flag, weight, row.dense.as_chunks().0);
+        let (stride, mut lines) = (cross.dense.div_ceil(LANES), std::mem::take(&mut cross.rows));
+        lines.resize(
+            lines.len().max(picks.len().next_multiple_of(LANES) * stride),
+            Aligned::default(),
+        );
+        let rows: &mut [[f64; LANES]] = bytemuck::cast_slice_mut(&mut lines);
+        let roots = dispatch!(self.0, _ => tile.transpose(picks.len(), stride, rows));
+        let levels = Vec::from_iter(factors.iter().map(|it| (&*it.terms, it.times(&roots))));
+        dispatch!(self.0, simd => match stride {
+            1 => cross.add_levels::<_, 1>(simd, rows, &levels),
+            2 => cross.add_levels::<_, 2>(simd, rows, &levels),
+            _ => cross.add_levels::<_, 0>(simd, rows, &levels),
+        });
+
+        // Each row's flags so far are a linked list, in which 0 is the end.
+        let (mut heads, mut links) =
+            (vec![0; if batch.flags.is_empty() { 0 } else { picks.len() }], vec![(0, 0)]);
+        dispatch!(self.0, simd => for flag in &batch.flags {
+            for at in places_among(picks, flag.rows) {
+                cross.add(simd, flag.term, roots[at], &rows[at * stride..][..stride]);
                 for (terms, amounts) in &columns {
-                    lower[entry(flag, terms[at])] += amounts[at];
+                    lower[entry(flag.term, terms[at])] += amounts[at];
                 }
-                for &other in &row.terms[..position + usize::from(has_values)] {
-                    lower[entry(flag, other)] += weight;
+                links.push((flag.term, heads[at]));
+                let mut next = if has_values { links.len() as u32 - 1 } else { heads[at] };
+                heads[at] = links.len() as u32 - 1;
+                while next > 0 {
+                    let (other, after) = links[next as usize];
+                    lower[entry(flag.term, other)] += weights[at];
+                    next = after;
                 }
             }
         });
+        cross.rows = lines;
 
         let pairs =
             (0..factors.len()).flat_map(|a| (0..a + usize::from(has_values)).map(move |b| (a, b)));
@@ -88,14 +110,32 @@ impl Kernels {
     }
 }
 
+/// Returns the place among `picks` of each of `rows` that is there. Both ascend.
+fn places_among(picks: &[u32], rows: &[u32]) -> Vec<usize> {
+    let (first, last) = (picks[0], picks[picks.len() - 1]);
+    let within =
+        rows[rows.partition_point(|&it| it < first)..rows.partition_point(|&it| it <= last)].iter();
+    match (last - first) as usize + 1 == picks.len() {
+        true => within.map(|row| (row - first) as usize).collect(),
+        false => within.filter_map(|row| picks.binary_search(row).ok()).collect(),
+    }
+}
+
 /// A vector aligned to one cache line. Adding to one that straddles two is several times slower.
 #[derive(Clone, Copy, Default)]
-#[repr(align(64))]
+#[repr(C, align(64))]
 struct Aligned([f64; LANES]);
+
+// SAFETY: it is 64 bytes of floats, with no padding, and any bits are a float.
+unsafe impl bytemuck::Zeroable for Aligned {}
+// SAFETY: as above.
+unsafe impl bytemuck::Pod for Aligned {}
 
 /// The products of indicator terms with the dense terms, padded to whole vectors.
 pub struct Cross {
     vectors: Vec<Aligned>,
+    /// Scratch space for the dense terms of a tile, row by row.
+    rows: Vec<Aligned>,
     /// Number of dense terms, which is also the index of the first indicator term.
     dense: usize,
 }
@@ -103,7 +143,7 @@ pub struct Cross {
 impl Cross {
     pub fn new(dense: usize, terms: usize) -> Self {
         let vectors = terms.saturating_sub(dense) * dense.div_ceil(LANES);
-        Self { vectors: vec![Aligned::default(); vectors], dense }
+        Self { vectors: vec![Aligned::default(); vectors], rows: Vec::new(), dense }
     }
 
     /// Returns each indicator term with its products with the dense terms.
@@ -121,21 +161,30 @@ impl Cross {
         }
     }
 
-    /// Adds each row's dense terms, times its amount, to the products of its level in each column.
+    /// Adds each row's dense terms, times its amount, to the products of its level in each column. A row is `STRIDE`
+    /// vectors long, unless that is 0. A loop of unknown length would double the cost of so few.
     #[inline(always)]
-    fn add_levels<S: Simd>(&mut self, simd: S, rows: &Rows, columns: &[(&[u32], &[f64])]) {
-        let vectors = rows.dense.as_chunks::<LANES>().0;
-        for &(terms, amounts) in columns {
-            let levels = terms.iter().zip(amounts);
-            // A row usually fits in one vector, and the general loop would double the cost.
-            if rows.stride == LANES {
-                for ((&term, &amount), row) in levels.zip(vectors) {
-                    self.add(simd, term, amount, std::slice::from_ref(row));
-                }
-            } else {
-                for ((&term, &amount), row) in levels.zip(vectors.chunks(rows.stride / LANES)) {
-                    self.add(simd, term, amount, row);
-                }
+    fn add_levels<S: Simd, const STRIDE: usize>(
+        &mut self,
+        simd: S,
+        rows: &[[f64; LANES]],
+        columns: &[(&[u32], Cow<[f64]>)],
+    ) {
+        let stride = if STRIDE == 0 { self.dense.div_ceil(LANES) } else { STRIDE };
+        // Two columns take turns, so that an addition to a common level need not wait for the one before.
+        let (pairs, last) = columns.as_chunks::<2>();
+        for [(a, by_a), (b, by_b)] in pairs {
+            let levels = a.iter().zip(&**by_a).zip(b.iter().zip(&**by_b));
+            for (((&a, &by_a), (&b, &by_b)), row) in levels.zip(rows.chunks_exact(stride)) {
+                self.add(simd, a, by_a, row);
+                self.add(simd, b, by_b, row);
+            }
+        }
+        for (terms, amounts) in last {
+            for ((&term, &amount), row) in
+                terms.iter().zip(&**amounts).zip(rows.chunks_exact(stride))
+            {
+                self.add(simd, term, amount, row);
             }
         }
     }

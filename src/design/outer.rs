@@ -29,6 +29,28 @@ struct Slab([[f64; LANES]; PANEL]);
 pub struct Tile(Vec<Slab>);
 
 impl Tile {
+    /// Copies the tile's `rows` rows into `lines`, each of which is `stride` vectors long. Returns the root of each row's
+    /// weight, by which they have been multiplied.
+    #[inline(always)]
+    pub(super) fn transpose(
+        &self,
+        rows: usize,
+        stride: usize,
+        lines: &mut [[f64; LANES]],
+    ) -> Vec<f64> {
+        let (length, panels) = (rows.div_ceil(LANES), stride * LANES / PANEL);
+        let lines = lines.as_flattened_mut().as_chunks_mut::<PANEL>().0;
+        for (panel, slabs) in self.0.chunks_exact(length).enumerate() {
+            for (Slab(columns), lines) in slabs.iter().zip(lines.chunks_exact_mut(LANES * panels)) {
+                for (lane, line) in lines.chunks_exact_mut(panels).take(LANES).enumerate() {
+                    line[panel] =
+                        [columns[0][lane], columns[1][lane], columns[2][lane], columns[3][lane]];
+                }
+            }
+        }
+        self.0[..length].iter().flat_map(|it| it.0[0]).take(rows).collect()
+    }
+
     /// Returns how many rows to take at once: enough to repay summing the SIMD lanes, and few
     /// enough to stay in cache.
     pub fn rows(width: usize) -> usize {

@@ -37,10 +37,6 @@ impl Row<'_> {
 }
 
 impl Rows {
-    pub fn has_indicators(&self) -> bool {
-        !self.terms.is_empty()
-    }
-
     pub fn len(&self) -> usize {
         self.ends.len()
     }
@@ -52,11 +48,6 @@ impl Rows {
 
     /// Replaces the contents, in the same memory, with the ascending rows `picks` of `batch`.
     pub fn fill(&mut self, batch: &Batch, picks: &[u32]) {
-        self.fill_with(batch, &batch.factors, picks);
-    }
-
-    /// Works like [`Rows::fill`], but takes the categorical columns from `factors`, not the batch.
-    pub fn fill_with(&mut self, batch: &Batch, factors: &[Levels], picks: &[u32]) {
         self.stride = (1 + batch.dense.len()).next_multiple_of(LANES);
         self.dense.resize(picks.len() * self.stride, 0.0);
         for (rows, picks) in self.dense.chunks_mut(BLOCK * self.stride).zip(picks.chunks(BLOCK)) {
@@ -70,7 +61,7 @@ impl Rows {
             }
         }
 
-        self.fill_indicators(batch, factors, picks);
+        self.fill_indicators(batch, &batch.factors, picks);
     }
 
     fn fill_indicators(&mut self, batch: &Batch, factors: &[Levels], picks: &[u32]) {

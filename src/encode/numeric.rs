@@ -3,7 +3,9 @@
 use arrow::array::{Array, AsArray, PrimitiveArray};
 use arrow::buffer::{BooleanBuffer, Buffer, ScalarBuffer};
 use arrow::compute::cast;
-use arrow::datatypes::{ArrowNativeType, ArrowPrimitiveType, DataType, Float32Type, Float64Type};
+use arrow::datatypes::{
+    ArrowNativeType, ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type, Int64Type,
+};
 
 use crate::design::kernels::{Extent, Kernels};
 use crate::design::{Dense, Values};
@@ -15,6 +17,16 @@ pub const LARGEST_VALUE: f64 = 1e100;
 const CENTRE_SAMPLE: usize = 255;
 /// A value is no centre for others that are all within this share of it from 0, as they would lose that many digits.
 const DWARFED: f64 = 1e-4;
+
+/// The bits of each byte as floats, lowest first.
+static BITS: [[f32; 8]; 256] = {
+    let (mut all, mut at) = ([[0.0; 8]; 256], 0);
+    while at < 8 * 256 {
+        all[at / 8][at % 8] = (((at / 8) >> (at % 8)) & 1) as f32;
+        at += 1;
+    }
+    all
+};
 
 /// A buffer of floats, with NaN for a null.
 #[derive(Clone)]
@@ -29,7 +41,22 @@ impl Floats {
         match array.data_type() {
             Float32 => Ok(Self::F32(nulls_as::<Float32Type>(array.as_primitive(), f32::NAN))),
             Float64 => Ok(Self::F64(nulls_as::<Float64Type>(array.as_primitive(), f64::NAN))),
-            Boolean | Float16 | Int8 | Int16 | UInt8 | UInt16 => {
+            DataType::Int32 => {
+                Ok(Self::F64(converted::<Int32Type, _>(array.as_primitive(), f64::from, f64::NAN)))
+            }
+            DataType::Int64 => Ok(Self::F64(widened(array.as_primitive()))),
+            Boolean => {
+                let bits = array.as_boolean().values();
+                let mut values = Vec::with_capacity(bits.len().next_multiple_of(64));
+                for word in bits.bit_chunks().iter_padded() {
+                    values.extend(
+                        word.to_le_bytes().into_iter().flat_map(|byte| BITS[usize::from(byte)]),
+                    );
+                }
+                values.truncate(bits.len());
+                Ok(Self::F32(with_nulls(values, array, f32::NAN)))
+            }
+            Float16 | Int8 | Int16 | UInt8 | UInt16 => {
                 Self::from_array(&cast(array, &Float32).map_err(Error::data)?)
             }
             _ => Self::from_array(&cast(array, &Float64).map_err(Error::data)?),
@@ -207,10 +234,35 @@ fn nulls_as<T: ArrowPrimitiveType>(
     array: &PrimitiveArray<T>,
     nan: T::Native,
 ) -> ScalarBuffer<T::Native> {
-    let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) else {
-        return array.values().clone();
-    };
-    let mut values = array.values().to_vec();
-    (!nulls.inner()).set_indices().for_each(|row| values[row] = nan);
+    match array.null_count() {
+        0 => array.values().clone(),
+        _ => converted(array, |it| it, nan),
+    }
+}
+
+fn converted<T: ArrowPrimitiveType, F: ArrowNativeType>(
+    array: &PrimitiveArray<T>,
+    convert: impl Fn(T::Native) -> F,
+    nan: F,
+) -> ScalarBuffer<F> {
+    with_nulls(array.values().iter().map(|&it| convert(it)).collect(), array, nan)
+}
+
+/// Returns 64-bit integers as floats. Only AVX-512 converts those by vectors, but any processor does if they fit in 32 bits.
+fn widened(array: &PrimitiveArray<Int64Type>) -> ScalarBuffer<f64> {
+    match array.values().iter().fold(0, |all, &it| all | (it.wrapping_add(1 << 31) as u64 >> 32)) {
+        0 => converted(array, |it| f64::from(it as i32), f64::NAN),
+        _ => converted(array, |it| it as f64, f64::NAN),
+    }
+}
+
+fn with_nulls<F: ArrowNativeType>(
+    mut values: Vec<F>,
+    array: &dyn Array,
+    nan: F,
+) -> ScalarBuffer<F> {
+    if let Some(nulls) = array.nulls().filter(|nulls| nulls.null_count() > 0) {
+        (!nulls.inner()).set_indices().for_each(|row| values[row] = nan);
+    }
     values.into()
 }

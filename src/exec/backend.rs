@@ -10,7 +10,7 @@ use crate::encode::Terms;
 use crate::error::Result;
 use crate::event::Event;
 use crate::model::{Scored, Scorer};
-use crate::solver::{Abilities, Share};
+use crate::solver::{Abilities, Alone, Crew, Share};
 use crate::stats::{Answer, Query, RowSet};
 
 pub trait Backend {
@@ -23,6 +23,11 @@ pub trait Backend {
     /// Answers `query`, going on from the caller's [`Partial`] answer, which it then leaves empty.
     /// The terms that it meets are added to the caller's.
     fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply>;
+
+    /// Returns the threads that a solver may use while it is fed rows.
+    fn crew(&self) -> &dyn Crew {
+        &Alone
+    }
 
     /// Returns the memory that a solver may take for a sparse factorisation.
     fn room_to_factorise(&self) -> Allowance;

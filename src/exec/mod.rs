@@ -4,6 +4,7 @@
 mod backend;
 mod budget;
 mod data;
+mod helpers;
 mod memory;
 mod pager;
 mod pipeline;

@@ -6,6 +6,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
+use super::helpers::Helpers;
 use super::memory::{self, Memory, Room};
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
@@ -18,7 +19,7 @@ use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
 use crate::filter::FilterOutcome;
 use crate::model::{Scored, Scorer};
-use crate::solver::{Abilities, Share};
+use crate::solver::{Abilities, Crew, Share};
 use crate::source::Cursor;
 use crate::spec::{FitSpec, Machine, RowOrder};
 use crate::stats::{Accumulator, Answer, Counts, GramKind, Query, Request, RowSet};
@@ -27,6 +28,7 @@ use crate::sync::lock;
 pub struct Threads<'a> {
     pub data: &'a Data,
     pipeline: Pipeline,
+    helpers: Helpers,
     order: RowOrder,
     memory: Memory<'a>,
     /// What the pipeline's budget allows for.
@@ -53,7 +55,16 @@ impl<'a> Threads<'a> {
         let memory = Memory::new(data, fits, machine, reserved);
         let room = memory.first_room()?;
         let pipeline = Pipeline::new(memory.budget(room, observer)?)?;
-        Ok(Self { data, pipeline, order, memory, room: room.into(), rows: RowCache::default() })
+        let helpers = Helpers::new(pipeline.budget().workers);
+        Ok(Self {
+            data,
+            pipeline,
+            helpers,
+            order,
+            memory,
+            room: room.into(),
+            rows: RowCache::default(),
+        })
     }
 
     /// Merges the sums of `chunks` into the caller's partial answer, in order, and calls `merged`
@@ -190,7 +201,9 @@ impl<'a> Threads<'a> {
     fn plan_keeping_rows(&self, query: &Query) {
         match query.rows {
             RowSet::Sample => self.rows.keep_up_to(memory::sample_bytes(self.data)),
-            RowSet::MiniBatch(1..) => self.rows.clear(),
+            RowSet::MiniBatch(1..) if !(query.will_repeat && self.pipeline.budget().cache > 0) => {
+                self.rows.clear()
+            }
             _ if query.will_repeat => self.rows.keep_up_to(self.pipeline.budget().cache),
             _ => self.rows.keep_up_to(0),
         }
@@ -218,6 +231,10 @@ impl Backend for Threads<'_> {
             rows,
             keeps_sums: false,
         }
+    }
+
+    fn crew(&self) -> &dyn Crew {
+        &self.helpers
     }
 
     fn room_to_factorise(&self) -> Allowance {

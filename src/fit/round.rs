@@ -250,7 +250,13 @@ impl Round<'_> {
         answer.moments.grow(facts.terms.count());
         let moments = facts.moments.as_ref().unwrap_or(&answer.moments);
         for (&at, rows) in self.members.iter().zip(&mut answer.kept) {
-            fits[at].feed(std::mem::take(rows), *chunks, facts, moments, &self.engine.rules)?;
+            fits[at].feed(
+                std::mem::take(rows),
+                *chunks,
+                facts,
+                moments,
+                (&self.engine.rules, self.engine.backend.crew()),
+            )?;
         }
         Ok(true)
     }

@@ -11,6 +11,7 @@ use crate::infer::{FiniteEffects, Inference, StdErrors};
 use crate::linalg::{Unwatched, Watch};
 use crate::model::Fitted;
 use crate::outcome::StopReason;
+use crate::solver::Crew;
 use crate::solver::stop::Rules;
 use crate::solver::{
     AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
@@ -75,6 +76,7 @@ fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Prob
 impl Fit {
     pub(super) fn new(spec: FitSpec, terms: &Terms, engine: &Engine, earlier_steps: u64) -> Self {
         let setting = Setting {
+            has_one_epoch: engine.rules.epochs == Some(1),
             abilities: engine.abilities(),
             is_summarised: engine.update.is_some(),
             hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
@@ -222,11 +224,15 @@ impl Fit {
         self.stop.is_none().then(|| self.span().rows(self.epochs, steps))
     }
 
-    /// Returns whether the fit is likely to read the rows several more times.
+    /// Returns whether the fit is likely to read the rows often enough for keeping them to pay.
     pub(super) fn will_repeat(&self, rules: &Rules) -> bool {
         let is_last = self.span().is_in_epoch()
             && rules.epochs.is_some_and(|it| self.epochs_spent() + 1 >= it);
-        !is_last && self.solver.expects_many_epochs(self.epochs)
+        // Levels cost far more to decode and look up than to keep, so a second epoch repays it.
+        let rereads_levels = !self.spec.objective.loss.is_least_squares()
+            && !self.layout.factors.is_empty()
+            && self.layout.shrunk.is_empty();
+        !is_last && (rereads_levels || self.solver.expects_many_epochs(self.epochs))
     }
 
     pub(super) fn request(&mut self, terms: &Terms, share: &Share) -> Request {
@@ -257,7 +263,7 @@ impl Fit {
         chunks: usize,
         Facts { terms, past, .. }: &Facts,
         moments: &Moments,
-        rules: &Rules,
+        (rules, crew): (&Rules, &dyn Crew),
     ) -> Result<(), Diverged> {
         if self.layout.terms != terms.count() {
             self.refresh_layout(terms);
@@ -269,6 +275,7 @@ impl Fit {
             max_steps: rules.max_steps.unwrap_or(u64::MAX).saturating_sub(self.earlier_steps()),
             inherited: inherited.map(|it| it.coefficients(terms, self.layout.coding)),
             past: past.as_ref(),
+            crew,
         };
         let problem = problem(&self.spec, &self.layout, moments);
         self.solver.feed(rows, &feeding, &problem, &mut self.as_read)

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::centre::{Shift, select};
+use super::singles::add_in_singles;
 use super::triangle::TriangleSum;
 use super::{Pairs, Triangle, Unwatched, Watch, add_scaled};
 use crate::design::kernels::{Kernels, LANES};
@@ -55,6 +56,9 @@ impl Gram {
             USUAL_FULL_TERMS.max(dense + 256)
         }
     }
+
+    /// With more numeric terms than this, a matrix that is estimated from some of the rows is multiplied out in `f32`.
+    const MOST_IN_DOUBLES: usize = 257;
 
     /// The most terms in any full matrix, so that a place in its triangle fits in 32 bits.
     pub const MOST_TERMS: usize = 1 << 16;
@@ -296,6 +300,19 @@ impl Gram {
 
     /// Adds the rows `picks`, which must ascend, each with `times` its weight in `row_weights`.
     pub fn add(&mut self, batch: &Batch, picks: &[u32], times: f64, row_weights: Option<&[f64]>) {
+        // A row that stands for others leaves far more noise than rounding to `f32` does.
+        let is_numeric = batch.factors.is_empty() && batch.flags.is_empty();
+        if times > 1.0 && self.dense > Self::MOST_IN_DOUBLES && is_numeric && !self.has_border() {
+            let weights = Vec::from_iter(
+                picks.iter().map(|&row| times * row_weights.map_or(1.0, |it| it[row as usize])),
+            );
+            return add_in_singles(
+                batch,
+                picks,
+                &weights,
+                Arc::make_mut(&mut self.lower).as_mut_slice(),
+            );
+        }
         let kernels = Kernels::best();
         let (mut tile, mut rows, width) =
             (Tile::default(), Rows::default(), self.dense.min(self.block));
@@ -311,9 +328,7 @@ impl Gram {
                 rows.fill(batch, picks);
                 self.add_outside_block(&rows, &weights);
             } else if self.block > self.dense {
-                rows.fill_with(batch, &[], picks);
-                let factors = Vec::from_iter(batch.factors.iter().map(|factor| factor.pick(picks)));
-                kernels.add_indicator_products((&rows, &factors), &weights, &mut cross, lower);
+                kernels.add_indicator_products(batch, (picks, &weights), &tile, &mut cross, lower);
             }
         }
         let all_hold_1 = batch.factors.iter().all(|factor| factor.values.is_none());

@@ -16,6 +16,7 @@ mod pages;
 mod pairs;
 mod precise_gram;
 mod relations;
+mod singles;
 mod system;
 #[cfg(test)]
 mod tests;

@@ -190,6 +190,7 @@ pub struct Feeding<'a> {
     pub inherited: Option<Coefficients>,
     /// The rows that were learnt on earlier nights.
     pub past: Option<&'a Past>,
+    pub crew: &'a dyn super::Crew,
 }
 
 /// Coefficients about the columns' centres, which a solver can give out or start from.

@@ -2,6 +2,7 @@
 //! next and what to sum over them, and is handed the merged sums. [`Solver`] is that contract.
 
 mod convergence;
+mod crew;
 mod damping;
 mod descent;
 mod footprint;
@@ -37,6 +38,7 @@ mod working_set;
 
 use std::ops::{Deref, DerefMut};
 
+pub use crew::{Alone, Crew};
 pub use footprint::{Footprint, TableUse};
 use gd::Gd;
 use hashed::Hashed;
@@ -82,6 +84,8 @@ pub struct Setting {
     pub earlier_steps: u64,
     /// Whether the fit's sums will be kept for a later update.
     pub is_summarised: bool,
+    /// Whether there is to be no second epoch.
+    pub has_one_epoch: bool,
 }
 
 /// Any solver, in a form that can be serialised.

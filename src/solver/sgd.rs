@@ -2,7 +2,7 @@
 //!
 //! After the sample and the mini-batches of its [`Start`], each epoch takes the exact gradient and
 //! an L-BFGS step preconditioned by H, the Gram matrix from epoch 1. H is gathered again only if it
-//! has gone out of date, or proves too rough.
+//! has gone out of date, or proves too rough. For least squares with an exact H, epoch 1 is all that it takes.
 
 use std::cell::Cell;
 
@@ -40,6 +40,10 @@ const MOST_DRIFT: f64 = 1.7;
 /// An L1 penalty takes several times the epochs with a bordered H. So H is then full up to this
 /// many numeric columns, which the default memory limit holds.
 const MOST_FULL_UNDER_L1: usize = 6000;
+/// Up to this many numeric columns, an exact H costs less than the second epoch that it saves least squares.
+const ONE_PASS_COLUMNS: usize = 80;
+/// Epoch 1 is enough if its rounding is under this share of the tolerance.
+const MOST_ROUNDING: f64 = 0.1;
 /// L-BFGS remembers this many steps.
 const LBFGS_MEMORY: usize = 24;
 
@@ -82,12 +86,24 @@ pub struct Sgd {
     phase: SgdPhase,
     steps: u64,
     converged: bool,
+    has_one_epoch: bool,
+    /// The deviance at the optimum, if epoch 1 was enough.
+    deviance: Option<f64>,
 }
 
 impl Sgd {
     pub fn new(objective: Objective, setting: &Setting) -> Self {
         let phase = SgdPhase::Starting(Box::default());
-        Self { objective, abilities: setting.abilities, phase, steps: 0, converged: false }
+        let &Setting { abilities, has_one_epoch, .. } = setting;
+        Self {
+            objective,
+            abilities,
+            phase,
+            steps: 0,
+            converged: false,
+            has_one_epoch,
+            deviance: None,
+        }
     }
 }
 
@@ -106,7 +122,14 @@ impl Solver for Sgd {
             && columns <= MOST_FULL_UNDER_L1;
         let later = match &self.phase {
             SgdPhase::Starting(start) => {
-                return Request { is_full, ..start.request(&self.objective, share) };
+                let mut request = Request { is_full, ..start.request(&self.objective, share) };
+                let saves_an_epoch = self.objective.loss.is_least_squares()
+                    && columns <= ONE_PASS_COLUMNS
+                    && !self.has_one_epoch;
+                if saves_an_epoch && matches!(request.gram, GramKind::Thinned(_)) {
+                    request.gram = GramKind::Exact;
+                }
+                return request;
             }
             SgdPhase::Descending(later) => later,
         };
@@ -145,9 +168,16 @@ impl Solver for Sgd {
                 least_squares && coverage == Coverage::Whole && start.has_whole_hessian();
             if !is_exact {
                 if start.step(request, sums, coverage, problem) {
-                    self.phase = SgdPhase::Descending(
-                        ExactGradients::new(start, self.abilities, problem).into(),
-                    );
+                    let known = start.exact_sums(problem);
+                    let mut later = ExactGradients::new(start, self.abilities, problem);
+                    if let Some((sums, _)) =
+                        known.filter(|(_, moved)| later.can_trust(*moved, problem))
+                    {
+                        let deviance = sums.totals.deviance;
+                        self.converged = later.step(request, sums, problem)?;
+                        self.deviance = self.converged.then_some(deviance);
+                    }
+                    self.phase = SgdPhase::Descending(later.into());
                 } else if !self.abilities.mini_batches {
                     start.take_epoch_whole();
                 }
@@ -200,7 +230,7 @@ impl Solver for Sgd {
     fn deviance(&self) -> Option<f64> {
         match &self.phase {
             SgdPhase::Starting(_) => None,
-            SgdPhase::Descending(later) => later.descent.fallback_deviance(),
+            SgdPhase::Descending(later) => later.descent.fallback_deviance().or(self.deviance),
         }
     }
 
@@ -247,6 +277,12 @@ impl ExactGradients {
     /// Returns whether H holds every row, at its curvature for the coefficients now.
     fn is_exact(&self) -> bool {
         self.thinning_noise == 0.0 && self.drift == 1.0
+    }
+
+    /// Returns whether sums that were followed through steps of `moved` standard errors can stand for a pass.
+    fn can_trust(&self, moved: f64, problem: &Problem) -> bool {
+        self.refresh == Refresh::No
+            && moved * self.hessian.step_error(problem.watch) < MOST_ROUNDING * problem.tolerance
     }
 
     fn can_settle(&self, problem: &Problem) -> bool {

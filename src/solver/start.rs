@@ -18,9 +18,9 @@ use super::penalty::Penalty;
 use super::structure::Structure;
 use super::{Coefficients, Coverage, Objective, Problem, Share, Solution, Span};
 use crate::design::{CONSTANT, Layout};
-use crate::linalg::{Gram, Unwatched, add_scaled, has_many_levels};
+use crate::linalg::{Gram, Unwatched, add_scaled, dot, has_many_levels};
 
-use crate::stats::{GramKind, Request, Sums, Thinning};
+use crate::stats::{GramKind, Request, Sums, Thinning, Totals};
 
 /// Up to this many numeric columns, an exact Gram matrix costs little beside decoding them.
 const EXACT_COLUMNS: usize = 24;
@@ -37,6 +37,8 @@ pub const USUAL_EXTENT: f64 = 4.0;
 const MOST_LOG_DRIFT: f64 = 30.0;
 /// A mini-batch is of no use if it has this many times the deviance of all the rows before it.
 const DROWNING: f64 = 1e4;
+/// A deviance that steps have cut to under this share has lost too many digits to be used.
+const LEAST_LOSS_LEFT: f64 = 1e-6;
 const MOST_SAMPLE_PASSES: u32 = 30;
 /// The sample's fit is good enough once a step starts within this many of its standard errors.
 const SAMPLE_TOLERANCE: f64 = 5.0;
@@ -78,6 +80,8 @@ pub struct Start {
     pub drift: f64,
     /// The deviance of the epoch's rows so far.
     deviance: f64,
+    /// The quadratic model's deviance at `coef`. For least squares with an exact Gram matrix, it is the rows' own.
+    modelled: f64,
     /// Whether the loss overflowed or nearly, after which the rest of the epoch is of no use.
     pub has_overflowed: bool,
 
@@ -287,6 +291,9 @@ impl Start {
         let (share, drift) =
             if waits { (0.0, 1.0) } else { shorten(hessian, &step.change, problem) };
         let gradient_change = hessian.gradient_change(&self.coef, &self.gradient, &step.change);
+        let rise =
+            2.0 * dot(&self.gradient, &step.change) + share * dot(&gradient_change, &step.change);
+        self.modelled += sums.totals.deviance + share * rise;
         add_scaled(&mut self.coef, share, &step.change);
         add_scaled(&mut self.gradient, share, &gradient_change);
 
@@ -295,6 +302,24 @@ impl Start {
         let stale_rows = if self.rows > 0.0 { self.rows } else { rows };
         self.drift = drift * (self.drift.max(1.0) * stale_rows + (rows - stale_rows)) / rows;
         self.rows = rows;
+    }
+
+    /// Returns the sums that a pass at `coef` would give, if epoch 1 has made those known, and a bound in standard errors
+    /// on how far its steps went. Their rounding is a share of that.
+    pub fn exact_sums(&self, problem: &Problem) -> Option<(Sums, f64)> {
+        let is_exact = problem.objective.loss.is_least_squares()
+            && self.phase == StartPhase::Epoch
+            && self.thinning_noise == 0.0
+            && !self.has_overflowed
+            && self.hessian.as_ref().is_some_and(|it| it.gram().is_full());
+        let (weight, deviance, gradient) =
+            (problem.moments.weight(), self.modelled, self.gradient.clone());
+        let sums = Sums {
+            totals: Totals { weight, deviance, gradient, ..Totals::default() },
+            ..Sums::default()
+        };
+        (is_exact && deviance > LEAST_LOSS_LEFT * self.deviance)
+            .then(|| (sums, (self.deviance / deviance * self.rows).sqrt()))
     }
 
     pub fn shed(&mut self) {

@@ -35,6 +35,7 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
         keeps_sums: false,
     };
     let setting = Setting {
+        has_one_epoch: false,
         abilities,
         hash_bits: None,
         features: 3,

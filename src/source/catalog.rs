@@ -17,7 +17,7 @@ use super::projection::{Origin, Projection, Wanted, repeat};
 use super::sizes::{Load, Sizes};
 use super::spill::Spill;
 use super::widen::widen;
-use super::{AT_ONCE, Access, Found, Lake, Partition, Reading, in_order, s3, tables};
+use super::{AT_ONCE, Access, Found, Lake, Partition, Reading, in_order, on_threads, s3, tables};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::Observer;
 use crate::filter::{FilterOutcome, Filters, Known};
@@ -176,17 +176,17 @@ impl Catalog {
             (0, 0, vec![Vec::new(); count], vec![0; count]);
         *lock(&self.measured) = Sizes { loads: vec![Load::default(); count], ..Sizes::default() };
         let is_fetched_with_others = |(entry, _): &(Entry, _)| {
-            entry.found.is_remote()
-                && (entry.footer.is_some()
-                    || entry.footer_bytes < access.machine.room() / (2 * AT_ONCE as u64))
+            entry.footer.is_some()
+                || entry.footer_bytes < access.machine.room() / (2 * AT_ONCE as u64)
         };
+        let openers = access.openers(files.iter().map(|it| &it.0.found));
         let mut files = files.into_iter().peekable();
         while files.peek().is_some() {
-            let (group, mut plans) = (Vec::from_iter(files.by_ref().take(64)), Vec::new());
+            let (group, mut plans) = (Vec::from_iter(files.by_ref().take(256)), Vec::new());
             let plan = |(entry, conversion): &(Entry, Option<Arc<Conversion>>)| {
                 access.check_stop().and_then(|()| self.plan(entry, conversion.as_deref()))
             };
-            in_order(&group, is_fetched_with_others, plan, |_, plan: Result<_>| {
+            on_threads(&group, openers, is_fetched_with_others, plan, |_, plan: Result<_>| {
                 plan.map(|plan| plans.push(plan))
             })?;
             for ((entry, conversion), plan) in group.into_iter().zip(plans) {

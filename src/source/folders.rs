@@ -93,7 +93,13 @@ impl Folders {
         let ends =
             ends.filter(|file| file.member.is_none() && self.0.iter().any(|it| !it.gives_way));
         let read = |file: &Found| {
-            Footer::read(file, &OpenFile::new(file).ok()?, access, access.machine.room()).ok()
+            Footer::read(
+                file,
+                &OpenFile::new(file).ok()?,
+                access,
+                (access.machine.room(), &Default::default()),
+            )
+            .ok()
         };
         let own = Vec::from_iter(
             ends.filter_map(read).filter(|it| !it.is_empty()).flat_map(|it| nodes(it.schema())),

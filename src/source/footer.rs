@@ -7,6 +7,7 @@ use arrow::datatypes::SchemaRef;
 use super::gauge::Gauge;
 use super::nodes::Node;
 use super::open_file::OpenFile;
+use super::parquet::Template;
 use super::{
     Access, Batches, Found, Frame, Partition, Reading, csv, decoding, foreign, ipc, parquet,
 };
@@ -18,7 +19,7 @@ use crate::filter::Known;
 pub struct Carried {
     /// The decoder of an Arrow file, once its dictionaries are loaded.
     decoder: Option<ipc::Decoder>,
-    parquet: Option<parquet::Decoder>,
+    parquet: Option<Arc<parquet::Decoder>>,
     pub gauge: Arc<Gauge>,
 }
 
@@ -84,7 +85,12 @@ impl Format {
 
 impl Footer {
     /// Reads the footer of a file in any format, if that takes no more memory than `room`.
-    pub fn read(found: &Found, file: &OpenFile, access: &Access, room: u64) -> Result<Self> {
+    pub fn read(
+        found: &Found,
+        file: &OpenFile,
+        access: &Access,
+        room: (u64, &Template),
+    ) -> Result<Self> {
         if let Some(frame) = &found.frame {
             return Ok(Self::Frame(frame.clone()));
         }
@@ -127,14 +133,17 @@ impl Footer {
         found: &Found,
         file: &OpenFile,
         statistics: bool,
-        room: u64,
+        (room, template): (u64, &Template),
     ) -> Result<Self> {
         let gauge = Gauge::new(room);
         let footer = decoding(found, || match format {
-            Format::Parquet | Format::TableParquet => {
-                parquet::Footer::read(file, statistics, format == Format::TableParquet, &gauge)
-                    .map(Self::Parquet)
-            }
+            Format::Parquet | Format::TableParquet => parquet::Footer::read(
+                file,
+                statistics,
+                format == Format::TableParquet,
+                (&gauge, template),
+            )
+            .map(Self::Parquet),
             Format::ArrowStream => ipc::Footer::of_stream(file).map(Self::Arrow),
             Format::Arrow | Format::Csv | Format::Frame => {
                 ipc::Footer::read(file, &gauge).map(Self::Arrow)
@@ -218,11 +227,15 @@ impl Footer {
     ) -> Result<Batches> {
         match self {
             Self::Parquet(footer) => decoding(found, || {
-                let decoder = match &mut carried.parquet {
-                    Some(decoder) => decoder,
-                    none => none.insert(footer.decoder(columns)?),
-                };
-                footer.open(file, (columns, decoder), (partition, skip), reading, &carried.gauge)
+                let decoder = carried
+                    .parquet
+                    .get_or_insert_with(|| parquet::Decoder::new(footer, columns, true));
+                Ok(Box::new(decoder.open(
+                    file,
+                    (partition, skip),
+                    reading.batch_rows,
+                    &carried.gauge,
+                )) as Batches)
             }),
             Self::Arrow(footer) => decoding(found, || {
                 let decoder = footer.load(&mut carried.decoder, file, columns, partition)?;

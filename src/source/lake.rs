@@ -12,10 +12,11 @@ use super::fingerprint::Stamp;
 use super::footer::{Footer, Format};
 use super::heading::repeated;
 use super::open_file::OpenFile;
+use super::parquet::Template;
 use super::tables::Deleted;
 use super::{
     AT_ONCE, Access, Discovery, Folders, Found, Heading, Reading, Skipped, Snapshot, blank,
-    in_order, note_stray_output,
+    in_order, note_stray_output, on_threads,
 };
 use crate::error::{Error, Result, counted, in_words, listed};
 use crate::event::Observer;
@@ -34,6 +35,7 @@ pub struct Lake {
     pub stray_outputs: Vec<PathBuf>,
     /// The tables that [`Lake::find`] met.
     pub tables: Vec<Arc<Snapshot>>,
+    template: Arc<Template>,
 }
 
 #[derive(Clone)]
@@ -45,6 +47,7 @@ pub struct Entry {
     pub footer: Option<Arc<Footer>>,
     pub footer_bytes: u64,
     pub is_empty: bool,
+    template: Arc<Template>,
 }
 
 impl Entry {
@@ -54,8 +57,10 @@ impl Entry {
     }
 
     pub fn footer(&self, file: &OpenFile, statistics: bool) -> Result<Arc<Footer>> {
-        let read =
-            || Footer::read_as(self.format, &self.found, file, statistics, u64::MAX).map(Arc::new);
+        let read = || {
+            Footer::read_as(self.format, &self.found, file, statistics, (u64::MAX, &self.template))
+                .map(Arc::new)
+        };
         self.footer.clone().map_or_else(read, Ok)
     }
 }
@@ -95,51 +100,68 @@ impl Lake {
             filters: access.spec.filters.clone(),
             stray_outputs: Vec::new(),
             tables: Vec::new(),
+            template: Arc::default(),
         };
         let (mut held, mut headers, mut titled) = (0, HashSet::new(), Vec::new());
         let mut first_empty = None;
+        let template = &lake.template.clone();
         let read = |found: &Found, room: u64| {
             access.check_stop()?;
             let file = OpenFile::new(found)?;
-            Ok((file.stamp, Footer::read(found, &file, access, room)?))
+            Ok((file.stamp, Footer::read(found, &file, access, (room, template))?))
         };
         let share = |found: &Found| read(found, access.machine.room() / (2 * AT_ONCE as u64));
-        in_order(files, Found::is_remote, share, |found, shared| {
-            // A footer that is too large to read beside others is read alone.
-            let first = lake.files.first().map_or(0, |it| it.footer_bytes);
-            let taken = first + access.machine.footer_room().min(held);
-            let alone = || read(found, access.machine.room().saturating_sub(taken));
-            let outcome = shared
-                .or_else(|error: Error| if error.is_outgrown() { alone() } else { Err(error) });
-            let Some((stamp, mut footer)) = skipped.tolerate(outcome, observer)? else {
-                return Ok(());
-            };
-            if found.is_stray_output(footer.schema(), access) {
-                lake.stray_outputs.push(found.path.clone());
-                return Ok(());
-            }
-            if let Footer::Csv(header) = &mut footer {
-                titled.extend(header.has_title.then(|| found.path.clone()));
-                // Share one copy of the columns, as thousands of files may have the same ones.
-                headers.insert(header.columns.clone());
-                header.columns = headers.get(&header.columns).unwrap_or(&header.columns).clone();
-            }
-            let (footer, at) = (Arc::new(footer), lake.files.len());
-            let (format, footer_bytes, is_empty) =
-                (footer.format(), footer.bytes(), footer.is_empty());
-            // An empty file often has made-up types, so its schema counts only if no file has rows.
-            if !is_empty {
-                lake.merged.add(at, found, &footer, &lake.folders);
-            } else if first_empty.is_none() && !footer.schema().fields().is_empty() {
-                first_empty = Some((at, footer.clone()));
-            }
-            held += if at == 0 { 0 } else { footer_bytes };
-            let is_kept = held <= access.machine.footer_room()
-                || matches!(format, Format::Csv | Format::Frame);
-            let (found, footer) = (found.clone(), is_kept.then_some(footer));
-            lake.files.push(Entry { found, stamp, format, footer, footer_bytes, is_empty });
-            Ok(())
-        })?;
+        on_threads(
+            files,
+            access.openers(files.iter()),
+            |_| true,
+            share,
+            |found, shared| {
+                // A footer that is too large to read beside others is read alone.
+                let first = lake.files.first().map_or(0, |it| it.footer_bytes);
+                let taken = first + access.machine.footer_room().min(held);
+                let alone = || read(found, access.machine.room().saturating_sub(taken));
+                let outcome = shared
+                    .or_else(|error: Error| if error.is_outgrown() { alone() } else { Err(error) });
+                let Some((stamp, mut footer)) = skipped.tolerate(outcome, observer)? else {
+                    return Ok(());
+                };
+                if found.is_stray_output(footer.schema(), access) {
+                    lake.stray_outputs.push(found.path.clone());
+                    return Ok(());
+                }
+                if let Footer::Csv(header) = &mut footer {
+                    titled.extend(header.has_title.then(|| found.path.clone()));
+                    // Share one copy of the columns, as thousands of files may have the same ones.
+                    headers.insert(header.columns.clone());
+                    header.columns =
+                        headers.get(&header.columns).unwrap_or(&header.columns).clone();
+                }
+                let (footer, at) = (Arc::new(footer), lake.files.len());
+                let (format, footer_bytes, is_empty) =
+                    (footer.format(), footer.bytes(), footer.is_empty());
+                // An empty file often has made-up types, so its schema counts only if no file has rows.
+                if !is_empty {
+                    lake.merged.add(at, found, &footer, &lake.folders);
+                } else if first_empty.is_none() && !footer.schema().fields().is_empty() {
+                    first_empty = Some((at, footer.clone()));
+                }
+                held += if at == 0 { 0 } else { footer_bytes };
+                let is_kept = held <= access.machine.footer_room()
+                    || matches!(format, Format::Csv | Format::Frame);
+                let (found, footer) = (found.clone(), is_kept.then_some(footer));
+                lake.files.push(Entry {
+                    found,
+                    stamp,
+                    format,
+                    footer,
+                    footer_bytes,
+                    is_empty,
+                    template: template.clone(),
+                });
+                Ok(())
+            },
+        )?;
         if !titled.is_empty() {
             observer(
                 WarningCode::TitleLines

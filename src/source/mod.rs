@@ -19,6 +19,7 @@ mod found;
 mod frame;
 mod gauge;
 mod heading;
+mod in_order;
 mod ipc;
 mod lake;
 mod nodes;
@@ -55,7 +56,10 @@ pub use folders::Folders;
 pub use found::Found;
 pub use frame::Frame;
 pub use heading::Heading;
+pub use in_order::in_order;
+use in_order::{AT_ONCE, on_threads};
 pub use lake::Lake;
+pub use parquet::compare_decoders;
 pub use s3::{Object as RemoteObject, WRITING_BYTES};
 pub use scores::{mark as mark_of_output, note_stray_output};
 pub use sizes::{Load, is_surely_composed};
@@ -68,9 +72,6 @@ pub use wants::{Guide, Use, Wants};
 use crate::error::{Error, ErrorKind, Result, caught};
 
 use crate::spec::{InputSpec, Machine};
-
-/// The most requests to S3 that are made at once in opening files.
-const AT_ONCE: usize = 16;
 
 /// A decoder's complaint, before the file's name is put to it.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
@@ -103,6 +104,16 @@ pub struct Access {
 }
 
 impl Access {
+    /// Returns on how many threads to open these files.
+    fn openers<'a>(&self, mut files: impl ExactSizeIterator<Item = &'a Found>) -> usize {
+        /// A thread repays its start with this many local files, and needs this much room for its heap.
+        const FILES: usize = 16;
+        const BYTES: u64 = 32 << 20;
+        let local = (files.len() / FILES)
+            .min(self.machine.threads.min(self.machine.room() / BYTES) as usize);
+        if files.any(Found::is_remote) { AT_ONCE } else { local.min(AT_ONCE / 2) }
+    }
+
     fn check_stop(&self) -> Result<()> {
         match self.host.stop.load(Ordering::Relaxed) {
             true => Err(Error::new(ErrorKind::Stopped, "stopped while opening the inputs")),
@@ -140,29 +151,6 @@ fn decoding<T>(found: &Found, decode: impl FnOnce() -> Decoded<T>) -> Result<T> 
             .unreadable()
     });
     Err(error.in_file(&found.path))
-}
-
-/// Hands `take` what `work` makes of each item, in order. Items that wait on S3 go several at once.
-pub fn in_order<T: Sync, U: Send>(
-    items: &[T],
-    is_remote: impl Fn(&T) -> bool,
-    work: impl Fn(&T) -> U + Sync,
-    mut take: impl FnMut(&T, U) -> Result<()>,
-) -> Result<()> {
-    for group in items.chunks(AT_ONCE) {
-        std::thread::scope(|threads| {
-            let start = |item| is_remote(item).then(|| threads.spawn(|| work(item)));
-            let started = Vec::from_iter(group.iter().map(start));
-            group.iter().zip(started).try_for_each(|(item, thread)| {
-                match thread.map(|it| it.join()) {
-                    Some(Ok(result)) => take(item, result),
-                    Some(Err(panic)) => std::panic::resume_unwind(panic),
-                    None => take(item, work(item)),
-                }
-            })
-        })?;
-    }
-    Ok(())
 }
 
 /// Returns `whole` from its row `skip` on, in batches of `rows` rows.

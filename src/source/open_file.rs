@@ -1,13 +1,13 @@
 //! A file, or an object in S3, that is read by position.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, IoSliceMut, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use rustix::buffer::spare_capacity;
-use rustix::io::{pread, retry_on_intr};
+use rustix::io::{pread, preadv, retry_on_intr};
 
 use super::fingerprint::Stamp;
 use super::{Found, s3};
@@ -116,6 +116,23 @@ impl OpenFile {
                 self.reader(start).read_exact(&mut bytes).map(|()| bytes)
             }
         }
+    }
+
+    /// Fills `parts` in turn with the bytes from `position` on. For a local file that takes one call.
+    pub fn read_into(&self, mut position: u64, mut parts: &mut [IoSliceMut]) -> io::Result<()> {
+        IoSliceMut::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            let read = match self.local() {
+                Some(file) => retry_on_intr(|| preadv(file, parts, position))?,
+                None => self.reader(position).read(&mut parts[0])?,
+            };
+            if read == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            position += read as u64;
+            IoSliceMut::advance_slices(&mut parts, read);
+        }
+        Ok(())
     }
 
     pub fn reader(&self, position: u64) -> ReaderAt {

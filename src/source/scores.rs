@@ -37,7 +37,7 @@ fn is_marked(schema: &Schema) -> bool {
 fn footer(found: &Found, access: &Access) -> Option<Footer> {
     let is_text = Format::of_name(&found.path.to_string_lossy()) == Some(Format::Csv);
     let file = OpenFile::new(found).ok().filter(|_| !is_text && found.member.is_none())?;
-    Footer::read(found, &file, access, access.machine.room()).ok()
+    Footer::read(found, &file, access, (access.machine.room(), &Default::default())).ok()
 }
 
 impl Siblings {

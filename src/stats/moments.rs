@@ -35,6 +35,13 @@ impl Moment {
         self.furthest = if x.abs() > self.furthest { x.abs() } else { self.furthest };
     }
 
+    /// Works like [`Moment::add`], for an x of 1.
+    #[inline(always)]
+    fn add_level(&mut self, y: f64, weight: f64) {
+        (self.weight, self.target) = (self.weight + weight, self.target + weight * y);
+        (self.sum, self.squares, self.furthest) = (self.sum + weight, self.squares + weight, 1.0);
+    }
+
     fn merge(&mut self, other: &Moment) {
         self.weight += other.weight;
         self.target += other.target;
@@ -122,12 +129,22 @@ impl Moments {
             let is_narrow = matches!(column.values, Values::F32(_));
             moment.merge(&Moment { sum, squares, furthest, is_narrow, ..Moment::default() });
         }
-        if !batch.factors.is_empty() {
-            for (row, &y) in outcomes.target.iter().enumerate() {
-                let weight = outcomes.weight_of(row);
-                for factor in &batch.factors {
-                    self.terms[factor.terms[row] as usize].add(factor.value(row), y, weight);
-                }
+        let (plain, valued): (Vec<_>, Vec<_>) =
+            batch.factors.iter().partition(|it| it.values.is_none());
+        // Two columns take turns, so that an addition to a common level need not wait for the one before.
+        for pair in plain.chunks(2) {
+            let (first, second) = (&*pair[0].terms, pair.get(1).map(|it| &*it.terms));
+            for (row, (&y, &term)) in outcomes.target.iter().zip(first).enumerate() {
+                let weight = weights.map_or(1.0, |all| all[row]);
+                self.terms[term as usize].add_level(y, weight);
+                second
+                    .into_iter()
+                    .for_each(|all| self.terms[all[row] as usize].add_level(y, weight));
+            }
+        }
+        for factor in valued {
+            for (row, (&y, &term)) in outcomes.target.iter().zip(&*factor.terms).enumerate() {
+                self.terms[term as usize].add(factor.value(row), y, outcomes.weight_of(row));
             }
         }
         for flag in &batch.flags {

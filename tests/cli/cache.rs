@@ -136,7 +136,8 @@ fn drifting_nights(nights: u64, mut step: impl FnMut(&mut Dice) -> f64) -> u64 {
             assert_eq!(assert_near(&scratch, "--family poisson"), 30);
         }
     }
-    assert!(entries(&scratch).len() < 40, "the cache is not pruned");
+    // Each file has its sums and its profile.
+    assert!(entries(&scratch).len() < 2 * 40, "the cache is not pruned");
     reads
 }
 

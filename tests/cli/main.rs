@@ -6,6 +6,7 @@ mod cache;
 mod config;
 mod corruption;
 mod csv;
+mod decoder;
 mod errors;
 mod failures;
 mod families;

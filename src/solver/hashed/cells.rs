@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::ElasticNet;
 use super::evidence::Evidence;
-use crate::design::{Floats, Keys, ShrunkColumn};
+use crate::design::{Capacity, Coded, Floats, Keys, ShrunkColumn};
+use crate::solver::Coefficients;
 use crate::solver::penalty::soft_threshold;
 
 /// A level's weight before the L1 penalty shrinks it, and the curvature of its rows so far. Side by
@@ -40,6 +41,23 @@ impl Cells {
         self.all.resize(places.max(self.all.len()), [0.0; 2]);
     }
 
+    /// Gives these coefficients to the cells at `places` that no row has had yet.
+    pub fn start(&mut self, places: &[u64], coefficients: impl Iterator<Item = f64>, scale: f64) {
+        for (&place, coefficient) in places.iter().zip(coefficients) {
+            if let [weight, 0.0] = &mut self.all[place as usize] {
+                *weight = (coefficient / scale) as f32;
+            }
+        }
+    }
+
+    /// Adds `share` of each change of weight, and all of each curvature, to the cells at `places`.
+    pub fn change(&mut self, places: &[u64], changes: &[Cell], share: f64) {
+        for (&place, [change, curvature]) in places.iter().zip(changes) {
+            let cell = &mut self.all[place as usize];
+            *cell = [cell[0] + share as f32 * change, cell[1] + curvature];
+        }
+    }
+
     pub fn weight(&self, [unshrunk, curvature]: Cell) -> f64 {
         match self.penalty.l1 {
             0.0 => unshrunk.into(),
@@ -58,6 +76,21 @@ impl Cells {
 }
 
 impl Column {
+    /// Turns the keys of a batch's levels into the places of their cells. Each that is new takes its weight from `start`.
+    pub fn enrol(
+        &mut self,
+        coded: &mut Coded,
+        capacity: Capacity,
+        start: Option<&Coefficients>,
+        scale: f64,
+    ) {
+        let earlier = start.map(|start| start.of_levels(coded));
+        let places = coded.enrol(Arc::make_mut(&mut self.keys), capacity);
+        self.cells.grow(self.keys.places_end());
+        (coded.places, coded.names) = (places.into_iter().map(u64::from).collect(), None);
+        self.cells.start(&coded.places, earlier.into_iter().flatten(), scale);
+    }
+
     /// Returns the levels' cells, in the order of their indices.
     pub fn in_order(&self) -> impl Iterator<Item = Cell> {
         self.keys.all().map(|(place, _)| self.cells.all[place])

@@ -204,7 +204,7 @@ impl Solver for Hashed {
         }
         let HashedPhase::Online(online) = &mut self.phase else { return Ok(()) };
         let start = at.inherited.as_ref();
-        batches.iter_mut().for_each(|(examples, _)| online.enrol(examples, start, problem.layout));
+        online.enrol(&mut batches, start, problem.layout, at.crew);
         if is_sample {
             batches = sample::shuffle(batches, self.settings.seed);
             let coef = online.numbers.coef.iter_mut();
@@ -212,7 +212,7 @@ impl Solver for Hashed {
         }
         batches.truncate(at.max_steps.saturating_sub(self.steps).try_into().unwrap_or(usize::MAX));
         let (weight, deviance) =
-            online.learn(&batches, (!is_sample).then_some(self.steps), problem);
+            online.learn(&batches, (!is_sample).then_some(self.steps), problem, at.crew);
         self.steps += batches.len() as u64;
         if self.settings.feeds_all {
             as_read.weight += weight;
@@ -232,7 +232,7 @@ impl Solver for Hashed {
             HashedPhase::Sampling => self.phase = HashedPhase::Waiting,
             HashedPhase::Waiting => {}
             HashedPhase::Online(online) if self.settings.feeds_all => {
-                online.estimate_priors(problem);
+                online.estimate_priors(problem, &super::Alone);
                 self.phase = HashedPhase::Refining(online.finish(problem).into())
             }
             HashedPhase::Online(online) => self.phase = HashedPhase::Enrolling(online.clone()),

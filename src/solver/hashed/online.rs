@@ -3,6 +3,9 @@
 //! A level's step is its gradient over its curvature so far, which starts at the prior's. The
 //! numeric terms share a small Gram matrix. Columns that move together would overshoot, so the
 //! whole step is shortened to suit the mini-batch's curvature along it.
+//!
+//! The columns are dealt into a fixed number of hands, which threads take side by side. Each hand has
+//! sums of its own, and those are added in order, so the threads change no result.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,9 +26,11 @@ use crate::linalg::add_scaled;
 use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
 
-use crate::solver::{Coefficients, Problem};
+use crate::solver::{Coefficients, Crew, Problem};
 use crate::stats::{Past, Thinning};
 
+/// The columns of a mini-batch are dealt into this many hands.
+const HANDS: usize = 8;
 /// After the sample, the numeric terms' Gram matrix takes one row in this many.
 const STRIDE: usize = 32;
 /// That Gram matrix is factorised again once the rows have grown by this factor.
@@ -144,41 +149,76 @@ impl Online {
         result
     }
 
-    /// Turns the keys of a batch's hashed columns into the places of their cells. Each level that is new
+    /// Turns the keys of the batches' hashed columns into the places of their cells. Each level that is new
     /// takes its weight from `start`.
     pub fn enrol(
         &mut self,
-        examples: &mut Examples,
+        batches: &mut [(Examples, Outcomes)],
         start: Option<&Coefficients>,
         layout: &Layout,
+        crew: &dyn Crew,
     ) {
         self.indicators.grow(layout.terms);
         self.owners.resize(layout.terms, None);
-        for coded in &mut examples.coded {
+        let mut hashed = Vec::new();
+        for coded in batches.iter_mut().flat_map(|it| &mut it.0.coded) {
             self.keeps_priors |= start.is_some();
-            let (feature, scale) = (coded.feature, self.units.scales[coded.feature]);
-            let earlier = start.map(|start| start.of_levels(coded));
-            if let Some(shrunk) = layout.shrunk.iter().find(|it| it.feature == feature) {
-                let places = self.enrol_by(shrunk, layout, |keys, most| coded.enrol(keys, most));
-                (coded.places, coded.names) = (places.into_iter().map(u64::from).collect(), None);
-            } else {
-                for term in coded.places.iter().map(|&it| it as usize) {
-                    if self.owners[term].replace(feature).is_none()
-                        && let Some((coef, curvature)) = self.recalled.get(term)
-                    {
-                        self.indicators.all[term] =
-                            [coef / scale, curvature * scale * scale / self.units.loss]
-                                .map(|it| it as f32);
-                    }
-                }
-            }
-            let cells = &mut self.cells_mut(coded).all;
-            for (&place, coefficient) in coded.places.iter().zip(earlier.into_iter().flatten()) {
-                if let [weight, 0.0] = &mut cells[place as usize] {
-                    *weight = (coefficient / scale) as f32;
-                }
+            match layout.shrunk.iter().find(|it| it.feature == coded.feature) {
+                Some(shrunk) => hashed.push((shrunk, coded)),
+                None => self.enrol_terms(coded, start),
             }
         }
+        let levels = self
+            .columns
+            .values()
+            .map(|it| it.keys.count())
+            .chain(hashed.iter().map(|it| it.1.places.len()));
+        if levels.sum::<usize>() >= 1 << self.settings.bits {
+            // The columns compete for the last of the room, and so must take their turns.
+            for (shrunk, coded) in hashed {
+                let (capacity, scale) =
+                    (self.capacity(shrunk, layout), self.units.scales[shrunk.feature]);
+                self.columns
+                    .get_mut(&shrunk.feature)
+                    .into_iter()
+                    .for_each(|it| it.enrol(coded, capacity, start, scale));
+            }
+            return;
+        }
+        let mut by_feature = BTreeMap::<usize, (Capacity, Vec<&mut Coded>)>::new();
+        for (shrunk, coded) in hashed {
+            by_feature
+                .entry(shrunk.feature)
+                .or_insert_with(|| (self.capacity(shrunk, layout), Vec::new()))
+                .1
+                .push(coded);
+        }
+        let scales = &self.units.scales;
+        let parts = self
+            .columns
+            .iter_mut()
+            .rev()
+            .filter_map(|(at, column)| Some((column, scales[*at], by_feature.remove(at)?)));
+        crew.map(parts.collect(), |(column, scale, (capacity, all))| {
+            all.into_iter().for_each(|coded| column.enrol(coded, capacity, start, scale))
+        });
+    }
+
+    fn enrol_terms(&mut self, coded: &Coded, start: Option<&Coefficients>) {
+        let scale = self.units.scales[coded.feature];
+        for term in coded.places.iter().map(|&it| it as usize) {
+            if self.owners[term].replace(coded.feature).is_none()
+                && let Some((coef, curvature)) = self.recalled.get(term)
+            {
+                self.indicators.all[term] =
+                    [coef / scale, curvature * scale * scale / self.units.loss].map(|it| it as f32);
+            }
+        }
+        self.indicators.start(
+            &coded.places,
+            start.into_iter().flat_map(|it| it.of_levels(coded)),
+            scale,
+        );
     }
 
     /// Learns from `batches`, which have been enrolled, and returns their total weight and deviance. `ordinal` is the number
@@ -188,16 +228,17 @@ impl Online {
         batches: &[(Examples, Outcomes)],
         ordinal: Option<u64>,
         problem: &Problem,
+        crew: &dyn Crew,
     ) -> (f64, f64) {
         let thinning = Thinning::new(STRIDE, self.numbers.hessian.gram(), self.numbers.rows);
         let (mut weight, mut loss) = (0.0, 0.0);
         for (at, (examples, outcomes)) in (0..).zip(batches) {
-            let (own_loss, curvatures) = self.update(examples, outcomes);
+            let (own_loss, curvatures) = self.update(examples, outcomes, crew);
             weight += outcomes.total_weight();
             loss += own_loss;
 
             if self.scored.rows >= PRIOR_GROWTH * self.scored.rows_at_estimate {
-                self.estimate_priors(problem);
+                self.estimate_priors(problem, crew);
             }
             if let Some(ordinal) = ordinal.map(|first| first + at) {
                 let mut random = Random::new(self.settings.seed, Purpose::Thinning, 0, ordinal);
@@ -223,27 +264,31 @@ impl Online {
             .unwrap_or(1.0)
     }
 
-    pub fn estimate_priors(&mut self, problem: &Problem) {
+    pub fn estimate_priors(&mut self, problem: &Problem, crew: &dyn Crew) {
         let (dispersion, least) =
             (self.dispersion(), self.settings.penalty(&self.units, problem).l2);
         let is_wanted = !problem.is_one_sided() && !self.keeps_priors;
-        let belief =
-            |precision: f64| ((precision / self.usual_precision).ln() / PRIOR_SPREAD).powi(2);
-        for shrunk in problem.layout.shrunk.iter().filter(|_| is_wanted) {
-            let Some(column) = self.columns.get_mut(&shrunk.feature) else { continue };
+        let (usual, unit, link) =
+            (self.usual_precision, self.units.loss, self.settings.loss.link());
+        let belief = |precision: f64| ((precision / usual).ln() / PRIOR_SPREAD).powi(2);
+        let shrunk = |at: usize| {
+            problem.layout.shrunk.iter().find(|it| it.feature == at).filter(|_| is_wanted)
+        };
+        let parts = self.columns.iter_mut().filter_map(|(&at, column)| Some((shrunk(at)?, column)));
+        crew.map(parts.collect(), |(shrunk, column)| {
             let precision = if shrunk.is_set {
                 // Words overlap, so steps are cut short and the cells understate the evidence. But the
                 // rows were scored before they were learnt from, and so can judge the prior themselves.
                 let [slope, curvature] =
-                    std::mem::take(&mut column.trend).map(|it| it / (dispersion * self.units.loss));
+                    std::mem::take(&mut column.trend).map(|it| it / (dispersion * unit));
                 let change = slope / (curvature + PRIOR_SPREAD.powi(2));
                 Some(column.cells.penalty.l2 * change.clamp(-1.0, 1.0).exp())
                     .filter(|it| it.is_normal())
             } else {
-                column.evidence(shrunk).precision(dispersion, self.settings.loss.link(), belief)
+                column.evidence(shrunk).precision(dispersion, link, belief)
             };
             precision.into_iter().for_each(|it| column.cells.set_precision(it.max(least)));
-        }
+        });
         let Scored { rows, squares, curvature, .. } = self.scored;
         let fade = PRIOR_GROWTH.powi(-3);
         self.scored = Scored {
@@ -257,10 +302,21 @@ impl Online {
 
     /// Takes one step on a mini-batch. Returns the deviance before the step, and each row's
     /// weighted curvature.
-    fn update(&mut self, examples: &Examples, outcomes: &Outcomes) -> (f64, Vec<f64>) {
+    fn update(
+        &mut self,
+        examples: &Examples,
+        outcomes: &Outcomes,
+        crew: &dyn Crew,
+    ) -> (f64, Vec<f64>) {
         let (loss, kernels, batch) = (self.settings.loss, Kernels::best(), examples.numeric());
         let mut eta = batch.eta(&self.numbers.coef);
-        let read = Vec::from_iter(examples.coded.iter().map(|column| self.read(column, &mut eta)));
+        let (rows, hands) = (examples.rows, HANDS.min(examples.coded.len()));
+        let hand = |first: usize| examples.coded[first..].iter().step_by(hands);
+        let read = crew.map((0..hands).collect(), |first| {
+            let mut own = vec![0.0; rows];
+            (Vec::from_iter(hand(first).map(|column| self.read(column, &mut own))), own)
+        });
+        read.iter().for_each(|(_, own)| add_scaled(&mut eta, 1.0, own));
         let mut points = loss.at_rows(eta, outcomes, 1.0);
         for values in [&mut points.deviance, &mut points.slope, &mut points.curvature] {
             outcomes.weigh(values);
@@ -284,14 +340,31 @@ impl Online {
         let mut along =
             DirectionalCurvature { apart: step.decrement, own: curvature_along(&moves) };
         let of_rows = Vec::from_iter(points.slope.iter().zip(&curvatures).map(|(&a, &b)| [a, b]));
-        for (column, cells) in examples.coded.iter().zip(&read).filter(|it| it.0.rows.is_some()) {
-            self.note_trend(column, cells, &of_rows);
+        for (first, (cells, _)) in read.iter().enumerate() {
+            hand(first)
+                .zip(cells)
+                .filter(|it| it.0.rows.is_some())
+                .for_each(|(column, cells)| self.note_trend(column, cells, &of_rows));
         }
-        let changes =
-            examples.coded.iter().zip(read).map(|(column, cells)| {
-                self.propose(column, cells, &of_rows, &mut moves, &mut along)
+        let proposed =
+            crew.map(read.into_iter().enumerate().collect(), |(first, (cells, mut own))| {
+                let mut along = DirectionalCurvature { apart: 0.0, own: 0.0 };
+                own.fill(0.0);
+                let changes = hand(first).zip(cells).map(|(column, cells)| {
+                    (column, self.propose(column, cells, &of_rows, &mut own, &mut along))
+                });
+                (Vec::from_iter(changes), own, along)
             });
-        let changes = Vec::from_iter(changes);
+        let mut changes = BTreeMap::new();
+        for (of_hand, own, part) in proposed {
+            changes.extend(
+                of_hand
+                    .into_iter()
+                    .map(|(column, cells)| (column.feature, (&*column.places, cells))),
+            );
+            add_scaled(&mut moves, 1.0, &own);
+            (along.apart, along.own) = (along.apart + part.apart, along.own + part.own);
+        }
 
         let mut share =
             along.apart / ((along.apart - along.own).max(0.0) + curvature_along(&moves));
@@ -303,13 +376,17 @@ impl Online {
         if share > 0.0 {
             add_scaled(&mut self.numbers.coef, share, &step.change);
         }
-        for (column, changes) in examples.coded.iter().zip(changes) {
-            let cells = &mut self.cells_mut(column).all;
-            for (&place, [change, curvature]) in column.places.iter().zip(changes) {
-                let cell = &mut cells[place as usize];
-                *cell = [cell[0] + share as f32 * change, cell[1] + curvature];
-            }
-        }
+        let parts = self
+            .columns
+            .iter_mut()
+            .rev()
+            .filter_map(|(at, column)| Some((&mut column.cells, changes.remove(at)?)));
+        crew.map(parts.collect(), |(cells, (places, changes))| {
+            cells.change(places, &changes, share)
+        });
+        changes
+            .values()
+            .for_each(|(places, changes)| self.indicators.change(places, changes, share));
         (deviance, curvatures)
     }
 
@@ -374,10 +451,6 @@ impl Online {
 
     fn cells(&self, column: &Coded) -> &Cells {
         self.columns.get(&column.feature).map_or(&self.indicators, |it| &it.cells)
-    }
-
-    fn cells_mut(&mut self, column: &Coded) -> &mut Cells {
-        self.columns.get_mut(&column.feature).map_or(&mut self.indicators, |it| &mut it.cells)
     }
 
     /// Returns the memory that the levels take, with the copies that a checkpoint or a model makes.

@@ -8,6 +8,7 @@ use parquet::file::metadata::{
     ParquetMetaDataReader, ParquetStatisticsPolicy,
 };
 
+use super::Template;
 use super::thrift::{Field, Skimmer, write_struct};
 use crate::source::Decoded;
 use crate::source::gauge::Gauge;
@@ -36,12 +37,14 @@ const PRECISION: i64 = 8;
 const LOGICAL_TYPE: i64 = 10;
 const LAST_CONVERTED_TYPE: i64 = 21;
 
-/// Returns the footer, and the indices of the leaf columns whose types make no sense.
+/// Returns the footer, and the indices of the leaf columns whose types make no sense. If the `template` has yet to be
+/// filled, it also returns the footer's bytes up to the end of its schema.
 pub fn read(
     file: &OpenFile,
     statistics: bool,
     gauge: &Gauge,
-) -> Decoded<(ParquetMetaData, Vec<usize>)> {
+    template: &Template,
+) -> Decoded<(ParquetMetaData, Vec<usize>, Option<Vec<u8>>)> {
     use ParquetStatisticsPolicy::{KeepAll, SkipAll};
     let end = file.stamp.bytes;
     let file = file.expecting(once(end.saturating_sub(USUAL_FOOTER_BYTES)..end));
@@ -57,16 +60,21 @@ pub fn read(
     if !gauge.has_room(MOST_GROWTH * length) {
         gauge.check(2 * length + parsed_bytes(&bytes).ok_or("its footer is damaged")?)?;
     }
-    let options = ParquetMetaDataOptions::new()
+    let mut options = ParquetMetaDataOptions::new()
         .with_encoding_stats_as_mask(false)
         .with_column_stats_policy(if statistics { KeepAll } else { SkipAll });
+    template.stored_like(&bytes).into_iter().for_each(|it| options.set_schema(it));
     let parse =
         |bytes: &[u8]| ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options));
-    parse(&bytes).map(|it| (it, Vec::new())).or_else(|error| {
-        let mended =
-            mend(&bytes).and_then(|(bytes, senseless)| Some((parse(&bytes).ok()?, senseless)));
-        mended.ok_or(error.into())
-    })
+    let opening =
+        || Some(bytes[..find(&Skimmer::new(&bytes, 0).fields()?, SCHEMA)?.value.end].to_vec());
+    parse(&bytes).map(|it| (it, Vec::new(), template.is_empty().then(opening).flatten())).or_else(
+        |error| {
+            let mended = mend(&bytes)
+                .and_then(|(bytes, senseless)| Some((parse(&bytes).ok()?, senseless, None)));
+            mended.ok_or(error.into())
+        },
+    )
 }
 
 /// Returns the memory that a footer's columns, column chunks and notes will take.

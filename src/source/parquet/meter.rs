@@ -40,6 +40,12 @@ impl Meter {
         Arc::new(Mutex::new(Self { gauge, held: bytes, varying: Vec::new(), batch: 0 }))
     }
 
+    /// Notes that memory of `before` bytes is to be replaced by `after`, and fails if there is no room for that.
+    pub fn replace(&mut self, before: u64, after: u64) -> Result<()> {
+        self.held = self.held + after - before;
+        if after > before { self.check(0) } else { Ok(()) }
+    }
+
     pub fn start_batch(&mut self) -> Result<()> {
         self.varying.iter_mut().for_each(Values::start_batch);
         self.batch = self.varying.iter().map(Values::bytes).sum();

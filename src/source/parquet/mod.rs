@@ -1,23 +1,29 @@
 //! Reading Parquet files, page by page.
 
+mod compare;
+mod decoder;
 mod estimate;
 mod metadata;
 mod meter;
 mod schema;
+mod template;
 mod thrift;
+mod tuned;
 mod values;
 
 use std::io::BufReader;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field, Fields, SchemaRef};
+use arrow::datatypes::{DataType, Field, SchemaRef};
 use bytes::Bytes;
+pub use compare::compare_decoders;
+pub use decoder::Decoder;
 use estimate::{page_bytes, row_bytes};
-use meter::{Meter, MeteredGroup};
+pub use template::Template;
+
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
-use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowSelector};
-use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+
 use parquet::basic::Type;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::reader::{ChunkReader, Length};
@@ -25,9 +31,8 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::gauge::Gauge;
 use super::nodes::Node;
 use super::open_file::{OpenFile, ReaderAt};
-use super::{Batches, Decoded, Partition, Reading};
+use super::{Decoded, Partition, Reading};
 use crate::filter::Known;
-use crate::sync::lock;
 
 /// Buffer size for reading a page header. Most headers fit, and a larger buffer would copy part of
 /// each page twice.
@@ -53,15 +58,8 @@ impl ChunkReader for OpenFile {
 
 pub struct Footer {
     pub schema: SchemaRef,
-    metadata: ParquetMetaData,
+    metadata: Arc<ParquetMetaData>,
     pub is_of_table: bool,
-}
-
-/// How some of a file's columns are decoded, in any of its row groups.
-pub struct Decoder {
-    levels: FieldLevels,
-    /// For each leaf column, whether it is decoded as a dictionary.
-    is_dictionary: Vec<bool>,
 }
 
 impl Footer {
@@ -70,11 +68,14 @@ impl Footer {
         file: &OpenFile,
         statistics: bool,
         is_of_table: bool,
-        gauge: &Gauge,
+        (gauge, template): (&Gauge, &Template),
     ) -> Decoded<Self> {
-        let (metadata, senseless) = metadata::read(file, statistics, gauge)?;
-        let schema = schema::declared(metadata.file_metadata(), !is_of_table, &senseless)?.into();
-        Ok(Self { schema, metadata, is_of_table })
+        let (metadata, senseless, opening) = metadata::read(file, statistics, gauge, template)?;
+        let about = metadata.file_metadata();
+        let declared = || schema::declared(about, !is_of_table, &senseless).map(Arc::new);
+        let schema = template.schema_like(about, is_of_table).map_or_else(declared, Ok)?;
+        opening.into_iter().for_each(|it| template.offer(it, about, is_of_table, &schema));
+        Ok(Self { schema, metadata: metadata.into(), is_of_table })
     }
 
     /// Estimates the footer's memory. The schema counts three times, as a decoder holds two more forms of it.
@@ -156,58 +157,6 @@ impl Footer {
             return Err(format!("it declares {declared} rows, and its row groups {rows}").into());
         }
         Ok(partitions)
-    }
-
-    pub fn decoder(&self, columns: &[Node]) -> Decoded<Decoder> {
-        let stored = self.metadata.file_metadata().schema_descr();
-        let fields = Fields::from_iter(self.schema.fields().iter().map(schema::as_read));
-        let mask =
-            ProjectionMask::leaves(stored, columns.iter().flat_map(|node| node.leaves.clone()));
-        let levels = parquet_to_arrow_field_levels(stored, mask, Some(&fields))?;
-        let mut is_dictionary = vec![false; stored.num_columns()];
-        for node in columns {
-            if let DataType::Dictionary(_, values) = schema::as_read(&node.field).data_type() {
-                is_dictionary[node.leaves.start] = values.is_string();
-            }
-        }
-        Ok(Decoder { levels, is_dictionary })
-    }
-
-    /// Returns the batches of one row group, leaving out its first `skip` rows.
-    pub fn open(
-        &self,
-        file: &OpenFile,
-        (columns, decoder): (&[Node], &Decoder),
-        (group, skip): (usize, u64),
-        reading: Reading,
-        gauge: &Arc<Gauge>,
-    ) -> Decoded<Batches> {
-        let (group, batch_rows) = (&self.groups()[group], reading.batch_rows);
-        let meter = Meter::new(gauge.clone(), file.ahead_bytes(ranges(group, columns)));
-        let pages = MeteredGroup {
-            file: file.expecting(ranges(group, columns)),
-            metadata: &self.metadata,
-            group,
-            meter: &meter,
-            batch_rows,
-            is_dictionary: &decoder.is_dictionary,
-        };
-        let rest = (group.num_rows() as u64 - skip) as usize;
-        let selection = (skip > 0)
-            .then(|| vec![RowSelector::skip(skip as usize), RowSelector::select(rest)].into());
-        let mut batches = ParquetRecordBatchReader::try_new_with_row_groups(
-            &decoder.levels,
-            &pages,
-            batch_rows.min(rest),
-            selection,
-        )?;
-        Ok(Box::new(std::iter::from_fn(move || {
-            let started = lock(&meter).start_batch();
-            started.map_or_else(
-                |error| Some(Err(error.into())),
-                |()| Some(batches.next()?.map_err(Into::into)),
-            )
-        })))
     }
 }
 

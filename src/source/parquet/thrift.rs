@@ -33,7 +33,7 @@ impl<'a> Skimmer<'a> {
         self.bytes.get(self.at - 1).copied()
     }
 
-    fn unsigned(&mut self) -> Option<u64> {
+    pub fn unsigned(&mut self) -> Option<u64> {
         let mut value = 0;
         for shift in (0..64).step_by(7) {
             let byte = self.byte()?;
@@ -68,6 +68,29 @@ impl<'a> Skimmer<'a> {
     pub fn fields(&mut self) -> Option<Vec<Field>> {
         let mut all = Vec::new();
         self.each_field(0, |field| all.push(field)).map(|()| all)
+    }
+
+    /// Passes over a struct, and returns its 32-bit integers and its booleans by their ids, up to 8. A struct within it
+    /// counts as 0, and its own are put in `inner`.
+    pub fn integers(
+        &mut self,
+        mut inner: Option<&mut [Option<i64>; 9]>,
+    ) -> Option<[Option<i64>; 9]> {
+        let (mut all, mut last) = ([None; 9], 0);
+        while let (id, kind @ 1..) = self.head(last)? {
+            let value = match kind {
+                1 | 2 => Some((kind == 1).into()),
+                I32 => Some(self.integer()?),
+                STRUCT if let Some(inner) = inner.take() => {
+                    *inner = self.integers(None)?;
+                    Some(0)
+                }
+                _ => self.skip(kind, 0).map(|()| None)?,
+            };
+            all.get_mut(id as usize).into_iter().for_each(|it| *it = value);
+            last = id;
+        }
+        Some(all)
     }
 
     fn each_field(&mut self, depth: usize, mut take: impl FnMut(Field)) -> Option<()> {

@@ -117,7 +117,13 @@ pub fn read_delete_file(
     mut take: impl FnMut(&[ArrayRef]) -> Decoded<()>,
 ) -> Result<()> {
     let file = OpenFile::new(found)?;
-    let footer = Footer::read_as(Format::TableParquet, found, &file, false, u64::MAX)?;
+    let footer = Footer::read_as(
+        Format::TableParquet,
+        found,
+        &file,
+        false,
+        (u64::MAX, &Default::default()),
+    )?;
     let (stored, partition) = (Stored::new(footer.schema()), Partition::default());
     let sources = columns.map(|at| match partition.source(&stored, schema, at) {
         Source::Constant(_) => Err(Error::data("is not in this file of deletes")
