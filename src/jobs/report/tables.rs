@@ -62,7 +62,7 @@ pub fn changes(diff: &Diff) -> Markup {
                 div {
                     @for (title, items) in lists.iter().filter(|it| !it.1.is_empty()) { h3 { (title) } (list(items)) }
                     @if lists.iter().all(|it| it.1.is_empty()) {
-                        p.note { "The features and levels are the same, and no mean or missing rate has shifted." }
+                        p.note { "The features and levels are the same, and no mean or missing rate of the training rows has shifted." }
                     }
                 }
             }
