@@ -132,7 +132,9 @@ def year(job: Job, folder: Path, days: int) -> list[str]:
                 job.night(number, folder)
                 continue
             nights.append(job.night(number, folder))
-            if number % FRESH_EVERY == 0:
+            if not nights[-1][0]["converged"]:
+                print(f"{date(number)} did not converge: {job.flags}", file=sys.stderr)
+            elif number % FRESH_EVERY == 0:
                 errors.append(job.errors(number, folder, nights[-1][0]["rejected"] is not None))
     reads = [report["files_read"] for report, _ in nights[1:]]
     return [

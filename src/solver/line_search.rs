@@ -57,7 +57,7 @@ impl LineSearch {
     /// Keeps `tried` as the best point if it is downhill.
     pub fn judge(&mut self, tried: Point, penalty: &Penalty, loss: Loss) -> Verdict {
         let verdict = match &self.best {
-            Some(best) => compare(best, &tried, penalty, loss),
+            Some(best) => compare(best, &tried, self.is_retrying, penalty, loss),
             None => Verdict { rise: f64::NEG_INFINITY, retry: None },
         };
         if verdict.retry.is_some() {
@@ -94,7 +94,7 @@ impl LineSearch {
     }
 }
 
-fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdict {
+fn compare(best: &Point, tried: &Point, is_retry: bool, penalty: &Penalty, loss: Loss) -> Verdict {
     let mut rise = 0.5 * (tried.deviance - best.deviance)
         + tried.penalty_above(|at| best.coef.get(at), penalty);
     let (mut rounding, is_finite) = (USUAL_ROUNDING * best.deviance.abs(), tried.is_finite());
@@ -108,7 +108,8 @@ fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdic
     };
     let of_l1: f64 = penalty.entries().map(l1_change).sum();
     let slope = best.gradient.dot(&step) + of_l1;
-    let mean_slope = 0.5 * (slope + tried.gradient.dot(&step) + of_l1);
+    let last_slope = tried.gradient.dot(&step) + of_l1;
+    let mean_slope = 0.5 * (slope + last_slope);
     if loss.link().is_unitless() && mean_slope < 0.0 {
         // The weight is there for a perfect fit, whose deviance is nothing but rounding.
         rounding += COUNT_ROUNDING * best.curvature + USUAL_ROUNDING * tried.weight;
@@ -117,7 +118,13 @@ fn compare(best: &Point, tried: &Point, penalty: &Penalty, loss: Loss) -> Verdic
     if loss.is_robust() && rise.abs() <= rounding {
         (rise, rounding) = (mean_slope, USUAL_ROUNDING * tried.clipped);
     }
-    if is_finite && rise <= rounding + tried.slack + best.slack {
+    // A convex objective rises by no more than its last slope. If estimated sums say that a shortened step does, their
+    // errors differ, and no shorter step would mend that.
+    let slack = tried.slack + best.slack;
+    if is_retry && slack > 0.0 {
+        rise = rise.min(last_slope);
+    }
+    if is_finite && rise <= rounding + slack {
         return Verdict { rise, retry: None };
     }
     // The next point is the minimum of the parabola that has this slope and this rise.

@@ -197,3 +197,21 @@ fn a_step_that_overshoots_a_parabola_is_cut_back_to_its_least() {
     let verdict = judge(1.0);
     assert_eq!((verdict.rise, verdict.retry.is_none()), (-0.5, true));
 }
+
+#[test]
+fn a_step_is_not_cut_back_for_ever_when_estimated_sums_are_out_by_more_than_their_slack() {
+    for is_best_estimated in [false, true] {
+        let (mut search, penalty, loss) =
+            (LineSearch::default(), Penalty::none(1), Loss::of(Family::Gaussian));
+        let mut judge = |x: f64, error: f64, is_estimated: bool| {
+            let mut point = on_quadratic(&Vector::of_terms(vec![x]));
+            (point.deviance, point.slack) =
+                (point.deviance + error, if is_estimated { 1e-3 } else { 0.0 });
+            search.judge(point, &penalty, loss).retry
+        };
+        judge(0.0, 0.0, is_best_estimated);
+        assert!(judge(20.0, 5.0, !is_best_estimated).is_some());
+        assert!(judge(4.0, 5.0, !is_best_estimated).is_some());
+        assert!(judge(0.5, 5.0, !is_best_estimated).is_none());
+    }
+}
