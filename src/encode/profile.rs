@@ -42,12 +42,13 @@ fn sample(array: &dyn Array, rows: &UInt32Array) -> Result<(Vec<f64>, bool), Arr
     let places = || rows.values().iter().map(|&row| row as usize);
     if let Some(items) = items_of(array.data_type()) {
         let (values, lists) = split(array).map_err(|it| ArrowError::ExternalError(it.into()))?;
-        let lists = places().filter_map(|row| lists[row].clone()).enumerate();
+        let lists = places().filter_map(|row| lists[row].clone());
         if !items.is_numeric() {
-            return Ok((lists.map(|(_, list)| list.len() as f64).collect(), false));
+            return Ok((lists.map(|list| list.len() as f64).collect(), false));
         }
-        let picked =
-            lists.map(|(at, list)| Some((list.start + at.checked_rem(list.len())?) as u32));
+        let picked = lists
+            .enumerate()
+            .map(|(at, list)| Some((list.start + at.checked_rem(list.len())?) as u32));
         return sample(&values, &picked.flatten().collect());
     }
     let stored = match array.data_type() {

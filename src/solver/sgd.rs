@@ -124,6 +124,7 @@ impl Solver for Sgd {
             SgdPhase::Starting(start) => {
                 let mut request = Request { is_full, ..start.request(&self.objective, share) };
                 let saves_an_epoch = self.objective.loss.is_least_squares()
+                    && self.objective.penalty.l1 == 0.0
                     && columns <= ONE_PASS_COLUMNS
                     && !self.has_one_epoch;
                 if saves_an_epoch && matches!(request.gram, GramKind::Thinned(_)) {
@@ -281,7 +282,9 @@ impl ExactGradients {
 
     /// Returns whether sums that were followed through steps of `moved` standard errors can stand for a pass.
     fn can_trust(&self, moved: f64, problem: &Problem) -> bool {
+        // A lasso has no factors of H, so nothing shows how far collinear columns have magnified the rounding.
         self.refresh == Refresh::No
+            && !self.hessian.penalty().has_l1()
             && moved * self.hessian.step_error(problem.watch) < MOST_ROUNDING * problem.tolerance
     }
 

@@ -111,7 +111,7 @@ impl Footer {
         let refuse = |problem: &str| Err(Error::data(problem).unreadable().in_file(&found.path));
         match (format, named) {
             (None, None | Some(Format::Csv)) => {
-                csv::Header::read(found, file, access).map(Self::Csv)
+                csv::Header::read(found, file, access, room.0).map(Self::Csv)
             }
             (None, _) if file.stamp.bytes == 0 => refuse("the file is empty"),
             (None, _) => match file

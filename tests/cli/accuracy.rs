@@ -213,3 +213,19 @@ fn one_epoch_allows_for_the_few_rows_that_part_two_columns() {
     scratch.train("data.arrow --epochs 1 --no-shuffle").exits(0);
     assert_close(scratch.loss("data.arrow"), with_intercept(&x, &y).mse, 1e-5);
 }
+
+#[test]
+fn a_lasso_on_nearly_equal_columns_is_within_the_tolerance() {
+    let (rows, gap, l1, mut dice) = (300_000, 3e-7, 1e-9, Dice::new(5));
+    let (a, z, noise) = (dice.normals(rows), dice.normals(rows), dice.normals(rows));
+    let b = each(rows, |row| a[row] + gap * z[row]);
+    let y = each(rows, |row| noise[row] + z[row] * if 2 * row > rows { 1.2 } else { 1.0 });
+    let scratch = Scratch::with(&numeric_table(&[a.clone(), b], &y));
+    scratch.train(&format!("data.parquet --l1 {l1} --no-standardize --no-shuffle")).exits(0);
+    // The two slopes have opposite signs, so the penalty is linear in the slope of z.
+    let exact = crate::least_squares::with_intercept(&[a, z], &y);
+    let (slope, error) = (exact.estimates[2], exact.std_errors[2]);
+    let expected = slope - rows as f64 * 2.0 * l1 / gap * error * error / exact.mse;
+    let distance = (scratch.estimates()[2] * gap - expected).abs() / error;
+    assert!(distance < 0.05, "{distance}");
+}

@@ -172,3 +172,17 @@ fn long_documents_are_not_refused_for_words_that_they_repeat() {
     let scratch = Scratch::with(&table([("s", strings(texts)), ("y", floats(&dice.normals(500)))]));
     assert_eq!(refusals(&scratch, &format!("train data.parquet --text s {TRAIN}"), 1024), 0);
 }
+
+#[test]
+fn wide_csv_files_that_are_opened_together_keep_to_the_limit() {
+    let scratch = Scratch::new();
+    let (names, ones) =
+        (String::from_iter((0..40_000).map(|at| format!(",c{at}"))), ",1".repeat(40_000));
+    for file in 0..64 {
+        scratch.put(
+            &format!("lake/{file}.csv"),
+            format!("x,y{names}\n{file},1{ones}\n0,{file}{ones}\n"),
+        );
+    }
+    assert_eq!(refusals(&scratch, &format!("train lake --features x --threads 4 {TRAIN}"), 160), 0);
+}

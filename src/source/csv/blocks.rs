@@ -61,9 +61,8 @@ impl Read for Counted {
 }
 
 impl Blocks {
-    pub fn open(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
-        let longest =
-            ((access.machine.room() / ROW_COPIES) as usize).clamp(BLOCK_BYTES, MOST_ROW_BYTES);
+    pub fn open(found: &Found, file: &OpenFile, access: &Access, room: u64) -> Result<Self> {
+        let longest = ((room / ROW_COPIES) as usize).clamp(BLOCK_BYTES, MOST_ROW_BYTES);
         let consumed = Arc::new(AtomicU64::new(0));
         let stored = file.expecting(once(0..file.stamp.bytes)).reader(0);
         let mut stored = BufReader::with_capacity(64 << 10, Counted(stored, consumed.clone()));

@@ -216,7 +216,8 @@ impl<'a> Job<'a> {
     }
 
     fn open(&self, entry: &Entry, header: &Header) -> Result<Blocks> {
-        let mut blocks = Blocks::open(&entry.found, &entry.open()?, self.access)?;
+        let mut blocks =
+            Blocks::open(&entry.found, &entry.open()?, self.access, self.access.machine.room())?;
         blocks.skip_to_line(header.first_line).map(|()| blocks)
     }
 

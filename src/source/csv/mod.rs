@@ -26,8 +26,11 @@ use infer::{Kind, Tally};
 pub use nulls::{NullWords, Spelling};
 
 use super::open_file::OpenFile;
-use super::{ASIDE, Access, Found};
-use crate::error::Result;
+use super::{ASIDE, Access, Found, gauge};
+use crate::error::{ErrorKind, Result};
+
+/// The memory that a column takes while its type is being told.
+const COLUMN_BYTES: u64 = 1024;
 
 /// Rows sampled to infer every column's type. More are read for a column that is still undecided.
 const SAMPLE_ROWS: usize = 1000;
@@ -53,15 +56,26 @@ pub struct Columns {
 }
 
 impl Header {
-    pub fn read(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
-        Self::sniff(found, file, access).map_err(|error| error.in_file(&found.path))
+    /// Finds the dialect and the columns, if that takes no more memory than `room`.
+    pub fn read(found: &Found, file: &OpenFile, access: &Access, room: u64) -> Result<Self> {
+        Self::sniff(found, file, access, room).map_err(|error| {
+            match error.kind() {
+                ErrorKind::Limit => error.outgrown(),
+                _ => error,
+            }
+            .in_file(&found.path)
+        })
     }
 
-    fn sniff(found: &Found, file: &OpenFile, access: &Access) -> Result<Self> {
+    fn sniff(found: &Found, file: &OpenFile, access: &Access, room: u64) -> Result<Self> {
         let options = &access.spec.csv;
-        let mut blocks = Blocks::open(found, file, access)?;
+        let mut blocks = Blocks::open(found, file, access, room)?;
         let dialect::Opening { dialect, names, first_line, has_title } =
             dialect::read(&mut blocks, options)?;
+        let needed = names.len() as u64 * COLUMN_BYTES;
+        if needed > room {
+            return Err(gauge::outgrown(found, needed));
+        }
         let widths =
             (names.iter().rposition(|name| !name.is_empty()).map_or(0, |at| at + 1), names.len());
         let mut tallies = Vec::from_iter(names.iter().map(|name| Tally::new(name, &access.wants)));

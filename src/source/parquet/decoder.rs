@@ -104,7 +104,7 @@ impl Decoder {
                 is_dictionary[node.leaves.start] = values.is_string();
             }
         }
-        let is_tuned = |&&Node { ref path, ref leaves, .. }: &&Node| {
+        let is_tuned = |Node { path, leaves, .. }: &&Node| {
             let suits = |group: &RowGroupMetaData| {
                 group.num_rows() == 0
                     || tuned_chunk(

@@ -54,7 +54,7 @@ impl Hybrid {
         Self { rest: 0..0, width: 1, begun }
     }
 
-    /// Takes the next run, or its first `most` values. It may be empty.
+    /// Takes the next run, or its first `most` values.
     #[inline(always)]
     pub fn next(&mut self, page: &[u8], most: usize) -> Step<Run> {
         let run = self.begun.take().map_or_else(|| self.begin(page).or_decline(), Ok)?;
@@ -92,10 +92,8 @@ impl Hybrid {
         // Some writers leave out the padding of the last run.
         let bytes = room.min(count * self.width);
         self.rest.start = start + bytes;
-        Some(Run::Packed {
-            start,
-            values: 0..if bytes == count * self.width { 8 * count } else { 8 * bytes / self.width },
-        })
+        let count = if bytes == count * self.width { 8 * count } else { 8 * bytes / self.width };
+        (count > 0).then_some(Run::Packed { start, values: 0..count })
     }
 
     pub fn skip(&mut self, page: &[u8], mut count: usize) -> Step<()> {

@@ -63,3 +63,13 @@ pub fn require_lists(
         ),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packed_run_with_no_bytes_is_declined() {
+        assert!(require_all(&[3; 64], 0..1, 8, 2).is_err());
+    }
+}
