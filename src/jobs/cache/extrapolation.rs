@@ -204,6 +204,19 @@ impl CacheEntry {
         self.portion.numeric_terms().filter_map(error).collect()
     }
 
+    /// Returns whether some level has moved far enough for its place in the Gram matrix to be only an estimate.
+    pub fn has_moved_a_level(
+        &self,
+        coef: &[f64],
+        places: &[usize],
+        terms: &Terms,
+        loss: Loss,
+    ) -> bool {
+        let change = self.change(coef, places);
+        loss.has_exponential_curvature()
+            && self.portion.indicators(terms).any(|it| change[it].abs() > LEAST_LEVEL_MOVE)
+    }
+
     /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that matrix
     /// holds at `coef`. The logarithms of its rows' weights rise with `eta` at up to this `rate`.
     pub fn follow(&mut self, coef: &[f64], places: &[usize], terms: &Terms, rate: f64) -> bool {

@@ -58,6 +58,9 @@ struct Stock {
     bounds: Vec<(usize, ErrorBound)>,
     /// A file, a numeric term, and the error in its curvature that the file's furthest row may cause, if that is large.
     doubts: Vec<(usize, usize, f64)>,
+    /// The files that this run has had to read, and whose levels have moved since. Those are the rare or nearly collinear
+    /// levels, whose standard errors magnify any error in the Gram matrix.
+    unsettled: Vec<usize>,
     /// For each numeric column, Σ x² about the entries' own centres.
     squares: Vec<f64>,
 }
@@ -255,11 +258,12 @@ impl<'a> Lookup<'a> {
             threads.make_room(&largest, caller)?;
             let (terms, moments) = (caller.work().0, &placed.0.portion.moments.terms[1..]);
             stock.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
-            // This is in the entry's own centres, where its furthest values are known best.
-            if self.request.dispersion.is_some()
+
+            let is_for_errors = self.request.dispersion.is_some()
                 && !self.request.is_at_means
-                && !self.fresh.contains(&(file, Role::Main))
-            {
+                && !self.fresh.contains(&(file, Role::Main));
+            if is_for_errors {
+                // This is in the entry's own centres, where its furthest values are known best.
                 let errors = placed.0.curvature_errors(
                     &self.coef(terms),
                     self.request.loss,
@@ -272,6 +276,12 @@ impl<'a> Lookup<'a> {
                 stock.bounds.push((file, bound));
             }
             let (mut entry, places) = placed;
+            if is_for_errors
+                && self.entries.read.borrow().contains(&file)
+                && entry.has_moved_a_level(&self.coef(terms), &places, terms, self.request.loss)
+            {
+                stock.unsettled.push(file);
+            }
             if let Some(kind) = self.gram {
                 entry.portion.sums.gram = None;
                 match self.gram_entry(file, kind, terms)? {
@@ -345,6 +355,7 @@ impl<'a> Lookup<'a> {
                 .filter(|&&(_, term, error)| error > MOST_CURVATURE_ERROR * curvature(term))
                 .map(|it| it.0),
         );
+        stale.extend(&stock.unsettled);
         stale.sort_unstable();
         stale.dedup();
         stale
