@@ -4,6 +4,8 @@
 //! Gram matrix. Their sum over the files, in units of the dispersion, bounds the squared error of
 //! the fit in standard errors.
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::design::{CONSTANT, Layout};
@@ -22,6 +24,8 @@ const HEAVIEST_ROW: f64 = 30.0;
 const SEPARATING_MOVE: f64 = 30.0;
 /// A level that moves less than this gains nothing from being moved by itself.
 const LEAST_LEVEL_MOVE: f64 = 0.01;
+/// Two levels whose indicators are more closely correlated than this count as collinear.
+const MOST_CORRELATION: f64 = 0.5;
 /// A Gram matrix that is wanted without the gradient is good enough until `eta` has moved this far.
 const MAX_ETA_CHANGE: f64 = 0.1;
 
@@ -204,17 +208,14 @@ impl CacheEntry {
         self.portion.numeric_terms().filter_map(error).collect()
     }
 
-    /// Returns whether some level has moved far enough for its place in the Gram matrix to be only an estimate.
-    pub fn has_moved_a_level(
-        &self,
-        coef: &[f64],
-        places: &[usize],
-        terms: &Terms,
-        loss: Loss,
-    ) -> bool {
+    /// Returns the run's terms for the levels that have moved far enough for their places in the Gram matrix to be only estimates.
+    pub fn moved_levels(&self, coef: &[f64], places: &[usize], terms: &Terms) -> Vec<usize> {
         let change = self.change(coef, places);
-        loss.has_exponential_curvature()
-            && self.portion.indicators(terms).any(|it| change[it].abs() > LEAST_LEVEL_MOVE)
+        self.portion
+            .indicators(terms)
+            .filter(|&it| change[it].abs() > LEAST_LEVEL_MOVE)
+            .map(|it| places[it])
+            .collect()
     }
 
     /// Moves an entry that is wanted for its Gram matrix alone, and returns whether that matrix
@@ -231,6 +232,23 @@ impl CacheEntry {
             || (rate * moved.mean_square.sqrt() <= MAX_ETA_CHANGE
                 && levels.all(|it| change[it].abs() < SEPARATING_MOVE))
     }
+}
+
+/// Returns the levels that share most of their rows with a level of another column. Their standard errors rest on the
+/// other rows, which moving a level as a whole does not follow.
+pub fn collinear_levels(gram: &Gram, layout: &Layout) -> HashSet<usize> {
+    let total = gram.get(CONSTANT, CONSTANT);
+    let covariance = |a, b| gram.get(a, b) - gram.get(a, a) * gram.get(b, b) / total;
+    let are_collinear =
+        |a, b| covariance(a, b) > MOST_CORRELATION * (covariance(a, a) * covariance(b, b)).sqrt();
+    let levels = Vec::from_iter(
+        (0..gram.terms()).filter(|&it| layout.is_indicator(it) && covariance(it, it) > 0.0),
+    );
+    levels
+        .iter()
+        .copied()
+        .filter(|&a| levels.iter().any(|&b| a != b && are_collinear(a, b)))
+        .collect()
 }
 
 /// The extrapolations that have been compared with the rows.

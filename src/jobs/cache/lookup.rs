@@ -5,7 +5,7 @@ use std::ops::ControlFlow::Break;
 
 use super::Cache;
 use super::entries::{Entries, EntryKind};
-use super::extrapolation::{CacheEntry, ErrorBound};
+use super::extrapolation::{CacheEntry, ErrorBound, collinear_levels};
 use crate::design::NumericTerm;
 use crate::encode::{Binder, Terms};
 use crate::error::{Error, Result};
@@ -38,6 +38,8 @@ pub struct Lookup<'a> {
     gram: Option<EntryKind>,
     /// The separated levels, whose files need entries of another kind.
     hidden: HashSet<usize>,
+    /// The levels whose standard errors magnify any error in the Gram matrix, once they have been looked for.
+    collinear: Option<HashSet<usize>>,
     /// The files that have been read for this query.
     pub fresh: HashSet<(usize, Role)>,
 }
@@ -58,8 +60,8 @@ struct Stock {
     bounds: Vec<(usize, ErrorBound)>,
     /// A file, a numeric term, and the error in its curvature that the file's furthest row may cause, if that is large.
     doubts: Vec<(usize, usize, f64)>,
-    /// The files that this run has had to read, and whose levels have moved since. Those are the rare or nearly collinear
-    /// levels, whose standard errors magnify any error in the Gram matrix.
+    /// The files in which a collinear level has moved. In one that this run has had to read any level counts, since
+    /// that is where the rare ones are.
     unsettled: Vec<usize>,
     /// For each numeric column, Σ x² about the entries' own centres.
     squares: Vec<f64>,
@@ -130,7 +132,17 @@ impl<'a> Lookup<'a> {
             .copied()
             .filter(|_| !loss.is_curvature_the_mean() || is_at_means)
             .collect();
-        Some(Self { cache, entries, query, request, main, gram, hidden, fresh: HashSet::new() })
+        Some(Self {
+            cache,
+            entries,
+            query,
+            request,
+            main,
+            gram,
+            hidden,
+            collinear: None,
+            fresh: HashSet::new(),
+        })
     }
 
     pub fn answer(mut self, caller: &mut dyn Caller) -> Result<Reply> {
@@ -148,6 +160,15 @@ impl<'a> Lookup<'a> {
             }
             let stock = self.take_stock(caller)?;
             let (terms, partial) = caller.work();
+            if self.collinear.is_none() && self.wants_errors() && stock.lacking.is_empty() {
+                let layout = terms.layout(self.request.coding);
+                let found =
+                    stock.answer.sums[0].gram.as_ref().map(|it| collinear_levels(it, &layout));
+                if !self.collinear.insert(found.unwrap_or_default()).is_empty() {
+                    due.clear();
+                    continue;
+                }
+            }
             due = if self.has_lost_digits(&stock, terms) {
                 entries.forget_all();
                 if self.query.wants_moments {
@@ -167,6 +188,14 @@ impl<'a> Lookup<'a> {
         }
         let problem = "its files change as soon as they are written";
         Err(Error::io(&self.cache.spec.folder, "keep a cache there", problem))
+    }
+
+    /// Returns whether the answer may give standard errors that move with the coefficients.
+    fn wants_errors(&self) -> bool {
+        let request = self.request;
+        request.dispersion.is_some()
+            && !request.is_at_means
+            && request.loss.has_exponential_curvature()
     }
 
     pub fn kind_for_role(&self, role: Role) -> EntryKind {
@@ -259,9 +288,7 @@ impl<'a> Lookup<'a> {
             let (terms, moments) = (caller.work().0, &placed.0.portion.moments.terms[1..]);
             stock.squares.iter_mut().zip(moments).for_each(|(all, it)| *all += it.squares);
 
-            let is_for_errors = self.request.dispersion.is_some()
-                && !self.request.is_at_means
-                && !self.fresh.contains(&(file, Role::Main));
+            let is_for_errors = self.wants_errors() && !self.fresh.contains(&(file, Role::Main));
             if is_for_errors {
                 // This is in the entry's own centres, where its furthest values are known best.
                 let errors = placed.0.curvature_errors(
@@ -276,9 +303,11 @@ impl<'a> Lookup<'a> {
                 stock.bounds.push((file, bound));
             }
             let (mut entry, places) = placed;
+            let was_read = self.entries.read.borrow().contains(&file);
+            let counts =
+                |term| was_read || self.collinear.as_ref().is_some_and(|it| it.contains(&term));
             if is_for_errors
-                && self.entries.read.borrow().contains(&file)
-                && entry.has_moved_a_level(&self.coef(terms), &places, terms, self.request.loss)
+                && entry.moved_levels(&self.coef(terms), &places, terms).into_iter().any(counts)
             {
                 stock.unsettled.push(file);
             }
