@@ -50,7 +50,9 @@ class Model:
         """Measures the model on `data`, and returns the fields of `streamfit evaluate --json`."""
         given = flags(options, ReadOptions)
         with Reporter(options.get("quiet", False)) as reporter:
-            return dict(json.loads(self._fit.evaluate(as_input(data), given, reporter)))
+            fields = json.loads(self._fit.evaluate(as_input(data), given, reporter))
+        warnings = [{"code": it.code, "message": str(it)} for it in reporter.warnings]
+        return dict(fields, warnings=warnings)
 
     def summary(self, *, levels: str | None = None) -> dict[str, Any]:
         """Returns the coefficients, with any standard errors, and how the fit went.
@@ -58,7 +60,7 @@ class Model:
         With `levels`, the coefficients are the levels of that shrunk term.
         """
         fields, table = self._fit.summary(levels)
-        summary = _Summary(json.loads(fields))
+        summary = _Summary(json.loads(fields), warnings=[])
         summary._text = table.rstrip()
         return summary
 

@@ -85,8 +85,8 @@ def test_every_kind_of_table_gives_numpys_least_squares(convert):
     x, k, y = (column.to_numpy() for column in rows.columns)
     design = np.column_stack([np.ones_like(x), x, k == "b", k == "c"])
     exact = np.linalg.lstsq(design, y, rcond=None)[0]
-    model = streamfit.train(convert(rows), "y", tolerance=1e-7)
-    assert model.report["epochs"] > 1
+    model = streamfit.train(convert(rows), "y", tolerance=0, epochs=2)
+    assert model.report["epochs"] == 2
     assert list(model.coefficients) == ["(intercept)", "x", "k[b]", "k[c]"]
     np.testing.assert_allclose(list(model.coefficients.values()), exact, rtol=1e-9)
     np.testing.assert_allclose(model.predict(convert(rows)), design @ exact, atol=1e-8)
@@ -206,16 +206,18 @@ def test_progress_goes_to_stderr_and_warnings_to_python(capsys):
     assert capsys.readouterr().err == ""
 
 
-def test_a_checkpoint_is_resumed_only_on_the_same_rows(tmp_path):
+def test_a_resumed_run_gives_the_model_of_the_rows_that_it_is_given_now(tmp_path):
     rows = table()
     y = rows["y"].to_numpy().copy()
-    y[100_000] += 1
-    for later, is_same in [(table(), True), (rows.set_column(2, "y", [y]), False)]:
+    y[::1000] += 100
+    for later in [table(), rows.set_column(2, "y", [y])]:
         with pytest.raises(streamfit.StoppedError):
             streamfit.train(rows, "y", model=tmp_path / "m", max_time=0)
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr("warnings.warn", lambda *_, **__: None)
-            assert streamfit.train(later, "y", model=tmp_path / "m").report["resumed"] == is_same
+            resumed = streamfit.train(later, "y", model=tmp_path / "m")
+        assert resumed.report["resumed"]
+        assert resumed.coefficients == pytest.approx(streamfit.train(later, "y").coefficients)
 
 
 def test_other_threads_run_while_it_trains(tmp_path):
