@@ -151,6 +151,13 @@ impl Convergence {
 
     pub fn judge(&mut self, estimate: &Estimate, sums: &Sums, problem: &Problem) -> Verdict {
         if self.is_closing {
+            // A stride also holds the moves of sound rows. If it has left those out, the sums are not the fit's.
+            let omitted = sums.probe.omitted;
+            if omitted > 0.0 && omitted > problem.unit_of_distance(sums, 0.0, 0) {
+                self.is_closing = false;
+                self.miss();
+                return Verdict::SumAgain;
+            }
             return Verdict::Converged;
         }
         let (&Estimate { change, distance, error }, tolerance) =
