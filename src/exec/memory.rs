@@ -233,13 +233,14 @@ impl<'a> Memory<'a> {
             return Ok(None);
         }
         let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)));
-        // Allow for some to spare, since each new plan throws away what the workers read ahead.
+        // While levels still turn up, allow for some to spare, since each new plan throws away what the
+        // workers read ahead.
         let spare = |bytes: u64| Room {
             table: table(table_bytes + bytes * u64::from(is_online)),
             ..wanted
         };
         let ample = self.machine.memory_limit / 8 * SPARE_TABLE_EIGHTHS;
-        let roomy = count + count / 8 + 16;
+        let roomy = if query.wants_moments { count + count / 8 + 16 } else { count };
         let planned =
             plan(spare(ample).with(roomy)).or_else(|_| plan(spare(table_bytes / 8).with(roomy)));
         planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {

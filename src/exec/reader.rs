@@ -68,14 +68,17 @@ impl<T> Reader<'_, T> {
         let span = fitting.clamp(1, WINDOW_PER_WORKER * queued.len());
         // Near the end of a step, long queues would leave one worker to finish alone.
         let share = self.schedule.left() / (4 * queued.len());
-        for depth in 0..share.clamp(2, QUEUE_DEPTH) {
+        // An idle worker has its turn before any other is given a second chunk.
+        let depths = (0..share.clamp(2, QUEUE_DEPTH)).map(|depth| (depth, false));
+        for (depth, in_turn) in [(0, false), (0, true)].into_iter().chain(depths.skip(1)) {
             for (worker, queued) in queued.iter_mut().enumerate().filter(|(_, has)| **has == depth)
             {
                 // Always keep room for the first unmerged chunk, as nothing is freed before it.
                 let kept = if self.schedule.is_given(head) { 0 } else { self.budget.result };
                 let has_room = *held_bytes + self.budget.result + kept <= self.budget.results;
                 let end = self.chunks.min(head + if has_room { span } else { 1 });
-                if let Some(chunk) = self.schedule.next(worker, head..end) {
+                let next = if in_turn { Scheduler::next_in_turn } else { Scheduler::next };
+                if let Some(chunk) = next(&mut self.schedule, worker, head..end) {
                     // A worker hangs up only when the results are no longer wanted.
                     let _ = self.queues[worker].send(chunk);
                     *queued += 1;

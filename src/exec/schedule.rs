@@ -54,10 +54,21 @@ impl<'a> Scheduler<'a> {
             .find(|&at| !self.chunks[at].opens && start(at) == self.positions[worker])
             .or_else(|| free().find(is_unclaimed))
             .or_else(middle_of_longest)?;
+        Some(self.give(chosen, worker))
+    }
+
+    /// Gives `worker` the earliest chunk of a `window` that is too short to split, so that workers take turns.
+    pub fn next_in_turn(&mut self, worker: usize, mut window: Range<usize>) -> Option<usize> {
+        let is_short = window.len() <= SHORTEST_SHARED_STRETCH && window.end < self.chunks.len();
+        let chosen = window.find(|&at| is_short && !self.given[at])?;
+        Some(self.give(chosen, worker))
+    }
+
+    fn give(&mut self, chosen: usize, worker: usize) -> usize {
         self.given[chosen] = true;
         self.left -= 1;
         self.positions[worker] = Some(self.chunks[chosen].rows.end);
-        Some(chosen)
+        chosen
     }
 }
 
@@ -88,6 +99,15 @@ mod tests {
         }
         assert!(given.iter().all(|own| own.windows(2).all(|pair| pair[1] == pair[0] + 1)));
         assert_eq!(schedule.next(0, 0..320), None);
+    }
+
+    #[test]
+    fn workers_take_turns_in_a_window_that_is_too_short_to_split() {
+        let chunks = one_partition(20);
+        let mut schedule = Scheduler::new(&chunks, vec![None; 2]);
+        assert_eq!((schedule.next(0, 0..2), schedule.next(1, 0..2)), (Some(0), None));
+        assert_eq!(schedule.next_in_turn(1, 0..10), None);
+        assert_eq!(schedule.next_in_turn(1, 0..2), Some(1));
     }
 
     #[test]

@@ -17,6 +17,7 @@ use super::tables::Deleted;
 use super::{Batches, Catalog, SourceFile, decoding, s3};
 use crate::error::{Error, Result};
 use crate::filter::{FilterOutcome, Known};
+use crate::source::CHUNK_BATCHES;
 use crate::sync::lock;
 
 /// One decoded batch, less the rows that its table has deleted and those that the filters drop.
@@ -148,8 +149,25 @@ impl Cursor {
     fn read_unchecked<'a>(
         &mut self,
         catalog: &'a Catalog,
-        mut rows: Range<u64>,
+        rows: Range<u64>,
         mut take: impl FnMut(Piece<'a>) -> Result<()>,
+    ) -> Result<()> {
+        // Reading through one chunk costs less than a seek, which decodes the dictionaries again.
+        let near = CHUNK_BATCHES * catalog.reading.batch_rows as u64;
+        let is_near = |it: &&Stream| {
+            it.rows.contains(&rows.start) && (1..=near).contains(&(rows.start - it.rows.start))
+        };
+        if let Some(from) = self.stream.as_ref().filter(is_near).map(|it| it.rows.start) {
+            self.read_on(catalog, from..rows.start, &mut |_| Ok(()))?;
+        }
+        self.read_on(catalog, rows, &mut take)
+    }
+
+    fn read_on<'a>(
+        &mut self,
+        catalog: &'a Catalog,
+        mut rows: Range<u64>,
+        take: &mut dyn FnMut(Piece<'a>) -> Result<()>,
     ) -> Result<()> {
         let mut chunk_bytes = vec![0; catalog.columns.len()];
         while !rows.is_empty() {

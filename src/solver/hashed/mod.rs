@@ -198,7 +198,7 @@ impl Solver for Hashed {
         let is_sample = matches!(self.phase, HashedPhase::Waiting)
             && !(batches.is_empty() && self.settings.feeds_all);
         if is_sample {
-            let mut online = sample::learner(&batches, self.settings, problem);
+            let mut online = sample::learner(&batches, self.settings, problem, at.crew);
             at.past.iter().for_each(|past| online.recall(past, problem.layout));
             self.phase = HashedPhase::Online(online.into());
         }

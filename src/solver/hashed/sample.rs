@@ -9,7 +9,7 @@ use crate::design::{CONSTANT, Examples};
 use crate::linalg::{Gram, dot};
 use crate::loss::Outcomes;
 use crate::random::{Purpose, Random};
-use crate::solver::Problem;
+use crate::solver::{Crew, Problem};
 
 /// A mini-batch of the sample is this many times smaller than all the rows before it.
 const GROWTH: usize = 16;
@@ -78,6 +78,7 @@ pub fn learner(
     batches: &[(Examples, Outcomes)],
     settings: OnlineSettings,
     problem: &Problem,
+    crew: &dyn Crew,
 ) -> Online {
     let (null, moments) = (Null::of(batches, settings, problem), problem.moments);
     let or_else = |value: f64, other: f64| if value.is_normal() { value } else { other };
@@ -114,7 +115,7 @@ pub fn learner(
         columns: problem.layout.shrunk.iter().map(|it| (it.feature, column.clone())).collect(),
         usual_precision: USUAL_PRIOR * weak,
         keeps_priors: false,
-        ties: Ties::find(batches, problem.layout),
+        ties: Ties::find(batches, problem.layout, crew),
         scored: Default::default(),
     }
 }

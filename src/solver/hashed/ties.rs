@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::design::{Coded, Examples, Layout, ShrunkColumn};
 use crate::loss::Outcomes;
+use crate::solver::Crew;
 
 /// A column is judged by about this many pairs of rows.
 const MOST_PAIRS: usize = 8192;
@@ -51,7 +52,7 @@ pub struct Ties {
 }
 
 impl Ties {
-    pub fn find(sample: &[(Examples, Outcomes)], layout: &Layout) -> Self {
+    pub fn find(sample: &[(Examples, Outcomes)], layout: &Layout, crew: &dyn Crew) -> Self {
         let key = |feature: usize, (batch, row): Row| {
             let column = sample[batch].0.coded.iter().find(|it| it.feature == feature)?;
             Some(column.places[column.codes[entry(column, row)?] as usize])
@@ -65,7 +66,7 @@ impl Ties {
         };
         let may_nest = layout.shrunk.len() > 1 && layout.shrunk.iter().all(|it| it.is_asked);
         Self {
-            of_terms: of_terms(sample, layout),
+            of_terms: of_terms(sample, layout, crew),
             is_nested: may_nest && layout.shrunk.iter().any(is_finest),
         }
     }
@@ -86,7 +87,8 @@ fn entry(column: &Coded, row: usize) -> Option<usize> {
     column.rows.as_ref().map_or(Ok(row), |it| it.binary_search(&(row as u32))).ok()
 }
 
-fn of_terms(sample: &[(Examples, Outcomes)], layout: &Layout) -> Vec<bool> {
+fn of_terms(sample: &[(Examples, Outcomes)], layout: &Layout, crew: &dyn Crew) -> Vec<bool> {
+    let named = Vec::from_iter(sample.iter().map(|it| NamedColumns::new(&it.0)));
     let numeric = Vec::from_iter(sample.iter().map(|it| it.0.numeric()));
     let is_tied = |pairs: Vec<[Row; 2]>| {
         let mut terms = vec![Paired::default(); layout.terms];
@@ -98,7 +100,7 @@ fn of_terms(sample: &[(Examples, Outcomes)], layout: &Layout) -> Vec<bool> {
                 });
                 own.add(a, b);
             }
-            let [of_a, of_b] = [a, b].map(|(batch, row)| levels(&sample[batch].0, row));
+            let [of_a, of_b] = [a, b].map(|(batch, row)| named[batch].levels(row));
             let mut of_b = Vec::from_iter(of_b);
             for (term, x) in of_a {
                 let same = of_b.iter().position(|it| it.0 == term);
@@ -111,12 +113,11 @@ fn of_terms(sample: &[(Examples, Outcomes)], layout: &Layout) -> Vec<bool> {
         pairs.len() as f64 >= LEAST_PAIRS
             && (1..layout.terms).any(|term| is_known(term) && terms[term].is_tied(pairs.len()))
     };
-    let each = layout.shrunk.iter().map(|shrunk| {
+    crew.map(layout.shrunk.iter().collect(), |shrunk| {
         let columns = || columns(sample, shrunk.feature);
         // Slopes are tied to the number that they multiply, and to its interactions.
         !shrunk.is_set && (columns().any(|it| it.1.values.is_some()) || is_tied(pairs(columns())))
-    });
-    each.collect()
+    })
 }
 
 /// Returns pairs of rows that have the same level.
@@ -135,10 +136,25 @@ fn pairs<'a>(columns: impl Iterator<Item = (usize, &'a Coded)>) -> Vec<[Row; 2]>
     pairs.into_iter().step_by(stride).collect()
 }
 
-/// Returns the terms of a row that are neither numeric nor shrunk, with their values.
-fn levels(examples: &Examples, row: usize) -> impl Iterator<Item = (usize, f64)> {
-    examples.coded.iter().filter(|it| !it.is_hashed).filter_map(move |column| {
-        let entry = entry(column, row)?;
-        Some((column.places[column.codes[entry] as usize] as usize, column.value(entry)))
-    })
+/// A batch's columns that are neither numeric nor shrunk. Each has a mark for the rows that have an entry,
+/// which spares most searches of an indicator's rows.
+struct NamedColumns<'a>(Vec<(&'a Coded, Vec<bool>)>);
+
+impl<'a> NamedColumns<'a> {
+    fn new(examples: &'a Examples) -> Self {
+        let marked = |column: &'a Coded| {
+            let mut has_entry = vec![column.rows.is_none(); examples.rows];
+            column.rows.iter().flatten().for_each(|&row| has_entry[row as usize] = true);
+            (column, has_entry)
+        };
+        Self(examples.coded.iter().filter(|it| !it.is_hashed).map(marked).collect())
+    }
+
+    /// Returns a row's terms, with their values.
+    fn levels(&self, row: usize) -> impl Iterator<Item = (usize, f64)> {
+        self.0.iter().filter(move |it| it.1[row]).filter_map(move |(column, _)| {
+            let entry = entry(column, row)?;
+            Some((column.places[column.codes[entry] as usize] as usize, column.value(entry)))
+        })
+    }
 }

@@ -124,9 +124,11 @@ impl Refine {
         }
     }
 
+    /// Returns the memory that the fit needs up to the end of its next step.
     pub fn bytes(&self) -> u64 {
         let slots = self.slots.count();
-        slots as u64 * (SLOT_BYTES + 8 * history(slots) as u64) + self.slots.bytes() as u64
+        let steps = history(slots).min(self.steps as usize + 1) as u64;
+        slots as u64 * (SLOT_BYTES + 8 * steps) + self.slots.bytes() as u64
     }
 
     /// Moves to a warm start. Levels that it lacks keep their weights.
