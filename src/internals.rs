@@ -45,14 +45,27 @@ pub fn evaluate(
     model.evaluate_with(options, Host { frames, ..Host::default() }, &mut on_event)
 }
 
-/// Returns the predictions in place of writing them. NaN stands for null.
+/// Returns the predictions in place of writing them, or if `is_linear` their links. NaN stands for null.
 pub fn predictions(
     model: &Model,
     options: &PredictOptions,
+    is_linear: bool,
     frames: Frames,
     mut on_event: impl FnMut(Event),
 ) -> Result<Vec<f64>> {
-    model.predictions(options, Host { frames, ..Host::default() }, &mut on_event)
+    model.predictions(options, is_linear, Host { frames, ..Host::default() }, &mut on_event)
+}
+
+/// Returns the labels of a multinomial's classes as JSON, in the type that `predict` gives them.
+pub fn classes(model: &Model) -> String {
+    let is_text = model.0.label_type() == crate::model::LabelType::Text;
+    let label = |name: &String| {
+        serde_json::from_str(name).ok().filter(|_| !is_text).unwrap_or_else(|| name.as_str().into())
+    };
+    serde_json::Value::from_iter(
+        model.0.classes().iter().map::<serde_json::Value, _>(|it| label(&it.name)),
+    )
+    .to_string()
 }
 
 /// Returns the text that the model's file would hold.

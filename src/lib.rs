@@ -64,8 +64,10 @@ pub use jobs::evaluate::Evaluation;
 pub use jobs::history::{History, history, publish};
 pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
-pub use loss::Family;
-pub use model::{Change, Coefficient, Diff, Drift, HashedSummary, Model, ShrunkSummary, Summary};
+pub use loss::{Family, Link};
+pub use model::{
+    Change, Coefficient, Diff, Drift, GroupSummary, HashedSummary, Model, ShrunkSummary, Summary,
+};
 pub use outcome::{Finding, Rejection, Report, StopReason, TableVersion};
 pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,

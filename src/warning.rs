@@ -73,6 +73,14 @@ codes! {
     Aliased "aliased" Always,
     /// Coefficients would be infinite, and finite ones stand in for them.
     Separated "separated" Always,
+    /// The counts vary no more than Poisson's, so a finite θ stands in for an infinite one.
+    NotOverdispersed "not_overdispersed" Always,
+    /// Some groups could not be fitted, and get the fit to all the rows.
+    PooledGroups "pooled_groups" Always,
+    /// Rows that were scored are in groups that have no fit of their own.
+    UnseenGroups "unseen_groups" Always,
+    /// Rows that were scored have classes that training did not.
+    UnseenClasses "unseen_classes" Always,
     /// Levels differ only in letter case or spaces.
     SimilarLevels "similar_levels" Always,
     /// No level of a shrunk column has two rows.

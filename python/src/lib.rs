@@ -48,18 +48,26 @@ impl Model {
         Ok((serde_json::json!(summary).to_string(), internals::summary_text(&summary)))
     }
 
+    /// Returns the labels of the classes as JSON.
+    fn classes(&self) -> String {
+        internals::classes(&self.0)
+    }
+
     /// Returns the predictions as doubles, in the machine's byte order.
     fn predict<'py>(
         &self,
         data: Data,
         flags: Vec<String>,
+        is_linear: bool,
         tell: Bound<'py, PyAny>,
     ) -> PyResult<Bound<'py, PyByteArray>> {
         let mut options = internals::predict_options(DATA, &flags).map_err(bad_options)?;
         let mut frames = Frames::new();
         options.inputs = data.inputs(DATA, false, &mut frames, &options.resources)?;
         let all = Job::new(&tell).run(|link| {
-            internals::predictions(&self.0, &options, frames, |it| link.tell_or_unwind(it))
+            internals::predictions(&self.0, &options, is_linear, frames, |it| {
+                link.tell_or_unwind(it)
+            })
         })?;
         PyByteArray::new_with(tell.py(), 8 * all.len(), |bytes| {
             bytes.as_chunks_mut().0.iter_mut().zip(all).for_each(|(to, it)| *to = it.to_ne_bytes());

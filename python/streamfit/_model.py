@@ -34,17 +34,47 @@ class Model:
         raise TypeError("a Model comes from streamfit.train or streamfit.load")
 
     @property
-    def coefficients(self) -> dict[str, float]:
-        """The estimate of each coefficient by its name, in the columns' own units."""
-        return {it["name"]: it["estimate"] for it in self.summary()["coefficients"]}
+    def coefficients(self) -> dict[Any, float]:
+        """The estimate of each coefficient by its name, in the columns' own units.
 
-    def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[np.float64]":
-        """Returns the expected target of each row, in order. NaN stands for null."""
+        With classes or groups, each key is a pair: the class or the group, and the name.
+        """
+
+        def key(it: dict[str, Any]) -> Any:
+            return next(((it[of], it["name"]) for of in ("class", "group") if of in it), it["name"])
+
+        return {key(it): it["estimate"] for it in self.summary()["coefficients"]}
+
+    @property
+    def classes(self) -> list[Any]:
+        """The labels of a multinomial's classes, in order. Any other model has none."""
+        return list(json.loads(self._fit.classes()))
+
+    def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[Any]":
+        """Returns the expected target of each row, in order. NaN stands for null.
+
+        For a multinomial it returns the likeliest class, and `None` stands for null.
+        """
+        import numpy as np
+
+        if not (classes := self.classes):
+            return self._scores(data, options, is_linear=False)
+        chances = self.predict_proba(data, **options)
+        labels, is_null = np.array(classes)[chances.argmax(axis=1)], np.isnan(chances[:, 0])
+        return np.where(is_null, np.array(None), labels) if is_null.any() else labels
+
+    def predict_proba(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[np.float64]":
+        """Returns a multinomial's probabilities, with a column for each of `classes`."""
+        if not self.classes:
+            raise OptionsError("predict_proba is for a multinomial; use predict")
+        return self._scores(data, options, is_linear=False).reshape(-1, len(self.classes))
+
+    def _scores(self, data: Data, options: PredictOptions, is_linear: bool) -> "NDArray[np.float64]":
         import numpy as np
 
         given = flags(options, PredictOptions)
         with Reporter(options.get("quiet", False)) as reporter:
-            return np.frombuffer(self._fit.predict(as_input(data), given, reporter))
+            return np.frombuffer(self._fit.predict(as_input(data), given, is_linear, reporter))
 
     def evaluate(self, data: Data, **options: Unpack[ReadOptions]) -> dict[str, Any]:
         """Measures the model on `data`, and returns the fields of `streamfit evaluate --json`."""

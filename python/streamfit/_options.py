@@ -12,7 +12,7 @@ from streamfit._errors import OptionsError
 Path = str | os.PathLike[str]
 Names = Sequence[str]
 Duration = str | float | datetime.timedelta
-_COLUMNS = ("target", "weight", "offset", "exposure")
+_COLUMNS = ("target", "weight", "offset", "exposure", "by")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -50,9 +50,13 @@ class TrainOptions(ReadOptions, total=False):
     max_levels: int | None
     hash_bits: int | None
     text: Names | None
-    family: Literal["gaussian", "binomial", "poisson", "gamma", "tweedie", "huber"]
+    family: Literal["gaussian", "binomial", "poisson", "gamma", "tweedie", "huber", "quasipoisson", "negative-binomial", "quantile", "multinomial"]
     power: float | None
     delta: float | None
+    quantile: float | None
+    theta: float | None
+    link: Literal["logit", "probit", "cloglog"] | None
+    by: str | None
     positive: str | float | None
     weight: str | None
     offset: str | None

@@ -4,7 +4,7 @@
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -22,6 +23,7 @@ from streamfit._data import as_stream
 __all__ = ["Classifier", "Regressor"]
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
+_POSITIVE_FAMILIES = ("poisson", "quasipoisson", "negative-binomial", "gamma", "tweedie")
 
 
 class _Estimator(BaseEstimator):
@@ -65,6 +67,7 @@ class _Estimator(BaseEstimator):
         names = table.column_names
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
         options = self.get_params() | fixed | {"features": names}
+        options.pop("class_weight", None)
         if weights is not None:
             table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
         if (intercept := options.pop("fit_intercept")) not in (True, False):
@@ -75,20 +78,27 @@ class _Estimator(BaseEstimator):
         except streamfit.RejectedError as error:
             warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
             self.model_ = error.model
-        terms = list(self.model_.summary()["coefficients"])
-        self.intercept_ = terms.pop(0)["estimate"] if intercept else 0.0
+        every = self.model_.summary()["coefficients"]
+        terms = [it for it in every if it.get("class") == every[0].get("class")][int(intercept) :]
         numbers = {it["name"] for it in terms}
         numbers |= {it.name for it in table.schema if pa.types.is_nested(it.type)}
         left_out = {f"{name}[missing]" for name in numbers} - set(names)
-        terms = [it for it in terms if it["name"] not in left_out]
-        self.coef_ = np.array([it["estimate"] for it in terms], np.float64)
-        self.coef_names_ = np.array([it["name"] for it in terms], object)
+        kept = [at for at, it in enumerate(terms) if it["name"] not in left_out]
+        self.coef_names_ = np.array([terms[at]["name"] for at in kept], object)
+        estimates = np.array([it["estimate"] for it in every], np.float64)
+        if classes := self.model_.classes:
+            # A reference class has no coefficients, and gets a row of zeros.
+            estimates = estimates.reshape(-1, intercept + len(terms))
+            estimates = np.pad(estimates, [(len(classes) - len(estimates), 0), (0, 0)])
+        self.intercept_ = estimates.T[0] if intercept else np.zeros(estimates.shape[:-1])[()]
+        self.coef_ = estimates[..., int(intercept) :][..., kept]
         return self
 
-    def _predict(self, X: Any) -> NDArray[np.float64]:
+    def _predict(self, X: Any, is_linear: bool = False) -> NDArray[np.float64]:
         check_is_fitted(self)
-        limits = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
-        return self.model_.predict(self._table(X, reset=False), quiet=True, **limits)
+        limits: Any = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
+        scores = self.model_._scores(self._table(X, reset=False), limits | {"quiet": True}, is_linear)
+        return scores.reshape(-1, len(classes)) if (classes := self.model_.classes) else scores
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -109,6 +119,8 @@ class Regressor(RegressorMixin, _Estimator):
         family: str = "gaussian",
         power: float | None = None,
         delta: float | None = None,
+        quantile: float | None = None,
+        theta: float | None = None,
         l1: float = 0.0,
         l2: float = 0.0,
         fit_intercept: bool = True,
@@ -123,6 +135,7 @@ class Regressor(RegressorMixin, _Estimator):
         memory_limit: int | str | None = None,
     ) -> None:
         self.family, self.power, self.delta = family, power, delta
+        self.quantile, self.theta = quantile, theta
         self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
         self.categorical, self.text, self.max_levels = categorical, text, max_levels
         self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
@@ -137,19 +150,22 @@ class Regressor(RegressorMixin, _Estimator):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.target_tags.positive_only = self.family in ("poisson", "gamma", "tweedie")
+        tags.target_tags.positive_only = self.family in _POSITIVE_FAMILIES
         return tags
 
 
 class Classifier(ClassifierMixin, _Estimator):
-    """Logistic regression for two classes. It is unpenalised unless `l1` or `l2` is given.
+    """Logistic regression for any number of classes. It is unpenalised unless `l1` or `l2` is given.
 
-    After `fit` it has what `Regressor` has, for the log odds of the second of `classes_`.
+    After `fit` it has what `Regressor` has, for the log odds of the second of `classes_`. With more
+    than two classes the fit is multinomial, and `coef_` and `intercept_` have a row for each.
+    `class_weight` is a weight for each class, or "balanced", as in scikit-learn.
     """
 
     def __init__(
         self,
         *,
+        class_weight: Mapping[Any, float] | str | None = None,
         l1: float = 0.0,
         l2: float = 0.0,
         fit_intercept: bool = True,
@@ -163,6 +179,7 @@ class Classifier(ClassifierMixin, _Estimator):
         threads: int | None = None,
         memory_limit: int | str | None = None,
     ) -> None:
+        self.class_weight = class_weight
         self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
         self.categorical, self.text, self.max_levels = categorical, text, max_levels
         self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
@@ -172,22 +189,38 @@ class Classifier(ClassifierMixin, _Estimator):
         table, y = self._table(X, reset=True), self._target(y)
         check_classification_targets(y)
         self.classes_, codes = np.unique(y, return_inverse=True)
-        if len(self.classes_) > 2:
-            raise ValueError("Only binary classification is supported. See OneVsRestClassifier.")
         weights = self._weights(sample_weight, len(y))
-        if len(np.unique(codes if weights is None else codes[weights != 0])) < 2:
+        if self.class_weight is not None:
+            of_classes = compute_class_weight(
+                self.class_weight, classes=self.classes_, y=y, sample_weight=weights
+            )
+            weights = np.nan_to_num(of_classes, posinf=0)[codes] * (1 if weights is None else weights)
+        self._present = np.unique(codes if weights is None else codes[weights != 0])
+        if len(self._present) < 2:
             raise ValueError("y has only one class in the rows that count")
-        return self._fit(table, codes, weights, family="binomial")
+        if len(self.classes_) == 2:
+            return self._fit(table, codes, weights, family="binomial")
+        self._fit(table, codes, weights, family="multinomial")
+        # A class whose rows all have no weight is not in the model, and is never predicted.
+        self.coef_ = self._with_absent(self.coef_.T, 0).T
+        self.intercept_ = self._with_absent(self.intercept_, -np.inf)
+        return self
+
+    def _with_absent(self, values: Any, filler: float) -> NDArray[np.float64]:
+        whole = np.full((*values.shape[:-1], len(self.classes_)), filler, np.float64)
+        whole[..., self._present] = values
+        return whole
+
+    def decision_function(self, X: Any) -> NDArray[np.float64]:
+        """Returns the log odds of the second class, or with more the log probability of each."""
+        scores = self._predict(X, is_linear=True)
+        return scores if len(self.classes_) == 2 else self._with_absent(scores, -np.inf)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        second = self._predict(X)
-        return np.column_stack([1 - second, second])
+        scores = self.decision_function(X)
+        return np.exp(-np.logaddexp(0, np.c_[scores, -scores]) if scores.ndim == 1 else scores)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        is_second = self._predict(X) > 0.5
-        return np.asarray(self.classes_[is_second.astype(int)])
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        scores = self.decision_function(X)
+        best = (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(axis=1)
+        return np.asarray(self.classes_[best])

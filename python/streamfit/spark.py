@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, Unpack
 
+import numpy as np
 import pyarrow as pa
 from pyspark import TaskContext
 from pyspark.sql import DataFrame, SparkSession, functions
-from pyspark.sql.types import DoubleType, StructField, StructType, UserDefinedType
+from pyspark.sql.pandas.types import from_arrow_type
+from pyspark.sql.types import StructField, StructType, UserDefinedType
 
 from streamfit import _native
 from streamfit._errors import DataError
@@ -52,13 +54,18 @@ def train(
 
 
 def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFrame:
-    """Returns `dataframe` with a `prediction` column. `rate` leaves out offset and exposure."""
+    """Returns `dataframe` with a `prediction` column. `rate` leaves out offset and exposure.
+
+    For a multinomial that is the likeliest class, and each class has a column `probability[LABEL]`.
+    """
     if not isinstance(model, Model):
         raise TypeError("model must be a Model, from train or streamfit.load")
     # An absent column is then refused now, and not in a task.
     model.predict(_head(dataframe, 0), rate=rate, quiet=True)
-    if "prediction" in map(str.lower, dataframe.columns):
-        raise DataError("the data frame has a column 'prediction' already; drop or rename it")
+    labels = pa.array(model.classes or [0.0])
+    added = {"prediction": labels.type} | {f"probability[{_spelt(it)}]": pa.float64() for it in model.classes}
+    if taken := set(map(str.lower, added)) & set(map(str.lower, dataframe.columns)):
+        raise DataError(f"the data frame has a column {min(taken)!r} already; drop or rename it")
 
     names, numbered = dataframe.columns, _numbered(dataframe)
 
@@ -66,11 +73,23 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
         for batch in batches:
             fields = (it.with_name(name) for it, name in zip(map(_in_utc, batch.schema), names))
             rows = batch.rename_columns(names).cast(pa.schema(fields))
-            scores = model.predict(rows, rate=rate, threads=1, quiet=True)
-            yield batch.append_column("prediction", pa.array(scores, from_pandas=True))
+            if len(added) == 1:
+                columns = [model.predict(rows, rate=rate, threads=1, quiet=True)]
+            else:
+                chances = model.predict_proba(rows, threads=1, quiet=True)
+                best = pa.array(chances.argmax(axis=1), mask=np.isnan(chances[:, 0]))
+                columns = [labels.take(best), *chances.T]
+            for at, column in enumerate(columns):
+                batch = batch.append_column(f"p{at}", pa.array(column, from_pandas=True))
+            yield batch
 
-    fields = [*numbered.schema.fields, StructField("prediction", DoubleType())]
-    return numbered.mapInArrow(score, StructType(fields)).toDF(*names, "prediction")
+    own = (StructField(f"p{at}", from_arrow_type(it)) for at, it in enumerate(added.values()))
+    schema = StructType([*numbered.schema.fields, *own])
+    return numbered.mapInArrow(score, schema).toDF(*names, *added)
+
+
+def _spelt(label: Any) -> str:
+    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def _head(dataframe: DataFrame, rows: int) -> Any:

@@ -59,7 +59,7 @@ def in_sqlite(sql, table):
     return database.execute(f"SELECT {sql} FROM t").fetchall()
 
 
-def check(folder, flags, engines, train=None, new=None):
+def check(folder, flags, engines, train=None, new=None, atol=1e-12):
     pq.write_table(train or rows(1, False), folder / "train.parquet")
     pq.write_table(new or rows(2, True), folder / "new.parquet")
     for command in [
@@ -68,10 +68,10 @@ def check(folder, flags, engines, train=None, new=None):
         ["export", "m.json", "--format", "sql", "--output", "m.sql"],
     ]:
         subprocess.run(["streamfit", *command, "--quiet"], cwd=folder, check=True)
-    predicted = pq.read_table(folder / "out.parquet")["prediction"].to_numpy()
+    predicted = np.array([it.to_numpy() for it in pq.read_table(folder / "out.parquet")], float).T
     for engine in engines:
         found = engine((folder / "m.sql").read_text(), folder / "new.parquet")
-        np.testing.assert_allclose(np.array(found, float)[:, 0], predicted, rtol=1e-9, atol=1e-12)
+        np.testing.assert_allclose(np.array(found, float), predicted, rtol=1e-9, atol=atol)
 
 
 @pytest.mark.parametrize(
@@ -122,3 +122,24 @@ def test_text_is_trimmed_and_composed_as_predict_has_it(tmp_path):
     new = pa.table({"k": ["e\u0301", "b", "é"], "p": ["a\t", "\u00a0c", " a"]})
     flags = ["a.csv", "--formula", "y ~ p + I(k != 'é') + I(p == 'a'):k"]
     check(tmp_path, flags, [in_duckdb, in_sqlite], train, new)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--formula", "I(y > 1) ~ a + b + k", "--family", "binomial", "--link", "cloglog"],
+        ["--formula", "y ~ a + k", "--family", "negative-binomial", "--exposure", "e"],
+        ["--formula", "b ~ a + k", "--family", "quantile", "--quantile", "0.9"],
+        ["--formula", "n ~ a + b * k", "--family", "multinomial"],
+        ["--formula", "n ~ a + k", "--family", "multinomial", "--l2", "0.1", "--missing", "drop"],
+        ["--formula", "y ~ a + b + k + C(n)", "--family", "poisson", "--by", NASTY],
+        ["--formula", "y ~ a + b:k", "--by", "n"],
+    ],
+)
+def test_other_families_classes_and_groups(tmp_path, flags):
+    check(tmp_path, flags, [in_duckdb, in_sqlite])
+
+
+def test_a_probit_is_good_to_seven_places(tmp_path):
+    flags = ["--formula", "I(y > 1) ~ a + b + k", "--family", "binomial", "--link", "probit"]
+    check(tmp_path, flags, [in_duckdb, in_sqlite], atol=1e-7)

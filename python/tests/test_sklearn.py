@@ -114,3 +114,16 @@ def test_no_column_is_left_out_unsaid():
     X = pd.DataFrame({"x": [1.0, 2, 4], "day": pd.date_range("2020-01-01", periods=3)})
     with pytest.raises(ValueError, match='"day" holds timestamps'):
         Regressor().fit(X, [1, 2, 3])
+
+
+@pytest.mark.parametrize("class_weight", [None, "balanced", {"a": 3, "b": 1, "c": 0.5}])
+def test_many_classes_and_their_weights_give_scikit_learns_fit(class_weight):
+    X, eta, random = rows()
+    y = np.array(["a", "b", "c"])[np.digitize(eta + random.logistic(size=len(X)), [-1.5, 0])]
+    ours = Classifier(solver="newton", class_weight=class_weight).fit(X, y)
+    exact = {"solver": "newton-cholesky", "tol": 1e-10, "C": np.inf}
+    theirs = LogisticRegression(class_weight=class_weight, **exact).fit(X, y)
+    np.testing.assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), rtol=1e-6)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_ - theirs.coef_[0], atol=1e-6)
+    assert ours.decision_function(X).shape == (len(X), 3)
+    assert (ours.predict(X) == theirs.predict(X)).all()

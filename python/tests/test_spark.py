@@ -62,10 +62,30 @@ def assert_as_one_machine(frame, lake, options, rtol=1e-6, **more):
         GAUSSIAN | {"family": "gamma", "weight": "e", "std_errors": "hc1"},
         {"formula": "count ~ x + k", "family": "tweedie", "power": 1.5, "missing": "drop"},
         GAUSSIAN | {"family": "huber", "delta": 2},
+        {"formula": "I(count > 0) ~ x + k", "family": "binomial", "link": "cloglog"},
+        {"formula": "I(amount^2) ~ x + k", "family": "negative-binomial"},
+        {"formula": "k ~ x + far + count", "family": "multinomial"},
+        {"formula": "count ~ x + far + k", "family": "poisson", "by": "odd.`name"},
+        GAUSSIAN | {"features": ["x", "far"], "by": "k"},
     ],
 )
 def test_every_family_has_the_fit_of_one_machine(spark, lake, options):
     assert_as_one_machine(spark.read.parquet(str(lake)), lake, options)
+
+
+def test_a_quantile_has_the_loss_of_one_machine(spark, lake):
+    options = GAUSSIAN | {"family": "quantile", "quantile": 0.9, "quiet": True}
+    ours = streamfit.spark.train(spark.read.parquet(str(lake)), **options)
+    local = streamfit.train(lake, **options)
+    assert ours.evaluate(lake)["loss"] == pytest.approx(local.evaluate(lake)["loss"], rel=1e-4)
+
+
+def test_a_multinomial_predicts_its_labels_and_their_probabilities(spark, lake):
+    model = streamfit.train(lake, formula="k ~ x + count", family="multinomial", quiet=True)
+    path = str(lake / "3.parquet")
+    found = streamfit.spark.predict(spark.read.parquet(path), model).toArrow()
+    assert found["prediction"].to_pylist() == model.predict(path).tolist()
+    np.testing.assert_allclose(found["probability[d]"], model.predict_proba(path)[:, 3])
 
 
 def test_sgd_reaches_it_too(spark, lake):

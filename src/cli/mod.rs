@@ -140,9 +140,13 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             reporter.clear();
             show(json, &reporter.with(&evaluation), &tables::evaluation(&evaluation))?;
         }
-        Command::Summary { model, levels } => {
+        Command::Summary { model, levels, group } => {
             let model = load(&model)?;
-            let summary = levels.map_or_else(|| Ok(model.summary()), |term| model.levels(&term))?;
+            let summary = match (levels, group) {
+                (Some(term), _) => model.levels(&term)?,
+                (_, Some(value)) => model.group(&value)?,
+                _ => model.summary(),
+            };
             show(json, &reporter.with(&summary), &tables::summary(&summary))?;
         }
         Command::Inspect(args) => {

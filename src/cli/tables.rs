@@ -1,9 +1,15 @@
 //! Results as text for people.
 
+use std::collections::HashMap;
+
+use crate::error::counted;
 use crate::{
     Coefficient, Diff, Drift, Evaluation, History, Inspection, StdErrors, Summary, Trained,
 };
 use indicatif::HumanCount;
+
+/// With more groups than this, a summary shows how their coefficients are spread.
+const MOST_LISTED_GROUPS: usize = 8;
 
 /// Formats `value` to seven significant digits.
 pub fn number(value: f64) -> String {
@@ -60,6 +66,7 @@ pub fn evaluation(evaluation: &Evaluation) -> String {
         ("log loss", evaluation.log_loss.map(number)),
         ("auc", evaluation.auc.map(number)),
         ("accuracy", evaluation.accuracy.map(number)),
+        ("coverage", evaluation.coverage.map(number)),
     ])
 }
 
@@ -91,7 +98,7 @@ pub fn diff(diff: &Diff) -> String {
         vec![["coefficient", "old", "new", "change", "in std errors"].map(str::to_owned).to_vec()];
     lines.extend(diff.coefficients.iter().map(|it| {
         let moved = it.change_in_std_errors.map_or(String::new(), |it| format!("{it:+.2}"));
-        vec![printable(&it.name), number(it.old), number(it.new), number(it.change), moved]
+        vec![printable(&it.whole_name()), number(it.old), number(it.new), number(it.change), moved]
     }));
     let names = |all: &[String]| Some(printable(&all.join(", "))).filter(|it| !it.is_empty());
     let drifts = |all: &[Drift]| {
@@ -152,6 +159,32 @@ pub fn summary(summary: &Summary) -> String {
         ("family", Some(summary.family.clone())),
         ("power", summary.power.map(|it| it.to_string())),
         ("delta", summary.delta.map(|it| it.to_string())),
+        ("quantile", summary.quantile.map(|it| it.to_string())),
+        ("theta", summary.theta.map(number)),
+        ("link", summary.loss.unusual_link().map(|_| summary.link.clone())),
+        (
+            "classes",
+            (!summary.classes.is_empty())
+                .then(|| HumanCount(summary.classes.len() as u64).to_string()),
+        ),
+        (
+            "reference class",
+            summary
+                .classes
+                .first()
+                .filter(|_| summary.l1 == 0.0 && summary.l2 == 0.0)
+                .map(|it| printable(it)),
+        ),
+        (
+            "by",
+            summary.by.as_ref().map(|it| {
+                format!(
+                    "{}, with {} fitted",
+                    printable(it),
+                    counted(summary.groups.len() as u64, "group")
+                )
+            }),
+        ),
         ("l1", penalty(summary.l1)),
         ("l2", penalty(summary.l2)),
         ("rows", Some(HumanCount(summary.rows).to_string())),
@@ -191,7 +224,45 @@ pub fn summary(summary: &Summary) -> String {
             ("r2", summary.r2.map(number)),
         ]),
     };
-    format!("{about}\n{}\n{measures}", coefficients(summary))
+    format!("{about}\n{}\n{measures}{}", coefficients(summary), spread_over_groups(summary))
+}
+
+/// Returns whether a summary has too many groups for their coefficients to be listed.
+fn has_many_groups(summary: &Summary) -> bool {
+    summary.groups.len() > MOST_LISTED_GROUPS
+}
+
+/// Formats the quartiles of each coefficient over the groups, if they are many.
+fn spread_over_groups(summary: &Summary) -> String {
+    if !has_many_groups(summary) {
+        return String::new();
+    }
+    let (mut estimates, mut pooled) = (HashMap::<&str, Vec<f64>>::new(), Vec::new());
+    for it in summary.coefficients.iter().filter(|it| !it.aliased) {
+        match it.group {
+            Some(Some(_)) => estimates.entry(&it.name).or_default().push(it.estimate),
+            _ => pooled.push(it.name.as_str()),
+        }
+    }
+    let mut lines = vec![
+        ["over the groups", "groups", "least", "25%", "median", "75%", "greatest"]
+            .map(str::to_owned)
+            .to_vec(),
+    ];
+    for (name, mut all) in pooled.into_iter().filter_map(|it| estimates.remove_entry(it)) {
+        all.sort_by(f64::total_cmp);
+        let quartiles = (0..=4).map(|at| number(all[((all.len() - 1) * at + 2) / 4]));
+        lines.push(
+            [printable(name), HumanCount(all.len() as u64).to_string()]
+                .into_iter()
+                .chain(quartiles)
+                .collect(),
+        );
+    }
+    format!(
+        "\n{}\n\nFor one group's fit, give --group VALUE; --json lists them all.\n",
+        aligned(&lines).join("\n")
+    )
 }
 
 fn shrunk(summary: &Summary) -> String {
@@ -213,8 +284,12 @@ fn coefficients(summary: &Summary) -> String {
     let shown = if summary.std_errors.is_some() { 6 } else { 1 };
     let line = |name: &str, cells: [String; 6]| [&[printable(name)], &cells[..shown]].concat();
     let mut lines = vec![line("coefficient", heads)];
-    lines.extend(summary.coefficients.iter().map(|it| line(&it.name, cells(it))));
-    let notes = summary.coefficients.iter().map(|it| match (it.aliased, it.separated) {
+    let listed = summary
+        .coefficients
+        .iter()
+        .filter(|it| !(has_many_groups(summary) && it.group != Some(None)));
+    lines.extend(listed.clone().map(|it| line(&it.whole_name(), cells(it))));
+    let notes = listed.map(|it| match (it.aliased, it.separated) {
         (true, _) => "  aliased\n",
         (_, true) => "  separated\n",
         _ => "\n",

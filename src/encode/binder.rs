@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use arrow::array::{Array, StringArray};
 
 use super::factor::Factor;
-use super::numeric::centre;
+use super::numeric::{CENTRE_SAMPLE, centre};
 use super::sets::Hasher;
 use super::terms::Vocabulary;
 use super::{Column, Encoded, Limits, Shrinks, Terms};
@@ -51,6 +51,8 @@ pub struct Binder<'t> {
     /// Whether a column is centred at 0 if its first batch has no values, and not left to a later
     /// batch. Sums in which a missing number reads as 0 depend on the centre even then.
     pub needs_centres: bool,
+    /// How many values a new centre is chosen from.
+    pub centre_sample: usize,
     /// The memos of dictionary lookups, which are worth having if the binder binds many batches.
     pub memos: Option<Memos>,
 }
@@ -87,6 +89,7 @@ impl<'t> Binder<'t> {
             codes_all: false,
             gives_names: false,
             needs_centres: false,
+            centre_sample: CENTRE_SAMPLE,
             memos: None,
         }
     }
@@ -182,7 +185,7 @@ impl<'t> Binder<'t> {
         let known = &mut self.findings.centres[batch.dense.len()];
 
         let of_no_values = self.needs_centres.then_some(0.0);
-        *known = known.or_else(|| centre(&column, batch.rows).or(of_no_values));
+        *known = known.or_else(|| centre(&column, batch.rows, self.centre_sample).or(of_no_values));
         batch.dense.push(Dense { centre: known.unwrap_or(0.0), ..column });
     }
 

@@ -74,6 +74,7 @@ impl Recipe {
             require(&Expr::Column(name.clone()), &[Holds::Text], schema, need)?;
         }
 
+        let by = spec.by.as_ref().map(|name| chooser.by(name, &response)).transpose()?;
         let others = match formula.is_none_or(Formula::has_others) {
             true => chooser.others(&response, observer)?,
             false => Vec::new(),
@@ -99,12 +100,21 @@ impl Recipe {
                 response.target.name()
             )));
         }
+        let is_by = |&&place: &&usize| {
+            spec.by.is_some()
+                && chooser.variables.all[place].0.value.as_column() == spec.by.as_ref()
+        };
+        if let Some(&place) = expansion.terms.iter().flatten().find(is_by) {
+            return Err(Error::data("is the --by column, so it cannot be a feature")
+                .in_column(&chooser.variables.all[place].0.value.name()));
+        }
         let mut features = Vec::new();
         for feature in chooser.features(&expansion) {
             features.extend(spread(feature, schema, width_of)?);
         }
         let recipe =
-            Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing);
+            Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing)
+                .grouped(by);
         let conventions = recipe.conventions_for(schema);
         Ok(recipe.under(&conventions))
     }
@@ -163,8 +173,12 @@ impl Chooser<'_> {
     fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
         let spec = self.spec;
         let named: HashSet<&String> = spec.named().collect();
-        let mut passed: HashSet<&String> =
-            spec.exclude.iter().chain(response.columns(Reads::Everything)).collect();
+        let mut passed: HashSet<&String> = spec
+            .exclude
+            .iter()
+            .chain(&spec.by)
+            .chain(response.columns(Reads::Everything))
+            .collect();
         // A column that is shrunk by name is not one of the others as well.
         let groups = spec.formula.iter().flat_map(|it| &it.mentions).filter(|it| it.is_group);
         passed.extend(
@@ -221,6 +235,20 @@ impl Chooser<'_> {
             }
         }
         Ok(others)
+    }
+
+    /// Returns the variable whose values are the groups.
+    fn by(&self, name: &String, response: &Response) -> Result<Variable> {
+        let kind = self.kind_as(name, true)?.filter(|it| !it.is_set()).ok_or_else(|| {
+            let holds = self.schema.type_of(name).map(in_words).unwrap_or_default();
+            Error::data(format!("holds {holds}, but --by needs text or numbers")).in_column(name)
+        })?;
+        match response.target.columns().contains(&name) {
+            true => {
+                Err(Error::data("is the target, so it cannot be the --by column").in_column(name))
+            }
+            false => Ok(Variable::column(name, kind)),
+        }
     }
 
     fn kind_of(&self, name: &String) -> Result<Option<Kind>> {

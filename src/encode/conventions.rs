@@ -117,9 +117,13 @@ impl Conventions {
 impl Recipe {
     /// Returns the conventions for training on columns of these types.
     pub(super) fn conventions_for(&self, heading: &Heading) -> Conventions {
-        let variables =
-            self.features.iter().flat_map(|it| &it.variables).filter(|it| it.kind != Kind::Numeric);
-        let labels = self.response.positive.iter().map(|_| &self.response.target);
+        let variables = self
+            .features
+            .iter()
+            .flat_map(|it| &it.variables)
+            .chain(&self.by)
+            .filter(|it| it.kind != Kind::Numeric);
+        let labels = self.response.has_labels().then_some(&self.response.target);
         let levels = variables.map(|it| &it.value).chain(labels).filter_map(Expr::as_column);
         let text = self
             .columns

@@ -22,6 +22,7 @@ const UNSEEN: u16 = u16::MAX;
 /// otherwise through a hash map.
 const MOST_TABLED: usize = 64;
 
+#[derive(Clone)]
 pub struct Factor {
     /// Each row's level, as an index into `keys`.
     pub codes: Arc<Vec<u32>>,
@@ -182,6 +183,33 @@ impl Factor {
             .collect();
         values.iter_mut().flatten().filter(|value| value.is_nan()).for_each(|value| *value = 1.0);
         Self { missing, values, ..Self::with_levels(codes, levels.finish()) }
+    }
+
+    /// Joins batches, whose levels are matched by name.
+    pub fn concat(parts: &[&Self]) -> Self {
+        let (mut known, mut names) = (FxHashMap::default(), StringBuilder::new());
+        let mut codes = Vec::with_capacity(parts.iter().map(|it| it.codes.len()).sum());
+        for part in parts {
+            let joined = Vec::from_iter(part.levels().map(|level| {
+                let next = known.len() as u32;
+                *known.entry(level).or_insert_with(|| {
+                    names.append_option(level);
+                    next
+                })
+            }));
+            codes.extend(part.codes.iter().map(|&code| joined[code as usize]));
+        }
+        let values = parts.iter().map(|it| it.values.as_deref()).collect::<Option<Vec<_>>>();
+        Self { values: values.map(|it| it.concat()), ..Self::with_levels(codes, names.finish()) }
+    }
+
+    /// Returns each level with its rows.
+    pub fn rows_of_levels(&self) -> impl Iterator<Item = (Option<&str>, Vec<u32>)> {
+        let mut counts = vec![0; self.keys.len()];
+        self.codes.iter().for_each(|&code| counts[code as usize] += 1);
+        let mut rows = Vec::from_iter(counts.into_iter().map(Vec::with_capacity));
+        (0..).zip(&*self.codes).for_each(|(row, &code)| rows[code as usize].push(row));
+        self.levels().zip(rows)
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {

@@ -45,7 +45,7 @@ impl Kind {
     }
 
     /// Orders two levels of this kind, with null last.
-    fn compare(self, a: Option<&str>, b: Option<&str>) -> Ordering {
+    pub fn compare(self, a: Option<&str>, b: Option<&str>) -> Ordering {
         let (Some(a), Some(b)) = (a, b) else { return a.is_none().cmp(&b.is_none()) };
         if self == Self::TextLevels {
             return a.cmp(b);

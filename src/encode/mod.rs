@@ -43,6 +43,7 @@ pub use wanted::{training_wants, unweighted};
 
 use crate::loss::Outcomes;
 
+#[derive(Clone)]
 enum Column {
     Numeric(Numeric),
     /// A list column of numbers, which makes as many features as it is wide.
@@ -63,10 +64,13 @@ impl Column {
 }
 
 /// A batch of features, in the recipe's order, and as much of the response as the recipe reads.
+#[derive(Clone)]
 pub struct Encoded {
     pub rows: usize,
     columns: Vec<Column>,
     pub outcomes: Outcomes,
+    /// The group of each row, under `--by`.
+    groups: Option<Factor>,
 }
 
 impl Encoded {
@@ -80,13 +84,54 @@ impl Encoded {
 
     /// Returns a copy of `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
+        Self { groups: self.groups.as_ref().map(|it| it.select(rows)), ..self.of_group(rows) }
+    }
+
+    /// Returns each group with its rows. Those whose group is null are under `None`.
+    pub fn groups(&self) -> impl Iterator<Item = (Option<&str>, Vec<u32>)> {
+        self.groups.iter().flat_map(Factor::rows_of_levels)
+    }
+
+    /// Joins batches that have no sets and no labels. There must be at least one.
+    pub fn concat(parts: Vec<Self>) -> Self {
+        macro_rules! joined {
+            ($kind:ident, $at:ident) => {{
+                let own = parts.iter().filter_map(|it| {
+                    if let Column::$kind(own) = &it.columns[$at] { Some(own) } else { None }
+                });
+                Column::$kind($kind::concat(&Vec::from_iter(own)))
+            }};
+        }
+        let columns = parts[0].columns.iter().enumerate().map(|(at, column)| match column {
+            Column::Numeric(_) => joined!(Numeric, at),
+            Column::Vectors(_) => joined!(Vectors, at),
+            Column::Factor(_) => joined!(Factor, at),
+            Column::Sets(_) => unreachable!("sets are hashed, which groups refuse"),
+        });
+        let (rows, columns) = (parts.iter().map(|it| it.rows).sum(), columns.collect());
+        let groups = parts
+            .iter()
+            .map(|it| it.groups.as_ref())
+            .collect::<Option<Vec<_>>>()
+            .map(|it| Factor::concat(&it));
+        let outcomes = Outcomes::concat(&Vec::from_iter(parts.into_iter().map(|it| it.outcomes)));
+        Self { rows, columns, outcomes, groups }
+    }
+
+    /// Works like [`Encoded::select`], but leaves out the rows' groups.
+    pub fn of_group(&self, rows: &[u32]) -> Self {
         let columns = self.columns.iter().map(|column| match column {
             Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
             Column::Vectors(vectors) => Column::Vectors(vectors.select(rows)),
             Column::Factor(factor) => Column::Factor(factor.select(rows)),
             Column::Sets(sets) => Column::Sets(sets.select(rows)),
         });
-        Self { rows: rows.len(), columns: columns.collect(), outcomes: self.outcomes.select(rows) }
+        Self {
+            rows: rows.len(),
+            columns: columns.collect(),
+            outcomes: self.outcomes.select(rows),
+            groups: None,
+        }
     }
 
     /// Returns the same rows, holding on to no more memory than [`Encoded::bytes`] counts.
@@ -99,6 +144,7 @@ impl Encoded {
                 Column::Sets(_) => {}
             }
         }
+        self.groups.iter_mut().for_each(Factor::detach);
         self
     }
 
@@ -129,6 +175,8 @@ impl Encoded {
             };
             2 * size_of::<Column>() + values + 2 * size_of_val(column.missing())
         };
-        self.columns.iter().map(column).sum::<usize>() + self.outcomes.bytes()
+        self.columns.iter().map(column).sum::<usize>()
+            + self.outcomes.bytes()
+            + self.groups.as_ref().map_or(0, Factor::bytes)
     }
 }

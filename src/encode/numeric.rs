@@ -13,8 +13,8 @@ use crate::error::{Error, Result};
 
 /// Largest magnitude allowed in a value, so that sums of squares and products stay finite.
 pub const LARGEST_VALUE: f64 = 1e100;
-/// A centre is the median of up to this many values.
-const CENTRE_SAMPLE: usize = 255;
+/// A centre is usually the median of up to this many values.
+pub const CENTRE_SAMPLE: usize = 255;
 /// A value is no centre for others that are all within this share of it from 0, as they would lose that many digits.
 const DWARFED: f64 = 1e-4;
 
@@ -68,6 +68,21 @@ impl Floats {
             Self::F32(values) => Values::F32(values),
             Self::F64(values) => Values::F64(values),
         }
+    }
+
+    /// Joins buffers, which stay 32-bit if they all are.
+    pub fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let narrow =
+            |it: &'a Self| if let Self::F32(values) = it { Some(&values[..]) } else { None };
+        if let Some(all) = parts.clone().map(narrow).collect::<Option<Vec<_>>>() {
+            return Self::F32(all.concat().into());
+        }
+        let mut all = Vec::with_capacity(parts.clone().map(Self::len).sum());
+        parts.for_each(|part| match part {
+            Self::F32(values) => all.extend(values.iter().map(|&it| f64::from(it))),
+            Self::F64(values) => all.extend_from_slice(values),
+        });
+        Self::F64(all.into())
     }
 
     pub fn len(&self) -> usize {
@@ -134,25 +149,25 @@ pub(super) fn check_size(
     Err(Error::data(format!("{problem}; correct it, or make it null")).at_row((at / width) as u64))
 }
 
-/// Returns a typical value of the first `rows`, or `None` if all are null. A median is not moved by
+/// Returns a typical value of `rows` rows, judged by the first `sample`, or `None` if all are null. A median is not moved by
 /// an outlier, and is one of the values, so a constant column less its centre is exactly zero.
-pub(super) fn centre(column: &Dense, rows: usize) -> Option<f64> {
+pub(super) fn centre(column: &Dense, rows: usize, sample: usize) -> Option<f64> {
     if column.extent.min > column.extent.max {
         return None;
     }
     let present = || (0..rows).map(|row| column.get(row)).filter(|x| !x.is_nan());
-    let (first, _) = median(present())?;
+    let (first, _) = median(present().take(sample))?;
     // The first rows may all hold a placeholder, and subtracting that would round the real values away.
-    let others = median(present().filter(|&x| x != first));
+    let others = median(present().filter(|&x| x != first).take(sample));
     let is_dwarfed = |&(other, range): &(f64, f64)| {
         range > 0.0 && other.abs().max(range) < DWARFED * first.abs()
     };
     Some(others.filter(is_dwarfed).map_or(first, |it| it.0))
 }
 
-/// Returns the median of the first few `values`, and their range.
+/// Returns the median of `values`, and their range.
 fn median(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
-    let mut sample = Vec::from_iter(values.take(CENTRE_SAMPLE));
+    let mut sample = Vec::from_iter(values);
     sample.sort_unstable_by(f64::total_cmp);
     let range = sample.last()? - sample[0];
     // Of two middle values take the smaller in size, in case the other is an outlier.
@@ -160,6 +175,7 @@ fn median(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
     Some((if low.abs() <= high.abs() { low } else { high }, range))
 }
 
+#[derive(Clone)]
 pub struct Numeric {
     floats: Floats,
     extent: Extent,
@@ -211,6 +227,10 @@ impl Numeric {
             Floats::F32(values) => values.iter().map(|&value| value.into()).collect(),
             Floats::F64(values) => values.to_vec(),
         }
+    }
+
+    pub fn concat(parts: &[&Self]) -> Self {
+        Self::new(Floats::concat(parts.iter().map(|it| &it.floats)))
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {

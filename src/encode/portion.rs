@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Limits, Terms};
+use super::{Findings, Limits, Terms};
 use crate::design::Coding;
 use crate::error::Result;
 use crate::linalg::Shift;
@@ -43,6 +43,24 @@ impl Portion {
             names,
             coef,
             sums: sums[0].select(&kept),
+            moments,
+            counts,
+        }
+    }
+
+    /// Builds a portion from the answer to one request at no coefficients, whose binder began with no levels.
+    pub fn of_new_terms(findings: &Findings, mut answer: Answer) -> Self {
+        let names =
+            Vec::from_iter(findings.terms().map(|(at, level)| (at, level.map(str::to_owned))));
+        let terms = 1 + findings.centres.len() + names.len();
+        answer.make_room_for(1);
+        answer.grow(terms);
+        let Answer { counts, moments, mut sums, .. } = answer;
+        Self {
+            centres: findings.centres.clone(),
+            names,
+            coef: vec![0.0; terms],
+            sums: sums.swap_remove(0),
             moments,
             counts,
         }

@@ -45,6 +45,8 @@ pub struct Recipe {
     pub response: Response,
     pub missing: Missing,
     pub conventions: Conventions,
+    /// The column whose values are the groups, if there is a fit for each.
+    pub by: Option<Variable>,
     pub(super) reads: Reads,
     /// The columns to decode: the features', then the response's.
     pub columns: Vec<String>,
@@ -73,6 +75,7 @@ impl Recipe {
             response,
             missing,
             conventions: Conventions::default(),
+            by: None,
             reads,
             columns,
             places,
@@ -82,6 +85,17 @@ impl Recipe {
     /// Returns the same recipe, which reads its columns by these conventions.
     pub fn under(self, conventions: &Conventions) -> Self {
         Self { conventions: conventions.clone(), ..self }
+    }
+
+    /// Returns the same recipe, which also reads each row's group.
+    pub fn grouped(mut self, by: Option<Variable>) -> Self {
+        for name in by.iter().flat_map(|it| it.value.columns()) {
+            self.places.entry(name.clone()).or_insert_with(|| {
+                self.columns.push(name.clone());
+                self.columns.len() - 1
+            });
+        }
+        Self { by, ..self }
     }
 
     /// Returns the number of values in a row, decoded or encoded, whichever is larger.
@@ -136,6 +150,7 @@ impl Recipe {
         let response = Response { weight: None, ..self.response.clone() };
         Self::new(self.features.clone(), self.intercept, response, self.reads, self.missing)
             .under(&self.conventions)
+            .grouped(self.by.clone())
     }
 
     pub fn has_column(&self, name: &str) -> bool {
@@ -151,15 +166,18 @@ impl Recipe {
         let bytes =
             |it: &Feature| 8 * u64::from(!it.is_partition()) + 4 * u64::from(!it.is_numeric());
         let outcomes = self.response.columns(self.reads).len().clamp(1, 3) as u64;
-        self.features.iter().map(bytes).sum::<u64>() + 8 * outcomes
+        self.features.iter().map(bytes).sum::<u64>()
+            + 8 * outcomes
+            + 4 * u64::from(self.by.is_some())
     }
 
-    /// Returns the features' variables without duplicates, and only the last item of each list.
+    /// Returns the features' variables and the groups' without duplicates, and only the last item of each list.
     pub(super) fn variables(&self) -> impl Iterator<Item = &Variable> {
         let mut seen = std::collections::HashSet::new();
         let features = self.features.iter().filter(|feature| feature.items_after() == 0);
         features
             .flat_map(|it| &it.variables)
+            .chain(&self.by)
             .filter(move |it| seen.insert((&it.name, it.kind == Kind::Numeric)))
     }
 
@@ -232,6 +250,7 @@ impl Recipe {
                 .map(|feature| encode(feature, columns))
                 .collect::<Result<_>>()?,
             outcomes: self.response.outcomes(self.reads, columns)?,
+            groups: self.by.as_ref().map(|it| columns.factor(&it.value)).transpose()?,
         })
     }
 }

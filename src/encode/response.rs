@@ -50,13 +50,20 @@ impl Response {
         })
     }
 
+    /// Returns whether the target's values are labels, and not amounts.
+    pub(super) fn has_labels(&self) -> bool {
+        self.positive.is_some() || self.loss.has_classes()
+    }
+
     /// Returns a description for messages, such as `a poisson model of "claims"`.
     pub fn describe(&self) -> String {
         let family = self.loss.family();
         let shape =
             family.parameter().map_or(String::new(), |(name, it)| format!(" ({name} {it})"));
         let label = self.positive.as_ref().map_or(String::new(), |it| format!(" = {:?}", it.label));
-        format!("a {}{shape} model of {:?}{label}", family.name(), self.target.name())
+        let link =
+            self.loss.unusual_link().map_or(String::new(), |it| format!(" ({} link)", it.name()));
+        format!("a {}{shape}{link} model of {:?}{label}", family.name(), self.target.name())
     }
 
     /// Returns whether the two responses predict the same thing, on the same scale.
@@ -105,10 +112,14 @@ impl Response {
         }
         let (holds, need) = match &self.positive {
             _ if reads != Reads::Everything => return Ok(()),
+            _ if self.loss.has_classes() => {
+                let need = || "this target must hold labels, as text or numbers".to_owned();
+                return require(&self.target, &[Holds::Text, Holds::Numbers], schema, need);
+            }
             Some(Positive { is_text: true, .. }) => (Holds::Text, "this target must hold text"),
             None if Holds::of(&self.target, schema)? == Holds::Text => (
                 Holds::Numbers,
-                "this target must hold numbers; for labels, train with --family binomial --positive LABEL",
+                "this target must hold numbers; for labels, train with --family multinomial, or --family binomial --positive LABEL",
             ),
             _ => (Holds::Numbers, "this target must hold numbers"),
         };
@@ -132,6 +143,18 @@ impl Response {
             outcomes.weight = numbers(&self.weight)?;
             outcomes.target = match &self.positive {
                 Some(positive) => self.labelled(&positive.label, columns)?,
+                None if self.loss.has_classes() => {
+                    let factor = columns.factor(&self.target)?;
+                    outcomes.labels = Some(
+                        Vec::from_iter(factor.levels().map(|it| it.unwrap_or_default().to_owned()))
+                            .into(),
+                    );
+                    let places = factor
+                        .levels()
+                        .enumerate()
+                        .map(|(at, level)| level.map_or(f64::NAN, |_| at as f64));
+                    factor.for_rows(&Vec::from_iter(places))
+                }
                 None => columns.compute(&self.target)?,
             };
         }

@@ -26,6 +26,7 @@ impl Hasher {
     }
 }
 
+#[derive(Clone)]
 pub struct Sets {
     /// The hash of each level that some row has.
     pub hashes: Vec<u64>,

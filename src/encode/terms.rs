@@ -24,19 +24,28 @@ pub struct Limits {
     pub levels: usize,
     /// Whether a column with more levels is hashed, and not refused.
     pub hashes: bool,
+    /// The option that allows no column to be shrunk, if one does.
+    pub unshrunk_under: Option<&'static str>,
 }
 
 impl Limits {
+    pub const NONE: Self = Self { levels: usize::MAX, hashes: false, unshrunk_under: None };
+
     /// Returns the error for a feature that has too many levels.
     pub fn refuse(self, feature: &Feature) -> Error {
         let named =
             Vec::from_iter(feature.factors().map(|it| format!("C({})", it.value))).join(":");
-        let problem = format!(
-            "has more than {} levels; in a --formula, {named} gives each a coefficient and {} shrinks \
+        let most = Count(self.levels as u64);
+        let problem = match self.unshrunk_under {
+            Some(flag) => format!(
+                "has more than {most} levels, and {flag} shrinks no column; in a --formula, {named} gives each a coefficient; or raise --max-levels, or --exclude it"
+            ),
+            None => format!(
+                "has more than {most} levels; in a --formula, {named} gives each a coefficient and {} shrinks \
              them; or raise --max-levels, or --exclude it (--solver sgd hashes such columns)",
-            Count(self.levels as u64),
-            feature.as_shrunk(),
-        );
+                feature.as_shrunk(),
+            ),
+        };
         Error::new(ErrorKind::Limit, problem).in_column(&feature.name)
     }
 }

@@ -12,6 +12,7 @@ use crate::error::{Error, Result, counted, in_words};
 /// The most values in a row's list.
 pub const MAX_WIDTH: usize = 1 << 16;
 
+#[derive(Clone)]
 pub struct Vectors {
     /// The values in row-major order. A missing row is all NaN.
     floats: Floats,
@@ -110,6 +111,10 @@ impl Vectors {
 
     pub fn values(&self) -> Values<'_> {
         self.floats.values()
+    }
+
+    pub fn concat(parts: &[&Self]) -> Self {
+        Self::new(Floats::concat(parts.iter().map(|it| &it.floats)), parts[0].width())
     }
 
     pub fn select(&self, rows: &[u32]) -> Self {

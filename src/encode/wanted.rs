@@ -18,6 +18,7 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
         let is_typed = label.parse::<f64>().is_ok() || label.to_lowercase().parse::<bool>().is_ok();
         (target, if is_typed { Use::Labels } else { Use::Text })
     });
+    let classes = target.filter(|_| spec.loss.has_classes());
     let mentions = formula.iter().flat_map(|it| &it.mentions).filter(|it| it.as_levels);
     let levels = mentions
         .filter_map(|it| if let Expr::Column(name) = &it.value { Some(name) } else { None });
@@ -26,7 +27,14 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
         .chain(roles.chain(target).chain(spec.features.iter().flatten()))
         .chain(filters.columns());
     let named = (spec.text.iter().map(|name| (name, Use::Text)).chain(labelled))
-        .chain(spec.categorical.iter().chain(levels).map(|name| (name, Use::Labels)))
+        .chain(
+            spec.categorical
+                .iter()
+                .chain(levels)
+                .chain(&spec.by)
+                .chain(classes)
+                .map(|name| (name, Use::Labels)),
+        )
         .chain(typed.filter(|name| !name.is_empty()).map(|name| (name, Use::Typed)))
         .chain(spec.exclude.iter().map(|name| (name, Use::Unread)));
 

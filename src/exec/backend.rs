@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::ops::ControlFlow;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Allowance;
+use super::{Allowance, GroupQuery, GroupSums};
 use crate::encode::Terms;
 use crate::error::Result;
 use crate::event::Event;
@@ -24,9 +25,14 @@ pub trait Backend {
     /// The terms that it meets are added to the caller's.
     fn answer(&self, query: &Query, caller: &mut dyn Caller) -> Result<Reply>;
 
-    /// Returns the threads that a solver may use while it is fed rows.
+    /// Returns the threads that may help between passes, or while a solver is fed rows.
     fn crew(&self) -> &dyn Crew {
         &Alone
+    }
+
+    /// Returns the memory for the groups' fits and models.
+    fn room_for_groups(&self) -> u64 {
+        0
     }
 
     /// Returns the memory that a solver may take for a sparse factorisation.
@@ -63,6 +69,16 @@ pub struct Partial {
     pub answer: Answer,
     /// The memory that the caller needs for its hash tables, which grow as it takes rows.
     pub table_bytes: u64,
+    /// What is to be summed for each group beside the query, and the sums so far. The caller takes them at the end.
+    pub groups: Option<(Arc<GroupQuery>, GroupSums)>,
+}
+
+impl Partial {
+    /// Takes the answer so far, and leaves all that was asked.
+    pub fn take_answer(&mut self) -> Answer {
+        (self.bookmark, self.chunks) = (None, 0);
+        std::mem::take(&mut self.answer)
+    }
 }
 
 pub enum Reply {

@@ -4,7 +4,7 @@
 //! options permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
 use super::pager::PAGE_EIGHTHS;
-use super::{Budget, Data, Needs, plan};
+use super::{Budget, Data, GROUP_SHARE, Needs, plan};
 use crate::design::kernels::LANES;
 use crate::design::triangle;
 use crate::encode::{Feature, MAX_TERMS, Shrinks, Terms, most_level_bytes};
@@ -13,7 +13,7 @@ use crate::event::Observer;
 use crate::linalg::{Effort, Elimination, Gram, Pairs};
 use crate::solver::{Footprint, MOST_SUSPECT_ENTRIES, TableUse};
 use crate::spec::{FitSpec, Machine};
-use crate::stats::{GramKind, Moments, Query, Request, RowForm, Totals};
+use crate::stats::{ClassBytes, GramKind, Moments, Query, Request, RowForm, Totals};
 
 /// The memory for each term, across the solver's vectors, the copies of the list of terms and the
 /// model.
@@ -104,7 +104,11 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
             gram += unmerged_pair_bytes(data) / 2;
         }
         let working_set = 8 * triangle(request.working_set.len()) as u64;
-        SUMS_BYTES_PER_TERM * terms as u64 + matrices * gram + working_set + rows
+        SUMS_BYTES_PER_TERM * terms as u64
+            + matrices * gram
+            + working_set
+            + rows
+            + request.classes.as_ref().map_or(0, |it| it.bytes(terms).result)
     };
     query.requests.iter().map(of_request).sum()
 }
@@ -148,6 +152,7 @@ pub struct Room {
     has_directions: bool,
     /// The most terms in a working set.
     working_set: usize,
+    of_classes: ClassBytes,
     pub table: Option<TableUse>,
 }
 
@@ -178,6 +183,10 @@ impl<'a> Memory<'a> {
 
     fn has_newton(&self) -> bool {
         self.fits.iter().any(|fit| fit.is_newton)
+    }
+
+    pub fn room_for_groups(&self) -> u64 {
+        self.data.recipe.by.as_ref().map_or(0, |_| self.machine.memory_limit / GROUP_SHARE)
     }
 
     pub fn room_to_factorise(&self) -> Allowance {
@@ -225,6 +234,12 @@ impl<'a> Memory<'a> {
                 .iter()
                 .map(|it| it.working_set.len())
                 .fold(now.working_set, usize::max),
+            of_classes: query
+                .requests
+                .iter()
+                .filter_map(|it| it.classes.as_ref())
+                .map(|it| it.bytes(terms.count()))
+                .fold(now.of_classes, ClassBytes::max),
             table: now.table.filter(has_room).or(table(table_bytes)),
         };
         let count =
@@ -299,6 +314,15 @@ impl<'a> Memory<'a> {
             (all.eighths, all.most_shared) =
                 (all.eighths.max(fit.eighths), all.most_shared + fit.most_shared);
         }
+        if recipe.by.is_some() {
+            // A chunk's rows are held as they came and joined, and one group may have them all.
+            all.batch += 2 * (data.row_bytes() + 4) * chunk_rows(data) + 64 * chunk_rows(data);
+            all.fixed += self.room_for_groups();
+            all.result += self.room_for_groups() / GROUP_SHARE;
+        }
+        (all.fixed, all.result) =
+            (all.fixed + room.of_classes.fixed, all.result + room.of_classes.result);
+        all.batch += room.of_classes.batch;
         // A row is held as it is converted, selected and bound, with its loss, and with any new
         // levels until those are found to be too many.
         let row = 3 * recipe.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;

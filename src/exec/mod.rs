@@ -4,6 +4,7 @@
 mod backend;
 mod budget;
 mod data;
+mod groups;
 mod helpers;
 mod memory;
 mod pager;
@@ -19,6 +20,7 @@ mod threads;
 pub use backend::{Backend, Caller, Partial, Reply, Validated};
 pub use budget::{Budget, Needs};
 pub use data::Data;
+pub use groups::{GROUP_SHARE, GroupKey, GroupQuery, GroupSums};
 pub use memory::Allowance;
 pub use memory::Reserved;
 pub use pager::Spiller;

@@ -35,6 +35,12 @@ pub fn chunk_rows(batch_rows: usize) -> u64 {
     CHUNK_BATCHES * batch_rows as u64
 }
 
+/// Returns the rows in a chunk that is split into groups. It is longer, so that each group has more rows to repay its sums.
+pub fn grouped_chunk_rows(batch_rows: usize, columns: usize) -> u64 {
+    const VALUES: u64 = 3 << 20;
+    chunk_rows(batch_rows) * (VALUES / (chunk_rows(batch_rows) * columns as u64)).clamp(1, 4)
+}
+
 /// The rows that one worker sums at a time: part of one partition, or several small ones whole.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Chunk {

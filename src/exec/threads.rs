@@ -6,13 +6,13 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Mutex;
 use std::thread::{self, ThreadId};
 
+use super::groups::{GroupParts, GroupQuery};
 use super::helpers::Helpers;
 use super::memory::{self, Memory, Room};
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
 use super::{
-    Allowance, Backend, Caller, Chunk, Data, Partial, Pipeline, Product, Reply, Reserved, Summer,
-    Validated,
+    Allowance, Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Summer, Validated,
 };
 use crate::encode::{Adopted, Findings, Memos, Part, Terms};
 use crate::error::{Result, counted};
@@ -40,6 +40,7 @@ pub struct Threads<'a> {
 struct Summed {
     answer: Answer,
     findings: Findings,
+    groups: GroupParts,
 }
 
 impl<'a> Threads<'a> {
@@ -81,6 +82,7 @@ impl<'a> Threads<'a> {
             self.make_room(query, caller)?;
             // The workers get a copy, so that the merge can add to the original.
             let (terms, most_terms) = (caller.work().0.clone(), self.room.get().terms);
+            let groups = caller.work().1.groups.as_ref().map(|it| it.0.clone());
             let usual_bytes = memory::usual_bytes(self.data, &terms, query);
             let worker = Worker {
                 data: self.data,
@@ -88,11 +90,12 @@ impl<'a> Threads<'a> {
                 seed: self.order.seed,
                 terms,
                 query,
+                groups: groups.as_deref(),
                 most_terms,
                 memos: Mutex::default(),
             };
             let (mut done, mut reply) = (0, None);
-            let merge = |chunk: &Chunk, Summed { answer, findings }| {
+            let merge = |chunk: &Chunk, Summed { answer, findings, groups }| {
                 let (terms, partial) = caller.work();
                 match terms.adopt(&findings, self.data.limits)? {
                     Adopted::Terms(renumber) if terms.count() <= most_terms => {
@@ -103,6 +106,9 @@ impl<'a> Threads<'a> {
                         reply = Some(Reply::Outgrown(features));
                         return Ok(Break(()));
                     }
+                }
+                if let Some((query, sums)) = &mut partial.groups {
+                    sums.merge(groups, query)?;
                 }
                 (partial.chunks, done) = (partial.chunks + 1, done + 1);
                 let flow = merged(chunk, caller)?;
@@ -237,6 +243,10 @@ impl Backend for Threads<'_> {
         &self.helpers
     }
 
+    fn room_for_groups(&self) -> u64 {
+        self.memory.room_for_groups()
+    }
+
     fn room_to_factorise(&self) -> Allowance {
         self.memory.room_to_factorise()
     }
@@ -270,11 +280,12 @@ impl Backend for Threads<'_> {
             // levels a worker happened to know, a resumed run would not give the same bytes.
             Break(Reply::Interrupted) if is_sparse(query, caller.work().0) != was_sparse => {
                 let partial = caller.work().1;
-                *partial = Partial { table_bytes: partial.table_bytes, ..Partial::default() };
+                partial.take_answer();
+                partial.groups.iter_mut().for_each(|it| it.1 = Default::default());
                 self.answer(query, caller)?
             }
             Break(reply) => reply,
-            Continue(()) => Reply::Answered(std::mem::take(caller.work().1).answer),
+            Continue(()) => Reply::Answered(caller.work().1.take_answer()),
         })
     }
 
@@ -316,6 +327,7 @@ struct Worker<'a> {
     seed: u64,
     terms: Terms,
     query: &'a Query,
+    groups: Option<&'a GroupQuery>,
     /// The most terms that there is memory to sum. Past that, a chunk only finds its terms.
     most_terms: usize,
     /// Each thread's memos, from one chunk to the next.
@@ -332,7 +344,9 @@ impl Worker<'_> {
         if limits.hashes {
             summer.binder.most_levels = limits.levels;
         }
+        let mut batches = Vec::new();
         let counts = self.rows.read(self.data, chunk, Part::Training, cursor, |encoded| {
+            batches.extend(self.groups.map(|_| encoded.clone()));
             summer.add(encoded, |binder| {
                 binder.check(limits)?;
                 Ok(binder.count() <= self.most_terms && binder.findings.outgrown.is_empty())
@@ -340,13 +354,14 @@ impl Worker<'_> {
         })?;
         let (findings, memos) = summer.binder.finish();
         lock(&self.memos).insert(thread, memos);
-        Ok(Summed { answer: Answer { counts, ..summer.answer }, findings })
+        let groups = self.groups.map(|it| it.sum(batches)).transpose()?.unwrap_or_default();
+        Ok(Summed { answer: Answer { counts, ..summer.answer }, findings, groups })
     }
 }
 
 impl Product for Summed {
     fn bytes(&self) -> usize {
-        self.answer.bytes() + self.findings.bytes()
+        self.answer.bytes() + self.findings.bytes() + self.groups.bytes()
     }
 }
 

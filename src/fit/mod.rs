@@ -4,12 +4,15 @@
 //! fits that want the same rows into one query, has a backend answer it, and hands each fit its
 //! sums. Nothing here knows which solver or which backend it has.
 
+mod groups;
 mod learnt;
+mod model;
 mod review;
 mod round;
 mod single;
 mod state;
 mod summary;
+mod tuner;
 mod watch;
 
 use std::ops::ControlFlow::Continue;
@@ -19,12 +22,13 @@ pub use learnt::{Learnt, LossPoint};
 pub use single::Fit;
 pub use state::{STATE_TAG, State};
 
+use crate::encode::Terms;
 use crate::error::Result;
 use crate::event::Observer;
 use crate::exec::{Backend, Data};
 use crate::model::Fitted;
-use crate::solver::Abilities;
 use crate::solver::stop::Rules;
+use crate::solver::{Abilities, Setting};
 use crate::spec::{FitSpec, RowOrder};
 
 /// A callback that is shown the state whenever that is consistent, and returns whether to pause.
@@ -60,18 +64,44 @@ impl Engine<'_> {
         self.update?.earlier
     }
 
-    /// Returns what the solvers can count on. Earlier rows join only whole passes, in `f64`.
+    /// Returns what the solvers can count on. Groups join only whole passes, and so do earlier rows, in `f64`.
     fn abilities(&self) -> Abilities {
         let own = self.backend.abilities();
         let plain = Abilities { mini_batches: false, thinning: false, precision: false, ..own };
-        if self.earlier().is_some() { plain } else { own }
+        match self.earlier() {
+            Some(_) => plain,
+            None => {
+                Abilities { mini_batches: own.mini_batches && self.data.recipe.by.is_none(), ..own }
+            }
+        }
+    }
+
+    fn setting(&self, spec: FitSpec, terms: &Terms) -> Setting {
+        Setting {
+            has_one_epoch: self.rules.epochs == Some(1),
+            abilities: self.abilities(),
+            is_summarised: self.update.is_some(),
+            hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
+            features: terms.features.len(),
+            seed: self.order.seed,
+            shuffle: self.order.shuffle,
+            information: spec.std_errors.map(|it| it.weighting(spec.objective.loss)),
+            earlier_steps: 0,
+            is_unsampled: false,
+        }
+    }
+
+    /// Returns whether `fit` is to be reviewed now. Its last review waits for the groups, which are part of its model.
+    fn is_due(&self, fit: &Fit, state: &State) -> bool {
+        fit.review.is_some()
+            && (state.groups.is_finished() || fit.stop_reason(&self.rules).is_none())
     }
 
     /// Trains on from `state` until every fit has stopped, or until `pause` says so.
     pub fn run(&self, state: &mut State, observer: Observer, pause: Pause) -> Result<()> {
         loop {
             let flow = match state.next_rows() {
-                _ if state.fits.iter().any(|fit| fit.review.is_some()) => {
+                _ if state.fits.iter().any(|fit| self.is_due(fit, state)) => {
                     self.review(state, observer, pause)?
                 }
                 Some(rows) => self.round(rows, state, observer, pause)?,

@@ -2,16 +2,14 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use super::groups::Groups;
 use super::state::Facts;
 use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::encode::Reads;
 use crate::error::Result;
 use crate::event::{Epoch, Event, Observer, Stage};
-use crate::infer::Inference;
-use crate::model::{Fitted, Scorer, Training};
-use crate::outcome::StopReason;
+use crate::model::{Fitted, Members, Scorer};
 use crate::solver::Diverged;
-use crate::solver::stop::Standing;
 
 impl Engine<'_> {
     /// Reviews each fit whose epoch has ended, and decides whether it stops. It breaks if `pause`
@@ -22,7 +20,9 @@ impl Engine<'_> {
         observer: Observer,
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
-        let candidate = |fit: &Fit| self.is_candidate(fit).then(|| self.model(fit, &state.facts));
+        let candidate = |fit: &Fit| {
+            self.is_candidate(fit).then(|| self.model(fit, &state.facts, &state.groups))
+        };
         let mut models =
             state.fits.iter().map(|fit| candidate(fit).transpose()).collect::<Result<Vec<_>>>()?;
         if self.validates && self.validate(&mut models, state, observer, pause)?.is_break() {
@@ -36,7 +36,7 @@ impl Engine<'_> {
 
     /// Returns whether the fit, as its epoch has left it, could be the model that is published.
     fn is_candidate(&self, fit: &Fit) -> bool {
-        let is_wanted = self.rules.patience.is_some() || self.stop_reason(fit).is_some();
+        let is_wanted = self.rules.patience.is_some() || fit.stop_reason(&self.rules).is_some();
         // A decaying rate may yet bring back a fit that has diverged, but it is no candidate now.
         fit.review.is_some() && is_wanted && fit.check_sound().is_ok()
     }
@@ -56,7 +56,7 @@ impl Engine<'_> {
             train: train_loss,
             validation: validation_loss,
         });
-        fit.stop = self.stop_reason(fit);
+        fit.stop = fit.stop_reason(&self.rules);
         match &mut fit.best {
             Some(best) => best.training.stop_reason = fit.stop,
             None if fit.stop.is_some() => fit.check_sound()?,
@@ -66,40 +66,15 @@ impl Engine<'_> {
         Ok(())
     }
 
-    fn stop_reason(&self, fit: &Fit) -> Option<StopReason> {
-        let review = fit.review?;
-        self.rules.check(&Standing {
-            converged: fit.converged(),
-            epochs: fit.epochs_spent(),
-            steps: fit.steps(),
-            gradient: review.gradient,
-            loss: fit.train_loss?,
-            previous_loss: review.previous_loss,
-            epochs_since_best: fit.best.as_ref().map_or(0, |it| fit.epochs - it.training.epochs),
-        })
-    }
-
     /// Returns the model as it stands.
-    fn model(&self, fit: &Fit, facts: &Facts) -> Result<Fitted> {
+    fn model(&self, fit: &Fit, facts: &Facts, groups: &Groups) -> Result<Fitted> {
         let Some(moments) = &facts.moments else { return Err(self.data.no_rows(&facts.counts)) };
-        let training = Training {
-            solver: fit.spec.solver(),
-            l1: fit.spec.objective.penalty.l1,
-            l2: fit.spec.objective.penalty.l2,
-            rows: facts.counts.used + facts.past.as_ref().map_or(0, |it| it.moments.rows),
-            mean_target: moments.mean_target(),
-            epochs: fit.epochs,
-            converged: fit.converged(),
-            stop_reason: None,
-            train_loss: fit.train_loss.unwrap_or(0.0),
-            validation_loss: None,
-            rows_from: self.data.provenance(),
-        };
-        let (problem, inferred) =
-            (fit.problem(moments), fit.inference.as_ref().and_then(Inference::result));
-        let solution = fit.solution(moments);
+        let rows = facts.counts.used + facts.past.as_ref().map_or(0, |it| it.moments.rows);
         let mut model =
-            Fitted::new(&self.data.recipe, &facts.terms, solution, inferred, &problem, training);
+            fit.model(&self.data.recipe, &facts.terms, moments, rows, self.data.provenance());
+        if let Some(by) = &self.data.recipe.by {
+            model.members = Some(Members { by: Some(by.clone()), all: groups.members(by) }.into());
+        }
         if let Some(earlier) = self.earlier() {
             model.training.rows_from.add(&earlier.training.rows_from);
             model.measures.iter_mut().for_each(|it| it.log_likelihood = None);

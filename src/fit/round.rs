@@ -10,11 +10,11 @@ use super::watch::SolveWatch;
 use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::design::{CONSTANT, Coding};
 use crate::encode::{Binder, Terms};
-use crate::error::{Result, counted, listed};
+use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
 use crate::exec::{Caller, Partial, Reply};
 use crate::solver::{Coverage, Share};
-use crate::stats::{Accumulator, Answer, Query, Request, RowSet, Sums, same_terms};
+use crate::stats::{Accumulator, Answer, MOST_CLASSES, Query, Request, RowSet, Sums, same_terms};
 
 struct Round<'a> {
     engine: &'a Engine<'a>,
@@ -43,10 +43,15 @@ impl Engine<'_> {
         let query = Query {
             rows,
             wants_moments: state.facts.moments.is_none(),
-            will_repeat: members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
+            will_repeat: state.groups.passes > 1
+                || members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
             requests: members.iter().map(|&at| self.request(at, state, &share)).collect(),
         };
         state.note_table_bytes();
+        if rows == RowSet::All && state.pass.partial.groups.is_none() {
+            state.pass.partial.groups =
+                self.ask_of_groups(&mut state.groups)?.map(|it| (it.into(), Default::default()));
+        }
         let mut round =
             Round { engine: self, state, members, query: &query, observer, pause, cut: None };
         let reply = match round.state.pass.answer.take() {
@@ -99,6 +104,7 @@ impl Round<'_> {
     /// Updates each fit. If a signal cuts a solve short, it puts the state back as it was, with the
     /// answer in it, and breaks.
     fn update(&mut self, answer: Answer, share: &Share) -> Result<ControlFlow<()>> {
+        let groups = self.state.pass.partial.groups.take();
         let State { facts, fits, pass, .. } = &*self.state;
         // A solver that is fed its rows has no long solve, and a copy of it would be large.
         let can_stop = self.query.requests.iter().all(|request| request.keep.is_none());
@@ -127,6 +133,7 @@ impl Round<'_> {
             self.add_past(&mut all_sums);
             self.keep_first_pass(true)?;
         }
+        all_sums.iter().try_for_each(|it| self.check_classes(it, is_last && !is_sample))?;
         let State { facts, fits, pass, .. } = &mut *self.state;
         let moments = facts.moments.as_ref().unwrap_or(&pass.moments);
         let (room, never) = (self.engine.backend.room_to_factorise(), AtomicBool::new(false));
@@ -141,12 +148,16 @@ impl Round<'_> {
         }
         if let Some((earlier, is_first_pass, backups)) = backup.filter(|_| watch.is_abandoned()) {
             (*pass, *fits) = (earlier, backups);
+            pass.partial.groups = groups;
             facts.moments.take_if(|_| is_first_pass);
             (self.pause)(self.state)?;
             return Ok(Break(()));
         }
         updated?;
         pass.steps += 1;
+        if let Some((asked, sums)) = groups {
+            self.engine.update_groups(&mut self.state.groups, &asked, sums);
+        }
         if is_sample {
             self.state.pass = Pass::default();
         } else if is_last || self.is_out_of_steps() {
@@ -216,6 +227,23 @@ impl Round<'_> {
         Ok(())
     }
 
+    /// Refuses too many classes, and too few if `sums` are of `every_row`.
+    fn check_classes(&self, sums: &Sums, every_row: bool) -> Result<()> {
+        let labels = &sums.class_counts.0;
+        let (kind, problem) = match labels.keys().next() {
+            _ if labels.len() > MOST_CLASSES => (
+                ErrorKind::Limit,
+                format!("has more than {} classes, which is the limit", Count(MOST_CLASSES as u64)),
+            ),
+            Some(label) if every_row && labels.len() == 1 => (
+                ErrorKind::Data,
+                format!("is {label:?} in every training row, so there is nothing to fit"),
+            ),
+            _ => return Ok(()),
+        };
+        Err(Error::new(kind, problem).in_column(&self.engine.data.recipe.response.target.name()))
+    }
+
     /// Starts the run again, with these features hashed too.
     fn start_again(&mut self, features: BTreeSet<usize>) {
         let terms = &self.state.facts.terms;
@@ -263,7 +291,10 @@ impl Round<'_> {
 
     /// Returns the stage that the first of the fits is in, and its mean loss in the epoch so far.
     fn standing(&self) -> (Stage, Option<f64>) {
-        let (fit, request) = (&self.state.fits[self.members[0]], &self.query.requests[0]);
+        let Some((&first, request)) = self.members.first().zip(self.query.requests.first()) else {
+            return (Stage::Epoch(self.state.groups.passes + 1), None);
+        };
+        let fit = &self.state.fits[first];
         if !fit.span().is_in_epoch() {
             return (Stage::Preparing, None);
         }
@@ -272,7 +303,8 @@ impl Round<'_> {
         let loss = match step {
             _ if request.keep.is_some() => before.loss(),
             Some(step) if bookmark.is_none() && !request.coef.is_empty() && step.weight > 0.0 => {
-                Some((before.deviance + step.deviance) / (before.weight + step.weight))
+                let [earlier, now] = [before, step].map(|it| it.reported.unwrap_or(it.deviance));
+                Some((earlier + now) / (before.weight + step.weight))
             }
             _ => None,
         };
@@ -290,6 +322,13 @@ impl Caller for Round<'_> {
     }
 
     fn merged(&mut self, rows: u64, total_rows: u64) -> Result<ControlFlow<()>> {
+        self.state
+            .pass
+            .partial
+            .answer
+            .sums
+            .iter()
+            .try_for_each(|it| self.check_classes(it, false))?;
         let has_fed = self.feed()?;
         self.state.note_table_bytes();
         let (stage, loss) = self.standing();

@@ -4,15 +4,16 @@ use serde::{Deserialize, Serialize};
 
 use super::state::Facts;
 use super::summary::Summed;
+use super::tuner::Tuner;
 use super::{Engine, Learnt, LossPoint};
 use crate::design::{Layout, WarmStart};
 use crate::encode::Terms;
-use crate::infer::{FiniteEffects, Inference, StdErrors};
+use crate::infer::{FiniteEffects, Inference};
 use crate::linalg::{Unwatched, Watch};
 use crate::model::Fitted;
 use crate::outcome::StopReason;
 use crate::solver::Crew;
-use crate::solver::stop::Rules;
+use crate::solver::stop::{Rules, Standing};
 use crate::solver::{
     AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
     Uptake,
@@ -26,6 +27,7 @@ pub struct Fit {
     /// The terms as the last step left them.
     pub layout: Layout,
     pub(super) solver: AnySolver,
+    tuner: Tuner,
     pub(super) inference: Option<Inference>,
     /// The effects of the separated levels, which follow the optimum too.
     finite_effects: Option<FiniteEffects>,
@@ -75,21 +77,15 @@ fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Prob
 
 impl Fit {
     pub(super) fn new(spec: FitSpec, terms: &Terms, engine: &Engine, earlier_steps: u64) -> Self {
-        let setting = Setting {
-            has_one_epoch: engine.rules.epochs == Some(1),
-            abilities: engine.abilities(),
-            is_summarised: engine.update.is_some(),
-            hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
-            features: terms.features.len(),
-            seed: engine.order.seed,
-            shuffle: engine.order.shuffle,
-            information: spec.std_errors.map(StdErrors::weighting),
-            earlier_steps,
-        };
+        Self::with_setting(spec, terms, &Setting { earlier_steps, ..engine.setting(spec, terms) })
+    }
+
+    pub(super) fn with_setting(spec: FitSpec, terms: &Terms, setting: &Setting) -> Self {
         Self {
             layout: terms.layout(spec.objective.coding()),
-            solver: AnySolver::new(spec.method, spec.objective, &setting),
+            solver: AnySolver::new(spec.method, spec.objective, setting),
             spec,
+            tuner: Tuner::default(),
             inference: None,
             finite_effects: None,
             warm_start: None,
@@ -207,7 +203,8 @@ impl Fit {
     /// Returns the request for a pass that follows the optimum, if one is still wanted.
     fn closing_request(&self) -> Option<Request> {
         let for_effects = || self.finite_effects.as_ref()?.request().cloned();
-        self.inference.as_ref().and_then(Inference::request).or_else(for_effects)
+        let for_errors = self.inference.as_ref().and_then(Inference::request);
+        for_errors.map(|it| Request { loss: self.spec.objective.loss, ..it }).or_else(for_effects)
     }
 
     /// Returns whether the optimum is reached, and all that follows from it is known.
@@ -219,9 +216,9 @@ impl Fit {
         if self.solver.converged() { Span::Whole } else { self.solver.span() }
     }
 
-    /// Returns the rows that the fit wants after `steps` steps of the pass, unless it has stopped.
+    /// Returns the rows that the fit wants after `steps` steps of the pass, unless it has stopped or awaits its review.
     pub(super) fn rows_wanted(&self, steps: usize) -> Option<RowSet> {
-        self.stop.is_none().then(|| self.span().rows(self.epochs, steps))
+        (self.stop.is_none() && self.review.is_none()).then(|| self.span().rows(self.epochs, steps))
     }
 
     /// Returns whether the fit is likely to read the rows often enough for keeping them to pay.
@@ -241,7 +238,8 @@ impl Fit {
         }
         let uptake = self.offer_warm_start(terms);
         let warm_start = self.warm_start.clone().filter(|_| uptake == Uptake::SumsThere);
-        Request { warm_start, ..self.solver.request(share, &self.layout) }
+        let (loss, earlier_loss) = (self.spec.objective.loss, self.tuner.earlier);
+        Request { warm_start, loss, earlier_loss, ..self.solver.request(share, &self.layout) }
     }
 
     fn offer_warm_start(&mut self, terms: &Terms) -> Uptake {
@@ -307,18 +305,33 @@ impl Fit {
             inference.update(&sums, &problem);
             return Ok(());
         }
-        let was_survey = self.span() == Span::Survey;
-        self.solver.update(request, sums, coverage, &problem)?;
+        let span = self.span();
+        let advice = self.tuner.advise(&sums, span, &problem);
+        self.solver.update(
+            request,
+            sums,
+            coverage,
+            &Problem { tolerance: advice.tolerance, ..problem },
+        )?;
+        self.spec.objective.loss = advice.informed;
+        if self.solver.has_accepted() && !self.solver.converged() {
+            self.tuner.earlier = advice.better.map(|_| advice.informed);
+            self.spec.objective.loss = advice.better.unwrap_or(advice.informed);
+            if let Some(better) = advice.better {
+                self.solver
+                    .reshape(advice.informed.drift_to(better, moments.mean_target()), &problem);
+            }
+        }
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
         if let Some(joint) = self.solver.take_joint_information() {
             self.inference = Some(Inference::of_joint(&joint, &problem));
         }
-        if self.solver.converged() {
+        if self.solver.converged() && self.spec.objective.can_separate() {
             self.finite_effects =
                 Some(FiniteEffects::new(self.solver.solution(&problem), &problem));
         }
-        if was_survey && self.has_unreviewed_epoch() {
+        if span == Span::Survey && self.has_unreviewed_epoch() {
             self.offer_warm_start(terms);
             self.review = Some(Review { gradient: f64::INFINITY, previous_loss: None });
         }
@@ -341,13 +354,35 @@ impl Fit {
             None => {}
         }
         let as_read = std::mem::take(&mut self.as_read);
-        let loss = self.solver.deviance().map(|total| total / moments.weight()).or(as_read.loss());
+        let loss = match self.spec.objective.loss.reports_deviance() {
+            true => self.solver.deviance().map(|total| total / moments.weight()).or(as_read.loss()),
+            false => as_read.loss().filter(|it| {
+                it.is_finite()
+                    && (self.solver.has_accepted()
+                        || self.solver.deviance().is_none()
+                        || self.solver.converged())
+            }),
+        };
         // A solver learns from no row in an epoch that it gives up.
         let loss = loss.or(self.train_loss).unwrap_or(f64::INFINITY);
         let in_table = self.solver.steepest_in_table();
         let gradient = self.problem(moments).steepest(self.solver.coef(), &as_read, in_table);
         self.epochs += 1;
         self.review = Some(Review { gradient, previous_loss: self.train_loss.replace(loss) });
+    }
+
+    /// Returns why the fit stops, if its epoch has ended and it does.
+    pub(super) fn stop_reason(&self, rules: &Rules) -> Option<StopReason> {
+        let review = self.review?;
+        rules.check(&Standing {
+            converged: self.converged(),
+            epochs: self.epochs_spent(),
+            steps: self.steps(),
+            gradient: review.gradient,
+            loss: self.train_loss?,
+            previous_loss: review.previous_loss,
+            epochs_since_best: self.best.as_ref().map_or(0, |it| self.epochs - it.training.epochs),
+        })
     }
 
     /// Fails if the fit, as the last epoch left it, has diverged.

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::groups::Groups;
 use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
@@ -11,12 +12,13 @@ use crate::stats::{Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 9");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 10");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
     pub facts: Facts,
     pub fits: Vec<Fit>,
+    pub groups: Groups,
     pub pass: Pass,
     pub validation: Validation,
 }
@@ -83,14 +85,21 @@ impl Engine<'_> {
         let (counts, validation_counts) = Default::default();
         let facts =
             Facts { terms, moments: None, counts, validation_counts, unmet: Vec::new(), past };
-        State { facts, fits, pass: Pass::default(), validation: Validation::default() }
+        State {
+            groups: Groups::new(recipe.by.is_some()),
+            facts,
+            fits,
+            pass: Pass::default(),
+            validation: Validation::default(),
+        }
     }
 }
 
 impl State {
     /// Returns the rows to read next, unless every fit has stopped.
     pub(super) fn next_rows(&self) -> Option<RowSet> {
-        self.fits.iter().filter_map(|fit| fit.rows_wanted(self.pass.steps)).min()
+        let for_groups = (!self.groups.is_finished()).then_some(RowSet::All);
+        self.fits.iter().filter_map(|fit| fit.rows_wanted(self.pass.steps)).chain(for_groups).min()
     }
 
     /// Tells the backend how much memory the solvers' hash tables now need.

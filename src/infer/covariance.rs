@@ -2,7 +2,6 @@
 
 use faer::Mat;
 
-use crate::design::Layout;
 use crate::linalg::{Elimination, Gram, Inverse, PANEL, PreciseGram, Watch, dot};
 use crate::solver::{Problem, Structure};
 
@@ -34,7 +33,7 @@ pub fn variances(
     problem: &Problem,
 ) -> Vec<Option<f64>> {
     let layout = problem.layout;
-    let (parts, watch) = (reported_combinations(structure, layout), problem.watch);
+    let (parts, watch) = (structure.reported_combinations(layout), problem.watch);
     let combination = |term: usize| {
         let mut v = vec![0.0; layout.terms];
         parts[term].iter().for_each(|&(other, part)| v[other] += part);
@@ -96,20 +95,4 @@ fn of_panel(
         }
     };
     outside.into_iter().enumerate().take_while(|_| watch.goes_on()).map(variance).collect()
-}
-
-/// Returns each reported coefficient as a linear combination: that of its own term, plus multiples
-/// of those of the numeric terms.
-fn reported_combinations(structure: &Structure, layout: &Layout) -> Vec<Vec<(usize, f64)>> {
-    let mut parts = Vec::from_iter((0..layout.terms).map(|term| vec![(term, 1.0)]));
-    for column in &layout.numeric {
-        let mut unit = vec![0.0; layout.terms];
-        unit[column.term] = 1.0;
-        structure.uncentre(&mut unit, layout);
-        unit[column.term] -= 1.0;
-        for (parts, part) in parts.iter_mut().zip(unit).filter(|(_, part)| *part != 0.0) {
-            parts.push((column.term, part));
-        }
-    }
-    parts
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::StdErrors;
-use crate::solver::{Information, Problem};
+use crate::solver::{ClassTotals, Information, Problem};
 
 /// How well a model fits its training rows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,14 +20,26 @@ pub struct Measures {
 }
 
 impl Measures {
+    pub fn of_classes(ClassTotals { rank, deviance, null_deviance }: ClassTotals) -> Self {
+        Self {
+            std_errors: StdErrors::Classical,
+            rank,
+            deviance,
+            null_deviance: Some(null_deviance),
+            dispersion: Some(1.0),
+            pearson_dispersion: None,
+            log_likelihood: Some(-0.5 * deviance),
+        }
+    }
+
     pub(super) fn new(information: &Information, problem: &Problem) -> Self {
         let &Information { deviance, null_deviance, weight, fitness, summed_dispersion, .. } =
             information;
         let (loss, rows) = (problem.objective.loss, problem.moments.rows as f64);
         let rank = problem.layout.order.len() - information.structure.aliased.len();
         let pearson = if loss.is_least_squares() { deviance } else { fitness.pearson };
-        let pearson_dispersion =
-            Some(pearson / (rows - rank as f64)).filter(|it| it.is_finite() && *it >= 0.0);
+        let pearson_dispersion = Some(pearson / (rows - rank as f64))
+            .filter(|it| it.is_finite() && *it >= 0.0 && loss.score_variance().is_none());
         let dispersion = if loss.has_unit_dispersion() {
             Some(1.0)
         } else if loss.is_robust() {

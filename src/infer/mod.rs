@@ -9,6 +9,7 @@ pub use measures::Measures;
 pub use separated::FiniteEffects;
 use serde::{Deserialize, Serialize};
 
+use crate::loss::Loss;
 use crate::solver::{Information, JointInformation, LEAST_OUTLIER_SHARE, Problem};
 use crate::stats::{Request, Sums, Weighting};
 
@@ -26,8 +27,9 @@ pub enum StdErrors {
 
 impl StdErrors {
     /// Returns the weighting of the information matrix that these standard errors need.
-    pub(crate) fn weighting(self) -> Weighting {
+    pub(crate) fn weighting(self, loss: Loss) -> Weighting {
         match self {
+            _ if loss.score_variance().is_some() => Weighting::Expected,
             Self::Classical => Weighting::Expected,
             Self::Hc1 => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
         }

@@ -61,6 +61,7 @@ impl FiniteEffects {
         layout.numeric.iter().for_each(|it| Shift::new(layout, it, 0.0, it.centre).coef(&mut coef));
         let dispersion = (!problem.objective.loss.has_unit_dispersion()).then_some(1.0);
         let request = Request {
+            loss: problem.objective.loss.counting_events(),
             dispersion,
             separated: effects.iter().map(|it| it.0).collect(),
             is_at_means: true,
@@ -95,9 +96,13 @@ impl FiniteEffects {
             let (events, rate) = (slope / per_event.unwrap_or(1.0), slope / weight);
             let factor = ADDED_EVENTS / (events + ADDED_EVENTS);
             let fall = match self.checks {
-                // This is the change in the odds that multiplies the rate by the factor.
-                0 if loss.is_classification() && side < 0.0 => {
-                    -(factor * (1.0 - rate) / (1.0 - factor * rate)).ln()
+                0 if loss.is_classification() => {
+                    // The rate of ones is multiplied by the factor, or else the odds of zeros are.
+                    let (link, odds) = (loss.link(), factor * rate / (1.0 - rate));
+                    match side < 0.0 {
+                        true => link.eta(rate) - link.eta(factor * rate),
+                        false => link.eta((1.0 + odds).recip()) - link.eta(1.0 - rate),
+                    }
                 }
                 0 => -factor.ln(),
                 _ if events < MOST_EVENTS => 0.0,

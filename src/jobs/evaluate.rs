@@ -19,7 +19,7 @@ use crate::model::{Model, Scored};
 use crate::spec::EvaluateOptions;
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has `log_loss`,
-/// `auc` and `accuracy`, and the other families have `rmse`, `mae` and `r2`.
+/// `auc` and `accuracy`, `multinomial` has the first and the last of those, and the other families have `rmse`, `mae` and `r2`.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct Evaluation {
@@ -28,7 +28,8 @@ pub struct Evaluation {
     /// The number of rows skipped, by reason: `missing_target`, `missing_feature`, `zero_weight`,
     /// `filtered` or `totals`.
     pub rows_skipped: BTreeMap<String, u64>,
-    /// The mean deviance, which for least squares is the mean squared error.
+    /// The mean deviance, which for least squares is the mean squared error. For `quantile` it is the mean pinball
+    /// loss, and for `negative-binomial` twice the mean negative log-likelihood.
     pub loss: f64,
     /// The root mean squared error.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -48,6 +49,9 @@ pub struct Evaluation {
     /// The share of the outcomes that were given the greater probability.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub accuracy: Option<f64>,
+    /// For `quantile`, the share of the targets that are at or under the prediction.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub coverage: Option<f64>,
 }
 
 impl Model {
@@ -108,8 +112,8 @@ impl Model {
             cursor.read(&catalog, chunk.rows.clone(), |piece| {
                 let encoded =
                     recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
-                scored.add(scorer, &encoded, |eta| {
-                    if is_classification {
+                scored.add(scorer, &encoded, |scores| {
+                    if let Some(eta) = scores.eta().filter(|_| is_classification) {
                         ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
                     }
                 });
@@ -130,6 +134,7 @@ impl Model {
         let loss = scored.loss()?.ok_or_else(|| Error::data("there are no rows to evaluate"))?;
         let errors = scored.errors;
         let mean = |total: f64, applies: bool| applies.then_some(total / errors.weight);
+        let is_classification = is_classification || recipe.response.loss.has_classes();
         Ok(Evaluation {
             rows: errors.rows,
             rows_skipped: scored.counts.skipped(),
@@ -141,6 +146,7 @@ impl Model {
             log_loss: mean(errors.log_loss, is_classification),
             auc: ranking.auc(),
             accuracy: mean(errors.right, is_classification),
+            coverage: mean(errors.covered, recipe.response.loss.quantile().is_some()),
         })
     }
 }

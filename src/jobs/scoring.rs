@@ -17,7 +17,7 @@ const MOST_CHUNK_BYTES: u64 = 64 << 20;
 /// The options of a scoring job, resolved.
 pub struct Scoring<'a> {
     pub scorer: Scorer,
-    fit: &'a Fitted,
+    pub fit: &'a Fitted,
     reads: Reads,
     pub access: Access,
     inputs: &'a [PathBuf],
@@ -77,7 +77,8 @@ impl<'a> Scoring<'a> {
         let (recipe, access) = (&self.scorer.recipe, &self.access);
         recipe.check_lake(lake)?;
         let columns = [&recipe.columns, self.keep].concat();
-        let batch_rows = plan::batch_rows(recipe.width() + self.keep.len());
+        let batch_rows =
+            plan::batch_rows(recipe.width() + self.keep.len() + self.scorer.width() - 1);
         let mut catalog = Catalog::open(lake, lake.all(), &columns, batch_rows, access, observer)?;
         recipe.tell_of_copies(&mut catalog);
         // No score depends on the size of a batch, so long rows are taken fewer at a time.
@@ -117,7 +118,8 @@ impl<'a> Scoring<'a> {
         let rows = catalog.rows.min(catalog.reading.batch_rows as u64);
         // Every level in a batch may be an unseen one.
         let factors = (recipe.features.len() - recipe.numeric_features()) as u64;
-        let row_bytes = 3 * recipe.row_bytes() + 64 + 128 * factors;
+        let row_bytes =
+            3 * recipe.row_bytes() + 64 + 128 * factors + 16 * self.scorer.width() as u64;
         needs.fixed += model;
         needs.batch +=
             binding + rows * row_bytes + recipe.text_bytes(catalog, |it| it.batch, rows).at_work();

@@ -107,6 +107,27 @@ impl Cholesky {
         }
     }
 
+    /// Returns aᵀH⁻¹a for each of these sparse vectors a. H must be full.
+    pub fn variances(&self, vectors: &[Vec<(usize, f64)>]) -> Vec<f64> {
+        let mut places = vec![None; self.terms];
+        self.kept.iter().enumerate().for_each(|(at, &(term, by))| places[term] = Some((at, by)));
+        let of_panel = |panel: &[Vec<(usize, f64)>]| {
+            let mut columns = Mat::zeros(self.kept.len(), panel.len());
+            for (column, parts) in panel.iter().enumerate() {
+                for ((at, by), part) in
+                    parts.iter().filter_map(|&(term, part)| Some((places[term]?, part)))
+                {
+                    columns[(at, column)] += by * part;
+                }
+            }
+            self.forward_panel(&mut columns);
+            Vec::from_iter(
+                (0..panel.len()).map(|it| dot(columns.col_as_slice(it), columns.col_as_slice(it))),
+            )
+        };
+        vectors.chunks(PANEL).flat_map(of_panel).collect()
+    }
+
     /// Factorises a full or bordered H, with `ridge` added to its diagonal.
     pub fn new(gram: &Gram, layout: &Layout, ridge: &[f64], watch: &dyn Watch) -> Self {
         let block = gram.block();

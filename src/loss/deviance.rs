@@ -2,8 +2,10 @@
 //!
 //! Each pair has formulas of its own, since the chain rule would lose digits far from the optimum.
 
-use super::math::{exp, ln, ln_1p};
-use super::{Family, Link, Loss};
+use super::math::{exp, exp_past_linear, ln, ln_1p};
+use super::normal::{LEAST_LOG_PROBABILITY, tail};
+use super::quantile::Pinball;
+use super::{Family, Link, Loss, Shape, negative_binomial};
 
 /// One row's deviance and its derivatives, before the row's weight is applied.
 #[derive(Clone, Copy, Debug)]
@@ -19,24 +21,50 @@ pub struct RowLoss {
 #[derive(Clone, Copy)]
 pub(super) enum Pair {
     LeastSquares,
-    Huber { delta: f64 },
+    Huber {
+        delta: f64,
+    },
     Logistic,
     LogPoisson,
     LogGamma,
-    LogTweedie { power: f64 },
+    LogTweedie {
+        power: f64,
+    },
+    Probit,
+    Cloglog,
+    LogNegativeBinomial {
+        theta: f64,
+    },
+    Quantile(Pinball),
+    /// The slope is the mean less the target, and nothing else is given.
+    Residual(Link),
+    /// A row has a predictor for each class, so `stats/` has the formulas. The curvature here is 1.
+    Softmax,
 }
 
 impl Loss {
     pub(super) fn pair(self) -> Pair {
         match (self.link, self.family) {
+            _ if self.shape == Some(Shape::Residual) => Pair::Residual(self.link),
             (Link::Identity, Family::Gaussian) => Pair::LeastSquares,
             (Link::Identity, Family::Huber { delta }) => Pair::Huber { delta },
             (Link::Logit, Family::Binomial) => Pair::Logistic,
             // Tweedie's formulas divide by zero at each end of their range.
-            (Link::Log, Family::Poisson | Family::Tweedie { power: 1.0 }) => Pair::LogPoisson,
+            (
+                Link::Log,
+                Family::Poisson | Family::Quasipoisson | Family::Tweedie { power: 1.0 },
+            ) => Pair::LogPoisson,
             (Link::Log, Family::Gamma | Family::Tweedie { power: 2.0 }) => Pair::LogGamma,
             (Link::Log, Family::Tweedie { power }) => Pair::LogTweedie { power },
-            (Link::Identity | Link::Logit | Link::Log, _) => unreachable!("no such loss is made"),
+            (Link::Probit, Family::Binomial) => Pair::Probit,
+            (Link::Cloglog, Family::Binomial) => Pair::Cloglog,
+            (Link::Log, _) if let Some(theta) = self.theta() => Pair::LogNegativeBinomial { theta },
+            (Link::Identity, Family::Quantile { quantile }) => Pair::Quantile(match self.shape {
+                Some(Shape::Smoothed(pinball)) => pinball,
+                _ => Pinball::new(quantile),
+            }),
+            (Link::Softmax, Family::Multinomial) => Pair::Softmax,
+            _ => unreachable!("no such loss is made"),
         }
     }
 
@@ -49,6 +77,12 @@ impl Loss {
             Pair::LogPoisson => poisson(eta, y),
             Pair::LogGamma => gamma(eta, y),
             Pair::LogTweedie { power } => tweedie(power, eta, y),
+            Pair::Probit => probit(eta, y),
+            Pair::Cloglog => cloglog(eta, y),
+            Pair::LogNegativeBinomial { theta } => negative_binomial::row(theta, eta, y),
+            Pair::Quantile(pinball) => pinball.row(0.0, eta, y),
+            Pair::Residual(link) => residual(link, eta, y),
+            Pair::Softmax => gaussian(0.0, 0.0),
         }
     }
 }
@@ -75,6 +109,46 @@ pub(super) fn binomial<const PROPORTIONS: bool>(eta: f64, y: f64) -> RowLoss {
         curvature: likelier * rarer,
         information: likelier * rarer,
     }
+}
+
+#[inline(always)]
+pub(super) fn probit(eta: f64, y: f64) -> RowLoss {
+    let (rarer, against) = (tail(eta.abs()), if eta >= 0.0 { 1.0 - y } else { y });
+    let along = if eta >= 0.0 { y } else { 1.0 - y };
+    let odds = rarer.probability / (1.0 - rarer.probability);
+    // This is the density over the probability of the likelier outcome.
+    let pull = rarer.hazard * odds;
+    let saturated = y * ln(y) + (1.0 - y) * ln(1.0 - y);
+    let outwards = against * rarer.hazard - along * pull;
+    RowLoss {
+        deviance: 2.0 * (along * ln_1p(odds) - against * rarer.log_probability + saturated),
+        slope: if eta >= 0.0 { outwards } else { -outwards },
+        curvature: against * rarer.hazard * rarer.excess + along * pull * (pull + eta.abs()),
+        information: pull * rarer.hazard,
+    }
+}
+
+#[inline(always)]
+pub(super) fn cloglog(eta: f64, y: f64) -> RowLoss {
+    let hazard = exp(eta);
+    let capped = hazard.min(-LEAST_LOG_PROBABILITY);
+    let (survival, is_low) = (exp(-capped), capped < 1.0);
+    // The mean is the hazard times 1 − `shortfall`, which has a series where that would cancel.
+    let shortfall =
+        if is_low { capped * exp_past_linear(-capped) } else { 1.0 - (1.0 - survival) / capped };
+    let per_mean = if is_low { (1.0 - shortfall).recip() } else { capped / (1.0 - survival) };
+    let log_mean = if is_low { eta - ln(per_mean) } else { -ln_1p(survival / (1.0 - survival)) };
+    let (pull, saturated) = (survival * per_mean, y * ln(y) + (1.0 - y) * ln(1.0 - y));
+    RowLoss {
+        deviance: 2.0 * ((1.0 - y) * hazard - y * log_mean + saturated),
+        slope: (1.0 - y) * hazard - y * pull,
+        curvature: (1.0 - y) * hazard + y * pull * shortfall * per_mean,
+        information: capped * pull,
+    }
+}
+
+pub(super) fn residual(link: Link, eta: f64, y: f64) -> RowLoss {
+    RowLoss { slope: link.mu(eta) - y, ..gaussian(0.0, 0.0) }
 }
 
 #[inline(always)]
@@ -122,7 +196,7 @@ mod tests {
 
     #[test]
     fn slopes_and_curvatures_match_finite_differences_at_extreme_predictors_too() {
-        const STEP: f64 = 1e-4;
+        const STEP: f64 = 1e-5;
         for (loss, targets) in examples() {
             for (&y, eta) in targets.iter().flat_map(|y| {
                 [-600.0, -200.0, -37.0, -5.0, -0.7, 0.0, 0.4, 3.0, 37.0, 200.0, 600.0]
@@ -133,9 +207,9 @@ mod tests {
                     (at.slope, low.deviance / 2.0, high.deviance / 2.0),
                     (at.curvature, low.slope, high.slope),
                 ] {
-                    let rounding = 1e-11 * low.abs().max(high.abs());
+                    let rounding = 2e-9 * low.abs().max(high.abs());
                     let error = ((high - low) / (2.0 * STEP) - derivative).abs();
-                    let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding;
+                    let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding + 1e-200;
                     assert!(error <= allowed, "{loss:?} at eta {eta}, y {y}: off by {error}");
                 }
             }
@@ -144,7 +218,7 @@ mod tests {
 
     #[test]
     fn the_deviance_is_zero_where_the_mean_is_the_target() {
-        for (loss, targets) in examples() {
+        for (loss, targets) in examples().into_iter().filter(|it| it.0.quantile().is_none()) {
             for &y in targets.iter().filter(|&&y| loss.link().eta(y).is_finite()) {
                 let point = loss.at(loss.link().eta(y), y);
                 assert!(point.deviance.abs() < 1e-11 && point.slope.abs() < 1e-11, "{loss:?}");

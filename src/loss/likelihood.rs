@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 
 use statrs::function::gamma::ln_gamma;
 
-use super::{Family, Loss, Outcomes};
+use super::{Family, Loss, Outcomes, negative_binomial};
 
 /// Returns the Poisson log-probability of a count y when the mean is y too.
-fn poisson_peak(y: f64) -> f64 {
+pub(super) fn poisson_peak(y: f64) -> f64 {
     if y > 0.0 { y * y.ln() - y - ln_gamma(y + 1.0) } else { 0.0 }
 }
 
@@ -38,7 +38,11 @@ impl Loss {
                 )
                 .sum()
             }
-            Family::Tweedie { .. } | Family::Huber { .. } => 0.0,
+            _ if let Some(theta) = self.theta() => each
+                .zip(negative_binomial::peaks(theta, &rows.target))
+                .map(|((_, weight), peak)| weight * peak[0])
+                .sum(),
+            _ => 0.0,
         }
     }
 
@@ -48,8 +52,7 @@ impl Loss {
     }
 
     /// Returns the log-likelihood, given the `dispersion` that `constant` was summed with. There is
-    /// none for Tweedie, whose density has no closed form, or for Huber's loss, which is not meant
-    /// as one.
+    /// none for Tweedie, whose density has no closed form, or for the losses that are not meant as one.
     pub fn log_likelihood(
         self,
         deviance: f64,
@@ -59,9 +62,15 @@ impl Loss {
     ) -> Option<f64> {
         let value = match self.family {
             Family::Gaussian => constant - 0.5 * rows * ((TAU * deviance / rows).ln() + 1.0),
-            Family::Binomial | Family::Poisson => constant - 0.5 * deviance,
+            Family::Binomial
+            | Family::Poisson
+            | Family::NegativeBinomial { .. }
+            | Family::Multinomial => constant - 0.5 * deviance,
             Family::Gamma => constant - 0.5 * deviance / dispersion,
-            Family::Tweedie { .. } | Family::Huber { .. } => return None,
+            Family::Tweedie { .. }
+            | Family::Huber { .. }
+            | Family::Quasipoisson
+            | Family::Quantile { .. } => return None,
         };
         value.is_finite().then_some(value)
     }

@@ -2,54 +2,78 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::normal;
+
+/// The function of the mean that the linear predictor gives.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum Link {
+    /// The mean itself.
     Identity,
+    /// The log odds.
     Logit,
+    /// The logarithm.
     Log,
+    /// The quantile of the normal distribution.
+    Probit,
+    /// The complementary log-log, ln(−ln(1 − mean)).
+    Cloglog,
+    /// The logarithm of a class's probability, up to a constant that all the classes share.
+    Softmax,
 }
 
 impl Link {
-    pub fn eta(self, mu: f64) -> f64 {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Identity => "identity",
+            Self::Logit => "logit",
+            Self::Log => "log",
+            Self::Probit => "probit",
+            Self::Cloglog => "cloglog",
+            Self::Softmax => "softmax",
+        }
+    }
+
+    pub(crate) fn eta(self, mu: f64) -> f64 {
         match self {
             Self::Identity => mu,
             Self::Logit => (mu / (1.0 - mu)).ln(),
-            Self::Log => mu.ln(),
+            Self::Log | Self::Softmax => mu.ln(),
+            Self::Probit => normal::quantile(mu),
+            Self::Cloglog => (-(-mu).ln_1p()).ln(),
         }
     }
 
     /// Returns the mean at `eta`, by the inverse link.
-    pub fn mu(self, eta: f64) -> f64 {
+    pub(crate) fn mu(self, eta: f64) -> f64 {
         match self {
             Self::Identity => eta,
             Self::Logit => 1.0 / (1.0 + (-eta).exp()),
-            Self::Log => eta.exp(),
+            Self::Log | Self::Softmax => eta.exp(),
+            Self::Probit => normal::cdf(eta),
+            Self::Cloglog => -(-eta.exp()).exp_m1(),
         }
     }
 
     /// Returns the inverse link as SQL, given `eta` as SQL in brackets.
-    pub fn mu_sql(self, eta: &str) -> String {
+    pub(crate) fn mu_sql(self, eta: &str) -> String {
         match self {
             Self::Identity => eta.to_owned(),
             Self::Logit => format!("(1e0 / (1e0 + EXP(0e0 - {eta})))"),
-            Self::Log => format!("EXP{eta}"),
+            Self::Log | Self::Softmax => format!("EXP{eta}"),
+            Self::Probit => normal::cdf_sql(eta),
+            Self::Cloglog => format!("(1e0 - EXP(0e0 - EXP{eta}))"),
         }
     }
 
     /// Returns whether `eta` is a pure number, such as a logarithm, and not in the target's units.
     /// A change of 1 in it is then a large one, whatever the data.
-    pub fn is_unitless(self) -> bool {
-        match self {
-            Self::Identity => false,
-            Self::Logit | Self::Log => true,
-        }
+    pub(crate) fn is_unitless(self) -> bool {
+        self != Self::Identity
     }
 
     /// Returns whether what is added to `eta` multiplies the mean, as an exposure must.
-    pub fn is_multiplicative(self) -> bool {
-        match self {
-            Self::Identity | Self::Logit => false,
-            Self::Log => true,
-        }
+    pub(crate) fn is_multiplicative(self) -> bool {
+        self == Self::Log
     }
 }

@@ -32,7 +32,7 @@ const LN_SERIES: [f64; 11] = {
 };
 
 #[inline(always)]
-fn polynomial<const N: usize>(series: &[f64; N], x: f64) -> f64 {
+pub(super) fn polynomial<const N: usize>(series: &[f64; N], x: f64) -> f64 {
     let mut sum = series[N - 1];
     for at in 1..N {
         sum = sum * x + series[N - 1 - at];
@@ -67,6 +67,30 @@ pub fn ln(x: f64) -> f64 {
 pub fn ln_1p(x: f64) -> f64 {
     let sum = 1.0 + x;
     ln(sum) + (x - (sum - 1.0)) * (1.0 - 0.5 * x)
+}
+
+/// The Taylor coefficients of (e^x − 1 − x) / x²: enough for 17 digits within ±1.
+const EXP_REMAINDER: [f64; 18] = {
+    let (mut series, mut n) = ([0.5; 18], 1);
+    while n < 18 {
+        series[n] = series[n - 1] / (n + 2) as f64;
+        n += 1;
+    }
+    series
+};
+
+/// Returns (e^x − 1 − x) / x² for x from −1 to 1.
+#[inline(always)]
+pub fn exp_past_linear(x: f64) -> f64 {
+    polynomial(&EXP_REMAINDER, x)
+}
+
+/// Returns ln((base + rise) / base), where `sum` is base + rise and both are above 0.
+#[inline(always)]
+pub fn ln_ratio(sum: f64, rise: f64, base: f64) -> f64 {
+    let share = rise / base;
+    let near = 1.0 + share;
+    if share.abs() < 0.5 { ln(near) + (share - (near - 1.0)) / near } else { ln(sum) - ln(base) }
 }
 
 #[cfg(test)]

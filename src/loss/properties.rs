@@ -22,6 +22,12 @@ enum Curvature {
     Tweedie {
         power: f64,
     },
+    /// The curvature changes by a factor of about e, at most, within `span`, wherever a row has a loss that `f64` could
+    /// tell from 0. It follows no rule simple enough for sums to be extrapolated by.
+    Smooth {
+        span: f64,
+        is_bounded: bool,
+    },
 }
 
 struct Properties {
@@ -40,9 +46,18 @@ impl Loss {
     fn properties(self) -> Properties {
         let (curvature, is_canonical) = match self.pair() {
             Pair::LeastSquares => (Curvature::Constant, true),
-            Pair::Huber { .. } => (Curvature::Stepped, false),
+            Pair::Huber { .. } | Pair::Quantile(_) => (Curvature::Stepped, false),
+            Pair::Probit => (Curvature::Smooth { span: 1.0 / 8.0, is_bounded: true }, false),
+            Pair::Cloglog => (Curvature::Smooth { span: 1.0 / 32.0, is_bounded: false }, false),
+            Pair::LogNegativeBinomial { .. } | Pair::Residual(_) => {
+                (Curvature::Smooth { span: 1.0, is_bounded: false }, false)
+            }
+            Pair::Softmax => (Curvature::Smooth { span: 1.0, is_bounded: true }, true),
             Pair::Logistic => (Curvature::Logistic, true),
-            Pair::LogPoisson => (Curvature::Tweedie { power: 1.0 }, self.family == Family::Poisson),
+            Pair::LogPoisson => (
+                Curvature::Tweedie { power: 1.0 },
+                matches!(self.family, Family::Poisson | Family::Quasipoisson),
+            ),
             Pair::LogGamma => (Curvature::Tweedie { power: 2.0 }, false),
             Pair::LogTweedie { power } => (Curvature::Tweedie { power }, false),
         };
@@ -54,12 +69,18 @@ impl Loss {
             is_classification: false,
         };
         match self.family {
-            Family::Gaussian | Family::Gamma | Family::Tweedie { .. } => plain,
+            Family::Gaussian | Family::Quasipoisson | Family::Gamma | Family::Tweedie { .. } => {
+                plain
+            }
             Family::Binomial => {
                 Properties { has_unit_dispersion: true, is_classification: true, ..plain }
             }
-            Family::Poisson => Properties { has_unit_dispersion: true, ..plain },
-            Family::Huber { .. } => Properties { is_robust: true, ..plain },
+            Family::Poisson | Family::NegativeBinomial { .. } | Family::Multinomial => {
+                Properties { has_unit_dispersion: true, ..plain }
+            }
+            Family::Huber { .. } | Family::Quantile { .. } => {
+                Properties { is_robust: true, ..plain }
+            }
         }
     }
 
@@ -87,6 +108,41 @@ impl Loss {
         self.properties().is_classification
     }
 
+    /// Returns whether the target holds labels, and a row has a predictor for each class.
+    pub fn has_classes(self) -> bool {
+        self.family == Family::Multinomial
+    }
+
+    /// Returns whether sums at some coefficients tell those at others nearby, as `--cache` and `--update` need.
+    pub fn is_extrapolable(self) -> bool {
+        !self.is_tuned() && !matches!(self.properties().curvature, Curvature::Smooth { .. })
+    }
+
+    /// Returns the variance of a row's slope, if it is the same for all the rows though their information differs.
+    /// Standard errors must then be a sandwich.
+    pub fn score_variance(self) -> Option<f64> {
+        self.quantile().map(|it| it * (1.0 - it))
+    }
+
+    /// Returns the mean size of an outlier's slope under a robust loss.
+    pub fn outlier_slope(self) -> f64 {
+        self.score_variance().map_or(self.curvature_span(), |it| 2.0 * it)
+    }
+
+    /// Returns what stands for the deviance in judging distances under a robust loss, given the rows' total squared
+    /// slope and their mean curvature.
+    pub fn robust_spread(self, squared_slopes: f64, curvature: f64) -> f64 {
+        if self.score_variance().is_some() { squared_slopes / curvature } else { squared_slopes }
+    }
+
+    /// Returns the rate at which a row's loss vanishes as its `eta` runs away, given its slope and curvature.
+    pub fn vanishing_rate(self, slope: f64, curvature: f64) -> f64 {
+        match self.properties().curvature {
+            Curvature::Smooth { .. } => curvature / slope.abs(),
+            _ => self.information_rate(),
+        }
+    }
+
     /// Returns whether a row's curvature can jump, however short the step.
     pub fn has_stepped_curvature(self) -> bool {
         self.properties().curvature == Curvature::Stepped
@@ -97,7 +153,7 @@ impl Loss {
     pub fn has_exponential_curvature(self) -> bool {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Stepped => false,
-            Curvature::Logistic | Curvature::Tweedie { .. } => true,
+            Curvature::Logistic | Curvature::Tweedie { .. } | Curvature::Smooth { .. } => true,
         }
     }
 
@@ -106,7 +162,9 @@ impl Loss {
         match self.pair() {
             Pair::LeastSquares => f64::INFINITY,
             Pair::Huber { delta } => delta,
-            Pair::Logistic | Pair::LogPoisson | Pair::LogGamma | Pair::LogTweedie { .. } => 1.0,
+            Pair::Quantile(pinball) => 2.0 * pinball.bandwidth,
+            _ if let Curvature::Smooth { span, .. } = self.properties().curvature => span,
+            _ => 1.0,
         }
     }
 
@@ -120,6 +178,7 @@ impl Loss {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Stepped | Curvature::Logistic => false,
             Curvature::Tweedie { .. } => true,
+            Curvature::Smooth { is_bounded, .. } => !is_bounded,
         }
     }
 
@@ -127,7 +186,7 @@ impl Loss {
     /// rows whose mean is `mu`.
     pub fn curvature_rate(self, mu: f64) -> f64 {
         match self.properties().curvature {
-            Curvature::Constant | Curvature::Stepped => 0.0,
+            Curvature::Constant | Curvature::Stepped | Curvature::Smooth { .. } => 0.0,
             Curvature::Logistic => 1.0 - 2.0 * mu,
             Curvature::Tweedie { power } => 3.0 - 2.0 * power,
         }
@@ -140,7 +199,7 @@ impl Loss {
             // The slope is mu − y.
             Curvature::Logistic => (slope + target) / weight,
             // The rate is the same at any mean.
-            Curvature::Constant | Curvature::Stepped | Curvature::Tweedie { .. } => 1.0,
+            _ => 1.0,
         };
         self.curvature_rate(mu)
     }
@@ -151,7 +210,7 @@ impl Loss {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Tweedie { power: 1.0 | 2.0 } => 0.0,
             Curvature::Logistic => 4.0 * curvature,
-            Curvature::Stepped | Curvature::Tweedie { .. } => 1.0,
+            Curvature::Stepped | Curvature::Tweedie { .. } | Curvature::Smooth { .. } => 1.0,
         }
     }
 
@@ -172,7 +231,7 @@ impl Loss {
     pub fn information_rate(self) -> f64 {
         match self.properties().curvature {
             Curvature::Constant | Curvature::Stepped => 0.0,
-            Curvature::Logistic => 1.0,
+            Curvature::Logistic | Curvature::Smooth { .. } => 1.0,
             Curvature::Tweedie { power } => 2.0 - power,
         }
     }
@@ -181,7 +240,7 @@ impl Loss {
     pub fn curvature_of_an_event(self, mu: f64) -> f64 {
         let of_a_row = match self.properties().curvature {
             Curvature::Tweedie { power } => mu.powf(2.0 - power),
-            Curvature::Constant | Curvature::Stepped | Curvature::Logistic => 0.0,
+            _ => 0.0,
         };
         of_a_row.max(f64::from(self.has_unit_dispersion()))
     }
@@ -191,7 +250,7 @@ impl Loss {
         let step = newton_step;
         match self.properties().curvature {
             Curvature::Constant | Curvature::Stepped => step,
-            Curvature::Logistic => step.abs().ln_1p().copysign(step),
+            Curvature::Logistic | Curvature::Smooth { .. } => step.abs().ln_1p().copysign(step),
             // The loss is a sum of two exponentials in the intercept, so this is exact.
             Curvature::Tweedie { power } => {
                 ((1.0 + (2.0 - power) * step) / (1.0 - (power - 1.0) * step)).ln()
@@ -244,7 +303,7 @@ mod tests {
     #[test]
     fn the_declared_rates_are_those_of_the_formulas() {
         const STEP: f64 = 1e-5;
-        for (loss, _) in examples() {
+        for (loss, _) in examples().into_iter().filter(|it| it.0.is_extrapolable()) {
             let (mu, eta) = (0.3, loss.link().eta(0.3));
             assert!((loss.link().mu(eta) - mu).abs() < 1e-15);
             let [low, high] = [eta - STEP, eta + STEP].map(|eta| loss.at(eta, mu));
@@ -266,7 +325,8 @@ mod tests {
             for y in [0.0, 1.0] {
                 let Some(side) = loss.separated_side(1.0, y) else { continue };
                 let far = loss.at(300.0 * side / loss.information_rate(), y);
-                assert!((far.slope.abs().ln() + 300.0).abs() < 1e-6, "{loss:?}");
+                let excess = far.slope.abs().ln() + 300.0;
+                assert!(excess < 1e-6 && (excess > -1e-6 || !loss.is_extrapolable()), "{loss:?}");
                 assert!(far.information > 0.0, "{loss:?}");
             }
         }

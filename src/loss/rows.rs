@@ -1,16 +1,22 @@
 //! A loss's formulas over a batch of rows, vectorised.
 
+use std::sync::Arc;
+
 use fearless_simd::{Level, dispatch};
 
-use super::Loss;
-use super::deviance::{Pair, RowLoss, binomial, gamma, gaussian, huber, poisson, tweedie};
+use super::deviance::{
+    Pair, RowLoss, binomial, cloglog, gamma, gaussian, huber, poisson, probit, residual, tweedie,
+};
 use super::math::ln;
+use super::{Loss, negative_binomial};
 
 /// The targets, weights and offsets of a batch of rows.
 #[derive(Clone, Debug, Default)]
 pub struct Outcomes {
     /// Each row's target, or NaN if it is missing. This is empty if the job needs no target.
     pub target: Vec<f64>,
+    /// The labels of the classes, if each target is an index into these.
+    pub labels: Option<Arc<Vec<String>>>,
     pub weight: Option<Vec<f64>>,
     /// Each row's offset, which is added to `eta`. It includes the logarithm of the exposure.
     pub offset: Option<Vec<f64>>,
@@ -29,12 +35,18 @@ impl Outcomes {
         self.weight.as_ref().map_or(self.target.len() as f64, |weight| weight.iter().sum())
     }
 
+    pub fn add_offsets(&self, eta: &mut [f64]) {
+        eta.iter_mut().zip(self.offset.iter().flatten()).for_each(|(eta, offset)| *eta += offset);
+    }
+
+    /// Joins batches that have no labels.
     pub fn concat(parts: &[Self]) -> Self {
         let join = |of: fn(&Self) -> Option<&[f64]>| {
             parts.iter().map(of).collect::<Option<Vec<_>>>().map(|all| all.concat())
         };
         Self {
             target: join(|it| Some(&it.target)).unwrap_or_default(),
+            labels: None,
             weight: join(|it| it.weight.as_deref()),
             offset: join(|it| it.offset.as_deref()),
         }
@@ -65,6 +77,7 @@ impl Outcomes {
         let pick = |all: &Vec<f64>| rows.iter().map(|&row| all[row as usize]).collect();
         Self {
             target: pick(&self.target),
+            labels: self.labels.clone(),
             weight: self.weight.as_ref().map(pick),
             offset: self.offset.as_ref().map(pick),
         }
@@ -72,7 +85,8 @@ impl Outcomes {
 
     pub fn bytes(&self) -> usize {
         let columns = self.weight.iter().chain(&self.offset).chain([&self.target]);
-        columns.map(|column| 8 * column.capacity()).sum()
+        let labels = self.labels.iter().flat_map(|it| it.iter()).map(|it| 48 + it.len());
+        columns.map(|column| 8 * column.capacity()).chain(labels).sum()
     }
 }
 
@@ -89,9 +103,7 @@ impl Loss {
     /// Returns each row's loss, given `eta` without the offset. Under a robust loss an outlier is
     /// given `outlier_share` of the curvature with which a step could not overshoot.
     pub fn at_rows(self, mut eta: Vec<f64>, rows: &Outcomes, outlier_share: f64) -> RowLosses {
-        if let Some(offset) = &rows.offset {
-            eta.iter_mut().zip(offset).for_each(|(eta, offset)| *eta += offset);
-        }
+        rows.add_offsets(&mut eta);
         let zeros = || vec![0.0; eta.len()];
         let mut points =
             RowLosses { deviance: zeros(), curvature: zeros(), information: zeros(), slope: eta };
@@ -140,6 +152,14 @@ impl RowLosses {
             Pair::LogGamma => each_row!(|eta, y| gamma(eta, y)),
             Pair::LogTweedie { power } => each_row!(|eta, y| tweedie(power, eta, y)),
             Pair::Huber { delta } => each_row!(|eta, y| huber(delta, outlier_share, eta, y)),
+            Pair::Probit => each_row!(|eta, y| probit(eta, y)),
+            Pair::Cloglog => each_row!(|eta, y| cloglog(eta, y)),
+            Pair::LogNegativeBinomial { theta } => {
+                each_row!(|eta, y| negative_binomial::row(theta, eta, y))
+            }
+            Pair::Quantile(pinball) => each_row!(|eta, y| pinball.row(outlier_share, eta, y)),
+            Pair::Residual(link) => each_row!(|eta, y| residual(link, eta, y)),
+            Pair::Softmax => each_row!(|_eta, _y| gaussian(0.0, 0.0)),
         }
     }
 }

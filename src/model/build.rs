@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Training,
+    Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Member,
+    Training,
 };
 use crate::design::{CONSTANT, Coding};
 use crate::encode::{Recipe, Response, Terms};
@@ -35,7 +36,7 @@ impl Fitted {
             aliased: solution.aliased[term] && solution.coef[term] == 0.0,
             separated: separated[term],
         };
-        let mut numeric = problem.layout.numeric.iter();
+        let (mut numeric, loss) = (problem.layout.numeric.iter(), problem.objective.loss);
         let features = terms.features.iter().enumerate().map(|(at, feature)| {
             let missing = terms.missing(at).map(estimate);
             let column = if feature.is_numeric() { numeric.next() } else { None };
@@ -74,7 +75,10 @@ impl Fitted {
             }
         });
         Self {
-            response: Response { loss: problem.objective.loss, ..recipe.response.clone() },
+            response: Response {
+                loss: loss.with_estimated_theta(loss.estimated_theta()),
+                ..recipe.response.clone()
+            },
             missing: recipe.missing,
             conventions: Some(recipe.conventions.clone()),
             intercept: recipe.intercept.then(|| estimate(CONSTANT)),
@@ -84,6 +88,7 @@ impl Fitted {
             vetting: Default::default(),
             nested: nested(terms, &solution, problem),
             posterior: None,
+            members: None,
             measures: inferred.and_then(|it| it.measures.clone()),
             hashed: solution.hashed.map(|it| FittedTable {
                 bits: terms.hash_bits,
@@ -105,11 +110,13 @@ impl Fitted {
             .map(|name| 256 + 4 * name.len() as u64);
         names.chain(means).sum::<u64>()
             + self.hashed.as_ref().map_or(0, table)
+            + self.members.iter().flat_map(|it| &it.all).map(Member::bytes).sum::<u64>()
             + self.posterior.as_ref().map_or(0, |it| it.past.bytes())
     }
 
     pub fn is_finite(&self) -> bool {
         self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
+            && self.has_sound_members()
             && self.nested.iter().all(|it| {
                 it.child.max(it.parent) < self.features.len()
                     && it.mean_effects.values().all(|mean| mean.is_finite())

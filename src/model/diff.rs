@@ -5,7 +5,8 @@ use std::collections::{HashMap, HashSet};
 
 use serde::Serialize;
 
-use super::{Effect, Estimate, Fitted, FittedFeature, Model, rebase};
+use super::summary::whole_name;
+use super::{Effect, Estimate, Fitted, FittedFeature, Member, Model, rebase};
 
 /// A mean has drifted once it has moved by this many standard deviations.
 const MEAN_DRIFT: f64 = 0.1;
@@ -40,6 +41,12 @@ pub struct Diff {
 pub struct Change {
     /// The coefficient's name, as in the new model's summary.
     pub name: String,
+    /// The class that it belongs to, if the family is `multinomial`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// The group that it belongs to, unless it is of a fit to all the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<String>,
     /// The estimate in the old model.
     pub old: f64,
     /// The estimate in the new model.
@@ -62,6 +69,13 @@ pub struct Drift {
     pub new: f64,
 }
 
+impl Change {
+    /// Returns the name, after that of any class or group.
+    pub(crate) fn whole_name(&self) -> String {
+        whole_name(self.class.as_ref().or(self.group.as_ref()), &self.name)
+    }
+}
+
 impl Model {
     /// Returns what changed from this model to `new`.
     pub fn diff(&self, new: &Model) -> Diff {
@@ -72,7 +86,7 @@ impl Model {
 impl Fitted {
     /// Returns what changed from this model to `new`, `with_shrunk` levels or without.
     pub(crate) fn diff(&self, new: &Self, with_shrunk: bool) -> Diff {
-        let (mut old, mut new) = (self.clone(), new.clone());
+        let (mut old, original, mut new) = (self.clone(), new, new.clone());
         rebase::align(&mut old, &mut new);
         let places: HashMap<_, _> = self.shrunk().map(|at| (&self.features[at].name, at)).collect();
         for at in Vec::from_iter(new.shrunk().filter(|_| with_shrunk)) {
@@ -86,23 +100,80 @@ impl Fitted {
         let pairs = Vec::from_iter(pairs.filter(|(old, new)| old.identity() == new.identity()));
         let is_alike = old.response.has_same_link(&new.response);
         let [was, is] = [&old, &new].map(|fit| fit.response.describe());
+        let mut changes = if new.classes().is_empty() { changes(&old, &new) } else { Vec::new() };
+        changes.extend(self.changes_of_members(original));
+        changes.sort_by(|a, b| b.0.total_cmp(&a.0));
+        let references = [self, original].map(|it| {
+            it.classes()
+                .first()
+                .filter(|_| it.classes().len() > it.reported_classes().len())
+                .map(|it| &it.name)
+        });
+        let of_references = (is_alike && references[0] != references[1])
+            .then(|| "the two models' coefficients are measured from different classes".to_owned());
+        let of_targets =
+            (!is_alike).then(|| format!("the old model is {was}, and the new is {is}"));
         Diff {
-            coefficients: changes(&old, &new),
+            coefficients: changes.into_iter().map(|it| it.1).collect(),
             features_added: new.features_not_in(&old),
             features_removed: old.features_not_in(&new),
-            levels_added: pairs.iter().flat_map(|(old, new)| new.levels_not_in(old)).collect(),
-            levels_removed: pairs.iter().flat_map(|(old, new)| old.levels_not_in(new)).collect(),
+            levels_added: pairs
+                .iter()
+                .flat_map(|(old, new)| new.levels_not_in(old))
+                .chain(new.members_not_in(&old))
+                .collect(),
+            levels_removed: pairs
+                .iter()
+                .flat_map(|(old, new)| old.levels_not_in(new))
+                .chain(old.members_not_in(&new))
+                .collect(),
             means_shifted: pairs.iter().filter_map(|(old, new)| mean_drift(old, new)).collect(),
             missing_rates_shifted: pairs
                 .iter()
                 .filter(|it| !places.contains_key(&it.0.name))
                 .filter_map(|(old, new)| missing_drift(old, new))
                 .collect(),
-            warnings: Vec::from_iter((!is_alike).then(|| {
-                WarningCode::ModelsDiffer
-                    .says(format!("the old model is {was}, and the new is {is}"))
-            })),
+            warnings: of_targets
+                .into_iter()
+                .chain(of_references)
+                .map(|it| WarningCode::ModelsDiffer.says(it))
+                .collect(),
         }
+    }
+
+    /// Returns each group or class under the name of a level, such as `store[17]`.
+    fn named_members(&self) -> impl Iterator<Item = (String, &Member)> {
+        let column =
+            self.groups().map_or_else(|| self.response.target.name(), |it| it.0.name.clone());
+        self.members
+            .iter()
+            .flat_map(|it| &it.all)
+            .map(move |it| (format!("{column}[{}]", it.name), it))
+    }
+
+    fn members_not_in(&self, other: &Self) -> impl Iterator<Item = String> {
+        let others = HashSet::<_>::from_iter(other.named_members().map(|it| it.0));
+        self.named_members().map(|it| it.0).filter(move |it| !others.contains(it))
+    }
+
+    /// Returns the changes within each group or class that both models have.
+    fn changes_of_members(&self, new: &Self) -> Vec<(f64, Change)> {
+        let (olds, mut all) = (HashMap::<_, _>::from_iter(self.named_members()), Vec::new());
+        for (name, member) in
+            new.named_members().skip(new.classes().len() - new.reported_classes().len())
+        {
+            let Some(before) = olds.get(&name) else { continue };
+            let (mut before, mut now) = (self.of_member(before), new.of_member(member));
+            rebase::align(&mut before, &mut now);
+            let (class, group) = (
+                new.groups().is_none().then_some(&member.name),
+                new.groups().map(|_| &member.name),
+            );
+            all.extend(changes(&before, &now).into_iter().map(|(size, it)| {
+                (size, Change { class: class.cloned(), group: group.cloned(), ..it })
+            }));
+        }
+        all
     }
 
     /// Returns the names of the features that `other` lacks. A numeric and a categorical feature of
@@ -117,7 +188,8 @@ impl Fitted {
     }
 }
 
-fn changes(old: &Fitted, new: &Fitted) -> Vec<Change> {
+/// Returns each change with the size by which it is ranked.
+fn changes(old: &Fitted, new: &Fitted) -> Vec<(f64, Change)> {
     let olds: HashMap<String, Estimate> = old.estimates().map(|(name, it, _)| (name, it)).collect();
     let numeric = new.features.iter().filter_map(|it| match it.effect {
         Effect::Numeric { deviation, .. } => Some((&it.name, deviation)),
@@ -136,12 +208,18 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<Change> {
         let size = change_in_std_errors.unwrap_or(change / alone).abs().max(0.0);
         Some((
             size,
-            Change { name, old: before.estimate, new: now.estimate, change, change_in_std_errors },
+            Change {
+                name,
+                class: None,
+                group: None,
+                old: before.estimate,
+                new: now.estimate,
+                change,
+                change_in_std_errors,
+            },
         ))
     };
-    let mut changes = Vec::from_iter(new.estimates().filter(|it| !it.2).filter_map(change));
-    changes.sort_by(|a, b| b.0.total_cmp(&a.0));
-    changes.into_iter().map(|(_, change)| change).collect()
+    new.estimates().filter(|it| !it.2).filter_map(change).collect()
 }
 
 fn mean_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {

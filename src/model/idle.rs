@@ -24,6 +24,7 @@ impl Fitted {
         let tells =
             |it: &FittedNesting| it.parent == at && !self.features[it.child].has_no_effect();
         self.missing != Missing::Drop
+            && self.members.is_none()
             && self.features[at].has_no_effect()
             && !self.nested.iter().any(tells)
     }

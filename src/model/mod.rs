@@ -3,11 +3,14 @@
 mod build;
 mod diff;
 mod idle;
+mod members;
 mod posterior;
+mod predictor;
 mod provenance;
 mod rebase;
 mod score;
 mod scored;
+mod scores;
 mod shrunk;
 mod significance;
 mod spelling;
@@ -20,13 +23,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use diff::{Change, Diff, Drift};
+pub use members::{Member, Members};
 pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
 pub use provenance::Provenance;
 pub(crate) use score::{Scorer, Unmet, UnseenCounts};
 pub(crate) use scored::Scored;
+pub(crate) use scores::{LabelType, Scores, probability_name};
 use serde::{Deserialize, Serialize};
 pub use shrunk::{HashedSummary, ShrunkSummary};
-pub use summary::{Coefficient, Summary};
+pub use summary::{Coefficient, GroupSummary, Summary};
 pub use vetting::{Standing, Standout, Vetting};
 
 use crate::design::Table;
@@ -59,6 +64,7 @@ pub struct Fitted {
     pub hashed: Option<FittedTable>,
     /// For each categorical feature, the features that it is nested in, finest first.
     pub nested: Vec<FittedNesting>,
+    pub members: Option<Arc<Members>>,
     /// What `--update` needs. It is added once the fit has ended, so no checkpoint holds it.
     #[serde(skip)]
     pub posterior: Option<Arc<Posterior>>,

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Fitted, FittedFeature};
+use super::predictor::Predictor;
+use super::{Effect, Fitted, FittedFeature, Member, Scores};
 use crate::design::{ABSENT, Batch, Coded, Table};
 use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::{counted, listed};
@@ -25,18 +26,50 @@ pub struct Scorer {
     /// For each hashed feature, the factor that turns its weights into coefficients.
     scales: Vec<f64>,
     guides: HashMap<String, Guide>,
+    /// The groups or the classes, and the place of each by its name.
+    members: Vec<Predictor>,
+    places: HashMap<String, usize>,
+    member_bytes: u64,
+    /// If there are members, each term's feature and whether it is that of its nulls.
+    owners: Vec<(usize, bool)>,
 }
 
 /// A feature's coefficients for what training never saw. Each is a mean over the training rows.
 pub(super) struct Fallback {
     pub unseen: f64,
     pub null: f64,
-    /// Whether a known parent level takes the place of those.
-    is_nested: bool,
+}
+
+impl Fallback {
+    pub fn of_all<'a>(
+        features: &[Feature],
+        effects: impl Iterator<Item = &'a Effect>,
+    ) -> Vec<Self> {
+        let mut all = Vec::<Self>::with_capacity(features.len());
+        for (feature, effect) in features.iter().zip(effects) {
+            let (levels, null) = match effect {
+                Effect::Numeric { mean, slope, .. } => {
+                    // A list is null as a whole, so its last item carries the fallback for them all.
+                    let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
+                    let earlier = all.last().filter(|_| follows).map_or(0.0, |it| it.null);
+                    (&[][..], earlier + mean * slope.estimate)
+                }
+                Effect::Hashed { .. } => (&[][..], 0.0),
+                Effect::Categorical { levels, mean_effect } => (levels.as_slice(), *mean_effect),
+            };
+            let weight: f64 = levels.iter().map(|level| level.effect.weight).sum();
+            let mean_slope =
+                levels.iter().map(|it| it.effect.weight / weight * it.effect.estimate).sum();
+            all.push(Self { unseen: if feature.is_partition() { null } else { mean_slope }, null });
+        }
+        all
+    }
 }
 
 /// A feature that is nested in others. Features are given by their places among a batch's factors.
 struct Nested {
+    /// The child's place among all the features.
+    feature: usize,
     child: usize,
     /// Each parent, finest first, with the child's mean effect at each of the parent's terms.
     parents: Vec<(usize, HashMap<u32, f64>)>,
@@ -46,9 +79,14 @@ struct Nested {
 const EXAMPLES: usize = 3;
 const EXAMPLE_LENGTH: usize = 40;
 
-/// The rows that had a value which training never saw, by feature and by whether it was null.
+/// The rows that had a value which training never saw.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct UnseenCounts(BTreeMap<(usize, bool), Unseen>);
+pub struct UnseenCounts {
+    /// These are by feature, and by whether the value was null.
+    features: BTreeMap<(usize, bool), Unseen>,
+    /// These are the groups or the classes.
+    members: Unseen,
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Unseen {
@@ -75,8 +113,9 @@ impl Unseen {
 
 impl UnseenCounts {
     pub fn merge(&mut self, other: &UnseenCounts) {
-        for (&key, Unseen { rows, examples }) in &other.0 {
-            self.0.entry(key).or_default().add(*rows, examples.iter().map(String::as_str));
+        self.members.add(other.members.rows, other.members.examples.iter().map(String::as_str));
+        for (&key, Unseen { rows, examples }) in &other.features {
+            self.features.entry(key).or_default().add(*rows, examples.iter().map(String::as_str));
         }
     }
 }
@@ -93,7 +132,8 @@ impl Scorer {
             reads,
             missing,
         )
-        .under(&fit.conventions.clone().unwrap_or_default());
+        .under(&fit.conventions.clone().unwrap_or_default())
+        .grouped(fit.groups().map(|it| it.0.clone()));
 
         // The estimates are in the columns' own units, so nothing is centred.
         let table = fit.hashed.as_ref().map(|hashed| hashed.table.clone());
@@ -103,38 +143,20 @@ impl Scorer {
             Effect::Numeric { slope, .. } => Some(slope.estimate),
             Effect::Categorical { .. } | Effect::Hashed { .. } => None,
         }));
-        let (mut fallbacks, mut scales) = (Vec::<Fallback>::new(), vec![0.0; fit.features.len()]);
+        let fallbacks = Fallback::of_all(&terms.features, fit.features.iter().map(|it| &it.effect));
+        let mut scales = vec![0.0; fit.features.len()];
         for (at, feature) in fit.features.iter().enumerate() {
-            let (levels, null) = match &feature.effect {
-                Effect::Numeric { mean, slope, .. } => {
-                    // A list is null as a whole, so its last item carries the fallback for them
-                    // all.
-                    let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
-                    let earlier = fallbacks.last().filter(|_| follows).map_or(0.0, |it| it.null);
-                    (&[][..], earlier + mean * slope.estimate)
-                }
-                Effect::Hashed { scale } => {
-                    terms.hash(at);
-                    scales[at] = *scale;
-                    (&[][..], 0.0)
-                }
-                Effect::Categorical { levels, mean_effect } => (levels.as_slice(), *mean_effect),
-            };
-            let known = levels.iter().map(|level| (Some(level.level.as_str()), level.effect));
+            if let Effect::Hashed { scale } = feature.effect {
+                terms.hash(at);
+                scales[at] = scale;
+            }
+            let known =
+                feature.levels().iter().map(|level| (Some(level.level.as_str()), level.effect));
             for (level, effect) in known.chain(feature.missing.map(|effect| (None, effect))) {
                 let term = terms.find_or_add(at, level);
                 coef.resize(terms.count(), 0.0);
                 coef[term] = effect.estimate;
             }
-            let weight: f64 = levels.iter().map(|level| level.effect.weight).sum();
-            let mean_slope =
-                levels.iter().map(|it| it.effect.weight / weight * it.effect.estimate).sum();
-            let unseen = if terms.features[at].is_partition() { null } else { mean_slope };
-            fallbacks.push(Fallback {
-                unseen,
-                null,
-                is_nested: fit.nested.iter().any(|it| it.child == at),
-            });
         }
         let is_factor = |it: &&FittedFeature| matches!(it.effect, Effect::Categorical { .. });
         let place = |at: usize| fit.features[..at].iter().filter(is_factor).count();
@@ -145,9 +167,20 @@ impl Scorer {
                 };
                 (place(it.parent), it.mean_effects.iter().filter_map(term).collect())
             });
-            Nested { child: place(all[0].child), parents: parents.collect() }
+            Nested { feature: all[0].child, child: place(all[0].child), parents: parents.collect() }
         });
+        let members = fit.members.iter().flat_map(|it| &it.all);
+        let members =
+            Vec::from_iter(members.map(|it| Predictor::new(it, fit.response.loss, &terms)));
+        let mut owners = vec![(0, false); if members.is_empty() { 0 } else { terms.count() }];
+        for (term, feature, level) in terms.indicators().filter(|_| !members.is_empty()) {
+            owners[term] = (feature, level.is_none());
+        }
         Self {
+            places: members.iter().map(|it| it.name.clone()).zip(0..).collect(),
+            member_bytes: fit.members.iter().flat_map(|it| &it.all).map(Member::bytes).sum(),
+            members,
+            owners,
             recipe,
             nested: nested.collect(),
             terms,
@@ -168,26 +201,53 @@ impl Scorer {
     pub fn bytes(&self) -> (u64, u64) {
         let of_table = |it: &Table| (3 * it.slots.bytes() + 24 * it.slots.count()) as u64;
         let (terms, table) = (self.terms.count() as u64, self.table.as_ref().map_or(0, of_table));
-        (3 * self.terms.bytes() as u64 + 256 * terms + table, 16 * terms)
+        (3 * self.terms.bytes() as u64 + 256 * terms + table + self.member_bytes, 16 * terms)
     }
 
-    /// Returns the expected target of each row.
-    pub fn mu(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
-        let mut all = self.eta(encoded, unseen);
-        for (row, eta) in all.iter_mut().enumerate() {
-            *eta = self.recipe.response.loss.link().mu(*eta + encoded.outcomes.offset_of(row));
-        }
-        all
+    /// Returns how many predictors a row has.
+    pub fn width(&self) -> usize {
+        if self.recipe.response.loss.has_classes() { self.members.len() } else { 1 }
     }
 
-    /// Returns each row's linear predictor, without the offset.
-    pub fn eta(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Vec<f64> {
-        let mut binder = Binder::new(&self.terms);
+    pub fn scores(&self, encoded: &Encoded, unseen: &mut UnseenCounts) -> Scores<'_> {
+        let (mut binder, loss) = (Binder::new(&self.terms), self.recipe.response.loss);
         binder.gives_names = true;
         let (batch, hashed) = binder.bind(encoded);
         let mut eta = self.of_terms(&batch, &binder, unseen);
         hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, unseen));
-        eta
+        let new = binder.findings.terms().map(|(feature, level)| (feature, level.is_none()));
+        let owners = Vec::from_iter(self.owners.iter().copied().chain(new));
+        if loss.has_classes() {
+            let scores = Scores::of_classes(
+                self.members.iter().map(|it| it.eta(&batch, &owners)).collect(),
+                &self.places,
+            );
+            let outcomes = &encoded.outcomes;
+            for (_, &y) in
+                scores.observed(outcomes).iter().zip(&outcomes.target).filter(|it| it.0.is_none())
+            {
+                unseen.members.add(1, outcomes.labels.iter().map(|all| all[y as usize].as_str()));
+            }
+            return scores;
+        }
+        let mut others = Vec::new();
+        for (name, rows) in encoded.groups() {
+            let Some(group) = name.and_then(|it| self.places.get(it)).map(|&at| &self.members[at])
+            else {
+                unseen.members.add(rows.len() as u64, name);
+                continue;
+            };
+            for &row in &rows {
+                eta[row as usize] = group.eta_of_row(&batch, row, &owners, |term| {
+                    // What no group had has been counted already.
+                    if let Some(&owner) = self.owners.get(term as usize) {
+                        unseen.features.entry(owner).or_default().add(1, []);
+                    }
+                });
+            }
+            others.extend((group.loss != loss).then_some((group.loss, rows)));
+        }
+        Scores::Scalar { eta, loss, others }
     }
 
     fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) {
@@ -199,7 +259,7 @@ impl Scorer {
                 column.codes.iter().filter(|&&code| indices[code as usize] == ABSENT).count();
             let absent = (0..indices.len()).filter(|&level| indices[level] == ABSENT);
             let levels = absent.filter_map(|level| column.names.as_ref()?.get(level));
-            unseen.0.entry((column.feature, false)).or_default().add(rows as u64, levels);
+            unseen.features.entry((column.feature, false)).or_default().add(rows as u64, levels);
         }
     }
 
@@ -221,10 +281,10 @@ impl Scorer {
         for ((feature, level), rows) in binder.findings.terms().zip(rows) {
             let fallback = &self.fallbacks[feature];
             coef.push(if level.is_some() { fallback.unseen } else { fallback.null });
-            unseen.0.entry((feature, level.is_none())).or_default().add(rows, level);
+            unseen.features.entry((feature, level.is_none())).or_default().add(rows, level);
         }
         let mut eta = batch.eta(&coef);
-        for Nested { child, parents } in &self.nested {
+        for Nested { child, parents, .. } in &self.nested {
             let rows = batch.factors[*child].terms.iter().enumerate();
             for (row, &term) in rows.filter(|it| *it.1 as usize >= known) {
                 let mean = parents
@@ -243,13 +303,20 @@ impl Scorer {
     /// Puts into words what the rows had that training did not. `noun` is what to call a row.
     pub fn unmet(&self, unseen: &UnseenCounts, noun: &str) -> Vec<Unmet> {
         let mut all = Vec::new();
-        for (&(feature, is_null), Unseen { rows, examples }) in &unseen.0 {
-            let is_nested = self.fallbacks[feature].is_nested;
+        for (&(feature, is_null), Unseen { rows, examples }) in &unseen.features {
+            let is_nested =
+                self.nested.iter().any(|it| it.feature == feature) && self.members.is_empty();
             let (is_hashed, feature) =
                 (self.terms.is_hashed(feature), &self.recipe.features[feature]);
             let name = feature.whole_name();
             let what = match is_null {
+                true if self.recipe.by.is_some() => {
+                    "a null, which its group had none of in training".to_owned()
+                }
                 true => "a null, which training had none of".to_owned(),
+                false if examples.is_empty() && self.recipe.by.is_some() => {
+                    "a level that its group never had".to_owned()
+                }
                 false if examples.is_empty() => "an unseen level".to_owned(),
                 false => format!(
                     "an unseen level, such as {}",
@@ -273,7 +340,30 @@ impl Scorer {
             };
             let message =
                 format!("column {name:?}: {} with {what}; {outcome}", counted(*rows, noun));
-            all.push(Unmet { column: name, is_null, rows: *rows, message });
+            let kind = if is_null { UnmetKind::Nulls } else { UnmetKind::Levels };
+            all.push(Unmet { column: name, kind, rows: *rows, message });
+        }
+        if let Unseen { rows: rows @ 1.., examples } = &unseen.members {
+            let (column, kind, what, outcome) = match &self.recipe.by {
+                Some(by) => (
+                    by.name.clone(),
+                    UnmetKind::Groups,
+                    "a group that has no fit of its own",
+                    "using the fit to all the rows",
+                ),
+                None => (
+                    self.recipe.response.target.name(),
+                    UnmetKind::Classes,
+                    "a class that training never saw",
+                    "counting its probability as 1e-15",
+                ),
+            };
+            let such_as = if examples.is_empty() { "null".to_owned() } else { listed(examples) };
+            let message = format!(
+                "column {column:?}: {} in {what}, such as {such_as}; {outcome}",
+                counted(*rows, noun)
+            );
+            all.push(Unmet { column, kind, rows: *rows, message });
         }
         all
     }
@@ -283,15 +373,28 @@ impl Scorer {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Unmet {
     column: String,
-    is_null: bool,
+    kind: UnmetKind,
     rows: u64,
     message: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum UnmetKind {
+    Levels,
+    Nulls,
+    Groups,
+    Classes,
 }
 
 impl Unmet {
     /// Returns the warning, given the number of all the rows that were scored.
     pub fn warning(&self, all_rows: u64) -> Warning {
-        let code = if self.is_null { WarningCode::UnseenNulls } else { WarningCode::UnseenLevels };
+        let code = match self.kind {
+            UnmetKind::Levels => WarningCode::UnseenLevels,
+            UnmetKind::Nulls => WarningCode::UnseenNulls,
+            UnmetKind::Groups => WarningCode::UnseenGroups,
+            UnmetKind::Classes => WarningCode::UnseenClasses,
+        };
         code.says(&self.message).about([&self.column]).affecting(self.rows, all_rows)
     }
 }

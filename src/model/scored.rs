@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Scorer, UnseenCounts};
+use super::{Scorer, Scores, UnseenCounts};
 use crate::encode::Encoded;
 use crate::error::{Error, Result};
 use crate::event::{Event, Progress, Stage};
@@ -23,11 +23,11 @@ impl Scored {
         Event::Progress(Progress { stage, rows, total_rows, loss })
     }
 
-    /// Scores a batch and adds its errors. `also` is shown each row's `eta`, without the offset.
-    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&[f64])) {
-        let eta = scorer.eta(encoded, &mut self.unseen);
-        also(&eta);
-        self.errors.merge(&Errors::of(scorer.recipe.response.loss, eta, &encoded.outcomes));
+    /// Scores a batch and adds its errors. `also` is shown the scores.
+    pub fn add(&mut self, scorer: &Scorer, encoded: &Encoded, also: impl FnOnce(&Scores)) {
+        let scores = scorer.scores(encoded, &mut self.unseen);
+        also(&scores);
+        self.errors.merge(&scores.errors(&encoded.outcomes));
     }
 
     pub fn merge(&mut self, other: &Scored) {

@@ -1,7 +1,7 @@
 //! A model as one SQL expression.
 
 use super::score::{Fallback, Scorer};
-use super::{Effect, Fitted, FittedFeature, Model};
+use super::{Effect, Fitted, FittedFeature, LabelType, Member, Model, probability_name};
 use crate::encode::{Kind, Naming, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::formula::Expr;
@@ -11,13 +11,97 @@ use crate::spec::Missing;
 
 /// A longer sum is split by brackets, as engines refuse an expression that is 1,000 deep.
 const LONGEST_SUM: usize = 32;
+/// The limits on a multinomial's select list.
+const MOST_CLASSES: usize = 100;
+const MOST_BYTES: usize = 64 << 20;
 
 impl Model {
     /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
     /// A model with text or list columns is refused, as is one whose shrunk levels have no names.
+    /// For a multinomial it is a select list, with the names of `predict`'s columns.
     pub fn to_sql(&self) -> Result<String> {
         let fit = &self.0.without_idle(|_| true).as_ref().unwrap_or(&self.0).with_zones_written();
-        let response = &fit.response;
+        let mu = |fit: &Fitted| fit.eta_sql().map(|eta| fit.response.loss.link().mu_sql(&eta));
+        let sql = match fit.groups() {
+            Some((by, groups @ [_, ..])) => {
+                let factor =
+                    Factor::new(by, fit, groups.iter().map(|it| it.name.clone()).collect());
+                let case = |it: &Member| {
+                    Ok(format!(
+                        "WHEN {} THEN {}\n",
+                        factor.test(Some(&it.name)),
+                        mu(&fit.of_member(it))?
+                    ))
+                };
+                format!(
+                    "(CASE\n{}ELSE {} END)",
+                    groups.iter().map(case).collect::<Result<String>>()?,
+                    mu(fit)?
+                )
+            }
+            _ if fit.response.loss.has_classes() => fit.classes_sql()?,
+            _ => mu(fit)?,
+        };
+        match sql.contains('\0') {
+            true => Err(Error::new(
+                ErrorKind::Model,
+                "a name or a level holds a NUL character, which SQL cannot",
+            )),
+            false => Ok(sql),
+        }
+    }
+}
+
+/// Returns the sum of `parts`, in brackets.
+fn sum(mut parts: Vec<String>) -> String {
+    while parts.len() > 1 || !parts[0].starts_with("(\n") {
+        parts =
+            parts.chunks(LONGEST_SUM).map(|it| format!("(\n  {}\n)", it.join("\n  + "))).collect();
+    }
+    parts.swap_remove(0)
+}
+
+impl Fitted {
+    /// Returns the select list of a multinomial. Each probability is taken relative to its own class, so that none overflows.
+    fn classes_sql(&self) -> Result<String> {
+        let classes = self.classes();
+        let etas =
+            classes.iter().map(|it| self.of_member(it).eta_sql()).collect::<Result<Vec<_>>>()?;
+        if classes.len() > MOST_CLASSES
+            || 3 * classes.len() * etas.iter().map(String::len).sum::<usize>() > MOST_BYTES
+        {
+            let problem = format!(
+                "the SQL of a multinomial grows as the square of its classes, and may have at most {MOST_CLASSES} of those and {} MiB",
+                MOST_BYTES >> 20
+            );
+            return Err(Error::new(ErrorKind::Model, problem));
+        }
+        let (mut cases, mut columns) = (String::new(), Vec::new());
+        for (at, (class, own)) in classes.iter().zip(&etas).enumerate() {
+            let tests = Vec::from_iter(etas[at + 1..].iter().map(|it| format!("{own} >= {it}")));
+            let test =
+                if tests.is_empty() { format!("{own} IS NOT NULL") } else { tests.join(" AND ") };
+            let label = if self.label_type() == LabelType::Text {
+                string(&class.name)
+            } else {
+                class.name.clone()
+            };
+            cases += &format!("WHEN {test} THEN {label}\n");
+            let odds = etas.iter().enumerate().map(|(other, it)| {
+                if other == at { "1e0".to_owned() } else { format!("EXP({it} - {own})") }
+            });
+            columns.push(format!(
+                "1e0 / {} AS {}",
+                sum(odds.collect()),
+                identifier(&probability_name(&class.name))
+            ));
+        }
+        Ok(format!("(CASE\n{cases}END) AS \"prediction\",\n{}", columns.join(",\n")))
+    }
+
+    /// Returns the linear predictor with its offset, in brackets.
+    fn eta_sql(&self) -> Result<String> {
+        let (fit, response) = (self, &self.response);
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
         for (at, fallback) in Scorer::new(fit, Reads::Nothing).fallbacks.iter().enumerate() {
             let nestings = fit.nested.iter().filter(|it| it.child == at);
@@ -39,24 +123,9 @@ impl Model {
         let column = |name: &String| fit.sql(&Expr::Column(name.clone()));
         parts.extend(response.offset.iter().map(column));
         parts.extend(response.exposure.iter().map(|name| format!("LN({})", column(name))));
-        while parts.len() > 1 || !parts[0].starts_with("(\n") {
-            parts = parts
-                .chunks(LONGEST_SUM)
-                .map(|it| format!("(\n  {}\n)", it.join("\n  + ")))
-                .collect();
-        }
-        let sql = response.loss.link().mu_sql(&parts[0]);
-        match sql.contains('\0') {
-            true => Err(Error::new(
-                ErrorKind::Model,
-                "a name or a level holds a NUL character, which SQL cannot",
-            )),
-            false => Ok(sql),
-        }
+        Ok(sum(parts))
     }
-}
 
-impl Fitted {
     /// Returns the model with each column's zone written into the expressions that use it.
     fn with_zones_written(&self) -> Self {
         let mut fit = self.clone();

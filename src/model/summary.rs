@@ -3,7 +3,8 @@
 use serde::Serialize;
 
 use super::significance::NullDistribution;
-use super::{Effect, Estimate, Fitted, HashedSummary, Model, ShrunkSummary};
+use super::{Effect, Estimate, Fitted, HashedSummary, Member, Model, ShrunkSummary};
+use crate::error::{Error, ErrorKind, Result, listed};
 use crate::loss::Loss;
 use crate::spec::StdErrors;
 
@@ -22,6 +23,14 @@ pub struct Summary {
     /// The residual past which the loss is linear, if the family is `huber`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delta: Option<f64>,
+    /// The share of the targets that is to lie under the prediction, if the family is `quantile`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quantile: Option<f64>,
+    /// The θ in the variance μ + μ²/θ, given or estimated, if the family is `negative-binomial`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub theta: Option<f64>,
+    /// The name of the link, such as `identity`, `log` or `probit`.
+    pub link: String,
     /// The name of the target that the model predicts.
     pub target: String,
     /// The strength of the L1 penalty.
@@ -38,6 +47,15 @@ pub struct Summary {
     pub validation_loss: Option<f64>,
     /// The coefficients, in the order of the columns. A reference level has none.
     pub coefficients: Vec<Coefficient>,
+    /// The labels of the classes, in order, if the family is `multinomial`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub classes: Vec<String>,
+    /// The column that has a fit for each value, if there is one. The other fields are of the fit to all the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// The values of that column that have fits of their own.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupSummary>,
     /// The features that were hashed, if any were. They have no entries in `coefficients`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub hashed: Option<HashedSummary>,
@@ -57,11 +75,11 @@ pub struct Summary {
     /// Pearson's χ² divided by the degrees of freedom.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pearson_dispersion: Option<f64>,
-    /// The log-likelihood at the optimum. `tweedie` and `huber` have none.
+    /// The log-likelihood at the optimum. `tweedie`, `huber`, `quasipoisson` and `quantile` have none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_likelihood: Option<f64>,
-    /// Akaike's information criterion: twice the number of coefficients that are not aliased, less
-    /// twice the log-likelihood.
+    /// Akaike's information criterion: twice the number of coefficients that are not aliased, and of any
+    /// estimated θ, less twice the log-likelihood.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub aic: Option<f64>,
     /// The residual deviance, summed over the rows.
@@ -75,6 +93,23 @@ pub struct Summary {
     pub r2: Option<f64>,
 }
 
+/// How one group's fit went.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct GroupSummary {
+    /// The group's value.
+    pub value: String,
+    /// The number of its training rows.
+    pub rows: u64,
+    /// Whether its fit was found to be at the optimum.
+    pub converged: bool,
+    /// The mean loss of those rows.
+    pub train_loss: f64,
+    /// Its own θ, if that was estimated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub theta: Option<f64>,
+}
+
 /// One coefficient, in its column's own units.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
@@ -82,6 +117,12 @@ pub struct Coefficient {
     /// The coefficient's name, such as `(intercept)`, `distance`, `carrier[AA]`, `delay[missing]`
     /// or `distance:carrier[AA]`.
     pub name: String,
+    /// The class that it belongs to, if the family is `multinomial`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    /// In a model with groups, the group that it belongs to, which is `None` for the fit to all the rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub group: Option<Option<String>>,
     /// The estimated value of the coefficient.
     pub estimate: f64,
     /// Whether the estimate is 0 because its column is constant, or collinear with earlier ones.
@@ -92,7 +133,7 @@ pub struct Coefficient {
     /// The standard error of the estimate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_error: Option<f64>,
-    /// The estimate divided by its standard error: z for `binomial` and `poisson`, and otherwise t.
+    /// The estimate divided by its standard error: z where the dispersion is 1, and otherwise t.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub statistic: Option<f64>,
     /// The two-sided p-value for the hypothesis that the coefficient is 0.
@@ -103,10 +144,37 @@ pub struct Coefficient {
     pub interval: Option<[f64; 2]>,
 }
 
+impl Coefficient {
+    /// Returns the name, after that of any class or group.
+    pub(crate) fn whole_name(&self) -> String {
+        whole_name(self.class.as_ref().or(self.group.iter().flatten().next()), &self.name)
+    }
+}
+
+pub(super) fn whole_name(member: Option<&String>, name: &str) -> String {
+    member.map_or_else(|| name.to_owned(), |member| format!("{member}: {name}"))
+}
+
 impl Model {
     /// Returns the coefficients, and how the model was trained.
     pub fn summary(&self) -> Summary {
         self.0.summary()
+    }
+
+    /// Returns the summary of one group's fit, in a model that has one for each value of a column.
+    pub fn group(&self, value: &str) -> Result<Summary> {
+        let refuse = |problem: String| Error::new(ErrorKind::Options, problem);
+        let (by, all) = self.0.groups().ok_or_else(|| {
+            refuse("the model has no groups, as it was trained without --by".to_owned())
+        })?;
+        let member = all.iter().find(|it| it.name == value).ok_or_else(|| {
+            refuse(format!(
+                "no fit is for the value {value:?} of {:?}; there are fits for {}",
+                by.name,
+                listed(all.iter().map(|it| &it.name))
+            ))
+        })?;
+        Ok(self.0.of_member(member).own_summary())
     }
 }
 
@@ -133,13 +201,48 @@ impl Fitted {
     }
 
     pub fn separated(&self) -> Vec<String> {
-        self.estimates()
-            .filter(|(_, estimate, _)| estimate.separated)
-            .map(|(name, ..)| name)
-            .collect()
+        let classes =
+            self.reported_classes().iter().filter(|it| it.estimates().any(|it| it.separated));
+        let of_classes = classes.flat_map(|it| {
+            self.of_member(it).separated().into_iter().map(|name| whole_name(Some(&it.name), &name))
+        });
+        self.estimates().filter(|it| it.1.separated).map(|it| it.0).chain(of_classes).collect()
     }
 
     pub fn summary(&self) -> Summary {
+        let mut summary = self.own_summary();
+        let coefficients = |member| self.of_member(member).own_summary().coefficients.into_iter();
+        if let Some((by, groups)) = self.groups() {
+            summary.by = Some(by.name.clone());
+            summary.coefficients.iter_mut().for_each(|it| it.group = Some(None));
+            for member @ &Member { rows, converged, train_loss, estimated_theta: theta, .. } in
+                groups
+            {
+                summary.groups.push(GroupSummary {
+                    value: member.name.clone(),
+                    rows,
+                    converged,
+                    train_loss,
+                    theta,
+                });
+                summary.coefficients.extend(
+                    coefficients(member)
+                        .map(|it| Coefficient { group: Some(Some(member.name.clone())), ..it }),
+                );
+            }
+        } else if self.members.is_some() {
+            summary.classes = self.classes().iter().map(|it| it.name.clone()).collect();
+            let of_class = |member: &'_ Member| {
+                let all = self.of_member(member).own_summary().coefficients.into_iter();
+                Vec::from_iter(all.map(|it| Coefficient { class: Some(member.name.clone()), ..it }))
+            };
+            summary.coefficients = self.reported_classes().iter().flat_map(of_class).collect();
+        }
+        summary
+    }
+
+    /// Returns the summary without any groups or classes.
+    pub fn own_summary(&self) -> Summary {
         let (loss, training, measures) =
             (self.response.loss, &self.training, self.measures.as_ref());
         let freedom = measures.map(|it| training.rows.saturating_sub(it.rank));
@@ -149,6 +252,8 @@ impl Fitted {
             let statistic = std_error.map(|it| estimate / it).filter(|it| it.is_finite());
             Coefficient {
                 name,
+                class: None,
+                group: None,
                 estimate,
                 aliased,
                 separated,
@@ -165,6 +270,9 @@ impl Fitted {
             loss,
             power: parameter("power"),
             delta: parameter("delta"),
+            quantile: loss.quantile(),
+            theta: loss.theta(),
+            link: loss.link().name().to_owned(),
             target: self.response.target.name(),
             l1: training.l1,
             l2: training.l2,
@@ -177,6 +285,9 @@ impl Fitted {
                 .filter(|&(.., reference)| !reference)
                 .map(coefficient)
                 .collect(),
+            classes: Vec::new(),
+            by: None,
+            groups: Vec::new(),
             hashed: self.hashed_summary(),
             shrunk: self.shrunk_summary(),
             std_errors: measures
@@ -186,8 +297,13 @@ impl Fitted {
             dispersion: measures.and_then(|it| it.dispersion),
             pearson_dispersion: measures.and_then(|it| it.pearson_dispersion),
             log_likelihood: measures.and_then(|it| it.log_likelihood),
-            aic: measures.and_then(|it| Some(2.0 * (it.rank as f64 - it.log_likelihood?))),
-            deviance: measures.map(|it| it.deviance),
+            aic: measures.and_then(|it| {
+                Some(
+                    2.0 * (it.rank as f64 + f64::from(loss.estimated_theta().is_some())
+                        - it.log_likelihood?),
+                )
+            }),
+            deviance: measures.map(|it| it.deviance).filter(|_| loss.quantile().is_none()),
             null_deviance: measures.and_then(|it| it.null_deviance),
             r2: measures
                 .and_then(|it| Some(1.0 - it.deviance / it.null_deviance?))

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hashed::FittedWeights;
-use super::{Information, JointInformation, Problem};
+use super::{ClassSolution, Information, JointInformation, Problem};
 use crate::design::{Coded, Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
 use crate::linalg::Nesting;
@@ -43,6 +43,14 @@ pub trait Solver {
 
     /// Tells the solver that the warm start is near the optimum, and that whole passes are cheap.
     fn start_near(&mut self) {}
+
+    /// Returns whether the last sums were taken at a point that the solver has gone on from.
+    fn has_accepted(&self) -> bool {
+        true
+    }
+
+    /// Tells the solver that the loss has a new shape, which changes the rows' curvatures by about the factor `drift`.
+    fn reshape(&mut self, _drift: f64, _: &Problem) {}
 
     /// Frees whatever the solver can work out again from what it keeps.
     fn shed(&mut self) {}
@@ -98,6 +106,11 @@ pub trait Solver {
 
     /// Returns the fit as it stands between steps.
     fn solution(&self, problem: &Problem) -> Solution;
+
+    /// Returns each class's coefficients as they stand, if the loss has classes.
+    fn classes(&self, _: &Problem) -> Vec<ClassSolution> {
+        Vec::new()
+    }
 
     /// Hands over what standard errors need, once the fit has converged, if they were wanted.
     fn take_information(&mut self) -> Option<Information> {

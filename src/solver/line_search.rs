@@ -18,6 +18,7 @@ const COUNT_ROUNDING: f64 = 1e-12;
 /// A robust loss's outliers keep at least this share of curvature, so that a level with only
 /// outliers has some.
 pub const LEAST_OUTLIER_SHARE: f64 = 1e-6;
+const CAUTIOUS_OUTLIER_SHARE: f64 = 0.25;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LineSearch {
@@ -50,8 +51,18 @@ impl LineSearch {
         Self { outlier_share: LEAST_OUTLIER_SHARE, ..Self::default() }
     }
 
+    /// Returns the weighting for steps that no line search will check. A level may have only outliers among so few rows.
+    pub fn cautious_weighting(&self) -> Weighting {
+        Weighting::Observed { outlier_share: self.outlier_share.max(CAUTIOUS_OUTLIER_SHARE) }
+    }
+
     pub fn weighting(&self) -> Weighting {
         Weighting::Observed { outlier_share: self.outlier_share }
+    }
+
+    /// Returns whether the last point that was tried has been accepted.
+    pub fn has_accepted(&self) -> bool {
+        self.best.is_some() && !self.is_retrying
     }
 
     /// Keeps `tried` as the best point if it is downhill.
@@ -95,7 +106,7 @@ impl LineSearch {
 }
 
 fn compare(best: &Point, tried: &Point, is_retry: bool, penalty: &Penalty, loss: Loss) -> Verdict {
-    let mut rise = 0.5 * (tried.deviance - best.deviance)
+    let mut rise = 0.5 * (tried.earlier_deviance - best.deviance)
         + tried.penalty_above(|at| best.coef.get(at), penalty);
     let (mut rounding, is_finite) = (USUAL_ROUNDING * best.deviance.abs(), tried.is_finite());
     if is_finite && rise < -rounding {

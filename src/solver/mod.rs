@@ -16,6 +16,7 @@ mod interior;
 mod lasso;
 mod lbfgs;
 mod line_search;
+mod multinomial;
 mod newton;
 mod null_model;
 mod penalty;
@@ -49,6 +50,8 @@ pub use interface::{
     Abilities, Coefficients, Coverage, Diverged, Feeding, Share, Solution, Solver, Span, Uptake,
 };
 pub use line_search::LEAST_OUTLIER_SHARE;
+use multinomial::Multinomial;
+pub use multinomial::{ClassSolution, ClassTotals, MOST_JOINT_CLASSES, MOST_JOINT_TERMS};
 use newton::Newton;
 pub use penalty::ElasticNet;
 pub use problem::{Objective, Problem, unit_of_distance};
@@ -86,6 +89,8 @@ pub struct Setting {
     pub is_summarised: bool,
     /// Whether there is to be no second epoch.
     pub has_one_epoch: bool,
+    /// Whether there is no sample, so that every pass is over all the rows.
+    pub is_unsampled: bool,
 }
 
 /// Any solver, in a form that can be serialised.
@@ -95,11 +100,15 @@ pub enum AnySolver {
     Hashed(Hashed),
     Gd(Box<Gd>),
     Newton(Newton),
+    Multinomial(Box<Multinomial>),
 }
 
 impl AnySolver {
     pub fn new(method: Method, objective: Objective, setting: &Setting) -> Self {
         match (method, setting.hash_bits) {
+            _ if objective.loss.has_classes() => {
+                Self::Multinomial(Multinomial::new(objective, setting).into())
+            }
             (Method::Sgd | Method::Newton, Some(bits)) => {
                 Self::Hashed(Hashed::new(objective, bits, setting))
             }
@@ -118,6 +127,7 @@ impl Deref for AnySolver {
             Self::Sgd(solver) => solver,
             Self::Hashed(solver) => solver,
             Self::Gd(solver) => &**solver,
+            Self::Multinomial(solver) => &**solver,
             Self::Newton(solver) => solver,
         }
     }
@@ -129,6 +139,7 @@ impl DerefMut for AnySolver {
             Self::Sgd(solver) => solver,
             Self::Hashed(solver) => solver,
             Self::Gd(solver) => &mut **solver,
+            Self::Multinomial(solver) => &mut **solver,
             Self::Newton(solver) => solver,
         }
     }

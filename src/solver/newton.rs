@@ -45,6 +45,8 @@ pub struct Newton {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum NewtonPhase {
+    /// Least squares needs no start, so with no sample its first pass is from zero.
+    Unstarted,
     Starting(Box<Start>),
     Passing(Box<Passes>),
 }
@@ -73,7 +75,11 @@ struct Passes {
 impl Newton {
     pub fn new(objective: Objective, setting: &Setting) -> Self {
         let &Setting { abilities, information, .. } = setting;
-        let phase = NewtonPhase::Starting(Box::default());
+        let phase = match setting.is_unsampled {
+            true if objective.loss.is_least_squares() => NewtonPhase::Unstarted,
+            true => NewtonPhase::Starting(Start::surveying().into()),
+            false => NewtonPhase::Starting(Box::default()),
+        };
         Self { objective, abilities, information, phase, steps: 0, converged: false }
     }
 }
@@ -82,7 +88,7 @@ impl Solver for Newton {
     fn span(&self) -> Span {
         match &self.phase {
             NewtonPhase::Starting(start) => start.span(),
-            NewtonPhase::Passing(_) => Span::Whole,
+            NewtonPhase::Unstarted | NewtonPhase::Passing(_) => Span::Whole,
         }
     }
 
@@ -93,6 +99,11 @@ impl Solver for Newton {
                 ..start.request(&self.objective, share)
             },
             NewtonPhase::Passing(passes) => passes.request(),
+            NewtonPhase::Unstarted => Request {
+                null: self.information.map(|_| 0.0),
+                dispersion: self.information.map(|_| 1.0),
+                ..self.objective.request(Vec::new(), GramKind::Exact)
+            },
         }
     }
 
@@ -105,6 +116,17 @@ impl Solver for Newton {
     ) -> Result<(), Diverged> {
         self.steps += u64::from(self.span().is_in_epoch() && sums.totals.weight > 0.0);
         match &mut self.phase {
+            NewtonPhase::Unstarted => {
+                let gram =
+                    sums.gram.clone().filter(|_| sums.is_finite()).ok_or(Diverged::Overflow)?;
+                let mut start = Start::ended(problem.hessian(gram));
+                let mut passes = Passes::new(&mut start, self.information, self.abilities, problem);
+                if !passes.is_precise {
+                    passes.null.intercept = 0.0;
+                    self.converged = passes.update(request, sums, problem)?;
+                }
+                self.phase = NewtonPhase::Passing(passes.into());
+            }
             NewtonPhase::Passing(passes) => {
                 self.converged = passes.update(request, sums, problem)?
             }
@@ -132,6 +154,16 @@ impl Solver for Newton {
         self.phase = NewtonPhase::Starting(Start::near().into());
     }
 
+    fn has_accepted(&self) -> bool {
+        match &self.phase {
+            NewtonPhase::Unstarted => true,
+            NewtonPhase::Starting(start) => start.has_accepted(),
+            NewtonPhase::Passing(passes) => {
+                passes.descent.search.has_accepted() && !passes.is_at_optimum
+            }
+        }
+    }
+
     fn shed(&mut self) {
         if let NewtonPhase::Starting(start) = &mut self.phase {
             start.shed();
@@ -148,6 +180,7 @@ impl Solver for Newton {
 
     fn coef(&self) -> &[f64] {
         match &self.phase {
+            NewtonPhase::Unstarted => &[],
             NewtonPhase::Starting(start) => &start.coef,
             NewtonPhase::Passing(passes) => &passes.descent.coef,
         }
@@ -155,6 +188,7 @@ impl Solver for Newton {
 
     fn learnt(&self, _: &Layout) -> Option<Coefficients> {
         match &self.phase {
+            NewtonPhase::Unstarted => None,
             NewtonPhase::Starting(start) => start.learnt(),
             NewtonPhase::Passing(passes) => passes.descent.learnt(),
         }
@@ -167,6 +201,7 @@ impl Solver for Newton {
 
     fn solution(&self, problem: &Problem) -> Solution {
         match &self.phase {
+            NewtonPhase::Unstarted => Start::default().solution(problem),
             NewtonPhase::Starting(start) => start.solution(problem),
             NewtonPhase::Passing(passes) => passes.descent.solution(false, problem.layout),
         }

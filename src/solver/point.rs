@@ -17,6 +17,8 @@ pub struct Point {
     pub clipped: f64,
     pub curvature: f64,
     pub slack: f64,
+    /// The deviance under the loss that the last accepted point had.
+    pub earlier_deviance: f64,
 }
 
 impl Point {
@@ -39,7 +41,8 @@ impl Point {
         let [deviance, weight, clipped, curvature, slack] =
             [totals.deviance, totals.weight, totals.clipped, totals.curvature, totals.slack]
                 .map(|it| it / unit);
-        Self { coef, gradient, deviance, weight, clipped, curvature, slack }
+        let earlier_deviance = totals.earlier_deviance.map_or(deviance, |it| it / unit);
+        Self { coef, gradient, deviance, weight, clipped, curvature, slack, earlier_deviance }
     }
 
     /// Allows for a change in the L2 penalty, by which `added` raises each entry's strength.

@@ -141,7 +141,10 @@ impl Problem<'_> {
 }
 
 fn spread(loss: Loss, totals: &Totals) -> f64 {
-    if loss.is_robust() { totals.clipped } else { totals.deviance }
+    match loss.is_robust() {
+        true => loss.robust_spread(totals.clipped, totals.curvature / totals.weight),
+        false => totals.deviance,
+    }
 }
 
 /// Returns [`Problem::unit_of_distance`], for a caller that has only sums.

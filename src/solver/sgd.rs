@@ -199,6 +199,26 @@ impl Solver for Sgd {
         Uptake::SumsThere
     }
 
+    fn has_accepted(&self) -> bool {
+        match &self.phase {
+            SgdPhase::Starting(start) => start.has_accepted(),
+            SgdPhase::Descending(later) => later.descent.search.has_accepted(),
+        }
+    }
+
+    fn reshape(&mut self, drift: f64, problem: &Problem) {
+        match &mut self.phase {
+            SgdPhase::Starting(start) => start.drift *= drift,
+            SgdPhase::Descending(later) => {
+                (later.drift, later.decrement) = (later.drift * drift, None);
+                later.lbfgs.forget();
+                if later.refresh == Refresh::No {
+                    later.plan_refresh(false, problem);
+                }
+            }
+        }
+    }
+
     fn shed(&mut self) {
         match &mut self.phase {
             SgdPhase::Starting(start) => start.shed(),

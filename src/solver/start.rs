@@ -124,6 +124,16 @@ impl Start {
         Self { phase: StartPhase::Near, search: LineSearch::near(), ..Self::default() }
     }
 
+    /// Returns the start for rows that have no sample.
+    pub fn surveying() -> Self {
+        Self { phase: StartPhase::Survey, ..Self::default() }
+    }
+
+    /// Returns a start that has ended where it began, with this Hessian of all the rows.
+    pub fn ended(hessian: Hessian) -> Self {
+        Self { phase: StartPhase::Whole, hessian: Some(hessian), ..Self::default() }
+    }
+
     /// Moves to the point at which a warm start's sums are taken. This is called before each step.
     pub fn start_from(&mut self, coef: Vec<f64>) {
         (self.coef, self.is_warm) = (coef, true);
@@ -139,6 +149,10 @@ impl Start {
     /// Returns the line search for the descent that follows.
     pub fn next_search(&self) -> LineSearch {
         if self.phase == StartPhase::Near { LineSearch::near() } else { LineSearch::default() }
+    }
+
+    pub fn has_accepted(&self) -> bool {
+        !self.has_overflowed && (self.phase != StartPhase::Sample || !self.search.is_retrying)
     }
 
     pub fn span(&self) -> Span {
@@ -165,7 +179,10 @@ impl Start {
             _ => GramKind::Exact,
         };
         Request {
-            weighting: self.search.weighting(),
+            weighting: match self.phase {
+                StartPhase::Epoch => self.search.cautious_weighting(),
+                _ => self.search.weighting(),
+            },
             is_for_gram_only: self.phase == StartPhase::Near,
             ..objective.request(self.coef.clone(), curvature)
         }
@@ -244,7 +261,10 @@ impl Start {
         let (share, drift) = shorten(&hessian, &step.change, problem);
         let unit = problem.unit_of_distance(&sums, step.decrement, 0);
         let is_near = step.decrement <= SAMPLE_TOLERANCE.powi(2) * unit && drift < 2.0;
-        let is_done = is_near || hessian.is_rounding(&self.coef, &sums, step.decrement, problem);
+        // There is no tolerance while the loss's shape is still being chosen.
+        let is_settled = problem.tolerance > 0.0 || !problem.objective.loss.is_tuned();
+        let is_done = is_settled
+            && (is_near || hessian.is_rounding(&self.coef, &sums, step.decrement, problem));
         add_scaled(&mut self.coef, share, &step.change);
         (self.hessian, self.drift) = (Some(hessian), drift);
         is_done || is_last || problem.objective.loss.is_least_squares()

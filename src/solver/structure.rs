@@ -70,6 +70,22 @@ impl Structure {
         }
     }
 
+    /// Returns each reported coefficient as a linear combination: that of its own term, plus multiples
+    /// of those of the numeric terms.
+    pub fn reported_combinations(&self, layout: &Layout) -> Vec<Vec<(usize, f64)>> {
+        let mut parts = Vec::from_iter((0..layout.terms).map(|term| vec![(term, 1.0)]));
+        for column in &layout.numeric {
+            let mut unit = vec![0.0; layout.terms];
+            unit[column.term] = 1.0;
+            self.uncentre(&mut unit, layout);
+            unit[column.term] -= 1.0;
+            for (parts, part) in parts.iter_mut().zip(unit).filter(|(_, part)| *part != 0.0) {
+                parts.push((column.term, part));
+            }
+        }
+        parts
+    }
+
     pub fn solution(&self, coef: &[f64], layout: &Layout) -> Solution {
         let mut coef = coef.to_vec();
         self.uncentre(&mut coef, layout);

@@ -22,9 +22,50 @@ impl TrainOptions {
         self.check_columns()?;
         self.check_objective()?;
         self.check_solver()?;
+        self.check_combinations()?;
         self.check_running()?;
         self.check_update()?;
         self.check_retraining()
+    }
+
+    /// Refuses the options that a family, a link or `--by` can't work with.
+    fn check_combinations(&self) -> Result<()> {
+        let loss = self.loss();
+        let named = match loss.unusual_link() {
+            Some(link) => format!("--link {}", link.name()),
+            None => format!("--family {}", self.family.name()),
+        };
+        let sums = [("--cache", self.cache.is_some()), ("--update", self.update.is_some())];
+        let gd = ("--solver gd", self.solver == Solver::Gd);
+        let text = ("--text", !self.text.is_empty());
+        let of_classes = [
+            gd,
+            text,
+            ("--by", self.by.is_some()),
+            ("--offset", self.offset.is_some()),
+            ("--warm-start", self.warm_start.is_some()),
+            ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
+        ];
+        let of_groups = [
+            gd,
+            text,
+            sums[0],
+            sums[1],
+            ("--patience", self.patience.is_some()),
+            ("--max-steps", self.max_steps.is_some()),
+        ];
+        let rules: [(&str, bool, &[(&str, bool)]); 4] = [
+            (&named, !loss.is_extrapolable(), &sums),
+            (&named, loss.is_tuned(), &[gd]),
+            (&named, loss.has_classes(), &of_classes),
+            ("--by", self.by.is_some(), &of_groups),
+        ];
+        for (name, _, conflicts) in rules.into_iter().filter(|it| it.1) {
+            if let Some((flag, _)) = conflicts.iter().find(|it| it.1) {
+                return refuse(format!("{flag} does not go with {name}"));
+            }
+        }
+        Ok(())
     }
 
     fn check_update(&self) -> Result<()> {
@@ -75,6 +116,7 @@ impl TrainOptions {
             ("weight", self.weight.as_ref()),
             ("offset", self.offset.as_ref()),
             ("exposure", self.exposure.as_ref()),
+            ("--by column", self.by.as_ref()),
         ];
         for name in self.features.iter().flatten().chain(&self.categorical).chain(&self.text) {
             if let Some((role, _)) = roles.iter().find(|(_, column)| *column == Some(name)) {
@@ -98,15 +140,17 @@ impl TrainOptions {
             }
         }
         match self.family {
-            Family::Tweedie { power } if !(1.0..=2.0).contains(&power) => {
-                refuse(format!("--power must be from 1 to 2, not {power}"))
+            family if let Some(fault) = family.fault() => refuse(fault),
+            family if let Some(link) = self.link.filter(|it| !family.links().contains(it)) => {
+                refuse(format!(
+                    "--link {} does not go with --family {}",
+                    link.name(),
+                    family.name()
+                ))
             }
-            Family::Huber { delta } if !(delta.is_normal() && delta > 0.0) => {
-                refuse(format!("--delta must be above 0, not {delta}"))
-            }
-            _ if self.exposure.is_some() && !self.loss().link().is_multiplicative() => {
-                refuse("--exposure needs a log link: --family poisson, gamma or tweedie")
-            }
+            _ if self.exposure.is_some() && !self.loss().link().is_multiplicative() => refuse(
+                "--exposure needs a log link: --family poisson, quasipoisson, negative-binomial, gamma or tweedie",
+            ),
             family if self.positive.is_some() && family != Family::Binomial => {
                 refuse("--positive needs --family binomial")
             }
@@ -163,6 +207,8 @@ impl TrainOptions {
         let conflicts = [
             ("--solver gd", self.solver == Solver::Gd),
             ("--cache", self.cache.is_some()),
+            ("--by", self.by.is_some()),
+            ("--family multinomial", self.loss().has_classes()),
             ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
         ];
         match conflicts.into_iter().find(|it| it.1) {

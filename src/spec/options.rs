@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{InputOptions, Schedule, StdErrors};
-use crate::loss::Family;
+use crate::loss::{Family, Link};
 
 pub(super) const DEFAULT_DECAY: f64 = 0.01;
 pub(super) const DEFAULT_MAX_LEVELS: usize = 1000;
@@ -139,6 +139,10 @@ pub struct TrainOptions {
 
     /// How the target is distributed: Gaussian by default.
     pub family: Family,
+    /// For [`Family::Binomial`]: the link, which is the logit by default.
+    pub link: Option<Link>,
+    /// A column with a fit for each of its values, beside the fit to all the rows.
+    pub by: Option<String>,
     /// For [`Family::Binomial`]: the target's value that counts as 1. A text target needs it.
     pub positive: Option<String>,
     /// The column of the rows' weights.
@@ -249,6 +253,8 @@ impl TrainOptions {
             limits_levels: false,
             text: Vec::new(),
             family: Family::default(),
+            link: None,
+            by: None,
             positive: None,
             weight: None,
             offset: None,

@@ -61,6 +61,7 @@ pub struct ColumnSpec {
     pub weight: Option<String>,
     pub offset: Option<String>,
     pub exposure: Option<String>,
+    pub by: Option<String>,
     pub features: Option<Vec<String>>,
     pub exclude: Vec<String>,
     pub categorical: Vec<String>,
@@ -175,7 +176,7 @@ impl TrainOptions {
     }
 
     pub(super) fn loss(&self) -> Loss {
-        Loss::of(self.family)
+        self.link.and_then(|it| Loss::with_link(self.family, it)).unwrap_or(Loss::of(self.family))
     }
 
     fn columns(&self) -> Result<ColumnSpec> {
@@ -189,6 +190,7 @@ impl TrainOptions {
             weight: self.weight.clone(),
             offset: self.offset.clone(),
             exposure: self.exposure.clone(),
+            by: self.by.clone(),
             features: self.features.clone(),
             exclude: self.exclude.clone(),
             categorical: self.categorical.clone(),
@@ -196,7 +198,7 @@ impl TrainOptions {
             intercept: self.intercept,
             missing: self.missing,
             max_levels: self.max_levels,
-            may_hash: self.solver == Solver::Sgd,
+            may_hash: self.solver == Solver::Sgd && self.by.is_none() && !self.loss().has_classes(),
             fits_as_written: self.solver != Solver::Sgd
                 || !(self.limits_levels
                     || self.max_levels != DEFAULT_MAX_LEVELS
@@ -214,8 +216,13 @@ impl TrainOptions {
             Some(BatchSize::Full) | None => None,
         };
         let (method, tolerance) = match self.solver {
+            // A group has few rows, and so no mini-batches. Its passes are those of the pooled fit.
+            Solver::Sgd if self.by.is_some() => (Method::Newton, DEFAULT_TOLERANCE),
             Solver::Sgd => (Method::Sgd, DEFAULT_TOLERANCE),
-            Solver::Newton if has_shrunk => (Method::Newton, DEFAULT_TOLERANCE),
+            // A smoothed quantile is further than that from the exact one.
+            Solver::Newton if has_shrunk || objective.loss.quantile().is_some() => {
+                (Method::Newton, DEFAULT_TOLERANCE)
+            }
             Solver::Newton => (Method::Newton, NEWTON_TOLERANCE),
             Solver::Gd => {
                 let updates = gd::Updates { batch_rows, learning_rate, schedule, decay };
@@ -227,7 +234,11 @@ impl TrainOptions {
             objective,
             method,
             tolerance: self.tolerance.unwrap_or(tolerance),
-            std_errors: gives_std_errors.then_some(self.std_errors),
+            std_errors: gives_std_errors.then_some(if objective.loss.score_variance().is_some() {
+                StdErrors::Hc1
+            } else {
+                self.std_errors
+            }),
         }
     }
 }
@@ -249,6 +260,14 @@ impl ColumnSpec {
     /// Returns whether columns that are not named can be features.
     pub fn has_others(&self) -> bool {
         self.features.is_none() && self.formula.as_ref().is_none_or(Formula::has_others)
+    }
+
+    /// Returns the option under which no column can be shrunk, if there is one.
+    pub fn unshrunk_under(&self) -> Option<&'static str> {
+        self.by
+            .as_ref()
+            .map(|_| "--by")
+            .or(self.loss.has_classes().then_some("--family multinomial"))
     }
 
     /// Returns the columns that are features by name.

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::leverage::Leverage;
 use super::{BoundBatch, GramKind, ProbeSums, Request, Weighting};
 use crate::design::kernels::{ColumnSums, Kernels};
 use crate::loss::RowLosses;
@@ -17,7 +18,7 @@ pub struct Evaluated<'a> {
     diagonal: Option<Vec<f64>>,
     /// For each hashed column, where each of its levels is among the table's weights.
     pub table_indices: Vec<Vec<u32>>,
-    /// Each row's `eta` without the offset, if the rows have weights and the table's information is wanted.
+    /// Each row's `eta` without the offset, if some statistic needs it.
     pub eta: Option<Vec<f64>>,
     /// For a thinned Gram matrix, sets of rows, each with how many rows one of them stands for.
     pub picks: Vec<(Vec<u32>, f64)>,
@@ -39,7 +40,8 @@ impl<'a> Evaluated<'a> {
             Weighting::Observed { outlier_share } => outlier_share,
             Weighting::Expected | Weighting::Score => 0.0,
         };
-        let is_kept = outcomes.weight.is_some() && table.is_some_and(|it| it.uncertainty.is_some());
+        let is_kept = !request.loss.reports_deviance()
+            || (outcomes.weight.is_some() && table.is_some_and(|it| it.uncertainty.is_some()));
         let kept_eta = is_kept.then(|| eta.clone());
         let probe = request.probe.as_ref().map(|probe| (probe, eta.clone()));
         let mut losses = match request.loss.is_least_squares() {
@@ -63,6 +65,11 @@ impl<'a> Evaluated<'a> {
             column_sums: OnceCell::new(),
         };
         this.diagonal = match (request.weighting, this.unweighted_diagonal(), &outcomes.weight) {
+            (Weighting::Score, ..) if let Some(variance) = request.loss.score_variance() => Some(
+                (0..rows.batch.rows)
+                    .map(|row| variance * outcomes.weight_of(row).powi(2))
+                    .collect(),
+            ),
             (Weighting::Score, ..) => Some(product(this.weighted_slopes(), this.weighted_slopes())),
             (_, Some(curvatures), Some(weights)) => Some(product(curvatures, weights)),
             _ => None,
@@ -72,6 +79,21 @@ impl<'a> Evaluated<'a> {
                 thinning.pick(&rows.batch, this.diagonal(), random, rows.ordinal).collect();
         }
         this
+    }
+
+    /// Returns each row's weighted slope and curvature.
+    pub fn of_rows(&self) -> Vec<[f64; 2]> {
+        let (slopes, diagonal) = (self.weighted_slopes(), self.diagonal());
+        (0..self.rows.batch.rows)
+            .map(|row| [slopes[row], diagonal.map_or(1.0, |all| all[row])])
+            .collect()
+    }
+
+    /// Returns each row's `eta` as if the table had not learnt from it, if the table's information is wanted.
+    pub fn eta_left_out(&self) -> Option<Vec<f64>> {
+        let (table, of_rows) = (self.request.table.as_ref()?, self.of_rows());
+        let leverage = Leverage::new(self, table, table.uncertainty.as_ref()?, &of_rows);
+        Some(leverage.left_out(self.eta.as_ref()?, &of_rows))
     }
 
     pub fn weighted_slopes(&self) -> &[f64] {

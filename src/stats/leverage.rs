@@ -102,6 +102,12 @@ impl Leverage {
         levels
     }
 
+    /// Returns each row's `eta` when that row is left out.
+    pub fn left_out(&self, eta: &[f64], of_rows: &[[f64; 2]]) -> Vec<f64> {
+        let rows = eta.iter().zip(of_rows).zip(&self.variances);
+        rows.map(|((eta, [slope, _]), variance)| eta + slope * variance).collect()
+    }
+
     pub fn noise(&self, at: &Evaluated, of_rows: &[[f64; 2]]) -> Noise {
         let (outcomes, loss, mut noise) = (at.rows.outcomes, at.request.loss, Noise::default());
         let is_coin = loss.is_classification() && outcomes.weight.is_none();
@@ -112,16 +118,14 @@ impl Leverage {
             // is its leverage at the mean weight, or else heavy rows would count for too little.
             let usual = curvature * self.mean_weight / outcomes.weight_of(row);
             let share = variance / (1.0 + usual * variance).powi(2);
-            let is_known = is_coin && outcomes.target[row].fract() == 0.0;
+            let is_known = is_coin && loss.is_canonical() && outcomes.target[row].fract() == 0.0;
             let found =
                 if is_known { curvature } else { slope * slope * (1.0 + curvature * variance) };
             noise.dispersion[0] += share * found;
             noise.dispersion[1] += share * curvature;
         }
         if let Some(eta) = at.eta.as_ref().filter(|_| loss.is_classification() && !is_coin) {
-            let moved = eta.iter().zip(of_rows).zip(&self.variances);
-            let eta = moved.map(|((eta, [slope, _]), variance)| eta + slope * variance).collect();
-            let left_out = loss.at_rows(eta, outcomes, 1.0);
+            let left_out = loss.at_rows(self.left_out(eta, of_rows), outcomes, 1.0);
             let rise = at.total(&left_out.slope) - at.total(&at.losses.slope);
             noise.left_out = [rise, at.total(&left_out.curvature)];
         }

@@ -9,6 +9,7 @@ use crate::loss::{Loss, Outcomes};
 pub struct Errors {
     pub rows: u64,
     pub weight: f64,
+    /// The total of the loss that users see.
     pub deviance: f64,
     /// Σ (mu − y)², for any family but the binomial.
     pub squared: f64,
@@ -21,6 +22,8 @@ pub struct Errors {
     pub log_loss: f64,
     /// The weight of the outcomes that were classified correctly, for the binomial family.
     pub right: f64,
+    /// The weight of the rows whose target is at or under the prediction, for any family but the binomial.
+    pub covered: f64,
 }
 
 impl Errors {
@@ -45,16 +48,23 @@ impl Errors {
                 let error = loss.link().mu(eta) - y;
                 errors.squared += weight * error * error;
                 errors.absolute += weight * error.abs();
+                errors.covered += if error >= 0.0 { weight } else { 0.0 };
                 errors.target_spread += weight * (y - target_mean).powi(2);
             }
         }
         errors.deviance = errors.squared;
         if !loss.is_least_squares() {
-            let deviances = loss.at_rows(eta, outcomes, 0.0).deviance;
+            let deviances = loss.reported(eta, outcomes);
             errors.deviance = rows().zip(deviances).map(|((_, weight), it)| weight * it).sum();
             errors.log_loss += 0.5 * errors.deviance;
         }
         errors
+    }
+
+    /// Returns the sums for a batch of rows that have labels.
+    pub fn of_classes(outcomes: &Outcomes, log_loss: f64, right: f64) -> Self {
+        let (rows, weight) = (outcomes.target.len() as u64, outcomes.total_weight());
+        Self { rows, weight, deviance: 2.0 * log_loss, log_loss, right, ..Self::default() }
     }
 
     pub fn merge(&mut self, other: &Errors) {
@@ -70,6 +80,7 @@ impl Errors {
         self.absolute += other.absolute;
         self.log_loss += other.log_loss;
         self.right += other.right;
+        self.covered += other.covered;
         self.weight += other.weight;
         self.rows += other.rows;
     }

@@ -87,7 +87,7 @@ impl Probe {
         losses: &mut RowLosses,
     ) -> ProbeSums {
         let (moves, mut sums) = (batch.eta(&self.step), ProbeSums::default());
-        let (span, rate) = (loss.curvature_span(), loss.information_rate());
+        let span = loss.curvature_span();
         let runs = self.omitting.as_ref().map(|change| batch.eta(change));
         let (shares, mut line, mut near) = (shares(), [0.0; SHARES], [0.0; 3]);
         let mut has_curvature = Vec::with_capacity(batch.rows);
@@ -115,6 +115,7 @@ impl Probe {
             let is_spent = losses.curvature[row] < SPENT || loss.is_outlier(eta, y);
             let side = loss.separated_side(1.0, y).filter(|side| side * losses.slope[row] <= 0.0);
             let is_runaway = side.is_some_and(|side| {
+                let rate = loss.vanishing_rate(losses.slope[row], losses.curvature[row]);
                 side * runs[row] * rate > RUNAWAY || losses.slope[row].abs() < SPENT
             });
             if is_runaway {

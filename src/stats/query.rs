@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Probe, RowForm, TableRequest, Thinning};
+use super::{ClassRequest, Probe, RowForm, TableRequest, Thinning};
 use crate::design::{Capacity, Coding, WarmStart};
 use crate::linalg::Gram;
 use crate::loss::Loss;
@@ -39,6 +39,8 @@ pub enum RowSet {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Request {
     pub loss: Loss,
+    /// The loss at the last point that was accepted, if it has been given another shape since.
+    pub earlier_loss: Option<Loss>,
     pub coding: Coding,
     /// The coefficients of the terms. Any terms past its end count as 0.
     pub coef: Vec<f64>,
@@ -71,6 +73,8 @@ pub struct Request {
     pub directions: Vec<Vec<f64>>,
     /// The form in which to keep the rows themselves, if they are wanted.
     pub keep: Option<RowForm>,
+    /// The coefficients of a multinomial's classes. Without them, the classes are counted.
+    pub classes: Option<ClassRequest>,
 }
 
 /// How much of the Gram matrix XᵀDX is wanted.
@@ -106,6 +110,7 @@ impl Request {
     pub fn new(loss: Loss, coding: Coding, coef: Vec<f64>, gram: GramKind) -> Self {
         Self {
             loss,
+            earlier_loss: None,
             coding,
             coef,
             warm_start: None,
@@ -123,6 +128,7 @@ impl Request {
             probe: None,
             directions: Vec::new(),
             keep: None,
+            classes: None,
         }
     }
 

@@ -6,8 +6,12 @@ use super::enrolment::Enrolment;
 use super::evaluated::Evaluated;
 use super::table::TableSums;
 use super::working_set::WorkingGram;
-use super::{Accumulator, Fitness, NullSums, ProbeSums, Projections, Statistic, Totals};
+use super::{
+    Accumulator, ClassCounts, ClassSums, Fitness, NullSums, ProbeSums, Projections, Statistic,
+    Totals,
+};
 use crate::linalg::{Gram, PreciseGram, Shift};
+use crate::loss::ShapeSums;
 
 /// Declares [`Sums`] with these fields, and passes each operation on to every one of them.
 macro_rules! statistics {
@@ -15,7 +19,7 @@ macro_rules! statistics {
         /// The answer to one request. A statistic that was not asked for stays empty.
         #[derive(Clone, Debug, Default, Serialize, Deserialize)]
         pub struct Sums {
-            $(pub $name: $kind),+
+            $(#[serde(default)] pub $name: $kind),+
         }
 
         impl Accumulator for Sums {
@@ -51,6 +55,9 @@ statistics! {
     fitness: Fitness,
     probe: ProbeSums,
     projections: Projections,
+    shape: Option<ShapeSums>,
+    class_counts: ClassCounts,
+    classes: ClassSums,
 }
 
 impl Sums {
@@ -68,6 +75,7 @@ impl Sums {
             precise: self.precise.as_ref().map(|gram| gram.select(terms)),
             null: self.null,
             fitness: self.fitness,
+            shape: self.shape,
             ..Self::default()
         }
     }
@@ -86,6 +94,9 @@ impl Sums {
             fitness: _,
             probe: _,
             projections: _,
+            shape: _,
+            class_counts: _,
+            classes: _,
         } = self;
         shift.gradient(&mut totals.gradient);
         gram.iter_mut().for_each(|gram| gram.shift(shift));

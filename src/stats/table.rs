@@ -71,9 +71,7 @@ impl Statistic for TableSums {
     fn add(&mut self, at: &Evaluated) {
         let Some(request) = &at.request.table else { return };
         self.slots = request.table.slots.count();
-        let (slopes, diagonal) = (at.weighted_slopes(), at.diagonal());
-        let of_row = |row: usize| [slopes[row], diagonal.map_or(1.0, |all| all[row])];
-        let of_rows = Vec::from_iter((0..at.rows.batch.rows).map(of_row));
+        let of_rows = at.of_rows();
         let leverage =
             request.uncertainty.as_ref().map(|it| Leverage::new(at, request, it, &of_rows));
         leverage.iter().for_each(|it| self.noise.merge(&it.noise(at, &of_rows)));

@@ -16,12 +16,18 @@ pub struct Totals {
     /// Σ weight·slope², summed only under a robust loss. Unlike the deviance, no outlier can sway
     /// it.
     pub clipped: f64,
-    /// Σ weight·curvature, summed only under a log link. It is the size of the parts that cancel in the deviance.
+    /// Σ weight·curvature, summed only under a log link or a robust loss. Under the first, it is the size of the parts that cancel in the deviance.
     pub curvature: f64,
     /// Σ weight·slope·x for each term, which is the gradient of half the deviance.
     pub gradient: Vec<f64>,
     /// How far `deviance` may be off, if it was extrapolated from sums at other coefficients.
     pub slack: f64,
+    /// The total of the loss that users see, if that is not the deviance.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reported: Option<f64>,
+    /// The total deviance under the request's earlier loss, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_deviance: Option<f64>,
 }
 
 impl Totals {
@@ -32,10 +38,14 @@ impl Totals {
         self.deviance.is_finite() && self.gradient.iter().all(|x| x.is_finite())
     }
 
-    /// Returns the mean deviance, if there was a row.
+    /// Returns the mean loss, if there was a row.
     pub fn loss(&self) -> Option<f64> {
-        (self.weight > 0.0).then(|| self.deviance / self.weight)
+        (self.weight > 0.0).then(|| self.reported.unwrap_or(self.deviance) / self.weight)
     }
+}
+
+fn add_to(sum: &mut Option<f64>, added: Option<f64>) {
+    *sum = added.map(|it| it + sum.unwrap_or(0.0)).or(*sum);
 }
 
 impl Statistic for Totals {
@@ -46,12 +56,21 @@ impl Statistic for Totals {
             Some(weights) => Kernels::best().sum(weights),
             None => rows.batch.rows as f64,
         };
+        if at.request.classes.is_some() {
+            return;
+        }
         let squared_slopes = || dot(at.weighted_slopes(), &at.losses.slope);
         self.deviance += match loss.is_least_squares() {
             true => squared_slopes(),
             false => at.total(&at.losses.deviance),
         };
-        if loss.link().is_multiplicative() {
+        if let Some(eta) = at.eta.as_ref().filter(|_| !loss.reports_deviance()) {
+            add_to(&mut self.reported, Some(at.total(&loss.reported(eta.clone(), rows.outcomes))));
+            let earlier =
+                at.request.earlier_loss.map(|it| it.at_rows(eta.clone(), rows.outcomes, 0.0));
+            add_to(&mut self.earlier_deviance, earlier.map(|it| at.total(&it.deviance)));
+        }
+        if loss.link().is_multiplicative() || loss.is_robust() {
             self.curvature += at.total(&at.losses.curvature);
         }
         if loss.is_robust() {
@@ -70,6 +89,8 @@ impl Accumulator for Totals {
         self.clipped += other.clipped;
         self.curvature += other.curvature;
         self.slack += other.slack;
+        add_to(&mut self.reported, other.reported);
+        add_to(&mut self.earlier_deviance, other.earlier_deviance);
         other.gradient.iter().zip(renumber).for_each(|(added, &to)| self.gradient[to] += added);
     }
 

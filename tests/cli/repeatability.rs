@@ -46,7 +46,7 @@ fn any_threads_and_memory_limit_give_the_same_bytes() {
 #[test]
 fn so_does_every_family_and_penalty_and_so_do_hashed_text_and_list_columns() {
     let (narrow, wide) = (crate::support::lake(), wide_lake());
-    let runs = OBJECTIVES.map(|flags| (&narrow, flags)).into_iter();
+    let runs = OBJECTIVES.into_iter().chain(MORE_OBJECTIVES).map(|flags| (&narrow, flags));
     for (scratch, flags) in runs.chain(WIDE.map(|flags| (&wide, flags))) {
         // The standard errors of a mixed model need room to factorise.
         let tight = if flags.contains('|') { "640MiB" } else { "256MiB" };

@@ -41,6 +41,11 @@ fn nor_do_kills_in_any_family_or_under_any_penalty() {
 }
 
 #[test]
+fn nor_do_kills_with_a_shape_classes_or_groups() {
+    kill_at_random(&lake(), &MORE_OBJECTIVES, 6);
+}
+
+#[test]
 fn nor_do_kills_with_hashed_text_and_list_columns() {
     kill_at_random(&wide_lake(), &WIDE, 10);
 }

@@ -215,6 +215,16 @@ pub const OBJECTIVES: [&str; 12] = [
     "--solver gd --epochs 2 --batch-size 64 --formula I(y>2)~. --family binomial --l1 0.01",
 ];
 
+/// For [`lake`]: the losses whose sums can't be kept for later runs, and groups.
+pub const MORE_OBJECTIVES: [&str; 6] = [
+    "--formula I(y>2)~. --family binomial --link probit --l2 0.001",
+    "--solver newton --formula I(y^2)~. --family negative-binomial",
+    "--family quantile --quantile 0.8",
+    "--solver newton --target k --family multinomial --holdout 0.1",
+    "--solver newton --by k --holdout 0.1",
+    "--formula I(y>2)~a+b --family binomial --link cloglog --by k",
+];
+
 /// Four files in `lake`, with levels and missing values.
 pub fn lake() -> Scratch {
     let scratch = Scratch::new();

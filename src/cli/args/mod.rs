@@ -51,6 +51,9 @@ pub enum Command {
         /// List the levels of this shrunk term, in place of the coefficients
         #[arg(long, value_name = "TERM")]
         levels: Option<String>,
+        /// Show the fit for this value of the --by column
+        #[arg(long, value_name = "VALUE", conflicts_with = "levels")]
+        group: Option<String>,
     },
     /// Show the inputs' files, rows, columns and conflicts, from their footers
     Inspect(Inspect),

@@ -85,6 +85,18 @@ struct Objective {
     /// For huber: residuals past this size, in the target's units, count linearly
     #[arg(long, value_name = "D")]
     delta: Option<f64>,
+    /// For quantile: the share of the targets that is to lie under the prediction
+    #[arg(long, value_name = "Q")]
+    quantile: Option<f64>,
+    /// For negative-binomial: the variance is mean + mean²/T [default: estimated]
+    #[arg(long, value_name = "T")]
+    theta: Option<f64>,
+    /// For binomial: the link [default: logit]
+    #[arg(long, value_name = "L")]
+    link: Option<Link>,
+    /// Fit a model for each value of this column, beside the one for all the rows
+    #[arg(long, value_name = "COL")]
+    by: Option<String>,
     /// For binomial: the target's value that counts as 1
     #[arg(long, value_name = "LABEL")]
     positive: Option<String>,
@@ -111,7 +123,7 @@ struct Objective {
     std_errors: StdErrors,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Family {
     Gaussian,
     Binomial,
@@ -119,6 +131,10 @@ enum Family {
     Gamma,
     Tweedie,
     Huber,
+    Quasipoisson,
+    NegativeBinomial,
+    Quantile,
+    Multinomial,
 }
 
 #[derive(Args)]
@@ -231,6 +247,7 @@ struct Resuming {
 
 choices!(Missing: Indicator, Drop, Error);
 choices!(Solver: Sgd, Gd, Newton);
+choices!(Link: Logit, Probit, Cloglog);
 choices!(StdErrors: Classical, Hc1);
 choices!(Schedule: Constant, InverseTime, InverseSqrt, Exponential);
 
@@ -243,24 +260,34 @@ fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
 
 impl Objective {
     fn family(&self) -> Result<crate::Family, &'static str> {
-        Ok(match (self.family, self.power, self.delta) {
-            (Family::Tweedie, Some(power), None) => crate::Family::Tweedie { power },
-            (Family::Huber, None, Some(delta)) => crate::Family::Huber { delta },
-            (Family::Tweedie, None, _) => {
-                return Err("--family tweedie needs --power, such as 1.5");
-            }
-            (Family::Huber, _, None) => {
-                return Err("--family huber needs --delta, in the target's units");
-            }
-            (Family::Tweedie, _, Some(_)) | (_, None, Some(_)) => {
-                return Err("--delta needs --family huber");
-            }
-            (_, Some(_), _) => return Err("--power needs --family tweedie"),
-            (Family::Gaussian, ..) => crate::Family::Gaussian,
-            (Family::Binomial, ..) => crate::Family::Binomial,
-            (Family::Poisson, ..) => crate::Family::Poisson,
-            (Family::Gamma, ..) => crate::Family::Gamma,
-        })
+        let family = match self.family {
+            Family::Gaussian => crate::Family::Gaussian,
+            Family::Binomial => crate::Family::Binomial,
+            Family::Poisson => crate::Family::Poisson,
+            Family::Gamma => crate::Family::Gamma,
+            Family::Tweedie => crate::Family::Tweedie {
+                power: self.power.ok_or("--family tweedie needs --power, such as 1.5")?,
+            },
+            Family::Huber => crate::Family::Huber {
+                delta: self.delta.ok_or("--family huber needs --delta, in the target's units")?,
+            },
+            Family::Quasipoisson => crate::Family::Quasipoisson,
+            Family::NegativeBinomial => crate::Family::NegativeBinomial { theta: self.theta },
+            Family::Quantile => crate::Family::Quantile {
+                quantile: self.quantile.ok_or("--family quantile needs --quantile, such as 0.9")?,
+            },
+            Family::Multinomial => crate::Family::Multinomial,
+        };
+        let parameters = [
+            (self.delta, Family::Huber, "--delta needs --family huber"),
+            (self.power, Family::Tweedie, "--power needs --family tweedie"),
+            (self.theta, Family::NegativeBinomial, "--theta needs --family negative-binomial"),
+            (self.quantile, Family::Quantile, "--quantile needs --family quantile"),
+        ];
+        parameters
+            .into_iter()
+            .find(|it| it.0.is_some() && it.1 != self.family)
+            .map_or(Ok(family), |it| Err(it.2))
     }
 }
 
@@ -297,6 +324,8 @@ impl TryFrom<Train> for TrainOptions {
         options.hash_bits = columns.hash_bits.unwrap_or(options.hash_bits);
         options.text = columns.text;
         options.family = objective.family()?;
+        options.link = objective.link.map(Into::into);
+        options.by = objective.by;
         options.positive = objective.positive;
         options.weight = objective.weight;
         options.offset = objective.offset;

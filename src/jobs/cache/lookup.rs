@@ -84,6 +84,8 @@ impl<'a> Lookup<'a> {
             table: None,
             keep: None,
             probe: None,
+            earlier_loss: None,
+            classes: None,
             ref directions,
             ref working_set,
             enrols: _,

@@ -30,6 +30,10 @@ impl Backend for Executors<'_> {
         }
     }
 
+    fn room_for_groups(&self) -> u64 {
+        self.driver.room_for_groups()
+    }
+
     fn room_to_factorise(&self) -> Allowance {
         self.driver.room_to_factorise()
     }
@@ -51,8 +55,10 @@ impl Backend for Executors<'_> {
         census.complete(caller.work().0, self.driver.data.limits)?;
         self.driver.make_room(query, caller)?;
         let terms = caller.work().0.clone().into();
-        match self.cluster.ask(Task::Query { terms, query: query.clone() })? {
-            Returned::Answer(answer) if answer.counts.used == census.rows => {
+        let groups = caller.work().1.groups.as_ref().map(|it| it.0.clone());
+        match self.cluster.ask(Task::Query { terms, query: query.clone(), groups })? {
+            Returned::Answer(answer, groups) if answer.counts.used == census.rows => {
+                caller.work().1.groups = groups;
                 Ok(Reply::Answered(*answer))
             }
             _ => Err(executor::changed()),

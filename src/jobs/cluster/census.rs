@@ -63,16 +63,23 @@ impl Census {
                 add(column.row(at), column.places[code as usize], column.value(at))
             });
         }
+        for (group, rows) in encoded.groups() {
+            rows.into_iter().for_each(|row| add(row as usize, Hasher::new("").hash(group), 1.0));
+        }
         for (row, &y) in outcomes.target.iter().enumerate() {
+            let y = outcomes
+                .labels
+                .as_ref()
+                .map_or(y.to_bits(), |all| Hasher::new("").hash(Some(&all[y as usize])));
             let numbers = batch
                 .dense
                 .iter()
                 .map(|column| column.get(row))
                 .chain([outcomes.weight_of(row), outcomes.offset_of(row)]);
 
-            self.digest = self.digest.wrapping_add(
-                numbers.map(f64::to_bits).chain([of_levels[row]]).fold(y.to_bits(), mix),
-            );
+            self.digest = self
+                .digest
+                .wrapping_add(numbers.map(f64::to_bits).chain([of_levels[row]]).fold(y, mix));
         }
         self.rows += encoded.rows as u64;
     }

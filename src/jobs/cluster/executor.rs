@@ -1,12 +1,14 @@
 //! Answering one question for one part of the rows.
 
+use std::sync::Arc;
+
 use arrow::array::{RecordBatch, RecordBatchReader};
 
 use super::Census;
 use super::messages::{Question, Returned, Task, decode, encode};
 use crate::encode::{Encoded, Holdout, Part, Recipe, Terms};
 use crate::error::{Error, ErrorKind, Result};
-use crate::exec::{Summer, plan};
+use crate::exec::{GroupQuery, GroupSums, Summer, plan};
 
 use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Host, Lake, Skipped};
 use crate::spec::{InputSpec, Machine, Resources};
@@ -33,8 +35,8 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
             };
             read(&recipe, name, batches, add).map(|_| Returned::Census(census))
         }
-        Task::Query { terms, query } => {
-            sum(&recipe, &terms, &query, name, batches).map(|it| Returned::Answer(it.into()))
+        Task::Query { terms, query, groups } => {
+            sum(&recipe, &terms, (&query, groups), name, batches)
         }
     };
     match returned {
@@ -49,13 +51,22 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
 fn sum(
     recipe: &Recipe,
     terms: &Terms,
-    query: &Query,
+    (query, groups): (&Query, Option<Arc<GroupQuery>>),
     name: &str,
     batches: impl Iterator<Item = Result<RecordBatch>>,
-) -> Result<Answer> {
+) -> Result<Returned> {
     // Nothing is thinned on a cluster, so neither the seed nor the rows' places matter.
     let mut summer = Summer::new(terms, query, 0, 0, 0);
+    let (mut groups, mut waiting) =
+        (groups.map(|it| (it, GroupSums::default())), Vec::<Encoded>::new());
+    let chunk_rows = plan::grouped_chunk_rows(plan::batch_rows(recipe.width()), recipe.width());
     let counts = read(recipe, name, batches, |encoded| {
+        if let Some((query, sums)) = &mut groups {
+            waiting.push(encoded.clone());
+            if waiting.iter().map(|it| it.rows as u64).sum::<u64>() >= chunk_rows {
+                sums.merge(query.sum(std::mem::take(&mut waiting))?, query)?;
+            }
+        }
         summer.answer.compact();
         summer.add(
             encoded,
@@ -63,7 +74,10 @@ fn sum(
         )
     })?;
     summer.answer.compact();
-    Ok(Answer { counts, ..summer.answer })
+    if let Some((query, sums)) = &mut groups {
+        sums.merge(query.sum(waiting)?, query)?;
+    }
+    Ok(Returned::Answer(Answer { counts, ..summer.answer }.into(), groups))
 }
 
 /// Hands `take` the training rows. Each batch is a frame of its own, and is freed before the next

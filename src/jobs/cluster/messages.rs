@@ -1,12 +1,15 @@
 //! What goes to the executors and what comes back. Both ends are of one release, so these forms are
 //! not kept.
 
+use std::sync::Arc;
+
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Census;
-use crate::encode::{Conventions, Feature, Reads, Recipe, Response, Terms};
+use crate::encode::{Conventions, Feature, Reads, Recipe, Response, Terms, Variable};
 use crate::error::{Error, ErrorKind, Result};
+use crate::exec::{GroupQuery, GroupSums};
 
 use crate::spec::Missing;
 use crate::stats::{Answer, Query};
@@ -20,6 +23,7 @@ pub struct Question {
     response: Response,
     missing: Missing,
     conventions: Conventions,
+    by: Option<Variable>,
     pub task: Task,
 }
 
@@ -32,6 +36,7 @@ pub enum Task {
     Query {
         terms: Box<Terms>,
         query: Query,
+        groups: Option<Arc<GroupQuery>>,
     },
 }
 
@@ -40,7 +45,7 @@ pub enum Returned {
     /// The part had no rows.
     Nothing,
     Census(Census),
-    Answer(Box<Answer>),
+    Answer(Box<Answer>, Option<(Arc<GroupQuery>, GroupSums)>),
 
     /// The task failed. This is an answer and not an error, as a task that raised one would be
     /// tried again, and fail alike.
@@ -52,8 +57,8 @@ pub enum Returned {
 
 impl Question {
     pub fn new(recipe: &Recipe, task: Task) -> Self {
-        let Recipe { features, intercept, response, missing, conventions, .. } = recipe.clone();
-        Self { features, intercept, response, missing, conventions, task }
+        let Recipe { features, intercept, response, missing, conventions, by, .. } = recipe.clone();
+        Self { features, intercept, response, missing, conventions, by, task }
     }
 
     pub fn recipe(&self) -> Recipe {
@@ -65,6 +70,7 @@ impl Question {
             self.missing,
         )
         .under(&self.conventions)
+        .grouped(self.by.clone())
     }
 }
 
@@ -80,7 +86,14 @@ impl Returned {
         match (&mut self, other) {
             (Self::Failed { .. }, _) | (_, Self::Nothing) => {}
             (Self::Census(all), Self::Census(more)) => all.merge(more),
-            (Self::Answer(all), Self::Answer(more)) => all.merge_alike(*more),
+            (Self::Answer(all, groups), Self::Answer(more, others)) => {
+                all.merge_alike(*more);
+                if let Some(((query, sums), (_, others))) = groups.as_mut().zip(others)
+                    && let Err(error) = sums.merge(others.into(), query)
+                {
+                    return Self::Failed { kind: error.kind(), message: error.to_string() };
+                }
+            }
 
             (_, other) => return other,
         }

@@ -8,18 +8,17 @@ use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 
-use super::PREDICTION;
 use crate::error::{Error, ErrorKind, Result};
 use crate::source::{Catalog, mark_of_output};
 
 /// The most bytes of text that are expanded from dictionaries at once.
 pub const EXPANDED_BYTES: usize = 2 << 20;
 
-pub fn check(keep: &[String]) -> Result<()> {
+pub fn check(keep: &[String], own: &[Field]) -> Result<()> {
     match keep
         .iter()
         .enumerate()
-        .find(|&(at, name)| name == PREDICTION || keep[..at].contains(name))
+        .find(|&(at, name)| own.iter().any(|it| it.name() == name) || keep[..at].contains(name))
     {
         Some((_, name)) => Err(Error::new(
             ErrorKind::Options,
@@ -30,12 +29,17 @@ pub fn check(keep: &[String]) -> Result<()> {
 }
 
 /// Returns the output's schema: the kept columns, which start at the catalog's column `first`, and
-/// then the prediction.
-pub fn output_schema(catalog: &Catalog, first: usize, keep: &[String]) -> SchemaRef {
+/// then the model's `own`.
+pub fn output_schema(
+    catalog: &Catalog,
+    first: usize,
+    keep: &[String],
+    own: Vec<Field>,
+) -> SchemaRef {
     // Write plain values: each batch has its own dictionary, which an Arrow file can't hold.
     let field = |(name, at)| Field::new(name, value_type(catalog.data_type(at)).clone(), true);
-    let prediction = Field::new(PREDICTION, DataType::Float64, true);
-    let fields = Fields::from_iter(keep.iter().zip(first..).map(field).chain([prediction]));
+
+    let fields = Fields::from_iter(keep.iter().zip(first..).map(field).chain(own));
     let mark = std::collections::HashMap::from([mark_of_output(&fields)]);
     Arc::new(Schema::new_with_metadata(fields, mark))
 }

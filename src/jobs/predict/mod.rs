@@ -1,15 +1,14 @@
 //! Writing a prediction for every input row.
 
+mod columns;
 mod kept;
 mod output;
 
 use std::ops::ControlFlow;
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, AsArray, Float64Array};
-use arrow::buffer::NullBuffer;
+use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::datatypes::{Float64Type, SchemaRef};
+use columns::{OwnColumns, PREDICTION};
 use kept::{copy_as, output_schema};
 use output::{Format, Output};
 
@@ -21,15 +20,14 @@ use crate::exec::{Chunk, Needs, Product, plan};
 use crate::jobs::warnings::Warnings;
 use crate::model::{Model, Scorer, UnseenCounts};
 use crate::source::{Cursor, Host, Load, Piece, Skipped};
+use crate::spec::PredictOptions;
 use crate::spec::WarningRules;
-use crate::spec::{Missing, PredictOptions};
 use crate::store::{Place, Store};
-
-const PREDICTION: &str = "prediction";
 
 impl Model {
     /// Writes a float64 column `prediction` for every row that the filter keeps, in input order,
-    /// and returns how many rows that was. The output appears only once it is complete.
+    /// and returns how many rows that was. For a multinomial it is the likeliest class, and each class has a column
+    /// `probability[LABEL]`. The output appears only once it is complete.
     pub fn predict(
         &self,
         options: &PredictOptions,
@@ -37,7 +35,7 @@ impl Model {
     ) -> Result<u64> {
         let (mut job, format) =
             (self.scoring(options, Host::default())?, Format::of(&options.output)?);
-        kept::check(&options.keep)?;
+        kept::check(&options.keep, &OwnColumns::new(&self.0)?.fields)?;
         let warnings = &Warnings::new(WarningRules::new(&options.allow, &options.deny)?);
         let place = Store::new(options.input.s3_instance_credentials, &options.resources)
             .at(&options.output);
@@ -57,10 +55,12 @@ impl Model {
         Scoring::new((&self.0, reads), inputs, keep, input, resources, host)
     }
 
-    /// Returns the predictions in place of writing them. NaN stands for null.
+    /// Returns the predictions in place of writing them, or if `is_linear` their links. NaN stands for null. For a
+    /// multinomial it returns each row's probabilities in turn.
     pub(crate) fn predictions(
         &self,
         options: &PredictOptions,
+        is_linear: bool,
         host: Host,
         observer: Observer,
     ) -> Result<Vec<f64>> {
@@ -70,20 +70,29 @@ impl Model {
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (catalog, chunks) = job.open(&[], skipped, observer)?;
             let (scorer, mut all) = (&job.scorer, Vec::new());
-            let result = 8 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
+            let mut own = OwnColumns::new(&self.0)?;
+            own.is_linear = is_linear;
+            let result = own.row_bytes(&self.0)
+                * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
             let needs = || Needs { result, ..Needs::default() };
             let workers = job.start((&catalog, &chunks), &needs, observer)?;
             let take = |columns: &[ArrayRef]| {
-                all.extend(
-                    columns[0]
-                        .as_primitive::<Float64Type>()
+                let numbers = Vec::from_iter(
+                    columns[columns.len() - scorer.width()..]
                         .iter()
-                        .map(|it| it.unwrap_or(f64::NAN)),
+                        .map(|it| it.as_primitive::<Float64Type>()),
                 );
+                for row in 0..columns[0].len() {
+                    all.extend(
+                        numbers
+                            .iter()
+                            .map(|it| if it.is_valid(row) { it.value(row) } else { f64::NAN }),
+                    );
+                }
                 Ok(ControlFlow::Continue(()))
             };
-            let schema = output_schema(&catalog, 0, &[]);
-            let unseen = run(&workers, &schema, take, observer)?;
+            let schema = output_schema(&catalog, 0, &[], own.fields.clone());
+            let unseen = run(&workers, (&schema, &own), take, observer)?;
             scorer.warn(&unseen, observer);
             warnings.check().map(|()| all)
         })
@@ -100,7 +109,9 @@ impl Model {
         let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
         warnings.check()?;
         let scorer = &job.scorer;
-        let schema = output_schema(&catalog, scorer.recipe.columns.len(), job.keep);
+        let own = OwnColumns::new(job.fit)?;
+        let schema =
+            output_schema(&catalog, scorer.recipe.columns.len(), job.keep, own.fields.clone());
         if catalog.has_file(path) {
             return Err(Error::io(path, "write the output there", "it is one of the inputs"));
         }
@@ -108,7 +119,7 @@ impl Model {
         let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
         // A dictionary's entries are written out for each row, so their total is not known.
         let least = |at| if catalog.data_type(at).is_primitive() { 0 } else { 256 * catalog.rows };
-        let total_bytes = 8 * catalog.rows
+        let total_bytes = own.row_bytes(job.fit) * catalog.rows
             + kept.clone().map(|it| catalog.total_bytes(it).max(least(it))).sum::<u64>();
         let needs = || {
             let (sizes, rows) =
@@ -120,7 +131,7 @@ impl Model {
             Needs {
                 fixed: buffer + place.writing_bytes() + 4 * kept::EXPANDED_BYTES as u64,
                 batch: sum(|it| it.batch),
-                result: 8 * rows + sum(|it| it.chunk),
+                result: own.row_bytes(job.fit) * rows + sum(|it| it.chunk),
                 ..Needs::default()
             }
         };
@@ -140,7 +151,7 @@ impl Model {
             written += columns[0].len() as u64;
             Ok(ControlFlow::Continue(()))
         };
-        let unseen = run(&workers, &schema, write, observer)?;
+        let unseen = run(&workers, (&schema, &own), write, observer)?;
         scorer.warn(&unseen, observer);
         output.warn(observer);
         warnings.check()?;
@@ -151,14 +162,14 @@ impl Model {
 /// Hands `take` the columns of `schema` for each batch, in order, until it breaks.
 fn run(
     workers: &Workers,
-    schema: &SchemaRef,
+    (schema, own): (&SchemaRef, &OwnColumns),
     mut take: impl FnMut(&[ArrayRef]) -> Result<ControlFlow<()>>,
     observer: Observer,
 ) -> Result<UnseenCounts> {
     let (scorer, catalog) = (&workers.job.scorer, workers.catalog);
     let work = |chunk: &Chunk, cursor: &mut Cursor| {
         let mut predicted = Predicted::default();
-        let add = |piece: Piece| predicted.add(scorer, &piece, schema);
+        let add = |piece: Piece| predicted.add(scorer, &piece, schema, own);
         cursor.read(catalog, chunk.rows.clone(), add).map(|()| predicted)
     };
     let (mut unseen, mut rows, total_rows) = (UnseenCounts::default(), 0, catalog.rows);
@@ -184,14 +195,15 @@ struct Predicted {
 }
 
 impl Predicted {
-    fn add(&mut self, scorer: &Scorer, piece: &Piece, schema: &SchemaRef) -> Result<()> {
+    fn add(
+        &mut self,
+        scorer: &Scorer,
+        piece: &Piece,
+        schema: &SchemaRef,
+        own: &OwnColumns,
+    ) -> Result<()> {
         let encoded = scorer.recipe.encode(piece)?;
-        let mu = scorer.mu(&encoded, &mut self.unseen);
-        if let Some(row) = mu.iter().position(|mu| !mu.is_finite()) {
-            return Err(piece.blame(Error::data("the prediction overflows").at_row(row as u64)));
-        }
-        let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
-        let prediction = Float64Array::new(mu.into(), complete.flatten().map(NullBuffer::new));
+        let own = own.fill(scorer, &encoded, &mut self.unseen).map_err(|it| piece.blame(it))?;
 
         let kept = piece.columns[scorer.recipe.columns.len()..].iter().zip(schema.fields());
         let kept = kept.map(|(column, field)| {
@@ -204,7 +216,7 @@ impl Predicted {
                 .in_file(&piece.file.found().path)
             })
         });
-        let columns = kept.chain([Ok(Arc::new(prediction) as ArrayRef)]).collect::<Result<_>>()?;
+        let columns = kept.chain(own.into_iter().map(Ok)).collect::<Result<_>>()?;
         self.batches.push(columns);
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Predictions against targets, in bins.
 
 use crate::encode::Response;
-use crate::loss::Outcomes;
+use crate::loss::{Link, Outcomes};
+use crate::model::Scores;
 use crate::stats::Binned;
 
 #[derive(Default)]
@@ -18,9 +19,24 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    pub fn add(&mut self, response: &Response, mu: &[f64], outcomes: &Outcomes) {
-        let loss = response.loss;
-        self.rows += mu.len() as u64;
+    /// Adds a batch. With classes, the prediction is the probability of the likeliest, and the target whether that is right.
+
+    pub fn add(&mut self, response: &Response, scores: Scores, outcomes: &Outcomes) {
+        let (loss, likeliest, observed) =
+            (response.loss, scores.likeliest(), scores.observed(outcomes));
+        let all = scores.predictions(outcomes, false);
+        self.rows += outcomes.target.len() as u64;
+        if loss.has_classes() {
+            for (row, (best, own)) in likeliest.into_iter().zip(observed).enumerate() {
+                let (weight, mu) = (outcomes.weight_of(row), all[best][row]);
+                self.by_prediction.add(
+                    Link::Logit.eta(mu).min(1e3),
+                    [weight, weight * mu, weight * f64::from(own == Some(best))],
+                );
+            }
+            return;
+        }
+        let mu = &all[0];
         for (row, (&mu, &y)) in mu.iter().zip(&outcomes.target).enumerate() {
             let (weight, eta) = (outcomes.weight_of(row), loss.link().eta(mu).clamp(-1e150, 1e150));
             let residual = match loss.link().is_unitless() {

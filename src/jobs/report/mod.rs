@@ -197,18 +197,19 @@ fn pictures(
         "target − prediction"
     };
     let key = html! { span.first { "training" } @if is_validated { " and " span.second { "validation" } } " rows" };
-    let is_of_rates = spec.columns.exposure.is_some();
+    let (is_of_rates, loss) = (spec.columns.exposure.is_some(), spec.fit.objective.loss);
     let pictures = [
         (
             "Loss by night",
             charts::nights(nights),
             html! { "Validation loss of " span.first { "published" } " and " span.second { "rejected" } " models. A triangle is off the chart." },
         ),
-        ("Loss", charts::loss_curve(history), html! { "Mean deviance of the " (key) }),
+        ("Loss", charts::loss_curve(history), html! { "Mean loss of the " (key) }),
         (
             "Predicted against actual",
-            charts::deciles(calibration, is_of_rates),
-            html! { (rows) @if is_of_rates { ", by predicted rate, in tenths of the exposure" } @else { ", by decile of the prediction" } },
+            // The mean of the targets says nothing of a quantile.
+            charts::deciles(calibration, is_of_rates).filter(|_| loss.quantile().is_none()),
+            html! { (rows) @if is_of_rates { ", by predicted rate, in tenths of the exposure" } @else if loss.has_classes() { ": how often the likeliest class is right, by decile of its probability" } @else { ", by decile of the prediction" } },
         ),
         (
             "Residuals",

@@ -52,8 +52,7 @@ pub fn changes(diff: &Diff) -> Markup {
                         tr { th { "Moved furthest" } th { "before" } th { "now" } th { "change" } th { "in standard errors" } }
                         @for it in diff.coefficients.iter().take(MOST_CHANGES) {
                             tr.notable[it.change_in_std_errors.is_some_and(|it| it.abs() >= NOTABLE)] {
-                                td { (it.name) }
-                                @for value in [it.old, it.new, it.change] { td { (short(value, 4)) } }
+                                td { (it.whole_name()) } @for value in [it.old, it.new, it.change] { td { (short(value, 4)) } }
                                 td { (it.change_in_std_errors.map_or(String::new(), |it| short(it, 2))) }
                             }
                         }
@@ -90,6 +89,7 @@ pub fn coefficients(summary: &Summary) -> Markup {
     html! {
         section {
             h2 { "Coefficients" }
+            @if let Some(by) = &summary.by { p.note { "The fit to all the rows comes first, and then those of " (Count(summary.groups.len() as u64)) " values of " (by) "." } }
             div.wide {
                 table {
                     tr {
@@ -98,7 +98,7 @@ pub fn coefficients(summary: &Summary) -> Markup {
                     }
                     @for it in summary.coefficients.iter().take(MOST_COEFFICIENTS) {
                         tr {
-                            td { (it.name) @if it.aliased { em { " aliased" } } @if it.separated { em { " separated" } } }
+                            td { (it.whole_name()) @if it.aliased { em { " aliased" } } @if it.separated { em { " separated" } } }
                             td { (short(it.estimate, 5)) }
                             @if has_errors {
                                 td { (it.std_error.map_or(String::new(), |it| short(it, 3))) }

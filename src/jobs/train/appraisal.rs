@@ -131,8 +131,8 @@ impl Appraiser<'_> {
             let (encoded, rows) =
                 data.recipe.select_rows(&piece, data.holdout, part, &mut Counts::default())?;
             if let Some(scorer) = &self.scorer {
-                let mu = scorer.mu(&encoded, &mut UnseenCounts::default());
-                appraisal.calibration.add(&self.model.response, &mu, &encoded.outcomes);
+                let scores = scorer.scores(&encoded, &mut UnseenCounts::default());
+                appraisal.calibration.add(&self.model.response, scores, &encoded.outcomes);
             }
             let Some(gate) = self.gate.filter(|_| part == Part::Validation && encoded.rows > 0)
             else {
@@ -140,13 +140,13 @@ impl Appraiser<'_> {
             };
             let rows = rows.unwrap_or_else(|| (0..piece.rows as u32).collect());
             let outcomes = Outcomes { offset: None, ..encoded.outcomes };
-            let eta = gate.eta(&piece, &rows, data)?;
-            let mut deviances = loss.at_rows(eta.clone(), &outcomes, 0.0).deviance;
+            let scores = gate.scores(&piece, &rows, data)?;
+            let mut deviances = scores.losses(&outcomes);
             outcomes.weigh(&mut deviances);
             let worst = deviances.into_iter().zip(&rows).max_by(|a, b| a.0.total_cmp(&b.0));
             let place = |row: u32| piece.blame(Error::data("").at_row(row.into()));
             appraisal.note_row(worst.map(|(deviance, &row)| (deviance, place(row))));
-            appraisal.existing.merge(&Errors::of(loss, eta, &outcomes));
+            appraisal.existing.merge(&scores.errors(&outcomes));
             appraisal.rows_seen += gate.rows_seen(&piece, &rows, data);
             Ok(())
         })?;

@@ -1,5 +1,7 @@
 //! What the user should know about a fit that has ended.
 
+use std::collections::BTreeSet;
+
 use crate::design::Layout;
 use crate::error::{Count, counted, listed};
 use crate::event::{Event, Observer};
@@ -8,7 +10,7 @@ use crate::warning::WarningCode;
 
 use crate::model::Fitted;
 use crate::outcome::Report;
-use crate::solver::MOST_LEVELS_FOR_ERRORS;
+use crate::solver::{MOST_JOINT_CLASSES, MOST_JOINT_TERMS, MOST_LEVELS_FOR_ERRORS};
 use crate::spec::TrainSpec;
 
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {
@@ -19,7 +21,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         let warning = "nothing was held out for validation, so there is no validation loss";
         observer(WarningCode::NoValidationRows.says(warning).into());
     }
-    if fit.training.epochs < report.epochs {
+    if fit.training.epochs < state.fits[0].epochs {
         let best = fit.training.epochs;
         observer(Event::Note(format!("keeping epoch {best}, which had the best validation loss")));
     }
@@ -30,7 +32,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         })
         .map(|(name, _)| name)
         .collect();
-    let coefficients = fit.summary().coefficients;
+    let coefficients = fit.first_class().as_ref().unwrap_or(fit).own_summary().coefficients;
     let aliased = coefficients.iter().filter(|it| it.aliased).map(|it| it.name.as_str());
     let (constant, collinear): (Vec<&str>, Vec<&str>) =
         aliased.partition(|name| constant.contains(name));
@@ -44,6 +46,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             );
         }
     }
+    explain_groups(state, fit, observer);
     let separated = fit.separated();
     if !separated.is_empty() {
         observer(WarningCode::Separated.says(format!(
@@ -51,6 +54,10 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
              infinite and a finite one stands in for it; --l2 would shrink it instead",
             listed(&separated)
         )).about(separated).into());
+    }
+    if fit.response.loss.lacks_overdispersion(fit.training.mean_target) {
+        let warning = "the counts are not overdispersed, so the best theta is infinite and the fit is that of --family poisson";
+        observer(WarningCode::NotOverdispersed.says(warning).into());
     }
     if let lookalikes @ [_, ..] = fit.lookalikes().as_slice() {
         let shown = lookalikes
@@ -79,12 +86,65 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             Count(MOST_LEVELS_FOR_ERRORS as u64)
         )));
     }
+    if spec.fit.std_errors.is_some()
+        && fit.response.loss.has_classes()
+        && fit.training.converged
+        && fit.measures.is_none()
+    {
+        observer(Event::Note(format!(
+            "there are no standard errors: they need at most {MOST_JOINT_CLASSES} classes, with {} coefficients in all",
+            Count(MOST_JOINT_TERMS as u64)
+        )));
+    }
     let is_searched = |moments| state.fits[0].solution(moments).is_complete;
     if fit.training.converged && !facts.moments.as_ref().is_some_and(is_searched) {
         observer(Event::Note(format!(
             "with {} the predictions are right, but some collinear terms may not be marked aliased",
             counted(coefficients.len() as u64, "coefficient")
         )));
+    }
+}
+
+fn explain_groups(state: &State, fit: &Fitted, observer: Observer) {
+    let Some((by, members)) = fit.groups() else { return };
+    let groups = &state.groups;
+    if groups.rounds > 1 {
+        observer(Event::Note(format!(
+            "the groups took {}; a higher --memory-limit would need fewer passes",
+            counted(groups.rounds, "round")
+        )));
+    }
+    for reason in BTreeSet::from_iter(groups.failed.values()) {
+        let names = Vec::from_iter(groups.failed.iter().filter(|it| it.1 == reason).map(|it| it.0));
+        let warning = format!(
+            "column {:?}: using the fit to all the rows for {} in which {reason}: {}",
+            by.name,
+            counted(names.len() as u64, "group"),
+            listed(&names)
+        );
+        observer(WarningCode::PooledGroups.says(warning).about(names).into());
+    }
+    let aliased = Vec::from_iter(
+        members.iter().filter(|it| it.estimates().any(|it| it.aliased)).map(|it| &it.name),
+    );
+    if !aliased.is_empty() {
+        observer(Event::Note(format!(
+            "some coefficients are aliased and set to 0 in {}: {}",
+            counted(aliased.len() as u64, "group"),
+            listed(&aliased)
+        )));
+    }
+    let separated = Vec::from_iter(
+        members.iter().filter(|it| it.estimates().any(|it| it.separated)).map(|it| &it.name),
+    );
+    if !separated.is_empty() {
+        let warning = format!(
+            "separation: finite estimates stand in for infinite ones in {} of {:?}: {}; --l2 would shrink them instead",
+            counted(separated.len() as u64, "group"),
+            by.name,
+            listed(&separated)
+        );
+        observer(WarningCode::Separated.says(warning).about(separated).into());
     }
 }
 

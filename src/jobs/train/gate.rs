@@ -11,7 +11,7 @@ use crate::error::{Error, Result, listed};
 use crate::event::Observer;
 use crate::exec::Data;
 use crate::filter::{FilterOutcome, Filters, Known};
-use crate::model::{Fitted, Model, Scorer, UnseenCounts};
+use crate::model::{Fitted, Model, Scorer, Scores, UnseenCounts};
 use crate::source::{Heading, Lake, Piece, Wants};
 use crate::spec::{ColumnSpec, TrainSpec};
 use crate::store::Place;
@@ -98,7 +98,7 @@ impl<'a> Gate<'a> {
         if spec.features.is_some() || spec.formula.is_some() {
             return kept;
         }
-        let roles = [&spec.weight, &spec.offset, &spec.exposure]
+        let roles = [&spec.weight, &spec.offset, &spec.exposure, &spec.by]
             .into_iter()
             .flatten()
             .chain(spec.target.columns());
@@ -181,7 +181,9 @@ impl<'a> Gate<'a> {
         // Format version 1 wrote a column's zone into the target.
         let mut pinned = new.clone();
         pinned.target.pin_zones(&|name| data.recipe.conventions.zones.get(name)?.clone());
-        if old.loss != new.loss || !(old.has_same_link(new) || old.has_same_link(&pinned)) {
+        if !old.loss.is_comparable(new.loss)
+            || !(old.has_same_link(new) || old.has_same_link(&pinned))
+        {
             let (old, new) = (old.describe(), new.describe());
             let problem =
                 format!("it is {old}, whose loss can't be compared with that of {new}{NEXT_STEP}");
@@ -190,8 +192,8 @@ impl<'a> Gate<'a> {
         Ok(())
     }
 
-    /// Returns the existing model's `eta`, with its own offset, for these rows of `piece`.
-    pub fn eta(&self, piece: &Piece, rows: &[u32], data: &Data) -> Result<Vec<f64>> {
+    /// Returns the existing model's scores, with its own offset, for these rows of `piece`.
+    pub fn scores(&self, piece: &Piece, rows: &[u32], data: &Data) -> Result<Scores<'_>> {
         let places = HashMap::<_, usize>::from_iter(data.columns.iter().zip(0..));
         let column = |name: &String| match places.get(name) {
             Some(&at) => piece.columns[at].clone(),
@@ -200,16 +202,16 @@ impl<'a> Gate<'a> {
         let columns = Vec::from_iter(self.scorer.recipe.columns.iter().map(column));
         let encoded =
             self.scorer.recipe.encode_from(piece, &columns).map_err(|it| self.unscorable(it))?;
-        let all = self.scorer.eta(&encoded, &mut UnseenCounts::default());
-        let of_row = |&row: &u32| match all[row as usize] + encoded.outcomes.offset_of(row as usize)
-        {
-            eta if eta.is_nan() => {
-                let error = Error::data("there is no offset or exposure").at_row(row.into());
-                Err(self.unscorable(piece.blame(error)))
-            }
-            eta => Ok(eta),
-        };
-        rows.iter().map(of_row).collect()
+        let scores = self
+            .scorer
+            .scores(&encoded, &mut UnseenCounts::default())
+            .with_offsets(&encoded.outcomes, rows);
+        match scores.eta().and_then(|all| all.iter().position(|it| it.is_nan())) {
+            Some(at) => Err(self.unscorable(
+                piece.blame(Error::data("there is no offset or exposure").at_row(rows[at].into())),
+            )),
+            None => Ok(scores),
+        }
     }
 
     /// Returns how many of these rows of `piece` the existing model was trained on.

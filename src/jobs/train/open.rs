@@ -59,7 +59,10 @@ pub fn open(
         input.identity.fingerprint.stamp.expect(file.stamp(), &input.found.path)?;
     }
 
-    let chunk_rows = plan::chunk_rows(batch_rows);
+    let chunk_rows = match recipe.by {
+        Some(_) => plan::grouped_chunk_rows(batch_rows, recipe.width()),
+        None => plan::chunk_rows(batch_rows),
+    };
     // The cache needs each file's own sums.
     let together = if spec.cache.is_some() { 1 } else { catalog.files.len() };
     let trains = |outcome: FilterOutcome| outcome.has(FilterOutcome::KEPT);
@@ -70,7 +73,11 @@ pub fn open(
     let holdout = spec.holdout.filter(|share| share * plan::total_rows(&training) as f64 >= 1.0);
     let seed = spec.order.seed;
     Ok(Data {
-        limits: Limits { levels: spec.columns.max_levels, hashes: spec.columns.may_hash },
+        limits: Limits {
+            levels: spec.columns.max_levels,
+            hashes: spec.columns.may_hash,
+            unshrunk_under: spec.columns.unshrunk_under(),
+        },
         hash_bits: spec.columns.hash_bits,
         identities: inputs.into_iter().map(|input| input.identity).collect(),
         validation: plan::cut(&catalog.files, chunk_rows, only_validates),
@@ -109,7 +116,12 @@ fn choose(
         observer,
     )?;
     if let Some(tags) = recipe.features.iter().find(|it| it.is_set() && !spec.may_hash) {
-        let problem = "holds tags, which only --solver sgd hashes; use that, or --exclude it";
+        let problem = match spec.unshrunk_under() {
+            Some(flag) => format!("holds tags, which do not go with {flag}; --exclude it"),
+            None => {
+                "holds tags, which only --solver sgd hashes; use that, or --exclude it".to_owned()
+            }
+        };
         return Err(Error::data(problem).in_column(&tags.name));
     }
     recipe.check_lake(lake).map(|()| recipe)

@@ -24,7 +24,7 @@ use super::{
     Setting, Share, Solution, Solver, Span, Uptake,
 };
 use crate::design::Layout;
-use crate::loss::Loss;
+
 use crate::stats::{GramKind, KeptRows, Request, RowForm, Sums, TableRequest, Totals};
 pub use online::MOST_NAMED_LEVELS;
 use online::Online;
@@ -80,7 +80,6 @@ impl Units {
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct OnlineSettings {
-    pub loss: Loss,
     pub bits: u32,
     pub features: usize,
     pub total_rows: u64,
@@ -127,7 +126,6 @@ impl Hashed {
     pub fn new(objective: Objective, bits: u32, setting: &Setting) -> Self {
         let &Setting { features, seed, abilities, .. } = setting;
         let settings = OnlineSettings {
-            loss: objective.loss,
             bits,
             features,
             total_rows: abilities.rows,
@@ -271,6 +269,16 @@ impl Solver for Hashed {
         let HashedPhase::Refining(refine) = &mut self.phase else { return Uptake::Later };
         refine.start_from(start);
         Uptake::Done
+    }
+
+    fn has_accepted(&self) -> bool {
+        self.refine().is_none_or(Refine::has_accepted) && !self.is_at_optimum
+    }
+
+    fn reshape(&mut self, drift: f64, _: &Problem) {
+        if let HashedPhase::Refining(refine) = &mut self.phase {
+            refine.reshape(drift);
+        }
     }
 
     fn table_bytes(&self) -> u64 {

@@ -23,7 +23,7 @@ use crate::design::{
     CONSTANT, Capacity, Coded, Examples, Floats, Keys, Layout, ShrunkColumn, Slots, Table,
 };
 use crate::linalg::add_scaled;
-use crate::loss::Outcomes;
+use crate::loss::{Loss, Outcomes};
 use crate::random::{Purpose, Random};
 
 use crate::solver::{Coefficients, Crew, Problem};
@@ -233,7 +233,8 @@ impl Online {
         let thinning = Thinning::new(STRIDE, self.numbers.hessian.gram(), self.numbers.rows);
         let (mut weight, mut loss) = (0.0, 0.0);
         for (at, (examples, outcomes)) in (0..).zip(batches) {
-            let (own_loss, curvatures) = self.update(examples, outcomes, crew);
+            let (own_loss, curvatures) =
+                self.update(examples, outcomes, problem.objective.loss, crew);
             weight += outcomes.total_weight();
             loss += own_loss;
 
@@ -269,7 +270,7 @@ impl Online {
             (self.dispersion(), self.settings.penalty(&self.units, problem).l2);
         let is_wanted = !problem.is_one_sided() && !self.keeps_priors;
         let (usual, unit, link) =
-            (self.usual_precision, self.units.loss, self.settings.loss.link());
+            (self.usual_precision, self.units.loss, problem.objective.loss.link());
         let belief = |precision: f64| ((precision / usual).ln() / PRIOR_SPREAD).powi(2);
         let shrunk = |at: usize| {
             problem.layout.shrunk.iter().find(|it| it.feature == at).filter(|_| is_wanted)
@@ -300,15 +301,16 @@ impl Online {
         };
     }
 
-    /// Takes one step on a mini-batch. Returns the deviance before the step, and each row's
+    /// Takes one step on a mini-batch. Returns the loss before the step, and each row's
     /// weighted curvature.
     fn update(
         &mut self,
         examples: &Examples,
         outcomes: &Outcomes,
+        loss: Loss,
         crew: &dyn Crew,
     ) -> (f64, Vec<f64>) {
-        let (loss, kernels, batch) = (self.settings.loss, Kernels::best(), examples.numeric());
+        let (kernels, batch) = (Kernels::best(), examples.numeric());
         let mut eta = batch.eta(&self.numbers.coef);
         let (rows, hands) = (examples.rows, HANDS.min(examples.coded.len()));
         let hand = |first: usize| examples.coded[first..].iter().step_by(hands);
@@ -317,7 +319,9 @@ impl Online {
             (Vec::from_iter(hand(first).map(|column| self.read(column, &mut own))), own)
         });
         read.iter().for_each(|(_, own)| add_scaled(&mut eta, 1.0, own));
+        let reported = (!loss.reports_deviance()).then(|| loss.reported(eta.clone(), outcomes));
         let mut points = loss.at_rows(eta, outcomes, 1.0);
+        points.deviance = reported.unwrap_or(points.deviance);
         for values in [&mut points.deviance, &mut points.slope, &mut points.curvature] {
             outcomes.weigh(values);
         }
@@ -346,12 +350,16 @@ impl Online {
                 .filter(|it| it.0.rows.is_some())
                 .for_each(|(column, cells)| self.note_trend(column, cells, &of_rows));
         }
+        let furthest = if loss.link().is_unitless() { MAX_LEVEL_CHANGE } else { 1e30 };
         let proposed =
             crew.map(read.into_iter().enumerate().collect(), |(first, (cells, mut own))| {
                 let mut along = DirectionalCurvature { apart: 0.0, own: 0.0 };
                 own.fill(0.0);
                 let changes = hand(first).zip(cells).map(|(column, cells)| {
-                    (column, self.propose(column, cells, &of_rows, &mut own, &mut along))
+                    (
+                        column,
+                        self.propose(column, cells, (&of_rows, furthest), &mut own, &mut along),
+                    )
                 });
                 (Vec::from_iter(changes), own, along)
             });
@@ -413,19 +421,18 @@ impl Online {
         }
     }
 
-    /// Turns a column's cells into their changes, and adds what those do to `moves` and `along`.
+    /// Turns a column's cells into their changes, none more than `furthest`, and adds what those do to `moves` and `along`.
     fn propose(
         &self,
         column: &Coded,
         mut cells: Vec<Cell>,
-        of_rows: &[[f64; 2]],
+        (of_rows, furthest): (&[[f64; 2]], f64),
         moves: &mut [f64],
         along: &mut DirectionalCurvature,
     ) -> Vec<Cell> {
         let (all, scale) = (self.cells(column), self.units.scales[column.feature]);
         let per_unit = scale / self.units.loss;
-        let furthest =
-            if self.settings.loss.link().is_unitless() { MAX_LEVEL_CHANGE } else { 1e30 };
+
         let (mut apart, mut own) = (0.0, 0.0);
         let effects = cells.iter_mut().zip(column.totals(of_rows)).map(|(cell, totals)| {
             let (gradient, added) = (per_unit * totals[0], per_unit * scale * totals[1]);

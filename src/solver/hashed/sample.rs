@@ -52,7 +52,7 @@ impl Null {
         let mut null = Self { gram, pearson: 0.0, squares: vec![(0.0, 0.0); settings.features] };
         for (examples, outcomes) in batches {
             let eta = vec![problem.null_intercept(); examples.rows];
-            let mut points = settings.loss.at_rows(eta, outcomes, 1.0);
+            let mut points = problem.objective.loss.at_rows(eta, outcomes, 1.0);
             let mut scores =
                 Vec::from_iter(points.slope.iter().zip(&points.information).map(|(a, b)| a / b));
             for values in [&mut points.curvature, &mut scores] {
@@ -82,7 +82,7 @@ pub fn learner(
 ) -> Online {
     let (null, moments) = (Null::of(batches, settings, problem), problem.moments);
     let or_else = |value: f64, other: f64| if value.is_normal() { value } else { other };
-    let (rows, is_unitless) = (moments.rows as f64, settings.loss.link().is_unitless());
+    let (rows, is_unitless) = (moments.rows as f64, problem.objective.loss.link().is_unitless());
     let curvature = or_else(null.gram.get(CONSTANT, CONSTANT) / rows, 1.0);
     let is_informative = !(is_unitless && problem.is_one_sided()) && null.pearson.is_normal();
     let dispersion =

@@ -7,7 +7,7 @@ use super::tables::{decode, freeze_fitted};
 use super::{v1, v2};
 
 use crate::formula::Expr;
-use crate::loss::{Link, Loss};
+use crate::loss::Loss;
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, spec};
 
@@ -34,9 +34,10 @@ impl Frozen<model::Fitted> for v2::Model {
             hashed,
             nested,
             posterior,
+            members,
         } = working;
         let (hashed, shrunk) = hashed.as_ref().map_or((None, None), freeze_fitted);
-        let base = v1::Model {
+        Self {
             response: Frozen::freeze(response),
             missing: Frozen::freeze(missing),
             intercept: Frozen::freeze(intercept),
@@ -44,9 +45,7 @@ impl Frozen<model::Fitted> for v2::Model {
             training: Frozen::freeze(training),
             measures: Frozen::freeze(measures),
             hashed,
-        };
-        Self {
-            base,
+            members: members.as_deref().map(Frozen::freeze),
             conventions: Frozen::freeze(conventions),
             validation_rows: *validation_rows,
             warnings: vetting.warnings.clone(),
@@ -60,8 +59,7 @@ impl Frozen<model::Fitted> for v2::Model {
     }
 
     fn thaw(self) -> Thawed<model::Fitted> {
-        let v1::Model { response, missing, intercept, features, training, measures, hashed } =
-            self.base;
+        let Self { response, missing, intercept, features, training, measures, hashed, .. } = self;
         let mut fitted = model::Fitted {
             response: response.thaw()?,
             missing: missing.thaw()?,
@@ -83,6 +81,7 @@ impl Frozen<model::Fitted> for v2::Model {
                 .transpose()?,
             nested: self.nested.thaw()?,
             posterior: None,
+            members: self.members.map(|it| it.thaw().map(Into::into)).transpose()?,
         };
         fitted.posterior = self.posterior.map(|it| it.thaw(&fitted).map(Into::into)).transpose()?;
         Ok(fitted)
@@ -91,8 +90,16 @@ impl Frozen<model::Fitted> for v2::Model {
 
 impl From<v1::Model> for v2::Model {
     fn from(base: v1::Model) -> Self {
+        let v1::Model { response, missing, intercept, features, training, measures, hashed } = base;
         Self {
-            base,
+            response: response.into(),
+            missing,
+            intercept,
+            features,
+            training,
+            measures,
+            hashed,
+            members: None,
             conventions: None,
             validation_rows: 0,
             warnings: Default::default(),
@@ -106,9 +113,49 @@ impl From<v1::Model> for v2::Model {
     }
 }
 
-same_variants!(v1::Family = loss::Family {
-    Gaussian, Binomial, Poisson, Gamma, Tweedie { power }, Huber { delta }
+impl From<v1::Response> for v2::Response {
+    fn from(
+        v1::Response { family, target, positive, weight, offset, exposure }: v1::Response,
+    ) -> Self {
+        let family = match family {
+            v1::Family::Gaussian => v2::Family::Gaussian,
+            v1::Family::Binomial => v2::Family::Binomial,
+            v1::Family::Poisson => v2::Family::Poisson,
+            v1::Family::Gamma => v2::Family::Gamma,
+            v1::Family::Tweedie { power } => v2::Family::Tweedie { power },
+            v1::Family::Huber { delta } => v2::Family::Huber { delta },
+        };
+        Self {
+            family,
+            link: None,
+            estimated_theta: None,
+            target,
+            positive,
+            weight,
+            offset,
+            exposure,
+        }
+    }
+}
+
+same_variants!(v2::Family = loss::Family {
+    Gaussian, Binomial, Poisson, Gamma, Tweedie { power }, Huber { delta }, Quasipoisson,
+    NegativeBinomial { theta }, Quantile { quantile }, Multinomial
 });
+same_variants!(v2::Link = loss::Link { Identity, Logit, Log, Probit, Cloglog, Softmax });
+same_fields!(v2::Members = model::Members { by, all });
+same_fields!(
+    v2::Member = model::Member {
+        name,
+        rows,
+        converged,
+        train_loss,
+        estimated_theta,
+        measures,
+        intercept,
+        effects
+    }
+);
 same_fields!(v1::Positive = encode::Positive { label, is_text });
 same_variants!(v1::Missing = spec::Missing { Indicator, Drop, Error });
 same_fields!(v1::Estimate = model::Estimate { estimate, std_error, weight, aliased, separated });
@@ -167,20 +214,32 @@ same_fields!(
 );
 same_variants!(v1::StdErrors = spec::StdErrors { Classical, Hc1 });
 
-impl Frozen<encode::Response> for v1::Response {
+impl Frozen<encode::Response> for v2::Response {
     fn freeze(working: &encode::Response) -> Self {
         let encode::Response { loss, target, positive, weight, offset, exposure } = working.clone();
-        // Version 1 has no field for the link, so it can hold only each family's usual one.
-        match loss.link() {
-            Link::Identity | Link::Logit | Link::Log => assert_eq!(loss, Loss::of(loss.family())),
-        }
+        let (link, estimated_theta) =
+            (Frozen::freeze(&loss.unusual_link()), loss.estimated_theta());
         let (family, target) = (Frozen::freeze(&loss.family()), Frozen::freeze(&target));
-        Self { family, target, positive: Frozen::freeze(&positive), weight, offset, exposure }
+        Self {
+            family,
+            link,
+            estimated_theta,
+            target,
+            positive: Frozen::freeze(&positive),
+            weight,
+            offset,
+            exposure,
+        }
     }
 
     fn thaw(self) -> Thawed<encode::Response> {
-        let Self { family, target, positive, weight, offset, exposure } = self;
-        let (loss, target, positive) = (Loss::of(family.thaw()?), target.thaw()?, positive.thaw()?);
+        let Self { family, link, estimated_theta, target, positive, weight, offset, exposure } =
+            self;
+        let family: loss::Family = family.thaw()?;
+        let loss = Loss::with_link(family, link.thaw()?.unwrap_or(family.links()[0]))
+            .ok_or("its link is not its family's")?;
+        let (loss, target, positive) =
+            (loss.with_estimated_theta(estimated_theta), target.thaw()?, positive.thaw()?);
         Ok(encode::Response { loss, target, positive, weight, offset, exposure })
     }
 }

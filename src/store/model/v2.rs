@@ -1,5 +1,5 @@
 //! Version 2 of the model format: version 1, with how its columns are read, the effects of unseen levels of nested columns, a
-//! table in which each level has its own weight, and the sums that an update needs.
+//! table in which each level has its own weight, the sums that an update needs, more losses, and groups and classes.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,15 @@ use super::v1;
 #[derive(Serialize, Deserialize)]
 pub struct Model {
     #[serde(flatten)]
-    pub base: v1::Model,
+    pub response: Response,
+    pub missing: v1::Missing,
+    pub intercept: Option<v1::Estimate>,
+    pub features: Vec<v1::Feature>,
+    pub training: v1::Training,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measures: Option<v1::Measures>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hashed: Option<v1::Hashed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub conventions: Option<Conventions>,
     #[serde(default)]
@@ -32,6 +40,76 @@ pub struct Model {
     pub shrunk: Option<Shrunk>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub posterior: Option<Posterior>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub members: Option<Members>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Response {
+    pub family: Family,
+    /// The link, unless it is the family's usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Link>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_theta: Option<f64>,
+    pub target: v1::Expression,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub positive: Option<v1::Positive>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weight: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub offset: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Family {
+    Gaussian,
+    Binomial,
+    Poisson,
+    Gamma,
+    Tweedie { power: f64 },
+    Huber { delta: f64 },
+    Quasipoisson,
+    NegativeBinomial { theta: Option<f64> },
+    Quantile { quantile: f64 },
+    Multinomial,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Link {
+    Identity,
+    Logit,
+    Log,
+    Probit,
+    Cloglog,
+    Softmax,
+}
+
+/// The coefficients of each group, or of each class if there is no column `by`.
+#[derive(Serialize, Deserialize)]
+pub struct Members {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub by: Option<v1::Variable>,
+    pub all: Vec<Member>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Member {
+    pub name: String,
+    pub rows: u64,
+    pub converged: bool,
+    pub train_loss: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub estimated_theta: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measures: Option<v1::Measures>,
+    pub intercept: Option<v1::Estimate>,
+    /// For each of the model's features, its effect and that of its missing values.
+    pub effects: Vec<(v1::Effect, Option<v1::Estimate>)>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -39,6 +39,8 @@ const SLOT_BYTES: u64 = 88;
 
 /// L-BFGS forgets its steps if a numeric term's curvature has changed by this factor since.
 const MOST_CURVATURE_CHANGE: f64 = 4.0;
+/// The curvature is gathered again if a new shape of the loss changes it by more than this factor.
+const MOST_SHAPE_DRIFT: f64 = 1.2;
 /// Unless the loss is least squares, its curvature is gathered again after each of these steps.
 const REFRESHES: [u32; 3] = [3, 12, 40];
 
@@ -145,6 +147,17 @@ impl Refine {
             }
         }
         self.coef.terms = start.terms;
+    }
+
+    pub fn has_accepted(&self) -> bool {
+        self.search.has_accepted()
+    }
+
+    /// Goes on under a loss with a new shape, for which the past steps and gains say little.
+    pub fn reshape(&mut self, drift: f64) {
+        self.lbfgs.forget();
+        (self.gains, self.is_frozen, self.is_closing) = (Gains::default(), false, false);
+        self.wants_curvature |= drift > MOST_SHAPE_DRIFT;
     }
 
     fn table(&self, coef: &Vector) -> Table {

@@ -1,0 +1,58 @@
+//! A fit as a model.
+
+use super::Fit;
+use crate::encode::{Recipe, Terms};
+use crate::infer::{Inference, Inferred, Measures};
+use crate::model::{Fitted, Member, Members, Provenance, Training};
+use crate::solver::ClassSolution;
+use crate::stats::Moments;
+
+impl Fit {
+    /// Returns the model as it stands, for this many `rows`.
+    pub(super) fn model(
+        &self,
+        recipe: &Recipe,
+        terms: &Terms,
+        moments: &Moments,
+        rows: u64,
+        rows_from: Provenance,
+    ) -> Fitted {
+        let training = Training {
+            solver: self.spec.solver(),
+            l1: self.spec.objective.penalty.l1,
+            l2: self.spec.objective.penalty.l2,
+            rows,
+            // The places of labels have no mean.
+            mean_target: if self.spec.objective.loss.has_classes() {
+                1.0
+            } else {
+                moments.mean_target()
+            },
+            epochs: self.epochs,
+            converged: self.converged(),
+            stop_reason: None,
+            train_loss: self.train_loss.unwrap_or(0.0),
+            validation_loss: None,
+            rows_from,
+        };
+        let (problem, inferred) =
+            (self.problem(moments), self.inference.as_ref().and_then(Inference::result));
+        let mut model =
+            Fitted::new(recipe, terms, self.solution(moments), inferred, &problem, training);
+        let classes = self.solver.classes(&problem);
+        if let Some(all) = classes.first().and_then(|it| it.totals) {
+            model.measures = Some(Measures::of_classes(all));
+        }
+        let member = |ClassSolution { label, rows, solution, std_errors, .. }| {
+            let training = Training { rows, rows_from: Provenance::default(), ..model.training };
+            let inferred = Inferred { std_errors, measures: None };
+            Member::new(
+                label,
+                Fitted::new(recipe, terms, solution, Some(&inferred), &problem, training),
+            )
+        };
+        let all = Vec::from_iter(classes.into_iter().map(member));
+        model.members = (!all.is_empty()).then(|| Members { by: None, all }.into());
+        model
+    }
+}

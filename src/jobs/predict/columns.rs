@@ -1,0 +1,79 @@
+//! The columns that a model adds to the output.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, Float64Array, StringArray, UInt32Array};
+use arrow::buffer::NullBuffer;
+use arrow::compute::{cast, take};
+use arrow::datatypes::{DataType, Field};
+
+use crate::encode::Encoded;
+use crate::error::{Error, Result};
+use crate::model::{Fitted, LabelType, Scorer, UnseenCounts, probability_name};
+use crate::spec::Missing;
+
+pub const PREDICTION: &str = "prediction";
+
+pub struct OwnColumns {
+    pub fields: Vec<Field>,
+    /// The labels of the classes, in the type of the prediction, if there are any.
+    labels: Option<ArrayRef>,
+    /// Whether the columns hold the links of the predictions.
+    pub is_linear: bool,
+}
+
+impl OwnColumns {
+    pub fn new(fit: &Fitted) -> Result<Self> {
+        let names = || fit.classes().iter().map(|it| it.name.as_str());
+        let data_type = match fit.label_type() {
+            _ if fit.classes().is_empty() => DataType::Float64,
+            LabelType::Text => DataType::Utf8,
+            LabelType::Integers => DataType::Int64,
+            LabelType::Floats => DataType::Float64,
+            LabelType::Booleans => DataType::Boolean,
+        };
+        let labels =
+            cast(&StringArray::from_iter_values(names()), &data_type).map_err(Error::data)?;
+        let probabilities =
+            names().map(|it| Field::new(probability_name(it), DataType::Float64, true));
+        let fields =
+            [Field::new(PREDICTION, data_type, true)].into_iter().chain(probabilities).collect();
+        Ok(Self { fields, labels: Some(labels).filter(|it| !it.is_empty()), is_linear: false })
+    }
+
+    /// Returns the most memory that the columns take for a row.
+    pub fn row_bytes(&self, fit: &Fitted) -> u64 {
+        (8 * self.fields.len() + fit.classes().iter().map(|it| it.name.len()).max().unwrap_or(0))
+            as u64
+    }
+
+    pub fn fill(
+        &self,
+        scorer: &Scorer,
+        encoded: &Encoded,
+        unseen: &mut UnseenCounts,
+    ) -> Result<Vec<ArrayRef>> {
+        let scores = scorer.scores(encoded, unseen);
+        let (likeliest, all) =
+            (scores.likeliest(), scores.predictions(&encoded.outcomes, self.is_linear));
+        if let Some(row) =
+            all.iter().filter_map(|it| it.iter().position(|mu| !mu.is_finite())).min()
+        {
+            return Err(Error::data("the prediction overflows").at_row(row as u64));
+        }
+        let complete = (scorer.recipe.missing == Missing::Drop).then(|| encoded.complete_rows());
+        let nulls = complete.flatten().map(NullBuffer::new);
+        let likeliest =
+            || UInt32Array::new(likeliest.iter().map(|&it| it as u32).collect(), nulls.clone());
+        let labels = self
+            .labels
+            .as_ref()
+            .map(|it| take(it, &likeliest(), None))
+            .transpose()
+            .map_err(Error::data)?;
+        let numbers = all
+            .into_iter()
+            .map(|it| Arc::new(Float64Array::new(it.into(), nulls.clone())) as ArrayRef);
+        Ok(labels.into_iter().chain(numbers).collect())
+    }
+}

@@ -1,0 +1,136 @@
+//! A multinomial's coefficients as they are reported: against the first class unless there is a penalty, with finite
+//! values for those that would be infinite, and with standard errors.
+
+use serde::{Deserialize, Serialize};
+
+use super::curvature::Curvature;
+use super::descent::Descent;
+use super::frame::Frame;
+use crate::design::CONSTANT;
+use crate::linalg::{Effort, add_scaled, random_vector};
+use crate::solver::{Problem, Solution};
+
+/// A level that a class never has gets the effect that this many added rows of the class would give it.
+const ADDED_ROWS: f64 = 0.5;
+/// A coefficient is part of a direction that the rows leave undetermined if its scaled share is more than this.
+const LEAST_PART: f64 = 1e-4;
+/// It is running away if the last step would move a typical row by more than this.
+const LEAST_MOVE: f64 = 1e-2;
+
+pub struct ClassSolution {
+    pub label: String,
+    pub rows: u64,
+    pub solution: Solution,
+    pub std_errors: Vec<Option<f64>>,
+    /// This is the same for all the classes, and is known if the standard errors are.
+    pub totals: Option<ClassTotals>,
+}
+
+#[derive(Clone, Copy)]
+pub struct ClassTotals {
+    pub rank: u64,
+    pub deviance: f64,
+    pub null_deviance: f64,
+}
+
+/// What is known of each reported entry once the fit has converged.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    is_undetermined: Vec<bool>,
+    variances: Option<Vec<f64>>,
+}
+
+impl Ending {
+    /// `running` is the last step, if it would still move some rows far.
+    pub fn new(
+        frame: &Frame,
+        curvature: &Curvature,
+        running: Option<&[f64]>,
+        problem: &Problem,
+    ) -> Self {
+        let mut ending = Self { is_undetermined: vec![false; frame.entries()], variances: None };
+        if problem.objective.is_penalised() {
+            return ending;
+        }
+        let (count, parts) = (frame.count(), frame.structure.reported_combinations(problem.layout));
+        let contrast = |entry: usize| {
+            let against_first = |&(term, part): &(usize, f64)| {
+                [(term * count + entry % count, part), (term * count, -part)]
+            };
+            Vec::from_iter(
+                parts[entry / count].iter().filter(|_| entry % count > 0).flat_map(against_first),
+            )
+        };
+        let along = |entry: usize, way: &[f64]| {
+            contrast(entry).iter().map(|&(at, part)| part * way[at]).sum::<f64>().abs()
+        };
+        for (entry, mark) in ending.is_undetermined.iter_mut().enumerate() {
+            *mark = running.is_some_and(|step| {
+                along(entry, step) * frame.size_of(entry / count, problem) > LEAST_MOVE
+            });
+        }
+        let Some(joint) = curvature.joint(frame).filter(|_| curvature.is_exact) else {
+            return ending;
+        };
+        let hessian = joint.clone().finding_aliased(Effort::STEP.most_entries);
+        let (gram, inverse) = (hessian.gram(), hessian.inverse(problem.watch));
+        if !inverse.aliased().is_empty() {
+            let scale = |entry: usize| gram.get(entry, entry).sqrt();
+            let flat = inverse.unseen(gram, random_vector(hessian.layout(), scale), problem.watch);
+            for (entry, mark) in ending.is_undetermined.iter_mut().enumerate() {
+                let moving = contrast(entry).into_iter().filter(|it| flat[it.0] != 0.0);
+                *mark |= along(entry, &flat)
+                    > LEAST_PART * moving.map(|(at, part)| part.abs() / scale(at)).sum::<f64>();
+            }
+        }
+        ending.variances = frame
+            .wants_errors
+            .then(|| inverse.core().variances(&Vec::from_iter((0..frame.entries()).map(contrast))));
+        ending
+    }
+}
+
+pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
+    let (frame, mut coef) = (&descent.frame, descent.fitted().to_vec());
+    let (count, layout, ending) = (frame.count(), problem.layout, descent.ending.as_ref());
+    for (&entry, expected) in frame.hidden.iter().zip(&descent.expected) {
+        coef[entry] -= (expected / ADDED_ROWS).ln_1p();
+    }
+    let variances = ending.and_then(|it| it.variances.as_ref());
+    let totals = variances.map(|_| ClassTotals {
+        rank: (frame.layout.free().count() * (count - 1)) as u64,
+        deviance: descent.deviance,
+        null_deviance: frame.null_model(problem).1,
+    });
+    let first =
+        if problem.objective.is_penalised() { Vec::new() } else { frame.of_class(&coef, 0) };
+    let of_class = |(class, (label, own)): (usize, &(String, crate::stats::ClassCount))| {
+        let mut coef = frame.of_class(&coef, class);
+        add_scaled(&mut coef, -1.0, &first);
+        let is_separated = |&term: &usize| {
+            let entry = term * count + class;
+            frame.is_hidden(entry)
+                || frame.is_hidden(term * count)
+                || ending.is_some_and(|it| it.is_undetermined[entry])
+        };
+        let separated =
+            layout.order.iter().copied().filter(|_| class > 0).filter(is_separated).collect();
+        let mut std_errors = vec![None; layout.terms];
+        for term in frame.layout.free() {
+            std_errors[term] =
+                variances.map(|all| all[term * count + class].sqrt()).filter(|it| it.is_normal());
+        }
+        let solution =
+            Solution { separated, nestings: Vec::new(), ..frame.structure.solution(&coef, layout) };
+        ClassSolution { label: label.clone(), rows: own.rows, solution, std_errors, totals }
+    };
+    let mut all = Vec::from_iter(frame.classes.iter().enumerate().map(of_class));
+    if problem.objective.is_penalised() {
+        // Nothing decides what the intercepts have in common, so they are made to sum to 0.
+        let mean = all.iter().map(|it| it.solution.coef[CONSTANT]).sum::<f64>() / count as f64;
+        all.iter_mut()
+            .filter(|_| layout.intercept)
+            .for_each(|it| it.solution.coef[CONSTANT] -= mean);
+    }
+    all
+}

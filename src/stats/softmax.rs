@@ -1,0 +1,307 @@
+//! The deviance, gradient and curvature of a multinomial, for all its classes at once.
+//!
+//! Coefficients and gradients are stored term by term, with the classes side by side. A row with probabilities p has
+//! the curvature (diag p − ppᵀ) ⊗ xxᵀ. So with a Gram matrix weighted by pₖ·pₗ for each pair of classes, the block for
+//! that pair is minus its matrix, and a class's own block is the sum of the matrices of its pairs.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use faer::linalg::matmul::matmul;
+use faer::{Accum, MatMut, MatRef, Par};
+use fearless_simd::{Level, dispatch};
+use serde::{Deserialize, Serialize};
+
+use super::evaluated::Evaluated;
+use super::{Accumulator, Statistic, Thinning, same_terms};
+use crate::design::{Rows, triangle};
+use crate::linalg::{Gram, add_scaled};
+use crate::loss::math::exp;
+use crate::random::{Purpose, Random};
+
+/// The most probabilities that are held at once, and the most rows whose terms are.
+const TILE_VALUES: usize = 1 << 18;
+const KERNEL_ROWS: usize = 256;
+/// A probability below e to this power counts as that, so that the product of two is still a normal number.
+const LEAST_LOG_PROBABILITY: f64 = -300.0;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClassRequest {
+    /// The place of each class by its label.
+    pub places: Arc<BTreeMap<String, usize>>,
+    pub coef: Vec<f64>,
+    /// How many terms are the constant or numeric.
+    pub dense: usize,
+    pub form: CurvatureForm,
+    pub wants_curvature: bool,
+    /// How the rows of the Gram matrices are sampled, if they are, and for each class the weighted probability past
+    /// which a row is always taken.
+    pub thinning: Option<(Thinning, Vec<f64>)>,
+}
+
+/// How much of the Hessian is kept.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum CurvatureForm {
+    /// There is a Gram matrix for each pair of classes, in the order of a lower triangle.
+    Joint,
+    /// There is one for each class.
+    Blocks,
+    Diagonal,
+}
+
+/// The memory that a multinomial needs beyond a scalar fit's.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ClassBytes {
+    pub fixed: u64,
+    /// This is for one chunk's sums.
+    pub result: u64,
+    pub batch: u64,
+}
+
+impl ClassBytes {
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            fixed: self.fixed.max(other.fixed),
+            result: self.result.max(other.result),
+            batch: self.batch.max(other.batch),
+        }
+    }
+}
+
+impl CurvatureForm {
+    pub fn grams(self, classes: usize) -> usize {
+        match self {
+            Self::Joint => triangle(classes - 1),
+            Self::Blocks => classes,
+            Self::Diagonal => 0,
+        }
+    }
+}
+
+impl ClassRequest {
+    pub fn bytes(&self, terms: usize) -> ClassBytes {
+        /// The memory for each coefficient, in the solver's vectors, its past steps and the model.
+        const STATE: usize = 768;
+        let (classes, entries) = (self.places.len(), self.places.len() * terms);
+        let grams = self.form.grams(classes) * (256 + Gram::bytes(self.dense, terms, usize::MAX));
+        // The last matrix is kept while the next is built and factorised.
+        let matrices =
+            if self.form == CurvatureForm::Joint { 4 * 8 * triangle(entries) } else { 3 * grams };
+        ClassBytes {
+            fixed: (STATE * entries + grams + matrices) as u64,
+            result: (16 * entries + grams) as u64,
+            batch: (8 * TILE_VALUES + 16 * KERNEL_ROWS * (classes + self.dense + 8)) as u64,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ClassSums {
+    pub deviance: f64,
+    pub gradient: Vec<f64>,
+    pub diagonal: Vec<f64>,
+    pub grams: Vec<Gram>,
+}
+
+/// Sets `eta`, which has the classes of each row in turn, to the rows' predictors.
+fn predict(rows: &Rows, ClassRequest { coef, dense, places, .. }: &ClassRequest, eta: &mut [f64]) {
+    let classes = places.len();
+    let slopes = MatRef::from_column_major_slice(&coef[..dense * classes], classes, *dense);
+    let x =
+        MatRef::from_column_major_slice(&rows.dense, rows.stride, rows.len()).subrows(0, *dense);
+    matmul(
+        MatMut::from_column_major_slice_mut(eta, classes, rows.len()),
+        Accum::Replace,
+        slopes,
+        x,
+        1.0,
+        Par::Seq,
+    );
+    dispatch!(Level::new(), _ => for (row, eta) in eta.chunks_exact_mut(classes).enumerate() {
+        for (term, x) in rows.get(row).indicators() {
+            let effects = coef.get(term * classes..(term + 1) * classes).unwrap_or_default();
+            eta.iter_mut().zip(effects).for_each(|(eta, effect)| *eta += x * effect);
+        }
+    });
+}
+
+/// Adds the products of the rows' terms and their `amounts`, which have the classes of each row in turn. Each term
+/// `is_squared` or not.
+fn add_products(
+    rows: &mut Rows,
+    amounts: &[f64],
+    (dense, is_squared): (usize, bool),
+    sums: &mut [f64],
+) {
+    let classes = amounts.len() / rows.len();
+    rows.dense.iter_mut().filter(|_| is_squared).for_each(|x| *x *= *x);
+    let x = MatRef::from_column_major_slice(&rows.dense, rows.stride, rows.len()).subrows(0, dense);
+    let of_dense =
+        MatMut::from_column_major_slice_mut(&mut sums[..dense * classes], classes, dense);
+    matmul(
+        of_dense,
+        Accum::Add,
+        MatRef::from_column_major_slice(amounts, classes, rows.len()),
+        x.transpose(),
+        1.0,
+        Par::Seq,
+    );
+    dispatch!(Level::new(), _ => for (row, amounts) in amounts.chunks_exact(classes).enumerate() {
+        for (term, x) in rows.get(row).indicators() {
+            let (own, x) = (sums.get_mut(term * classes..(term + 1) * classes).unwrap_or_default(), if is_squared { x * x } else { x });
+            own.iter_mut().zip(amounts).for_each(|(sum, amount)| *sum += x * amount);
+        }
+    });
+}
+
+/// Turns the rows' `eta` into their probabilities, fills in their weighted `slopes`, and returns their deviance. Each row
+/// has its class and its weight in `outcomes`.
+#[inline(always)]
+fn soften(eta: &mut [f64], outcomes: &[(usize, f64)], slopes: &mut [f64]) -> f64 {
+    let (classes, mut deviance) = (eta.len() / outcomes.len(), 0.0);
+    for (eta, &(own, weight)) in eta.chunks_exact_mut(classes).zip(outcomes) {
+        let most = eta.iter().fold(f64::MIN, |most, &it| if it > most { it } else { most });
+        eta.iter_mut().for_each(|it| *it -= most);
+        deviance -= 2.0 * weight * eta[own];
+    }
+    eta.iter_mut().for_each(|it| {
+        *it = exp(if *it < LEAST_LOG_PROBABILITY { LEAST_LOG_PROBABILITY } else { *it })
+    });
+    for ((odds, slopes), &(own, weight)) in
+        eta.chunks_exact_mut(classes).zip(slopes.chunks_exact_mut(classes)).zip(outcomes)
+    {
+        // The other classes are summed apart, as subtracting from 1 would lose them where they are small.
+        let of_own = std::mem::take(&mut odds[own]);
+        let others: f64 = odds.iter().sum();
+        let scale = (of_own + others).recip();
+        odds[own] = of_own;
+        for (odds, slope) in odds.iter_mut().zip(&mut *slopes) {
+            *odds *= scale;
+            *slope = weight * *odds;
+        }
+        slopes[own] = -weight * others * scale;
+        deviance += 2.0 * weight * (others + (of_own - 1.0)).ln_1p();
+    }
+    deviance
+}
+
+impl ClassSums {
+    /// Adds the Gram matrices of the rows from `first` on, which have these `probabilities`.
+    fn add_grams(
+        &mut self,
+        at: &Evaluated,
+        request: &ClassRequest,
+        first: usize,
+        probabilities: &[f64],
+    ) {
+        let (batch, outcomes, classes) = (&at.rows.batch, at.rows.outcomes, request.places.len());
+        let rows = first..first + probabilities.len() / classes;
+        let of_row = |row: usize| &probabilities[(row - first) * classes..][..classes];
+        let mut weights = vec![0.0; batch.rows];
+        let mut picks = vec![(Vec::from_iter(rows.start as u32..rows.end as u32), 1.0)];
+        if let Some((thinning, limits)) = &request.thinning {
+            let is_heavy = |&row: &usize| {
+                of_row(row)
+                    .iter()
+                    .zip(limits)
+                    .any(|(it, &most)| it * outcomes.weight_of(row) > most)
+            };
+            rows.clone().filter(is_heavy).for_each(|row| weights[row] = f64::INFINITY);
+            let mut random = Random::new(0, Purpose::Thinning, 1, at.rows.ordinal);
+            picks = thinning.pick(batch, Some(&weights), &mut random, at.rows.ordinal).collect();
+            picks.iter_mut().for_each(|it| it.0.retain(|&row| rows.contains(&(row as usize))));
+        }
+        self.grams.resize_with(request.form.grams(classes), || Gram::bounded(request.dense));
+        let pairs = (0..classes).flat_map(|a| {
+            match request.form {
+                CurvatureForm::Joint => 0..a,
+                _ => a..a + 1,
+            }
+            .map(move |b| (a, b))
+        });
+        for (gram, (a, b)) in self.grams.iter_mut().zip(pairs) {
+            gram.grow(at.rows.terms);
+            for (picks, times) in picks.iter().filter(|it| !it.0.is_empty()) {
+                for row in picks.iter().map(|&row| row as usize) {
+                    let own = of_row(row);
+                    weights[row] = outcomes.weight_of(row)
+                        * own[a]
+                        * if a == b { (1.0 - own[a]).max(f64::EPSILON) } else { own[b] };
+                }
+                gram.add(batch, picks, *times, Some(&weights));
+            }
+        }
+    }
+}
+
+impl Statistic for ClassSums {
+    fn add(&mut self, at: &Evaluated) {
+        let (batch, outcomes) = (&at.rows.batch, at.rows.outcomes);
+        let (Some(request), Some(labels)) = (&at.request.classes, &outcomes.labels) else { return };
+        let (classes, places) =
+            (request.places.len(), Vec::from_iter(labels.iter().map(|it| request.places.get(it))));
+        // Only rows that have changed since the first pass can have another class, and the fit then fails.
+        let own = |row: usize| {
+            places[outcomes.target[row] as usize]
+                .map_or((0, f64::NAN), |&it| (it, outcomes.weight_of(row)))
+        };
+        let of_rows = Vec::from_iter((0..batch.rows).map(own));
+        let (wants_diagonal, every_row) = (
+            request.wants_curvature && request.form == CurvatureForm::Diagonal,
+            Vec::from_iter(0..batch.rows as u32),
+        );
+        self.gradient.resize(request.coef.len(), 0.0);
+        self.diagonal.resize(if wants_diagonal { request.coef.len() } else { 0 }, 0.0);
+        let (mut rows, mut probabilities, mut amounts) = (Rows::default(), Vec::new(), Vec::new());
+        for tile in every_row.chunks(TILE_VALUES / classes) {
+            probabilities.resize(tile.len() * classes, 0.0);
+            for (picks, probabilities) in
+                tile.chunks(KERNEL_ROWS).zip(probabilities.chunks_mut(KERNEL_ROWS * classes))
+            {
+                let outcomes = &of_rows[picks[0] as usize..][..picks.len()];
+                rows.fill(batch, picks);
+                amounts.resize(probabilities.len(), 0.0);
+                predict(&rows, request, probabilities);
+                self.deviance +=
+                    dispatch!(Level::new(), _ => soften(probabilities, outcomes, &mut amounts));
+                add_products(&mut rows, &amounts, (request.dense, false), &mut self.gradient);
+                if wants_diagonal {
+                    let weights = outcomes.iter().flat_map(|it| std::iter::repeat_n(it.1, classes));
+                    amounts.iter_mut().zip(&*probabilities).zip(weights).for_each(
+                        |((amount, it), weight)| {
+                            *amount = weight * it * (1.0 - it).max(f64::EPSILON)
+                        },
+                    );
+                    add_products(&mut rows, &amounts, (request.dense, true), &mut self.diagonal);
+                }
+            }
+            if request.wants_curvature && !wants_diagonal {
+                self.add_grams(at, request, tile[0] as usize, &probabilities);
+            }
+        }
+    }
+}
+
+impl Accumulator for ClassSums {
+    /// Every term is known before these sums are asked for, so none is renumbered.
+    fn merge(&mut self, other: Self, _: &[usize]) {
+        self.deviance += other.deviance;
+        for (own, added) in
+            [(&mut self.gradient, other.gradient), (&mut self.diagonal, other.diagonal)]
+        {
+            own.resize(own.len().max(added.len()), 0.0);
+            add_scaled(own, 1.0, &added);
+        }
+        for (at, added) in other.grams.into_iter().enumerate() {
+            match self.grams.get_mut(at) {
+                Some(own) => own.merge(&added, &same_terms(added.terms())),
+                None => self.grams.push(added),
+            }
+        }
+    }
+
+    fn bytes(&self) -> usize {
+        8 * (self.gradient.len() + self.diagonal.len())
+            + self.grams.iter().map(|it| 256 + it.size()).sum::<usize>()
+    }
+}
