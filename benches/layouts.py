@@ -107,6 +107,8 @@ LAYOUTS: dict[str, Maker] = {
     "clicks": workload("clicks"),
     "embed": workload("embed"),
     "trips": workload("trips"),
+    "classes": workload("classes"),
+    "stores": workload("stores"),
     "one-file": one_file,
     "one-row-group": one_row_group,
     "one-record-batch": one_record_batch,

@@ -33,7 +33,7 @@ pub use keys::{ABSENT, Capacity, Keys, NULL_LEVEL};
 pub use layout::{Coding, Layout, NumericTerm, ShrunkColumn};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
-pub use table::{MOST_HASH_BITS, Slots, Table};
+pub use table::{MOST_HASH_BITS, Run, Slots, Table};
 pub use warm_start::{FeatureStart, WarmStart};
 
 /// The term whose column is all ones.

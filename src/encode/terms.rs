@@ -24,23 +24,23 @@ pub struct Limits {
     pub levels: usize,
     /// Whether a column with more levels is hashed, and not refused.
     pub hashes: bool,
-    /// The option that allows no column to be shrunk, if one does.
-    pub unshrunk_under: Option<&'static str>,
+    /// Whether there is a fit for each group, so that no column can be shrunk.
+    pub is_grouped: bool,
 }
 
 impl Limits {
-    pub const NONE: Self = Self { levels: usize::MAX, hashes: false, unshrunk_under: None };
+    pub const NONE: Self = Self { levels: usize::MAX, hashes: false, is_grouped: false };
 
     /// Returns the error for a feature that has too many levels.
     pub fn refuse(self, feature: &Feature) -> Error {
         let named =
             Vec::from_iter(feature.factors().map(|it| format!("C({})", it.value))).join(":");
         let most = Count(self.levels as u64);
-        let problem = match self.unshrunk_under {
-            Some(flag) => format!(
-                "has more than {most} levels, and {flag} shrinks no column; in a --formula, {named} gives each a coefficient; or raise --max-levels, or --exclude it"
+        let problem = match self.is_grouped {
+            true => format!(
+                "has more than {most} levels, and --by shrinks no column; in a --formula, {named} gives each a coefficient; or raise --max-levels, or --exclude it"
             ),
-            None => format!(
+            false => format!(
                 "has more than {most} levels; in a --formula, {named} gives each a coefficient and {} shrinks \
              them; or raise --max-levels, or --exclude it (--solver sgd hashes such columns)",
                 feature.as_shrunk(),

@@ -108,7 +108,9 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
             + matrices * gram
             + working_set
             + rows
-            + request.classes.as_ref().map_or(0, |it| it.bytes(terms).result)
+            + request.classes.as_ref().map_or(0, |it| {
+                it.bytes(terms, hashed_levels(hashed, data) * chunk_rows(data)).result
+            })
     };
     query.requests.iter().map(of_request).sum()
 }
@@ -219,8 +221,10 @@ impl<'a> Memory<'a> {
         query: &Query,
         table_bytes: u64,
     ) -> Result<Option<(Room, Budget)>> {
-        let (features, is_online) =
-            (terms.hashed().len(), query.requests.iter().all(|it| it.table.is_none()));
+        let (features, is_online) = (
+            terms.hashed().len(),
+            query.requests.iter().all(|it| it.table.is_none() && it.classes.is_none()),
+        );
         let table = |bytes: u64| (features > 0).then_some(TableUse { bytes, features, is_online });
         let has_room = |it: &TableUse| it.bytes >= table_bytes && table(it.bytes) == now.table;
         let any = |wants: fn(&Request) -> bool| query.requests.iter().any(wants);
@@ -238,7 +242,12 @@ impl<'a> Memory<'a> {
                 .requests
                 .iter()
                 .filter_map(|it| it.classes.as_ref())
-                .map(|it| it.bytes(terms.count()))
+                .map(|it| {
+                    it.bytes(
+                        terms.count(),
+                        hashed_levels(features, self.data) * chunk_rows(self.data),
+                    )
+                })
                 .fold(now.of_classes, ClassBytes::max),
             table: now.table.filter(has_room).or(table(table_bytes)),
         };
@@ -344,7 +353,7 @@ impl<'a> Memory<'a> {
         let dense = 1 + data.recipe.numeric_features();
         let most_full = if room.is_full { usize::MAX } else { Gram::most_full(dense) };
         let in_gram = match room.table {
-            Some(table) if table.is_online => dense,
+            Some(table) if table.is_online && !data.recipe.response.loss.has_classes() => dense,
             _ => room.terms.min(terms),
         };
         let terms = in_gram.max(terms.min(room.terms));

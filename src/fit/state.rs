@@ -8,7 +8,7 @@ use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
 use crate::model::{Scored, Unmet};
-use crate::stats::{Answer, Counts, Moments, Past, RowSet};
+use crate::stats::{Accumulator, Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
@@ -104,7 +104,9 @@ impl State {
 
     /// Tells the backend how much memory the solvers' hash tables now need.
     pub(super) fn note_table_bytes(&mut self) {
-        self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).sum();
+        // A list of levels is copied as it grows.
+        let listed = self.pass.partial.answer.sums.iter().map(|it| 2 * it.enrolment.bytes() as u64);
+        self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).chain(listed).sum();
     }
 
     pub fn is_finished(&self) -> bool {

@@ -1,9 +1,12 @@
 //! The further sets of coefficients that a model may have over its features: one for each group under `--by`, or
 //! one for each class.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
-use super::{Effect, Estimate, Fitted, FittedFeature, Training};
+use super::{Effect, Estimate, Fitted, FittedFeature, FittedTable, Training};
+use crate::design::{Floats, Table};
 use crate::encode::{Response, Variable};
 use crate::infer::Measures;
 
@@ -26,6 +29,8 @@ pub struct Member {
     pub intercept: Option<Estimate>,
     /// For each of the model's features, its effect and that of its missing values.
     pub effects: Vec<(Effect, Option<Estimate>)>,
+    /// A class's weights for the levels in the model's table.
+    pub weights: Option<Arc<Floats>>,
 }
 
 impl Member {
@@ -44,6 +49,7 @@ impl Member {
             measures: fit.measures,
             intercept: fit.intercept,
             effects,
+            weights: fit.hashed.map(|it| it.table.weights),
         }
     }
 
@@ -69,7 +75,8 @@ impl Member {
             + 64
             + self.name.len()
             + 128 * self.estimates().count()
-            + names.sum::<usize>()) as u64
+            + names.sum::<usize>()
+            + self.weights.as_ref().map_or(0, |it| 4 * it.0.len())) as u64
     }
 }
 
@@ -125,7 +132,11 @@ impl Fitted {
             validation_rows: 0,
             vetting: Default::default(),
             measures: member.measures.clone(),
-            hashed: None,
+            hashed: self
+                .hashed
+                .clone()
+                .zip(member.weights.clone())
+                .map(|(own, weights)| FittedTable { table: Table { weights, ..own.table }, ..own }),
             nested: Vec::new(),
             posterior: None,
             members: None,
@@ -138,7 +149,10 @@ impl Fitted {
             std::mem::discriminant(&own.effect) == std::mem::discriminant(effect)
         };
         let is_sound = |it: &Member| {
-            it.effects.len() == self.features.len()
+            let weights =
+                it.weights.as_ref().map(|it| it.0.iter().filter(|it| it.is_finite()).count());
+            weights == self.hashed.as_ref().map(|it| it.table.slots.count())
+                && it.effects.len() == self.features.len()
                 && self.features.iter().zip(&it.effects).all(is_alike)
                 && it.estimates().all(|it| it.estimate.is_finite())
         };

@@ -1,9 +1,11 @@
 //! The coefficients of one group or class, in the terms of the whole model's scorer.
 
+use std::sync::Arc;
+
 use super::score::Fallback;
 use super::{Effect, Member};
-use crate::design::Batch;
 use crate::design::kernels::centred_value;
+use crate::design::{Batch, Coded, Floats};
 use crate::encode::Terms;
 use crate::loss::Loss;
 
@@ -15,6 +17,7 @@ pub struct Predictor {
     /// The other terms that the member has, ascending. A group lacks the levels that its rows did not have.
     indicators: Vec<(u32, f64)>,
     fallbacks: Vec<Fallback>,
+    weights: Option<Arc<Floats>>,
 }
 
 impl Predictor {
@@ -41,6 +44,7 @@ impl Predictor {
             loss: loss.with_estimated_theta(member.estimated_theta),
             dense,
             indicators,
+            weights: member.weights.clone(),
             fallbacks: Fallback::of_all(&terms.features, member.effects.iter().map(|it| &it.0)),
         }
     }
@@ -55,11 +59,23 @@ impl Predictor {
         })
     }
 
-    /// Returns `eta` for all the rows.
-    pub fn eta(&self, batch: &Batch, owners: &[(usize, bool)]) -> Vec<f64> {
+    /// Returns `eta` for all the rows. Each shrunk column comes with the slots of its levels.
+    pub fn eta(
+        &self,
+        batch: &Batch,
+        shrunk: &[(Coded, Vec<u32>)],
+        owners: &[(usize, bool)],
+    ) -> Vec<f64> {
         let indicators = (self.dense.len()..owners.len())
             .map(|it| self.coef(it as u32, owners).unwrap_or_else(|it| it));
-        batch.eta(&Vec::from_iter(self.dense.iter().copied().chain(indicators)))
+        let mut eta = batch.eta(&Vec::from_iter(self.dense.iter().copied().chain(indicators)));
+        for ((column, slots), weights) in shrunk.iter().zip(self.weights.iter().cycle()) {
+            column.add_effects(
+                &Vec::from_iter(weights.gather(slots).into_iter().map(f64::from)),
+                &mut eta,
+            );
+        }
+        eta
     }
 
     /// Returns `eta` for one row, and tells `lacks` of each of its terms that the member has no coefficient for.

@@ -214,12 +214,14 @@ impl Scorer {
         binder.gives_names = true;
         let (batch, hashed) = binder.bind(encoded);
         let mut eta = self.of_terms(&batch, &binder, unseen);
-        hashed.iter().for_each(|column| self.add_hashed(column, &mut eta, unseen));
+        let slots =
+            Vec::from_iter(hashed.iter().map(|column| self.add_hashed(column, &mut eta, unseen)));
+        let shrunk = Vec::from_iter(hashed.into_iter().zip(slots));
         let new = binder.findings.terms().map(|(feature, level)| (feature, level.is_none()));
         let owners = Vec::from_iter(self.owners.iter().copied().chain(new));
         if loss.has_classes() {
             let scores = Scores::of_classes(
-                self.members.iter().map(|it| it.eta(&batch, &owners)).collect(),
+                self.members.iter().map(|it| it.eta(&batch, &shrunk, &owners)).collect(),
                 &self.places,
             );
             let outcomes = &encoded.outcomes;
@@ -250,8 +252,9 @@ impl Scorer {
         Scores::Scalar { eta, loss, others }
     }
 
-    fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) {
-        let Some(table) = &self.table else { return };
+    /// Adds a shrunk column's effects to `eta`, and returns the slots of its levels.
+    fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) -> Vec<u32> {
+        let Some(table) = &self.table else { return Vec::new() };
         let indices = table.add_effects(column, self.scales[column.feature], eta);
         // Unseen words and tags are expected, so they are not counted.
         if column.rows.is_none() && indices.contains(&ABSENT) {
@@ -261,6 +264,7 @@ impl Scorer {
             let levels = absent.filter_map(|level| column.names.as_ref()?.get(level));
             unseen.features.entry((column.feature, false)).or_default().add(rows as u64, levels);
         }
+        indices
     }
 
     fn of_terms(&self, batch: &Batch, binder: &Binder, unseen: &mut UnseenCounts) -> Vec<f64> {

@@ -2,7 +2,9 @@
 
 use serde::Serialize;
 
-use super::{Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Model, Summary};
+use super::{
+    Coefficient, Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Model, Summary,
+};
 use crate::error::{Count, Error, ErrorKind, Result, listed};
 use crate::solver::MOST_NAMED_LEVELS;
 
@@ -48,9 +50,23 @@ impl Model {
                 format!("the model has no shrunk term {name:?}; {known}"),
             ));
         };
-        let features = vec![fit.with_levels(at).ok_or_else(|| fit.nameless(at))?];
-        let Summary { coefficients, .. } =
-            Fitted { intercept: None, features, hashed: None, ..fit.clone() }.summary();
+        let of = |fit: &Fitted, class: Option<&String>| {
+            let features = vec![fit.with_levels(at).ok_or_else(|| fit.nameless(at))?];
+            let all = Fitted { intercept: None, features, hashed: None, ..fit.clone() }
+                .own_summary()
+                .coefficients;
+            Ok(Vec::from_iter(
+                all.into_iter().map(|it| Coefficient { class: class.cloned(), ..it }),
+            ))
+        };
+        let coefficients = match fit.reported_classes() {
+            [] => of(fit, None)?,
+            classes => classes
+                .iter()
+                .map(|it| of(&fit.of_member(it), Some(&it.name)))
+                .collect::<Result<Vec<_>>>()?
+                .concat(),
+        };
         Ok(Summary { coefficients, std_errors: None, ..fit.summary() })
     }
 }

@@ -37,10 +37,9 @@ impl TrainOptions {
         };
         let sums = [("--cache", self.cache.is_some()), ("--update", self.update.is_some())];
         let gd = ("--solver gd", self.solver == Solver::Gd);
-        let text = ("--text", !self.text.is_empty());
+
         let of_classes = [
             gd,
-            text,
             ("--by", self.by.is_some()),
             ("--offset", self.offset.is_some()),
             ("--warm-start", self.warm_start.is_some()),
@@ -48,7 +47,7 @@ impl TrainOptions {
         ];
         let of_groups = [
             gd,
-            text,
+            ("--text", !self.text.is_empty()),
             sums[0],
             sums[1],
             ("--patience", self.patience.is_some()),
@@ -208,7 +207,6 @@ impl TrainOptions {
             ("--solver gd", self.solver == Solver::Gd),
             ("--cache", self.cache.is_some()),
             ("--by", self.by.is_some()),
-            ("--family multinomial", self.loss().has_classes()),
             ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
         ];
         match conflicts.into_iter().find(|it| it.1) {

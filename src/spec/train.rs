@@ -198,7 +198,7 @@ impl TrainOptions {
             intercept: self.intercept,
             missing: self.missing,
             max_levels: self.max_levels,
-            may_hash: self.solver == Solver::Sgd && self.by.is_none() && !self.loss().has_classes(),
+            may_hash: self.solver == Solver::Sgd && self.by.is_none(),
             fits_as_written: self.solver != Solver::Sgd
                 || !(self.limits_levels
                     || self.max_levels != DEFAULT_MAX_LEVELS
@@ -260,14 +260,6 @@ impl ColumnSpec {
     /// Returns whether columns that are not named can be features.
     pub fn has_others(&self) -> bool {
         self.features.is_none() && self.formula.as_ref().is_none_or(Formula::has_others)
-    }
-
-    /// Returns the option under which no column can be shrunk, if there is one.
-    pub fn unshrunk_under(&self) -> Option<&'static str> {
-        self.by
-            .as_ref()
-            .map(|_| "--by")
-            .or(self.loss.has_classes().then_some("--family multinomial"))
     }
 
     /// Returns the columns that are features by name.

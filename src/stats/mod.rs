@@ -8,6 +8,7 @@ mod accidents;
 mod answer;
 mod binned;
 mod class_counts;
+mod class_table;
 mod counts;
 mod enrolment;
 mod evaluated;

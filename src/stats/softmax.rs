@@ -12,9 +12,10 @@ use faer::{Accum, MatMut, MatRef, Par};
 use fearless_simd::{Level, dispatch};
 use serde::{Deserialize, Serialize};
 
+use super::class_table::ClassTableSums;
 use super::evaluated::Evaluated;
 use super::{Accumulator, Statistic, Thinning, same_terms};
-use crate::design::{Rows, triangle};
+use crate::design::{Rows, Table, triangle};
 use crate::linalg::{Gram, add_scaled};
 use crate::loss::math::exp;
 use crate::random::{Purpose, Random};
@@ -30,6 +31,8 @@ pub struct ClassRequest {
     /// The place of each class by its label.
     pub places: Arc<BTreeMap<String, usize>>,
     pub coef: Vec<f64>,
+    /// The shrunk levels' weights, each slot's for all the classes.
+    pub table: Option<Table>,
     /// How many terms are the constant or numeric.
     pub dense: usize,
     pub form: CurvatureForm,
@@ -79,7 +82,8 @@ impl CurvatureForm {
 }
 
 impl ClassRequest {
-    pub fn bytes(&self, terms: usize) -> ClassBytes {
+    /// Returns the memory for this many terms, if a chunk has up to this many entries in its shrunk columns.
+    pub fn bytes(&self, terms: usize, chunk_entries: u64) -> ClassBytes {
         /// The memory for each coefficient, in the solver's vectors, its past steps and the model.
         const STATE: usize = 768;
         let (classes, entries) = (self.places.len(), self.places.len() * terms);
@@ -87,10 +91,12 @@ impl ClassRequest {
         // The last matrix is kept while the next is built and factorised.
         let matrices =
             if self.form == CurvatureForm::Joint { 4 * 8 * triangle(entries) } else { 3 * grams };
+        let slots =
+            self.table.as_ref().map_or(0, |it| it.slots.count()).min(chunk_entries as usize);
         ClassBytes {
             fixed: (STATE * entries + grams + matrices) as u64,
-            result: (16 * entries + grams) as u64,
-            batch: (8 * TILE_VALUES + 16 * KERNEL_ROWS * (classes + self.dense + 8)) as u64,
+            result: (16 * entries + grams + slots * (40 + 16 * classes)) as u64,
+            batch: (8 * TILE_VALUES + 24 * KERNEL_ROWS * (classes + self.dense + 8)) as u64,
         }
     }
 }
@@ -101,6 +107,7 @@ pub struct ClassSums {
     pub gradient: Vec<f64>,
     pub diagonal: Vec<f64>,
     pub grams: Vec<Gram>,
+    pub table: ClassTableSums,
 }
 
 /// Sets `eta`, which has the classes of each row in turn, to the rows' predictors.
@@ -252,27 +259,38 @@ impl Statistic for ClassSums {
         );
         self.gradient.resize(request.coef.len(), 0.0);
         self.diagonal.resize(if wants_diagonal { request.coef.len() } else { 0 }, 0.0);
-        let (mut rows, mut probabilities, mut amounts) = (Rows::default(), Vec::new(), Vec::new());
+        let (mut rows, mut probabilities, mut amounts, mut curvatures) =
+            (Rows::default(), Vec::new(), Vec::new(), Vec::new());
+        let shrunk = request
+            .table
+            .as_ref()
+            .map_or(Vec::new(), |it| self.table.enter(&at.rows.coded, it, classes));
+        self.table.squared_weights += of_rows.iter().map(|it| it.1 * it.1).sum::<f64>();
         for tile in every_row.chunks(TILE_VALUES / classes) {
             probabilities.resize(tile.len() * classes, 0.0);
             for (picks, probabilities) in
                 tile.chunks(KERNEL_ROWS).zip(probabilities.chunks_mut(KERNEL_ROWS * classes))
             {
-                let outcomes = &of_rows[picks[0] as usize..][..picks.len()];
+                let (outcomes, place) =
+                    (&of_rows[picks[0] as usize..][..picks.len()], (picks[0] as usize, classes));
                 rows.fill(batch, picks);
                 amounts.resize(probabilities.len(), 0.0);
                 predict(&rows, request, probabilities);
+                dispatch!(Level::new(), _ => shrunk.iter().for_each(|it| it.add_effects(place, probabilities)));
                 self.deviance +=
                     dispatch!(Level::new(), _ => soften(probabilities, outcomes, &mut amounts));
                 add_products(&mut rows, &amounts, (request.dense, false), &mut self.gradient);
+                if wants_diagonal || !shrunk.is_empty() {
+                    curvatures.clear();
+                    for (own, &(_, weight)) in probabilities.chunks_exact(classes).zip(outcomes) {
+                        curvatures.extend(
+                            own.iter().map(|it| weight * it * (1.0 - it).max(f64::EPSILON)),
+                        );
+                    }
+                    dispatch!(Level::new(), _ => self.table.add(&shrunk, place, &amounts, &curvatures));
+                }
                 if wants_diagonal {
-                    let weights = outcomes.iter().flat_map(|it| std::iter::repeat_n(it.1, classes));
-                    amounts.iter_mut().zip(&*probabilities).zip(weights).for_each(
-                        |((amount, it), weight)| {
-                            *amount = weight * it * (1.0 - it).max(f64::EPSILON)
-                        },
-                    );
-                    add_products(&mut rows, &amounts, (request.dense, true), &mut self.diagonal);
+                    add_products(&mut rows, &curvatures, (request.dense, true), &mut self.diagonal);
                 }
             }
             if request.wants_curvature && !wants_diagonal {
@@ -286,6 +304,7 @@ impl Accumulator for ClassSums {
     /// Every term is known before these sums are asked for, so none is renumbered.
     fn merge(&mut self, other: Self, _: &[usize]) {
         self.deviance += other.deviance;
+        self.table.merge(other.table);
         for (own, added) in
             [(&mut self.gradient, other.gradient), (&mut self.diagonal, other.diagonal)]
         {
@@ -301,7 +320,8 @@ impl Accumulator for ClassSums {
     }
 
     fn bytes(&self) -> usize {
-        8 * (self.gradient.len() + self.diagonal.len())
+        self.table.bytes()
+            + 8 * (self.gradient.len() + self.diagonal.len())
             + self.grams.iter().map(|it| 256 + it.size()).sum::<usize>()
     }
 }

@@ -81,7 +81,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         && !has_errors
     {
         observer(Event::Note(format!(
-            "there are no standard errors: beside shrunk effects they need at most {} levels, no --update \
+            "there are no standard errors: beside shrunk effects they need at most {} levels, no classes, no --update \
              and no nearly collinear columns",
             Count(MOST_LEVELS_FOR_ERRORS as u64)
         )));
@@ -90,6 +90,7 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         && fit.response.loss.has_classes()
         && fit.training.converged
         && fit.measures.is_none()
+        && fit.hashed.is_none()
     {
         observer(Event::Note(format!(
             "there are no standard errors: they need at most {MOST_JOINT_CLASSES} classes, with {} coefficients in all",

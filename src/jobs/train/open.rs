@@ -76,7 +76,7 @@ pub fn open(
         limits: Limits {
             levels: spec.columns.max_levels,
             hashes: spec.columns.may_hash,
-            unshrunk_under: spec.columns.unshrunk_under(),
+            is_grouped: recipe.by.is_some(),
         },
         hash_bits: spec.columns.hash_bits,
         identities: inputs.into_iter().map(|input| input.identity).collect(),
@@ -116,11 +116,9 @@ fn choose(
         observer,
     )?;
     if let Some(tags) = recipe.features.iter().find(|it| it.is_set() && !spec.may_hash) {
-        let problem = match spec.unshrunk_under() {
-            Some(flag) => format!("holds tags, which do not go with {flag}; --exclude it"),
-            None => {
-                "holds tags, which only --solver sgd hashes; use that, or --exclude it".to_owned()
-            }
+        let problem = match spec.by {
+            Some(_) => "holds tags, which do not go with --by; --exclude it",
+            None => "holds tags, which only --solver sgd hashes; use that, or --exclude it",
         };
         return Err(Error::data(problem).in_column(&tags.name));
     }

@@ -4,7 +4,6 @@
 //! together with that term, and only the prior tells them from it. A diagonal would be wrong by far in
 //! both ways, so each column's margin is eliminated from its block exactly.
 
-use super::Units;
 use crate::design::{CONSTANT, Floats, Slots};
 use crate::linalg::Gram;
 use crate::solver::Problem;
@@ -16,7 +15,9 @@ pub struct Blocks<'a> {
     /// The curvature of each slot.
     pub diagonal: &'a Floats,
     pub penalty: &'a Penalty,
-    pub units: &'a Units,
+    /// For each feature, the factor that turns a weight into a coefficient, and the unit of the loss.
+    pub scales: &'a [f64],
+    pub unit: f64,
     /// The terms' Gram matrix.
     pub gram: &'a Gram,
     pub problem: &'a Problem<'a>,
@@ -39,8 +40,7 @@ impl Blocks<'_> {
             let margin = if is_used { column.margin.as_slice() } else { &[] };
             let outside =
                 column.outside_margin.map(|key| self.slots.find(feature, &[key])[0] as usize);
-            let (scale, own) =
-                (self.units.scales[feature], |at: usize| f64::from(self.diagonal.0[at]));
+            let (scale, own) = (self.scales[feature], |at: usize| f64::from(self.diagonal.0[at]));
             let shared =
                 |at: usize| if margin.is_empty() || Some(at) == outside { 0.0 } else { own(at) };
             let ridge: f64 = margin
@@ -48,10 +48,10 @@ impl Blocks<'_> {
                 .map(|&(term, part)| self.penalty.terms[term].l2 * (part * scale).powi(2))
                 .sum();
             let whole = match column.is_set {
-                true => run.range().map(own).fold(
-                    self.gram.get(CONSTANT, CONSTANT) * scale * scale / self.units.loss,
-                    f64::max,
-                ),
+                true => run
+                    .range()
+                    .map(own)
+                    .fold(self.gram.get(CONSTANT, CONSTANT) * scale * scale / self.unit, f64::max),
                 false => run.range().map(shared).sum::<f64>() + ridge,
             }
             .max(f64::MIN_POSITIVE);

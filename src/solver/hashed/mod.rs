@@ -30,6 +30,10 @@ pub use online::MOST_NAMED_LEVELS;
 use online::Online;
 pub use refine::MOST_LEVELS_FOR_ERRORS;
 use refine::Refine;
+pub(super) use {
+    blocks::Blocks,
+    refine::{SLOT_BYTES, history},
+};
 
 /// What a solver has learnt of the hashed columns.
 pub struct FittedWeights {

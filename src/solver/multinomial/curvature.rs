@@ -97,7 +97,10 @@ impl Curvature {
         smooth.terms.iter_mut().for_each(|it| it.l1 = 0.0);
         let hessians = match frame.form {
             CurvatureForm::Joint => {
-                let (gram, penalty) = (joined(frame, &grams), frame.for_entries(penalty));
+                let (gram, penalty) = (
+                    joined(frame, &grams),
+                    frame.for_entries(if frame.is_direct() { penalty } else { &smooth }),
+                );
                 let damping = (0..frame.entries()).map(|it| damped(it, gram.get(it, it))).collect();
                 vec![Hessian::new(gram, joint_layout(frame, &penalty), penalty).damped(damping)]
             }

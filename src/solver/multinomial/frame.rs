@@ -93,6 +93,11 @@ impl Frame {
         self.count() * self.layout.terms
     }
 
+    /// Returns whether the whole Hessian is kept and there are no shrunk levels, so that a step can be Newton's own.
+    pub fn is_direct(&self) -> bool {
+        self.form == CurvatureForm::Joint && self.layout.shrunk.is_empty()
+    }
+
     pub fn is_hidden(&self, entry: usize) -> bool {
         self.hidden.binary_search(&entry).is_ok()
     }

@@ -1,6 +1,6 @@
 //! Softmax regression, under `sgd` and `newton` alike.
 //!
-//! A survey finds the classes, the terms and those that are aliased. Newton's method on the sample gives a start. Each
+//! A survey finds the classes, the shrunk levels, the terms and those that are aliased. Newton's method on the sample gives a start. Each
 //! epoch then takes the exact gradient and an L-BFGS step, preconditioned by as much of the Hessian as is small
 //! enough to keep. For standard errors, a last epoch sums the whole Hessian over every row.
 
@@ -8,18 +8,20 @@ mod curvature;
 mod descent;
 mod frame;
 mod report;
+mod shrunk;
 
 use descent::Descent;
 use frame::Frame;
 pub use frame::{MOST_JOINT_CLASSES, MOST_JOINT_TERMS};
 pub use report::{ClassSolution, ClassTotals};
 use serde::{Deserialize, Serialize};
+use shrunk::Shrunk;
 
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Setting, Share, Solution,
-    Solver, Span, Uptake,
+    Abilities, Coefficients, Coverage, Diverged, MOST_NAMED_LEVELS, Objective, Problem, Setting,
+    Share, Solution, Solver, Span, Uptake,
 };
-use crate::design::Layout;
+use crate::design::{Capacity, Layout, Slots};
 use crate::stats::{GramKind, Request, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -27,6 +29,7 @@ pub struct Multinomial {
     objective: Objective,
     abilities: Abilities,
     wants_errors: bool,
+    hash_bits: u32,
     phase: Phase,
     steps: u64,
 }
@@ -35,14 +38,23 @@ pub struct Multinomial {
 enum Phase {
     /// A first look at the sample fixes the columns' centres.
     Glancing,
-    Surveying,
+    Surveying {
+        capacity: usize,
+    },
     Descending(Box<Descent>),
 }
 
 impl Multinomial {
     pub fn new(objective: Objective, setting: &Setting) -> Self {
         let (abilities, wants_errors) = (setting.abilities, setting.information.is_some());
-        Self { objective, abilities, wants_errors, phase: Phase::Glancing, steps: 0 }
+        Self {
+            objective,
+            abilities,
+            wants_errors,
+            hash_bits: setting.hash_bits.unwrap_or(0),
+            phase: Phase::Glancing,
+            steps: 0,
+        }
     }
 
     fn descent(&self) -> Option<&Descent> {
@@ -54,37 +66,56 @@ impl Solver for Multinomial {
     fn span(&self) -> Span {
         match &self.phase {
             Phase::Glancing => Span::Sample,
-            Phase::Surveying => Span::Survey,
+            Phase::Surveying { .. } => Span::Survey,
             Phase::Descending(descent) if descent.is_sampling() => Span::Sample,
             Phase::Descending(_) => Span::Whole,
         }
     }
 
-    fn request(&self, share: &Share, _: &Layout) -> Request {
-        let gram =
-            if matches!(self.phase, Phase::Surveying) { GramKind::Exact } else { GramKind::None };
-        let classes = self.descent().map(|it| it.request(share, self.abilities.rows));
-        Request { classes, ..self.objective.request(Vec::new(), gram) }
+    fn request(&self, share: &Share, layout: &Layout) -> Request {
+        let Phase::Surveying { capacity } = self.phase else {
+            let classes = self.descent().map(|it| it.request(share, self.abilities.rows));
+            return Request { classes, ..self.objective.request(Vec::new(), GramKind::None) };
+        };
+        let limited = Capacity { levels: capacity, named: MOST_NAMED_LEVELS };
+        let enrols = layout
+            .shrunk
+            .iter()
+            .map(|it| (it.feature, if it.is_asked { Capacity::UNLIMITED } else { limited }));
+        Request { enrols: enrols.collect(), ..self.objective.request(Vec::new(), GramKind::Exact) }
     }
 
     fn update(
         &mut self,
         request: &Request,
-        sums: Sums,
+        mut sums: Sums,
         _: Coverage,
         problem: &Problem,
     ) -> Result<(), Diverged> {
         self.steps += u64::from(self.span().is_in_epoch());
         match &mut self.phase {
-            Phase::Glancing => self.phase = Phase::Surveying,
-            Phase::Surveying => {
+            Phase::Glancing => {
+                // The table's room is counted in weights.
+                self.phase = Phase::Surveying {
+                    capacity: (1 << self.hash_bits) / sums.class_counts.0.len().max(2),
+                };
+            }
+            Phase::Surveying { .. } => {
                 let frame = Frame::new(
                     sums.class_counts,
                     sums.gram.ok_or(Diverged::Overflow)?,
-                    self.wants_errors,
+                    self.wants_errors && problem.layout.shrunk.is_empty(),
                     problem,
                 );
-                self.phase = Phase::Descending(Descent::new(frame, problem).into());
+                let keys = |feature: usize| {
+                    (
+                        feature,
+                        sums.enrolment.0.remove(&feature).map(|it| it.0).unwrap_or_default().into(),
+                    )
+                };
+                let slots = Slots::new(problem.layout.shrunk.iter().map(|it| it.feature).map(keys));
+                let shrunk = Shrunk::new(slots, frame.count(), problem);
+                self.phase = Phase::Descending(Descent::new(frame, shrunk, problem).into());
             }
             Phase::Descending(descent) => {
                 let is_thinned = request.classes.as_ref().is_some_and(|it| it.thinning.is_some());
@@ -102,6 +133,10 @@ impl Solver for Multinomial {
         if let Phase::Descending(descent) = &mut self.phase {
             descent.shed();
         }
+    }
+
+    fn table_bytes(&self) -> u64 {
+        self.descent().map_or(0, Descent::table_bytes)
     }
 
     fn steps(&self) -> u64 {
@@ -134,7 +169,11 @@ impl Solver for Multinomial {
 
     fn solution(&self, problem: &Problem) -> Solution {
         let structure = self.descent().map(|it| it.frame.structure.clone()).unwrap_or_default();
-        structure.solution(&vec![0.0; problem.layout.terms], problem.layout)
+        // The model's own table has the levels and the priors, and the weights of the last class.
+        let hashed = self.descent().and_then(|it| {
+            it.shrunk.fitted(&it.fitted().slots.0, it.frame.count() - 1, None, problem)
+        });
+        Solution { hashed, ..structure.solution(&vec![0.0; problem.layout.terms], problem.layout) }
     }
 
     fn classes(&self, problem: &Problem) -> Vec<ClassSolution> {

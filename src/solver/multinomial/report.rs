@@ -9,6 +9,7 @@ use super::frame::Frame;
 use crate::design::CONSTANT;
 use crate::linalg::{Effort, add_scaled, random_vector};
 use crate::solver::{Problem, Solution};
+use crate::stats::ClassCount;
 
 /// A level that a class never has gets the effect that this many added rows of the class would give it.
 const ADDED_ROWS: f64 = 0.5;
@@ -69,7 +70,9 @@ impl Ending {
                 along(entry, step) * frame.size_of(entry / count, problem) > LEAST_MOVE
             });
         }
-        let Some(joint) = curvature.joint(frame).filter(|_| curvature.is_exact) else {
+        let Some(joint) =
+            curvature.joint(frame).filter(|_| curvature.is_exact && frame.is_direct())
+        else {
             return ending;
         };
         let hessian = joint.clone().finding_aliased(Effort::STEP.most_entries);
@@ -91,7 +94,7 @@ impl Ending {
 }
 
 pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
-    let (frame, mut coef) = (&descent.frame, descent.fitted().to_vec());
+    let (frame, mut coef) = (&descent.frame, descent.fitted().terms.clone());
     let (count, layout, ending) = (frame.count(), problem.layout, descent.ending.as_ref());
     for (&entry, expected) in frame.hidden.iter().zip(&descent.expected) {
         coef[entry] -= (expected / ADDED_ROWS).ln_1p();
@@ -104,7 +107,7 @@ pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
     });
     let first =
         if problem.objective.is_penalised() { Vec::new() } else { frame.of_class(&coef, 0) };
-    let of_class = |(class, (label, own)): (usize, &(String, crate::stats::ClassCount))| {
+    let of_class = |(class, (label, own)): (usize, &(String, ClassCount))| {
         let mut coef = frame.of_class(&coef, class);
         add_scaled(&mut coef, -1.0, &first);
         let is_separated = |&term: &usize| {
@@ -120,8 +123,14 @@ pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
             std_errors[term] =
                 variances.map(|all| all[term * count + class].sqrt()).filter(|it| it.is_normal());
         }
-        let solution =
-            Solution { separated, nestings: Vec::new(), ..frame.structure.solution(&coef, layout) };
+        let reference = (!problem.objective.is_penalised()).then_some(0);
+        let hashed = descent.shrunk.fitted(&descent.fitted().slots.0, class, reference, problem);
+        let solution = Solution {
+            hashed,
+            separated,
+            nestings: Vec::new(),
+            ..frame.structure.solution(&coef, layout)
+        };
         ClassSolution { label: label.clone(), rows: own.rows, solution, std_errors, totals }
     };
     let mut all = Vec::from_iter(frame.classes.iter().enumerate().map(of_class));

@@ -153,7 +153,8 @@ same_fields!(
         estimated_theta,
         measures,
         intercept,
-        effects
+        effects,
+        weights
     }
 );
 same_fields!(v1::Positive = encode::Positive { label, is_text });

@@ -46,6 +46,16 @@ impl Frozen<Floats> for v1::Floats {
     }
 }
 
+impl Frozen<Arc<Floats>> for Packed {
+    fn freeze(working: &Arc<Floats>) -> Self {
+        Self::new(&working.0, f32::to_le_bytes)
+    }
+
+    fn thaw(self) -> Thawed<Arc<Floats>> {
+        self.unpack(f32::from_le_bytes).map(|it| Floats(it).into())
+    }
+}
+
 impl v1::Slots {
     pub fn thaw(self) -> Thawed<Slots> {
         Bitmap::from_compressed_bitmap(self.bits, &decode(self.used)?).map(Slots::Shared)

@@ -110,6 +110,9 @@ pub struct Member {
     pub intercept: Option<v1::Estimate>,
     /// For each of the model's features, its effect and that of its missing values.
     pub effects: Vec<(v1::Effect, Option<v1::Estimate>)>,
+    /// A class's weight for each level of the model's table.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub weights: Option<Packed>,
 }
 
 #[derive(Serialize, Deserialize)]

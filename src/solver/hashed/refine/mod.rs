@@ -35,7 +35,7 @@ const HISTORY_BYTES: usize = 64 << 20;
 const LEAST_HISTORY: usize = 3;
 const MOST_HISTORY: usize = 16;
 /// The memory for each slot, in the vectors other than the past steps.
-const SLOT_BYTES: u64 = 88;
+pub const SLOT_BYTES: u64 = 88;
 
 /// L-BFGS forgets its steps if a numeric term's curvature has changed by this factor since.
 const MOST_CURVATURE_CHANGE: f64 = 4.0;
@@ -83,7 +83,7 @@ pub struct Refine {
     kept_deviance: Option<f64>,
 }
 
-fn history(used: usize) -> usize {
+pub fn history(used: usize) -> usize {
     (HISTORY_BYTES / (8 * used).max(1)).clamp(LEAST_HISTORY, MOST_HISTORY)
 }
 
@@ -395,7 +395,15 @@ impl Refine {
     fn direction(&self, problem: &Problem) -> Option<Direction> {
         let (best, gram) = self.search.best.as_ref().zip(self.named.gram())?;
         let Self { slots, diagonal, penalty, units, .. } = self;
-        let blocks = Blocks { slots, diagonal, penalty, units, gram, problem };
+        let blocks = Blocks {
+            slots,
+            diagonal,
+            penalty,
+            scales: &units.scales,
+            unit: units.loss,
+            gram,
+            problem,
+        };
         let solve = |inverse: &Inverse, v: &Vector| {
             let terms =
                 inverse.solve(&v.terms, problem.watch).x.into_iter().map(|it| units.loss * it);
