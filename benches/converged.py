@@ -1,9 +1,10 @@
 """Fit the awkward problems with default settings, and measure how far each is from its optimum.
 
-    python benches/converged.py [--seed N] [--problems FIRST END] [--program PATH]
+    python benches/converged.py [--seed N] [--problems FIRST END] [--more] [--program PATH]
 
 The distance is √(2·gap / dispersion), where the gap is by how much the model's objective exceeds
 that of reference.py. Near the optimum no coefficient is further off, in its own standard errors.
+For a quantile it is the excess of the objective, in percent.
 It exits 1 if a fit failed, or said "converged" from more than 0.1 away.
 """
 
@@ -19,9 +20,9 @@ from pathlib import Path
 import awkward
 import pyarrow.parquet as pq
 from bench import table
-from compare import coefficients
+from compare import ask
 from measure import build
-from reference import Objective
+from reference import distance
 
 MOST_DISTANCE = 0.1
 MOST_SECONDS = 300
@@ -39,15 +40,6 @@ class Outcome:
         return self.status == 0 and self.distance is not None and self.distance > MOST_DISTANCE
 
 
-def distance(problem: awkward.Problem, estimates: dict[str, float]) -> float:
-    objective = Objective(problem)
-    best = objective.minimise()
-    gap = objective.value(objective.from_estimates(estimates)) - objective.value(best)
-    size = (2 * abs(gap) / objective.dispersion(best)) ** 0.5
-    assert gap > 0 or size < MOST_DISTANCE / 4, f"the reference is itself {size} from the optimum"
-    return size if gap > 0 else 0.0
-
-
 def fit(program: Path, problem: awkward.Problem, folder: Path) -> Outcome:
     data, model = folder / "data.parquet", folder / "model.json"
     pq.write_table(problem.table(), data, row_group_size=50_000)
@@ -61,7 +53,9 @@ def fit(program: Path, problem: awkward.Problem, folder: Path) -> Outcome:
     report = json.loads(done.stdout or "{}")
     outcome = Outcome(done.returncode, report.get("epochs"), report.get("seconds"))
     if done.returncode == 0:
-        outcome.distance = distance(problem, coefficients(program, model, "estimate"))
+        size = distance(problem, ask([program, "summary", model, "--json"]))
+        assert size > -MOST_DISTANCE / 4, f"the reference is itself {-size} from the optimum"
+        outcome.distance = max(size, 0.0)
     return outcome
 
 
@@ -81,13 +75,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--problems", type=int, nargs=2, default=[0, 60])
+    parser.add_argument("--more", action="store_true", help="take the second series of families")
     parser.add_argument("--program", type=Path)
     args = parser.parse_args()
     program, outcomes = args.program or build()["streamfit"], []
     heads = ["Problem", "Objective", "Traits", "Levels", "Exit", "Epochs", "Time", "Distance"]
     table(f"Awkward problems, seed {args.seed}", heads, [])
     for number in range(*args.problems):
-        problem = awkward.problem(args.seed, number)
+        problem = awkward.problem(
+            args.seed, number, awkward.MORE_FAMILIES if args.more else awkward.FAMILIES
+        )
         with tempfile.TemporaryDirectory() as folder:
             outcomes.append(fit(program, problem, Path(folder)))
         print(f"| {number} | {' | '.join(describe(problem, outcomes[-1]))} |", flush=True)

@@ -23,7 +23,12 @@ def classes(bench: Bench, with_peers: bool) -> None:
     if with_peers:
         runs["scikit-learn"] = bench.peer("sklearn-multinomial", "classes")
     rows = [
-        [name, *costs(run), f"{run.printed['test_loss']:.7f}", f"{run.seconds / runs['Default'].seconds:.1f}"]
+        [
+            name,
+            *costs(run),
+            f"{run.printed['test_loss']:.7f}",
+            f"{run.seconds / runs['Default'].seconds:.1f}",
+        ]
         for name, run in runs.items()
     ]
     heads = ["Run", "Time", "Peak memory", "Test log loss", "To the default"]
@@ -33,7 +38,10 @@ def classes(bench: Bench, with_peers: bool) -> None:
 def groups(bench: Bench) -> None:
     ours = {"One fit": "--threads 2 --exclude store", "`--by store`": "--threads 2 --by store"}
     runs = in_turn({name: bench.train("stores", it) for name, it in ours.items()}, bench.rounds)
-    rows = [[name, *costs(run), f"{run.seconds / runs['One fit'].seconds:.2f}"] for name, run in runs.items()]
+    rows = [
+        [name, *costs(run), f"{run.seconds / runs['One fit'].seconds:.2f}"]
+        for name, run in runs.items()
+    ]
     table("1,000 groups, on `stores`", ["Run", "Time", "Peak memory", "To one fit"], rows)
 
     summary = bench.ask("summary", bench.model("stores", ours["`--by store`"]))
@@ -42,7 +50,9 @@ def groups(bench: Bench) -> None:
     for _, own in frame.groupby("store"):
         x = np.c_[np.ones(len(own)), own.drop(columns=["store", "y"])]
         exact += list(np.linalg.lstsq(x, own["y"])[0])
-    print(f"\nThe largest relative difference from a loop of fits is {max(abs(found / exact - 1)):.0e}.")
+    print(
+        f"\nThe largest relative difference from a loop of fits is {max(abs(found / exact - 1)):.0e}."
+    )
 
 
 def main() -> None:

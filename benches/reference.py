@@ -4,10 +4,13 @@ The method is Newton's, with a line search. An L1 penalty is smoothed by a logar
 shrinks to nothing (Kim, Koh, Lustig, Boyd and Gorinevsky, 2007).
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
-from awkward import DELTA, POWER, Floats, Problem
-from scipy import linalg, sparse
-from scipy.special import expit, xlogy
+from awkward import BINARY, COUNTS, DELTA, GROUPS, POWER, QUANTILE, Floats, Problem
+from scipy import linalg, optimize, sparse, stats
+from scipy.special import expit, log_ndtr, xlogy
 
 # The search ends when a step gains less than this, in units of the log-likelihood, and promised
 # less than 100 times as much.
@@ -19,13 +22,36 @@ DAMPING = 1e-12
 # A level that has lost its curvature is given enough to keep its step to about this.
 MOST_LEVEL_STEP = 10
 MOST_STEPS = 200
+# The pinball loss is rounded off over each of these widths in turn.
+ROUNDINGS = [1.0, 0.1, 0.01, 0.003]
 
 
 def row_losses(
-    family: str, y: Floats, eta: Floats, caution: float
+    problem: Problem, eta: Floats, caution: float, rounding: float
 ) -> tuple[Floats, Floats, Floats]:
     """Returns half of each row's deviance, and its first two derivatives by `eta`."""
-    match family:
+    y = problem.target
+    match problem.family:
+        case "probit":
+            z = (2 * y - 1) * eta
+            hazard = np.exp(stats.norm.logpdf(z) - log_ndtr(z))
+            return -log_ndtr(z), (1 - 2 * y) * hazard, np.clip(hazard * (z + hazard), 0, 1)
+        case "cloglog":
+            rate = np.exp(np.where(y > 0, np.clip(eta, -700, 6), eta))
+            slope = rate / np.expm1(np.where(y > 0, rate, 1))
+            loss = -np.log(-np.expm1(-np.where(y > 0, rate, 1))) + np.maximum(-700 - eta, 0)
+            of_events = loss, -slope, np.maximum(slope * (slope + rate - 1), 0)
+            loss, slope, curvature = (np.where(y > 0, it, rate) for it in of_events)
+            return loss, slope, curvature
+        case "negative-binomial":
+            odds, total = eta - np.log(problem.theta), y + problem.theta
+            loss = total * np.logaddexp(0, odds) - y * odds
+            return loss, total * expit(odds) - y, total * expit(odds) * expit(-odds)
+        case "quantile":
+            size = np.hypot(eta - y, rounding) + 1e-300
+            curvature = (caution + (1 - caution) * (rounding / size) ** 2) / (2 * size)
+            tilt = 0.5 - QUANTILE
+            return size / 2 + tilt * (eta - y), (eta - y) / (2 * size) + tilt, curvature
         case "gaussian":
             return (eta - y) ** 2 / 2, eta - y, np.ones_like(y)
         case "huber":
@@ -33,9 +59,9 @@ def row_losses(
             size, slope = np.maximum(abs(eta - y), DELTA), np.clip(eta - y, -DELTA, DELTA)
             curvature = np.where(size == DELTA, 1, caution * DELTA / size)
             return slope * (eta - y - slope / 2), slope, curvature
-        case "binomial":
+        case "binomial" | "multinomial":
             return np.logaddexp(0, (1 - 2 * y) * eta), expit(eta) - y, expit(eta) * expit(-eta)
-        case "poisson":
+        case "poisson" | "quasipoisson":
             return xlogy(y, y) - y * eta - y + np.exp(eta), np.exp(eta) - y, np.exp(eta)
         case "gamma":
             ratio = y * np.exp(-eta)
@@ -48,7 +74,7 @@ def row_losses(
 
 def finite_rows(problem: Problem) -> Floats:
     """Returns 0 for the rows of separated levels, which the optimum fits exactly, and else 1."""
-    ends = {"binomial": [0, 1], "poisson": [0], "tweedie": [0]}.get(problem.family, [])
+    ends = [0, 1] if problem.family in BINARY else [0] if problem.family in COUNTS else []
     kept = np.ones(len(problem.target))
     for end in ends if problem.l1 == problem.l2 == 0 else []:
         for codes in problem.levels.values():
@@ -65,6 +91,7 @@ class Objective:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.weight = problem, problem.weight * finite_rows(problem)
+        self.rounding = 0.0
         numbers, rows = np.column_stack(list(problem.numbers.values())), len(problem.target)
         self.medians = np.median(numbers, axis=0)
         self.dense = np.c_[np.ones(rows), numbers - self.medians]
@@ -87,12 +114,14 @@ class Objective:
         coef[0] += coef[1 : self.dense.shape[1]] @ self.medians
         return coef
 
-    def losses(self, coef: Floats, caution: float = 0.0) -> list[Floats]:
+    def eta(self, coef: Floats) -> Floats:
         width = self.dense.shape[1]
         eta = self.dense @ coef[:width] + self.indicators @ coef[width:]
-        eta[self.weight == 0] = 0
+        return np.where(self.weight == 0, 0, eta)
+
+    def losses(self, coef: Floats, caution: float = 0.0) -> list[Floats]:
         with np.errstate(over="ignore", invalid="ignore"):
-            parts = row_losses(self.problem.family, self.problem.target, eta, caution)
+            parts = row_losses(self.problem, self.eta(coef), caution, self.rounding)
             return [self.weight * it for it in parts]
 
     def value(self, coef: Floats, barrier: float = 0.0) -> float:
@@ -102,9 +131,18 @@ class Objective:
         return np.inf if np.isnan(total) else float(total)
 
     def dispersion(self, coef: Floats) -> float:
-        if self.problem.family in ("binomial", "poisson"):
+        if self.problem.family in [*BINARY, "poisson", "negative-binomial"]:
             return 1.0
         return float(2 * self.losses(coef)[0].mean())
+
+    def gain_by_theta(self, coef: Floats) -> float:
+        """Returns what the negative binomial's log-likelihood would gain at its best θ."""
+        y, mu, start = self.problem.target, np.exp(self.eta(coef)), np.log(self.problem.theta)
+
+        def loss(at: float) -> float:
+            return -self.weight @ stats.nbinom.logpmf(y, np.exp(at), 1 / (1 + mu * np.exp(-at)))
+
+        return loss(start) - optimize.minimize_scalar(loss, bounds=(start - 1, start + 1)).fun
 
     def newton_step(self, coef: Floats, barrier: float, caution: float) -> tuple[Floats, float]:
         """Returns the step, and the gain that it promises."""
@@ -132,7 +170,10 @@ class Objective:
 
     def minimise(self) -> Floats:
         coef, caution = np.zeros(len(self.names)), 1.0
-        for barrier in BARRIERS if self.problem.l1 > 0 else [1.0]:
+        barriers = list(BARRIERS) if self.problem.l1 > 0 else [1.0]
+        roundings = ROUNDINGS if self.problem.family == "quantile" else [0.0]
+        stages = [(barriers[0], it) for it in roundings]
+        for barrier, self.rounding in stages + [(it, roundings[-1]) for it in barriers[1:]]:
             for _ in range(MOST_STEPS):
                 step, promised = self.newton_step(coef, barrier, caution)
                 length, gain = self.search(coef, step, barrier)
@@ -142,6 +183,7 @@ class Objective:
                     break
             else:
                 raise RuntimeError("the reference solver did not converge")
+        self.rounding = 0.0
         return coef
 
     def search(self, coef: Floats, step: Floats, barrier: float) -> tuple[float, float]:
@@ -157,3 +199,35 @@ class Objective:
                 break
             length, best = factor * length, value
         return (length, before - best) if best < before else (0.0, 0.0)
+
+
+def distance(problem: Problem, summary: dict[str, Any]) -> float:
+    """Returns how far the model that has this summary is from the optimum, in standard errors.
+
+    For a quantile it is the excess of the objective, in percent. It is negative if the model is the
+    better of the two.
+    """
+
+    def estimates(**labels: str) -> dict[str, float]:
+        listed = summary["coefficients"]
+        return {it["name"]: it["estimate"] for it in listed if labels.items() <= it.items()}
+
+    def of_fit(problem: Problem, estimates: dict[str, float]) -> float:
+        objective = Objective(problem)
+        best = objective.minimise()
+        gap = objective.value(objective.from_estimates(estimates)) - objective.value(best)
+        if problem.family == "quantile":
+            return max(0, 100 * gap / objective.value(best))
+        if problem.family == "negative-binomial":
+            gap += objective.gain_by_theta(best)
+        return float(np.sign(gap) * (2 * abs(gap) / objective.dispersion(best)) ** 0.5)
+
+    match problem.family:
+        case "groups":
+            each = (of_fit(problem.of_group(it), estimates(group=str(it))) for it in range(GROUPS))
+            return max(each, key=abs)
+        case "multinomial":
+            low, high = (estimates(**{"class": it}) for it in summary["classes"])
+            return of_fit(problem, {name: it - low.get(name, 0) for name, it in high.items()})
+        case _:
+            return of_fit(replace(problem, theta=summary.get("theta", problem.theta)), estimates())

@@ -69,7 +69,9 @@ class Model:
             raise OptionsError("predict_proba is for a multinomial; use predict")
         return self._scores(data, options, is_linear=False).reshape(-1, len(self.classes))
 
-    def _scores(self, data: Data, options: PredictOptions, is_linear: bool) -> "NDArray[np.float64]":
+    def _scores(
+        self, data: Data, options: PredictOptions, is_linear: bool
+    ) -> "NDArray[np.float64]":
         import numpy as np
 
         given = flags(options, PredictOptions)

@@ -50,7 +50,18 @@ class TrainOptions(ReadOptions, total=False):
     max_levels: int | None
     hash_bits: int | None
     text: Names | None
-    family: Literal["gaussian", "binomial", "poisson", "gamma", "tweedie", "huber", "quasipoisson", "negative-binomial", "quantile", "multinomial"]
+    family: Literal[
+        "gaussian",
+        "binomial",
+        "poisson",
+        "gamma",
+        "tweedie",
+        "huber",
+        "quasipoisson",
+        "negative-binomial",
+        "quantile",
+        "multinomial",
+    ]
     power: float | None
     delta: float | None
     quantile: float | None

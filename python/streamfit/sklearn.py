@@ -97,7 +97,9 @@ class _Estimator(BaseEstimator):
     def _predict(self, X: Any, is_linear: bool = False) -> NDArray[np.float64]:
         check_is_fitted(self)
         limits: Any = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
-        scores = self.model_._scores(self._table(X, reset=False), limits | {"quiet": True}, is_linear)
+        scores = self.model_._scores(
+            self._table(X, reset=False), limits | {"quiet": True}, is_linear
+        )
         return scores.reshape(-1, len(classes)) if (classes := self.model_.classes) else scores
 
     def __sklearn_tags__(self) -> Tags:
@@ -194,7 +196,9 @@ class Classifier(ClassifierMixin, _Estimator):
             of_classes = compute_class_weight(
                 self.class_weight, classes=self.classes_, y=y, sample_weight=weights
             )
-            weights = np.nan_to_num(of_classes, posinf=0)[codes] * (1 if weights is None else weights)
+            weights = np.nan_to_num(of_classes, posinf=0)[codes] * (
+                1 if weights is None else weights
+            )
         self._present = np.unique(codes if weights is None else codes[weights != 0])
         if len(self._present) < 2:
             raise ValueError("y has only one class in the rows that count")

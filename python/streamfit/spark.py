@@ -63,7 +63,9 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
     # An absent column is then refused now, and not in a task.
     model.predict(_head(dataframe, 0), rate=rate, quiet=True)
     labels = pa.array(model.classes or [0.0])
-    added = {"prediction": labels.type} | {f"probability[{_spelt(it)}]": pa.float64() for it in model.classes}
+    added = {"prediction": labels.type} | {
+        f"probability[{_spelt(it)}]": pa.float64() for it in model.classes
+    }
     if taken := set(map(str.lower, added)) & set(map(str.lower, dataframe.columns)):
         raise DataError(f"the data frame has a column {min(taken)!r} already; drop or rename it")
 

@@ -153,3 +153,24 @@ fn the_gate_the_report_and_diff_take_classes() {
             .all(|it| it["class"] == "k2" || it["class"] == "k3")
     );
 }
+
+#[test]
+fn ids_are_shrunk_towards_the_shares_of_all_the_rows() {
+    let mut dice = Dice::new(6);
+    let effects = dice.normals(3000);
+    let mut rows = |count: usize| {
+        let ids = each(count, |_| dice.below(3000));
+        let x = each(count, |row| effects[ids[row]]);
+        let (id, y) =
+            (strings(each(count, |row| format!("k{}", ids[row]))), draw(&x, 3, &mut dice));
+        table([("id", id), ("x", floats(&x)), ("y", floats(&y))])
+    };
+    let scratch = Scratch::with(&rows(60_000));
+    scratch.write("test.parquet", &rows(60_000));
+    let [none, ids, truth] = ["1", "id", "x"].map(|terms| {
+        scratch.train(&format!("data.parquet --formula y~{terms} --family multinomial")).exits(0);
+        number(&scratch.evaluate("test.parquet")["log_loss"])
+    });
+    // Unshrunk, each id's two free effects would cost 1/20 between them, having 20 rows.
+    assert!(none - truth > 0.1 && ids - truth < 0.04, "{none} {ids} {truth}");
+}

@@ -151,6 +151,29 @@ fn counts_that_are_not_overdispersed_get_the_poisson_fit_and_a_warning() {
 }
 
 #[test]
+fn ids_are_learnt_under_a_loss_whose_shape_ends_far_from_where_it_starts() {
+    let mut dice = Dice::new(5);
+    let effects = dice.normals(2000);
+    let mut rows = |count: usize| {
+        let (ids, noise) = (each(count, |_| dice.below(2000)), dice.normals(count));
+        let wild = |row: usize| if row % 500 == 0 { 300.0 } else { 0.0 };
+        let y = each(count, |row| effects[ids[row]] + noise[row] + wild(row));
+        let counts = each(count, |row| (30.0 + effects[ids[row]] + 4.0 * noise[row]).round());
+        let id = strings(each(count, |row| format!("k{}", ids[row])));
+        table([("id", id), ("y", floats(&y)), ("count", floats(&counts))])
+    };
+    let scratch = Scratch::with(&rows(60_000));
+    scratch.write("test.parquet", &rows(60_000));
+    scratch.train("data.parquet --formula y~id --family quantile --quantile 0.5").exits(0);
+    // The wild rows cost 0.3. The rest cost 0.399 if the effects are known, and 0.564 if they are ignored.
+    assert_close(number(&scratch.evaluate("test.parquet")["loss"]), 0.3 + 0.41, 0.01);
+    scratch
+        .train("data.parquet --formula count~id --family negative-binomial")
+        .exits(0)
+        .says("not overdispersed");
+}
+
+#[test]
 fn separation_and_far_values_are_told_apart_under_each_link() {
     let (rows, mut dice) = (5000, Dice::new(5));
     let mut x = dice.normals(rows);

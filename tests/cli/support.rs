@@ -233,7 +233,8 @@ pub fn lake() -> Scratch {
 }
 
 /// For [`wide_lake`].
-pub const WIDE: [&str; 6] = [
+pub const WIDE: [&str; 7] = [
+    "--target k --features a,id,text --text text --family multinomial --epochs 4",
     "--exclude text,tags --holdout 0.1",
     "--formula I(y>2)~a+k*late+b:id --max-levels 1000 --family binomial --l1 1e-6 --epochs 5",
     "--text text --epochs 4 --holdout 0.1 --patience 2",

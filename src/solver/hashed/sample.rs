@@ -53,8 +53,10 @@ impl Null {
         for (examples, outcomes) in batches {
             let eta = vec![problem.null_intercept(); examples.rows];
             let mut points = problem.objective.loss.at_rows(eta, outcomes, 1.0);
-            let mut scores =
-                Vec::from_iter(points.slope.iter().zip(&points.information).map(|(a, b)| a / b));
+            // A quantile's information is a kernel's, which is next to nothing in far rows.
+            let is_kernel = problem.objective.loss.quantile().is_some();
+            let variances = if is_kernel { &points.curvature } else { &points.information };
+            let mut scores = Vec::from_iter(points.slope.iter().zip(variances).map(|(a, b)| a / b));
             for values in [&mut points.curvature, &mut scores] {
                 outcomes.weigh(values);
             }

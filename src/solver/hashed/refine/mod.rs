@@ -158,6 +158,8 @@ impl Refine {
         self.lbfgs.forget();
         (self.gains, self.is_frozen, self.is_closing) = (Gains::default(), false, false);
         self.wants_curvature |= drift > MOST_SHAPE_DRIFT;
+        // A deviance grows with the shape no faster than the curvature does.
+        self.null_deviance *= drift;
     }
 
     fn table(&self, coef: &Vector) -> Table {
