@@ -36,6 +36,7 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
     };
     let setting = Setting {
         has_one_epoch: false,
+        is_unsampled: false,
         abilities,
         hash_bits: None,
         features: 3,

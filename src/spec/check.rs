@@ -53,8 +53,8 @@ impl TrainOptions {
             ("--patience", self.patience.is_some()),
             ("--max-steps", self.max_steps.is_some()),
         ];
-        let rules: [(&str, bool, &[(&str, bool)]); 4] = [
-            (&named, !loss.is_extrapolable(), &sums),
+        let rules = [
+            (named.as_str(), !loss.is_extrapolable(), &sums[..]),
             (&named, loss.is_tuned(), &[gd]),
             (&named, loss.has_classes(), &of_classes),
             ("--by", self.by.is_some(), &of_groups),

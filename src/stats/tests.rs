@@ -17,6 +17,7 @@ fn outcomes(rows: Range<usize>) -> Outcomes {
         target: each(|row| (row % 4) as f64),
         weight: Some(each(|row| 0.5 + (row % 3) as f64)),
         offset: Some(each(|row| (row % 2) as f64 / 10.0)),
+        labels: None,
     }
 }
 

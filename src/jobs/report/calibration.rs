@@ -20,7 +20,6 @@ pub struct Calibration {
 
 impl Calibration {
     /// Adds a batch. With classes, the prediction is the probability of the likeliest, and the target whether that is right.
-
     pub fn add(&mut self, response: &Response, scores: Scores, outcomes: &Outcomes) {
         let (loss, likeliest, observed) =
             (response.loss, scores.likeliest(), scores.observed(outcomes));

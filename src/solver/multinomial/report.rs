@@ -59,7 +59,10 @@ impl Ending {
                 [(term * count + entry % count, part), (term * count, -part)]
             };
             Vec::from_iter(
-                parts[entry / count].iter().filter(|_| entry % count > 0).flat_map(against_first),
+                parts[entry / count]
+                    .iter()
+                    .filter(|_| !entry.is_multiple_of(count))
+                    .flat_map(against_first),
             )
         };
         let along = |entry: usize, way: &[f64]| {
