@@ -64,7 +64,7 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
     model.predict(_head(dataframe, 0), rate=rate, quiet=True)
     labels = pa.array(model.classes or [0.0])
     added = {"prediction": labels.type} | {
-        f"probability[{_spelt(it)}]": pa.float64() for it in model.classes
+        f"probability[{it}]": pa.float64() for it in model.summary().get("classes", [])
     }
     if taken := set(map(str.lower, added)) & set(map(str.lower, dataframe.columns)):
         raise DataError(f"the data frame has a column {min(taken)!r} already; drop or rename it")
@@ -88,10 +88,6 @@ def predict(dataframe: DataFrame, model: Model, *, rate: bool = False) -> DataFr
     own = (StructField(f"p{at}", from_arrow_type(it)) for at, it in enumerate(added.values()))
     schema = StructType([*numbered.schema.fields, *own])
     return numbered.mapInArrow(score, schema).toDF(*names, *added)
-
-
-def _spelt(label: Any) -> str:
-    return str(label).lower() if isinstance(label, bool) else str(label)
 
 
 def _head(dataframe: DataFrame, rows: int) -> Any:

@@ -69,7 +69,10 @@ impl Response {
     /// Returns whether the two responses predict the same thing, on the same scale.
     pub fn has_same_link(&self, other: &Self) -> bool {
         let [label, other_label] = [self, other].map(|it| it.positive.as_ref().map(|it| &it.label));
-        self.target == other.target && label == other_label && self.loss.link() == other.loss.link()
+        self.target == other.target
+            && label == other_label
+            && self.loss.link() == other.loss.link()
+            && self.loss.quantile() == other.loss.quantile()
     }
 
     /// Returns each weight, offset or exposure column that `reads` covers, and the name of its

@@ -25,8 +25,15 @@ const TABLED_COUNTS: usize = 256;
 pub fn row(theta: f64, eta: f64, y: f64) -> RowLoss {
     let mu = exp(eta);
     let (share, rest) = (mu / (mu + theta), theta / (mu + theta));
+    let raised = ln_ratio(y + theta, y - mu, mu + theta);
+    // This is ln(y/mu) less `raised`, and the two all but cancel when mu is far above θ.
+    let of_count = if mu > theta {
+        ln_ratio(y / (y + theta), rest * (y - mu) / (y + theta), share)
+    } else {
+        ln(y) - eta - raised
+    };
     RowLoss {
-        deviance: 2.0 * (y * (ln(y) - eta) - (y + theta) * ln_ratio(y + theta, y - mu, mu + theta)),
+        deviance: 2.0 * (y * of_count - theta * raised),
         slope: theta * share - y * rest,
         curvature: (y + theta) * share * rest,
         information: theta * share,

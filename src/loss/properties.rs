@@ -6,8 +6,10 @@
 use super::deviance::Pair;
 use super::{Family, Loss};
 
-/// The deviance of separated classes vanishes, so the mean deviance is given this floor.
-const LEAST_CLASS_DEVIANCE: f64 = 1e-6;
+/// The deviance of a separated fit can vanish, so the mean deviance has a floor, as a share of a typical row's
+/// information. It is lower where the dispersion is estimated, since that may truly be small.
+const LEAST_UNIT_DEVIANCE: f64 = 1e-6;
+const LEAST_DEVIANCE: f64 = 1e-11;
 
 /// How a row's curvature changes with its `eta`.
 #[derive(Clone, Copy, PartialEq)]
@@ -276,11 +278,18 @@ impl Loss {
 
     /// Returns the dispersion by which to judge distances from the optimum. It errs low, and it
     /// scales with the weights even where the dispersion is 1 by definition.
-    pub fn working_dispersion(self, mean_deviance: f64, mean_weight: f64) -> f64 {
-        let least = if self.is_classification() { LEAST_CLASS_DEVIANCE * mean_weight } else { 0.0 };
+    pub fn working_dispersion(self, mean_deviance: f64, mean_weight: f64, mean_target: f64) -> f64 {
+        let typical = mean_weight
+            * match self.can_separate() {
+                _ if self.is_classification() => 1.0,
+                true if mean_target > 0.0 => {
+                    self.at(self.link.eta(mean_target), mean_target).information
+                }
+                _ => 0.0,
+            };
         match self.has_unit_dispersion() {
-            true => mean_deviance.max(least).min(1.0),
-            false => mean_deviance,
+            true => mean_deviance.max(LEAST_UNIT_DEVIANCE * typical).min(1.0),
+            false => mean_deviance.max(LEAST_DEVIANCE * typical),
         }
     }
 }

@@ -20,8 +20,9 @@ const MOST_GAP: f64 = 8e-4;
 /// The kernel shifts a quantile by about the square of the bandwidth. So as a share of the residuals' spread, that is
 /// at most this over the fourth root of the rows, which for normal residuals is a shift of 0.1 standard errors.
 const BANDWIDTH_OF_ONE_ROW: f64 = 0.28;
-/// Beside shrunk levels, which converge slowly under a narrow kernel, it is this share.
+/// Shrunk levels converge slowly under a narrow kernel, so beside them these are the shares of the spread and the loss.
 const SHRUNK_BANDWIDTH: f64 = 0.075;
+const MOST_SHRUNK_GAP: f64 = 0.015;
 /// The first bandwidth, as a share of the target's spread.
 const FIRST_BANDWIDTH: f64 = 0.4;
 /// A bandwidth is narrowed to this share of what is allowed, so that it seldom has to be again.
@@ -114,15 +115,13 @@ impl Pinball {
     /// Returns the loss with a narrower bandwidth, unless this one will do.
     pub fn narrowed(self, sums: &ShapeSums, tuning: &Tuning) -> Option<Self> {
         let ShapeSums([gap, loss, ..]) = *sums;
-        // Where the residuals have a density, the gap goes as the square of the bandwidth.
-        let for_gap = (!tuning.has_shrunk).then(|| self.bandwidth * (MOST_GAP * loss / gap).sqrt());
-        let share = if tuning.has_shrunk {
-            SHRUNK_BANDWIDTH
-        } else {
-            BANDWIDTH_OF_ONE_ROW / tuning.rows.powf(0.25)
+        let (share, most_gap) = match tuning.has_shrunk {
+            true => (SHRUNK_BANDWIDTH, MOST_SHRUNK_GAP),
+            false => (BANDWIDTH_OF_ONE_ROW / tuning.rows.powf(0.25), MOST_GAP),
         };
-        let allowed =
-            for_gap.into_iter().chain(spread(sums).map(|it| share * it)).fold(f64::MAX, f64::min);
+        // Where the residuals have a density, the gap goes as the square of the bandwidth.
+        let for_gap = self.bandwidth * (most_gap * loss / gap).sqrt();
+        let allowed = spread(sums).map_or(f64::MAX, |it| share * it).min(for_gap);
         let least = self.least_bandwidth.max(self.bandwidth / MOST_NARROWING);
         (self.bandwidth > allowed.max(least))
             .then(|| Self { bandwidth: least.max(MARGIN * allowed), ..self })

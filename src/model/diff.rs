@@ -101,16 +101,19 @@ impl Fitted {
         let is_alike = old.response.has_same_link(&new.response);
         let [was, is] = [&old, &new].map(|fit| fit.response.describe());
         let mut changes = if new.classes().is_empty() { changes(&old, &new) } else { Vec::new() };
-        changes.extend(self.changes_of_members(original));
-        changes.sort_by(|a, b| b.0.total_cmp(&a.0));
+
         let references = [self, original].map(|it| {
             it.classes()
                 .first()
                 .filter(|_| it.classes().len() > it.reported_classes().len())
                 .map(|it| &it.name)
         });
+        if references[0] == references[1] {
+            changes.extend(self.changes_of_members(original));
+        }
+        changes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let of_references = (is_alike && references[0] != references[1])
-            .then(|| "the two models' coefficients are measured from different classes".to_owned());
+            .then(|| "the two models' coefficients are measured from different classes, and are not compared".to_owned());
         let of_targets =
             (!is_alike).then(|| format!("the old model is {was}, and the new is {is}"));
         Diff {

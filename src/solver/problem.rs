@@ -157,5 +157,5 @@ pub fn unit_of_distance(
 ) -> f64 {
     let freedom = (moments.rows as f64 - rank as f64).max(1.0);
     let mean_deviance = (spread(loss, totals) - decrement).max(0.0) / freedom;
-    loss.working_dispersion(mean_deviance, moments.mean_weight())
+    loss.working_dispersion(mean_deviance, moments.mean_weight(), moments.mean_target())
 }

@@ -174,6 +174,29 @@ fn ids_are_learnt_under_a_loss_whose_shape_ends_far_from_where_it_starts() {
 }
 
 #[test]
+fn counts_converge_when_separation_leaves_a_perfect_fit() {
+    let (x, y) = (each(30, |row| row as f64), each(30, |row| if row == 29 { 2.0 } else { 0.0 }));
+    let scratch = Scratch::with(&numeric_table(&[x], &y));
+    for family in ["poisson", "negative-binomial", "quasipoisson", "tweedie --power 1.5"] {
+        for solver in ["sgd", "newton"] {
+            scratch.train(&format!("data.parquet --family {family} --solver {solver}")).exits(0);
+            assert!(number(&scratch.evaluate("data.parquet")["rmse"]) < 1e-3, "{family} {solver}");
+        }
+    }
+}
+
+#[test]
+fn a_quantile_among_tied_targets_is_near_them_beside_shrunk_levels() {
+    let mut dice = Dice::new(7);
+    let y = each(5000, |_| if dice.below(10) < 7 { 0.0 } else { 1000.0 * dice.uniform() });
+    let id = strings(each(5000, |row| format!("k{}", row % 50)));
+    let scratch = Scratch::with(&table([("id", id), ("y", floats(&y))]));
+    scratch.train("data.parquet --formula y~(1|id) --family quantile --quantile 0.25").exits(0);
+    let of_zero = 0.25 * y.iter().sum::<f64>() / 5000.0;
+    assert_close(number(&scratch.evaluate("data.parquet")["loss"]) / of_zero, 1.0, 0.016);
+}
+
+#[test]
 fn separation_and_far_values_are_told_apart_under_each_link() {
     let (rows, mut dice) = (5000, Dice::new(5));
     let mut x = dice.normals(rows);
