@@ -4,7 +4,7 @@ mod cells;
 mod centre;
 mod cholesky;
 mod components;
-mod conjugate;
+pub mod conjugate;
 mod double_double;
 mod elimination;
 mod gram;

@@ -45,6 +45,18 @@ impl ElasticNet {
         }
     }
 
+    /// Returns what to take from all of `values` so that their penalty is least, by Li and Osher's median formula (2009).
+    pub fn centre(self, mut values: Vec<f64>) -> f64 {
+        let count = values.len();
+        let mean = values.iter().sum::<f64>() / count as f64;
+        let balances = (0..=count).map(|above| match count as f64 - 2.0 * above as f64 {
+            0.0 if self.l2 == 0.0 => 0.0,
+            excess => mean + self.l1 / self.l2 * excess / count as f64,
+        });
+        values.extend(balances);
+        *values.select_nth_unstable_by(count, f64::total_cmp).1
+    }
+
     /// Returns as much of `change` as the L1 penalty allows. No coefficient may pass 0, or leave 0
     /// uphill (Andrew and Gao, 2007).
     #[inline]

@@ -1,5 +1,7 @@
 //! The multinomial: its classes, its output, and rows that are awkward for it.
 
+use std::collections::BTreeMap;
+
 use arrow::array::AsArray;
 use arrow::datatypes::{Float64Type, Int64Type};
 
@@ -167,10 +169,60 @@ fn ids_are_shrunk_towards_the_shares_of_all_the_rows() {
     };
     let scratch = Scratch::with(&rows(60_000));
     scratch.write("test.parquet", &rows(60_000));
-    let [none, ids, truth] = ["1", "id", "x"].map(|terms| {
+    let [none, ids, truth] = ["1", "(1|id)", "x"].map(|terms| {
         scratch.train(&format!("data.parquet --formula y~{terms} --family multinomial")).exits(0);
         number(&scratch.evaluate("test.parquet")["log_loss"])
     });
     // Unshrunk, each id's two free effects would cost 1/20 between them, having 20 rows.
     assert!(none - truth > 0.1 && ids - truth < 0.04, "{none} {ids} {truth}");
+
+    // With a coefficient each, the ids' probabilities are their own shares of the classes.
+    let trained =
+        scratch.train("data.parquet --formula y~C(id) --family multinomial").exits(0).json();
+    let (data, mut counts) = (scratch.read_parquet("data.parquet"), BTreeMap::<_, [f64; 3]>::new());
+    for (id, y) in
+        data["id"].as_string::<i32>().iter().zip(data["y"].as_primitive::<Float64Type>().values())
+    {
+        counts.entry(id).or_default()[*y as usize] += 1.0;
+    }
+    let of_id = |own: &[f64; 3]| {
+        own.iter()
+            .filter(|&&it| it > 0.0)
+            .map(|it| it * (own.iter().sum::<f64>() / it).ln())
+            .sum::<f64>()
+    };
+    assert_close(
+        number(&trained["train_loss"]),
+        counts.values().map(of_id).sum::<f64>() / 30_000.0,
+        1e-6,
+    );
+}
+
+#[test]
+fn a_lasso_on_many_levels_meets_the_conditions_of_an_optimum() {
+    let (rows, mut dice) = (30_000, Dice::new(8));
+    let effects = dice.normals(900);
+    let ids = each(rows, |_| (900.0 * dice.uniform().powi(2)) as usize);
+    let y = draw(&each(rows, |row| effects[ids[row]]), 4, &mut dice);
+    let id = strings(each(rows, |row| format!("k{}", ids[row])));
+    let scratch = Scratch::with(&table([("id", id), ("y", floats(&y))]));
+    scratch.train("data.parquet --family multinomial --l1 5e-5").exits(0);
+    scratch.run("predict data.parquet --model model.json --output out.parquet").exits(0);
+    let (out, mut slopes) = (scratch.read_parquet("out.parquet"), BTreeMap::<_, f64>::new());
+    for (class, row) in (0..4).flat_map(|class| (0..rows).map(move |row| (class, row))) {
+        let chance = out[&format!("probability[{class}]")].as_primitive::<Float64Type>().value(row);
+        let name = format!("{class} id[k{}]", ids[row]);
+        *slopes.entry(name).or_default() += chance - f64::from(y[row] == f64::from(class));
+    }
+    // The loss's slope balances the penalty's, which at 0 can be anything up to its strength.
+    let strength = 5e-5 * rows as f64;
+    for it in scratch.coefficients().iter().filter(|it| it["name"] != "(intercept)") {
+        let name = format!("{} {}", it["class"].as_str().unwrap(), it["name"].as_str().unwrap());
+        let (slope, estimate) = (slopes[&name], number(&it["estimate"]));
+        let excess = match estimate {
+            0.0 => slope.abs() - strength,
+            _ => (slope + strength.copysign(estimate)).abs(),
+        };
+        assert!(excess < 0.1, "{name}: {slope} at {estimate}");
+    }
 }

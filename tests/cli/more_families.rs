@@ -164,11 +164,11 @@ fn ids_are_learnt_under_a_loss_whose_shape_ends_far_from_where_it_starts() {
     };
     let scratch = Scratch::with(&rows(60_000));
     scratch.write("test.parquet", &rows(60_000));
-    scratch.train("data.parquet --formula y~id --family quantile --quantile 0.5").exits(0);
+    scratch.train("data.parquet --features id --family quantile --quantile 0.5").exits(0);
     // The wild rows cost 0.3. The rest cost 0.399 if the effects are known, and 0.564 if they are ignored.
     assert_close(number(&scratch.evaluate("test.parquet")["loss"]), 0.3 + 0.41, 0.01);
     scratch
-        .train("data.parquet --formula count~id --family negative-binomial")
+        .train("data.parquet --target count --features id --family negative-binomial")
         .exits(0)
         .says("not overdispersed");
 }

@@ -1,11 +1,13 @@
-//! A multinomial's preconditioner: the whole Hessian, a block for each class, or one block that the classes share
-//! after each has been scaled to its own diagonal.
+//! A multinomial's preconditioner: the whole Hessian, a block for each class, or one block that the classes share.
+//!
+//! The shared block is scaled by one factor for each class, which keeps the directions in which terms nearly cancel. An
+//! entry that has less curvature than that gives it has the rest of its step from its own diagonal.
 
 use serde::{Deserialize, Serialize};
 
 use super::frame::Frame;
 use crate::design::{CONSTANT, Layout, NumericTerm, triangle};
-use crate::linalg::{Gram, Watch};
+use crate::linalg::{Gram, Watch, add_scaled, conjugate};
 use crate::solver::Problem;
 use crate::solver::hessian::{Hessian, safe_share};
 use crate::solver::penalty::Penalty;
@@ -13,12 +15,19 @@ use crate::stats::{ClassSums, CurvatureForm, same_terms};
 
 /// Each entry's curvature is raised by this share, so that a direction which changes no prediction is not singular.
 const FLATNESS: f64 = 1e-10;
+/// Under a lasso every level has an entry, and they can all but cancel the constant. So their curvature is raised by this share.
+const DOUBT_OF_LEVELS: f64 = 0.05;
+/// A lasso's system is solved to this share of its residual, in at most this many steps.
+const LASSO_EFFORT: (f64, usize) = (1e-3, 200);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Curvature {
     hessians: Vec<Hessian>,
-    /// With one shared block, the factor by which each entry is scaled to it.
+    /// With one shared block, the factor on its inverse for each class, and what is added to that inverse's diagonal.
     scales: Vec<f64>,
+    diagonal: Vec<f64>,
+    /// Each entry's own curvature, and what the ridge and the damping add to it.
+    own: Vec<[f64; 2]>,
     /// The entries at which it was summed.
     pub coef: Vec<f64>,
     /// Whether it is from every row.
@@ -93,18 +102,27 @@ impl Curvature {
                 !layout.holds_numbers(entry / count),
             )
         };
-        let (mut smooth, mut scales) = (penalty.clone(), Vec::new());
+        let (mut smooth, mut scales, mut diagonal) =
+            (penalty.clone(), vec![1.0; count], Vec::new());
         smooth.terms.iter_mut().for_each(|it| it.l1 = 0.0);
-        let hessians = match frame.form {
-            CurvatureForm::Joint => {
-                let (gram, penalty) = (
-                    joined(frame, &grams),
-                    frame.for_entries(if frame.is_direct() { penalty } else { &smooth }),
-                );
+        let whole = (frame.form == CurvatureForm::Joint).then(|| joined(frame, &grams));
+        let of_entry = |entry: usize| {
+            let term = entry / count;
+            let own = match (&whole, grams.get(entry % count)) {
+                (Some(whole), _) => whole.get(entry, entry),
+                (None, Some(block)) => block.get(term, term),
+                (None, None) => sums.diagonal[entry],
+            };
+            [own, penalty.terms[term].l2 + damped(entry, own)]
+        };
+        let own = Vec::from_iter((0..frame.entries()).map(of_entry));
+        let hessians = match whole {
+            Some(gram) => {
+                let penalty = frame.for_entries(if frame.is_direct() { penalty } else { &smooth });
                 let damping = (0..frame.entries()).map(|it| damped(it, gram.get(it, it))).collect();
                 vec![Hessian::new(gram, joint_layout(frame, &penalty), penalty).damped(damping)]
             }
-            CurvatureForm::Blocks => {
+            None if frame.form == CurvatureForm::Blocks => {
                 let block = |(class, gram): (usize, Gram)| {
                     let mut layout = layout.clone();
                     layout.pin(
@@ -117,22 +135,32 @@ impl Curvature {
                 };
                 grams.into_iter().enumerate().map(block).collect()
             }
-            CurvatureForm::Diagonal => {
+            None => {
                 // The shared block has the penalty in the proportion that it has to a typical class's curvature.
                 let typical = sums.diagonal[..count].iter().sum::<f64>()
                     / (count as f64 * problem.moments.weight());
                 smooth.terms.iter_mut().for_each(|it| it.l2 /= typical);
-                scales = vec![0.0; frame.entries()];
+                let shared = |entry: usize| {
+                    frame.gram.get(entry / count, entry / count) + smooth.terms[entry / count].l2
+                };
+                let own = |entry: usize| own[entry][0] + own[entry][1];
+                // A class's factor is a mean of its entries' ratios, in which the high ones count the most.
+                let mut moments = vec![[0.0; 2]; count];
+                for entry in frame.free().filter(|&it| shared(it) > 0.0) {
+                    let (ratio, sums) = (own(entry) / shared(entry), &mut moments[entry % count]);
+                    *sums = [sums[0] + ratio, sums[1] + ratio * ratio];
+                }
+                let or_none = |value: f64| if value.is_finite() { value.max(0.0) } else { 0.0 };
+                scales = moments.iter().map(|it| or_none(it[0] / it[1])).collect();
+                diagonal = vec![0.0; frame.entries()];
                 for entry in frame.free() {
-                    let (term, own) = (entry / count, sums.diagonal[entry]);
-                    let ratio = (frame.gram.get(term, term) + smooth.terms[term].l2)
-                        / (own + penalty.terms[term].l2 + damped(entry, own));
-                    scales[entry] = if ratio.is_finite() { ratio.sqrt() } else { 0.0 };
+                    diagonal[entry] =
+                        or_none(own(entry).recip() - scales[entry % count] / shared(entry));
                 }
                 vec![Hessian::new(frame.gram.clone(), layout.clone(), smooth)]
             }
         };
-        Self { hessians, scales, coef: coef.to_vec(), is_exact }
+        Self { hessians, scales, diagonal, own, coef: coef.to_vec(), is_exact }
     }
 
     /// Returns the whole Hessian, if that is what this is.
@@ -144,23 +172,63 @@ impl Curvature {
         self.hessians.iter_mut().for_each(Hessian::forget_inverse);
     }
 
+    /// Returns about H⁻¹·v, for the part of H among the entries that a lasso leaves free. That is far from the same part of H⁻¹.
+    pub fn solve_among(
+        &self,
+        frame: &Frame,
+        v: &[f64],
+        is_free: &[bool],
+        watch: &dyn Watch,
+    ) -> Vec<f64> {
+        // The whole Hessian is one block, whose terms are the entries.
+        let count = if frame.form == CurvatureForm::Joint { 1 } else { frame.count() };
+        let mut all = vec![0.0; v.len()];
+        for (class, block) in (0..count).zip(self.hessians.iter().cycle()) {
+            let gram = block.gram();
+            // The block is stretched to the class's own diagonal.
+            let of_term = |term: usize| {
+                let ([own, added], entry) = (self.own[term * count + class], term * count + class);
+                let is_doubted = frame.layout.is_indicator(entry / frame.count());
+                let added = added + if is_doubted { DOUBT_OF_LEVELS * own } else { 0.0 };
+                let factors = [(own / gram.get(term, term)).sqrt(), added, (own + added).recip()];
+                factors.map(|it| if is_free[entry] && it.is_finite() { it } else { 0.0 })
+            };
+            let factors = Vec::from_iter((0..v.len() / count).map(of_term));
+            let by = |which: usize, x: &[f64]| {
+                Vec::from_iter(x.iter().zip(&factors).map(|(x, it)| x * it[which]))
+            };
+            let times = |x: &[f64]| {
+                let mut product = by(0, &gram.times(&by(0, x)));
+                add_scaled(&mut product, 1.0, &by(1, x));
+                product
+            };
+            let own = Vec::from_iter(v.iter().skip(class).step_by(count).copied());
+            let solved = conjugate::solve(times, |x| by(2, x), &own, LASSO_EFFORT, watch).x;
+            all.iter_mut()
+                .skip(class)
+                .step_by(count)
+                .zip(solved)
+                .for_each(|(entry, it)| *entry = it);
+        }
+        all
+    }
+
     /// Returns about H⁻¹·v.
     pub fn solve(&self, frame: &Frame, v: &[f64], watch: &dyn Watch) -> Vec<f64> {
         if let Some(joint) = self.joint(frame) {
             return joint.inverse(watch).solve(v, watch).x;
         }
-        let scaled = |v: &mut [f64]| v.iter_mut().zip(&self.scales).for_each(|(it, by)| *it *= by);
         let mut all = v.to_vec();
-        scaled(&mut all);
         for (class, block) in (0..frame.count()).zip(self.hessians.iter().cycle()) {
             let solved = block.inverse(watch).solve(&frame.of_class(&all, class), watch).x;
             all.iter_mut()
                 .skip(class)
                 .step_by(frame.count())
                 .zip(solved)
-                .for_each(|(entry, it)| *entry = it);
+                .for_each(|(entry, it)| *entry = self.scales[class] * it);
         }
-        scaled(&mut all);
+        all.iter_mut().zip(v.iter().zip(&self.diagonal)).for_each(|(it, (v, by))| *it += v * by);
+        frame.hidden.iter().for_each(|&entry| all[entry] = 0.0);
         all
     }
 }

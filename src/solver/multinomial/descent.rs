@@ -28,6 +28,7 @@ use crate::solver::{Diverged, Problem, Share, unit_of_distance};
 use crate::stats::{ClassRequest, ClassSums, CurvatureForm, Thinning, Totals};
 
 const MOST_SAMPLE_PASSES: u32 = 15;
+
 /// The work, in products, that a pass may spend on its Gram matrices at first. One over the sample spends an eighth of it.
 const GRAM_BUDGET: u64 = 1 << 34;
 /// They have at least this many rows for each term of a class, and each class has as many that count.
@@ -234,7 +235,7 @@ impl Descent {
         let unit = unit_of_distance(Loss::of(Family::Binomial), &totals, problem.moments, 0.0, 0);
         (self.length, self.steps) = (1.0, self.steps + 1);
         if self.is_sampling() {
-            self.advance(&penalty);
+            self.advance(&penalty, problem);
             // The sample's optimum is about that far from that of all the rows.
             if decrement
                 < 0.25
@@ -255,7 +256,7 @@ impl Descent {
         self.note(&sums, problem);
         self.judge((decrement, ratio, unit), is_fresh, problem);
         match self.ending {
-            None => self.advance(&penalty),
+            None => self.advance(&penalty, problem),
             Some(_) => self.curvature = None,
         }
         Ok(())
@@ -307,7 +308,7 @@ impl Descent {
         if self.frame.form == CurvatureForm::Joint && self.refresh == Refresh::No {
             self.refresh = Refresh::Roughly;
         }
-        self.advance(penalty);
+        self.advance(penalty, problem);
         Ok(false)
     }
 
@@ -344,9 +345,19 @@ impl Descent {
             });
             Vector::new(terms, slots)
         };
+        let is_free = Vec::from_iter(
+            best.coef
+                .terms
+                .iter()
+                .zip(&self.gradient.terms)
+                .map(|(&coef, &slope)| coef != 0.0 || slope != 0.0),
+        );
         let solve = |v: &Vector| {
             let v = centred(v.clone());
-            let terms = curvature.solve(frame, &v.terms, problem.watch);
+            let terms = match penalty.has_l1() {
+                true => curvature.solve_among(frame, &v.terms, &is_free, problem.watch),
+                false => curvature.solve(frame, &v.terms, problem.watch),
+            };
             match self.is_sampling() {
                 true => centred(Vector::new(terms, vec![0.0; v.slots.0.len()])),
                 false => centred(self.shrunk.solve(frame, &v, terms, of_terms, problem)),
@@ -366,13 +377,16 @@ impl Descent {
         way.decrement().abs()
     }
 
-    fn advance(&mut self, penalty: &Penalty) {
+    fn advance(&mut self, penalty: &Penalty, problem: &Problem) {
         let Some(best) = &self.search.best else { return };
         let is_clipped = !self.frame.is_direct();
         self.coef = penalty.map(|at, net| {
             let (coef, change) = (best.coef.get(at), self.length * self.change.get(at));
             coef + if is_clipped { net.clip(coef, change, self.gradient.get(at)) } else { change }
         });
+        if is_clipped && penalty.has_l1() {
+            self.frame.lighten(&mut self.coef.terms, penalty, problem);
+        }
     }
 
     /// Keeps what is reported of the best point.

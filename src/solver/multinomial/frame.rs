@@ -24,6 +24,8 @@ const MOST_IN_BLOCKS: usize = 1 << 22;
 pub const HIDDEN: f64 = 150.0;
 /// In the sample's fit, the prior's precision for a standardised numeric column. That for a level is 1.
 const NUMERIC_PRIOR: f64 = 0.01;
+/// Levels cover every row if their weights add up to within this share of the whole.
+const WEIGHT_ROUNDING: f64 = 1e-12;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Frame {
@@ -149,6 +151,37 @@ impl Frame {
             net.l2 += size * moments.mean_weight();
         }
         penalty
+    }
+
+    /// Lowers the penalty of `coef` along the directions that change no prediction, in which a lasso's steps would only creep.
+    pub fn lighten(&self, coef: &mut [f64], penalty: &Penalty, problem: &Problem) {
+        let count = self.count();
+        let shift = |coef: &mut [f64], entries: Vec<usize>| {
+            let by = penalty.terms[entries[0]].centre(entries.iter().map(|&it| coef[it]).collect());
+            entries.into_iter().for_each(|it| coef[it] -= by);
+            by
+        };
+        let is_whole = |terms: &&Vec<usize>| {
+            let weight: f64 = terms.iter().map(|&it| problem.moments.terms[it].weight).sum();
+            self.layout.intercept
+                && terms
+                    .iter()
+                    .all(|&it| self.layout.is_indicator(it) && !self.layout.is_pinned(it))
+                && (weight / problem.moments.weight() - 1.0).abs() < WEIGHT_ROUNDING
+        };
+        for (terms, class) in self
+            .layout
+            .factors
+            .iter()
+            .filter(is_whole)
+            .flat_map(|it| (0..count).map(move |class| (it, class)))
+        {
+            coef[CONSTANT + class] +=
+                shift(coef, terms.iter().map(|term| term * count + class).collect());
+        }
+        for term in self.layout.free().filter(|term| penalty.terms[term * count].is_active()) {
+            shift(coef, (term * count..(term + 1) * count).collect());
+        }
     }
 
     /// Returns the penalty on each entry, given that on each term.
