@@ -15,6 +15,11 @@ from streamfit.sklearn import Classifier, Regressor
 pytestmark = pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
 
 EXPECTED_FAILURES = {
+    "Classifier()": {
+        "check_sample_weight_equivalence_on_dense_data": (
+            "the check's three classes are separated, so without a penalty they have no optimum"
+        )
+    },
     "Classifier(l2=0.01)": {
         "check_sample_weight_equivalence_on_dense_data": (
             "sgd stops within 0.05 standard errors of the optimum, and the check wants 7 digits"

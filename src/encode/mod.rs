@@ -53,6 +53,15 @@ enum Column {
 }
 
 impl Column {
+    fn select(&self, rows: &[u32]) -> Self {
+        match self {
+            Self::Numeric(numeric) => Self::Numeric(numeric.select(rows)),
+            Self::Vectors(vectors) => Self::Vectors(vectors.select(rows)),
+            Self::Factor(factor) => Self::Factor(factor.select(rows)),
+            Self::Sets(sets) => Self::Sets(sets.select(rows)),
+        }
+    }
+
     fn missing(&self) -> &[u32] {
         match self {
             Self::Numeric(numeric) => &numeric.missing,
@@ -84,7 +93,9 @@ impl Encoded {
 
     /// Returns a copy of `rows`, which must ascend.
     pub fn select(&self, rows: &[u32]) -> Self {
-        Self { groups: self.groups.as_ref().map(|it| it.select(rows)), ..self.of_group(rows) }
+        let columns = self.columns.iter().map(|it| it.select(rows)).collect();
+        let groups = self.groups.as_ref().map(|it| it.select(rows));
+        Self { rows: rows.len(), columns, outcomes: self.outcomes.select(rows), groups }
     }
 
     /// Returns each group with its rows. Those whose group is null are under `None`.
@@ -118,20 +129,25 @@ impl Encoded {
         Self { rows, columns, outcomes, groups }
     }
 
-    /// Works like [`Encoded::select`], but leaves out the rows' groups.
-    pub fn of_group(&self, rows: &[u32]) -> Self {
-        let columns = self.columns.iter().map(|column| match column {
-            Column::Numeric(numeric) => Column::Numeric(numeric.select(rows)),
-            Column::Vectors(vectors) => Column::Vectors(vectors.select(rows)),
-            Column::Factor(factor) => Column::Factor(factor.select(rows)),
-            Column::Sets(sets) => Column::Sets(sets.select(rows)),
-        });
-        Self {
-            rows: rows.len(),
-            columns: columns.collect(),
-            outcomes: self.outcomes.select(rows),
-            groups: None,
-        }
+    /// Returns a copy of each group's rows. Many are picked from one column before the next, while that is in the cache.
+    pub fn of_groups(&self, groups: &[Vec<u32>]) -> impl Iterator<Item = Self> {
+        /// The copies that wait have up to this many columns in all.
+        const MOST_COLUMNS: usize = 1 << 14;
+        groups.chunks(MOST_COLUMNS.div_ceil(1 + self.columns.len())).flat_map(|groups| {
+            let mut parts = Vec::from_iter(groups.iter().map(|rows| Self {
+                rows: rows.len(),
+                columns: Vec::with_capacity(self.columns.len()),
+                outcomes: self.outcomes.select(rows),
+                groups: None,
+            }));
+            for column in &self.columns {
+                parts
+                    .iter_mut()
+                    .zip(groups)
+                    .for_each(|(part, rows)| part.columns.push(column.select(rows)));
+            }
+            parts
+        })
     }
 
     /// Returns the same rows, holding on to no more memory than [`Encoded::bytes`] counts.

@@ -71,22 +71,24 @@ impl GroupQuery {
         let keyed = |(name, rows): (Option<&str>, _)| {
             Some(((XxHash3_64::oneshot(name?.as_bytes()), name?.to_owned()), rows))
         };
-        let mut groups: Vec<(GroupKey, Vec<u32>)> = encoded.groups().filter_map(keyed).collect();
+        let is_wanted = |(key, _): &(GroupKey, Vec<u32>)| {
+            self.known.contains_key(key) || self.newcomers.as_ref().is_some_and(|it| it.0 <= key.0)
+        };
+        let mut groups = Vec::from_iter(encoded.groups().filter_map(keyed).filter(is_wanted));
         groups.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        for (key, rows) in groups {
+        let (keys, rows): (Vec<_>, Vec<_>) = groups.into_iter().unzip();
+        for (key, rows) in keys.into_iter().zip(encoded.of_groups(&rows)) {
             if let Some((terms, query)) = self.known.get(&key) {
                 let mut summer = Summer::new(terms, query, 0, 0, 0);
-                summer.add(&encoded.of_group(&rows), |binder| {
-                    match binder.count() > terms.count() {
-                        true => Err(Error::data("the rows changed from one pass to the next")),
-                        false => Ok(true),
-                    }
+                summer.add(&rows, |binder| match binder.count() > terms.count() {
+                    true => Err(Error::data("the rows changed from one pass to the next")),
+                    false => Ok(true),
                 })?;
                 parts.known.push((key, summer.answer));
-            } else if let Some((_, query)) = self.newcomers.as_ref().filter(|it| it.0 <= key.0) {
+            } else if let Some((_, query)) = &self.newcomers {
                 let mut summer = Summer::new(&self.blank, query, 0, 0, 0);
                 summer.binder.centre_sample = CENTRE_SAMPLE;
-                summer.add(&encoded.of_group(&rows), |binder| {
+                summer.add(&rows, |binder| {
                     cost += self.cost(binder.count());
                     Ok(cost <= self.room)
                 })?;

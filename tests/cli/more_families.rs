@@ -156,7 +156,7 @@ fn ids_are_learnt_under_a_loss_whose_shape_ends_far_from_where_it_starts() {
     let effects = dice.normals(2000);
     let mut rows = |count: usize| {
         let (ids, noise) = (each(count, |_| dice.below(2000)), dice.normals(count));
-        let wild = |row: usize| if row % 500 == 0 { 300.0 } else { 0.0 };
+        let wild = |row: usize| if row.is_multiple_of(500) { 300.0 } else { 0.0 };
         let y = each(count, |row| effects[ids[row]] + noise[row] + wild(row));
         let counts = each(count, |row| (30.0 + effects[ids[row]] + 4.0 * noise[row]).round());
         let id = strings(each(count, |row| format!("k{}", ids[row])));
