@@ -6,7 +6,7 @@ python benches/chart.py
 from matplotlib.figure import Figure
 from measure import ROOT
 
-DENSE, PEERS = "streamfit", "The floor and the peers"
+DENSE, PEERS = "streamfit", "The peers"
 CLAIMS, SPARK = "Poisson, on `claims`, in 256 MiB", "Poisson, on `claims`, on Spark"
 CLICKS, EMBED = "Logistic, on `clicks`, in 512 MiB", "Logistic, on `embed`, in 512 MiB"
 VOWPAL = "Vowpal Wabbit, one pass from its cache"

@@ -66,7 +66,7 @@ def speed(bench: Bench, with_peers: bool) -> None:
     table("streamfit", ["Run", *heads], rows)
     rows = [[name, *costs(run), f"{run.printed['test_loss']:,.0f}"] for name, run in peers.items()]
     rows.insert(0, ["Decoding floor", *costs(floor), ""])
-    table("The floor and the peers", ["Program", "Time", "Peak memory", "Test loss"], rows)
+    table("The peers", ["Program", "Time", "Peak memory", "Test loss"], rows)
 
     times = (runs[name].seconds for name in ours)
     epoch, alone, single, single_alone, arrow, default, newton, _ = times
