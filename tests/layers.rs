@@ -102,7 +102,9 @@ fn each_module_uses_only_those_below_it() {
 
 #[test]
 fn only_the_loss_and_the_options_name_a_family_or_a_link() {
-    let may_name_one = ["loss", "spec/options.rs", "spec/check.rs", "cli/args/train.rs"];
+    // The stored model names the families and the links that its version can hold.
+    let may_name_one =
+        ["loss", "store/model", "spec/options.rs", "spec/check.rs", "cli/args/train.rs"];
     for Source { path, code, .. } in sources() {
         let names_one = ["Family::", "\"gaussian\" ", "\"binomial\"", "\"poisson\""]
             .iter()
@@ -112,7 +114,6 @@ fn only_the_loss_and_the_options_name_a_family_or_a_link() {
             "{}",
             path.display()
         );
-        // The stored model names the links that its version can hold.
         let may_name_a_link = ["loss", "store/model"].iter().any(|it| path.starts_with(it));
         assert!(may_name_a_link || !code.contains("Link::"), "{}", path.display());
     }

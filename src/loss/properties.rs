@@ -281,7 +281,7 @@ impl Loss {
     pub fn working_dispersion(self, mean_deviance: f64, mean_weight: f64, mean_target: f64) -> f64 {
         let typical = mean_weight
             * match self.can_separate() {
-                _ if self.is_classification() => 1.0,
+                _ if self.is_classification() || self.has_classes() => 1.0,
                 true if mean_target > 0.0 => {
                     self.at(self.link.eta(mean_target), mean_target).information
                 }

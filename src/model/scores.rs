@@ -116,13 +116,12 @@ impl<'a> Scores<'a> {
     /// Returns the expected targets, or for each class its probabilities. If `is_linear`, it returns their links.
     pub fn predictions(self, outcomes: &Outcomes, is_linear: bool) -> Vec<Vec<f64>> {
         let (mut all, link) = match self {
-            Self::Scalar { eta, loss, .. } => (vec![eta], loss.link()),
-            Self::Classes { log_probabilities, .. } => {
-                (log_probabilities, crate::loss::Link::Softmax)
-            }
+            Self::Scalar { eta, loss, .. } => (vec![eta], Some(loss.link())),
+            Self::Classes { log_probabilities, .. } => (log_probabilities, None),
         };
         all.iter_mut().for_each(|it| outcomes.add_offsets(it));
-        all.iter_mut().flatten().filter(|_| !is_linear).for_each(|it| *it = link.mu(*it));
+        let mu = |eta: f64| link.map_or_else(|| eta.exp(), |link| link.mu(eta));
+        all.iter_mut().flatten().filter(|_| !is_linear).for_each(|it| *it = mu(*it));
         all
     }
 

@@ -325,3 +325,35 @@ impl Accumulator for ClassSums {
             + self.grams.iter().map(|it| 256 + it.size()).sum::<usize>()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::soften;
+
+    #[test]
+    fn slopes_and_curvatures_match_finite_differences_at_extreme_predictors_too() {
+        const STEP: f64 = 1e-5;
+        const WEIGHT: f64 = 2.5;
+        let at = |mut eta: [f64; 3], own: usize, moved: usize, by: f64| {
+            let mut slopes = [0.0; 3];
+            eta[moved] += by;
+            let deviance = soften(&mut eta, &[(own, WEIGHT)], &mut slopes);
+            (deviance, slopes, eta)
+        };
+        for eta in [[0.3, -1.0, 2.0], [40.0, 0.0, -40.0], [-900.0, 900.0, 899.0]] {
+            for (own, moved) in (0..9).map(|it| (it / 3, it % 3)) {
+                let [low, (_, slopes, chances), high] =
+                    [-STEP, 0.0, STEP].map(|by| at(eta, own, moved, by));
+                assert!(((high.0 - low.0) / (4.0 * STEP) - slopes[moved]).abs() < 1e-6, "{eta:?}");
+                for class in 0..3 {
+                    let curvature =
+                        WEIGHT * chances[class] * (f64::from(class == moved) - chances[moved]);
+                    assert!(
+                        ((high.1[class] - low.1[class]) / (2.0 * STEP) - curvature).abs() < 1e-6,
+                        "{eta:?}"
+                    );
+                }
+            }
+        }
+    }
+}

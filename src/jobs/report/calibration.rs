@@ -1,7 +1,7 @@
 //! Predictions against targets, in bins.
 
 use crate::encode::Response;
-use crate::loss::{Link, Outcomes};
+use crate::loss::Outcomes;
 use crate::model::Scores;
 use crate::stats::Binned;
 
@@ -29,7 +29,7 @@ impl Calibration {
             for (row, (best, own)) in likeliest.into_iter().zip(observed).enumerate() {
                 let (weight, mu) = (outcomes.weight_of(row), all[best][row]);
                 self.by_prediction.add(
-                    Link::Logit.eta(mu).min(1e3),
+                    (mu / (1.0 - mu)).ln().min(1e3),
                     [weight, weight * mu, weight * f64::from(own == Some(best))],
                 );
             }

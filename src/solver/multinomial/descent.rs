@@ -15,7 +15,7 @@ use super::report::Ending;
 use super::shrunk::Shrunk;
 use crate::design::{Floats, Table};
 use crate::linalg::{add_scaled, difference};
-use crate::loss::{Family, Loss};
+
 use crate::solver::convergence::{MAX_ETA_CHANGE, Moves, moves};
 use crate::solver::descent::RUNAWAY_STRIDE;
 use crate::solver::hashed::{SLOT_BYTES, history};
@@ -232,7 +232,7 @@ impl Descent {
         self.lbfgs.observe(tried.clone());
         let decrement = self.find_step(&tried, &totals, (&penalty, &of_terms), problem);
         let ratio = decrement / std::mem::replace(&mut self.decrement, decrement);
-        let unit = unit_of_distance(Loss::of(Family::Binomial), &totals, problem.moments, 0.0, 0);
+        let unit = unit_of_distance(problem.objective.loss, &totals, problem.moments, 0.0, 0);
         (self.length, self.steps) = (1.0, self.steps + 1);
         if self.is_sampling() {
             self.advance(&penalty, problem);
