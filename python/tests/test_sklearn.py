@@ -24,7 +24,7 @@ EXPECTED_FAILURES = {
         "check_sample_weight_equivalence_on_dense_data": (
             "sgd stops within 0.05 standard errors of the optimum, and the check wants 7 digits"
         )
-    }
+    },
 }
 
 
