@@ -196,20 +196,22 @@ mod tests {
 
     #[test]
     fn slopes_and_curvatures_match_finite_differences_at_extreme_predictors_too() {
-        const STEP: f64 = 1e-5;
         for (loss, targets) in examples() {
+            // The other losses need a shorter step, whose differences have more rounding.
+            let (step, share, floor) =
+                if loss.is_extrapolable() { (1e-4, 1e-11, 0.0) } else { (1e-5, 2e-9, 1e-200) };
             for (&y, eta) in targets.iter().flat_map(|y| {
                 [-600.0, -200.0, -37.0, -5.0, -0.7, 0.0, 0.4, 3.0, 37.0, 200.0, 600.0]
                     .map(|eta| (y, eta))
             }) {
-                let [low, at, high] = [eta - STEP, eta, eta + STEP].map(|eta| loss.at(eta, y));
+                let [low, at, high] = [eta - step, eta, eta + step].map(|eta| loss.at(eta, y));
                 for (derivative, low, high) in [
                     (at.slope, low.deviance / 2.0, high.deviance / 2.0),
                     (at.curvature, low.slope, high.slope),
                 ] {
-                    let rounding = 2e-9 * low.abs().max(high.abs());
-                    let error = ((high - low) / (2.0 * STEP) - derivative).abs();
-                    let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding + 1e-200;
+                    let rounding = share * low.abs().max(high.abs());
+                    let error = ((high - low) / (2.0 * step) - derivative).abs();
+                    let allowed = 1e-7 * (derivative.abs() + at.curvature) + rounding + floor;
                     assert!(error <= allowed, "{loss:?} at eta {eta}, y {y}: off by {error}");
                 }
             }
