@@ -128,6 +128,15 @@ impl Penalty {
         .collect()
     }
 
+    /// Takes new strengths for the shrunk columns, and returns the ridge that they add.
+    pub fn replace_priors(&mut self, slots: Vec<(usize, ElasticNet)>) -> Self {
+        let before = std::mem::replace(&mut self.slots, slots);
+        let rises = self.slots.iter().zip(before);
+        let slots = rises
+            .map(|(&(count, now), was)| (count, ElasticNet { l1: 0.0, l2: now.l2 - was.1.l2 }));
+        Self { slots: slots.collect(), ..Self::none(self.terms.len()) }
+    }
+
     /// Returns the change −length·direction, with each entry clipped.
     pub fn along(
         &self,

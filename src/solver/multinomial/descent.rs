@@ -21,7 +21,7 @@ use crate::solver::descent::RUNAWAY_STRIDE;
 use crate::solver::hashed::{SLOT_BYTES, history};
 use crate::solver::lbfgs::{Lbfgs, Scale};
 use crate::solver::line_search::LineSearch;
-use crate::solver::penalty::{ElasticNet, Penalty};
+use crate::solver::penalty::Penalty;
 use crate::solver::point::Point;
 use crate::solver::vector::Vector;
 use crate::solver::{Diverged, Problem, Share, unit_of_distance};
@@ -264,13 +264,7 @@ impl Descent {
 
     /// Moves the best point, the past steps and `penalty` to the priors that have just been estimated.
     fn take_priors(&mut self, best: &mut Point, penalty: &mut Penalty, problem: &Problem) {
-        let before = std::mem::replace(&mut penalty.slots, self.shrunk.nets(problem));
-        let rises = penalty
-            .slots
-            .iter()
-            .zip(before)
-            .map(|(&(count, now), was)| (count, ElasticNet { l1: 0.0, l2: now.l2 - was.1.l2 }));
-        let added = Penalty { slots: rises.collect(), ..Penalty::none(penalty.terms.len()) };
+        let added = penalty.replace_priors(self.shrunk.nets(problem));
         best.add_ridge(&added);
         self.lbfgs.add_ridge(&added);
         self.search.best = Some(best.clone());

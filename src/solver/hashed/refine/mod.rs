@@ -22,7 +22,7 @@ use crate::solver::convergence::Verdict;
 use crate::solver::hessian::Hessian;
 use crate::solver::lbfgs::{Direction, Lbfgs, Scale};
 use crate::solver::line_search::LineSearch;
-use crate::solver::penalty::{ElasticNet, Penalty};
+use crate::solver::penalty::Penalty;
 use crate::solver::point::Point;
 pub use joint::MOST_LEVELS_FOR_ERRORS;
 
@@ -383,11 +383,7 @@ impl Refine {
         if !has_changed {
             return false;
         }
-        let before = std::mem::replace(&mut self.penalty.slots, self.priors.nets(own, &self.slots));
-        let rises = self.penalty.slots.iter().zip(before);
-        let slots = rises
-            .map(|(&(count, now), was)| (count, ElasticNet { l1: 0.0, l2: now.l2 - was.1.l2 }));
-        let added = Penalty { slots: slots.collect(), ..Penalty::none(self.penalty.terms.len()) };
+        let added = self.penalty.replace_priors(self.priors.nets(own, &self.slots));
         best.add_ridge(&added);
         self.lbfgs.add_ridge(&added);
         true
