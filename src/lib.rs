@@ -66,9 +66,11 @@ pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
 pub use loss::{Family, Link};
 pub use model::{
-    Change, Coefficient, Diff, Drift, GroupSummary, HashedSummary, Model, ShrunkSummary, Summary,
+    Change, Coefficient, CurveChange, CurvePoint, Diff, Drift, GroupSummary, HashedSummary, Model,
+    ShrunkSummary, SmoothSummary, Summary,
 };
 pub use outcome::{Finding, Rejection, Report, StopReason, TableVersion};
+pub use solver::PathPoint;
 pub use spec::{
     BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
     PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,

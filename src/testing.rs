@@ -91,6 +91,7 @@ impl Example {
             slopes: Vec::new(),
             pinned: Vec::new(),
             shrunk: Vec::new(),
+            smooths: Vec::new(),
             intercept: true,
             coding,
         }

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use crate::error::counted;
 use crate::{
-    Coefficient, Diff, Drift, Evaluation, History, Inspection, StdErrors, Summary, Trained,
+    Coefficient, Diff, Drift, Evaluation, History, Inspection, PathPoint, SmoothSummary, StdErrors,
+    Summary, Trained,
 };
 use indicatif::HumanCount;
 
@@ -99,6 +100,16 @@ pub fn diff(diff: &Diff) -> String {
     lines.extend(diff.coefficients.iter().map(|it| {
         let moved = it.change_in_std_errors.map_or(String::new(), |it| format!("{it:+.2}"));
         vec![printable(&it.whole_name()), number(it.old), number(it.new), number(it.change), moved]
+    }));
+    lines.extend(diff.curves.iter().map(|it| {
+        let moved = it.change_in_std_errors.map_or(String::new(), |it| format!("{it:+.2}"));
+        vec![
+            printable(&format!("{} at {}", it.name, number(it.x))),
+            number(it.old),
+            number(it.new),
+            number(it.change),
+            moved,
+        ]
     }));
     let names = |all: &[String]| Some(printable(&all.join(", "))).filter(|it| !it.is_empty());
     let drifts = |all: &[Drift]| {
@@ -224,7 +235,61 @@ pub fn summary(summary: &Summary) -> String {
             ("r2", summary.r2.map(number)),
         ]),
     };
-    format!("{about}\n{}\n{measures}{}", coefficients(summary), spread_over_groups(summary))
+    let tables = [coefficients(summary), smooths(summary), path(summary)]
+        .into_iter()
+        .filter(|it| !it.is_empty());
+    format!(
+        "{about}\n{}\n{measures}{}",
+        Vec::from_iter(tables).join("\n"),
+        spread_over_groups(summary)
+    )
+}
+
+/// Formats a table, or nothing if it has no lines below its `header`.
+fn table(header: &[&str], lines: impl Iterator<Item = Vec<String>>) -> String {
+    match &Vec::from_iter(
+        [header.iter().map(|&it| it.to_owned()).collect()].into_iter().chain(lines),
+    )[..]
+    {
+        [_] => String::new(),
+        all => aligned(all).join("\n") + "\n",
+    }
+}
+
+fn smooths(summary: &Summary) -> String {
+    let name = |it: &SmoothSummary| {
+        it.class.iter().chain([&it.name]).map(|it| printable(it)).collect::<Vec<_>>().join(": ")
+    };
+    table(
+        &["spline", "edf"],
+        summary.smooths.iter().map(|it| vec![name(it), format!("{:.2}", it.edf)]),
+    )
+}
+
+fn path(summary: &Summary) -> String {
+    let line = |it: &PathPoint| {
+        let note = if (it.l1, it.l2) == (summary.l1, summary.l2) {
+            "chosen"
+        } else if it.approximate {
+            "approximate"
+        } else {
+            ""
+        };
+        let [l1, l2] =
+            [it.l1, it.l2].map(|it| if it == 0.0 { "0".to_owned() } else { format!("{it:.2e}") });
+        vec![
+            l1,
+            l2,
+            number(it.loss),
+            number(it.std_error),
+            HumanCount(it.nonzero).to_string(),
+            note.to_owned(),
+        ]
+    };
+    table(
+        &["l1", "l2", "cross-validated loss", "std error", "nonzero", ""],
+        summary.path.iter().map(line),
+    )
 }
 
 /// Returns whether a summary has too many groups for their coefficients to be listed.
@@ -266,7 +331,6 @@ fn spread_over_groups(summary: &Summary) -> String {
 }
 
 fn shrunk(summary: &Summary) -> String {
-    let header = ["shrunk term", "levels", "prior sd"].map(str::to_owned).to_vec();
     let lines = summary.shrunk.iter().map(|it| {
         let levels = it.levels.map(|levels| HumanCount(levels).to_string());
         vec![
@@ -275,7 +339,7 @@ fn shrunk(summary: &Summary) -> String {
             it.prior_sd.map(number).unwrap_or_default(),
         ]
     });
-    aligned(&Vec::from_iter([header].into_iter().chain(lines))).join("\n") + "\n"
+    table(&["shrunk term", "levels", "prior sd"], lines)
 }
 
 fn coefficients(summary: &Summary) -> String {

@@ -43,6 +43,24 @@ pub struct ShrunkColumn {
     pub outside_margin: Option<u64>,
 }
 
+/// A spline, whose functions are neighbouring numeric terms.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Smooth {
+    /// The term of the first function, which is a straight line.
+    pub first: usize,
+    pub roughness: Vec<f64>,
+    /// Half the deviance is penalised by half of this times Σ roughness·coefficient².
+    pub strength: f64,
+    /// How many degrees of freedom that penalty takes from the terms.
+    pub freedom_lost: f64,
+}
+
+impl Smooth {
+    pub fn terms(&self) -> std::ops::Range<usize> {
+        self.first..self.first + self.roughness.len()
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layout {
     /// How many terms there are, the constant included.
@@ -61,6 +79,7 @@ pub struct Layout {
     /// Terms that no step may move, ascending.
     pub pinned: Vec<usize>,
     pub shrunk: Vec<ShrunkColumn>,
+    pub smooths: Vec<Smooth>,
     pub intercept: bool,
     pub coding: Coding,
 }
@@ -82,6 +101,11 @@ impl Layout {
         self.factors.iter().map(Vec::as_slice).filter(is_partition)
     }
 
+    /// Returns whether a spline's smoothness decides the penalty on this term.
+    pub fn is_smoothed(&self, term: usize) -> bool {
+        self.smooths.iter().any(|it| it.first < term && term < it.terms().end)
+    }
+
     pub fn is_pinned(&self, term: usize) -> bool {
         self.pinned.binary_search(&term).is_ok()
     }
@@ -97,7 +121,7 @@ impl Layout {
         self.order.iter().copied().filter(|&term| !self.is_pinned(term))
     }
 
-    /// Returns the layout with only these `terms`, which must ascend from the constant. It has no shrunk columns.
+    /// Returns the layout with only these `terms`, which must ascend from the constant. It has no shrunk columns or splines.
     pub fn select(&self, terms: &[usize]) -> Self {
         let place = |term: usize| terms.binary_search(&term).ok();
         let places = |all: &[usize]| Vec::from_iter(all.iter().filter_map(|&term| place(term)));
@@ -113,6 +137,7 @@ impl Layout {
             slopes: places(&self.slopes),
             pinned: places(&self.pinned),
             shrunk: Vec::new(),
+            smooths: Vec::new(),
             ..*self
         }
     }

@@ -17,6 +17,7 @@ mod keys;
 mod layout;
 mod outer;
 mod rows;
+mod subset;
 mod table;
 mod warm_start;
 
@@ -30,9 +31,10 @@ pub use floats::Floats;
 pub use indicators::Cross;
 use kernels::{ColumnSums, Extent, Kernels};
 pub use keys::{ABSENT, Capacity, Keys, NULL_LEVEL};
-pub use layout::{Coding, Layout, NumericTerm, ShrunkColumn};
+pub use layout::{Coding, Layout, NumericTerm, ShrunkColumn, Smooth};
 pub use outer::{Tile, triangle};
 pub use rows::{Row, Rows};
+pub use subset::Subset;
 pub use table::{MOST_HASH_BITS, Run, Slots, Table};
 pub use warm_start::{FeatureStart, WarmStart};
 

@@ -1,16 +1,18 @@
 //! Choosing a recipe from the specification and the files' columns.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use arrow::datatypes::{DataType, Field};
 
 use super::compute::{Holds, require};
-use super::feature::{Item, Reference};
+use super::feature::Item;
 use super::vector::MAX_WIDTH;
-use super::{Conventions, Feature, Kind, Reads, Recipe, Response, Shrinks, Variable, composed};
+use super::{
+    Conventions, Feature, Folds, Kind, Pool, Reads, Recipe, Response, Shrinks, Variable, composed,
+};
 use crate::error::{Count, Error, ErrorKind, Result, in_words};
 use crate::event::{Event, Observer};
-use crate::formula::{Expansion, Expr, Formula, Mention};
+use crate::formula::{Expansion, Expr, Formula, Mention, Reference};
 use crate::source::{ASIDE, Heading};
 use crate::spec::ColumnSpec;
 use crate::warning::WarningCode;
@@ -18,7 +20,7 @@ use crate::warning::WarningCode;
 /// The distinct variables, each with the reference level that was asked for.
 #[derive(Default)]
 struct Variables {
-    all: Vec<(Variable, Option<String>)>,
+    all: Vec<(Variable, Option<Reference>)>,
     places: HashMap<(String, bool), usize>,
 }
 
@@ -39,6 +41,7 @@ struct Chooser<'a> {
     /// The places of the variables that the formula names.
     mentioned: HashSet<usize>,
     categorical: HashSet<&'a String>,
+    pools: BTreeMap<String, Pool>,
 }
 
 impl Recipe {
@@ -58,6 +61,7 @@ impl Recipe {
             variables: Variables::default(),
             mentioned: HashSet::new(),
             categorical: spec.categorical.iter().collect(),
+            pools: BTreeMap::new(),
         };
         if let Some(formula) = formula {
             for (name, at) in &formula.columns {
@@ -66,7 +70,7 @@ impl Recipe {
         }
         let response = Response::new(spec.target.clone(), schema, spec)?;
         response.check(Reads::Everything, schema, &Conventions::default())?;
-        for name in spec.named() {
+        for name in spec.named().chain(spec.folds.iter().flat_map(|it| &it.by)) {
             schema.type_of(name)?;
         }
         for name in &spec.text {
@@ -108,14 +112,20 @@ impl Recipe {
             return Err(Error::data("is the --by column, so it cannot be a feature")
                 .in_column(&chooser.variables.all[place].0.value.name()));
         }
-        let mut features = Vec::new();
+        let (mut features, pools) = (Vec::new(), std::mem::take(&mut chooser.pools));
         for feature in chooser.features(&expansion) {
             features.extend(spread(feature, schema, width_of)?);
         }
         let recipe =
             Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing)
-                .grouped(by);
-        let conventions = recipe.conventions_for(schema);
+                .grouped(by)
+                .folded(spec.folds.as_ref().map(|it| Folds {
+                    count: it.count,
+                    seed: it.seed,
+                    by: it.by.clone(),
+                    values: Vec::new(),
+                }));
+        let conventions = Conventions { pools, ..recipe.conventions_for(schema) };
         Ok(recipe.under(&conventions))
     }
 }
@@ -136,6 +146,15 @@ fn spread(
     schema: &Heading,
     width_of: &dyn Fn(&str) -> Result<Option<usize>>,
 ) -> Result<Vec<Feature>> {
+    if let Some(spline) =
+        feature.variables.iter().find(|it| it.value.is_spline() && feature.is_product())
+    {
+        let problem = format!(
+            "{} cannot be crossed as in {}; cross poly() or cut() instead, or give --by",
+            spline.name, feature.name
+        );
+        return Err(Error::new(ErrorKind::Options, problem));
+    }
     let is_many = |it: &&Variable| {
         it.kind.is_set() || Holds::of(&it.value, schema).is_ok_and(|it| it == Holds::ListsOfNumbers)
     };
@@ -177,6 +196,7 @@ impl Chooser<'_> {
             .exclude
             .iter()
             .chain(&spec.by)
+            .chain(spec.folds.iter().flat_map(|it| &it.by))
             .chain(response.columns(Reads::Everything))
             .collect();
         // A column that is shrunk by name is not one of the others as well.
@@ -297,16 +317,8 @@ impl Chooser<'_> {
             let place =
                 self.variables.add(variable.as_ref().map_or_else(|_| stand_in(), Variable::clone));
             refusals.extend(variable.err().map(|error| (place, error)));
-            let reference = &mut self.variables.all[place].1;
-            if let Some(level) = &mention.reference
-                && reference
-                    .replace(composed(level).into_owned())
-                    .is_some_and(|earlier| earlier != composed(level))
-            {
-                return Err(
-                    formula.point_at(mention.at, Error::data("a variable can have only one ref"))
-                );
-            }
+            self.take_options(mention, place)
+                .map_err(|problem| formula.point_at(mention.at, Error::data(problem)))?;
             mentioned.push(place);
         }
         // Only variables that remain are refused, so a column of any type can be taken away, as in
@@ -322,16 +334,53 @@ impl Chooser<'_> {
             .map_or(Ok(expansion), Err)
     }
 
+    /// Gives the variable at `place` what a mention asks for, which must agree with any other.
+    fn take_options(
+        &mut self,
+        mention: &Mention,
+        place: usize,
+    ) -> std::result::Result<(), &'static str> {
+        let asked = match &mention.reference {
+            Some(Reference::Chosen(level)) => Some(Reference::Chosen(composed(level).into_owned())),
+            other => other.clone(),
+        };
+        if asked.is_some_and(|it| {
+            self.variables.all[place].1.replace(it.clone()).is_some_and(|earlier| earlier != it)
+        }) {
+            return Err("a variable can have only one ref");
+        }
+        if let Some(min_rows) = mention.min_rows {
+            let pool = self
+                .pools
+                .entry(mention.value.to_string())
+                .or_insert(Pool { min_rows, kept: Default::default() });
+            if pool.min_rows != min_rows || self.variables.all[place].0.kind.is_set() {
+                return Err("a variable can have only one min_rows, and words or tags none");
+            }
+        }
+        let is_twin = |(it, _): &(Variable, _)| {
+            it.value.is_spline() && it.name == mention.value.name() && it.value != mention.value
+        };
+        match mention.value.is_basis() {
+            true if mention.as_levels => Err("s() and poly() are curves, and have no levels"),
+            true if self.variables.all.iter().any(is_twin) => {
+                Err("a variable can have only one s()")
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
         let kind = match value {
             Expr::Column(name) => {
                 let as_levels = *as_levels || self.categorical.contains(name);
                 self.kind_as(name, as_levels)?.ok_or_else(|| self.unusable(name))?
             }
-            _ => {
-                require(value, &[Holds::Numbers], self.schema, String::new)?;
-                if matches!(value, Expr::Time { .. }) { Kind::NumberLevels } else { Kind::Numeric }
-            }
+            _ => match Holds::of(value, self.schema)? {
+                Holds::Text => Kind::TextLevels,
+                _ if matches!(value, Expr::Time { .. } | Expr::Cut(..)) => Kind::NumberLevels,
+                _ => Kind::Numeric,
+            },
         };
         let kind = if *as_levels { kind.as_levels() } else { kind };
         Ok(Variable { name: value.name(), value: value.clone(), kind, item: None })
@@ -391,7 +440,7 @@ impl Chooser<'_> {
                 references.extend(match &all[place].1 {
                     _ if variable.kind == Kind::Numeric => None,
                     _ if keeps_all || variable.kind.is_set() => Some(Reference::None),
-                    Some(level) => Some(Reference::Chosen(level.clone())),
+                    Some(asked) => Some(asked.clone()),
                     None => Some(Reference::First),
                 });
             }

@@ -1,6 +1,6 @@
 //! Evaluating an expression on a batch, and checking beforehand that a file's types allow it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, Datum, Float64Array, Scalar, StringArray};
@@ -12,8 +12,8 @@ use arrow::util::display::array_value_to_string;
 
 use super::factor::Factor;
 use super::numeric::{LARGEST_VALUE, Numeric};
-use super::vector::items_of;
-use super::{Conventions, Kind, Naming, composed};
+use super::vector::{Vectors, items_of};
+use super::{Conventions, Kind, Naming, POOLED, Variable, composed};
 use crate::error::{Error, Result, in_words};
 use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
 use crate::source::Heading;
@@ -75,7 +75,30 @@ impl Holds {
             Expr::Column(name) => return Self::of_column(name, schema),
             Expr::Text(_) => return Ok(Self::Text),
             Expr::Number(_) => {}
-            Expr::Negative(inner) | Expr::Not(inner) | Expr::Call(_, inner) => numbers(inner)?,
+            Expr::Negative(_)
+            | Expr::Not(_)
+            | Expr::Call(..)
+            | Expr::Extreme { .. }
+            | Expr::Cut(..)
+            | Expr::Basis(..) => value.operands().into_iter().try_for_each(numbers)?,
+            Expr::In(inner, items) => {
+                require(inner, &[Self::Numbers, Self::Text], schema, || {
+                    "%in% needs numbers or text".to_owned()
+                })?;
+                items.iter().try_for_each(|it| check_comparison(inner, it, schema))?
+            }
+            Expr::IfElse(parts) => {
+                numbers(&parts[0])?;
+                let (yes, no) = (Self::of(&parts[1], schema)?, Self::of(&parts[2], schema)?);
+                let holds =
+                    if yes == Self::Text || no == Self::Text { Self::Text } else { Self::Numbers };
+                for (branch, _) in parts[1..].iter().zip([yes, no]).filter(|it| it.1 != holds) {
+                    require(branch, &[holds], schema, || {
+                        "ifelse() needs two numbers or two texts".to_owned()
+                    })?;
+                }
+                return Ok(holds);
+            }
             Expr::Binary(Operator::Compare(_), left, right) => {
                 check_comparison(left, right, schema)?
             }
@@ -175,8 +198,100 @@ impl Columns<'_> {
                 Factor::named(self.array(name), self.conventions.levels.get(name), is_composed)
                     .map_err(|it| it.in_column(name))
             }
+            Expr::Text(text) => {
+                Ok(Factor::picked((0..self.rows).map(|_| 0), vec![&*composed(text)].into()))
+            }
+            Expr::IfElse(parts) if self.gives_text(value) => {
+                let (tests, both) = (
+                    self.product(&[&parts[0]])?,
+                    Factor::concat(&[&self.factor(&parts[1])?, &self.factor(&parts[2])?]),
+                );
+                let pick = |(row, test): (usize, &f64)| match test.is_nan() {
+                    true => both.names.len(),
+                    false => both.codes[row + self.rows * usize::from(*test == 0.0)] as usize,
+                };
+                // A null test and a null value are one level.
+                let picked = Factor::picked(tests.iter().enumerate().map(pick), both.names.clone());
+                picked.renamed(&picked.levels().collect())
+            }
+            Expr::Cut(inner, bands) => {
+                let (values, labels) = (self.product(&[inner])?, bands.labels());
+                let null = labels.len();
+                Ok(Factor::picked(
+                    values.into_iter().map(|x| if x.is_nan() { null } else { bands.place_of(x) }),
+                    labels.into(),
+                ))
+            }
             _ => Factor::from_array(&Float64Array::from(self.product(&[value])?)),
         }
+    }
+
+    /// Returns a variable's levels, with its rare ones pooled.
+    pub fn levels(&self, value: &Expr) -> Result<Factor> {
+        let factor = self.factor(value)?;
+        let Some(pool) = self.conventions.pools.get(&value.to_string()) else { return Ok(factor) };
+        factor.renamed(
+            &factor
+                .levels()
+                .map(|level| level.map(|it| if pool.kept.contains(it) { it } else { POOLED }))
+                .collect(),
+        )
+    }
+
+    /// Returns the functions of an `s()` or a `poly()`.
+    pub fn basis(&self, value: &Expr) -> Result<Vectors> {
+        let basis = self
+            .conventions
+            .bases
+            .get(&value.to_string())
+            .ok_or_else(|| Error::data(format!("the model lacks the functions of {value}")))?;
+        Vectors::from_values(basis.at(&self.product(&[value])?), basis.width())
+            .map_err(|it| it.in_column(&value.name()))
+    }
+
+    /// Returns the product of these numeric variables, some of which may be functions from a basis.
+    pub fn product_of<'v>(
+        &self,
+        variables: impl Iterator<Item = &'v Variable>,
+    ) -> Result<Vec<f64>> {
+        let (plain, of_bases): (Vec<_>, Vec<_>) = variables.partition(|it| it.item.is_none());
+        let mut product = match plain.is_empty() {
+            true => vec![1.0; self.rows],
+            false => self.product(&Vec::from_iter(plain.iter().map(|it| &it.value)))?,
+        };
+        for (variable, item) in of_bases.iter().filter_map(|it| Some((it, it.item?))) {
+            let all = self.basis(&variable.value)?;
+            product
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, it)| *it *= all.values().get(row * item.of + item.index));
+        }
+        Ok(product)
+    }
+
+    fn gives_text(&self, value: &Expr) -> bool {
+        value.gives_text(&|name| self.is_text(name) || self.holds_text(name))
+    }
+
+    /// Returns 1 in each row whose value is among `items`. As in R, a null is among none.
+    fn is_among(&self, value: &Expr, items: &[Expr]) -> Result<Vec<f64>> {
+        let texts =
+            HashSet::<_>::from_iter(items.iter().filter_map(|it| {
+                if let Expr::Text(text) = it { Some(composed(text)) } else { None }
+            }));
+        if !texts.is_empty() {
+            let factor = self.factor(value)?;
+            return Ok(factor.for_rows(&Vec::from_iter(
+                factor.levels().map(|level| level.is_some_and(|it| texts.contains(it)).into()),
+            )));
+        }
+        let numbers = HashSet::<_>::from_iter(items.iter().filter_map(|it| {
+            if let Expr::Number(number) = it { Some(number.to_bits()) } else { None }
+        }));
+        let test = |x: f64| {
+            if x.is_infinite() { x } else { numbers.contains(&(x + 0.0).to_bits()).into() }
+        };
+        Ok(self.compute(value)?.into_iter().map(test).collect())
     }
 
     /// Returns the product of `values` in each row, which is NaN where any of them is null.
@@ -209,6 +324,25 @@ impl Columns<'_> {
             Expr::Not(inner) => each(inner, |x| f64::from(x == 0.0)),
             Expr::Call(function, inner) => each(inner, implementation(*function)),
             Expr::Binary(operator, left, right) => self.binary(*operator, left, right),
+            Expr::In(inner, items) => self.is_among(inner, items),
+            Expr::Extreme { is_max, of } => {
+                of[1..].iter().try_fold(self.compute(&of[0])?, |mut all, other| {
+                    combine(
+                        &mut all,
+                        &self.compute(other)?,
+                        if *is_max { f64::max } else { f64::min },
+                    );
+                    Ok(all)
+                })
+            }
+            Expr::IfElse(parts) => {
+                let (mut all, yes, no) =
+                    (self.compute(&parts[0])?, self.compute(&parts[1])?, self.compute(&parts[2])?);
+                let tests = all.iter_mut().enumerate().filter(|it| it.1.is_finite());
+                tests.for_each(|(row, test)| *test = if *test == 0.0 { no[row] } else { yes[row] });
+                Ok(all)
+            }
+            Expr::Cut(inner, _) | Expr::Basis(_, inner, _) => self.compute(inner),
             Expr::Time { part, column, zone } => {
                 time_part(self.array(column), *part, zone.as_deref(), self.zone(column)).map_err(
                     |error| Error::data(format!("cannot give {value}: {error}")).in_column(column),
@@ -261,8 +395,7 @@ impl Columns<'_> {
         let kind = |value: &Expr| match value {
             Expr::Column(name) if self.is_text(name) => Some(Holds::Text),
             Expr::Column(name) => Some(Holds::of_type(self.array(name).data_type())),
-            Expr::Text(_) => Some(Holds::Text),
-            _ => None,
+            _ => self.gives_text(value).then_some(Holds::Text),
         };
         let Some(kinds) = kind(left).zip(kind(right)).map(<[_; 2]>::from) else { return Ok(None) };
         let sides = match kinds.contains(&Holds::Dates) || kinds.contains(&Holds::Timestamps) {
@@ -313,7 +446,8 @@ impl Columns<'_> {
             }
             Expr::Text(text) => Arc::new(StringArray::from(vec![text.as_str()])),
             Expr::Column(name) if self.is_text(name) => return self.factor(value)?.to_views(),
-            column => self.array(&column.name()).clone(),
+            Expr::Column(name) => self.array(name).clone(),
+            _ => return self.factor(value)?.to_views(),
         };
         cast(&text, &DataType::Utf8View).map_err(Error::data)
     }
@@ -379,6 +513,8 @@ fn implementation(function: Function) -> fn(f64) -> f64 {
         Function::Exp => f64::exp,
         Function::Sqrt => f64::sqrt,
         Function::Abs => f64::abs,
+        Function::Floor => f64::floor,
+        Function::Ceiling => f64::ceil,
     }
 }
 

@@ -1,7 +1,7 @@
 //! What training fixed about reading each column, so that a value is the same however a later file stores it.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
@@ -9,7 +9,7 @@ use unicode_normalization::{UnicodeNormalization, is_nfc};
 
 use super::compute::Holds;
 use super::vector::items_of;
-use super::{Kind, Recipe};
+use super::{Basis, Kind, Recipe};
 use crate::formula::Expr;
 use crate::source::{Catalog, Heading, NullWords, is_surely_composed};
 use crate::spec::InputSpec;
@@ -22,6 +22,19 @@ pub struct Conventions {
     pub null: Option<Vec<String>>,
     pub zones: Zones,
     pub levels: BTreeMap<String, Naming>,
+    /// The functions of each `s()` and `poly()`, and the levels of each variable that has a `min_rows`, by its text.
+    pub bases: BTreeMap<String, Basis>,
+    pub pools: BTreeMap<String, Pool>,
+}
+
+/// The level that the rare ones are pooled in.
+pub const POOLED: &str = "other";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pool {
+    pub min_rows: u64,
+    /// The levels that had so many rows in training, and so are not pooled.
+    pub kept: BTreeSet<String>,
 }
 
 /// How a column's values name their levels.
@@ -136,6 +149,8 @@ impl Recipe {
         };
         Conventions {
             null: None,
+            bases: BTreeMap::new(),
+            pools: BTreeMap::new(),
             zones: self.columns.iter().filter_map(zone).collect(),
             levels: levels.chain(text).filter_map(naming).collect(),
         }

@@ -73,10 +73,20 @@ impl Factor {
             drop(names);
             return Ok(stored);
         }
-        // Two spellings may have become one level.
-        let levels = Self::convert(&StringArray::from_iter(names)).map_err(Error::data)?;
-        let codes = stored.codes.iter().map(|&code| levels.codes[code as usize]).collect();
+        stored.renamed(&StringArray::from_iter(names))
+    }
+
+    /// Returns the factor with a new name for each level. Levels that get one name become one.
+    pub fn renamed(&self, names: &StringArray) -> Result<Self> {
+        let levels = Self::convert(names).map_err(Error::data)?;
+        let codes = self.codes.iter().map(|&code| levels.codes[code as usize]).collect();
         Ok(Self::new(codes, levels.keys, levels.names, !levels.missing.is_empty()))
+    }
+
+    /// Returns the factor in which each row has the name at its index, or a null if that is just past the end.
+    pub fn picked(indices: impl ExactSizeIterator<Item = usize>, names: StringArray) -> Self {
+        let (codes, used) = renumber(indices, names.len() + 1);
+        Self::new(codes, used.into_iter().map(|it| it as u32).collect(), names, true)
     }
 
     /// Returns for each row the one of `values` that its level has.

@@ -8,7 +8,8 @@ use std::cmp::Ordering;
 use arrow::datatypes::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::formula::Expr;
+use super::POOLED;
+use crate::formula::{Expr, Reference};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Kind {
@@ -50,7 +51,15 @@ impl Kind {
         if self == Self::TextLevels {
             return a.cmp(b);
         }
-        let value = |name: &str| name.parse::<f64>().unwrap_or(f64::from(name == "true"));
+        // A band goes by its lower end.
+        let value = |name: &str| {
+            let number = name
+                .trim_start_matches(['(', '['])
+                .split(',')
+                .next()
+                .and_then(|it| it.parse::<f64>().ok());
+            number.unwrap_or(if name == POOLED { f64::INFINITY } else { f64::from(name == "true") })
+        };
         // Integers past 2⁵³ can tie as floats.
         let exact = |name: &str| name.parse::<i128>().ok();
         value(a).total_cmp(&value(b)).then_with(|| exact(a).cmp(&exact(b)))
@@ -62,7 +71,7 @@ pub struct Variable {
     pub name: String,
     pub value: Expr,
     pub kind: Kind,
-    /// The variable's position in its list column, if it is one of the numbers in a list.
+    /// The variable's position, if it is one of the numbers in a list or of the functions in a basis.
     pub item: Option<Item>,
 }
 
@@ -86,15 +95,6 @@ impl Variable {
     }
 }
 
-/// The reference level of a categorical variable in a feature: the level that goes unreported,
-/// because other terms cover it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Reference {
-    None,
-    First,
-    Chosen(String),
-}
-
 /// Whether a categorical feature's levels are drawn to 0 by a prior, with weights in the hash table.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Shrinks {
@@ -115,6 +115,8 @@ pub struct Feature {
     /// The reference level of each categorical variable. These are set only in training.
     pub references: Vec<Reference>,
     pub shrinks: Shrinks,
+    /// For one of a spline's functions, the roughness of a curve that has a unit of it. That of the straight line is 0.
+    pub roughness: Option<f64>,
 }
 
 /// One of a categorical feature's terms.
@@ -128,7 +130,7 @@ pub struct Level<'a> {
 impl Feature {
     pub fn new(variables: Vec<Variable>, references: Vec<Reference>) -> Self {
         let name = Vec::from_iter(variables.iter().map(|it| it.name.as_str())).join(":");
-        Self { name, variables, references, shrinks: Shrinks::PastLimit }
+        Self { name, variables, references, shrinks: Shrinks::PastLimit, roughness: None }
     }
 
     pub fn has_variables(&self, earlier: &[Variable]) -> bool {
@@ -148,9 +150,14 @@ impl Feature {
         self.factors().next().is_none()
     }
 
+    /// Returns the feature's place among neighbours that are encoded together. A product has none.
+    pub fn item(&self) -> Option<Item> {
+        self.variables[0].item.filter(|_| !self.is_product())
+    }
+
     /// Returns how many of the features that follow are later items of the same list.
     pub fn items_after(&self) -> usize {
-        self.variables[0].item.map_or(0, |item| item.of - 1 - item.index)
+        self.item().map_or(0, |item| item.of - 1 - item.index)
     }
 
     pub fn is_set(&self) -> bool {
@@ -164,7 +171,7 @@ impl Feature {
 
     /// Returns the feature's name, or the list column's name if the feature is an item of a list.
     pub fn whole_name(&self) -> String {
-        self.variables[0].item.map_or_else(|| self.name.clone(), |_| self.variables[0].value.name())
+        self.item().map_or_else(|| self.name.clone(), |_| self.variables[0].value.name())
     }
 
     /// Returns how a formula asks for the feature to be shrunk, such as `(1 | id)`.
@@ -214,7 +221,7 @@ impl Feature {
         let references = self.references.iter().enumerate().filter_map(|(at, reference)| {
             let chosen = match reference {
                 Reference::None => return None,
-                Reference::First => None,
+                Reference::First | Reference::Largest => None,
                 Reference::Chosen(level) => all().find(|cell| cell[at].as_ref() == Some(level)),
             };
             // Until the chosen reference level has been seen, the first level stands in for it.

@@ -4,30 +4,39 @@
 //! batches, so its result can be kept for later epochs. A [`Binder`] then gives its levels their
 //! terms.
 
+mod basis;
 mod binder;
 mod choose;
 mod compute;
 mod conventions;
 mod factor;
 mod feature;
+mod folds;
+mod knots;
 mod numeric;
 mod portion;
 mod profile;
 mod recipe;
+mod references;
 mod response;
 mod selection;
 mod sets;
+mod tally;
 mod terms;
 mod vector;
 mod wanted;
 mod warm_start;
 
+use std::borrow::Cow;
+
 use arrow::buffer::BooleanBuffer;
+pub use basis::Basis;
 pub use binder::{Binder, Findings, Memos};
 pub use choose::is_feature_by_default;
-pub use conventions::{Conventions, Naming, composed};
+pub use conventions::{Conventions, Naming, POOLED, Pool, composed};
 use factor::Factor;
 pub use feature::{Cell, Feature, Item, Kind, Shrinks, Variable};
+pub use folds::Folds;
 use numeric::Numeric;
 pub use portion::Portion;
 pub use profile::profile;
@@ -36,6 +45,7 @@ pub use response::{Positive, Reads, Response};
 pub use selection::{Holdout, Part};
 pub use sets::Hasher;
 use sets::Sets;
+pub use tally::{Tallied, Tally};
 pub use terms::{Adopted, Limits, MAX_TERMS, Terms, most_level_bytes};
 use vector::Vectors;
 pub use vector::first_width;
@@ -46,7 +56,7 @@ use crate::loss::Outcomes;
 #[derive(Clone)]
 enum Column {
     Numeric(Numeric),
-    /// A list column of numbers, which makes as many features as it is wide.
+    /// A list column of numbers or a basis, which makes as many features as it is wide.
     Vectors(Vectors),
     Factor(Factor),
     Sets(Sets),
@@ -96,6 +106,16 @@ impl Encoded {
         let columns = self.columns.iter().map(|it| it.select(rows)).collect();
         let groups = self.groups.as_ref().map(|it| it.select(rows));
         Self { rows: rows.len(), columns, outcomes: self.outcomes.select(rows), groups }
+    }
+
+    /// Returns the rows that are in `fold` or else all the others, unless there are none. With no fold it returns them all.
+    pub fn of_fold(&self, fold: Option<usize>, is_inside: bool) -> Option<Cow<'_, Self>> {
+        let Some(fold) = fold else { return Some(Cow::Borrowed(self)) };
+        let rows = (0..).zip(self.outcomes.folds.iter().flatten());
+        let rows = Vec::from_iter(
+            rows.filter(|it| (usize::from(*it.1) == fold) == is_inside).map(|it| it.0),
+        );
+        (!rows.is_empty()).then(|| Cow::Owned(self.select(&rows)))
     }
 
     /// Returns each group with its rows. Those whose group is null are under `None`.

@@ -36,8 +36,7 @@ impl Portion {
             names.push((at, level.map(str::to_owned)));
         }
         let coef = kept.iter().map(|&term| coef.get(term).copied().unwrap_or(0.0)).collect();
-        let moments =
-            Moments { terms: kept.iter().map(|&it| moments.terms[it]).collect(), ..moments };
+        let moments = moments.select(&kept);
         Self {
             centres: terms.centres.clone(),
             names,
@@ -103,7 +102,7 @@ impl Portion {
             let Some((from, to)) = pair.filter(|(from, to)| from != to) else { continue };
             let missing = gaps.iter().find(|it| it.0 == owner).map(|it| it.1);
             let shift = Shift { term, from, to, uncentred: coding.uncentred_rows(missing) };
-            self.sums.shift(&shift);
+            self.sums.shift(&shift, missing);
             self.moments.shift(&shift, missing);
             shift.coef(&mut self.coef);
         }

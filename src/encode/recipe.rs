@@ -10,7 +10,7 @@ use super::factor::Factor;
 use super::numeric::Numeric;
 use super::sets::{Hasher, Sets};
 use super::vector::Vectors;
-use super::{Column, Conventions, Encoded, Feature, Kind, Reads, Response, Variable};
+use super::{Column, Conventions, Encoded, Feature, Folds, Kind, Reads, Response, Variable};
 use crate::error::Result;
 use crate::formula::Expr;
 use crate::spec::Missing;
@@ -47,6 +47,8 @@ pub struct Recipe {
     pub conventions: Conventions,
     /// The column whose values are the groups, if there is a fit for each.
     pub by: Option<Variable>,
+    /// How the rows are dealt into folds, if a penalty is to be chosen.
+    pub folds: Option<Folds>,
     pub(super) reads: Reads,
     /// The columns to decode: the features', then the response's.
     pub columns: Vec<String>,
@@ -76,6 +78,7 @@ impl Recipe {
             missing,
             conventions: Conventions::default(),
             by: None,
+            folds: None,
             reads,
             columns,
             places,
@@ -89,13 +92,29 @@ impl Recipe {
 
     /// Returns the same recipe, which also reads each row's group.
     pub fn grouped(mut self, by: Option<Variable>) -> Self {
-        for name in by.iter().flat_map(|it| it.value.columns()) {
-            self.places.entry(name.clone()).or_insert_with(|| {
-                self.columns.push(name.clone());
-                self.columns.len() - 1
-            });
-        }
+        by.iter().flat_map(|it| it.value.columns()).for_each(|it| self.add_column(it));
         Self { by, ..self }
+    }
+
+    /// Returns the same recipe, which also gives each row its fold.
+    pub fn folded(mut self, folds: Option<Folds>) -> Self {
+        folds.iter().flat_map(|it| &it.by).for_each(|it| self.add_column(it));
+        Self { folds, ..self }
+    }
+
+    /// Returns the same recipe with other features.
+    pub fn with_features(&self, features: Vec<Feature>) -> Self {
+        Self::new(features, self.intercept, self.response.clone(), self.reads, self.missing)
+            .under(&self.conventions)
+            .grouped(self.by.clone())
+            .folded(self.folds.clone())
+    }
+
+    fn add_column(&mut self, name: &str) {
+        self.places.entry(name.to_owned()).or_insert_with(|| {
+            self.columns.push(name.to_owned());
+            self.columns.len() - 1
+        });
     }
 
     /// Returns the number of values in a row, decoded or encoded, whichever is larger.
@@ -169,6 +188,7 @@ impl Recipe {
         self.features.iter().map(bytes).sum::<u64>()
             + 8 * outcomes
             + 4 * u64::from(self.by.is_some())
+            + u64::from(self.folds.is_some())
     }
 
     /// Returns the features' variables and the groups' without duplicates, and only the last item of each list.
@@ -187,7 +207,9 @@ impl Recipe {
             let (holds, words) = match variable.kind {
                 Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
                 Kind::TextTags => (Holds::ListsOfText, "lists of text"),
-                _ if variable.item.is_some() || variable.kind == Kind::NumberTags => {
+                _ if (variable.item.is_some() && !variable.value.is_basis())
+                    || variable.kind == Kind::NumberTags =>
+                {
                     (Holds::ListsOfNumbers, "lists of numbers")
                 }
                 _ => (Holds::Numbers, "numbers"),
@@ -256,11 +278,12 @@ impl Recipe {
 }
 
 fn encode(feature: &Feature, columns: &Columns) -> Result<Column> {
-    let product = || columns.product(&Vec::from_iter(feature.numbers().map(|it| &it.value)));
+    let product = || columns.product_of(feature.numbers());
     Ok(match feature.variables.as_slice() {
         [Variable { value: Expr::Column(name), item: Some(item), .. }] => Column::Vectors(
             Vectors::from_array(columns.array(name), item.of).map_err(|it| it.in_column(name))?,
         ),
+        [Variable { value, item: Some(_), .. }] => Column::Vectors(columns.basis(value)?),
         [Variable { value, kind: Kind::Words, .. }] => {
             Column::Sets(Sets::of_words(columns.factor(value)?, Hasher::new(&feature.name)))
         }
@@ -276,11 +299,11 @@ fn encode(feature: &Feature, columns: &Columns) -> Result<Column> {
             Column::Numeric(columns.column(name)?)
         }
         _ if feature.is_numeric() => Column::Numeric(Numeric::from_values(product()?)),
-        [lone] => Column::Factor(columns.factor(&lone.value)?),
+        [lone] => Column::Factor(columns.levels(&lone.value)?),
         _ => {
             let factors = feature
                 .factors()
-                .map(|it| columns.factor(&it.value))
+                .map(|it| columns.levels(&it.value))
                 .collect::<Result<Vec<_>>>()?;
             Column::Factor(Factor::cross(
                 &factors,

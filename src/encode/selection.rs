@@ -58,6 +58,8 @@ impl Recipe {
                 .outcomes
                 .weight
                 .take_if(|_| self.weight_place().is_some_and(|at| piece.file.lacks(at)));
+            encoded.outcomes.folds =
+                self.folds.as_ref().map(|it| it.deal(piece, columns)).transpose()?;
             let complete = match self.missing {
                 Missing::Indicator => None,
                 Missing::Drop | Missing::Error => encoded.complete_rows(),
@@ -122,20 +124,22 @@ impl Holdout {
     /// the file's name below its input and the row's number, so it is stable as other files come
     /// and go.
     pub fn draw(self, piece: &Piece) -> impl Fn(usize) -> bool {
-        let file_seed = match self {
-            Self::Share { seed, .. } => {
-                XxHash3_64::oneshot_with_seed(seed, piece.file.found().name.as_bytes())
-            }
-            Self::None | Self::All => 0,
-        };
+        let hash = row_hashes(
+            if let Self::Share { seed, .. } = self { seed } else { 0 },
+            &piece.file.found().name,
+        );
         move |row| match self {
             Self::None => false,
             Self::All => true,
             Self::Share { fraction, .. } => {
-                let number = piece.number(row).to_le_bytes();
-                XxHash3_64::oneshot_with_seed(file_seed, &number)
-                    < (fraction * 2f64.powi(64)) as u64
+                hash(piece.number(row)) < (fraction * 2f64.powi(64)) as u64
             }
         }
     }
+}
+
+/// Returns the hash of each row of the file `name`, by its number.
+pub fn row_hashes(seed: u64, name: &str) -> impl Fn(u64) -> u64 + use<> {
+    let file_seed = XxHash3_64::oneshot_with_seed(seed, name.as_bytes());
+    move |number| XxHash3_64::oneshot_with_seed(file_seed, &number.to_le_bytes())
 }

@@ -5,10 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::feature::{Level, Reference};
+use super::feature::Level;
 use super::{Feature, Findings, Hasher, Shrinks};
-use crate::design::{CONSTANT, Coding, Layout, NumericTerm, ShrunkColumn};
-use crate::error::{Count, Error, ErrorKind, Result, listed};
+use crate::design::{CONSTANT, Coding, Layout, NumericTerm, ShrunkColumn, Smooth};
+use crate::error::{Count, Error, ErrorKind, Result};
+use crate::formula::Reference;
 
 /// The most coefficients in a model.
 pub const MAX_TERMS: usize = 1 << 28;
@@ -227,26 +228,6 @@ impl Terms {
         levels.values().chain(missing).map(|&term| term as usize).collect()
     }
 
-    /// Refuses a reference level that no row had.
-    pub fn check_references(&self) -> Result<()> {
-        for (at, feature) in self.features.iter().enumerate().filter(|it| !self.is_hashed(it.0)) {
-            for (place, (variable, reference)) in
-                feature.factors().zip(&feature.references).enumerate()
-            {
-                let Reference::Chosen(chosen) = reference else { continue };
-                let keys = self.vocabulary.features[at].levels.keys();
-                let levels: BTreeSet<String> =
-                    keys.filter_map(|key| feature.cell(key).swap_remove(place)).collect();
-                if !levels.contains(chosen) {
-                    let problem =
-                        format!("has no level {chosen:?} to be the ref; it has {}", listed(levels));
-                    return Err(Error::data(problem).in_column(&variable.name));
-                }
-            }
-        }
-        Ok(())
-    }
-
     /// Adds the levels and centres that a chunk found, and returns what is to become of its sums.
     pub fn adopt(&mut self, findings: &Findings, limits: Limits) -> Result<Adopted> {
         let clash = |(ours, theirs): (&Option<f64>, &Option<f64>)| {
@@ -345,6 +326,7 @@ impl Terms {
             slopes: Vec::new(),
             pinned: Vec::new(),
             shrunk: Vec::new(),
+            smooths: Vec::new(),
             intercept: self.intercept,
             coding,
         };
@@ -356,6 +338,16 @@ impl Terms {
                 let missing = self.missing(at + feature.items_after());
                 layout.numeric.push(NumericTerm { term, centre, missing });
                 layout.order.push(term);
+                if let Some((roughness, item)) = feature.roughness.zip(feature.item()) {
+                    layout.smooths.extend(
+                        (item.index == 0).then(|| Smooth { first: term, ..Smooth::default() }),
+                    );
+                    layout
+                        .smooths
+                        .last_mut()
+                        .into_iter()
+                        .for_each(|it| it.roughness.push(roughness));
+                }
             } else if !self.is_hashed(at) {
                 let levels = self.levels(at, coding);
                 layout.order.extend(levels.iter().filter(|it| !it.is_reference).map(|it| it.term));

@@ -89,6 +89,13 @@ impl Vectors {
         Ok(vectors)
     }
 
+    /// Takes values in row-major order, with NaN all along a missing row.
+    pub fn from_values(values: Vec<f64>, width: usize) -> Result<Self> {
+        let vectors = Self::new(Floats::F64(values.into()), width);
+        check_size(vectors.floats.values(), vectors.extents.iter().copied(), width)
+            .map(|()| vectors)
+    }
+
     fn new(floats: Floats, width: usize) -> Self {
         let extents = Kernels::best().block_extents(floats.values(), width);
         let searched = if extents[0].has_nan { floats.len() / width } else { 0 };

@@ -32,6 +32,7 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
                 .iter()
                 .chain(levels)
                 .chain(&spec.by)
+                .chain(spec.folds.iter().flat_map(|it| &it.by))
                 .chain(classes)
                 .map(|name| (name, Use::Labels)),
         )
@@ -50,7 +51,7 @@ impl Recipe {
     /// Returns how scoring will use each column, including the columns to `keep`.
     pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
         let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
-        let text = text.flat_map(|it| it.value.columns()).chain(self.response.text_target());
+        let text = text.filter_map(|it| it.value.as_column()).chain(self.response.text_target());
         let levels = self.conventions.levels.iter().map(|(name, naming)| {
             (name, if let Naming::Text { .. } = naming { Use::Text } else { Use::Codes })
         });

@@ -10,7 +10,7 @@ use super::{Allowance, GroupQuery, GroupSums};
 use crate::encode::Terms;
 use crate::error::Result;
 use crate::event::Event;
-use crate::model::{Scored, Scorer};
+use crate::model::{Fitted, Scored, Scorer};
 use crate::solver::{Abilities, Alone, Crew, Share};
 use crate::stats::{Answer, Query, RowSet};
 
@@ -38,11 +38,11 @@ pub trait Backend {
     /// Returns the memory that a solver may take for a sparse factorisation.
     fn room_to_factorise(&self) -> Allowance;
 
-    /// Scores the validation rows with each of `scorers`, in one pass that leaves out the first
+    /// Scores the validation rows with each of the scorers, in one pass that leaves out the first
     /// `done` chunks. It hands `take` each chunk's scores in order, until `take` breaks.
     fn validate(
         &self,
-        scorers: &[Scorer],
+        asked: Scoring,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()>;
@@ -87,6 +87,13 @@ pub enum Reply {
     Interrupted,
     /// These features proved to have too many levels, so the run must start again and hash them.
     Outgrown(BTreeSet<usize>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Scoring<'a> {
+    pub scorers: &'a [Scorer],
+    /// The fold of the training rows to score in place of the validation rows, and the one model that is scored on it.
+    pub fold: Option<(usize, &'a Fitted)>,
 }
 
 /// The scores of one chunk of validation rows.

@@ -87,6 +87,18 @@ impl Data {
                 .into_iter()
                 .for_each(|it| hasher.write_u64(it));
         }
+        // The sums so far are void if the same rows are now encoded otherwise.
+        hasher.write(
+            format!(
+                "{:?}",
+                (
+                    &self.recipe.conventions.bases,
+                    &self.recipe.conventions.pools,
+                    &self.recipe.folds
+                )
+            )
+            .as_bytes(),
+        );
         hasher.finish()
     }
 

@@ -11,7 +11,7 @@ use crate::encode::{Feature, MAX_TERMS, Shrinks, Terms, most_level_bytes};
 use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::event::Observer;
 use crate::linalg::{Effort, Elimination, Gram, Pairs};
-use crate::solver::{Footprint, MOST_SUSPECT_ENTRIES, TableUse};
+use crate::solver::{Footprint, MOST_SUSPECT_ENTRIES, MOST_TRIAL_GRAM_BYTES, TableUse};
 use crate::spec::{FitSpec, Machine};
 use crate::stats::{ClassBytes, GramKind, Moments, Query, Request, RowForm, Totals};
 
@@ -21,6 +21,8 @@ const STATE_BYTES_PER_TERM: u64 = 1536;
 /// The memory for each term, in one chunk's sums and findings.
 const RESULT_BYTES_PER_TERM: u64 = SUMS_BYTES_PER_TERM + 96;
 const SUMS_BYTES_PER_TERM: u64 = (Totals::BYTES_PER_TERM + Moments::BYTES_PER_TERM) as u64;
+/// The memory for each term in each fold: its sums, and its coefficients all along a path.
+const FOLD_BYTES_PER_TERM: u64 = 1024;
 /// The memory for the chunks that are shuffled together, which decides how many they are.
 const SHUFFLE_BYTES: u64 = 32 << 20;
 /// The memory for each term and each categorical column, in finding how the columns nest.
@@ -104,8 +106,10 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
             gram += unmerged_pair_bytes(data) / 2;
         }
         let working_set = 8 * triangle(request.working_set.len()) as u64;
-        SUMS_BYTES_PER_TERM * terms as u64
-            + matrices * gram
+        let (folds, trials) =
+            request.folds.as_ref().map_or((1, 0), |it| (it.count as u64, it.trials.len() as u64));
+        (folds + trials) * SUMS_BYTES_PER_TERM * terms as u64
+            + folds * matrices * gram
             + working_set
             + rows
             + request.classes.as_ref().map_or(0, |it| {
@@ -154,6 +158,10 @@ pub struct Room {
     has_directions: bool,
     /// The most terms in a working set.
     working_set: usize,
+    /// The most folds that are summed apart, and the most trials beside them.
+    folds: usize,
+    trials: usize,
+    has_trial_grams: bool,
     of_classes: ClassBytes,
     pub table: Option<TableUse>,
 }
@@ -228,6 +236,7 @@ impl<'a> Memory<'a> {
         let table = |bytes: u64| (features > 0).then_some(TableUse { bytes, features, is_online });
         let has_room = |it: &TableUse| it.bytes >= table_bytes && table(it.bytes) == now.table;
         let any = |wants: fn(&Request) -> bool| query.requests.iter().any(wants);
+        let folds = || query.requests.iter().flat_map(|it| &it.folds);
         let wanted = Room {
             terms: now.terms,
             is_precise: now.is_precise || query.is_precise(),
@@ -238,6 +247,9 @@ impl<'a> Memory<'a> {
                 .iter()
                 .map(|it| it.working_set.len())
                 .fold(now.working_set, usize::max),
+            folds: folds().map(|it| it.count).fold(now.folds, usize::max),
+            trials: folds().map(|it| it.trials.len()).fold(now.trials, usize::max),
+            has_trial_grams: now.has_trial_grams || folds().any(|it| it.has_trial_grams),
             of_classes: query
                 .requests
                 .iter()
@@ -292,7 +304,9 @@ impl<'a> Memory<'a> {
     /// Returns the advice to add to the error for a memory limit that is too small.
     fn advice(&self, room: Room, terms: usize) -> String {
         let recipe = &self.data.recipe;
-        if room.is_full && terms > 2 * FIRST_LEVELS {
+        if room.folds > 2 {
+            ", or fewer --folds".to_owned()
+        } else if room.is_full && terms > 2 * FIRST_LEVELS {
             format!(
                 ". This fit keeps the product of every pair of coefficients, and here there are {} \
                  or more; --solver sgd without --l1 needs far less",
@@ -380,6 +394,24 @@ impl<'a> Memory<'a> {
                 // Pairs are held three times over: in the last matrix, in runs, and as those merge.
                 needs.most_shared = all_pairs * (3 * 16 + Elimination::BYTES_PER_ENTRY as u64);
             }
+        }
+        if room.folds > 0 {
+            // Each fold has its own matrix, that of the other folds, and a factor. A chunk's rows are shared among them.
+            let (folds, trials, is_sparse) =
+                (room.folds as u64, room.trials as u64, in_gram > most_full);
+            let gram = gram.max(Gram::bytes(dense, in_gram, most_full) as u64);
+            needs.fixed += folds
+                * (3 * gram
+                    + FOLD_BYTES_PER_TERM * terms as u64
+                    + u64::from(is_sparse) * Pairs::SCRATCH_BYTES as u64);
+            let of_trials = 2
+                * trials
+                * (Totals::BYTES_PER_TERM as u64 * terms as u64
+                    + u64::from(room.has_trial_grams) * gram.min(MOST_TRIAL_GRAM_BYTES));
+            needs.fixed += 2 * of_trials;
+            needs.result +=
+                (folds - 1) * gram + folds * SUMS_BYTES_PER_TERM * terms as u64 + of_trials;
+            needs.most_shared *= 2 * folds;
         }
         let columns = (data.recipe.features.len() + 1 - dense) as u64;
         needs.fixed +=

@@ -15,9 +15,10 @@ mod reader;
 mod row_cache;
 mod schedule;
 mod summer;
+mod tallier;
 mod threads;
 
-pub use backend::{Backend, Caller, Partial, Reply, Validated};
+pub use backend::{Backend, Caller, Partial, Reply, Scoring, Validated};
 pub use budget::{Budget, Needs};
 pub use data::Data;
 pub use groups::{GROUP_SHARE, GroupKey, GroupQuery, GroupSums};
@@ -28,4 +29,5 @@ pub use pipeline::{Pipeline, Product};
 pub use plan::Chunk;
 pub use profiler::{Profiler, Profiles, Taken};
 pub use summer::Summer;
+pub use tallier::tally;
 pub use threads::Threads;

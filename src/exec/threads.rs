@@ -12,13 +12,14 @@ use super::memory::{self, Memory, Room};
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
 use super::{
-    Allowance, Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Summer, Validated,
+    Allowance, Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Scoring, Summer,
+    Validated,
 };
-use crate::encode::{Adopted, Findings, Memos, Part, Terms};
+use crate::encode::{Adopted, Encoded, Findings, Memos, Part, Terms};
 use crate::error::{Result, counted};
 use crate::event::{Event, Observer};
 use crate::filter::FilterOutcome;
-use crate::model::{Scored, Scorer};
+use crate::model::Scored;
 use crate::solver::{Abilities, Crew, Share};
 use crate::source::Cursor;
 use crate::spec::{FitSpec, Machine, RowOrder};
@@ -291,15 +292,21 @@ impl Backend for Threads<'_> {
 
     fn validate(
         &self,
-        scorers: &[Scorer],
+        asked: Scoring,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let (data, rows, chunks) = (self.data, &self.rows, self.data.validation_chunks());
+        let (data, rows, scorers, fold) =
+            (self.data, &self.rows, asked.scorers, asked.fold.map(|it| it.0));
+        let (part, chunks) = match fold {
+            Some(_) => (Part::Training, data.training.clone()),
+            None => (Part::Validation, data.validation_chunks()),
+        };
         let total_rows = plan::total_rows(&chunks);
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
             let mut scores = vec![Scored::default(); scorers.len()];
-            let counts = rows.read(data, chunk, Part::Validation, cursor, |encoded| {
+            let counts = rows.read(data, chunk, part, cursor, |encoded| {
+                let Some(encoded) = &encoded.of_fold(fold, true) else { return Ok(()) };
                 scores
                     .iter_mut()
                     .zip(scorers)
@@ -346,7 +353,10 @@ impl Worker<'_> {
         }
         let mut batches = Vec::new();
         let counts = self.rows.read(self.data, chunk, Part::Training, cursor, |encoded| {
-            batches.extend(self.groups.map(|_| encoded.clone()));
+            let Some(encoded) = &encoded.of_fold(self.query.without_fold, false) else {
+                return Ok(());
+            };
+            batches.extend(self.groups.map(|_| Encoded::clone(encoded)));
             summer.add(encoded, |binder| {
                 binder.check(limits)?;
                 Ok(binder.count() <= self.most_terms && binder.findings.outgrown.is_empty())

@@ -14,7 +14,8 @@ use crate::linalg::Unwatched;
 use crate::model::{Member, Provenance};
 use crate::outcome::StopReason;
 use crate::solver::stop::Rules;
-use crate::solver::{Abilities, Coverage, Setting};
+use crate::solver::{Abilities, Alone, Coverage, Setting};
+use crate::spec::FitSpec;
 use crate::stats::{Accumulator, Answer, Moments, Query, Request, RowSet};
 
 /// A round needs at least this share of the groups' memory, as a divisor, or the rounds would be too many.
@@ -22,6 +23,8 @@ const LEAST_ROUND: u64 = 4;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Groups {
+    /// What each group is fitted by.
+    spec: FitSpec,
     /// The least hash that no round has covered, if any is left.
     next: Option<u64>,
     live: BTreeMap<GroupKey, Group>,
@@ -41,9 +44,9 @@ struct Group {
 }
 
 impl Groups {
-    pub fn new(are_any: bool) -> Self {
+    pub fn new(spec: FitSpec, are_any: bool) -> Self {
         let (live, fitted, failed) = Default::default();
-        Self { next: are_any.then_some(0), live, fitted, failed, passes: 0, rounds: 0 }
+        Self { spec, next: are_any.then_some(0), live, fitted, failed, passes: 0, rounds: 0 }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -64,6 +67,7 @@ fn query(request: Request, is_first: bool) -> Query {
     Query {
         rows: RowSet::All,
         wants_moments: is_first,
+        without_fold: None,
         will_repeat: false,
         requests: vec![request],
     }
@@ -87,7 +91,7 @@ impl Engine<'_> {
         let (recipe, share) = (&self.data.recipe, self.backend.share(RowSet::All));
         let blank = Terms::new(recipe.features.clone(), recipe.intercept, self.data.hash_bits);
         let newcomers = groups.next.filter(|_| groups.live.is_empty()).map(|first| {
-            let mut fit = Fit::with_setting(self.fits[0], &blank, &self.group_setting(&blank));
+            let mut fit = Fit::with_setting(groups.spec, &blank, &self.group_setting(&blank));
             (first, query(fit.request(&blank, &share), true))
         });
         let known = groups.live.iter_mut().map(|(key, Group { terms, fit, .. })| {
@@ -125,7 +129,7 @@ impl Engine<'_> {
             (groups.next, groups.rounds) = (sums.cut, groups.rounds + 1);
         }
         let (spec, setting, recipe, rules) =
-            (self.fits[0], self.group_setting(&asked.blank), &self.data.recipe, &self.rules);
+            (groups.spec, self.group_setting(&asked.blank), &self.data.recipe, &self.rules);
         let mut live = std::mem::take(&mut groups.live);
         let parts =
             Vec::from_iter(sums.all.into_iter().map(|(key, sums)| (live.remove(&key), key, sums)));
@@ -136,7 +140,9 @@ impl Engine<'_> {
                 .map(|it| &it.1)
                 .or(asked.newcomers.as_ref().map(|it| &it.1))?;
             let mut group = group.or_else(|| {
-                let (terms, moments) = (Arc::new(terms?), std::mem::take(&mut answer.moments));
+                let (mut terms, moments) = (terms?, std::mem::take(&mut answer.moments));
+                terms.find_largest(&moments);
+                let terms = Arc::new(terms);
                 Some(Group { fit: Fit::with_setting(spec, &terms, &setting), terms, moments })
             })?;
             let outcome = group.step(&key.1, &query.requests[0], answer, recipe, rules);
@@ -175,7 +181,7 @@ impl Group {
             answer.sums.swap_remove(0),
             Coverage::Whole,
             (terms, moments),
-            &Unwatched,
+            (&Unwatched, &Alone),
         )
         .map_err(|_| DIVERGED)?;
         if is_epoch {

@@ -4,9 +4,11 @@
 //! fits that want the same rows into one query, has a backend answer it, and hands each fit its
 //! sums. Nothing here knows which solver or which backend it has.
 
+mod chooser;
 mod groups;
 mod learnt;
 mod model;
+mod refits;
 mod review;
 mod round;
 mod single;
@@ -23,8 +25,8 @@ pub use single::Fit;
 pub use state::{STATE_TAG, State};
 
 use crate::encode::Terms;
-use crate::error::Result;
-use crate::event::Observer;
+use crate::error::{Error, ErrorKind, Result};
+use crate::event::{Event, Observer};
 use crate::exec::{Backend, Data};
 use crate::model::Fitted;
 use crate::solver::stop::Rules;
@@ -77,9 +79,13 @@ impl Engine<'_> {
     }
 
     fn setting(&self, spec: FitSpec, terms: &Terms) -> Setting {
+        let mut abilities = self.abilities();
+        // The folds' sums must be at one point, and the precise solver knows no penalty.
+        abilities.mini_batches &= spec.auto.is_none();
+        abilities.precision &= terms.features.iter().all(|it| it.roughness.is_none());
         Setting {
             has_one_epoch: self.rules.epochs == Some(1),
-            abilities: self.abilities(),
+            abilities,
             is_summarised: self.update.is_some(),
             hash_bits: (!terms.hashed().is_empty()).then_some(terms.hash_bits),
             features: terms.features.len(),
@@ -100,14 +106,27 @@ impl Engine<'_> {
     /// Trains on from `state` until every fit has stopped, or until `pause` says so.
     pub fn run(&self, state: &mut State, observer: Observer, pause: Pause) -> Result<()> {
         loop {
+            let fold = state.fold();
+            let observer: Observer = &mut |event| {
+                if fold.is_none() || !matches!(event, Event::Epoch(_)) {
+                    observer(event)
+                }
+            };
             let flow = match state.next_rows() {
                 _ if state.fits.iter().any(|fit| self.is_due(fit, state)) => {
-                    self.review(state, observer, pause)?
+                    self.review(state, observer, pause)
                 }
-                Some(rows) => self.round(rows, state, observer, pause)?,
+                Some(rows) => self.round(rows, state, observer, pause),
+                None if self.next_refit(state, observer) => Ok(Continue(())),
                 None => return Ok(()),
             };
-            if flow != Continue(()) || pause(state)? {
+            let in_fold = |error: Error| match fold
+                .filter(|_| error.kind() == ErrorKind::Data && error.path().is_none())
+            {
+                Some(fold) => error.with_postscript(&format!(" (with fold {} left out)", fold + 1)),
+                None => error,
+            };
+            if flow.map_err(in_fold)? != Continue(()) || pause(state)? {
                 return Ok(());
             }
         }

@@ -39,6 +39,7 @@ impl Fit {
             (self.problem(moments), self.inference.as_ref().and_then(Inference::result));
         let mut model =
             Fitted::new(recipe, terms, self.solution(moments), inferred, &problem, training);
+        model.curves.clone_from(&self.chooser.smoothing.curves);
         let classes = self.solver.classes(&problem);
         if let Some(all) = classes.first().and_then(|it| it.totals) {
             model.measures = Some(Measures::of_classes(all));
@@ -48,7 +49,10 @@ impl Fit {
             let inferred = Inferred { std_errors, measures: None };
             Member::new(
                 label,
-                Fitted::new(recipe, terms, solution, Some(&inferred), &problem, training),
+                Fitted {
+                    curves: model.curves.clone(),
+                    ..Fitted::new(recipe, terms, solution, Some(&inferred), &problem, training)
+                },
             )
         };
         let all = Vec::from_iter(classes.into_iter().map(member));

@@ -2,12 +2,11 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
-use super::groups::Groups;
-use super::state::Facts;
 use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::encode::Reads;
 use crate::error::Result;
 use crate::event::{Epoch, Event, Observer, Stage};
+use crate::exec::Scoring;
 use crate::model::{Fitted, Members, Scorer};
 use crate::solver::Diverged;
 
@@ -20,12 +19,12 @@ impl Engine<'_> {
         observer: Observer,
         pause: Pause,
     ) -> Result<ControlFlow<()>> {
-        let candidate = |fit: &Fit| {
-            self.is_candidate(fit).then(|| self.model(fit, &state.facts, &state.groups))
-        };
+        let candidate = |fit: &Fit| self.is_candidate(fit).then(|| self.model(fit, state));
         let mut models =
             state.fits.iter().map(|fit| candidate(fit).transpose()).collect::<Result<Vec<_>>>()?;
-        if self.validates && self.validate(&mut models, state, observer, pause)?.is_break() {
+        if (self.validates || state.fold().is_some())
+            && self.validate(&mut models, state, observer, pause)?.is_break()
+        {
             return Ok(Break(()));
         }
         for (fit, model) in state.fits.iter_mut().zip(models).filter(|it| it.0.review.is_some()) {
@@ -67,7 +66,7 @@ impl Engine<'_> {
     }
 
     /// Returns the model as it stands.
-    fn model(&self, fit: &Fit, facts: &Facts, groups: &Groups) -> Result<Fitted> {
+    fn model(&self, fit: &Fit, State { facts, groups, refits, .. }: &State) -> Result<Fitted> {
         let Some(moments) = &facts.moments else { return Err(self.data.no_rows(&facts.counts)) };
         let rows = facts.counts.used + facts.past.as_ref().map_or(0, |it| it.moments.rows);
         let mut model =
@@ -75,6 +74,11 @@ impl Engine<'_> {
         if let Some(by) = &self.data.recipe.by {
             model.members = Some(Members { by: Some(by.clone()), all: groups.members(by) }.into());
         }
+        let paths = [
+            fit.chooser.cross_validation.as_ref().map(|it| &it.path),
+            refits.as_ref().map(|it| &it.path),
+        ];
+        paths.into_iter().flatten().flatten().for_each(|it| model.set_path(it));
         if let Some(earlier) = self.earlier() {
             model.training.rows_from.add(&earlier.training.rows_from);
             model.measures.iter_mut().for_each(|it| it.log_likelihood = None);
@@ -98,7 +102,8 @@ impl Engine<'_> {
         }
         state.validation.scores.resize_with(scorers.len(), Default::default);
         let mut flow = Continue(());
-        self.backend.validate(&scorers, state.validation.chunks, &mut |chunk| {
+        let asked = Scoring { scorers: &scorers, fold: state.fold().zip(models[0].as_ref()) };
+        self.backend.validate(asked, state.validation.chunks, &mut |chunk| {
             let validation = &mut state.validation;
             validation.chunks += 1;
             validation.scores.iter_mut().zip(&chunk.scores).for_each(|(all, it)| all.merge(it));
@@ -124,6 +129,7 @@ impl Engine<'_> {
             // The job reports an overflow, unless its checks of the data find the cause.
             model.training.validation_loss = scored.loss().unwrap_or(Some(f64::MAX));
             model.validation_rows = scored.errors.rows;
+            state.facts.held_out = (scored.errors.deviance, scored.errors.weight);
         }
         Ok(Continue(()))
     }

@@ -8,7 +8,7 @@ use super::state::Pass;
 use super::summary::Summed;
 use super::watch::SolveWatch;
 use super::{Engine, Fit, LossPoint, Pause, State};
-use crate::design::{CONSTANT, Coding};
+use crate::design::CONSTANT;
 use crate::encode::{Binder, Terms};
 use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
@@ -42,8 +42,10 @@ impl Engine<'_> {
             (Vec::from_iter((0..state.fits.len()).filter(is_member)), self.backend.share(rows));
         let query = Query {
             rows,
+            without_fold: state.fold(),
             wants_moments: state.facts.moments.is_none(),
-            will_repeat: state.groups.passes > 1
+            will_repeat: state.refits.is_some()
+                || state.groups.passes > 1
                 || members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
             requests: members.iter().map(|&at| self.request(at, state, &share)).collect(),
         };
@@ -134,6 +136,7 @@ impl Round<'_> {
             self.keep_first_pass(true)?;
         }
         all_sums.iter().try_for_each(|it| self.check_classes(it, is_last && !is_sample))?;
+        all_sums.iter().try_for_each(|it| self.check_folds(it))?;
         let State { facts, fits, pass, .. } = &mut *self.state;
         let moments = facts.moments.as_ref().unwrap_or(&pass.moments);
         let (room, never) = (self.engine.backend.room_to_factorise(), AtomicBool::new(false));
@@ -141,7 +144,13 @@ impl Round<'_> {
         let watch = SolveWatch::new(self.observer, stop, room.bytes);
         let mut updates = self.members.iter().zip(&self.query.requests).zip(all_sums);
         let updated = updates.try_for_each(|((&at, request), sums)| {
-            fits[at].update(request, sums, share.coverage, (&facts.terms, moments), &watch)
+            fits[at].update(
+                request,
+                sums,
+                share.coverage,
+                (&facts.terms, moments),
+                (&watch, self.engine.backend.crew()),
+            )
         });
         if let Some(bytes) = watch.wanted.get() {
             return Err(room.refuse(bytes));
@@ -191,6 +200,7 @@ impl Round<'_> {
         let (pass, terms) = (&mut self.state.pass, self.state.facts.terms.count());
         answer.make_room_for(self.members.len());
         answer.grow(terms);
+        answer.sums.iter_mut().for_each(Sums::total_folds);
         pass.counts.merge(&answer.counts);
         pass.moments.merge(answer.moments, &same_terms(terms));
         answer.sums
@@ -219,10 +229,11 @@ impl Round<'_> {
         }
         for objective in fits.iter().map(|fit| fit.spec.objective).filter(|_| is_complete) {
             data.recipe.response.check_variety(objective.loss, &pass.moments.terms[CONSTANT])?;
-            if objective.coding() == Coding::Reference {
-                facts.terms.check_references()?;
-            }
         }
+        if is_complete && self.query.without_fold.is_none() {
+            facts.terms.check_references()?;
+        }
+        facts.terms.find_largest(&pass.moments);
         (facts.moments, facts.counts) = (Some(std::mem::take(&mut pass.moments)), pass.counts);
         Ok(())
     }
@@ -244,6 +255,16 @@ impl Round<'_> {
         Err(Error::new(kind, problem).in_column(&self.engine.data.recipe.response.target.name()))
     }
 
+    /// Refuses folds of which only one has rows.
+    fn check_folds(&self, sums: &Sums) -> Result<()> {
+        match sums.folds.folds.iter().filter(|it| it.0.totals.weight > 0.0).count() {
+            1 => Err(Error::data(
+                "every training row is in one fold, so no penalty can be chosen; give it a number, or other --folds",
+            )),
+            _ => Ok(()),
+        }
+    }
+
     /// Starts the run again, with these features hashed too.
     fn start_again(&mut self, features: BTreeSet<usize>) {
         let terms = &self.state.facts.terms;
@@ -254,7 +275,7 @@ impl Round<'_> {
                 listed(features.iter().map(|&at| &terms.features[at].name)),
             )));
         }
-        let fresh = self.engine.first_state(terms.hashed() | &features);
+        let fresh = self.engine.state_with(terms.hashed() | &features, self.state.refits.take());
         let earlier = std::mem::replace(self.state, fresh).fits;
         self.state
             .fits

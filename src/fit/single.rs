@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::chooser::Chooser;
 use super::state::Facts;
 use super::summary::Summed;
 use super::tuner::Tuner;
@@ -15,8 +16,8 @@ use crate::outcome::StopReason;
 use crate::solver::Crew;
 use crate::solver::stop::{Rules, Standing};
 use crate::solver::{
-    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
-    Uptake,
+    AnySolver, Coefficients, Coverage, Diverged, Feeding, Method, Problem, Setting, Share,
+    Solution, Span, Uptake,
 };
 use crate::spec::FitSpec;
 use crate::stats::{Accumulator, KeptRows, Moments, Request, RowSet, Sums, Totals, same_terms};
@@ -28,6 +29,7 @@ pub struct Fit {
     pub layout: Layout,
     pub(super) solver: AnySolver,
     tuner: Tuner,
+    pub(super) chooser: Chooser,
     pub(super) inference: Option<Inference>,
     /// The effects of the separated levels, which follow the optimum too.
     finite_effects: Option<FiniteEffects>,
@@ -65,7 +67,7 @@ pub struct Review {
     pub previous_loss: Option<f64>,
 }
 
-fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Problem<'a> {
+pub(super) fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Moments) -> Problem<'a> {
     Problem {
         objective: spec.objective,
         layout,
@@ -81,9 +83,12 @@ impl Fit {
     }
 
     pub(super) fn with_setting(spec: FitSpec, terms: &Terms, setting: &Setting) -> Self {
+        // Every pass of a cross-validation has the whole Hessian, and so takes Newton's step.
+        let method = if spec.auto.is_some() { Method::Newton } else { spec.method };
         Self {
+            chooser: Chooser::new(spec.auto),
             layout: terms.layout(spec.objective.coding()),
-            solver: AnySolver::new(spec.method, spec.objective, setting),
+            solver: AnySolver::new(method, spec.objective, setting),
             spec,
             tuner: Tuner::default(),
             inference: None,
@@ -239,7 +244,10 @@ impl Fit {
         let uptake = self.offer_warm_start(terms);
         let warm_start = self.warm_start.clone().filter(|_| uptake == Uptake::SumsThere);
         let (loss, earlier_loss) = (self.spec.objective.loss, self.tuner.earlier);
-        Request { warm_start, loss, earlier_loss, ..self.solver.request(share, &self.layout) }
+        let mut request =
+            Request { warm_start, loss, earlier_loss, ..self.solver.request(share, &self.layout) };
+        self.ask_for_choice(&mut request);
+        request
     }
 
     fn offer_warm_start(&mut self, terms: &Terms) -> Uptake {
@@ -252,6 +260,7 @@ impl Fit {
 
     pub(super) fn refresh_layout(&mut self, terms: &Terms) {
         self.layout = terms.layout(self.layout.coding);
+        self.chooser.smoothing.apply(&mut self.layout);
     }
 
     /// Hands the solver the rows that it asked to keep, which end with the epoch's chunk `chunks`.
@@ -286,7 +295,7 @@ impl Fit {
         sums: Sums,
         coverage: Coverage,
         (terms, moments): (&Terms, &Moments),
-        watch: &dyn Watch,
+        (watch, crew): (&dyn Watch, &dyn Crew),
     ) -> Result<(), Diverged> {
         self.refresh_layout(terms);
         if let Some(effects) = &mut self.finite_effects
@@ -307,19 +316,19 @@ impl Fit {
         }
         let span = self.span();
         let advice = self.tuner.advise(&sums, span, &problem);
-        self.solver.update(
-            request,
-            sums,
-            coverage,
-            &Problem { tolerance: advice.tolerance, ..problem },
-        )?;
+        let drift =
+            advice.better.map_or(1.0, |it| advice.informed.drift_to(it, moments.mean_target()));
+        self.choose((&sums, coverage), moments, drift, (watch, crew));
+        let problem = Problem { watch, ..self::problem(&self.spec, &self.layout, moments) };
+        let tolerance =
+            if span == Span::Sample || self.has_chosen() { advice.tolerance } else { 0.0 };
+        self.solver.update(request, sums, coverage, &Problem { tolerance, ..problem })?;
         self.spec.objective.loss = advice.informed;
         if self.solver.has_accepted() && !self.solver.converged() {
             self.tuner.earlier = advice.better.map(|_| advice.informed);
             self.spec.objective.loss = advice.better.unwrap_or(advice.informed);
-            if let Some(better) = advice.better {
-                self.solver
-                    .reshape(advice.informed.drift_to(better, moments.mean_target()), &problem);
+            if advice.better.is_some() {
+                self.solver.reshape(drift, &problem);
             }
         }
         let information = self.spec.std_errors.zip(self.solver.take_information());

@@ -4,6 +4,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::groups::Groups;
+use super::refits::Refits;
 use super::{Engine, Fit};
 use crate::encode::Terms;
 use crate::exec::Partial;
@@ -12,13 +13,15 @@ use crate::stats::{Accumulator, Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 10");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 11");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
     pub facts: Facts,
     pub fits: Vec<Fit>,
     pub groups: Groups,
+    /// The cross-validation that the fit under way is a part of, if that is by refits.
+    pub refits: Option<Refits>,
     pub pass: Pass,
     pub validation: Validation,
 }
@@ -35,6 +38,8 @@ pub struct Facts {
     pub validation_counts: Counts,
     /// What the validation rows have that the training rows do not.
     pub unmet: Vec<Unmet>,
+    /// The total loss of the rows that were last validated on, and their weight.
+    pub held_out: (f64, f64),
     /// The rows that were learnt on earlier nights. `moments` includes theirs.
     pub past: Option<Past>,
 }
@@ -68,12 +73,25 @@ impl Engine<'_> {
     /// Returns the state at the start of a run in which the features `hashed` are known to have
     /// too many levels.
     pub fn first_state(&self, hashed: impl IntoIterator<Item = usize>) -> State {
+        self.state_with(hashed, None)
+    }
+
+    /// Returns the state at the start of a fit, which is the next of `refits` if those have begun.
+    pub(super) fn state_with(
+        &self,
+        hashed: impl IntoIterator<Item = usize>,
+        refits: Option<Refits>,
+    ) -> State {
         let recipe = &self.data.recipe;
         let mut terms = Terms::new(recipe.features.clone(), recipe.intercept, self.data.hash_bits);
         hashed.into_iter().for_each(|feature| terms.hash(feature));
         let past = self.update.and_then(|it| it.earlier?.past(&mut terms, it.discount));
-        let mut fits =
-            Vec::from_iter(self.fits.iter().map(|&spec| Fit::new(spec, &terms, self, 0)));
+        let refits = refits.or_else(|| self.first_refits(!terms.hashed().is_empty()));
+        let mut fits = Vec::from_iter(
+            self.fits
+                .iter()
+                .map(|&spec| Fit::new(self.under(refits.as_ref(), spec), &terms, self, 0)),
+        );
         // A hash table starts from the past itself, as it learns online.
         let start = self
             .earlier()
@@ -83,10 +101,18 @@ impl Engine<'_> {
             .iter()
             .for_each(|it| fits.iter_mut().for_each(|fit| fit.start_from(it.clone(), false)));
         let (counts, validation_counts) = Default::default();
-        let facts =
-            Facts { terms, moments: None, counts, validation_counts, unmet: Vec::new(), past };
+        let facts = Facts {
+            terms,
+            moments: None,
+            counts,
+            validation_counts,
+            unmet: Vec::new(),
+            held_out: (0.0, 0.0),
+            past,
+        };
         State {
-            groups: Groups::new(recipe.by.is_some()),
+            groups: Groups::new(fits[0].spec, recipe.by.is_some()),
+            refits,
             facts,
             fits,
             pass: Pass::default(),
@@ -109,8 +135,18 @@ impl State {
         self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).chain(listed).sum();
     }
 
+    /// Returns the fold that the fit under way lacks, if it is a refit.
+    pub(super) fn fold(&self) -> Option<usize> {
+        self.refits.as_ref()?.fold
+    }
+
+    /// Returns how many epochs the run has taken. A refit's pass over its fold counts as one.
+    pub fn epochs(&self) -> u64 {
+        self.fits[0].epochs.max(self.groups.passes) + self.refits.as_ref().map_or(0, |it| it.passes)
+    }
+
     pub fn is_finished(&self) -> bool {
-        self.fits.iter().all(|fit| fit.stop.is_some())
+        self.fold().is_none() && self.fits.iter().all(|fit| fit.stop.is_some())
     }
 
     /// Returns the row counts of the pass under way.

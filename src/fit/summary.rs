@@ -203,6 +203,7 @@ impl Summary<'_> {
         let mut query = Query {
             rows: RowSet::All,
             wants_moments: false,
+            without_fold: None,
             will_repeat: false,
             requests: vec![request],
         };

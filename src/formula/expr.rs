@@ -19,7 +19,54 @@ pub enum Expr {
     Not(Box<Expr>),
     Binary(Operator, Box<Expr>, Box<Expr>),
     Call(Function, Box<Expr>),
-    Time { part: TimePart, column: String, zone: Option<String> },
+    Time {
+        part: TimePart,
+        column: String,
+        zone: Option<String>,
+    },
+    /// Whether the value is one of these numbers or texts.
+    In(Box<Expr>, Vec<Expr>),
+    /// The least of the values, or the greatest.
+    Extreme {
+        is_max: bool,
+        of: Vec<Expr>,
+    },
+    /// A test, the value if it holds, and the value if not.
+    IfElse(Box<[Expr; 3]>),
+    /// The band that a number lies in. This and the next are only ever whole variables.
+    Cut(Box<Expr>, Bands),
+    /// Several functions of a number, which are fitted to its training values. The last field is `k` or the degree.
+    Basis(BasisKind, Box<Expr>, usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BasisKind {
+    Spline,
+    Polynomial,
+}
+
+/// The bands between some breaks, and one more at each end.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bands {
+    /// The breaks are finite, and ascend.
+    pub breaks: Vec<f64>,
+    /// Whether each band holds the break on its right, and not the one on its left.
+    pub is_right: bool,
+}
+
+impl Bands {
+    pub fn place_of(&self, x: f64) -> usize {
+        self.breaks.partition_point(|&it| if self.is_right { it < x } else { it <= x })
+    }
+
+    /// Returns the name of each band, such as `(18,25]`.
+    pub fn labels(&self) -> Vec<String> {
+        let breaks = self.breaks.iter().map(|&it| Expr::Number(it).to_string());
+        let ends =
+            Vec::from_iter(["-Inf".to_owned()].into_iter().chain(breaks).chain(["Inf".to_owned()]));
+        let (open, close) = if self.is_right { ('(', ']') } else { ('[', ')') };
+        ends.windows(2).map(|it| format!("{open}{},{}{close}", it[0], it[1])).collect()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,6 +102,8 @@ pub enum Function {
     Exp,
     Sqrt,
     Abs,
+    Floor,
+    Ceiling,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,7 +129,7 @@ pub(super) const OPERATORS: [(&str, Operator); 13] = [
     ("^", Operator::Power),
 ];
 
-pub(super) const FUNCTIONS: [(&str, Function); 8] = [
+pub(super) const FUNCTIONS: [(&str, Function); 10] = [
     ("I", Function::Identity),
     ("log", Function::Log),
     ("log2", Function::Log2),
@@ -89,6 +138,8 @@ pub(super) const FUNCTIONS: [(&str, Function); 8] = [
     ("exp", Function::Exp),
     ("sqrt", Function::Sqrt),
     ("abs", Function::Abs),
+    ("floor", Function::Floor),
+    ("ceiling", Function::Ceiling),
 ];
 
 pub(super) const TIME_PARTS: [(&str, TimePart); 3] =
@@ -107,8 +158,9 @@ fn name_of<T: PartialEq>(table: &[(&'static str, T)], value: T) -> &'static str 
 /// How tightly each kind of expression binds, as in R.
 pub(super) mod binding {
     pub const NOT: u8 = 3;
-    pub const NEGATIVE: u8 = 7;
-    pub const ATOM: u8 = 9;
+    pub const IN: u8 = 7;
+    pub const NEGATIVE: u8 = 8;
+    pub const ATOM: u8 = 10;
 }
 
 impl Operator {
@@ -119,7 +171,7 @@ impl Operator {
             Self::Compare(_) => 4,
             Self::Add | Self::Subtract => 5,
             Self::Multiply | Self::Divide => 6,
-            Self::Power => 8,
+            Self::Power => 9,
         }
     }
 
@@ -138,7 +190,24 @@ impl Expr {
     pub fn name(&self) -> String {
         match self {
             Self::Column(name) => name.clone(),
+            Self::Basis(BasisKind::Spline, inner, _) => format!("s({inner})"),
             other => other.to_string(),
+        }
+    }
+
+    /// Returns the expressions that this one is made from.
+    pub fn operands(&self) -> Vec<&Self> {
+        match self {
+            Self::Column(_) | Self::Number(_) | Self::Text(_) | Self::Time { .. } => Vec::new(),
+            Self::Negative(inner)
+            | Self::Not(inner)
+            | Self::Call(_, inner)
+            | Self::In(inner, _)
+            | Self::Cut(inner, _)
+            | Self::Basis(_, inner, _) => vec![inner],
+            Self::Binary(_, left, right) => vec![left, right],
+            Self::Extreme { of, .. } => of.iter().collect(),
+            Self::IfElse(parts) => parts.iter().collect(),
         }
     }
 
@@ -146,26 +215,40 @@ impl Expr {
     pub fn columns(&self) -> Vec<&String> {
         match self {
             Self::Column(column) | Self::Time { column, .. } => vec![column],
-            Self::Number(_) | Self::Text(_) => Vec::new(),
-            Self::Negative(inner) | Self::Not(inner) | Self::Call(_, inner) => inner.columns(),
-            Self::Binary(_, left, right) => [left.columns(), right.columns()].concat(),
+            _ => self.operands().into_iter().flat_map(Self::columns).collect(),
         }
     }
 
     /// Returns each column that is compared with a text, and that text.
     pub fn compared_texts(&self) -> Vec<(&String, &String)> {
+        let pairs = match self {
+            Self::Binary(_, left, right) => vec![(&**left, &**right), (right, left)],
+            Self::In(inner, items) => items.iter().map(|it| (&**inner, it)).collect(),
+            _ => Vec::new(),
+        };
+        let own = pairs.into_iter().filter_map(|pair| match pair {
+            (Self::Column(name), Self::Text(text)) => Some((name, text)),
+            _ => None,
+        });
+        own.chain(self.operands().into_iter().flat_map(Self::compared_texts)).collect()
+    }
+
+    /// Returns whether the expression gives text, when `is_text` tells that of a column.
+    pub fn gives_text(&self, is_text: &dyn Fn(&str) -> bool) -> bool {
         match self {
-            Self::Binary(_, left, right) => match (&**left, &**right) {
-                (Self::Column(name), Self::Text(text)) | (Self::Text(text), Self::Column(name)) => {
-                    vec![(name, text)]
-                }
-                _ => [left.compared_texts(), right.compared_texts()].concat(),
-            },
-            Self::Negative(inner) | Self::Not(inner) | Self::Call(_, inner) => {
-                inner.compared_texts()
-            }
-            Self::Column(_) | Self::Number(_) | Self::Text(_) | Self::Time { .. } => Vec::new(),
+            Self::Text(_) => true,
+            Self::Column(name) => is_text(name),
+            Self::IfElse(parts) => parts[1..].iter().any(|it| it.gives_text(is_text)),
+            _ => false,
         }
+    }
+
+    pub fn is_basis(&self) -> bool {
+        matches!(self, Self::Basis(..))
+    }
+
+    pub fn is_spline(&self) -> bool {
+        matches!(self, Self::Basis(BasisKind::Spline, ..))
     }
 
     pub fn as_column(&self) -> Option<&String> {
@@ -178,6 +261,7 @@ impl Expr {
             Self::Column(name) => is_boolean(name),
             Self::Call(Function::Identity, inner) => inner.is_logical(is_boolean),
             Self::Not(_)
+            | Self::In(..)
             | Self::Binary(Operator::Compare(_) | Operator::And | Operator::Or, ..) => true,
             _ => false,
         }
@@ -189,9 +273,14 @@ impl Expr {
         match self {
             Self::Time { column, zone: zone @ None, .. } => *zone = zone_of(column),
             Self::Time { .. } | Self::Column(_) | Self::Number(_) | Self::Text(_) => {}
-            Self::Negative(inner) | Self::Not(inner) | Self::Call(_, inner) => {
-                inner.pin_zones(zone_of)
-            }
+            Self::Negative(inner)
+            | Self::Not(inner)
+            | Self::Call(_, inner)
+            | Self::In(inner, _)
+            | Self::Cut(inner, _)
+            | Self::Basis(_, inner, _) => inner.pin_zones(zone_of),
+            Self::Extreme { of, .. } => of.iter_mut().for_each(|it| it.pin_zones(zone_of)),
+            Self::IfElse(parts) => parts.iter_mut().for_each(|it| it.pin_zones(zone_of)),
             Self::Binary(_, left, right) => {
                 if let (Self::Column(column), Self::Text(time))
                 | (Self::Text(time), Self::Column(column)) = (&mut **left, &mut **right)
@@ -209,6 +298,7 @@ impl Expr {
         let own = match self {
             Self::Not(_) => binding::NOT,
             Self::Negative(_) => binding::NEGATIVE,
+            Self::In(..) => binding::IN,
             Self::Binary(operator, ..) => operator.binding(),
             _ => binding::ATOM,
         };
@@ -218,6 +308,10 @@ impl Expr {
 
 fn quote(text: &str, mark: char) -> String {
     format!("{mark}{}{mark}", text.replace('\\', "\\\\").replace(mark, &format!("\\{mark}")))
+}
+
+fn listed(all: impl IntoIterator<Item = impl ToString>) -> String {
+    Vec::from_iter(all.into_iter().map(|it| it.to_string())).join(", ")
 }
 
 fn spell_column(name: &str) -> String {
@@ -246,6 +340,25 @@ impl fmt::Display for Expr {
                 right.write(f, operator.operands().1)
             }
             Self::Call(function, inner) => write!(f, "{}({inner})", name_of(&FUNCTIONS, *function)),
+            Self::In(inner, items) => {
+                inner.write(f, binding::IN).and_then(|()| write!(f, " %in% c({})", listed(items)))
+            }
+            Self::Extreme { is_max, of } => {
+                write!(f, "{}({})", if *is_max { "pmax" } else { "pmin" }, listed(of))
+            }
+            Self::IfElse(parts) => write!(f, "ifelse({})", listed(parts.iter())),
+            Self::Cut(inner, Bands { breaks, is_right }) => {
+                let side = if *is_right { "" } else { ", right=FALSE" };
+                write!(
+                    f,
+                    "cut({inner}, c({}){side})",
+                    listed(breaks.iter().copied().map(Self::Number))
+                )
+            }
+            Self::Basis(BasisKind::Spline, inner, size) => write!(f, "s({inner}, k={size})"),
+            Self::Basis(BasisKind::Polynomial, inner, degree) => {
+                write!(f, "poly({inner}, {degree})")
+            }
             Self::Time { part, column, zone } => {
                 let zone =
                     zone.as_ref().map_or(String::new(), |it| format!(", tz={}", quote(it, '\'')));

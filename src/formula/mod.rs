@@ -3,6 +3,7 @@
 //! There are two languages. Outside any call, `+`, `*` and `:` combine *variables* into *terms*.
 //! Inside a call, and on the left, they are arithmetic, and make an [`Expr`].
 
+mod calls;
 mod expand;
 mod expr;
 mod parse;
@@ -12,7 +13,7 @@ mod tests;
 mod token;
 
 pub use expand::Expansion;
-pub use expr::{Comparison, Expr, Function, Operator, TimePart};
+pub use expr::{Bands, BasisKind, Comparison, Expr, Function, Operator, TimePart};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, ErrorKind, Result};
@@ -20,13 +21,26 @@ use crate::error::{Error, ErrorKind, Result};
 /// An error in a formula: its byte offset in the text, and a message.
 struct Fault(usize, String);
 
+/// The reference level of a categorical variable in a feature: the level that goes unreported,
+/// because other terms cover it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Reference {
+    None,
+    First,
+    /// The level with the most weight. It becomes [`Reference::Chosen`] once the rows have been read.
+    Largest,
+    Chosen(String),
+}
+
 /// One occurrence of a variable on the right-hand side of a formula.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Mention {
     pub value: Expr,
     /// Whether the variable is inside `C()`, which makes it categorical.
     pub as_levels: bool,
-    pub reference: Option<String>,
+    pub reference: Option<Reference>,
+    /// Levels with fewer rows than this are pooled.
+    pub min_rows: Option<u64>,
     /// Whether the variable follows the bar in `(1 | id)`.
     pub is_group: bool,
     /// Byte offset of the variable in the formula's text.

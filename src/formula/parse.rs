@@ -1,20 +1,18 @@
 //! A recursive descent parser for both of a formula's languages.
 
-use arrow::array::timezone::Tz;
-
-use super::expr::{FUNCTIONS, OPERATORS, TIME_PARTS, TRUTHS, binding, named};
+use super::expr::{OPERATORS, TRUTHS, binding, named};
 use super::token::{Token, tokens};
 use super::{Expr, Fault, Formula, Mention, Node, Operator};
 
 /// Deepest nesting of brackets, calls and operators. A sum of terms is flat, at any length.
 const MOST_DEPTH: usize = 256;
 
-type Parsed<T> = Result<T, Fault>;
+pub(super) type Parsed<T> = Result<T, Fault>;
 
 /// An expression, and the depth of its tree.
-struct Deep(Expr, usize);
+pub(super) struct Deep(pub Expr, pub usize);
 
-struct Parser {
+pub(super) struct Parser {
     tokens: Vec<(Token, usize)>,
     next: usize,
     depth: usize,
@@ -43,7 +41,7 @@ pub(super) fn formula(text: &str) -> Parsed<Formula> {
 /// Parses the text that an [`Expr`] was stored as, which may have more brackets than the original.
 pub(super) fn stored(text: &str) -> Parsed<Expr> {
     let mut parser = Parser::new(text, 2 * MOST_DEPTH)?;
-    let value = parser.value(0)?.0;
+    let value = parser.whole_value()?;
     if *parser.peek() == Token::End { Ok(value) } else { parser.fail("expected an operator") }
 }
 
@@ -53,38 +51,38 @@ impl Parser {
         Ok(Self { tokens: tokens(text)?, next: 0, depth: 0, most_depth, mentions, columns })
     }
 
-    fn peek(&self) -> &Token {
+    pub fn peek(&self) -> &Token {
         &self.tokens[self.next].0
     }
 
-    fn at(&self) -> usize {
+    pub fn at(&self) -> usize {
         self.tokens[self.next].1
     }
 
-    fn take(&mut self) -> Token {
+    pub fn take(&mut self) -> Token {
         let token = self.peek().clone();
         self.next += usize::from(token != Token::End);
         token
     }
 
-    fn sees(&self, symbol: &'static str) -> bool {
+    pub fn sees(&self, symbol: &'static str) -> bool {
         *self.peek() == Token::Symbol(symbol)
     }
 
-    fn skips(&mut self, symbol: &'static str) -> bool {
+    pub fn skips(&mut self, symbol: &'static str) -> bool {
         self.sees(symbol) && self.take() != Token::End
     }
 
-    fn fail<T>(&self, problem: &str) -> Parsed<T> {
+    pub fn fail<T>(&self, problem: &str) -> Parsed<T> {
         Err(Fault(self.at(), problem.to_owned()))
     }
 
-    fn expect(&mut self, symbol: &'static str, problem: &str) -> Parsed<()> {
+    pub fn expect(&mut self, symbol: &'static str, problem: &str) -> Parsed<()> {
         if self.skips(symbol) { Ok(()) } else { self.fail(problem) }
     }
 
     /// Returns the function's name if a call comes next.
-    fn call(&self) -> Option<&str> {
+    pub fn call(&self) -> Option<&str> {
         match &self.tokens[self.next..] {
             [(Token::Name(name), _), (Token::Symbol("("), _), ..] => Some(name),
             _ => None,
@@ -106,26 +104,16 @@ impl Parser {
         parsed
     }
 
-    /// Parses `, name = value` if a comma comes next, and returns the value and its byte offset.
-    fn argument(&mut self, name: &str, example: &str) -> Parsed<Option<(String, usize)>> {
-        if !self.skips(",") {
-            return Ok(None);
-        }
-        let wrong =
-            Fault(self.at(), format!("expected {name}= and a value, such as {name}={example}"));
-        if self.take() != Token::Name(name.to_owned()) || !self.skips("=") {
-            return Err(wrong);
-        }
-        let (at, sign) = (self.at(), if self.skips("-") { -1.0 } else { 1.0 });
-        match self.take() {
-            // Adding zero turns −0 into 0.
-            Token::Number(number) => Ok(Some(((sign * number + 0.0).to_string(), at))),
-            Token::Text(text) if sign > 0.0 => Ok(Some((text, at))),
-            Token::Name(truth) if named(&TRUTHS, &truth).is_some() => {
-                Ok(Some((truth.to_lowercase(), at)))
-            }
-            _ => Err(wrong),
-        }
+    /// Steps past a function's name and its opening bracket.
+    pub fn enter_call(&mut self) {
+        self.next += 2;
+    }
+
+    /// Steps past `name =` if that comes next.
+    pub fn skips_keyword(&mut self, name: &str) -> bool {
+        let is_next = matches!(&self.tokens[self.next..], [(Token::Name(own), _), (Token::Symbol("="), _), ..] if own == name);
+        self.next += 2 * usize::from(is_next);
+        is_next
     }
 }
 
@@ -227,25 +215,11 @@ impl Parser {
     }
 
     fn variable(&mut self) -> Parsed<Node> {
-        let (at, as_levels) = (self.at(), self.call() == Some("C"));
-        let (value, reference);
-        if as_levels {
-            self.next += 2;
-            value = self.value(0)?.0;
-            reference = self.argument("ref", "'north'")?;
-            self.expect(")", "expected ) to close C(")?;
-        } else {
-            (value, reference) = (self.atom()?.0, None);
+        let mention = self.mention()?;
+        if mention.value.columns().is_empty() {
+            return Err(Fault(mention.at, "a term must use a column".to_owned()));
         }
-        if value.columns().is_empty() {
-            return Err(Fault(at, "a term must use a column".to_owned()));
-        }
-        // A comparison has the levels 1 and 0, whereas a boolean column has true and false.
-        let reference = reference.map(|(level, _)| match named(&TRUTHS, &level.to_uppercase()) {
-            Some(truth) if !matches!(value, Expr::Column(_)) => truth.to_string(),
-            _ => level,
-        });
-        self.mentions.push(Mention { value, as_levels, reference, is_group: false, at });
+        self.mentions.push(mention);
         Ok(Node::Variable(self.mentions.len() - 1))
     }
 
@@ -259,7 +233,7 @@ impl Parser {
                 "shrunk effects go in brackets, as in (1 | id), and logic goes inside I()"
             }
             Token::Symbol("/") => "for a ratio write I(a/b), and for nesting a + a:b",
-            Token::Symbol(other) if named(&OPERATORS, other).is_some() => {
+            Token::Symbol(other) if named(&OPERATORS, other).is_some() || *other == "%in%" => {
                 "comparisons and logic go inside I(), as in I(age > 65)"
             }
             _ => "expected + between terms; a name with spaces needs `backticks`",
@@ -270,8 +244,11 @@ impl Parser {
 /// Parsing of values, in which the operators are arithmetic.
 impl Parser {
     /// Parses an expression, for as long as its operators bind at least as tightly as `loosest`.
-    fn value(&mut self, loosest: u8) -> Parsed<Deep> {
+    pub fn value(&mut self, loosest: u8) -> Parsed<Deep> {
         let mut left = self.nested(Self::operand)?;
+        if loosest <= binding::IN && self.skips("%in%") {
+            left = Deep(Expr::In(left.0.into(), self.list()?), left.1 + 1);
+        }
         let mut has_compared = false;
         while let Token::Symbol(symbol) = self.peek()
             && let Some(operator) = named(&OPERATORS, symbol).filter(|it| it.binding() >= loosest)
@@ -301,7 +278,7 @@ impl Parser {
         Ok(Deep(wrap(inner.into()), depth + 1))
     }
 
-    fn atom(&mut self) -> Parsed<Deep> {
+    pub fn atom(&mut self) -> Parsed<Deep> {
         if let Some(name) = self.call().map(str::to_owned) {
             return self.called(&name);
         }
@@ -328,43 +305,4 @@ impl Parser {
         };
         Ok(Deep(leaf, 1))
     }
-
-    fn called(&mut self, name: &str) -> Parsed<Deep> {
-        let (function, part) = (named(&FUNCTIONS, name), named(&TIME_PARTS, name));
-        if function.is_none() && part.is_none() {
-            return self.fail(&unknown_function(name));
-        }
-        self.next += 2;
-        let at = self.at();
-        let Deep(inner, depth) = self.value(0)?;
-        let call = match (function, part, inner) {
-            (Some(function), _, inner) => Expr::Call(function, inner.into()),
-            (_, Some(part), Expr::Column(column)) => {
-                let zone = self.argument("tz", "'Europe/Paris'")?;
-                if let Some((zone, at)) =
-                    zone.as_ref().filter(|(zone, _)| zone.parse::<Tz>().is_err())
-                {
-                    return Err(Fault(*at, format!("there is no time zone {zone:?}")));
-                }
-                Expr::Time { part, column, zone: zone.map(|(zone, _)| zone) }
-            }
-            _ => return Err(Fault(at, format!("{name}() takes a column of dates or timestamps"))),
-        };
-        self.expect(")", &format!("expected ) to close {name}("))?;
-        Ok(Deep(call, depth + 1))
-    }
-}
-
-fn unknown_function(name: &str) -> String {
-    let advice = match name {
-        "C" => return "C() goes around a whole variable, on the right".to_owned(),
-        "offset" => "give --offset or --exposure".to_owned(),
-        "factor" | "as.factor" => "write C()".to_owned(),
-        "poly" => "write a + I(a^2)".to_owned(),
-        _ => {
-            let known = FUNCTIONS.iter().map(|it| it.0).chain(TIME_PARTS.iter().map(|it| it.0));
-            format!("there are C, {}", Vec::from_iter(known).join(", "))
-        }
-    };
-    format!("there is no function {name:?}; {advice}")
 }

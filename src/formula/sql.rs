@@ -46,8 +46,57 @@ fn truth(condition: &str) -> String {
 }
 
 impl Expr {
-    pub fn sql(&self, texts: Texts) -> String {
+    /// Returns about how many times the SQL writes out a column. Nested calls can multiply that.
+    pub fn repeats(&self) -> u64 {
+        let times = if let Self::Extreme { of, .. } = self { 2 * of.len() as u64 } else { 1 };
+        self.operands()
+            .into_iter()
+            .map(Self::repeats)
+            .fold(1, u64::saturating_add)
+            .saturating_mul(times)
+    }
+
+    /// Returns the SQL of a value that gives text.
+    pub fn text_sql(&self, texts: Texts) -> String {
         match self {
+            Self::Column(name) if texts(name) == Some(true) => trimmed(&identifier(name)),
+            Self::Column(name) => format!("CAST({} AS VARCHAR)", identifier(name)),
+            _ => self.sql(texts),
+        }
+    }
+
+    /// For bands or a basis, this is the SQL of the number inside.
+    pub fn sql(&self, texts: Texts) -> String {
+        let gives_text = |it: &Self| it.gives_text(&|name| texts(name).is_some());
+        match self {
+            Self::In(inner, items) => {
+                let spellings = |item: &Self| match item {
+                    Self::Text(text) => Vec::from_iter(
+                        [String::from_iter(text.nfc()), String::from_iter(text.nfd())]
+                            .map(|it| string(&it)),
+                    ),
+                    other => vec![other.sql(texts)],
+                };
+                let mut items = Vec::from_iter(items.iter().flat_map(spellings));
+                items.dedup();
+                let value =
+                    if gives_text(inner) { inner.text_sql(texts) } else { inner.sql(texts) };
+                double(&format!("CASE WHEN {value} IN ({}) THEN 1 ELSE 0 END", items.join(", ")))
+            }
+            Self::Extreme { is_max, of } => {
+                extreme(*is_max, &Vec::from_iter(of.iter().map(|it| it.sql(texts))))
+            }
+            Self::IfElse(parts) => {
+                let branch =
+                    |it: &Self| if gives_text(self) { it.text_sql(texts) } else { it.sql(texts) };
+                let test = parts[0].sql(texts);
+                format!(
+                    "CASE CAST({test} <> 0 AS INTEGER) WHEN 1 THEN {} WHEN 0 THEN {} END",
+                    branch(&parts[1]),
+                    branch(&parts[2])
+                )
+            }
+            Self::Cut(inner, _) | Self::Basis(_, inner, _) => inner.sql(texts),
             Self::Column(name) => {
                 // x - x = 0 turns NaN and infinity into null. A range test would not do, as DuckDB
                 // would answer it from statistics.
@@ -67,6 +116,19 @@ impl Expr {
     }
 }
 
+/// Engines differ in what `LEAST` makes of a null, and SQLite lacks it, so the values are compared in turn.
+fn extreme(is_max: bool, values: &[String]) -> String {
+    let sign = if is_max { ">=" } else { "<=" };
+    let case = |(at, own): (usize, &String)| {
+        let others = values.iter().enumerate().filter(|it| it.0 != at || values.len() == 1);
+        format!(
+            "WHEN {} THEN {own} ",
+            Vec::from_iter(others.map(|it| format!("{own} {sign} {}", it.1))).join(" AND ")
+        )
+    };
+    format!("CASE {}END", String::from_iter(values.iter().enumerate().map(case)))
+}
+
 fn call(function: Function, x: &str) -> String {
     match function {
         Function::Identity => x.to_owned(),
@@ -77,6 +139,8 @@ fn call(function: Function, x: &str) -> String {
         Function::Exp => format!("EXP({x})"),
         Function::Sqrt => format!("SQRT({x})"),
         Function::Abs => format!("ABS({x})"),
+        Function::Floor => format!("FLOOR({x})"),
+        Function::Ceiling => format!("CEIL({x})"),
     }
 }
 

@@ -3,9 +3,9 @@
 use super::Fault;
 
 /// The symbols, in matching order: each comes before any symbol that is a prefix of it.
-const SYMBOLS: [&str; 23] = [
-    "**", "==", "!=", "<=", ">=", "&&", "||", "~", "+", "-", "*", "/", "^", ":", "(", ")", ",",
-    "=", "<", ">", "!", "&", "|",
+const SYMBOLS: [&str; 24] = [
+    "%in%", "**", "==", "!=", "<=", ">=", "&&", "||", "~", "+", "-", "*", "/", "^", ":", "(", ")",
+    ",", "=", "<", ">", "!", "&", "|",
 ];
 
 #[derive(Clone, Debug, PartialEq)]

@@ -38,7 +38,7 @@ impl Measures {
         let (loss, rows) = (problem.objective.loss, problem.moments.rows as f64);
         let rank = problem.layout.order.len() - information.structure.aliased.len();
         let pearson = if loss.is_least_squares() { deviance } else { fitness.pearson };
-        let pearson_dispersion = Some(pearson / (rows - rank as f64))
+        let pearson_dispersion = Some(pearson / problem.residual_freedom(rank))
             .filter(|it| it.is_finite() && *it >= 0.0 && loss.score_variance().is_none());
         let dispersion = if loss.has_unit_dispersion() {
             Some(1.0)

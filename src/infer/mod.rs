@@ -98,7 +98,7 @@ fn infer(information: &Information, meat: Option<Meat>, problem: &Problem) -> In
     let mut factor = measures.dispersion;
     if meat.is_some() {
         (measures.std_errors, factor) =
-            (StdErrors::Hc1, Some(rows / (rows - measures.rank as f64)));
+            (StdErrors::Hc1, Some(rows / problem.residual_freedom(measures.rank as usize)));
     }
     let Information { inverse, structure, lost, .. } = information;
     let variances = covariance::variances((inverse, structure, lost), meat, problem);

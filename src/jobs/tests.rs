@@ -14,10 +14,10 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use super::cluster::{self, Ask, Asking, Cluster};
 use super::train::{engine, open_plainly, train};
 use crate::error::Result;
-use crate::exec::{Allowance, Backend, Caller, Data, Reply, Reserved, Threads, Validated};
+use crate::exec::{Allowance, Backend, Caller, Data, Reply, Reserved, Scoring, Threads, Validated};
 use crate::fit::{Engine, State};
 use crate::loss::Family;
-use crate::model::{Fitted, Scorer};
+use crate::model::Fitted;
 use crate::random::{Purpose, Random};
 use crate::solver::{Abilities, Share};
 use crate::source::Host;
@@ -57,7 +57,7 @@ fn train_in_pieces(mut spec: TrainSpec, fits: &[FitSpec]) -> (Vec<Fitted>, usize
     let mut saved: Option<Vec<u8>> = None;
     for lives in 1.. {
         spec.resources.threads = NonZeroUsize::new(1 + lives % 3);
-        let data = open_plainly(&spec, &Host::default()).unwrap();
+        let data = open_plainly(&spec, &Host::default(), None).unwrap();
         let threads = threads(&spec, fits, &data);
         let host = Host::default();
         let engine = Engine { fits, ..engine(&spec, &data, &threads, &host) };
@@ -121,11 +121,11 @@ impl Backend for Counting<'_> {
 
     fn validate(
         &self,
-        scorers: &[Scorer],
+        asked: Scoring,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        self.inner.validate(scorers, done, take)
+        self.inner.validate(asked, done, take)
     }
 }
 
@@ -145,7 +145,7 @@ fn executors(path: &Path) -> Ask {
 
 /// Returns each fit's model, and the passes that they took together.
 fn fit_together(spec: &TrainSpec, fits: &[FitSpec], ask: Option<&Ask>) -> (Vec<Fitted>, usize) {
-    let data = open_plainly(spec, &Host::default()).unwrap();
+    let data = open_plainly(spec, &Host::default(), None).unwrap();
     let threads = threads(spec, fits, &data);
     let cluster = ask.map(|ask| Cluster::new(ask.clone(), data.recipe.clone(), 1000).unwrap());
     let remote = cluster.as_ref().map(|cluster| cluster.backend(&threads));

@@ -99,7 +99,7 @@ impl Inverse {
             Vec::from_iter(layout.free().filter(|&it| gram.get(it, it) + ridge[it] <= 0.0));
         let mut layout = layout.clone();
         layout.pin(aliased.iter().copied());
-        if layout.free().all(|term| ridge[term] == 0.0) {
+        if layout.free().all(|term| ridge[term] == 0.0 || layout.is_smoothed(term)) {
             aliased.extend(aliased_by_components(gram, &layout, watch));
             layout.pin(aliased.iter().copied());
         }
@@ -187,7 +187,7 @@ impl Inverse {
             let is_numeric = |term: &usize| (1..system.gram.dense()).contains(term);
             let unseen = layout.free().any(|it| is_numeric(&it)).then(|| {
                 this.unseen(
-                    &system.gram,
+                    (&system.gram, ridge),
                     random_vector(&layout, |it| system.gram.get(it, it).sqrt()),
                     watch,
                 )
@@ -207,12 +207,19 @@ impl Inverse {
         }
     }
 
-    /// Returns the part of `v` that is lost when it is multiplied by H and solved for again, which
+    /// Returns the part of `v` that is lost when it is multiplied by H and its ridge and solved for again, which
     /// is a direction in which H is flat.
-    pub fn unseen(&self, gram: &Gram, mut v: Vec<f64>, watch: &dyn Watch) -> Vec<f64> {
+    pub fn unseen(
+        &self,
+        (gram, ridge): (&Gram, &[f64]),
+        mut v: Vec<f64>,
+        watch: &dyn Watch,
+    ) -> Vec<f64> {
         // The second round takes out what rounding and the damping left of the first.
         for _ in 0..2 {
-            let seen = self.solve_kept(&gram.times(&v), RESIDUAL_SHARE, watch).x;
+            let mut product = gram.times(&v);
+            product.iter_mut().zip(v.iter().zip(ridge)).for_each(|(sum, (x, by))| *sum += x * by);
+            let seen = self.solve_kept(&product, RESIDUAL_SHARE, watch).x;
             add_scaled(&mut v, -1.0, &seen);
         }
         v

@@ -170,6 +170,19 @@ impl Loss {
         }
     }
 
+    /// Returns how far the rows must move for their mean curvature to be quite different, given their mean deviance.
+    /// Under a robust loss that is a typical residual, however sharp the corner.
+    pub fn mean_curvature_span(self, mean_deviance: f64) -> f64 {
+        match self.properties().curvature {
+            Curvature::Stepped => {
+                self.curvature_span().max(0.5 * mean_deviance / self.outlier_slope())
+            }
+            Curvature::Constant => f64::INFINITY,
+            // Only the rows far out in a tail change any faster.
+            Curvature::Logistic | Curvature::Tweedie { .. } | Curvature::Smooth { .. } => 1.0,
+        }
+    }
+
     /// Returns whether a row lies past the step in the curvature, and so has none.
     pub fn is_outlier(self, eta: f64, y: f64) -> bool {
         self.has_stepped_curvature() && (eta - y).abs() > self.curvature_span()

@@ -20,6 +20,8 @@ pub struct Outcomes {
     pub weight: Option<Vec<f64>>,
     /// Each row's offset, which is added to `eta`. It includes the logarithm of the exposure.
     pub offset: Option<Vec<f64>>,
+    /// Each row's fold, if a penalty is being chosen.
+    pub folds: Option<Vec<u8>>,
 }
 
 impl Outcomes {
@@ -39,7 +41,7 @@ impl Outcomes {
         eta.iter_mut().zip(self.offset.iter().flatten()).for_each(|(eta, offset)| *eta += offset);
     }
 
-    /// Joins batches that have no labels.
+    /// Joins batches that have no labels, and leaves out their folds.
     pub fn concat(parts: &[Self]) -> Self {
         let join = |of: fn(&Self) -> Option<&[f64]>| {
             parts.iter().map(of).collect::<Option<Vec<_>>>().map(|all| all.concat())
@@ -47,6 +49,7 @@ impl Outcomes {
         Self {
             target: join(|it| Some(&it.target)).unwrap_or_default(),
             labels: None,
+            folds: None,
             weight: join(|it| it.weight.as_deref()),
             offset: join(|it| it.offset.as_deref()),
         }
@@ -80,13 +83,21 @@ impl Outcomes {
             labels: self.labels.clone(),
             weight: self.weight.as_ref().map(pick),
             offset: self.offset.as_ref().map(pick),
+            folds: self
+                .folds
+                .as_ref()
+                .map(|all| rows.iter().map(|&row| all[row as usize]).collect()),
         }
     }
 
     pub fn bytes(&self) -> usize {
         let columns = self.weight.iter().chain(&self.offset).chain([&self.target]);
         let labels = self.labels.iter().flat_map(|it| it.iter()).map(|it| 48 + it.len());
-        columns.map(|column| 8 * column.capacity()).chain(labels).sum()
+        columns
+            .map(|column| 8 * column.capacity())
+            .chain(labels)
+            .chain(self.folds.iter().map(Vec::capacity))
+            .sum()
     }
 }
 

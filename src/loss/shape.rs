@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::deviance::Pair;
 use super::quantile::{self, Pinball};
-use super::{Family, Link, Loss, Outcomes, negative_binomial};
+use super::{Family, Link, Loss, Outcomes, negative_binomial, normal};
 
 /// The θ with which a fit starts.
 const FIRST_THETA: f64 = 1.0;
@@ -132,6 +132,23 @@ impl Loss {
     /// Returns whether the loss that users see is the deviance that the solvers minimise.
     pub fn reports_deviance(self) -> bool {
         !matches!(self.pair(), Pair::LogNegativeBinomial { .. } | Pair::Quantile(_))
+    }
+
+    /// Returns about how much the loss that users see rises for each unit of deviance.
+    pub fn reported_per_deviance(self) -> f64 {
+        if self.quantile().is_some() { 0.5 } else { 1.0 }
+    }
+
+    /// Returns roughly the curvature of a typical row, given the mean target and the mean loss as users see it.
+    pub fn typical_curvature(self, mean_target: f64, mean_loss: f64) -> f64 {
+        match self.quantile() {
+            // For normal residuals the mean pinball loss is σ times the normal density at the quantile, and the curvature is that density over σ.
+            Some(level) => {
+                (-normal::quantile(level).powi(2)).exp() / (std::f64::consts::TAU * mean_loss)
+            }
+            None if self.has_classes() => 0.25,
+            None => self.at(self.link.eta(mean_target), mean_target).information,
+        }
     }
 
     /// Returns each row's loss as users see it, given `eta` without the offset.

@@ -6,12 +6,12 @@ use super::{
     Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Member,
     Training,
 };
-use crate::design::{CONSTANT, Coding};
+use crate::design::CONSTANT;
 use crate::encode::{Recipe, Response, Terms};
 use crate::infer::Inferred;
 
 use crate::linalg::Nesting;
-use crate::solver::{Problem, Solution, separated_levels};
+use crate::solver::{Path, Problem, Solution, separated_levels};
 use crate::stats::Moment;
 
 impl Fitted {
@@ -24,7 +24,7 @@ impl Fitted {
         training: Training,
     ) -> Self {
         let (moments, coding) = (problem.moments, problem.layout.coding);
-        move_off_references(terms, coding, &mut solution.coef);
+        let is_reference = terms.move_off_references(coding, &mut solution.coef);
         let mut separated = vec![false; terms.count()];
         separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
         solution.separated.iter().for_each(|&term| separated[term] = true);
@@ -55,7 +55,7 @@ impl Fitted {
             } else {
                 let levels = terms.levels(at, coding).into_iter().map(|level| FittedLevel {
                     level: level.key.to_owned(),
-                    reference: level.is_reference && solution.coef[level.term] == 0.0,
+                    reference: is_reference[level.term] && solution.coef[level.term] == 0.0,
                     effect: estimate(level.term),
                 });
                 let effects = terms
@@ -89,6 +89,8 @@ impl Fitted {
             nested: nested(terms, &solution, problem),
             posterior: None,
             members: None,
+            curves: Vec::new(),
+            path: Vec::new(),
             measures: inferred.and_then(|it| it.measures.clone()),
             hashed: solution.hashed.map(|it| FittedTable {
                 bits: terms.hash_bits,
@@ -97,6 +99,26 @@ impl Fitted {
                 table: it.request.table,
             }),
         }
+    }
+
+    /// Returns the number of coefficients that are not 0, other than intercepts and those of groups.
+    pub fn nonzero(&self) -> u64 {
+        let own = self
+            .estimates()
+            .skip(usize::from(self.intercept.is_some()))
+            .filter(|it| it.1.estimate != 0.0)
+            .count() as u64;
+        match self.classes() {
+            [] => own + self.hashed_summary().map_or(0, |it| it.nonzero_weights),
+            classes => classes.iter().map(|it| self.of_member(it).nonzero()).sum(),
+        }
+    }
+
+    /// Keeps the path of the cross-validation that chose the model's penalty.
+    pub fn set_path(&mut self, path: &Path) {
+        let mut points = path.points.clone();
+        points.entry(path.best()).and_modify(|it| it.nonzero = self.nonzero());
+        self.path = points.into_values().filter(|it| it.loss.is_finite()).collect();
     }
 
     /// Returns the memory that the model takes, with a scorer and a copy or two.
@@ -145,29 +167,4 @@ fn nested(terms: &Terms, solution: &Solution, problem: &Problem) -> Vec<FittedNe
     let mut all = Vec::from_iter(solution.nestings.iter().filter_map(fitted));
     all.sort_by_key(|it| (it.child, std::cmp::Reverse(it.mean_effects.len())));
     all
-}
-
-/// Makes the reference level of each lone categorical column 0, which a solver that lacks the cross
-/// products can't do itself. Every row has exactly one of its terms, so no prediction changes.
-fn move_off_references(terms: &Terms, coding: Coding, coef: &mut [f64]) {
-    let is_lone = |&at: &usize| {
-        terms.features[at].is_partition()
-            && !terms.features[at].is_product()
-            && !terms.is_hashed(at)
-    };
-    let mut lone = (0..terms.features.len()).filter(is_lone);
-    // With no intercept, the first such column keeps every level and stands in for the intercept.
-    let constant = match terms.intercept {
-        true => vec![CONSTANT],
-        false => lone.next().map_or(Vec::new(), |first| terms.of_feature(first)),
-    };
-    for feature in lone {
-        let Some(reference) = terms.levels(feature, coding).into_iter().find(|it| it.is_reference)
-        else {
-            continue;
-        };
-        let amount = coef[reference.term];
-        terms.of_feature(feature).into_iter().for_each(|term| coef[term] -= amount);
-        constant.iter().for_each(|&term| coef[term] += amount);
-    }
 }

@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::summary::whole_name;
-use super::{Effect, Estimate, Fitted, FittedFeature, Member, Model, rebase};
+use super::{CurveChange, Effect, Estimate, Fitted, FittedFeature, Member, Model, rebase};
 
 /// A mean has drifted once it has moved by this many standard deviations.
 const MEAN_DRIFT: f64 = 0.1;
@@ -19,6 +19,8 @@ const MISSING_DRIFT: f64 = 0.01;
 pub struct Diff {
     /// The coefficients that both models have, starting with those that moved furthest.
     pub coefficients: Vec<Change>,
+    /// The splines and polynomials that both models have, which are compared as curves.
+    pub curves: Vec<CurveChange>,
     /// The features that only the new model has.
     pub features_added: Vec<String>,
     /// The features that only the old model has.
@@ -108,8 +110,10 @@ impl Fitted {
                 .filter(|_| it.classes().len() > it.reported_classes().len())
                 .map(|it| &it.name)
         });
+        let mut curves =
+            if new.classes().is_empty() { old.curve_changes(&new) } else { Vec::new() };
         if references[0] == references[1] {
-            changes.extend(self.changes_of_members(original));
+            changes.extend(self.changes_of_members(original, &mut curves));
         }
         changes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let of_references = (is_alike && references[0] != references[1])
@@ -118,6 +122,7 @@ impl Fitted {
             (!is_alike).then(|| format!("the old model is {was}, and the new is {is}"));
         Diff {
             coefficients: changes.into_iter().map(|it| it.1).collect(),
+            curves,
             features_added: new.features_not_in(&old),
             features_removed: old.features_not_in(&new),
             levels_added: pairs
@@ -159,8 +164,8 @@ impl Fitted {
         self.named_members().map(|it| it.0).filter(move |it| !others.contains(it))
     }
 
-    /// Returns the changes within each group or class that both models have.
-    fn changes_of_members(&self, new: &Self) -> Vec<(f64, Change)> {
+    /// Returns the changes within each group or class that both models have, and adds to `curves` how theirs moved.
+    fn changes_of_members(&self, new: &Self, curves: &mut Vec<CurveChange>) -> Vec<(f64, Change)> {
         let (olds, mut all) = (HashMap::<_, _>::from_iter(self.named_members()), Vec::new());
         for (name, member) in
             new.named_members().skip(new.classes().len() - new.reported_classes().len())
@@ -168,6 +173,12 @@ impl Fitted {
             let Some(before) = olds.get(&name) else { continue };
             let (mut before, mut now) = (self.of_member(before), new.of_member(member));
             rebase::align(&mut before, &mut now);
+            curves.extend(
+                before
+                    .curve_changes(&now)
+                    .into_iter()
+                    .map(|it| CurveChange { name: whole_name(Some(&member.name), &it.name), ..it }),
+            );
             let (class, group) = (
                 new.groups().is_none().then_some(&member.name),
                 new.groups().map(|_| &member.name),
@@ -183,11 +194,15 @@ impl Fitted {
     /// the same name count as different.
     pub(crate) fn features_not_in(&self, other: &Self) -> Vec<String> {
         let others: HashSet<_> = other.features.iter().map(FittedFeature::identity).collect();
-        self.features
-            .iter()
-            .filter(|it| !others.contains(&it.identity()))
-            .map(|it| it.name.clone())
-            .collect()
+        let mut names = Vec::from_iter(
+            self.features
+                .iter()
+                .map(FittedFeature::identity)
+                .filter(|it| !others.contains(it))
+                .map(|it| it.0),
+        );
+        names.dedup();
+        names
     }
 }
 
@@ -222,12 +237,21 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<(f64, Change)> {
             },
         ))
     };
-    new.estimates().filter(|it| !it.2).filter_map(change).collect()
+    let is_unlike = |text: String| old.basis(&text) != new.basis(&text);
+    let is_hidden = |it: &FittedFeature| {
+        it.is_in_curve()
+            || it.variables.iter().any(|it| it.value.is_basis() && is_unlike(it.value.to_string()))
+    };
+    new.estimates_but(is_hidden).filter(|it| !it.2).filter_map(change).collect()
 }
 
 fn mean_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
     let [before, now] = [old, new].map(|it| match it.effect {
-        Effect::Numeric { mean, deviation, slope } if slope.weight > 0.0 => Some((mean, deviation)),
+        Effect::Numeric { mean, deviation, slope }
+            if slope.weight > 0.0 && !it.variables.iter().any(|it| it.value.is_basis()) =>
+        {
+            Some((mean, deviation))
+        }
         _ => None,
     });
     let ((before, deviation), (now, _)) = before.zip(now)?;
@@ -242,8 +266,12 @@ fn missing_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
 }
 
 impl FittedFeature {
-    fn identity(&self) -> (&str, bool) {
-        (&self.name, matches!(self.effect, Effect::Numeric { .. }))
+    /// A curve is one feature, however many functions it has.
+    fn identity(&self) -> (String, bool) {
+        (
+            if self.is_in_curve() { self.feature().whole_name() } else { self.name.clone() },
+            matches!(self.effect, Effect::Numeric { .. }),
+        )
     }
 
     fn missing_rate(&self) -> Option<f64> {

@@ -9,6 +9,7 @@ use super::{Effect, Estimate, Fitted, FittedFeature, FittedTable, Training};
 use crate::design::{Floats, Table};
 use crate::encode::{Response, Variable};
 use crate::infer::Measures;
+use crate::solver::CurveFit;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Members {
@@ -31,6 +32,7 @@ pub struct Member {
     pub effects: Vec<(Effect, Option<Estimate>)>,
     /// A class's weights for the levels in the model's table.
     pub weights: Option<Arc<Floats>>,
+    pub curves: Vec<CurveFit>,
 }
 
 impl Member {
@@ -49,6 +51,7 @@ impl Member {
             measures: fit.measures,
             intercept: fit.intercept,
             effects,
+            curves: fit.curves,
             weights: fit.hashed.map(|it| it.table.weights),
         }
     }
@@ -76,6 +79,7 @@ impl Member {
             + self.name.len()
             + 128 * self.estimates().count()
             + names.sum::<usize>()
+            + self.curves.iter().map(|it| 32 + 16 * it.covariance.len()).sum::<usize>()
             + self.weights.as_ref().map_or(0, |it| 4 * it.0.len())) as u64
     }
 }
@@ -140,6 +144,8 @@ impl Fitted {
             nested: Vec::new(),
             posterior: None,
             members: None,
+            curves: member.curves.clone(),
+            path: Vec::new(),
         }
     }
 

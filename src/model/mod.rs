@@ -1,6 +1,7 @@
 //! The fitted model.
 
 mod build;
+mod curves;
 mod diff;
 mod idle;
 mod members;
@@ -22,6 +23,7 @@ mod warm_start;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use curves::{CurveChange, CurvePoint, SmoothSummary};
 pub use diff::{Change, Diff, Drift};
 pub use members::{Member, Members};
 pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
@@ -39,7 +41,7 @@ use crate::encode::{Conventions, Feature, Response, Variable};
 
 use crate::infer::Measures;
 use crate::outcome::StopReason;
-use crate::solver::FittedPrior;
+use crate::solver::{CurveFit, FittedPrior, PathPoint};
 use crate::spec::{Missing, Solver};
 
 /// A fitted linear model or GLM. It holds all that is needed to score new rows.
@@ -65,6 +67,10 @@ pub struct Fitted {
     /// For each categorical feature, the features that it is nested in, finest first.
     pub nested: Vec<FittedNesting>,
     pub members: Option<Arc<Members>>,
+    /// There is one for each spline, in the order of the features, once its smoothness has been chosen.
+    pub curves: Vec<CurveFit>,
+    /// The strengths that cross-validation tried, from strong to weak.
+    pub path: Vec<PathPoint>,
     /// What `--update` needs. It is added once the fit has ended, so no checkpoint holds it.
     #[serde(skip)]
     pub posterior: Option<Arc<Posterior>>,

@@ -50,7 +50,7 @@ impl Fallback {
             let (levels, null) = match effect {
                 Effect::Numeric { mean, slope, .. } => {
                     // A list is null as a whole, so its last item carries the fallback for them all.
-                    let follows = feature.variables[0].item.is_some_and(|item| item.index > 0);
+                    let follows = feature.item().is_some_and(|item| item.index > 0);
                     let earlier = all.last().filter(|_| follows).map_or(0.0, |it| it.null);
                     (&[][..], earlier + mean * slope.estimate)
                 }

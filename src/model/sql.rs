@@ -2,10 +2,10 @@
 
 use super::score::{Fallback, Scorer};
 use super::{Effect, Fitted, FittedFeature, LabelType, Member, Model, probability_name};
-use crate::encode::{Kind, Naming, Reads, Variable};
+use crate::encode::{Kind, Naming, POOLED, Reads, Variable};
 use crate::error::{Error, ErrorKind, Result};
-use crate::formula::Expr;
-use crate::formula::sql::{identifier, number, spells, string, trimmed};
+use crate::formula::sql::{identifier, number, spells, string};
+use crate::formula::{Bands, Expr};
 
 use crate::spec::Missing;
 
@@ -14,6 +14,8 @@ const LONGEST_SUM: usize = 32;
 /// The limits on a multinomial's select list.
 const MOST_CLASSES: usize = 100;
 const MOST_BYTES: usize = 64 << 20;
+/// The most times that one variable's SQL may write out a column.
+const MOST_REPEATS: u64 = 10_000;
 
 impl Model {
     /// Returns one SQL expression over the input's columns that gives what [`Model::predict`] does.
@@ -21,6 +23,18 @@ impl Model {
     /// For a multinomial it is a select list, with the names of `predict`'s columns.
     pub fn to_sql(&self) -> Result<String> {
         let fit = &self.0.without_idle(|_| true).as_ref().unwrap_or(&self.0).with_zones_written();
+        if let Some(long) = fit
+            .features
+            .iter()
+            .flat_map(|it| &it.variables)
+            .find(|it| it.value.repeats() > MOST_REPEATS)
+        {
+            return Err(Error::new(
+                ErrorKind::Model,
+                "has too many calls of pmin() and pmax() inside each other for SQL",
+            )
+            .in_column(&long.name));
+        }
         let mu = |fit: &Fitted| fit.eta_sql().map(|eta| fit.response.loss.link().mu_sql(&eta));
         let sql = match fit.groups() {
             Some((by, groups @ [_, ..])) => {
@@ -104,6 +118,16 @@ impl Fitted {
         let (fit, response) = (self, &self.response);
         let mut parts = vec![number(fit.intercept.map_or(0.0, |it| it.estimate))];
         for (at, fallback) in Scorer::new(fit, Reads::Nothing).fallbacks.iter().enumerate() {
+            if fit.features[at].is_in_curve() {
+                let (value, null) = (
+                    &fit.features[at].variables[0].value,
+                    fit.features[at].null_sql(fit, fallback),
+                );
+                parts.extend(fit.curve(at).map(|it| {
+                    format!("COALESCE({}, {null})", it.basis.sql(&it.coef, &fit.sql(value)))
+                }));
+                continue;
+            }
             let nestings = fit.nested.iter().filter(|it| it.child == at);
             let within_parents = nestings.flat_map(|it| {
                 fit.features[it.parent]
@@ -144,6 +168,17 @@ impl Fitted {
         Some(trims)
     }
 
+    /// Returns the SQL of a numeric variable, which may be one function from a basis.
+    fn number_sql(&self, Variable { value, item, .. }: &Variable) -> String {
+        match item.and_then(|item| Some((item, self.basis(&value.to_string())?))) {
+            Some((item, basis)) => basis.sql(
+                &Vec::from_iter((0..item.of).map(|it| f64::from(it == item.index))),
+                &self.sql(value),
+            ),
+            None => self.sql(value),
+        }
+    }
+
     fn sql(&self, value: &Expr) -> String {
         value.sql(&|name| self.trims(name))
     }
@@ -177,6 +212,15 @@ impl FittedFeature {
         values.map(case).collect()
     }
 
+    /// Returns the SQL for the feature's effect where a value is missing.
+    fn null_sql(&self, fit: &Fitted, fallback: &Fallback) -> String {
+        if fit.missing == Missing::Drop {
+            "NULL".to_owned()
+        } else {
+            number(self.missing.map_or(fallback.null, |it| it.estimate))
+        }
+    }
+
     /// Returns the SQL for the feature's part of `eta`. If the model drops rows with missing
     /// values, that part is null wherever a value is missing. `within_parents` are the cases for a level
     /// that training never saw.
@@ -191,19 +235,15 @@ impl FittedFeature {
         let refuse = |problem: &str| {
             Err(Error::new(ErrorKind::Model, problem).in_column(&feature.whole_name()))
         };
-        let null = if drops {
-            "NULL".to_owned()
-        } else {
-            number(self.missing.map_or(fallback.null, |it| it.estimate))
-        };
-        let numbers = Vec::from_iter(feature.numbers().map(|it| fit.sql(&it.value)));
+        let null = self.null_sql(fit, fallback);
+        let numbers = Vec::from_iter(feature.numbers().map(|it| fit.number_sql(it)));
         let coefficient = match &self.effect {
             Effect::Hashed { .. } => {
                 return refuse(
                     "is hashed as a set of words or tags, which SQL cannot express; train without it",
                 );
             }
-            _ if self.variables[0].item.is_some() => {
+            _ if feature.item().is_some() => {
                 return refuse(
                     "is a list, which has no one spelling in SQL; train on a column for each item",
                 );
@@ -253,6 +293,10 @@ struct Factor {
     /// Whether text is the same level when its accents are decomposed.
     composes: bool,
     levels: Vec<String>,
+    /// The bands that the levels are, if `sql` is a number to be cut.
+    bands: Option<Bands>,
+    /// The levels that are not pooled, if the others are.
+    kept: Option<Vec<String>>,
 }
 
 impl Factor {
@@ -260,21 +304,40 @@ impl Factor {
         let is_text = variable.kind == Kind::TextLevels;
         let is_long = |level: &String| level.parse::<i128>().is_ok_and(|it| it.abs() > 1 << 53);
         let sql = match &variable.value {
-            Expr::Column(name) if is_text && fit.trims(name) == Some(true) => {
-                trimmed(&identifier(name))
-            }
-            Expr::Column(name) if is_text => format!("CAST({} AS VARCHAR)", identifier(name)),
+            value if is_text => value.text_sql(&|name| fit.trims(name)),
             // Integers past 2⁵³ are compared uncast, since as doubles neighbours would be one
             // level.
             Expr::Column(name) if levels.iter().any(is_long) => identifier(name),
             value => fit.sql(value),
         };
-        Self { sql, is_text, composes: fit.conventions.is_some(), levels }
+        let bands =
+            if let Expr::Cut(_, bands) = &variable.value { Some(bands.clone()) } else { None };
+        let pool =
+            fit.conventions.as_ref().and_then(|it| it.pools.get(&variable.value.to_string()));
+        let kept = pool.map(|it| it.kept.iter().filter(|it| *it != POOLED).cloned().collect());
+        Self { sql, is_text, composes: fit.conventions.is_some(), levels, bands, kept }
     }
 
     fn test(&self, level: Option<&str>) -> String {
         let sql = &self.sql;
         let Some(level) = level else { return format!("{sql} IS NULL") };
+        if let Some(kept) = self.kept.as_ref().filter(|_| level == POOLED) {
+            let cases = kept
+                .iter()
+                .map(|it| Some(it.as_str()))
+                .chain([None])
+                .map(|it| format!("WHEN {} THEN 0 ", self.test(it)));
+            return format!("CASE {}ELSE 1 END = 1", String::from_iter(cases));
+        }
+        if let Some(bands) = &self.bands {
+            let place = bands.labels().iter().position(|it| it == level).unwrap_or(0);
+            let signs = if bands.is_right { [">", "<="] } else { [">=", "<"] };
+            let ends = [place.checked_sub(1), Some(place)].into_iter().zip(signs);
+            let tests = ends.filter_map(|(at, sign)| {
+                Some(format!("{sql} {sign} {}", number(*bands.breaks.get(at?)?)))
+            });
+            return Vec::from_iter(tests).join(" AND ");
+        }
         match level.parse::<f64>() {
             _ if self.is_text && self.composes => spells(sql, level),
             _ if self.is_text => format!("{sql} = {}", string(level)),

@@ -3,9 +3,14 @@
 use serde::Serialize;
 
 use super::significance::NullDistribution;
-use super::{Effect, Estimate, Fitted, HashedSummary, Member, Model, ShrunkSummary};
+use super::{
+    Effect, Estimate, Fitted, FittedFeature, HashedSummary, Member, Model, ShrunkSummary,
+    SmoothSummary,
+};
 use crate::error::{Error, ErrorKind, Result, listed};
+use crate::infer::Measures;
 use crate::loss::Loss;
+use crate::solver::PathPoint;
 use crate::spec::StdErrors;
 
 /// A model's coefficients, and how it was trained. The fields from `std_errors` on are known for a
@@ -47,6 +52,12 @@ pub struct Summary {
     pub validation_loss: Option<f64>,
     /// The coefficients, in the order of the columns. A reference level has none.
     pub coefficients: Vec<Coefficient>,
+    /// The splines, which have no entries in `coefficients`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub smooths: Vec<SmoothSummary>,
+    /// The strengths that cross-validation tried, from strong to weak, if it chose `l1` or `l2`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<PathPoint>,
     /// The labels of the classes, in order, if the family is `multinomial`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<String>,
@@ -181,9 +192,18 @@ impl Model {
 impl Fitted {
     /// Returns each estimate with its name, and whether it is that of a reference level.
     pub(super) fn estimates(&self) -> impl Iterator<Item = (String, Estimate, bool)> {
-        let features = self.features.iter().flat_map(|fitted| {
+        self.estimates_but(|_| false)
+    }
+
+    /// Does the same without the effects of the features that `is_hidden`, but for those of their missing values.
+    pub(super) fn estimates_but(
+        &self,
+        is_hidden: impl Fn(&FittedFeature) -> bool,
+    ) -> impl Iterator<Item = (String, Estimate, bool)> {
+        let features = self.features.iter().flat_map(move |fitted| {
             let feature = fitted.feature();
             let mut all = match &fitted.effect {
+                _ if is_hidden(fitted) => Vec::new(),
                 Effect::Numeric { slope, .. } => vec![(fitted.name.clone(), *slope, false)],
                 Effect::Hashed { .. } => Vec::new(),
                 Effect::Categorical { levels, .. } => {
@@ -237,6 +257,15 @@ impl Fitted {
                 Vec::from_iter(all.map(|it| Coefficient { class: Some(member.name.clone()), ..it }))
             };
             summary.coefficients = self.reported_classes().iter().flat_map(of_class).collect();
+            let smooths = |member: &'_ Member| {
+                Vec::from_iter(
+                    self.of_member(member)
+                        .smooths()
+                        .into_iter()
+                        .map(|it| SmoothSummary { class: Some(member.name.clone()), ..it }),
+                )
+            };
+            summary.smooths = self.reported_classes().iter().flat_map(smooths).collect();
         }
         summary
     }
@@ -245,7 +274,8 @@ impl Fitted {
     pub fn own_summary(&self) -> Summary {
         let (loss, training, measures) =
             (self.response.loss, &self.training, self.measures.as_ref());
-        let freedom = measures.map(|it| training.rows.saturating_sub(it.rank));
+        let rank = |it: &Measures| it.rank as f64 - self.freedom_lost();
+        let freedom = measures.map(|it| training.rows.saturating_sub(rank(it).round() as u64));
         let parameter = |name| loss.family().parameter().filter(|it| it.0 == name).map(|it| it.1);
         let errors = NullDistribution::new(freedom.filter(|_| !loss.has_unit_dispersion()));
         let coefficient = |(name, Estimate { estimate, std_error, aliased, separated, .. }, _)| {
@@ -280,8 +310,10 @@ impl Fitted {
             converged: training.converged,
             train_loss: training.train_loss,
             validation_loss: training.validation_loss,
+            smooths: self.smooths(),
+            path: self.path.clone(),
             coefficients: self
-                .estimates()
+                .estimates_but(|it| it.variables[0].value.is_spline())
                 .filter(|&(.., reference)| !reference)
                 .map(coefficient)
                 .collect(),
@@ -299,7 +331,7 @@ impl Fitted {
             log_likelihood: measures.and_then(|it| it.log_likelihood),
             aic: measures.and_then(|it| {
                 Some(
-                    2.0 * (it.rank as f64 + f64::from(loss.estimated_theta().is_some())
+                    2.0 * (rank(it) + f64::from(loss.estimated_theta().is_some())
                         - it.log_likelihood?),
                 )
             }),

@@ -20,9 +20,7 @@ pub fn damping(
         Weighting::Observed { outlier_share } => outlier_share,
         Weighting::Expected | Weighting::Score => 1.0,
     };
-    let span = loss.curvature_span();
-    let typical_residual =
-        span.max(0.5 * sums.totals.deviance / (loss.outlier_slope() * sums.totals.weight));
+    let typical_residual = loss.mean_curvature_span(sums.totals.deviance / sums.totals.weight);
     let of_term = |term: usize| {
         let (slope, own) = (steepest[term].abs(), gram.get(term, term) + penalty.terms[term].l2);
         if !problem.layout.is_indicator(term) || own <= 0.0 {

@@ -13,7 +13,7 @@ use super::line_search::LineSearch;
 use super::start::{Start, shorten};
 use super::structure::Structure;
 
-use super::{Abilities, Coefficients, Diverged, Objective, Problem, Solution};
+use super::{Abilities, Coefficients, Diverged, Objective, Problem, Quadratic, Solution};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, add_scaled};
 use crate::stats::{GramKind, Request, Sums};
@@ -129,6 +129,25 @@ impl Descent {
             self.identification.observe(sums, &self.convergence, problem);
         }
         Ok(accepts)
+    }
+
+    /// Returns the quadratic of `sums`, unless the line search would reject their point.
+    pub fn quadratic(
+        &self,
+        sums: &Sums,
+        kept: Option<&Gram>,
+        problem: &Problem,
+    ) -> Option<Quadratic> {
+        let is_accepted = problem.objective.loss.is_least_squares()
+            || self.clone().accepts(sums, problem).unwrap_or(false);
+        Quadratic::of(&self.coef, sums, kept)
+            .filter(|_| is_accepted && self.convergence.omitting().is_none())
+    }
+
+    pub fn repenalise(&mut self) {
+        self.search.forget();
+        self.convergence.reopen();
+        self.fallback = None;
     }
 
     /// Returns the Hessian of the pass that gave `gram` and `sums`, as `request` asked.

@@ -76,6 +76,10 @@ impl Hessian {
         self
     }
 
+    pub fn with_penalty(self, penalty: Penalty) -> Self {
+        Self { penalty, inverse: OnceLock::new(), ..self }
+    }
+
     pub fn damped(self, damping: Vec<f64>) -> Self {
         Self { damping, inverse: OnceLock::new(), ..self }
     }

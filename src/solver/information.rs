@@ -50,7 +50,7 @@ impl JointInformation {
     ) -> Self {
         let own = identification.layout(problem);
         let layout = with_levels(own, ridges.iter().map(|it| it.0));
-        let (mut ridge, mut lost) = (vec![0.0; own.terms], identification.undetermined());
+        let (mut ridge, mut lost) = (problem.penalty().ridge(), identification.undetermined());
         ridges.iter().for_each(|&(count, precision)| ridge.resize(ridge.len() + count, precision));
         lost.extend(own.terms..layout.terms);
         let effort = Effort { finds_aliased: true, most_entries: Effort::MOST_FOR_INFERENCE };

@@ -6,7 +6,7 @@ use super::hashed::FittedWeights;
 use super::{ClassSolution, Information, JointInformation, Problem};
 use crate::design::{Coded, Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
-use crate::linalg::Nesting;
+use crate::linalg::{Gram, Nesting};
 use crate::stats::{KeptRows, Past, Request, RowSet, Sums, Totals};
 
 pub trait Solver {
@@ -51,6 +51,15 @@ pub trait Solver {
 
     /// Tells the solver that the loss has a new shape, which changes the rows' curvatures by about the factor `drift`.
     fn reshape(&mut self, _drift: f64, _: &Problem) {}
+
+    /// Returns the loss of each linear predictor as a quadratic, about the point at which `sums` were taken. There are
+    /// none if the solver will not go on from that point, or has yet to see all the rows of its pass.
+    fn quadratics(&self, _: &Sums, _: Coverage, _: &Problem) -> Vec<Quadratic> {
+        Vec::new()
+    }
+
+    /// Tells the solver that the problem's penalty has changed, before it is handed the sums of those quadratics.
+    fn repenalise(&mut self, _: &Problem) {}
 
     /// Frees whatever the solver can work out again from what it keeps.
     fn shed(&mut self) {}
@@ -120,6 +129,31 @@ pub trait Solver {
     /// Does the same for a fit that has shrunk columns.
     fn take_joint_information(&mut self) -> Option<JointInformation> {
         None
+    }
+}
+
+/// Half the deviance, to the second order about `coef`.
+pub struct Quadratic {
+    pub coef: Vec<f64>,
+    pub deviance: f64,
+    pub gradient: Vec<f64>,
+    /// The Hessian is `factor` times this matrix.
+    pub gram: Gram,
+    pub factor: f64,
+}
+
+impl Quadratic {
+    /// Returns the quadratic of `sums`. If they have no Gram matrix, `kept` stands in for it.
+    pub(super) fn of(coef: &[f64], sums: &Sums, kept: Option<&Gram>) -> Option<Self> {
+        let (mut coef, gradient) = (coef.to_vec(), sums.totals.gradient.clone());
+        coef.resize(gradient.len(), 0.0);
+        let gram = sums
+            .gram
+            .as_ref()
+            .or(kept)
+            .filter(|_| sums.is_finite() && sums.totals.weight > 0.0)?
+            .clone();
+        Some(Self { coef, deviance: sums.totals.deviance, gradient, gram, factor: 1.0 })
     }
 }
 

@@ -11,7 +11,7 @@ use crate::loss::Loss;
 use crate::stats::{Totals, Weighting};
 
 /// The usual relative rounding error of a deviance.
-const USUAL_ROUNDING: f64 = 1e-13;
+pub const USUAL_ROUNDING: f64 = 1e-13;
 /// The deviance of large counts is a small difference of large numbers, and may be out by this share of
 /// their curvature.
 const COUNT_ROUNDING: f64 = 1e-12;
@@ -95,6 +95,11 @@ impl LineSearch {
             .zip(&best.coef.terms)
             .for_each(|(coef, best)| *coef = best + share * (*coef - best));
         false
+    }
+
+    /// Forgets the best point, which says nothing under another penalty, so that the next is accepted.
+    pub fn forget(&mut self) {
+        (self.best, self.is_retrying) = (None, false);
     }
 
     pub fn accept(&mut self, point: Point) {

@@ -1,6 +1,7 @@
 //! The solvers. None reads data: each is a serialisable state machine that says which rows it wants
 //! next and what to sum over them, and is handed the merged sums. [`Solver`] is that contract.
 
+mod choice;
 mod convergence;
 mod crew;
 mod damping;
@@ -39,6 +40,9 @@ mod working_set;
 
 use std::ops::{Deref, DerefMut};
 
+pub use choice::{
+    Auto, CrossValidation, CurveFit, MOST_TRIAL_GRAM_BYTES, Path, PathPoint, Smoothing,
+};
 pub use crew::{Alone, Crew};
 pub use footprint::{Footprint, TableUse};
 use gd::Gd;
@@ -47,7 +51,8 @@ pub use hashed::{FittedPrior, MOST_LEVELS_FOR_ERRORS, MOST_NAMED_LEVELS};
 pub use hessian::inverse_form;
 pub use information::{Information, JointInformation};
 pub use interface::{
-    Abilities, Coefficients, Coverage, Diverged, Feeding, Share, Solution, Solver, Span, Uptake,
+    Abilities, Coefficients, Coverage, Diverged, Feeding, Quadratic, Share, Solution, Solver, Span,
+    Uptake,
 };
 pub use line_search::LEAST_OUTLIER_SHARE;
 use multinomial::Multinomial;

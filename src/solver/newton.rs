@@ -15,8 +15,8 @@ use super::null_model::NullModel;
 use super::separation::flat_terms;
 use super::start::Start;
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, Information, Objective, Problem, Setting, Share,
-    Solution, Solver, Span, Uptake, precise,
+    Abilities, Coefficients, Coverage, Diverged, Information, Objective, Problem, Quadratic,
+    Setting, Share, Solution, Solver, Span, Uptake, precise,
 };
 use crate::design::Layout;
 use crate::linalg::{Effort, dot};
@@ -161,6 +161,23 @@ impl Solver for Newton {
             NewtonPhase::Passing(passes) => {
                 passes.descent.search.has_accepted() && !passes.is_at_optimum
             }
+        }
+    }
+
+    fn quadratics(&self, sums: &Sums, coverage: Coverage, problem: &Problem) -> Vec<Quadratic> {
+        Vec::from_iter(match &self.phase {
+            NewtonPhase::Unstarted => Quadratic::of(&[], sums, None),
+            NewtonPhase::Starting(start) => start.quadratic(sums, coverage),
+            NewtonPhase::Passing(passes) if passes.is_at_optimum => None,
+            NewtonPhase::Passing(passes) => passes.descent.quadratic(sums, None, problem),
+        })
+    }
+
+    fn repenalise(&mut self, _: &Problem) {
+        match &mut self.phase {
+            NewtonPhase::Unstarted => {}
+            NewtonPhase::Starting(start) => start.repenalise(),
+            NewtonPhase::Passing(passes) => passes.descent.repenalise(),
         }
     }
 
@@ -364,7 +381,7 @@ impl Passes {
             None => hessian.step(&self.descent.coef, gradient, problem.watch),
         };
         // With no penalty the deviance falls by the decrement, which has fewer roundings.
-        let rise = match can_refine {
+        let rise = match can_refine && problem.layout.smooths.is_empty() {
             true => -step.decrement,
             false => {
                 2.0 * dot(gradient, &step.change)
@@ -404,7 +421,7 @@ impl Passes {
         self.is_precise = self.has_precision
             && needs_precision(&solved.hessian, !self.descent.identification.is_settled(), problem);
         let rank = problem.layout.order.len() - self.descent.identification.structure.aliased.len();
-        let freedom = (problem.moments.rows as f64 - rank as f64).max(1.0);
+        let freedom = problem.residual_freedom(rank).max(1.0);
         let summed_dispersion =
             std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
         if !self.is_at_optimum {

@@ -102,6 +102,12 @@ impl Penalty {
         Vector::new(terms, slots)
     }
 
+    /// Returns the penalty on the terms, times `factor`.
+    pub fn scaled(mut self, factor: f64) -> Self {
+        self.terms.iter_mut().for_each(|net| *net = net.rescaled(factor, 1.0));
+        self
+    }
+
     pub fn has_l1(&self) -> bool {
         self.terms.iter().chain(self.slots.iter().map(|it| &it.1)).any(|it| it.l1 > 0.0)
     }

@@ -72,7 +72,18 @@ impl Problem<'_> {
                 penalty.terms[term] = self.objective.penalty.rescaled(weight, scale);
             }
         }
+        for smooth in &self.layout.smooths {
+            for (term, roughness) in smooth.terms().zip(&smooth.roughness).skip(1) {
+                penalty.terms[term] = ElasticNet { l1: 0.0, l2: smooth.strength * roughness };
+            }
+        }
         penalty
+    }
+
+    /// Returns the rows less the coefficients, of which a spline has only its effective number.
+    pub fn residual_freedom(&self, rank: usize) -> f64 {
+        self.moments.rows as f64 - rank as f64
+            + self.layout.smooths.iter().map(|it| it.freedom_lost).sum::<f64>()
     }
 
     /// Returns the constant columns' terms in a penalised fit. They have no spread to scale the

@@ -108,7 +108,7 @@ pub fn flat_terms(
         layout.free().for_each(|term| v[term] = step[term] / most.max(f64::MIN_POSITIVE));
     }
 
-    let mut flat = inverse.unseen(gram, v, problem.watch);
+    let mut flat = inverse.unseen((gram, &hessian.penalty().ridge()), v, problem.watch);
     let is_involved = |term: usize, part: f64| (part * scale(term)).abs() > LEAST_PART;
     for (term, part) in flat.iter_mut().enumerate() {
         *part = if is_involved(term, *part) { *part } else { 0.0 };

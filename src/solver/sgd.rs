@@ -17,8 +17,8 @@ use super::start::{Start, thinning, thinning_noise};
 use super::vector::Vector;
 use super::working_set::{self, WorkingSet};
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Setting, Share, Solution,
-    Solver, Span, Uptake,
+    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Quadratic, Setting, Share,
+    Solution, Solver, Span, Uptake,
 };
 use crate::design::Layout;
 use crate::linalg::{Effort, Gram};
@@ -215,6 +215,27 @@ impl Solver for Sgd {
                 if later.refresh == Refresh::No {
                     later.plan_refresh(false, problem);
                 }
+            }
+        }
+    }
+
+    fn quadratics(&self, sums: &Sums, coverage: Coverage, problem: &Problem) -> Vec<Quadratic> {
+        Vec::from_iter(match &self.phase {
+            SgdPhase::Starting(start) => start.quadratic(sums, coverage),
+            SgdPhase::Descending(later) => {
+                later.descent.quadratic(sums, Some(later.hessian.gram()), problem)
+            }
+        })
+    }
+
+    fn repenalise(&mut self, problem: &Problem) {
+        match &mut self.phase {
+            SgdPhase::Starting(start) => start.repenalise(),
+            SgdPhase::Descending(later) => {
+                (later.hessian, later.decrement) =
+                    (later.hessian.clone().with_penalty(problem.penalty()), None);
+                later.descent.repenalise();
+                later.lbfgs.forget();
             }
         }
     }

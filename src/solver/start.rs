@@ -16,7 +16,7 @@ use super::hessian::Hessian;
 use super::line_search::LineSearch;
 use super::penalty::Penalty;
 use super::structure::Structure;
-use super::{Coefficients, Coverage, Objective, Problem, Share, Solution, Span};
+use super::{Coefficients, Coverage, Objective, Problem, Quadratic, Share, Solution, Span};
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Gram, Unwatched, add_scaled, dot, has_many_levels};
 
@@ -186,6 +186,23 @@ impl Start {
             is_for_gram_only: self.phase == StartPhase::Near,
             ..objective.request(self.coef.clone(), curvature)
         }
+    }
+
+    /// Returns the quadratic of the sample, or that of all the rows once `sums` complete them.
+    pub fn quadratic(&self, sums: &Sums, coverage: Coverage) -> Option<Quadratic> {
+        let kept =
+            self.hessian.as_ref().map(Hessian::gram).filter(|_| self.phase == StartPhase::Epoch);
+        let mut all = Quadratic::of(&self.coef, sums, kept).filter(|_| !self.has_overflowed)?;
+        if let Some(kept) = kept.filter(|_| sums.gram.is_some()) {
+            all.gram.merge(kept, &Vec::from_iter(0..kept.terms()));
+        }
+        add_scaled(&mut all.gradient, 1.0, &self.gradient);
+        all.deviance += self.modelled;
+        (self.phase == StartPhase::Sample || coverage != Coverage::Part).then_some(all)
+    }
+
+    pub fn repenalise(&mut self) {
+        self.search.forget();
     }
 
     /// Takes the sums of one step, and returns whether the start is over.

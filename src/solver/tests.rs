@@ -57,7 +57,13 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
     let mut solver = AnySolver::new(method, objective, &setting);
     for _ in 0..100_000 {
         let requests = vec![solver.request(&share, &layout)];
-        let query = Query { rows: RowSet::All, wants_moments: true, will_repeat: false, requests };
+        let query = Query {
+            rows: RowSet::All,
+            wants_moments: true,
+            without_fold: None,
+            will_repeat: false,
+            requests,
+        };
         let mut answer = rows.answer(&outcomes, &query);
         let problem = Problem {
             objective,

@@ -2,16 +2,18 @@
 
 use std::path::{Path, PathBuf};
 
-use super::options::DEFAULT_DECAY;
+use super::options::{DEFAULT_DECAY, DEFAULT_FOLDS};
 use super::{Schedule, Solver, StdErrors, TrainOptions};
 use crate::design::MOST_HASH_BITS;
 use crate::error::{Error, ErrorKind, Result};
 
+use crate::formula::Formula;
 use crate::loss::Family;
 use crate::paths::{belongs_to, beside};
 
 /// The greatest penalty strength. Sums of weights times this stay finite.
 const MOST_PENALTY: f64 = 1e100;
+const MOST_FOLDS: usize = 100;
 
 fn refuse(problem: impl std::fmt::Display) -> Result<()> {
     Err(Error::new(ErrorKind::Options, problem))
@@ -53,8 +55,23 @@ impl TrainOptions {
             ("--patience", self.patience.is_some()),
             ("--max-steps", self.max_steps.is_some()),
         ];
+        let of_auto = [
+            gd,
+            sums[1],
+            ("--patience", self.patience.is_some()),
+            ("--max-steps", self.max_steps.is_some()),
+            (
+                "--cache, unless the family is gaussian,",
+                self.cache.is_some() && !loss.is_least_squares(),
+            ),
+        ];
         let rules = [
-            (named.as_str(), !loss.is_extrapolable(), &sums[..]),
+            (
+                if self.auto_l1 { "--l1 auto" } else { "--l2 auto" },
+                self.auto().is_some(),
+                &of_auto[..],
+            ),
+            (named.as_str(), !loss.is_extrapolable(), &sums),
             (&named, loss.is_tuned(), &[gd]),
             (&named, loss.has_classes(), &of_classes),
             ("--by", self.by.is_some(), &of_groups),
@@ -116,6 +133,7 @@ impl TrainOptions {
             ("offset", self.offset.as_ref()),
             ("exposure", self.exposure.as_ref()),
             ("--by column", self.by.as_ref()),
+            ("--fold-by column", self.fold_by.as_ref()),
         ];
         for name in self.features.iter().flatten().chain(&self.categorical).chain(&self.text) {
             if let Some((role, _)) = roles.iter().find(|(_, column)| *column == Some(name)) {
@@ -139,6 +157,14 @@ impl TrainOptions {
             }
         }
         match self.family {
+            _ if !(2..=MOST_FOLDS).contains(&self.folds) => {
+                refuse(format!("--folds must be from 2 to {MOST_FOLDS}, not {}", self.folds))
+            }
+            _ if self.auto().is_none()
+                && (self.folds != DEFAULT_FOLDS || self.fold_by.is_some()) =>
+            {
+                refuse("--folds and --fold-by need --l1 auto or --l2 auto")
+            }
             family if let Some(fault) = family.fault() => refuse(fault),
             family if let Some(link) = self.link.filter(|it| !family.links().contains(it)) => {
                 refuse(format!(
@@ -154,7 +180,10 @@ impl TrainOptions {
                 refuse("--positive needs --family binomial")
             }
             _ if self.std_errors == StdErrors::Hc1
-                && (self.solver != Solver::Newton || self.l1 > 0.0 || self.l2 > 0.0) =>
+                && (self.solver != Solver::Newton
+                    || self.l1 > 0.0
+                    || self.l2 > 0.0
+                    || self.auto().is_some()) =>
             {
                 refuse("--std-errors needs --solver newton, with no --l1 or --l2")
             }
@@ -214,6 +243,15 @@ impl TrainOptions {
                 refuse(format!("{flag} does not go with shrunk effects, such as (1 | id)"))
             }
             None => Ok(()),
+        }
+    }
+
+    pub(super) fn check_splines(&self, formula: &Formula) -> Result<()> {
+        match self.solver == Solver::Gd && formula.mentions.iter().any(|it| it.value.is_spline()) {
+            true => refuse(
+                "--solver gd does not go with s(), whose smoothness the other solvers choose",
+            ),
+            false => Ok(()),
         }
     }
 

@@ -13,6 +13,7 @@ use crate::loss::{Family, Link};
 
 pub(super) const DEFAULT_DECAY: f64 = 0.01;
 pub(super) const DEFAULT_MAX_LEVELS: usize = 1000;
+pub(super) const DEFAULT_FOLDS: usize = 5;
 pub(super) const DEFAULT_HASH_BITS: u32 = 22;
 
 /// How the coefficients are found.
@@ -155,6 +156,14 @@ pub struct TrainOptions {
     pub l1: f64,
     /// The strength of the L2 (ridge) penalty, on half the coefficients' squares.
     pub l2: f64,
+    /// Whether `l1` is chosen by cross-validation, as `--l1 auto` asks.
+    pub auto_l1: bool,
+    /// Whether `l2` is. If both are, they are equal.
+    pub auto_l2: bool,
+    /// The number of folds in that cross-validation: 5 by default.
+    pub folds: usize,
+    /// A column whose rows share a fold if they share a value. If it has no more values than there are folds, each is a fold.
+    pub fold_by: Option<String>,
     /// How standard errors are estimated, for [`Solver::Newton`] without a penalty.
     pub std_errors: StdErrors,
 
@@ -261,6 +270,10 @@ impl TrainOptions {
             exposure: None,
             l1: 0.0,
             l2: 0.0,
+            auto_l1: false,
+            auto_l2: false,
+            folds: DEFAULT_FOLDS,
+            fold_by: None,
             std_errors: StdErrors::default(),
             solver: Solver::default(),
             epochs: None,

@@ -15,13 +15,15 @@ use crate::error::Result;
 use crate::formula::{Expr, Formula};
 use crate::loss::Loss;
 use crate::solver::stop::Rules;
-use crate::solver::{ElasticNet, Method, Objective, gd};
+use crate::solver::{Auto, ElasticNet, Method, Objective, gd};
 
 /// The distance from the optimum, in standard errors, at which a fit has converged.
 const DEFAULT_TOLERANCE: f64 = 0.05;
 /// The default tolerance of Newton's method. It doubles its correct digits at each step, so a tight
 /// tolerance costs little more.
 const NEWTON_TOLERANCE: f64 = 1e-6;
+/// The ridge of a fit that is to choose its penalty, until it has seen some rows.
+const FIRST_RIDGE: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TrainSpec {
@@ -62,6 +64,7 @@ pub struct ColumnSpec {
     pub offset: Option<String>,
     pub exposure: Option<String>,
     pub by: Option<String>,
+    pub folds: Option<FoldSpec>,
     pub features: Option<Vec<String>>,
     pub exclude: Vec<String>,
     pub categorical: Vec<String>,
@@ -76,11 +79,20 @@ pub struct ColumnSpec {
     pub hash_bits: u32,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FoldSpec {
+    pub count: usize,
+    pub seed: u64,
+    pub by: Option<String>,
+}
+
 /// One model to fit to the encoded rows.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct FitSpec {
     pub objective: Objective,
     pub method: Method,
+    /// Which strengths are to be chosen. Until then the objective has a provisional penalty.
+    pub auto: Option<Auto>,
     /// The distance from the optimum, in standard errors, at which the fit has converged.
     pub tolerance: f64,
     /// The kind of standard errors, if this fit gives any.
@@ -129,6 +141,7 @@ impl TrainOptions {
         if has_shrunk {
             self.check_shrunk()?;
         }
+        columns.formula.iter().try_for_each(|it| self.check_splines(it))?;
         let fit = self.fit(has_shrunk);
         // Sums of least squares move exactly, so there the tolerance is only for their rounding.
         let cache_tolerance = match fit.objective.loss.is_least_squares() {
@@ -179,6 +192,13 @@ impl TrainOptions {
         self.link.and_then(|it| Loss::with_link(self.family, it)).unwrap_or(Loss::of(self.family))
     }
 
+    pub(super) fn auto(&self) -> Option<Auto> {
+        let &Self { auto_l1: l1, auto_l2: l2, folds, .. } = self;
+        let given =
+            ElasticNet { l1: if l1 { 0.0 } else { self.l1 }, l2: if l2 { 0.0 } else { self.l2 } };
+        (l1 || l2).then_some(Auto { l1, l2, given, folds })
+    }
+
     fn columns(&self) -> Result<ColumnSpec> {
         let formula = self.formula.as_deref().map(Formula::parse).transpose()?;
         let named = || Expr::Column(self.target.clone());
@@ -191,6 +211,11 @@ impl TrainOptions {
             offset: self.offset.clone(),
             exposure: self.exposure.clone(),
             by: self.by.clone(),
+            folds: self.auto().map(|_| FoldSpec {
+                count: self.folds,
+                seed: self.seed,
+                by: self.fold_by.clone(),
+            }),
             features: self.features.clone(),
             exclude: self.exclude.clone(),
             categorical: self.categorical.clone(),
@@ -209,8 +234,8 @@ impl TrainOptions {
 
     fn fit(&self, has_shrunk: bool) -> FitSpec {
         let &Self { l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
-        let objective =
-            Objective { loss: self.loss(), penalty: ElasticNet { l1, l2 }, standardize };
+        let penalty = self.auto().map_or(ElasticNet { l1, l2 }, |it| it.provisional(FIRST_RIDGE));
+        let objective = Objective { loss: self.loss(), penalty, standardize };
         let batch_rows = match self.batch_size {
             Some(BatchSize::Rows(rows)) => Some(rows),
             Some(BatchSize::Full) | None => None,
@@ -233,6 +258,7 @@ impl TrainOptions {
         FitSpec {
             objective,
             method,
+            auto: self.auto(),
             tolerance: self.tolerance.unwrap_or(tolerance),
             std_errors: gives_std_errors.then_some(if objective.loss.score_variance().is_some() {
                 StdErrors::Hc1

@@ -49,6 +49,15 @@ impl Answer {
         for (at, request) in query.requests.iter().enumerate() {
             if request.keep != Some(RowForm::ByColumn) {
                 rows.batch.code(request.coding);
+                if let Some(asked) = &request.folds {
+                    self.sums[at].folds.add_rows(
+                        &rows,
+                        (request, asked),
+                        &coefs[at],
+                        &mut streams[at],
+                    );
+                    continue;
+                }
                 let evaluated = Evaluated::new(&rows, request, &coefs[at], &mut streams[at]);
                 self.sums[at].add(&evaluated);
                 column_sums = evaluated.column_sums.into_inner();
@@ -70,6 +79,11 @@ impl Answer {
     /// Bounds the memory of an answer to which batches are added without end.
     pub fn compact(&mut self) {
         self.sums.iter_mut().flat_map(|sums| &mut sums.gram).for_each(|gram| gram.compact());
+        self.sums
+            .iter_mut()
+            .flat_map(|it| &mut it.folds.folds)
+            .flat_map(|it| &mut it.0.gram)
+            .for_each(|gram| gram.compact());
         self.sums.iter_mut().for_each(|sums| sums.table.compact());
     }
 

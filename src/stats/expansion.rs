@@ -73,6 +73,11 @@ impl Sums {
             *sum += factor * product + (slope - factor * moved.mean) * gram.get(term, CONSTANT);
         }
         gram.scale(factor);
+        for (sums, _) in &mut self.folds.folds {
+            if let Some(moved) = sums.gram.as_ref().map(|gram| Movement::new(gram, change)) {
+                sums.extrapolate(change, &moved, rate);
+            }
+        }
     }
 }
 

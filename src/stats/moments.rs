@@ -77,6 +77,11 @@ impl Moments {
         self.terms[CONSTANT].target / self.weight()
     }
 
+    /// Returns the moments of only these terms, numbered in this order.
+    pub fn select(&self, terms: &[usize]) -> Self {
+        Self { terms: terms.iter().map(|&it| self.terms[it]).collect(), ..*self }
+    }
+
     /// Measures a numeric term from another centre. `missing` is the indicator of its missing
     /// values.
     pub fn shift(&mut self, shift: &Shift, missing: Option<usize>) {

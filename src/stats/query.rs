@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ClassRequest, Probe, RowForm, TableRequest, Thinning};
+use super::{ClassRequest, FoldRequest, Probe, RowForm, TableRequest, Thinning};
 use crate::design::{Capacity, Coding, WarmStart};
 use crate::linalg::Gram;
 use crate::loss::Loss;
@@ -12,6 +12,8 @@ use crate::loss::Loss;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Query {
     pub rows: RowSet,
+    /// A fold whose rows are left out.
+    pub without_fold: Option<usize>,
     pub wants_moments: bool,
     /// Whether the rows are likely to be read several more times, and so are worth keeping.
     pub will_repeat: bool,
@@ -75,6 +77,8 @@ pub struct Request {
     pub keep: Option<RowForm>,
     /// The coefficients of a multinomial's classes. Without them, the classes are counted.
     pub classes: Option<ClassRequest>,
+    /// If given, each fold is summed apart, and [`Sums::total_folds`](super::Sums::total_folds) adds them up.
+    pub folds: Option<FoldRequest>,
 }
 
 /// How much of the Gram matrix XᵀDX is wanted.
@@ -129,6 +133,7 @@ impl Request {
             directions: Vec::new(),
             keep: None,
             classes: None,
+            folds: None,
         }
     }
 

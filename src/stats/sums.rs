@@ -7,8 +7,8 @@ use super::evaluated::Evaluated;
 use super::table::TableSums;
 use super::working_set::WorkingGram;
 use super::{
-    Accumulator, ClassCounts, ClassSums, Fitness, NullSums, ProbeSums, Projections, Statistic,
-    Totals,
+    Accumulator, ClassCounts, ClassSums, Fitness, FoldSums, NullSums, ProbeSums, Projections,
+    Statistic, Totals,
 };
 use crate::linalg::{Gram, PreciseGram, Shift};
 use crate::loss::ShapeSums;
@@ -58,6 +58,7 @@ statistics! {
     shape: Option<ShapeSums>,
     class_counts: ClassCounts,
     classes: ClassSums,
+    folds: FoldSums,
 }
 
 impl Sums {
@@ -76,12 +77,21 @@ impl Sums {
             null: self.null,
             fitness: self.fitness,
             shape: self.shape,
+            folds: FoldSums {
+                folds: self
+                    .folds
+                    .folds
+                    .iter()
+                    .map(|it| (it.0.select(terms), it.1.select(terms)))
+                    .collect(),
+                trials: Vec::new(),
+            },
             ..Self::default()
         }
     }
 
-    /// Measures a numeric term from another centre.
-    pub fn shift(&mut self, shift: &Shift) {
+    /// Measures a numeric term from another centre. `missing` is the indicator of its missing values.
+    pub fn shift(&mut self, shift: &Shift, missing: Option<usize>) {
         // Only sums that are kept for later runs are shifted, and those have no probe or projections.
         let Self {
             totals,
@@ -97,9 +107,14 @@ impl Sums {
             shape: _,
             class_counts: _,
             classes: _,
+            folds,
         } = self;
         shift.gradient(&mut totals.gradient);
         gram.iter_mut().for_each(|gram| gram.shift(shift));
         precise.iter_mut().for_each(|gram| gram.shift(shift));
+        for (sums, moments) in &mut folds.folds {
+            sums.shift(shift, missing);
+            moments.shift(shift, missing);
+        }
     }
 }

@@ -30,7 +30,13 @@ fn query() -> Query {
     };
     let requests =
         vec![request(Family::Gaussian, Coding::Reference), request(Family::Poisson, Coding::Full)];
-    Query { rows: RowSet::All, wants_moments: true, will_repeat: false, requests }
+    Query {
+        rows: RowSet::All,
+        wants_moments: true,
+        without_fold: None,
+        will_repeat: false,
+        requests,
+    }
 }
 
 /// Returns the deviance, the slope and the curvature by the textbook's formulas.

@@ -3,7 +3,7 @@
 //! The conversions name every field and variant. So a change to a working type does not compile
 //! until its author has decided how it is stored.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The working value, or what is wrong with the stored one.
 pub type Thawed<T> = Result<T, String>;
@@ -28,7 +28,7 @@ macro_rules! stored_as_they_are {
     )+};
 }
 
-stored_as_they_are!(bool, i64, u32, u64, usize, f64, String, [i64; 3], [f64; 2]);
+stored_as_they_are!(bool, i64, u32, u64, usize, f64, String, [i64; 3], [f64; 2], BTreeSet<String>);
 
 impl<W, F: Frozen<W>> Frozen<BTreeMap<String, W>> for BTreeMap<String, F> {
     fn freeze(working: &BTreeMap<String, W>) -> Self {

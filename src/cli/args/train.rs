@@ -109,12 +109,18 @@ struct Objective {
     /// Its logarithm is added to the linear predictor; needs a log link
     #[arg(long, value_name = "COL")]
     exposure: Option<String>,
-    /// The lasso penalty
-    #[arg(long, value_name = "A", default_value_t = 0.0)]
-    l1: f64,
-    /// The ridge penalty
-    #[arg(long, value_name = "B", default_value_t = 0.0)]
-    l2: f64,
+    /// The lasso penalty; auto chooses it by cross-validation
+    #[arg(long, value_name = "A|auto", default_value = "0", value_parser = strength)]
+    l1: Strength,
+    /// The ridge penalty; auto chooses it by cross-validation
+    #[arg(long, value_name = "B|auto", default_value = "0", value_parser = strength)]
+    l2: Strength,
+    /// For auto: the number of folds [default: 5]
+    #[arg(long, value_name = "K")]
+    folds: Option<usize>,
+    /// For auto: rows that share a value of this column share a fold
+    #[arg(long, value_name = "COL")]
+    fold_by: Option<String>,
     /// Penalise, and run gd, on the raw columns
     #[arg(long)]
     no_standardize: bool,
@@ -258,6 +264,20 @@ fn batch_size(text: &str) -> Result<BatchSize, &'static str> {
     }
 }
 
+/// A penalty's strength, or `None` if it is to be chosen.
+#[derive(Clone, Copy)]
+struct Strength(Option<f64>);
+
+fn strength(text: &str) -> Result<Strength, &'static str> {
+    match text {
+        "auto" => Ok(Strength(None)),
+        number => number
+            .parse()
+            .map(|it| Strength(Some(it)))
+            .map_err(|_| "expected a number, or \"auto\""),
+    }
+}
+
 impl Objective {
     fn family(&self) -> Result<crate::Family, &'static str> {
         let family = match self.family {
@@ -330,7 +350,10 @@ impl TryFrom<Train> for TrainOptions {
         options.weight = objective.weight;
         options.offset = objective.offset;
         options.exposure = objective.exposure;
-        (options.l1, options.l2) = (objective.l1, objective.l2);
+        (options.l1, options.auto_l1) = (objective.l1.0.unwrap_or(0.0), objective.l1.0.is_none());
+        (options.l2, options.auto_l2) = (objective.l2.0.unwrap_or(0.0), objective.l2.0.is_none());
+        options.folds = objective.folds.unwrap_or(options.folds);
+        options.fold_by = objective.fold_by;
         options.standardize = !objective.no_standardize;
         options.std_errors = objective.std_errors.into();
         options.solver = solving.solver.into();

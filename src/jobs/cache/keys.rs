@@ -47,7 +47,10 @@ pub fn job(spec: &TrainSpec, data: &Data) -> u128 {
         zones,
         namings,
         data.catalog.folder_readings(),
-        recipe.conventions.null
+        recipe.conventions.null,
+        recipe.conventions.bases,
+        recipe.conventions.pools,
+        recipe.folds
     ]))
 }
 

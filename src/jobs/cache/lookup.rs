@@ -88,6 +88,8 @@ impl<'a> Lookup<'a> {
             classes: None,
             ref directions,
             ref working_set,
+            // Only least squares chooses its penalty from a cache, and that has no trials.
+            folds: _,
             enrols: _,
             coding: _,
             coef: _,

@@ -10,13 +10,16 @@ mod reading;
 use std::ops::ControlFlow;
 
 use entries::{Entries, HELD_BYTES};
+pub use keys::model as model_key;
 use lookup::Lookup;
 
 use crate::design::WarmStart;
 use crate::error::{Result, counted};
 use crate::event::Observer;
-use crate::exec::{Allowance, Backend, Caller, Chunk, Reply, Reserved, Threads, Validated};
-use crate::model::Scorer;
+use crate::exec::{
+    Allowance, Backend, Caller, Chunk, Reply, Reserved, Scoring, Threads, Validated,
+};
+
 use crate::solver::{Abilities, Share};
 use crate::spec::{CacheSpec, TrainSpec};
 use crate::stats::{Query, RowSet};
@@ -112,10 +115,10 @@ impl Backend for Cache<'_> {
 
     fn validate(
         &self,
-        scorers: &[Scorer],
+        asked: Scoring,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        self.threads.validate(scorers, done, take)
+        self.threads.validate(asked, done, take)
     }
 }

@@ -9,7 +9,9 @@ use crate::encode::{Portion, Terms};
 use crate::error::Result;
 use crate::exec::{Caller, Chunk, Partial, Reply, plan};
 use crate::solver::LEAST_OUTLIER_SHARE;
-use crate::stats::{Accumulator, Answer, GramKind, Query, Request, RowSet, Sums, Weighting};
+use crate::stats::{
+    Accumulator, Answer, FoldRequest, GramKind, Query, Request, RowSet, Sums, Weighting,
+};
 
 impl Lookup<'_> {
     /// Returns the query that makes an entry of this kind. It asks for all that a later query may
@@ -23,6 +25,12 @@ impl Lookup<'_> {
             },
             null: Some(self.entries.null.get()),
             dispersion: self.request.dispersion.or(Some(1.0)),
+            folds: self.cache.threads.data.recipe.folds.as_ref().map(|it| FoldRequest {
+                count: it.count,
+                wants_moments: true,
+                trials: Vec::new(),
+                has_trial_grams: false,
+            }),
             ..self.request.clone()
         };
         if self.kind_for_role(Role::Main) == EntryKind::Precise {
@@ -31,6 +39,7 @@ impl Lookup<'_> {
         Query {
             rows: RowSet::All,
             wants_moments: true,
+            without_fold: None,
             will_repeat: false,
             requests: vec![request],
         }
@@ -80,6 +89,7 @@ impl Lookup<'_> {
     ) -> Result<()> {
         answer.make_room_for(1);
         answer.grow(terms.count());
+        answer.sums[0].total_folds();
         if role == Role::Main && !self.entries.read.borrow().contains(&file) {
             self.check_extrapolation(file, &answer.sums[0], terms)?;
         }

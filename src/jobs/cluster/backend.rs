@@ -6,8 +6,8 @@ use std::ops::ControlFlow;
 use super::messages::{Returned, Task};
 use super::{Cluster, executor};
 use crate::error::Result;
-use crate::exec::{Allowance, Backend, Caller, Reply, Threads, Validated};
-use crate::model::Scorer;
+use crate::exec::{Allowance, Backend, Caller, Reply, Scoring, Threads, Validated};
+
 use crate::solver::{Abilities, Share};
 use crate::stats::{Query, RowSet};
 
@@ -67,10 +67,23 @@ impl Backend for Executors<'_> {
 
     fn validate(
         &self,
-        scorers: &[Scorer],
+        asked: Scoring,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        self.driver.validate(scorers, done, take)
+        let Some((fold, model)) = asked.fold else {
+            return self.driver.validate(asked, done, take);
+        };
+        if done == 0
+            && let Returned::Scored(scored) =
+                self.cluster.ask(Task::Score { model: model.clone().into(), fold })?
+        {
+            let _ = take(Validated {
+                scores: vec![*scored],
+                is_apart: false,
+                total_rows: self.cluster.census.rows,
+            })?;
+        }
+        Ok(())
     }
 }

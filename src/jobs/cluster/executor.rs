@@ -6,9 +6,10 @@ use arrow::array::{RecordBatch, RecordBatchReader};
 
 use super::Census;
 use super::messages::{Question, Returned, Task, decode, encode};
-use crate::encode::{Encoded, Holdout, Part, Recipe, Terms};
+use crate::encode::{Encoded, Holdout, Part, Reads, Recipe, Tallied, Terms};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{GroupQuery, GroupSums, Summer, plan};
+use crate::model::{Scored, Scorer};
 
 use crate::source::{Access, Catalog, Cursor, Folders, Found, Frame, Host, Lake, Skipped};
 use crate::spec::{InputSpec, Machine, Resources};
@@ -27,6 +28,25 @@ pub fn answer(question: &[u8], name: &str, batches: impl RecordBatchReader) -> R
     let recipe = question.recipe();
     let batches = batches.map(|it| it.map_err(|error| Error::new(ErrorKind::Io, error)));
     let returned = match question.task {
+        Task::Tally => {
+            let (mut tally, recipe) = recipe.for_tally(&Tallied::default(), true);
+            let add = |encoded: &Encoded| {
+                tally.add(encoded);
+                Ok(())
+            };
+            read(&recipe, name, batches, add).map(|_| Returned::Tally(tally))
+        }
+        Task::Score { model, fold } => {
+            let (scorer, mut scored) = (Scorer::new(&model, Reads::Everything), Scored::default());
+            let add = |encoded: &Encoded| {
+                encoded
+                    .of_fold(Some(fold), true)
+                    .iter()
+                    .for_each(|it| scored.add(&scorer, it, |_| {}));
+                Ok(())
+            };
+            read(&recipe, name, batches, add).map(|_| Returned::Scored(scored.into()))
+        }
         Task::Census { max_levels } => {
             let mut census = Census::new(&recipe, max_levels);
             let add = |encoded: &Encoded| {
@@ -61,8 +81,9 @@ fn sum(
         (groups.map(|it| (it, GroupSums::default())), Vec::<Encoded>::new());
     let chunk_rows = plan::grouped_chunk_rows(plan::batch_rows(recipe.width()), recipe.width());
     let counts = read(recipe, name, batches, |encoded| {
+        let Some(encoded) = &encoded.of_fold(query.without_fold, false) else { return Ok(()) };
         if let Some((query, sums)) = &mut groups {
-            waiting.push(encoded.clone());
+            waiting.push(Encoded::clone(encoded));
             if waiting.iter().map(|it| it.rows as u64).sum::<u64>() >= chunk_rows {
                 sums.merge(query.sum(std::mem::take(&mut waiting))?, query)?;
             }
@@ -112,7 +133,12 @@ fn read(
         let catalog =
             Catalog::open(&lake, lake.all(), &recipe.columns, batch_rows, &access, &mut |_| {})?;
         let read = Cursor::default().read(&catalog, 0..catalog.rows, |piece| {
-            let encoded = recipe.select(&piece, Holdout::None, Part::Training, &mut counts)?;
+            let mut encoded = recipe.select(&piece, Holdout::None, Part::Training, &mut counts)?;
+            // Each frame numbers its rows from 0, and the folds go by their numbers in the whole part.
+            if let Some(folds) = recipe.folds.as_ref().filter(|it| it.by.is_none()) {
+                encoded.outcomes.folds =
+                    Some(folds.of_numbers(name, counts.used - encoded.rows as u64..counts.used));
+            }
             if encoded.rows > 0 { take(&encoded) } else { Ok(()) }
         });
         read.map_err(|error| {

@@ -7,10 +7,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Census;
-use crate::encode::{Conventions, Feature, Reads, Recipe, Response, Terms, Variable};
+use crate::encode::{Conventions, Feature, Folds, Reads, Recipe, Response, Tally, Terms, Variable};
 use crate::error::{Error, ErrorKind, Result};
 use crate::exec::{GroupQuery, GroupSums};
 
+use crate::model::{Fitted, Scored};
 use crate::spec::Missing;
 use crate::stats::{Answer, Query};
 
@@ -24,11 +25,19 @@ pub struct Question {
     missing: Missing,
     conventions: Conventions,
     by: Option<Variable>,
+    folds: Option<Folds>,
     pub task: Task,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Task {
+    /// Take the tally that completes the recipe.
+    Tally,
+    /// Score the rows of one fold.
+    Score {
+        model: Box<Fitted>,
+        fold: usize,
+    },
     Census {
         max_levels: usize,
     },
@@ -45,6 +54,8 @@ pub enum Returned {
     /// The part had no rows.
     Nothing,
     Census(Census),
+    Tally(Tally),
+    Scored(Box<Scored>),
     Answer(Box<Answer>, Option<(Arc<GroupQuery>, GroupSums)>),
 
     /// The task failed. This is an answer and not an error, as a task that raised one would be
@@ -57,8 +68,9 @@ pub enum Returned {
 
 impl Question {
     pub fn new(recipe: &Recipe, task: Task) -> Self {
-        let Recipe { features, intercept, response, missing, conventions, by, .. } = recipe.clone();
-        Self { features, intercept, response, missing, conventions, by, task }
+        let Recipe { features, intercept, response, missing, conventions, by, folds, .. } =
+            recipe.clone();
+        Self { features, intercept, response, missing, conventions, by, folds, task }
     }
 
     pub fn recipe(&self) -> Recipe {
@@ -71,6 +83,7 @@ impl Question {
         )
         .under(&self.conventions)
         .grouped(self.by.clone())
+        .folded(self.folds.clone())
     }
 }
 
@@ -86,6 +99,8 @@ impl Returned {
         match (&mut self, other) {
             (Self::Failed { .. }, _) | (_, Self::Nothing) => {}
             (Self::Census(all), Self::Census(more)) => all.merge(more),
+            (Self::Tally(all), Self::Tally(more)) => all.merge(more),
+            (Self::Scored(all), Self::Scored(more)) => all.merge(&more),
             (Self::Answer(all, groups), Self::Answer(more, others)) => {
                 all.merge_alike(*more);
                 if let Some(((query, sums), (_, others))) = groups.as_mut().zip(others)

@@ -8,6 +8,7 @@ mod census;
 mod executor;
 mod messages;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 
 use backend::Executors;
@@ -16,11 +17,11 @@ pub use executor::answer;
 pub use messages::merge;
 use messages::{Question, Returned, Task, decode, encode};
 
-use crate::encode::{Recipe, Shrinks};
+use crate::encode::{Recipe, Shrinks, Tally};
 use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
 use crate::exec::Threads;
-use crate::jobs::train::{self, Trained};
+use crate::jobs::train::{self, Remote, Trained};
 use crate::source::{Frame, Host};
 use crate::spec::{Solver, StdErrors, TrainOptions, TrainSpec};
 
@@ -36,21 +37,56 @@ pub struct Asking {
     pub columns: Vec<String>,
 }
 
-pub struct Cluster {
+/// The way to the executors.
+pub struct Link {
     ask: Ask,
+    /// The tally is taken once, though the job is opened twice.
+    tally: OnceCell<Tally>,
+}
+
+impl Link {
+    pub fn new(ask: Ask) -> Self {
+        Self { ask, tally: OnceCell::new() }
+    }
+
+    fn ask(&self, recipe: &Recipe, task: Task) -> Result<Returned> {
+        let question = encode(&Question::new(recipe, task));
+        let reply = (self.ask)(Asking { question, columns: recipe.columns.clone() });
+        decode::<Returned>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
+    }
+}
+
+impl Remote for Link {
+    fn tally(&self, recipe: &Recipe) -> Result<Tally> {
+        if let Some(known) = self.tally.get() {
+            return Ok(known.clone());
+        }
+        match self.ask(recipe, Task::Tally)? {
+            Returned::Tally(tally) => Ok(self.tally.get_or_init(|| tally).clone()),
+            _ => Err(no_rows()),
+        }
+    }
+}
+
+fn no_rows() -> Error {
+    Error::data("there are no rows to train on")
+}
+
+pub struct Cluster {
+    pub link: Link,
     recipe: Recipe,
     census: Census,
 }
 
 impl Cluster {
-    /// Takes the census of the rows that `ask` reaches.
-    pub fn new(ask: Ask, recipe: Recipe, max_levels: usize) -> Result<Self> {
-        let mut cluster = Self { ask, recipe, census: Census::default() };
+    /// Takes the census of the rows that `link` reaches.
+    pub fn new(link: Link, recipe: Recipe, max_levels: usize) -> Result<Self> {
+        let mut cluster = Self { link, recipe, census: Census::default() };
         if let Returned::Census(census) = cluster.ask(Task::Census { max_levels })? {
             cluster.census = census;
         }
         match cluster.census.rows {
-            0 => Err(Error::data("there are no rows to train on")),
+            0 => Err(no_rows()),
             _ => Ok(cluster),
         }
     }
@@ -60,9 +96,7 @@ impl Cluster {
     }
 
     fn ask(&self, task: Task) -> Result<Returned> {
-        let question = encode(&Question::new(&self.recipe, task));
-        let reply = (self.ask)(Asking { question, columns: self.recipe.columns.clone() });
-        decode::<Returned>(&reply.map_err(|problem| Error::new(ErrorKind::Io, problem))?)?.checked()
+        self.link.ask(&self.recipe, task)
     }
 }
 
@@ -107,8 +141,9 @@ pub fn train(
 
     // A formula's columns are shrunk as they would be on one machine, by the solver that was given.
     let as_given = TrainOptions { std_errors: StdErrors::default(), ..options.clone() };
-    let data = train::open_plainly(&as_given.resolve()?, &host)?;
-    let cluster = Cluster::new(ask, data.recipe, spec.columns.max_levels)?;
+    let link = Link::new(ask);
+    let data = train::open_plainly(&as_given.resolve()?, &host, Some(&link))?;
+    let cluster = Cluster::new(link, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
     let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
     match features.into_iter().find(|it| it.shrinks != Shrinks::Always) {

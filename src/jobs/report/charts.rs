@@ -9,6 +9,7 @@ use plotters::prelude::*;
 
 use super::{Calibration, Night, short};
 use crate::fit::LossPoint;
+use crate::model::{CurvePoint, Summary};
 
 const SIZE: (u32, u32) = (400, 260);
 const FIRST: RGBColor = RGBColor(0x1f, 0x5f, 0xa8);
@@ -17,6 +18,8 @@ const GRID: RGBColor = RGBColor(0xe6, 0xe8, 0xec);
 const INK: RGBColor = RGBColor(0x55, 0x5d, 0x68);
 const MOST_POINTS: usize = 200;
 const BARS: usize = 40;
+/// A curve is drawn where its band is at most this many times its usual width.
+const MOST_WIDENING: f64 = 100.0;
 /// The share of the residuals at each end that the histogram leaves out.
 const TAIL: f64 = 0.001;
 
@@ -112,6 +115,65 @@ pub fn nights(nights: &[Night]) -> Option<Markup> {
         chart.draw_series(marks).map_err(|it| it.to_string())?;
         Ok(())
     })
+}
+
+/// Draws the cross-validated loss of each strength, a standard error on each side, and the one that was chosen.
+pub fn path(summary: &Summary) -> Option<Markup> {
+    let (first, last) = summary.path.first().zip(summary.path.last())?;
+    let (name, strength): (_, fn(f64, f64) -> f64) = if first.l1 == last.l1 {
+        ("log₁₀ of l2", |_, l2| l2.log10())
+    } else {
+        ("log₁₀ of l1", |l1, _| l1.log10())
+    };
+    let points = Vec::from_iter(
+        summary.path.iter().map(|it| (strength(it.l1, it.l2), it.loss, it.std_error)),
+    );
+    let chosen = summary.path.iter().find(|it| (it.l1, it.l2) == (summary.l1, summary.l2));
+    chart(
+        [
+            (span(points.iter().map(|it| it.0))?, name),
+            (span(points.iter().flat_map(|it| [it.1 - it.2, it.1 + it.2]))?, "loss"),
+        ],
+        |chart| {
+            banded(chart, &points)?;
+            chart
+                .draw_series(
+                    chosen.map(|it| {
+                        Circle::new((strength(it.l1, it.l2), it.loss), 5, SECOND.filled())
+                    }),
+                )
+                .map_err(|it| it.to_string())?;
+            Ok(())
+        },
+    )
+}
+
+/// Draws a spline with its 95% band. It leaves out any stretch that has so few rows that its band would flatten the rest.
+pub fn curve(curve: &[CurvePoint]) -> Option<Markup> {
+    let mut errors = Vec::from_iter(curve.iter().map(|it| it.std_error.unwrap_or(0.0)));
+    errors.sort_by(f64::total_cmp);
+    let widest = MOST_WIDENING * errors.get(errors.len() / 2)?;
+    let is_known = |it: &CurvePoint| it.std_error.is_none_or(|it| it <= widest);
+    let shown = curve.split(|it| !is_known(it)).max_by_key(|it| it.len())?;
+    let points = Vec::from_iter(
+        shown.iter().map(|it| (it.x, it.effect, 1.96 * it.std_error.unwrap_or(0.0))),
+    );
+    let effects = span(points.iter().flat_map(|it| [it.1 - it.2, it.1 + it.2]))?;
+    chart([(span(points.iter().map(|it| it.0))?, "value"), (effects, "effect")], |chart| {
+        banded(chart, &points)
+    })
+}
+
+/// Draws a line through points, each of which has the half width of a band about it.
+fn banded(chart: &mut Chart, points: &[(f64, f64, f64)]) -> Drawn {
+    let outline = points
+        .iter()
+        .map(|it| (it.0, it.1 + it.2))
+        .chain(points.iter().rev().map(|it| (it.0, it.1 - it.2)));
+    chart
+        .draw_series([Polygon::new(Vec::from_iter(outline), FIRST.mix(0.18))])
+        .map_err(|it| it.to_string())?;
+    line(chart, &Vec::from_iter(points.iter().map(|it| (it.0, it.1))), FIRST)
 }
 
 pub fn deciles(calibration: &Calibration, is_of_rates: bool) -> Option<Markup> {

@@ -11,7 +11,7 @@ use crate::error::{Count, Error, ErrorKind, Result, counted};
 use crate::filter::Conditions;
 use crate::fit::LossPoint;
 use crate::jobs::train::Trained;
-use crate::model::{Diff, Model};
+use crate::model::{Diff, Model, Summary};
 use crate::outcome::{Finding, Rejection, Report};
 use crate::spec::TrainSpec;
 use crate::store::{Place, Run, write_text};
@@ -58,6 +58,7 @@ pub fn write(place: &Place, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -
         .map_or("the model".into(), |it| it.to_string_lossy());
     let report = outcome.map_or_else(Error::report, |it| Some(&it.report));
     let now = humantime::format_rfc3339_seconds(std::time::SystemTime::now());
+    let summary = outcome.ok().map(|it| it.model.summary());
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -84,8 +85,9 @@ pub fn write(place: &Place, spec: &TrainSpec, outcome: Outcome, notes: &Notes) -
                     section.warnings { h2 { "Warnings" } (tables::list(&notes.warnings)) }
                 }
                 (pictures(spec, report, notes))
+                @if let Some(summary) = &summary { (choices(summary)) }
                 @if let Some(diff) = &notes.diff { (tables::changes(diff)) }
-                @if let Ok(trained) = outcome { (tables::coefficients(&trained.model.summary())) }
+                @if let Some(summary) = &summary { (tables::coefficients(summary)) }
                 @if let Some(report) = report { (tables::accounts(report)) }
                 footer { "streamfit " (env!("CARGO_PKG_VERSION")) ", " (now) }
             }
@@ -221,6 +223,34 @@ fn pictures(
         section.pictures {
             @for (title, chart, caption) in pictures {
                 @if let Some(chart) = chart { figure { h2 { (title) } (chart) figcaption { (caption) } } }
+            }
+        }
+    }
+}
+
+/// Draws what the run chose for itself: the penalty, and the curves.
+fn choices(summary: &Summary) -> Markup {
+    const MOST_CURVES: usize = 60;
+    html! {
+        @if !summary.path.is_empty() || !summary.smooths.is_empty() {
+            section.pictures {
+                @if let Some(chart) = charts::path(summary) {
+                    figure {
+                        h2 { "Penalty path" }
+                        (chart)
+                        figcaption { "Cross-validated loss with its standard error, and the " span.second { "chosen" } " strength" }
+                    }
+                }
+                @for smooth in summary.smooths.iter().take(MOST_CURVES) {
+                    figure {
+                        h2 { @if let Some(class) = &smooth.class { (class) ": " } (smooth.name) }
+                        @if let Some(chart) = charts::curve(&smooth.curve) { (chart) }
+                        figcaption {
+                            "Effect on the linear predictor" @if smooth.class.is_none() { ", with its 95% band" }
+                            "; " (short(smooth.edf, 3)) " degrees of freedom"
+                        }
+                    }
+                }
             }
         }
     }

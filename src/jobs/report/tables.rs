@@ -31,7 +31,20 @@ pub fn changes(diff: &Diff) -> Markup {
             all.iter().map(|it| format!("{}: from {} to {}", it.name, show(it.old), show(it.new))),
         )
     };
+    let curves = diff.curves.iter().map(|it| {
+        let in_errors = it
+            .change_in_std_errors
+            .map_or(String::new(), |it| format!(", by {} standard errors", short(it.abs(), 2)));
+        format!(
+            "{} at {}: from {} to {}{in_errors}",
+            it.name,
+            short(it.x, 4),
+            short(it.old, 3),
+            short(it.new, 3)
+        )
+    });
     let lists = [
+        ("Where each curve moved furthest", &Vec::from_iter(curves)),
         ("Not comparable", &Vec::from_iter(diff.warnings.iter().map(|it| it.message.clone()))),
         ("Features added", &diff.features_added),
         ("Features removed", &diff.features_removed),

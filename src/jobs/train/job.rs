@@ -11,7 +11,7 @@ use super::explain::explain;
 use super::follow::Followed;
 use super::gate::Gate;
 use super::inputs::{self, Candidates, Named, Selection};
-use super::open::open;
+use super::open::{Sources, open};
 use super::publish::{publish, warn_of_changes};
 use super::run::Claimed;
 use super::update::{self, Earlier};
@@ -149,9 +149,10 @@ impl Job<'_> {
             checkpoint_discarded: discarded.clone(),
             ..outcome::report(data, &state, model, reason)
         };
-        let (Some(reason), Some(mut model)) =
-            (state.fits[0].stop, state.fits[0].best.clone().map(Model))
-        else {
+        let (Some(reason), Some(mut model)) = (
+            state.fits[0].stop.filter(|_| state.is_finished()),
+            state.fits[0].best.clone().map(Model),
+        ) else {
             let reason = self.reason_to_stop().unwrap_or(StopReason::Signal);
             if has_moved && reason == StopReason::MaxTime && self.moves.get() >= MOST_MOVES {
                 return Err(Error::new(
@@ -379,8 +380,14 @@ impl Job<'_> {
                 (Start::Fresh, Selection::new(files, access.clone(), skipped, observer)?)
             }
         };
-        let (covered, guards) =
-            (selection.inputs.len(), (self.gate.as_ref(), self.earlier.as_ref()));
+        let (covered, guards) = (
+            selection.inputs.len(),
+            Sources {
+                gate: self.gate.as_ref(),
+                earlier: self.earlier.as_ref(),
+                remote: self.cluster.map(|it| &it.link as _),
+            },
+        );
         let has_passed_over = selection.passed_over > 0;
         if has_passed_over && selection.inputs.iter().all(|it| it.identity.validates) {
             return Ok(None);

@@ -12,6 +12,7 @@ mod outcome;
 mod publish;
 mod run;
 mod start;
+mod tally;
 mod update;
 mod verdict;
 mod vet;
@@ -20,6 +21,7 @@ pub use open::open_plainly;
 pub use outcome::Trained;
 pub use publish::commit_model;
 pub use run::{run, train};
+pub use tally::Remote;
 
 use crate::encode::training_wants;
 use crate::error::{Error, ErrorKind, Result};

@@ -35,7 +35,7 @@ pub fn report(data: &Data, state: &State, model: Option<&Model>, reason: StopRea
         files_skipped: data.files_skipped.clone(),
         files_read: data.catalog.files_read(),
         tables: data.tables.iter().map(|it| it.version()).collect(),
-        epochs: fit.epochs.max(state.groups.passes),
+        epochs: state.epochs(),
         steps: fit.steps(),
         converged: training.is_some_and(|it| it.converged),
         hashed: terms.hashed().iter().map(|&at| terms.features[at].name.clone()).collect(),

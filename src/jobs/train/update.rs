@@ -8,7 +8,7 @@ use arrow::datatypes::{DataType, TimeUnit};
 use twox_hash::XxHash3_64;
 
 use super::follow::{Followed, Learnt, learnt_by, mark_of};
-use crate::encode::{Kind, Naming, Reads, Recipe, Shrinks, Variable};
+use crate::encode::{Conventions, Kind, Naming, Reads, Recipe, Shrinks, Variable};
 use crate::error::{Count, Error, ErrorKind, Result, counted, listed};
 use crate::event::{Event, Observer};
 use crate::exec::{Chunk, Data, Product, Threads};
@@ -161,9 +161,15 @@ impl<'a> Earlier<'a> {
 
     /// Returns `heading` with the model's type for each column that has no values, or has its levels stored in another way.
     pub fn complete(&self, heading: &Heading) -> Heading {
-        let lone = self.variables().filter(|it| it.item.is_none()).filter_map(|it| {
-            Some((*it.value.columns().first().filter(|_| it.value.columns().len() == 1)?, it))
-        });
+        let lone = self
+            .variables()
+            .filter(|it| {
+                (it.item.is_none() || it.value.is_basis())
+                    && (it.kind != Kind::TextLevels || it.value.as_column().is_some())
+            })
+            .filter_map(|it| {
+                Some((*it.value.columns().first().filter(|_| it.value.columns().len() == 1)?, it))
+            });
         let variables = HashMap::<_, _>::from_iter(Vec::from_iter(lone).into_iter().rev());
         let conventions = self.model.0.conventions.clone().unwrap_or_default();
         let completed = heading.fields.iter().map(|field| {
@@ -219,12 +225,22 @@ impl<'a> Earlier<'a> {
                 now.describe()
             )));
         }
+        let least_rows = |it: Option<&Conventions>| {
+            Vec::from_iter(
+                it.iter().flat_map(|it| &it.pools).map(|(text, it)| (text.clone(), it.min_rows)),
+            )
+        };
         let drops = |missing: Missing| missing == Missing::Drop;
         for (flag, differs) in [
             ("--offset", was.offset != now.offset),
             ("--exposure", was.exposure != now.exposure),
             ("choice of an intercept", intercept.is_some() != recipe.intercept),
             ("--missing", drops(*missing) != drops(recipe.missing)),
+            (
+                "min_rows",
+                least_rows(self.model.0.conventions.as_ref())
+                    != least_rows(Some(&recipe.conventions)),
+            ),
         ] {
             if differs {
                 return Err(self.refuse(&format!("it was trained with another {flag}")));

@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Coefficients, Coverage, Diverged, ElasticNet, Feeding, JointInformation, Objective, Problem,
-    Setting, Share, Solution, Solver, Span, Uptake,
+    Quadratic, Setting, Share, Solution, Solver, Span, Uptake,
 };
 use crate::design::Layout;
 
@@ -282,6 +282,20 @@ impl Solver for Hashed {
     fn reshape(&mut self, drift: f64, _: &Problem) {
         if let HashedPhase::Refining(refine) = &mut self.phase {
             refine.reshape(drift);
+        }
+    }
+
+    fn quadratics(&self, sums: &Sums, _: Coverage, problem: &Problem) -> Vec<Quadratic> {
+        Vec::from_iter(
+            self.refine()
+                .filter(|_| !self.is_at_optimum)
+                .and_then(|it| it.quadratic(sums, problem)),
+        )
+    }
+
+    fn repenalise(&mut self, problem: &Problem) {
+        if let HashedPhase::Refining(refine) = &mut self.phase {
+            refine.repenalise(problem);
         }
     }
 

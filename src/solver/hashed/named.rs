@@ -109,6 +109,14 @@ impl Named {
         self.gathered = Some(Gathered { hessian, coef, deviance: point.deviance, is_partial });
     }
 
+    pub fn repenalise(&mut self, problem: &Problem) {
+        self.gathered = self
+            .gathered
+            .take()
+            .map(|it| Gathered { hessian: it.hessian.with_penalty(problem.penalty()), ..it });
+        self.convergence.reopen();
+    }
+
     /// Finds the terms' step from a new best point.
     pub fn update(&mut self, best: &Point, sums: &Sums, units: &Units, problem: &Problem) {
         let Some(Gathered { hessian, .. }) = &self.gathered else { return };

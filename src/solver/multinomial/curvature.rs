@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::frame::Frame;
 use crate::design::{CONSTANT, Layout, NumericTerm, triangle};
 use crate::linalg::{Gram, Watch, add_scaled, conjugate};
-use crate::solver::Problem;
 use crate::solver::hessian::{Hessian, safe_share};
 use crate::solver::penalty::Penalty;
+use crate::solver::{Problem, Quadratic};
 use crate::stats::{ClassSums, CurvatureForm, same_terms};
 
 /// Each entry's curvature is raised by this share, so that a direction which changes no prediction is not singular.
@@ -40,16 +40,45 @@ fn damping(own: f64, slope: f64, is_level: bool) -> f64 {
     FLATNESS * own + if is_level && held.is_finite() { held } else { 0.0 }
 }
 
+/// Returns one class's block of the Hessian, given the Gram matrix of each pair of classes.
+fn own_block(frame: &Frame, pairs: &[Gram], class: usize) -> Gram {
+    let mut gram = pairs[0].empty_like();
+    for other in (0..frame.count()).filter(|&it| it != class) {
+        gram.merge(
+            &pairs[triangle(class.max(other) - 1) + class.min(other)],
+            &same_terms(frame.layout.terms),
+        );
+    }
+    gram
+}
+
+/// Returns each class's quadratic at the entries `coef`, as if the other classes moved the opposite way to share its change.
+pub fn quadratics(frame: &Frame, sums: &ClassSums, coef: &[f64]) -> Vec<Quadratic> {
+    let of_class = |class: usize| {
+        let (gram, factor) = match frame.form {
+            CurvatureForm::Joint => (own_block(frame, &sums.grams, class), 1.0),
+            CurvatureForm::Blocks => (sums.grams[class].clone(), 1.0),
+            CurvatureForm::Diagonal => {
+                (frame.gram.clone(), sums.diagonal[class] / frame.gram.get(CONSTANT, CONSTANT))
+            }
+        };
+        let (coef, gradient) = (frame.of_class(coef, class), frame.of_class(&sums.gradient, class));
+        Quadratic {
+            coef,
+            deviance: sums.deviance,
+            gradient,
+            gram,
+            factor: factor * frame.count() as f64 / (frame.count() - 1) as f64,
+        }
+    };
+    (0..frame.count()).map(of_class).collect()
+}
+
 /// Returns the whole Hessian, given the Gram matrix of each pair of classes.
 fn joined(frame: &Frame, pairs: &[Gram]) -> Gram {
-    let (count, entries, terms) = (frame.count(), frame.entries(), frame.layout.terms);
+    let (count, entries) = (frame.count(), frame.entries());
     let pair = |a: usize, b: usize| &pairs[triangle(a.max(b) - 1) + a.min(b)];
-    let mut own = vec![pairs[0].empty_like(); count];
-    for (class, gram) in own.iter_mut().enumerate() {
-        (0..count)
-            .filter(|&it| it != class)
-            .for_each(|other| gram.merge(pair(class, other), &same_terms(terms)));
-    }
+    let own = Vec::from_iter((0..count).map(|class| own_block(frame, pairs, class)));
     let mut lower = Vec::with_capacity(triangle(entries));
     for (term, class) in (0..entries).map(|it| (it / count, it % count)) {
         lower.extend((0..=term * count + class).map(|it| match it % count {
@@ -77,6 +106,7 @@ fn joint_layout(frame: &Frame, penalty: &Penalty) -> Layout {
         slopes: Vec::new(),
         pinned: Vec::new(),
         shrunk: Vec::new(),
+        smooths: Vec::new(),
         intercept: false,
         coding: frame.layout.coding,
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::curvature::Curvature;
+use super::curvature::{Curvature, quadratics};
 use super::frame::{Frame, HIDDEN};
 use super::report::Ending;
 use super::shrunk::Shrunk;
@@ -20,11 +20,11 @@ use crate::solver::convergence::{MAX_ETA_CHANGE, Moves, moves};
 use crate::solver::descent::RUNAWAY_STRIDE;
 use crate::solver::hashed::{SLOT_BYTES, history};
 use crate::solver::lbfgs::{Lbfgs, Scale};
-use crate::solver::line_search::LineSearch;
+use crate::solver::line_search::{LineSearch, USUAL_ROUNDING};
 use crate::solver::penalty::Penalty;
 use crate::solver::point::Point;
 use crate::solver::vector::Vector;
-use crate::solver::{Diverged, Problem, Share, unit_of_distance};
+use crate::solver::{Diverged, Problem, Quadratic, Share, unit_of_distance};
 use crate::stats::{ClassRequest, ClassSums, CurvatureForm, Thinning, Totals};
 
 const MOST_SAMPLE_PASSES: u32 = 15;
@@ -58,6 +58,8 @@ pub struct Descent {
     lbfgs: Lbfgs,
     curvature: Option<Curvature>,
     refresh: Refresh,
+    /// Whether the penalty has just been chosen again, which the next pass must check.
+    is_repenalised: bool,
     /// How many times the budget for the Gram matrices has doubled.
     effort: u32,
     /// The last step from the best point, the objective's gradient there, and the share of the step that is being tried.
@@ -96,6 +98,7 @@ impl Descent {
 
             curvature: None,
             refresh: Refresh::Roughly,
+            is_repenalised: false,
             effort: 0,
             change: Vector::of_terms(Vec::new()),
             gradient: Vector::of_terms(Vec::new()),
@@ -260,6 +263,28 @@ impl Descent {
             Some(_) => self.curvature = None,
         }
         Ok(())
+    }
+
+    /// Returns the classes' quadratics, if `sums` are of every row, have the curvature, and are no worse than the best point.
+    pub fn quadratics(&self, sums: &ClassSums, problem: &Problem) -> Vec<Quadratic> {
+        let penalty = Penalty {
+            slots: self.shrunk.nets(problem),
+            ..self.frame.for_entries(&problem.penalty())
+        };
+        let most = self.search.best.as_ref().map_or_else(
+            || self.frame.null_model(problem).1,
+            |best| best.deviance + 2.0 * best.penalty_above(|at| self.coef.get(at), &penalty),
+        );
+        let is_sound = !self.is_sampling()
+            && self.refresh != Refresh::No
+            && sums.deviance <= most * (1.0 + USUAL_ROUNDING);
+        if is_sound { quadratics(&self.frame, sums, &self.coef.terms) } else { Vec::new() }
+    }
+
+    pub fn repenalise(&mut self) {
+        self.search.forget();
+        self.lbfgs.forget();
+        (self.decrement, self.is_repenalised) = (f64::MAX, true);
     }
 
     /// Moves the best point, the past steps and `penalty` to the priors that have just been estimated.
@@ -431,8 +456,12 @@ impl Descent {
         let is_near = is_spent
             || decrement * (if is_joint { 1.0 } else { PARTIAL_ERROR })
                 < problem.tolerance.powi(2) * unit;
-        let is_optimum =
-            is_near && self.shrunk.are_settled && is_current && (is_spent || !is_running);
+        let is_repenalised = std::mem::take(&mut self.is_repenalised);
+        let is_optimum = is_near
+            && !is_repenalised
+            && self.shrunk.are_settled
+            && is_current
+            && (is_spent || !is_running);
         let has_errors = curvature.is_exact
             && self.most_move(&since, |it| it.by_all, problem) <= MOST_MOVE_FOR_ERRORS;
         if is_optimum && (has_errors || !self.frame.wants_errors) {
@@ -450,6 +479,7 @@ impl Descent {
             self.most_move(&since, |it| it.by_one_term, problem) <= MAX_ETA_CHANGE;
         self.refresh = match is_joint {
             _ if is_optimum => Refresh::Exactly,
+            _ if is_repenalised => Refresh::Roughly,
             true if is_slow || !will_be_current || curvature.is_exact => Refresh::Roughly,
             false if self.steps.is_power_of_two() || (is_near && !will_be_current) => {
                 Refresh::Roughly

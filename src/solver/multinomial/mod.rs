@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 use shrunk::Shrunk;
 
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, MOST_NAMED_LEVELS, Objective, Problem, Setting,
-    Share, Solution, Solver, Span, Uptake,
+    Abilities, Coefficients, Coverage, Diverged, MOST_NAMED_LEVELS, Objective, Problem, Quadratic,
+    Setting, Share, Solution, Solver, Span, Uptake,
 };
 use crate::design::{Capacity, Layout, Slots};
 use crate::stats::{GramKind, Request, Sums};
@@ -127,6 +127,16 @@ impl Solver for Multinomial {
 
     fn start_from(&mut self, _: Coefficients, _: &Layout) -> Uptake {
         Uptake::Done
+    }
+
+    fn quadratics(&self, sums: &Sums, _: Coverage, problem: &Problem) -> Vec<Quadratic> {
+        self.descent().map_or(Vec::new(), |it| it.quadratics(&sums.classes, problem))
+    }
+
+    fn repenalise(&mut self, _: &Problem) {
+        if let Phase::Descending(descent) = &mut self.phase {
+            descent.repenalise();
+        }
     }
 
     fn shed(&mut self) {

@@ -82,7 +82,11 @@ impl Ending {
         let (gram, inverse) = (hessian.gram(), hessian.inverse(problem.watch));
         if !inverse.aliased().is_empty() {
             let scale = |entry: usize| gram.get(entry, entry).sqrt();
-            let flat = inverse.unseen(gram, random_vector(hessian.layout(), scale), problem.watch);
+            let flat = inverse.unseen(
+                (gram, &hessian.penalty().ridge()),
+                random_vector(hessian.layout(), scale),
+                problem.watch,
+            );
             for (entry, mark) in ending.is_undetermined.iter_mut().enumerate() {
                 let moving = contrast(entry).into_iter().filter(|it| flat[it.0] != 0.0);
                 *mark |= along(entry, &flat)

@@ -9,9 +9,13 @@ use super::{v1, v2};
 use crate::formula::Expr;
 use crate::loss::Loss;
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
-use crate::{encode, filter, infer, loss, model, outcome, spec};
+use crate::{encode, filter, infer, loss, model, outcome, solver, spec};
 
-same_fields!(v2::Conventions = encode::Conventions { null, zones, levels });
+same_fields!(v2::Conventions = encode::Conventions { null, zones, levels, bases, pools });
+same_variants!(v2::Basis = encode::Basis { Spline { knots, values, roughness }, Polynomial { centres, norms } });
+same_fields!(v2::Pool = encode::Pool { min_rows, kept });
+same_fields!(v2::Curve = solver::CurveFit { edf, covariance });
+same_fields!(v2::PathPoint = solver::PathPoint { l1, l2, loss, std_error, nonzero, approximate });
 same_variants!(v2::Naming = encode::Naming { Numbers, Booleans, Text { trims, null_words, text_words } });
 same_fields!(
     v2::Profile = crate::stats::ColumnProfile { rows, present, varied, sized, sizes, range }
@@ -35,6 +39,8 @@ impl Frozen<model::Fitted> for v2::Model {
             nested,
             posterior,
             members,
+            curves,
+            path,
         } = working;
         let (hashed, shrunk) = hashed.as_ref().map_or((None, None), freeze_fitted);
         Self {
@@ -46,6 +52,8 @@ impl Frozen<model::Fitted> for v2::Model {
             measures: Frozen::freeze(measures),
             hashed,
             members: members.as_deref().map(Frozen::freeze),
+            curves: Frozen::freeze(curves),
+            path: Frozen::freeze(path),
             conventions: Frozen::freeze(conventions),
             validation_rows: *validation_rows,
             warnings: vetting.warnings.clone(),
@@ -80,6 +88,8 @@ impl Frozen<model::Fitted> for v2::Model {
                 .or(self.shrunk.map(v2::Shrunk::thaw))
                 .transpose()?,
             nested: self.nested.thaw()?,
+            curves: self.curves.thaw()?,
+            path: self.path.thaw()?,
             posterior: None,
             members: self.members.map(|it| it.thaw().map(Into::into)).transpose()?,
         };
@@ -99,6 +109,8 @@ impl From<v1::Model> for v2::Model {
             training,
             measures,
             hashed,
+            curves: Vec::new(),
+            path: Vec::new(),
             members: None,
             conventions: None,
             validation_rows: 0,
@@ -154,7 +166,8 @@ same_fields!(
         measures,
         intercept,
         effects,
-        weights
+        weights,
+        curves
     }
 );
 same_fields!(v1::Positive = encode::Positive { label, is_text });

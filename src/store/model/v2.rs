@@ -1,7 +1,8 @@
 //! Version 2 of the model format: version 1, with how its columns are read, the effects of unseen levels of nested columns, a
-//! table in which each level has its own weight, the sums that an update needs, more losses, and groups and classes.
+//! table in which each level has its own weight, the sums that an update needs, more losses, groups and
+//! classes, splines, pooled levels, and the path of a cross-validation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -42,6 +43,27 @@ pub struct Model {
     pub posterior: Option<Posterior>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub members: Option<Members>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub path: Vec<PathPoint>,
+}
+
+/// A spline's effective degrees of freedom, and the lower triangle of its coefficients' covariance.
+#[derive(Serialize, Deserialize)]
+pub struct Curve {
+    pub edf: f64,
+    pub covariance: Vec<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PathPoint {
+    pub l1: f64,
+    pub l2: f64,
+    pub loss: f64,
+    pub std_error: f64,
+    pub nonzero: u64,
+    pub approximate: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +135,8 @@ pub struct Member {
     /// A class's weight for each level of the model's table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights: Option<Packed>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub curves: Vec<Curve>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -142,6 +166,27 @@ pub struct Conventions {
     pub zones: BTreeMap<String, Option<String>>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub levels: BTreeMap<String, Naming>,
+    /// These two are by the text of their variables.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bases: BTreeMap<String, Basis>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pools: BTreeMap<String, Pool>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum Basis {
+    /// Each function is the natural cubic spline that has its values at the knots, and is straight outside them.
+    Spline { knots: Vec<f64>, values: Vec<Vec<f64>>, roughness: Vec<f64> },
+    /// With p₀ = 1, the functions are pⱼ₊₁ = ((x − centreⱼ)·pⱼ − normⱼ₋₁·pⱼ₋₁) / normⱼ.
+    Polynomial { centres: Vec<f64>, norms: Vec<f64> },
+}
+
+/// Any level but those that are kept is the level `other`.
+#[derive(Serialize, Deserialize)]
+pub struct Pool {
+    pub min_rows: u64,
+    pub kept: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -2,7 +2,7 @@
 //! standard errors, a Newton step for tied terms, and the priors of nested columns.
 
 use super::Refine;
-use super::quadratic::{Mode, Quadratic};
+use super::quadratic::{JointQuadratic, Mode};
 use crate::linalg::{Effort, Gram, System};
 use crate::solver::hashed::evidence::least_precision;
 use crate::solver::information::with_levels;
@@ -119,10 +119,11 @@ impl Refine {
             problem.moments.rows as f64 - layout.free().filter(|&it| it < terms).count() as f64;
         let least = self.units.loss
             * least_precision(self.priors.dispersion, problem.objective.loss.link());
-        let quadratic = Quadratic {
+        let quadratic = JointQuadratic {
             floors: self.slots.runs().map(|it| least / self.units.scales[it.0].powi(2)).collect(),
             system: &System::new(gram, layout.terms),
             layout: &layout,
+            ridge: problem.penalty().ridge(),
             columns: self
                 .slots
                 .runs()

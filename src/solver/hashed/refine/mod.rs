@@ -27,7 +27,7 @@ use crate::solver::point::Point;
 pub use joint::MOST_LEVELS_FOR_ERRORS;
 
 use crate::solver::vector::Vector;
-use crate::solver::{Coefficients, Diverged, Objective, Problem, Solution};
+use crate::solver::{Coefficients, Diverged, Objective, Problem, Quadratic, Solution};
 use crate::stats::{Request, Sums, TableRequest};
 
 /// L-BFGS keeps its past steps in about this much memory, within the two bounds below.
@@ -95,8 +95,7 @@ impl Refine {
         (units, priors): (Units, Priors),
         problem: &Problem,
     ) -> Self {
-        let mut penalty = problem.penalty();
-        penalty.terms.iter_mut().for_each(|net| *net = net.rescaled(units.loss.recip(), 1.0));
+        let mut penalty = problem.penalty().scaled(units.loss.recip());
         penalty.slots = priors.nets(units.penalty(problem.moments.weight(), problem), &slots);
         Self {
             lbfgs: Lbfgs::new(history(slots.count())),
@@ -160,6 +159,40 @@ impl Refine {
         self.wants_curvature |= drift > MOST_SHAPE_DRIFT;
         // A deviance grows with the shape no faster than the curvature does.
         self.null_deviance *= drift;
+    }
+
+    /// Returns the terms' quadratic with the weights held, unless the point of `sums` will be rejected.
+    pub fn quadratic(&self, sums: &Sums, problem: &Problem) -> Option<Quadratic> {
+        let tried = Point::new(
+            self.coef.clone(),
+            &sums.totals,
+            sums.table.gradient.0.clone(),
+            self.units.loss,
+            &self.penalty,
+        );
+        let is_accepted =
+            self.search.clone().judge(tried, &self.penalty, problem.objective.loss).retry.is_none()
+                && (self.fallback.is_none() || sums.totals.deviance <= sums.null.deviance)
+                && self.named.convergence.omitting().is_none();
+        Quadratic::of(&self.coef.terms, sums, self.named.gram()).filter(|_| is_accepted)
+    }
+
+    pub fn repenalise(&mut self, problem: &Problem) {
+        let mut added = self.penalty.replace_priors(self.penalty.slots.clone());
+        let before = std::mem::replace(
+            &mut self.penalty.terms,
+            problem.penalty().scaled(self.units.loss.recip()).terms,
+        );
+        added
+            .terms
+            .iter_mut()
+            .zip(self.penalty.terms.iter().zip(before))
+            .for_each(|(it, (now, was))| it.l2 = now.l2 - was.l2);
+        self.lbfgs.add_ridge(&added);
+        self.named.repenalise(problem);
+        self.search.forget();
+        (self.gains, self.is_frozen, self.is_closing, self.length) =
+            (Gains::default(), false, false, 1.0);
     }
 
     fn table(&self, coef: &Vector) -> Table {

@@ -16,9 +16,11 @@ const MOST_STRIDE: f64 = 30.0;
 const NUDGE: f64 = 1e-3;
 
 /// Half the deviance, as a quadratic in the terms and the levels' coefficients.
-pub struct Quadratic<'a> {
+pub struct JointQuadratic<'a> {
     pub system: &'a System,
     pub layout: &'a Layout,
+    /// The ridge on the terms.
+    pub ridge: Vec<f64>,
     /// The places of each column's levels.
     pub columns: Vec<Range<usize>>,
     /// The least precision that each column's prior may have, whatever its levels' curvature.
@@ -43,7 +45,7 @@ pub struct Mode {
     complexity: f64,
 }
 
-impl Quadratic<'_> {
+impl JointQuadratic<'_> {
     /// Returns the inverse with these priors, and the gradient with them too.
     fn with_priors(
         &self,
@@ -51,7 +53,8 @@ impl Quadratic<'_> {
         layout: &Layout,
         effort: Effort,
     ) -> (Inverse, Vec<f64>) {
-        let mut ridge = vec![0.0; self.coef.len()];
+        let mut ridge = self.ridge.clone();
+        ridge.resize(self.coef.len(), 0.0);
         self.columns
             .iter()
             .zip(precisions)
