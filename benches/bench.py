@@ -46,6 +46,11 @@ class Bench:
         printed = once([sys.executable, script, name, workload, self.work / workload]).printed
         return Measured(printed["seconds"], printed.get("peak_mib", 0), printed)
 
+    def peer_in_r(self, name: str, workload: str) -> Measured:
+        """As the peer times itself, which is without reading the files."""
+        run = once(["Rscript", ROOT / "benches/peers.R", name, self.work / workload])
+        return Measured(run.printed["seconds"], run.peak_mib, run.printed)
+
 
 def table(title: str, heads: list[str], rows: list[list[str]]) -> None:
     print(f"\n### {title}\n")

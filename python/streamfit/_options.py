@@ -12,7 +12,8 @@ from streamfit._errors import OptionsError
 Path = str | os.PathLike[str]
 Names = Sequence[str]
 Duration = str | float | datetime.timedelta
-_COLUMNS = ("target", "weight", "offset", "exposure", "by")
+Strength = float | Literal["auto"]
+_COLUMNS = ("target", "weight", "offset", "exposure", "by", "fold_by")
 
 
 class ReadOptions(TypedDict, total=False):
@@ -72,8 +73,10 @@ class TrainOptions(ReadOptions, total=False):
     weight: str | None
     offset: str | None
     exposure: str | None
-    l1: float
-    l2: float
+    l1: Strength
+    l2: Strength
+    folds: int | None
+    fold_by: str | None
     no_standardize: bool
     std_errors: Literal["classical", "hc1"]
     solver: Literal["sgd", "gd", "newton"]

@@ -3,6 +3,7 @@
 `X` is an array of numbers, or a data frame, whose strings become levels. NaN is a missing value.
 """
 
+import re
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -19,11 +20,23 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import streamfit
 from streamfit._data import as_stream
+from streamfit._options import Strength
 
 __all__ = ["Classifier", "Regressor"]
 
 _TARGET, _WEIGHT = "(target)", "(weight)"
 _POSITIVE_FAMILIES = ("poisson", "quasipoisson", "negative-binomial", "gamma", "tweedie")
+
+
+def _formula_options(formula: str, columns: list[str]) -> dict[str, Any]:
+    """Returns the options that fit `y` by `formula`. A name on its left side stands for `y`."""
+    if left := re.match(r"\s*(?:([\w.]+)|`([^`]+)`)?\s*~", formula):
+        name, formula = left[1] or left[2], formula[left.end() :]
+        # If `X` still holds the target, a dot must not make it a feature.
+        formula += f" - `{name}`" * (name in columns)
+    elif re.match(r"[^'\"`]*~", formula):
+        raise ValueError("the left side of formula stands for y, so it is a name or is left out")
+    return {"formula": f"`{_TARGET}` ~ {formula}"}
 
 
 class _Estimator(BaseEstimator):
@@ -63,10 +76,15 @@ class _Estimator(BaseEstimator):
 
     def _fit(self, table: Any, y: ArrayLike, weights: Any, **fixed: Any) -> Self:
         check_consistent_length(table, y)
-        # Each column is a feature, or else is refused.
         names = table.column_names
         table = table.append_column(_TARGET, pa.array(np.asarray(y, np.float64)))
-        options = self.get_params() | fixed | {"features": names}
+        options = self.get_params() | fixed
+        if options["formula"] is None:
+            # Each column is a feature, or else is refused.
+            features = [it for it in names if it != options["fold_by"]]
+            options |= {"target": _TARGET, "features": features}
+        else:
+            options |= _formula_options(options["formula"], names)
         options.pop("class_weight", None)
         if weights is not None:
             table, options["weight"] = table.append_column(_WEIGHT, pa.array(weights)), _WEIGHT
@@ -74,11 +92,13 @@ class _Estimator(BaseEstimator):
             raise ValueError(f"fit_intercept must be True or False, not {intercept!r}")
         options["no_intercept"] = not intercept
         try:
-            self.model_ = streamfit.train(table, _TARGET, quiet=True, **options)
+            self.model_ = streamfit.train(table, quiet=True, **options)
         except streamfit.RejectedError as error:
             warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
             self.model_ = error.model
         every = self.model_.summary()["coefficients"]
+        # A formula can take the intercept out too.
+        intercept = intercept and bool(every) and every[0]["name"] == "(intercept)"
         terms = [it for it in every if it.get("class") == every[0].get("class")][int(intercept) :]
         numbers = {it["name"] for it in terms}
         numbers |= {it.name for it in table.schema if pa.types.is_nested(it.type)}
@@ -88,7 +108,9 @@ class _Estimator(BaseEstimator):
         estimates = np.array([it["estimate"] for it in every], np.float64)
         if classes := self.model_.classes:
             # A reference class has no coefficients, and gets a row of zeros.
-            estimates = estimates.reshape(-1, intercept + len(terms))
+            estimates = estimates.reshape(
+                len({it["class"] for it in every}), intercept + len(terms)
+            )
             estimates = np.pad(estimates, [(len(classes) - len(estimates), 0), (0, 0)])
         self.intercept_ = estimates.T[0] if intercept else np.zeros(estimates.shape[:-1])[()]
         self.coef_ = estimates[..., int(intercept) :][..., kept]
@@ -123,8 +145,11 @@ class Regressor(RegressorMixin, _Estimator):
         delta: float | None = None,
         quantile: float | None = None,
         theta: float | None = None,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        formula: str | None = None,
+        l1: Strength = 0.0,
+        l2: Strength = 0.0,
+        folds: int | None = None,
+        fold_by: str | None = None,
         fit_intercept: bool = True,
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
@@ -139,6 +164,7 @@ class Regressor(RegressorMixin, _Estimator):
         self.family, self.power, self.delta = family, power, delta
         self.quantile, self.theta = quantile, theta
         self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
+        self.formula, self.folds, self.fold_by = formula, folds, fold_by
         self.categorical, self.text, self.max_levels = categorical, text, max_levels
         self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
         self.threads, self.memory_limit = threads, memory_limit
@@ -168,8 +194,11 @@ class Classifier(ClassifierMixin, _Estimator):
         self,
         *,
         class_weight: Mapping[Any, float] | str | None = None,
-        l1: float = 0.0,
-        l2: float = 0.0,
+        formula: str | None = None,
+        l1: Strength = 0.0,
+        l2: Strength = 0.0,
+        folds: int | None = None,
+        fold_by: str | None = None,
         fit_intercept: bool = True,
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
@@ -183,6 +212,7 @@ class Classifier(ClassifierMixin, _Estimator):
     ) -> None:
         self.class_weight = class_weight
         self.l1, self.l2, self.fit_intercept = l1, l2, fit_intercept
+        self.formula, self.folds, self.fold_by = formula, folds, fold_by
         self.categorical, self.text, self.max_levels = categorical, text, max_levels
         self.solver, self.epochs, self.tolerance, self.seed = solver, epochs, tolerance, seed
         self.threads, self.memory_limit = threads, memory_limit

@@ -7,6 +7,7 @@ import subprocess
 import duckdb
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -138,6 +139,26 @@ def test_text_is_trimmed_and_composed_as_predict_has_it(tmp_path):
 )
 def test_other_families_classes_and_groups(tmp_path, flags):
     check(tmp_path, flags, [in_duckdb, in_sqlite])
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ s(a) + s(log(b), k=20) + s(n, k=4) + k",
+        "y ~ poly(a, 3) * k + poly(b, 2):poly(e, 2)",
+        "y ~ cut(a, c(-1, 0, 1, 40)) + cut(n, c(0, 1), right=FALSE):b + factor(floor(b / 3))",
+        "y ~ pmin(a, 1, b) + pmax(b, 2) + ifelse(flag, a, -b) + ceiling(e) + floor(a)",
+        "y ~ I(k %in% c('p', 'r')) + I(n %in% -1:0):a + ifelse(b > 1, k, 'low')",
+        f"y ~ C(`{NASTY}`, min_rows=340) + C(k, ref=largest) + C(n, min_rows=1, ref=1):a",
+    ],
+)
+@pytest.mark.parametrize("more", [[], ["--missing", "drop", "--l1", "auto"]])
+def test_splines_and_transforms_far_outside_the_training_range(tmp_path, formula, more):
+    new = rows(2, True)
+    for name in "ab":
+        wide = pc.multiply(new[name], np.tile([1, 1, 0.01, 30], 750))
+        new = new.set_column(new.column_names.index(name), name, wide)
+    check(tmp_path, ["--formula", formula, *more], [in_duckdb, in_sqlite], new=new, atol=1e-8)
 
 
 def test_a_probit_is_good_to_seven_places(tmp_path):

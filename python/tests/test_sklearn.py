@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-from sklearn.linear_model import LinearRegression, LogisticRegression, PoissonRegressor
-from sklearn.model_selection import GridSearchCV
+from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, PoissonRegressor
+from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -132,3 +132,32 @@ def test_many_classes_and_their_weights_give_scikit_learns_fit(class_weight):
     np.testing.assert_allclose(ours.coef_, theirs.coef_ - theirs.coef_[0], atol=1e-6)
     assert ours.decision_function(X).shape == (len(X), 3)
     assert (ours.predict(X) == theirs.predict(X)).all()
+
+
+@pytest.mark.parametrize("left", ["", "~", "y ~"])
+def test_a_formula_is_fitted_to_y_whatever_its_left_side_calls_it(left):
+    X, _, random = rows()
+    frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1]})
+    y = np.sin(2 * frame.a) + frame.b + 0.1 * random.normal(size=len(X))
+    given = frame.assign(y=y) if "y" in left else frame
+    fitted = Regressor(formula=f"{left} . - a + s(a, k=20)").fit(given, y)
+    assert list(fitted.coef_names_) == ["b"]
+    assert np.std(fitted.predict(given) - y) == pytest.approx(0.1, rel=0.1)
+    with pytest.raises(ValueError, match="left side"):
+        Regressor(formula="log(y) ~ a").fit(frame, y)
+
+
+def test_an_automatic_lasso_has_the_strength_of_scikit_learns_cross_validation():
+    random = np.random.default_rng(1)
+    frame = pd.DataFrame(random.normal(size=(300, 40))).add_prefix("x")
+    y, folds = frame.x0 - frame.x1 + random.normal(size=300), np.arange(300) % 5
+    ours = Regressor(l1="auto", fold_by="fold").fit(frame.assign(fold=folds), y).model_.summary()
+    search = GridSearchCV(
+        make_pipeline(StandardScaler(), Lasso(tol=1e-10)),
+        {"lasso__alpha": [it["l1"] for it in ours["path"]]},
+        cv=PredefinedSplit(folds),
+        scoring="neg_mean_squared_error",
+    ).fit(frame, y)
+    losses = -search.cv_results_["mean_test_score"]
+    np.testing.assert_allclose([it["loss"] for it in ours["path"]], losses, rtol=1e-5)
+    assert ours["l1"] == search.best_params_["lasso__alpha"]

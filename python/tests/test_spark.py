@@ -73,6 +73,16 @@ def test_every_family_has_the_fit_of_one_machine(spark, lake, options):
     assert_as_one_machine(spark.read.parquet(str(lake)), lake, options)
 
 
+def test_folds_and_splines_choose_as_on_one_machine(spark, lake):
+    options = POISSON | {"formula": "count ~ s(x) + far + C(k, min_rows=10000)", "quiet": True}
+    options |= {"l1": "auto", "fold_by": "odd.`name"}
+    ours = streamfit.spark.train(spark.read.parquet(str(lake)), **options)
+    local = streamfit.train(lake, solver="newton", **options)
+    assert ours.summary()["l1"] == pytest.approx(local.summary()["l1"], rel=0.5)
+    assert list(ours.coefficients) == list(local.coefficients)
+    np.testing.assert_allclose(ours.predict(lake), local.predict(lake), rtol=5e-3)
+
+
 def test_a_quantile_has_the_loss_of_one_machine(spark, lake):
     options = GAUSSIAN | {"family": "quantile", "quantile": 0.9, "quiet": True}
     ours = streamfit.spark.train(spark.read.parquet(str(lake)), **options)

@@ -1,5 +1,6 @@
 //! Cross-validation by real refits, one after another, for a model whose whole Hessian is not kept: one with
-//! classes, groups, shrunk columns or thousands of numeric columns.
+//! classes, groups, shrunk columns or thousands of numeric columns. A quantile's corner is too sharp for a quadratic to
+//! reach from one fold's fit to another's, so it is refitted too.
 
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +83,7 @@ impl Engine<'_> {
         let dense = 1 + recipe.numeric_features();
         let is_needed = has_hashed
             || spec.objective.loss.has_classes()
+            || spec.objective.loss.quantile().is_some()
             || recipe.by.is_some()
             || dense > Gram::most_full(dense);
         let auto = spec.auto.filter(|_| is_needed)?;

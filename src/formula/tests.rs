@@ -53,6 +53,10 @@ fn an_error_points_at_its_place() {
         ("y ~ `a", 4, "never closed"),
         ("y a", 2, "expected ~"),
         ("y ~ a:1", 6, "added"),
+        ("y ~ ns(a, 3)", 4, "write s(x)"),
+        ("y ~ log(s(a))", 8, "whole variable"),
+        ("y ~ cut(a, 5)", 11, "its breaks"),
+        ("y ~ s(a, k=2)", 11, "from 3 to 200"),
     ] {
         let message = terms(formula).unwrap_err().to_string();
         let mark = format!("\n    {formula}\n    {}^", " ".repeat(place));
@@ -95,24 +99,85 @@ fn expression() -> impl Strategy<Value = Expr> {
         prop_oneof![
             inner.clone().prop_map(Expr::Negative),
             inner.clone().prop_map(Expr::Not),
+            inner
+                .clone()
+                .prop_map(|it| Expr::In(it, vec![Expr::Number(-1.5), Expr::Text("'".into())])),
+            (inner.clone(), inner.clone())
+                .prop_map(|(a, b)| Expr::Extreme { is_max: true, of: vec![*a, *b] }),
+            (inner.clone(), inner.clone())
+                .prop_map(|(a, b)| Expr::IfElse([*a.clone(), *b, *a].into())),
             inner.clone().prop_map(|it| Expr::Call(Function::Log, it)),
             (operator, inner.clone(), inner).prop_map(|(by, a, b)| Expr::Binary(by, a, b)),
         ]
     })
 }
 
-const PIECES: [&str; 40] = [
-    "a", "b", "a", "b", ".", "1", "0", "2", "1e", "3.5", "+", "+", "-", "*", ":", "/", "^", "(",
-    "(", ")", ")", "~", ",", "=", "==", "<", "!", "&", "log(", "I(", "C(", "hour(", "ref=", "tz=",
-    "'UTC'", "'", "`", "\\", " ", "é",
+const PIECES: &[&str] = &[
+    "s(",
+    "cut(",
+    "c(",
+    "poly(",
+    "pmin(",
+    "ifelse(",
+    "factor(",
+    "%in%",
+    "%",
+    "k=",
+    "min_rows=",
+    "largest",
+    "Inf",
+    "right=",
+    "TRUE",
+    "|",
+    "9e99",
+    "a",
+    "b",
+    "a",
+    "b",
+    ".",
+    "1",
+    "0",
+    "2",
+    "1e",
+    "3.5",
+    "+",
+    "+",
+    "-",
+    "*",
+    ":",
+    "/",
+    "^",
+    "(",
+    "(",
+    ")",
+    ")",
+    "~",
+    ",",
+    "=",
+    "==",
+    "<",
+    "!",
+    "&",
+    "log(",
+    "I(",
+    "C(",
+    "hour(",
+    "ref=",
+    "tz=",
+    "'UTC'",
+    "'",
+    "`",
+    "\\",
+    " ",
+    "é",
 ];
 
 proptest! {
-    #![proptest_config(Config { cases: 20_000, ..crate::testing::seeded() })]
+    #![proptest_config(Config { cases: Config::default().cases.max(20_000), ..crate::testing::seeded() })]
 
     #[test]
     fn any_text_is_read_or_refused(
-        start in prop::sample::select(["", "y ~ ", "y ~ a + I("].to_vec()),
+        start in prop::sample::select(["", "y ~ ", "y ~ a + I(", "y ~ cut(a, c(", "y ~ C(a,", "y ~ s(a", "y ~ I(a %in% "].to_vec()),
         pieces in prop::collection::vec(prop::sample::select(PIECES.to_vec()), 0..10),
         junk in prop::option::weighted(0.1, ".{0,3}"),
     ) {

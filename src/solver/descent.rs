@@ -183,7 +183,7 @@ impl Descent {
         let (loss, (share, drift)) =
             (problem.objective.loss, shorten(hessian, &step.change, problem));
         let distance = match step.is_whole {
-            true => hessian.distance(&self.coef, sums, step.decrement, problem),
+            true => hessian.distance(&self.coef, sums, step, problem),
             false => f64::INFINITY,
         };
         let error = match loss.has_stepped_curvature() || step.is_rough {

@@ -178,7 +178,7 @@ impl Gd {
         let hessian = current.as_ref().unwrap_or(&survey.hessian);
         // The Newton step only tests the fit, and is not taken.
         let step = hessian.step(&request.coef, &sums.totals.gradient, problem.watch);
-        let distance = hessian.distance(&request.coef, &sums, step.decrement, problem);
+        let distance = hessian.distance(&request.coef, &sums, &step, problem);
         let estimate = Estimate { change: &step.change, distance, error: 1.0 };
         self.converged =
             self.convergence.judge(&estimate, &sums, problem).is_converged() && step.is_whole;

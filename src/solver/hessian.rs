@@ -265,13 +265,18 @@ impl Hessian {
 
     /// Returns how many standard errors `coef` is from the minimum of the quadratic model, or 0 if
     /// `f64` can't tell them apart. `sums` cover every row at `coef`.
-    pub fn distance(&self, coef: &[f64], sums: &Sums, decrement: f64, problem: &Problem) -> f64 {
+    pub fn distance(&self, coef: &[f64], sums: &Sums, step: &Step, problem: &Problem) -> f64 {
+        let decrement = step.decrement;
         if self.is_rounding(coef, sums, decrement, problem) {
             return 0.0;
         }
         let rank = if self.penalty.has_l1() { 0 } else { self.inverse(problem.watch).rank() };
         let most = if self.gram().has_border() { BORDER_ERROR * decrement } else { decrement };
-        (most / problem.unit_of_distance(sums, decrement, rank)).sqrt()
+        let mut next = coef.to_vec();
+        add_scaled(&mut next, 1.0, &step.change);
+        // What the penalty gains is no fall in the deviance.
+        let fall = decrement + 2.0 * self.penalty.change(coef, &next).min(0.0);
+        (most / problem.unit_of_distance(sums, fall.max(0.0), rank)).sqrt()
     }
 }
 

@@ -216,7 +216,9 @@ pub const OBJECTIVES: [&str; 12] = [
 ];
 
 /// For [`lake`]: the losses whose sums can't be kept for later runs, and groups.
-pub const MORE_OBJECTIVES: [&str; 6] = [
+pub const MORE_OBJECTIVES: [&str; 8] = [
+    "--formula I(y>2)~a+b+C(k,ref=largest,min_rows=20000) --family binomial --l1 auto",
+    "--formula abs(y)~s(a)+s(b)+k --family quasipoisson",
     "--formula I(y>2)~. --family binomial --link probit --l2 0.001",
     "--solver newton --formula I(y^2)~. --family negative-binomial",
     "--family quantile --quantile 0.8",

@@ -38,13 +38,13 @@ pub struct Asking {
 }
 
 /// The way to the executors.
-pub struct Link {
+pub struct Route {
     ask: Ask,
     /// The tally is taken once, though the job is opened twice.
     tally: OnceCell<Tally>,
 }
 
-impl Link {
+impl Route {
     pub fn new(ask: Ask) -> Self {
         Self { ask, tally: OnceCell::new() }
     }
@@ -56,7 +56,7 @@ impl Link {
     }
 }
 
-impl Remote for Link {
+impl Remote for Route {
     fn tally(&self, recipe: &Recipe) -> Result<Tally> {
         if let Some(known) = self.tally.get() {
             return Ok(known.clone());
@@ -73,15 +73,15 @@ fn no_rows() -> Error {
 }
 
 pub struct Cluster {
-    pub link: Link,
+    pub route: Route,
     recipe: Recipe,
     census: Census,
 }
 
 impl Cluster {
-    /// Takes the census of the rows that `link` reaches.
-    pub fn new(link: Link, recipe: Recipe, max_levels: usize) -> Result<Self> {
-        let mut cluster = Self { link, recipe, census: Census::default() };
+    /// Takes the census of the rows that `route` reaches.
+    pub fn new(route: Route, recipe: Recipe, max_levels: usize) -> Result<Self> {
+        let mut cluster = Self { route, recipe, census: Census::default() };
         if let Returned::Census(census) = cluster.ask(Task::Census { max_levels })? {
             cluster.census = census;
         }
@@ -96,7 +96,7 @@ impl Cluster {
     }
 
     fn ask(&self, task: Task) -> Result<Returned> {
-        self.link.ask(&self.recipe, task)
+        self.route.ask(&self.recipe, task)
     }
 }
 
@@ -141,9 +141,9 @@ pub fn train(
 
     // A formula's columns are shrunk as they would be on one machine, by the solver that was given.
     let as_given = TrainOptions { std_errors: StdErrors::default(), ..options.clone() };
-    let link = Link::new(ask);
-    let data = train::open_plainly(&as_given.resolve()?, &host, Some(&link))?;
-    let cluster = Cluster::new(link, data.recipe, spec.columns.max_levels)?;
+    let route = Route::new(ask);
+    let data = train::open_plainly(&as_given.resolve()?, &host, Some(&route))?;
+    let cluster = Cluster::new(route, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
     let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
     match features.into_iter().find(|it| it.shrinks != Shrinks::Always) {

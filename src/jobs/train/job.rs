@@ -385,7 +385,7 @@ impl Job<'_> {
             Sources {
                 gate: self.gate.as_ref(),
                 earlier: self.earlier.as_ref(),
-                remote: self.cluster.map(|it| &it.link as _),
+                remote: self.cluster.map(|it| &it.route as _),
             },
         );
         let has_passed_over = selection.passed_over > 0;
