@@ -60,20 +60,20 @@ mod warning;
 
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Epoch, Event, Progress, Stage};
-pub use jobs::evaluate::Evaluation;
+pub use jobs::evaluate::{Evaluation, GroupEvaluation};
 pub use jobs::history::{History, history, publish};
 pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
 pub use jobs::train::{Trained, train};
 pub use loss::{Family, Link};
 pub use model::{
-    Change, Coefficient, CurveChange, CurvePoint, Diff, Drift, GroupSummary, HashedSummary, Model,
-    ShrunkSummary, SmoothSummary, Summary,
+    AbsorbedSummary, Change, Coefficient, CurveChange, CurvePoint, Diff, Drift, GroupSummary,
+    HashedSummary, Model, ShrunkSummary, SmoothSummary, Summary, TermTest,
 };
 pub use outcome::{Finding, Rejection, Report, StopReason, TableVersion};
 pub use solver::PathPoint;
 pub use spec::{
-    BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Missing,
-    PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
+    BatchSize, Checkpoints, CsvOptions, EvaluateOptions, InputOptions, InspectOptions, Interval,
+    Missing, PredictOptions, Quoting, Resources, Schedule, Solver, StdErrors, TrainOptions,
 };
 pub use store::Run;
 pub use warning::{Warning, WarningCode};

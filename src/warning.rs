@@ -63,6 +63,12 @@ codes! {
     MissingFeature "missing_feature" Always,
     /// Rows with a weight of 0 were skipped.
     ZeroWeight "zero_weight" Always,
+    /// Rows that absorbed effects fit perfectly were skipped.
+    Singleton "singleton" Always,
+    /// There are too few clusters for their standard errors to be trusted.
+    FewClusters "few_clusters" Always,
+    /// Many rows lie outside a spline's knots, which an earlier run placed.
+    OutgrownKnots "outgrown_knots" Always,
     /// Some files lack a column.
     AbsentColumn "absent_column" Always,
     /// A column has no values and no type.

@@ -53,6 +53,10 @@ impl Model {
         internals::classes(&self.0)
     }
 
+    fn covariance(&self) -> PyResult<Vec<Vec<f64>>> {
+        self.0.covariance().map_err(raised)
+    }
+
     /// Returns the predictions as doubles, in the machine's byte order.
     fn predict<'py>(
         &self,

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 from streamfit import _native
 from streamfit._data import Data, Input, as_input
 from streamfit._errors import OptionsError, RejectedError
-from streamfit._options import Path, PredictOptions, ReadOptions, TrainOptions, flags, text
+from streamfit._options import EvaluateOptions, Path, PredictOptions, TrainOptions, flags, text
 from streamfit._progress import Reporter
 
 if TYPE_CHECKING:
@@ -53,12 +53,14 @@ class Model:
     def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[Any]":
         """Returns the expected target of each row, in order. NaN stands for null.
 
+        With `interval`, each row has three numbers: that prediction, and its lower and upper end.
         For a multinomial it returns the likeliest class, and `None` stands for null.
         """
         import numpy as np
 
         if not (classes := self.classes):
-            return self._scores(data, options, is_linear=False)
+            scores = self._scores(data, options, is_linear=False)
+            return scores.reshape(-1, 3) if options.get("interval") else scores
         chances = self.predict_proba(data, **options)
         labels, is_null = np.array(classes)[chances.argmax(axis=1)], np.isnan(chances[:, 0])
         return np.where(is_null, np.array(None), labels) if is_null.any() else labels
@@ -78,9 +80,9 @@ class Model:
         with Reporter(options.get("quiet", False)) as reporter:
             return np.frombuffer(self._fit.predict(as_input(data), given, is_linear, reporter))
 
-    def evaluate(self, data: Data, **options: Unpack[ReadOptions]) -> dict[str, Any]:
+    def evaluate(self, data: Data, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
         """Measures the model on `data`, and returns the fields of `streamfit evaluate --json`."""
-        given = flags(options, ReadOptions)
+        given = flags(options, EvaluateOptions)
         with Reporter(options.get("quiet", False)) as reporter:
             fields = json.loads(self._fit.evaluate(as_input(data), given, reporter))
         warnings = [{"code": it.code, "message": str(it)} for it in reporter.warnings]
@@ -89,12 +91,21 @@ class Model:
     def summary(self, *, levels: str | None = None) -> dict[str, Any]:
         """Returns the coefficients, with any standard errors, and how the fit went.
 
-        With `levels`, the coefficients are the levels of that shrunk term.
+        With `levels`, the coefficients are the levels of that shrunk or absorbed term.
         """
         fields, table = self._fit.summary(levels)
         summary = _Summary(json.loads(fields), warnings=[])
         summary._text = table.rstrip()
         return summary
+
+    def covariance(self) -> "NDArray[np.float64]":
+        """Returns the covariance matrix of `coefficients`, in their order.
+
+        It is NaN for a coefficient with no standard error. With groups, it is the pooled fit's.
+        """
+        import numpy as np
+
+        return np.array(self._fit.covariance())
 
     def save(self, path: Path) -> None:
         """Writes the file that the command reads. It is replaced whole or not at all."""

@@ -38,6 +38,12 @@ class ReadOptions(TypedDict, total=False):
 
 class PredictOptions(ReadOptions, total=False):
     rate: bool
+    interval: Literal["confidence", "prediction"] | None
+    level: float | None
+
+
+class EvaluateOptions(ReadOptions, total=False):
+    by: str | None
 
 
 class TrainOptions(ReadOptions, total=False):
@@ -79,6 +85,7 @@ class TrainOptions(ReadOptions, total=False):
     fold_by: str | None
     no_standardize: bool
     std_errors: Literal["classical", "hc1"]
+    cluster: Names | None
     solver: Literal["sgd", "gd", "newton"]
     epochs: int | None
     tolerance: float | None

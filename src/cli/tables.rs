@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use crate::error::counted;
 use crate::{
-    Coefficient, Diff, Drift, Evaluation, History, Inspection, PathPoint, SmoothSummary, StdErrors,
-    Summary, Trained,
+    Coefficient, Diff, Drift, Evaluation, GroupEvaluation, History, Inspection, PathPoint,
+    SmoothSummary, StdErrors, Summary, TermTest, Trained,
 };
 use indicatif::HumanCount;
 
@@ -58,17 +58,40 @@ pub fn training(trained: &Trained) -> String {
 }
 
 pub fn evaluation(evaluation: &Evaluation) -> String {
+    let line = |it: &GroupEvaluation| {
+        let ratio = it
+            .actual
+            .zip(it.expected)
+            .map(|(actual, expected)| actual / expected)
+            .filter(|it| it.is_finite());
+        let numbers = [it.actual, it.expected, ratio, Some(it.loss)]
+            .map(|it| it.map(number).unwrap_or_default());
+        [
+            &[
+                it.value.as_deref().map_or("null".to_owned(), printable),
+                HumanCount(it.rows).to_string(),
+            ],
+            &numbers[..],
+        ]
+        .concat()
+    };
+    let groups = table(
+        &["value", "rows", "actual", "expected", "ratio", "loss"],
+        evaluation.groups.iter().map(line),
+    );
     facts([
         ("rows", Some(HumanCount(evaluation.rows).to_string())),
         ("loss", Some(number(evaluation.loss))),
         ("rmse", evaluation.rmse.map(number)),
         ("mae", evaluation.mae.map(number)),
-        ("r2", evaluation.r2.map(number)),
+        ("r2 (of the variance)", evaluation.r2.map(number)),
         ("log loss", evaluation.log_loss.map(number)),
         ("auc", evaluation.auc.map(number)),
         ("accuracy", evaluation.accuracy.map(number)),
         ("coverage", evaluation.coverage.map(number)),
-    ])
+        ("gini", evaluation.gini.map(number)),
+    ]) + if groups.is_empty() { "" } else { "\n" }
+        + &groups
 }
 
 pub fn inspection(inspection: &Inspection) -> String {
@@ -219,7 +242,18 @@ pub fn summary(summary: &Summary) -> String {
         Some(kind) => facts([
             (
                 "standard errors",
-                Some(if kind == StdErrors::Hc1 { "hc1" } else { "classical" }.to_owned()),
+                Some(match kind {
+                    StdErrors::Classical => "classical".to_owned(),
+                    StdErrors::Hc1 => "hc1".to_owned(),
+                    StdErrors::Cluster => {
+                        let ways = summary.cluster_by.iter().zip(&summary.clusters).map(
+                            |(name, &count)| {
+                                format!("{} ({})", printable(name), counted(count, "cluster"))
+                            },
+                        );
+                        format!("clustered by {}", Vec::from_iter(ways).join(" and "))
+                    }
+                }),
             ),
             ("degrees of freedom", summary.degrees_of_freedom.map(|it| HumanCount(it).to_string())),
             ("sigma", summary.dispersion.filter(|_| is_least_squares).map(f64::sqrt).map(number)),
@@ -232,12 +266,14 @@ pub fn summary(summary: &Summary) -> String {
             ("AIC", summary.aic.map(number)),
             ("deviance", summary.deviance.map(number)),
             ("null deviance", summary.null_deviance.map(number)),
-            ("r2", summary.r2.map(number)),
+            ("r2 (of the deviance)", summary.r2.map(number)),
+            ("r2 (within the effects)", summary.within_r2.map(number)),
         ]),
     };
-    let tables = [coefficients(summary), smooths(summary), path(summary)]
-        .into_iter()
-        .filter(|it| !it.is_empty());
+    let tables =
+        [coefficients(summary), terms(summary), absorbed(summary), smooths(summary), path(summary)]
+            .into_iter()
+            .filter(|it| !it.is_empty());
     format!(
         "{about}\n{}\n{measures}{}",
         Vec::from_iter(tables).join("\n"),
@@ -254,6 +290,31 @@ fn table(header: &[&str], lines: impl Iterator<Item = Vec<String>>) -> String {
         [_] => String::new(),
         all => aligned(all).join("\n") + "\n",
     }
+}
+
+/// Formats the tests of the terms, if any says more than that of its one coefficient.
+fn terms(summary: &Summary) -> String {
+    let statistic = if summary.loss.has_unit_dispersion() { "chi-squared" } else { "F" };
+    let line = |it: &TermTest| {
+        vec![
+            printable(&it.name),
+            it.degrees_of_freedom.to_string(),
+            number(it.statistic),
+            p_value(it.p_value),
+        ]
+    };
+    let is_shown = summary.terms.iter().any(|it| it.degrees_of_freedom > 1);
+    table(&["term", "df", statistic, "p"], summary.terms.iter().filter(|_| is_shown).map(line))
+}
+
+fn absorbed(summary: &Summary) -> String {
+    table(
+        &["absorbed term", "levels"],
+        summary
+            .absorbed
+            .iter()
+            .map(|it| vec![printable(&it.name), HumanCount(it.levels).to_string()]),
+    )
 }
 
 fn smooths(summary: &Summary) -> String {
@@ -365,12 +426,15 @@ fn coefficients(summary: &Summary) -> String {
         .collect()
 }
 
-fn cells(coefficient: &Coefficient) -> [String; 6] {
-    let p_value = |p: f64| match p {
+fn p_value(p: f64) -> String {
+    match p {
         ..1e-300 => "<1e-300".to_owned(),
         ..1e-4 => format!("{p:.1e}"),
         _ => format!("{p:.4}"),
-    };
+    }
+}
+
+fn cells(coefficient: &Coefficient) -> [String; 6] {
     let cells = [
         Some(number(coefficient.estimate)),
         coefficient.std_error.map(number),

@@ -125,7 +125,7 @@ impl Keys {
     }
 
     /// Returns the place of each key, or [`ABSENT`].
-    fn places(&self, keys: &[u64]) -> Vec<u32> {
+    pub fn places(&self, keys: &[u64]) -> Vec<u32> {
         // Each load misses the cache, and in a loop that does nothing else many are under way at once.
         let first = |&key: &u64| {
             let shard = &self.shards[shard_of(key)];

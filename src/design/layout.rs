@@ -85,6 +85,24 @@ pub struct Layout {
 }
 
 impl Layout {
+    /// Returns the layout of this many levels, with no intercept and no numbers.
+    pub fn of_levels(count: usize) -> Self {
+        let (numeric, factors, nulls, slopes, pinned, shrunk, smooths) = Default::default();
+        Self {
+            terms: 1 + count,
+            order: (1..=count).collect(),
+            numeric,
+            factors,
+            nulls,
+            slopes,
+            pinned,
+            shrunk,
+            smooths,
+            intercept: false,
+            coding: Coding::Reference,
+        }
+    }
+
     /// Returns whether the term is 1 in some rows and 0 in the rest.
     pub fn is_indicator(&self, term: usize) -> bool {
         term > self.numeric.len() && self.slopes.binary_search(&term).is_err()

@@ -6,6 +6,7 @@
 //! that is crossed with a number, which hold that number. Hashed levels have no terms: see
 //! [`Table`].
 
+mod absorbed;
 mod bitmap;
 mod block;
 mod coded;
@@ -24,6 +25,7 @@ mod warm_start;
 use std::borrow::Cow;
 use std::ops::Range;
 
+pub use absorbed::Absorbed;
 pub use bitmap::Bitmap;
 pub use coded::{Coded, LevelNames};
 pub use examples::Examples;

@@ -207,18 +207,17 @@ impl Basis {
                 format!("CASE{} END", String::from_iter(cases))
             }
             Self::Polynomial { centres, norms } => {
-                // Each polynomial is expanded in powers of the first.
-                let (mut earlier, mut now, mut sum) =
-                    (Vec::new(), vec![1.0], vec![0.0; coef.len() + 1]);
-                for (at, &by) in coef.iter().enumerate() {
-                    let mut next = vec![0.0; at + 2];
-                    add_scaled(&mut next[1..], norms[0] / norms[at], &now);
-                    add_scaled(&mut next, (centres[0] - centres[at]) / norms[at], &now);
-                    add_scaled(&mut next, -norms[at.saturating_sub(1)] / norms[at], &earlier);
-                    add_scaled(&mut sum, by, &next);
-                    earlier = std::mem::replace(&mut now, next);
+                // This is the recurrence of `at`. In powers of `x`, one far value would cancel every digit.
+                let (mut earlier, mut now, mut terms) =
+                    ("0".to_owned(), "1".to_owned(), Vec::new());
+                for ((&centre, &norm), &by) in centres.iter().zip(norms).zip(coef) {
+                    let (centre, norm) = (number(centre), number(norm));
+                    let next = format!("((({x} - {centre}) * {now} - {earlier}) / {norm})");
+                    terms.push(format!("{} * {next}", number(by)));
+                    earlier = format!("{norm} * {now}");
+                    now = next;
                 }
-                horner(&sum, &share(centres[0], norms[0]))
+                format!("({})", terms.join("\n    + "))
             }
         }
     }

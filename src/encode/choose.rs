@@ -73,6 +73,12 @@ impl Recipe {
         for name in spec.named().chain(spec.folds.iter().flat_map(|it| &it.by)) {
             schema.type_of(name)?;
         }
+        for name in &spec.clusters {
+            let kinds = [Holds::Numbers, Holds::Text, Holds::Dates, Holds::Timestamps];
+            require(&Expr::Column(name.clone()), &kinds, schema, || {
+                "--cluster needs text, numbers or times".to_owned()
+            })?;
+        }
         for name in &spec.text {
             let need = || "--text needs strings".to_owned();
             require(&Expr::Column(name.clone()), &[Holds::Text], schema, need)?;
@@ -87,10 +93,12 @@ impl Recipe {
             Some(formula) => chooser.expand(formula, &others)?,
             None => {
                 let terms = others.iter().map(|&it| vec![it]).collect();
-                Expansion { terms, shrunk: Vec::new(), intercept: true }
+                Expansion { terms, shrunk: Vec::new(), absorbed: Vec::new(), intercept: true }
             }
         };
-        expansion.intercept &= spec.intercept;
+        // Absorbed effects hold a constant, whatever else is asked.
+        expansion.intercept =
+            (expansion.intercept && spec.intercept) || !expansion.absorbed.is_empty();
         // As in R, the target is not a feature of itself.
         expansion.terms.retain(|term| {
             term.len() > 1 || chooser.variables.all[term[0]].0.value != response.target
@@ -119,6 +127,7 @@ impl Recipe {
         let recipe =
             Self::new(features, expansion.intercept, response, Reads::Everything, spec.missing)
                 .grouped(by)
+                .clustered(spec.clusters.clone())
                 .folded(spec.folds.as_ref().map(|it| Folds {
                     count: it.count,
                     seed: it.seed,
@@ -196,6 +205,7 @@ impl Chooser<'_> {
             .exclude
             .iter()
             .chain(&spec.by)
+            .chain(spec.clusters.iter().filter(|it| !named.contains(it)))
             .chain(spec.folds.iter().flat_map(|it| &it.by))
             .chain(response.columns(Reads::Everything))
             .collect();
@@ -329,6 +339,7 @@ impl Chooser<'_> {
             .terms
             .iter()
             .chain(&expansion.shrunk)
+            .chain(&expansion.absorbed)
             .flatten()
             .find_map(|place| refusals.remove(place))
             .map_or(Ok(expansion), Err)
@@ -370,8 +381,19 @@ impl Chooser<'_> {
         }
     }
 
-    fn variable(&self, Mention { value, as_levels, .. }: &Mention) -> Result<Variable> {
+    fn variable(&self, Mention { value, as_levels, is_group, .. }: &Mention) -> Result<Variable> {
+        let is_absorbed =
+            *is_group && self.spec.formula.as_ref().is_some_and(Formula::has_absorbed);
         let kind = match value {
+            Expr::Column(_)
+                if is_absorbed
+                    && matches!(
+                        Holds::of(value, self.schema)?,
+                        Holds::Dates | Holds::Timestamps
+                    ) =>
+            {
+                Kind::TextLevels
+            }
             Expr::Column(name) => {
                 let as_levels = *as_levels || self.categorical.contains(name);
                 self.kind_as(name, as_levels)?.ok_or_else(|| self.unusable(name))?
@@ -388,7 +410,10 @@ impl Chooser<'_> {
 
     /// Returns a feature for each term. A variable has a reference level in a term if the rest of
     /// that term is in the model too.
-    fn features(mut self, Expansion { terms, shrunk, intercept }: &Expansion) -> Vec<Feature> {
+    fn features(
+        mut self,
+        Expansion { terms, shrunk, absorbed, intercept }: &Expansion,
+    ) -> Vec<Feature> {
         let all = &mut self.variables.all;
         let is_numeric = |(variable, _): &(Variable, _)| variable.kind == Kind::Numeric;
         let numeric = terms
@@ -452,10 +477,14 @@ impl Chooser<'_> {
             };
             Feature { shrinks, ..Feature::new(own, references) }
         };
-        let shrunk = shrunk.iter().map(|term| Feature {
-            shrinks: Shrinks::Always,
+        let hashed = shrunk
+            .iter()
+            .map(|it| (it, Shrinks::Always))
+            .chain(absorbed.iter().map(|it| (it, Shrinks::Absorbed)));
+        let hashed = hashed.map(|(term, shrinks)| Feature {
+            shrinks,
             ..Feature::new(variables(term), Vec::new())
         });
-        terms.iter().map(feature).chain(shrunk).collect()
+        terms.iter().map(feature).chain(hashed).collect()
     }
 }

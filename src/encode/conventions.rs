@@ -137,7 +137,11 @@ impl Recipe {
             .chain(&self.by)
             .filter(|it| it.kind != Kind::Numeric);
         let labels = self.response.has_labels().then_some(&self.response.target);
-        let levels = variables.map(|it| &it.value).chain(labels).filter_map(Expr::as_column);
+        let levels = variables
+            .map(|it| &it.value)
+            .chain(labels)
+            .filter_map(Expr::as_column)
+            .chain(&self.clusters);
         let text = self
             .columns
             .iter()

@@ -103,6 +103,8 @@ pub enum Shrinks {
     /// It is shrunk if it has too many levels, or refused by a solver that does not do that.
     PastLimit,
     Always,
+    /// It is not shrunk, but it has no terms either: it is an absorbed effect.
+    Absorbed,
 }
 
 /// One level of each categorical variable in a feature.
@@ -164,9 +166,9 @@ impl Feature {
         self.variables[0].kind.is_set()
     }
 
-    /// Returns whether the feature is shrunk however few its levels are.
-    pub fn is_always_shrunk(&self) -> bool {
-        self.is_set() || self.shrinks == Shrinks::Always
+    /// Returns whether the feature's levels are known by their hashes, and have no terms, however few they are.
+    pub fn is_always_hashed(&self) -> bool {
+        self.is_set() || matches!(self.shrinks, Shrinks::Always | Shrinks::Absorbed)
     }
 
     /// Returns the feature's name, or the list column's name if the feature is an item of a list.

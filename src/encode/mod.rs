@@ -7,6 +7,7 @@
 mod basis;
 mod binder;
 mod choose;
+mod clusters;
 mod compute;
 mod conventions;
 mod factor;
@@ -33,6 +34,7 @@ use arrow::buffer::BooleanBuffer;
 pub use basis::Basis;
 pub use binder::{Binder, Findings, Memos};
 pub use choose::is_feature_by_default;
+pub use clusters::rows_of_values;
 pub use conventions::{Conventions, Naming, POOLED, Pool, composed};
 use factor::Factor;
 pub use feature::{Cell, Feature, Item, Kind, Shrinks, Variable};

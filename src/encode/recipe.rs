@@ -49,6 +49,8 @@ pub struct Recipe {
     pub by: Option<Variable>,
     /// How the rows are dealt into folds, if a penalty is to be chosen.
     pub folds: Option<Folds>,
+    /// The columns whose values are the clusters.
+    pub clusters: Vec<String>,
     pub(super) reads: Reads,
     /// The columns to decode: the features', then the response's.
     pub columns: Vec<String>,
@@ -79,6 +81,7 @@ impl Recipe {
             conventions: Conventions::default(),
             by: None,
             folds: None,
+            clusters: Vec::new(),
             reads,
             columns,
             places,
@@ -102,12 +105,19 @@ impl Recipe {
         Self { folds, ..self }
     }
 
+    /// Returns the same recipe, which also gives each row its clusters.
+    pub fn clustered(mut self, clusters: Vec<String>) -> Self {
+        clusters.iter().for_each(|it| self.add_column(it));
+        Self { clusters, ..self }
+    }
+
     /// Returns the same recipe with other features.
     pub fn with_features(&self, features: Vec<Feature>) -> Self {
         Self::new(features, self.intercept, self.response.clone(), self.reads, self.missing)
             .under(&self.conventions)
             .grouped(self.by.clone())
             .folded(self.folds.clone())
+            .clustered(self.clusters.clone())
     }
 
     fn add_column(&mut self, name: &str) {
@@ -189,6 +199,7 @@ impl Recipe {
             + 8 * outcomes
             + 4 * u64::from(self.by.is_some())
             + u64::from(self.folds.is_some())
+            + 8 * self.clusters.len() as u64
     }
 
     /// Returns the features' variables and the groups' without duplicates, and only the last item of each list.
@@ -201,10 +212,21 @@ impl Recipe {
             .filter(move |it| seen.insert((&it.name, it.kind == Kind::Numeric)))
     }
 
+    /// Returns whether the variable is a column of dates or times. As levels, those are named by their text.
+    pub(super) fn is_time(&self, variable: &Variable) -> bool {
+        variable.value.as_column().is_some_and(|it| self.conventions.zones.contains_key(it))
+    }
+
     /// Refuses columns that are absent, or of the wrong types.
     pub fn check(&self, schema: &Heading) -> Result<()> {
         for variable in self.variables() {
             let (holds, words) = match variable.kind {
+                Kind::TextLevels if self.is_time(variable) => {
+                    require(&variable.value, &[Holds::Dates, Holds::Timestamps], schema, || {
+                        "this effect must hold dates or times".to_owned()
+                    })?;
+                    continue;
+                }
                 Kind::TextLevels | Kind::Words => (Holds::Text, "text"),
                 Kind::TextTags => (Holds::ListsOfText, "lists of text"),
                 _ if (variable.item.is_some() && !variable.value.is_basis())

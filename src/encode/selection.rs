@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
+use super::clusters::{self, NULL_CLUSTER};
 use super::compute::Columns;
 use super::{Encoded, Recipe};
 use crate::error::{Error, Result};
@@ -60,6 +61,17 @@ impl Recipe {
                 .take_if(|_| self.weight_place().is_some_and(|at| piece.file.lacks(at)));
             encoded.outcomes.folds =
                 self.folds.as_ref().map(|it| it.deal(piece, columns)).transpose()?;
+            encoded.outcomes.clusters = self
+                .clusters
+                .iter()
+                .map(|it| clusters::keys(it, columns))
+                .collect::<Result<_>>()?;
+            let checked = self
+                .clusters
+                .iter()
+                .zip(&encoded.outcomes.clusters)
+                .filter(|_| self.missing != Missing::Indicator);
+            let gapped = Vec::from_iter(checked.filter(|it| it.1.contains(&NULL_CLUSTER)));
             let complete = match self.missing {
                 Missing::Indicator => None,
                 Missing::Drop | Missing::Error => encoded.complete_rows(),
@@ -72,7 +84,9 @@ impl Recipe {
                 | (_, FilterOutcome::VALIDATES, Part::Validation) => Some(&mut counts.held_out),
                 _ => None,
             };
-            if let Some(count) = whole.filter(|_| is_clean && complete.is_none()) {
+            if let Some(count) =
+                whole.filter(|_| is_clean && complete.is_none() && gapped.is_empty())
+            {
                 *count += encoded.rows as u64;
                 return Ok((encoded, None));
             }
@@ -99,7 +113,13 @@ impl Recipe {
                         }
                         false => (&mut counts.missing_feature, None),
                         true if is_held_out(row) => (&mut counts.held_out, Some(Part::Validation)),
-                        true => (&mut counts.used, Some(Part::Training)),
+                        true => match gapped.iter().find(|it| it.1[row] == NULL_CLUSTER) {
+                            Some((name, _)) if self.missing == Missing::Error => {
+                                return Err(refuse_null(name, row));
+                            }
+                            Some(_) => (&mut counts.missing_feature, None),
+                            None => (&mut counts.used, Some(Part::Training)),
+                        },
                     };
                 *count += 1;
                 rows.extend((side == Some(part)).then_some(row as u32));
@@ -113,10 +133,14 @@ impl Recipe {
         let feature = &self.features[lacking.map_or(0, |(feature, _)| feature)];
         let name = feature.variables[0].value.columns()[0];
         let mut names = feature.variables.iter().flat_map(|variable| variable.value.columns());
-        Error::data("is null or NaN; --missing indicator or --missing drop would accept that")
-            .in_column(names.find(|name| columns.is_missing(name, row)).unwrap_or(name))
-            .at_row(row as u64)
+        refuse_null(names.find(|name| columns.is_missing(name, row)).unwrap_or(name), row)
     }
+}
+
+fn refuse_null(column: &str, row: usize) -> Error {
+    Error::data("is null or NaN; --missing indicator or --missing drop would accept that")
+        .in_column(column)
+        .at_row(row as u64)
 }
 
 impl Holdout {

@@ -142,7 +142,7 @@ impl Terms {
         Self {
             centres: vec![(!intercept).then_some(0.0); numeric],
             vocabulary: Vocabulary::new(features.len(), 1 + numeric),
-            hashed: (0..features.len()).filter(|&at| features[at].is_always_shrunk()).collect(),
+            hashed: (0..features.len()).filter(|&at| features[at].is_always_hashed()).collect(),
             features,
             intercept,
             hash_bits,
@@ -159,6 +159,11 @@ impl Terms {
         if let Some(first) = exact.map(|it| it.1).find(is_lone).filter(|_| !self.intercept) {
             first.references = vec![Reference::None];
         }
+    }
+
+    /// Returns whether the hashed features are absorbed effects.
+    pub fn absorbs(&self) -> bool {
+        self.hashed.iter().any(|&at| self.features[at].shrinks == Shrinks::Absorbed)
     }
 
     pub fn is_hashed(&self, feature: usize) -> bool {

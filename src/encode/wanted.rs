@@ -37,6 +37,7 @@ pub fn training_wants(spec: &ColumnSpec, filters: &Filters) -> Wants {
                 .map(|name| (name, Use::Labels)),
         )
         .chain(typed.filter(|name| !name.is_empty()).map(|name| (name, Use::Typed)))
+        .chain(spec.clusters.iter().map(|name| (name, Use::Labels)))
         .chain(spec.exclude.iter().map(|name| (name, Use::Unread)));
 
     Wants::new(named, if spec.has_others() { Use::Typed } else { Use::Unread })
@@ -51,7 +52,10 @@ impl Recipe {
     /// Returns how scoring will use each column, including the columns to `keep`.
     pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
         let text = self.variables().filter(|it| matches!(it.kind, Kind::TextLevels | Kind::Words));
-        let text = text.filter_map(|it| it.value.as_column()).chain(self.response.text_target());
+        let text = text
+            .filter(|it| !self.is_time(it))
+            .filter_map(|it| it.value.as_column())
+            .chain(self.response.text_target());
         let levels = self.conventions.levels.iter().map(|(name, naming)| {
             (name, if let Naming::Text { .. } = naming { Use::Text } else { Use::Codes })
         });

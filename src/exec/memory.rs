@@ -13,7 +13,7 @@ use crate::event::Observer;
 use crate::linalg::{Effort, Elimination, Gram, Pairs};
 use crate::solver::{Footprint, MOST_SUSPECT_ENTRIES, MOST_TRIAL_GRAM_BYTES, TableUse};
 use crate::spec::{FitSpec, Machine};
-use crate::stats::{ClassBytes, GramKind, Moments, Query, Request, RowForm, Totals};
+use crate::stats::{Dimensions, ExtraBytes, GramKind, Moments, Query, Request, RowForm, Totals};
 
 /// The memory for each term, across the solver's vectors, the copies of the list of terms and the
 /// model.
@@ -86,10 +86,27 @@ fn unmerged_pair_bytes(data: &Data) -> u64 {
     Pairs::unmerged_bytes(chunk_rows(data) as usize, columns, has_slopes) as u64
 }
 
+fn dimensions(data: &Data, terms: &Terms) -> Dimensions {
+    let (recipe, hashed) = (&data.recipe, terms.hashed().len());
+    let has_indicator = |&at: &usize| {
+        !terms.is_hashed(at) && (!recipe.features[at].is_numeric() || terms.missing(at).is_some())
+    };
+    Dimensions {
+        rows: data.catalog.rows as usize,
+        chunk_rows: chunk_rows(data) as usize,
+        batch_rows: data.catalog.reading.batch_rows.min(data.catalog.rows as usize),
+        terms: terms.count(),
+        dense: 1 + recipe.numeric_features(),
+        indicators: (0..recipe.features.len()).filter(has_indicator).count(),
+        hashed,
+        chunk_entries: hashed_levels(hashed, data) * chunk_rows(data),
+        cluster_ways: recipe.clusters.len(),
+    }
+}
+
 /// Returns the memory that one chunk's answer is likely to take.
 pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
-    let (dense, hashed, terms) =
-        (1 + data.recipe.numeric_features(), terms.hashed().len(), terms.count());
+    let dimensions @ Dimensions { dense, hashed, terms, .. } = dimensions(data, terms);
     let of_request = |request: &Request| {
         let rows = match request.keep {
             None => 6 * chunk_rows(data) * hashed_levels(hashed, data),
@@ -112,9 +129,7 @@ pub fn usual_bytes(data: &Data, terms: &Terms, query: &Query) -> u64 {
             + folds * matrices * gram
             + working_set
             + rows
-            + request.classes.as_ref().map_or(0, |it| {
-                it.bytes(terms, hashed_levels(hashed, data) * chunk_rows(data)).result
-            })
+            + request.extra_bytes(dimensions).result
     };
     query.requests.iter().map(of_request).sum()
 }
@@ -162,7 +177,7 @@ pub struct Room {
     folds: usize,
     trials: usize,
     has_trial_grams: bool,
-    of_classes: ClassBytes,
+    extra: ExtraBytes,
     pub table: Option<TableUse>,
 }
 
@@ -210,7 +225,7 @@ impl<'a> Memory<'a> {
     pub fn first_room(&self) -> Result<Room> {
         let (recipe, dense) = (&self.data.recipe, 1 + self.data.recipe.numeric_features());
         if !self.has_newton() {
-            let features = recipe.features.iter().filter(|it| it.is_always_shrunk()).count();
+            let features = recipe.features.iter().filter(|it| it.is_always_hashed()).count();
             let table = (features > 0).then_some(TableUse { bytes: 0, features, is_online: true });
             let terms = Gram::most_full(dense)
                 .max(dense + FIRST_LEVELS * usize::from(dense > Gram::most_full(dense)));
@@ -231,7 +246,10 @@ impl<'a> Memory<'a> {
     ) -> Result<Option<(Room, Budget)>> {
         let (features, is_online) = (
             terms.hashed().len(),
-            query.requests.iter().all(|it| it.table.is_none() && it.classes.is_none()),
+            query
+                .requests
+                .iter()
+                .all(|it| it.table.is_none() && it.classes.is_none() && it.absorbed.is_none()),
         );
         let table = |bytes: u64| (features > 0).then_some(TableUse { bytes, features, is_online });
         let has_room = |it: &TableUse| it.bytes >= table_bytes && table(it.bytes) == now.table;
@@ -250,17 +268,11 @@ impl<'a> Memory<'a> {
             folds: folds().map(|it| it.count).fold(now.folds, usize::max),
             trials: folds().map(|it| it.trials.len()).fold(now.trials, usize::max),
             has_trial_grams: now.has_trial_grams || folds().any(|it| it.has_trial_grams),
-            of_classes: query
+            extra: query
                 .requests
                 .iter()
-                .filter_map(|it| it.classes.as_ref())
-                .map(|it| {
-                    it.bytes(
-                        terms.count(),
-                        hashed_levels(features, self.data) * chunk_rows(self.data),
-                    )
-                })
-                .fold(now.of_classes, ClassBytes::max),
+                .map(|it| it.extra_bytes(dimensions(self.data, terms)))
+                .fold(now.extra, ExtraBytes::max),
             table: now.table.filter(has_room).or(table(table_bytes)),
         };
         let count =
@@ -272,7 +284,16 @@ impl<'a> Memory<'a> {
         // While levels still turn up, allow for some to spare, since each new plan throws away what the
         // workers read ahead.
         let spare = |bytes: u64| Room {
-            table: table(table_bytes + bytes * u64::from(is_online)),
+            table: table(
+                table_bytes
+                    + bytes
+                        * u64::from(
+                            is_online
+                                || any(|it| {
+                                    it.absorbed.as_ref().is_some_and(|it| it.effects.is_empty())
+                                }),
+                        ),
+            ),
             ..wanted
         };
         let ample = self.machine.memory_limit / 8 * SPARE_TABLE_EIGHTHS;
@@ -316,6 +337,8 @@ impl<'a> Memory<'a> {
             && room.table.is_none()
         {
             format!(". Here there are {} coefficients or more", Count(terms as u64))
+        } else if recipe.features.iter().any(|it| it.shrinks == Shrinks::Absorbed) {
+            ". Each absorbed level takes 16 bytes for each coefficient, so absorb any other column that has many levels".to_owned()
         } else if room.table.is_some() {
             ", or a lower --hash-bits".to_owned()
         } else if self.data.limits.hashes && recipe.numeric_features() < recipe.features.len() {
@@ -343,9 +366,10 @@ impl<'a> Memory<'a> {
             all.fixed += self.room_for_groups();
             all.result += self.room_for_groups() / GROUP_SHARE;
         }
-        (all.fixed, all.result) =
-            (all.fixed + room.of_classes.fixed, all.result + room.of_classes.result);
-        all.batch += room.of_classes.batch;
+        (all.fixed, all.result) = (all.fixed + room.extra.fixed, all.result + room.extra.result);
+        (all.batch, all.most_shared) =
+            (all.batch + room.extra.batch, all.most_shared + room.extra.pages);
+        all.eighths = all.eighths.max(PAGE_EIGHTHS * u64::from(room.extra.pages > 0));
         // A row is held as it is converted, selected and bound, with its loss, and with any new
         // levels until those are found to be too many.
         let row = 3 * recipe.row_bytes() + 96 + 128 * (recipe.features.len() - numeric) as u64;

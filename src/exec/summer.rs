@@ -31,7 +31,11 @@ impl<'a> Summer<'a> {
     ) -> Self {
         let (mut binder, requests) = (Binder::new(terms), || query.requests.iter());
         binder.codes_all = requests().any(|it| it.keep == Some(RowForm::ByColumn));
-        binder.gives_names = binder.codes_all || requests().any(|it| !it.enrols.is_empty());
+        binder.gives_names = binder.codes_all
+            || requests().any(|it| {
+                !it.enrols.is_empty()
+                    || it.absorbed.as_ref().is_some_and(|it| it.effects.is_empty())
+            });
         binder.needs_centres = requests().any(|it| it.coding == Coding::Full);
         Self {
             coefs: requests().map(|request| binder.coef(request)).collect(),

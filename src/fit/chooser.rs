@@ -32,7 +32,7 @@ impl Fit {
             && !loss.has_unit_dispersion()
             && !loss.is_least_squares()
         {
-            request.dispersion.get_or_insert(1.0);
+            request.wants_fitness = true;
         }
         let folds = self.chooser.cross_validation.as_ref().filter(|_| self.span() == Span::Whole);
         request.folds = folds.and_then(CrossValidation::request);

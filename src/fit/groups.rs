@@ -10,6 +10,7 @@ use crate::design::CONSTANT;
 use crate::encode::{Recipe, Terms, Variable};
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::exec::{GroupKey, GroupQuery, GroupSums};
+use crate::infer::MOST_COVARIED_IN_A_GROUP;
 use crate::linalg::Unwatched;
 use crate::model::{Member, Provenance};
 use crate::outcome::StopReason;
@@ -194,7 +195,9 @@ impl Group {
             Some(StopReason::NotConverged) => Err("the fit did not converge"),
             Some(_) => {
                 fit.check_sound().map_err(|_| DIVERGED)?;
-                let model = fit.model(recipe, terms, moments, moments.rows, Provenance::default());
+                let mut model =
+                    fit.model(recipe, terms, moments, moments.rows, Provenance::default());
+                model.covariance.take_if(|it| it.size() > MOST_COVARIED_IN_A_GROUP);
                 model.is_finite().then(|| Some(Member::new(name.to_owned(), model))).ok_or(DIVERGED)
             }
         }

@@ -92,6 +92,8 @@ impl Engine<'_> {
             seed: self.order.seed,
             shuffle: self.order.shuffle,
             information: spec.std_errors.map(|it| it.weighting(spec.objective.loss)),
+            sandwich: spec.std_errors.and_then(|it| it.sandwich()),
+            absorbs: terms.absorbs(),
             earlier_steps: 0,
             is_unsampled: false,
         }

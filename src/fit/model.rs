@@ -2,7 +2,7 @@
 
 use super::Fit;
 use crate::encode::{Recipe, Terms};
-use crate::infer::{Inference, Inferred, Measures};
+use crate::infer::Inference;
 use crate::model::{Fitted, Member, Members, Provenance, Training};
 use crate::solver::ClassSolution;
 use crate::stats::Moments;
@@ -37,26 +37,28 @@ impl Fit {
         };
         let (problem, inferred) =
             (self.problem(moments), self.inference.as_ref().and_then(Inference::result));
+        let (std_errors, count) =
+            (inferred.map_or(&[][..], |it| &it.std_errors), self.layout.terms);
         let mut model =
-            Fitted::new(recipe, terms, self.solution(moments), inferred, &problem, training);
+            Fitted::new(recipe, terms, self.solution(moments), std_errors, &problem, training);
+        (model.measures, model.absorbed) =
+            (inferred.and_then(|it| it.measures.clone()), self.solver.absorbed(&self.layout));
         model.curves.clone_from(&self.chooser.smoothing.curves);
-        let classes = self.solver.classes(&problem);
-        if let Some(all) = classes.first().and_then(|it| it.totals) {
-            model.measures = Some(Measures::of_classes(all));
-        }
-        let member = |ClassSolution { label, rows, solution, std_errors, .. }| {
+        let member = |(class, ClassSolution { label, rows, solution }): (usize, _)| {
             let training = Training { rows, rows_from: Provenance::default(), ..model.training };
-            let inferred = Inferred { std_errors, measures: None };
+            let std_errors = std_errors.get(class * count..).unwrap_or_default();
             Member::new(
                 label,
                 Fitted {
                     curves: model.curves.clone(),
-                    ..Fitted::new(recipe, terms, solution, Some(&inferred), &problem, training)
+                    ..Fitted::new(recipe, terms, solution, std_errors, &problem, training)
                 },
             )
         };
-        let all = Vec::from_iter(classes.into_iter().map(member));
+        let all = Vec::from_iter(self.solver.classes(&problem).into_iter().enumerate().map(member));
         model.members = (!all.is_empty()).then(|| Members { by: None, all }.into());
+        model.covariance =
+            inferred.and_then(|it| model.select_covariance(it.covariance.as_ref()?, &self.layout));
         model
     }
 }

@@ -43,7 +43,7 @@ impl Engine<'_> {
         let query = Query {
             rows,
             without_fold: state.fold(),
-            wants_moments: state.facts.moments.is_none(),
+            wants_moments: state.wants_moments(),
             will_repeat: state.refits.is_some()
                 || state.groups.passes > 1
                 || members.iter().any(|&at| state.fits[at].will_repeat(&self.rules)),
@@ -61,7 +61,12 @@ impl Engine<'_> {
             None => self.backend.answer(&query, &mut round)?,
         };
         match (reply, round.cut) {
-            (Reply::Answered(answer), _) => return round.update(answer, &share),
+            (Reply::Answered(answer), _) => {
+                let flow = round.update(answer, &share)?;
+                drop(query);
+                state.fits.iter_mut().for_each(|fit| fit.solver.commit());
+                return Ok(flow);
+            }
             (Reply::Interrupted, Some(is_complete)) => round.cut_short(is_complete)?,
             (Reply::Interrupted, None) => return Ok(Break(())),
             (Reply::Outgrown(features), _) => round.start_again(features),
@@ -221,8 +226,14 @@ impl Round<'_> {
     /// fitted. Only a pass that `is_complete` can tell that no row has some target or level.
     fn keep_first_pass(&mut self, is_complete: bool) -> Result<()> {
         let (State { facts, fits, pass, .. }, data) = (&mut *self.state, self.engine.data);
-        if facts.moments.is_some() {
+        // The pass's moments are gone once they have been kept.
+        if facts.moments.is_some() && (!self.query.wants_moments || pass.moments.terms.is_empty()) {
             return Ok(());
+        }
+        if facts.moments.is_some() {
+            (pass.counts.singleton, pass.counts.used) =
+                (pass.counts.used - pass.moments.rows, pass.moments.rows);
+            facts.is_recounted = true;
         }
         if pass.counts.used == 0 {
             return Err(data.no_rows(&pass.counts));

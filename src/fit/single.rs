@@ -74,6 +74,7 @@ pub(super) fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Momen
         moments,
         tolerance: spec.tolerance,
         watch: &Unwatched,
+        crew: &crate::solver::Alone,
     }
 }
 
@@ -319,7 +320,7 @@ impl Fit {
         let drift =
             advice.better.map_or(1.0, |it| advice.informed.drift_to(it, moments.mean_target()));
         self.choose((&sums, coverage), moments, drift, (watch, crew));
-        let problem = Problem { watch, ..self::problem(&self.spec, &self.layout, moments) };
+        let problem = Problem { watch, crew, ..self::problem(&self.spec, &self.layout, moments) };
         let tolerance =
             if span == Span::Sample || self.has_chosen() { advice.tolerance } else { 0.0 };
         self.solver.update(request, sums, coverage, &Problem { tolerance, ..problem })?;
@@ -333,10 +334,15 @@ impl Fit {
         }
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
+        if let Some((kind, classes)) =
+            self.spec.std_errors.zip(self.solver.take_class_information())
+        {
+            self.inference = Some(Inference::of_classes(kind, classes, &problem));
+        }
         if let Some(joint) = self.solver.take_joint_information() {
             self.inference = Some(Inference::of_joint(&joint, &problem));
         }
-        if self.solver.converged() && self.spec.objective.can_separate() {
+        if self.solver.converged() && self.spec.objective.can_separate() && !terms.absorbs() {
             self.finite_effects =
                 Some(FiniteEffects::new(self.solver.solution(&problem), &problem));
         }

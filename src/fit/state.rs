@@ -13,7 +13,7 @@ use crate::stats::{Accumulator, Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 11");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 12");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -32,6 +32,8 @@ pub struct Facts {
     pub terms: Terms,
     /// The moments of the first full pass, from which come means, scales and the weights of levels.
     pub moments: Option<Moments>,
+    /// Whether the moments and the counts have been taken again, without the rows that a fit drops.
+    pub is_recounted: bool,
     /// The row counts of the training files, from the first full pass.
     pub counts: Counts,
     /// The row counts of the files that are only for validation.
@@ -104,6 +106,7 @@ impl Engine<'_> {
         let facts = Facts {
             terms,
             moments: None,
+            is_recounted: false,
             counts,
             validation_counts,
             unmet: Vec::new(),
@@ -131,8 +134,20 @@ impl State {
     /// Tells the backend how much memory the solvers' hash tables now need.
     pub(super) fn note_table_bytes(&mut self) {
         // A list of levels is copied as it grows.
-        let listed = self.pass.partial.answer.sums.iter().map(|it| 2 * it.enrolment.bytes() as u64);
+        let listed = self
+            .pass
+            .partial
+            .answer
+            .sums
+            .iter()
+            .map(|it| (2 * it.enrolment.bytes() + it.absorbed.bytes_listed()) as u64);
         self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).chain(listed).sum();
+    }
+
+    /// Returns whether the next whole pass is to give the moments.
+    pub(super) fn wants_moments(&self) -> bool {
+        self.facts.moments.is_none()
+            || (!self.facts.is_recounted && self.fits.iter().any(|it| it.solver.drops_rows()))
     }
 
     /// Returns the fold that the fit under way lacks, if it is a refit.

@@ -37,7 +37,7 @@ impl Summed {
     pub fn widen(request: &mut Request, null_intercept: Option<f64>) {
         if Self::could_serve(request) {
             request.null = request.null.or(null_intercept);
-            request.dispersion = request.dispersion.or(Some(1.0));
+            request.wants_fitness = true;
         }
     }
 
@@ -85,7 +85,7 @@ impl Engine<'_> {
         let at_model = Request {
             table: solution.hashed.map(|it| it.request),
             null: Some(problem.null_intercept()),
-            dispersion: Some(1.0),
+            wants_fitness: true,
             weighting: Weighting::Observed { outlier_share },
             ..fit.spec.objective.request(coef, GramKind::Exact)
         };

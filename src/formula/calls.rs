@@ -9,7 +9,7 @@ use super::{Bands, BasisKind, Expr, Fault, Mention, Reference};
 
 const USUAL_KNOTS: usize = 10;
 const MOST_KNOTS: usize = 200;
-/// A polynomial of a higher degree would lose digits as SQL.
+/// The SQL of a polynomial grows by half with each degree, since SQL cannot name a step of the recurrence.
 const MOST_DEGREE: usize = 12;
 /// The most items in a list such as `c(1, 2)` or `1:9`.
 const MOST_ITEMS: usize = 10_000;
@@ -200,7 +200,11 @@ impl Parser {
             if !self.skips_keyword("right") {
                 return self.fail("after its breaks cut() takes only right=FALSE; it always has a band at each end");
             }
-            is_right = self.literal()? != Expr::Number(0.0);
+            let at = self.at();
+            is_right = match self.literal()? {
+                Expr::Number(truth) => truth != 0.0,
+                _ => return Err(Fault(at, "expected TRUE or FALSE".to_owned())),
+            };
         }
         Ok(Bands { breaks, is_right })
     }

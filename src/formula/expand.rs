@@ -16,6 +16,7 @@ pub struct Expansion {
     pub terms: Vec<Vec<usize>>,
     /// The terms whose effects are to be shrunk.
     pub shrunk: Vec<Vec<usize>>,
+    pub absorbed: Vec<Vec<usize>>,
     pub intercept: bool,
 }
 
@@ -60,6 +61,7 @@ struct Expander<'a> {
 
 pub(super) fn expand(
     right: &Node,
+    absorbed: &[Vec<usize>],
     mentioned: &[usize],
     others: &[usize],
 ) -> Result<Expansion, Fault> {
@@ -71,7 +73,16 @@ pub(super) fn expand(
         return Err(Fault(expander.at, problem.to_owned()));
     }
     terms.sort_by_key(Vec::len);
-    Ok(Expansion { terms, shrunk: expander.shrunk.written, intercept: expander.intercept })
+    let mut effects = TermSet::default();
+    effects.add(absorbed.iter().map(|term| {
+        TermSet::of(&Vec::from_iter(term.iter().map(|&it| mentioned[it]))).written.concat()
+    }));
+    Ok(Expansion {
+        terms,
+        shrunk: expander.shrunk.written,
+        absorbed: effects.written,
+        intercept: expander.intercept,
+    })
 }
 
 impl Expander<'_> {

@@ -41,7 +41,7 @@ pub struct Mention {
     pub reference: Option<Reference>,
     /// Levels with fewer rows than this are pooled.
     pub min_rows: Option<u64>,
-    /// Whether the variable follows the bar in `(1 | id)`.
+    /// Whether the variable follows a bar, as in `(1 | id)` or `y ~ x | id`.
     pub is_group: bool,
     /// Byte offset of the variable in the formula's text.
     pub at: usize,
@@ -87,6 +87,8 @@ pub struct Formula {
     /// Each column that the formula names, with its byte offset in the text.
     pub columns: Vec<(String, usize)>,
     right: Node,
+    /// The terms after the bar, each as the mentions that are crossed in it. Those come last among the mentions.
+    absorbed: Vec<Vec<usize>>,
 }
 
 impl Formula {
@@ -111,13 +113,20 @@ impl Formula {
 
     /// Returns whether the formula asks for shrunk effects, as `(1 | id)` does.
     pub fn has_shrunk(&self) -> bool {
-        self.mentions.iter().any(|it| it.is_group)
+        self.mentions[..self.absorbed.first().map_or(self.mentions.len(), |it| it[0])]
+            .iter()
+            .any(|it| it.is_group)
+    }
+
+    pub fn has_absorbed(&self) -> bool {
+        !self.absorbed.is_empty()
     }
 
     /// Expands the formula into terms. `mentioned` has the variable number of each mention, and
     /// `others` has the variables that `.` stands for.
     pub fn expand(&self, mentioned: &[usize], others: &[usize]) -> Result<Expansion> {
-        expand::expand(&self.right, mentioned, others).map_err(|fault| refuse(&self.text, fault))
+        expand::expand(&self.right, &self.absorbed, mentioned, others)
+            .map_err(|fault| refuse(&self.text, fault))
     }
 
     /// Appends to `error` the formula's text around byte `at`, with a caret under that byte.

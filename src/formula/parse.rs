@@ -7,6 +7,9 @@ use super::{Expr, Fault, Formula, Mention, Node, Operator};
 /// Deepest nesting of brackets, calls and operators. A sum of terms is flat, at any length.
 const MOST_DEPTH: usize = 256;
 
+/// The most absorbed terms, and the most variables in one.
+const MOST_ABSORBED: usize = 32;
+
 pub(super) type Parsed<T> = Result<T, Fault>;
 
 /// An expression, and the depth of its tree.
@@ -33,9 +36,10 @@ pub(super) fn formula(text: &str) -> Parsed<Formula> {
         return Err(Fault(start, "the target must use a column".to_owned()));
     }
     let right = parser.sum()?;
+    let absorbed = if parser.skips("|") { parser.absorbed()? } else { Vec::new() };
     parser.end_of_terms(&Token::End)?;
     let Parser { mentions, columns, .. } = parser;
-    Ok(Formula { text: text.to_owned(), target, mentions, columns, right })
+    Ok(Formula { text: text.to_owned(), target, mentions, columns, right, absorbed })
 }
 
 /// Parses the text that an [`Expr`] was stored as, which may have more brackets than the original.
@@ -214,6 +218,36 @@ impl Parser {
         }
     }
 
+    /// Parses what follows the bar in `y ~ x | a + b:c`. As in fixest, `b^c` is `b:c` there.
+    fn absorbed(&mut self) -> Parsed<Vec<Vec<usize>>> {
+        let mut terms: Vec<Vec<usize>> = Vec::new();
+        while terms.is_empty() || self.skips("+") {
+            let mut term = Vec::new();
+            while term.is_empty() || self.skips(":") || self.skips("^") {
+                if !matches!(self.peek(), Token::Name(_) | Token::Quoted(_)) {
+                    return self.fail(
+                        "expected a column whose levels are absorbed, as in y ~ x | firm + year",
+                    );
+                }
+                if term.len().max(terms.len()) >= MOST_ABSORBED {
+                    return self.fail(&format!(
+                        "at most {MOST_ABSORBED} terms can be absorbed, each of as many variables"
+                    ));
+                }
+                term.push(self.mentions.len());
+                self.variable()?;
+            }
+            terms.push(term);
+        }
+        self.mentions[terms[0][0]..]
+            .iter_mut()
+            .for_each(|it| (it.as_levels, it.is_group) = (true, true));
+        match self.peek() {
+        Token::End => Ok(terms),
+        _ => self.fail("after the one bar go only columns, joined by + and by : or ^; a slope for each level goes before it, as x:firm"),
+    }
+    }
+
     fn variable(&mut self) -> Parsed<Node> {
         let mention = self.mention()?;
         if mention.value.columns().is_empty() {
@@ -230,7 +264,7 @@ impl Parser {
             Token::Symbol(")") => "this ) closes nothing",
             Token::Symbol("~") => "a formula has only one ~",
             Token::Symbol("|") => {
-                "shrunk effects go in brackets, as in (1 | id), and logic goes inside I()"
+                "a bar goes after all the terms, or in brackets as in (1 | id); logic goes inside I()"
             }
             Token::Symbol("/") => "for a ratio write I(a/b), and for nesting a + a:b",
             Token::Symbol(other) if named(&OPERATORS, other).is_some() || *other == "%in%" => {

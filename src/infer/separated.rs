@@ -59,10 +59,10 @@ impl FiniteEffects {
         let effects = Vec::from_iter(separated.map(|term| (term, means[term])));
         effects.iter().for_each(|&(term, mean)| coef[term] = mean);
         layout.numeric.iter().for_each(|it| Shift::new(layout, it, 0.0, it.centre).coef(&mut coef));
-        let dispersion = (!problem.objective.loss.has_unit_dispersion()).then_some(1.0);
+
         let request = Request {
             loss: problem.objective.loss.counting_events(),
-            dispersion,
+            wants_fitness: !problem.objective.loss.has_unit_dispersion(),
             separated: effects.iter().map(|it| it.0).collect(),
             is_at_means: true,
             table: hashed.map(|it| TableRequest { uncertainty: None, ..it.request }),

@@ -18,6 +18,8 @@ const MOST_CHUNK_BYTES: u64 = 64 << 20;
 pub struct Scoring<'a> {
     pub scorer: Scorer,
     pub fit: &'a Fitted,
+    /// The model that `scorer` is of, if that has given up some features.
+    pub lightened: Option<Fitted>,
     reads: Reads,
     pub access: Access,
     inputs: &'a [PathBuf],
@@ -41,6 +43,7 @@ impl<'a> Scoring<'a> {
         Ok(Self {
             scorer,
             fit,
+            lightened: None,
             reads,
             access: Access { spec, wants, machine, host, pins: Vec::new() },
             inputs,
@@ -68,7 +71,7 @@ impl<'a> Scoring<'a> {
     ) -> Result<Lake> {
         let lake = Lake::find(self.inputs, outputs, &self.access, skipped, observer)?;
         if let Some(fit) = self.fit.without_idle(|name| !lake.has(name)) {
-            self.scorer = Scorer::new(&fit, self.reads);
+            (self.scorer, self.lightened) = (Scorer::new(&fit, self.reads), Some(fit));
         }
         Ok(lake)
     }

@@ -114,6 +114,35 @@ impl Elimination {
         Some((Self { columns, core_scales, core }, relations))
     }
 
+    /// Factorises a matrix of levels alone, whose term i + 1 has `diagonal[i]`, unless that takes over `most` entries.
+    /// The caller has set aside the memory.
+    pub fn of_pairs(
+        diagonal: &[f64],
+        pairs: &[(u32, u32, f64)],
+        most: usize,
+        watch: &dyn Watch,
+    ) -> Option<Self> {
+        struct Roomy<'a>(&'a dyn Watch);
+        impl Watch for Roomy<'_> {
+            fn goes_on(&self) -> bool {
+                self.0.goes_on()
+            }
+
+            fn has_room(&self, _: usize) -> bool {
+                true
+            }
+        }
+        let (mut zeros, layout) = (Gram::new(1, 1), Layout::of_levels(diagonal.len()));
+        zeros.grow(layout.terms);
+        let entries = Entries {
+            gram: &zeros,
+            layout: &layout,
+            ridge: &[&[0.0], diagonal].concat(),
+            blocks: Some(pairs),
+        };
+        Self::new(&entries, most, &Roomy(watch)).map(|it| it.0)
+    }
+
     /// Returns the number of entries outside the core.
     pub fn sparse_entries(&self) -> usize {
         self.columns.iter().map(|column| 1 + column.terms.len()).sum()

@@ -17,7 +17,7 @@ static POISSON_PEAKS: LazyLock<[f64; 1024]> =
 
 impl Loss {
     /// Returns the part of the log-likelihood that these rows add whatever their means.
-    pub fn likelihood_constant(self, rows: &Outcomes, dispersion: f64) -> f64 {
+    pub fn likelihood_constant(self, rows: &Outcomes) -> f64 {
         let each = rows.target.iter().enumerate().map(|(row, &y)| (y, rows.weight_of(row)));
         let peaks = &*POISSON_PEAKS;
         let peak = |y: f64| match peaks.get(y as usize) {
@@ -30,14 +30,7 @@ impl Loss {
                 .map(|(y, trials)| peak(y * trials) + peak((1.0 - y) * trials) - peak(trials))
                 .sum(),
             Family::Poisson => each.map(|(y, weight)| weight * peak(y)).sum(),
-            Family::Gamma => {
-                let of_shape = |weight: f64| peak(weight / dispersion) + (weight / dispersion).ln();
-                let usual = of_shape(1.0);
-                each.map(
-                    |(y, weight)| if weight == 1.0 { usual } else { of_shape(weight) } - y.ln(),
-                )
-                .sum()
-            }
+            Family::Gamma => each.map(|(y, weight)| -weight * y.ln()).sum(),
             _ if let Some(theta) = self.theta() => each
                 .zip(negative_binomial::peaks(theta, &rows.target))
                 .map(|((_, weight), peak)| weight * peak[0])
@@ -46,19 +39,14 @@ impl Loss {
         }
     }
 
-    /// Returns whether [`Loss::likelihood_constant`] changes with the dispersion.
-    pub fn likelihood_needs_dispersion(self) -> bool {
-        self.family == Family::Gamma
-    }
-
-    /// Returns the log-likelihood, given the `dispersion` that `constant` was summed with. There is
+    /// Returns the log-likelihood, given the number of the rows and their total `weight`. There is
     /// none for Tweedie, whose density has no closed form, or for the losses that are not meant as one.
     pub fn log_likelihood(
         self,
         deviance: f64,
         constant: f64,
-        dispersion: f64,
         rows: f64,
+        weight: f64,
     ) -> Option<f64> {
         let value = match self.family {
             Family::Gaussian => constant - 0.5 * rows * ((TAU * deviance / rows).ln() + 1.0),
@@ -66,7 +54,11 @@ impl Loss {
             | Family::Poisson
             | Family::NegativeBinomial { .. }
             | Family::Multinomial => constant - 0.5 * deviance,
-            Family::Gamma => constant - 0.5 * deviance / dispersion,
+            // As in R, the dispersion is the mean deviance, and a weight counts as so many rows.
+            Family::Gamma => {
+                constant
+                    + weight * (poisson_peak(weight / deviance) + (weight / deviance).ln() - 0.5)
+            }
             Family::Tweedie { .. }
             | Family::Huber { .. }
             | Family::Quasipoisson

@@ -22,6 +22,8 @@ pub struct Outcomes {
     pub offset: Option<Vec<f64>>,
     /// Each row's fold, if a penalty is being chosen.
     pub folds: Option<Vec<u8>>,
+    /// For each way of clustering, the key of each row's cluster, which is never 0.
+    pub clusters: Vec<Vec<u64>>,
 }
 
 impl Outcomes {
@@ -41,7 +43,7 @@ impl Outcomes {
         eta.iter_mut().zip(self.offset.iter().flatten()).for_each(|(eta, offset)| *eta += offset);
     }
 
-    /// Joins batches that have no labels, and leaves out their folds.
+    /// Joins batches that have no labels, and leaves out their folds and clusters.
     pub fn concat(parts: &[Self]) -> Self {
         let join = |of: fn(&Self) -> Option<&[f64]>| {
             parts.iter().map(of).collect::<Option<Vec<_>>>().map(|all| all.concat())
@@ -50,6 +52,7 @@ impl Outcomes {
             target: join(|it| Some(&it.target)).unwrap_or_default(),
             labels: None,
             folds: None,
+            clusters: Vec::new(),
             weight: join(|it| it.weight.as_deref()),
             offset: join(|it| it.offset.as_deref()),
         }
@@ -81,6 +84,11 @@ impl Outcomes {
         Self {
             target: pick(&self.target),
             labels: self.labels.clone(),
+            clusters: self
+                .clusters
+                .iter()
+                .map(|all| rows.iter().map(|&row| all[row as usize]).collect())
+                .collect(),
             weight: self.weight.as_ref().map(pick),
             offset: self.offset.as_ref().map(pick),
             folds: self
@@ -96,6 +104,7 @@ impl Outcomes {
         columns
             .map(|column| 8 * column.capacity())
             .chain(labels)
+            .chain(self.clusters.iter().map(|it| 8 * it.capacity()))
             .chain(self.folds.iter().map(Vec::capacity))
             .sum()
     }
@@ -111,6 +120,18 @@ pub struct RowLosses {
 }
 
 impl Loss {
+    /// Replaces the slopes and curvatures at `eta`, which lacks the offset, by those of each row's quadratic about the
+    /// mean that is halfway to its target. Iteratively reweighted least squares starts in that way.
+    pub fn linearise_halfway(self, mut eta: Vec<f64>, rows: &Outcomes, losses: &mut RowLosses) {
+        rows.add_offsets(&mut eta);
+        for (row, (eta, &y)) in eta.into_iter().zip(&rows.target).enumerate() {
+            let halfway = self.link.eta(0.5 * (y + self.link.mu(eta)));
+            let RowLoss { slope, information, .. } = self.at(halfway, y);
+            (losses.slope[row], losses.curvature[row]) =
+                (slope + information * (eta - halfway), information);
+        }
+    }
+
     /// Returns each row's loss, given `eta` without the offset. Under a robust loss an outlier is
     /// given `outlier_share` of the curvature with which a step could not overshoot.
     pub fn at_rows(self, mut eta: Vec<f64>, rows: &Outcomes, outlier_share: f64) -> RowLosses {

@@ -6,9 +6,8 @@ use super::{
     Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedNesting, FittedTable, Member,
     Training,
 };
-use crate::design::CONSTANT;
+use crate::design::{Absorbed, CONSTANT};
 use crate::encode::{Recipe, Response, Terms};
-use crate::infer::Inferred;
 
 use crate::linalg::Nesting;
 use crate::solver::{Path, Problem, Solution, separated_levels};
@@ -19,19 +18,22 @@ impl Fitted {
         recipe: &Recipe,
         terms: &Terms,
         mut solution: Solution,
-        inferred: Option<&Inferred>,
+        std_errors: &[Option<f64>],
         problem: &Problem,
         training: Training,
     ) -> Self {
         let (moments, coding) = (problem.moments, problem.layout.coding);
         let is_reference = terms.move_off_references(coding, &mut solution.coef);
         let mut separated = vec![false; terms.count()];
-        separated_levels(problem).into_iter().for_each(|(term, _)| separated[term] = true);
+        // A level whose rows were all dropped is aliased.
+        separated_levels(problem).into_iter().for_each(|(term, _)| {
+            separated[term] = !(terms.absorbs() && moments.terms[term].weight == 0.0)
+        });
         solution.separated.iter().for_each(|&term| separated[term] = true);
         let estimate = |term: usize| Estimate {
             // Adding zero turns −0 into 0.
             estimate: solution.coef[term] + 0.0,
-            std_error: inferred.and_then(|it| it.std_errors[term].filter(|_| !separated[term])),
+            std_error: std_errors.get(term).copied().flatten().filter(|_| !separated[term]),
             weight: moments.terms[term].weight,
             aliased: solution.aliased[term] && solution.coef[term] == 0.0,
             separated: separated[term],
@@ -50,6 +52,8 @@ impl Fitted {
                     deviation: (square - mean * mean).max(0.0).sqrt().min(f64::MAX),
                     slope: Estimate { weight, ..estimate(column.term) },
                 }
+            } else if terms.absorbs() && terms.is_hashed(at) {
+                Effect::Hashed { scale: 1.0 }
             } else if let Some(hashing) = solution.hashed.as_ref().filter(|_| terms.is_hashed(at)) {
                 Effect::Hashed { scale: hashing.request.scales[at] }
             } else {
@@ -91,7 +95,10 @@ impl Fitted {
             members: None,
             curves: Vec::new(),
             path: Vec::new(),
-            measures: inferred.and_then(|it| it.measures.clone()),
+            measures: None,
+            absorbed: None,
+            covariance: None,
+            cluster_by: recipe.clusters.clone(),
             hashed: solution.hashed.map(|it| FittedTable {
                 bits: terms.hash_bits,
                 prior_rows: it.priors.iter().map(|it| it.rows).fold(f64::MAX, f64::min),
@@ -132,6 +139,8 @@ impl Fitted {
             .map(|name| 256 + 4 * name.len() as u64);
         names.chain(means).sum::<u64>()
             + self.hashed.as_ref().map_or(0, table)
+            + self.absorbed.as_ref().map_or(0, Absorbed::bytes) as u64
+            + self.covariance.as_ref().map_or(0, |it| 24 * it.lower.len() as u64)
             + self.members.iter().flat_map(|it| &it.all).map(Member::bytes).sum::<u64>()
             + self.posterior.as_ref().map_or(0, |it| it.past.bytes())
     }
@@ -139,6 +148,9 @@ impl Fitted {
     pub fn is_finite(&self) -> bool {
         self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
             && self.has_sound_members()
+            && self.intercept.is_none_or(|it| it.estimate.is_finite())
+            && self.absorbed.as_ref().is_none_or(Absorbed::is_sound)
+            && self.has_sound_covariance()
             && self.nested.iter().all(|it| {
                 it.child.max(it.parent) < self.features.len()
                     && it.mean_effects.values().all(|mean| mean.is_finite())

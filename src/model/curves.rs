@@ -147,6 +147,27 @@ impl Fitted {
         self.all_curves().filter(|it| matches!(it.basis, Basis::Spline { .. })).map(of).collect()
     }
 
+    /// Returns the splines whose training values can't all lie near their knots, since they are too spread out. Values
+    /// from a to b have a variance of at most (b − mean)(mean − a).
+    pub fn outgrown_splines(&self) -> Vec<String> {
+        let of = |last: usize| {
+            let curve = self.curve(last).filter(|it| matches!(it.basis, Basis::Spline { .. }))?;
+            // The first function is a straight line.
+            let Effect::Numeric { mean, deviation, .. } =
+                self.features[last + 1 - curve.coef.len()].effect
+            else {
+                return None;
+            };
+            let marks = curve.basis.landmarks();
+            let [low, high] = [marks[0], marks[marks.len() - 1]].map(|it| curve.basis.at(&[it])[0]);
+            let margin = 0.1 * (high - low);
+            (deviation * deviation > (high + margin - mean) * (mean - low + margin)
+                && deviation > 0.0)
+                .then_some(curve.name)
+        };
+        (0..self.features.len()).filter_map(of).collect()
+    }
+
     /// Returns how many of the coefficients that are not aliased the splines' penalties take back.
     pub(super) fn freedom_lost(&self) -> f64 {
         let is_counted = |it: &&FittedFeature| {

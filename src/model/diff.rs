@@ -91,7 +91,10 @@ impl Fitted {
         let (mut old, original, mut new) = (self.clone(), new, new.clone());
         rebase::align(&mut old, &mut new);
         let places: HashMap<_, _> = self.shrunk().map(|at| (&self.features[at].name, at)).collect();
-        for at in Vec::from_iter(new.shrunk().filter(|_| with_shrunk)) {
+        for at in Vec::from_iter(
+            new.shrunk()
+                .filter(|_| with_shrunk && old.absorbed.is_none() && new.absorbed.is_none()),
+        ) {
             let Some(&before) = places.get(&new.features[at].name) else { continue };
             if let Some(both) = old.with_levels(before).zip(new.with_levels(at)) {
                 (old.features[before], new.features[at]) = both;
@@ -118,6 +121,11 @@ impl Fitted {
         changes.sort_by(|a, b| b.0.total_cmp(&a.0));
         let of_references = (is_alike && references[0] != references[1])
             .then(|| "the two models' coefficients are measured from different classes, and are not compared".to_owned());
+        let unlike = new.features.iter().filter(|it| {
+            !it.is_in_curve() && olds.contains_key(&it.name) && has_other_basis(it, &old, &new)
+        });
+        let unlike = Vec::from_iter(unlike.map(|it| &it.name));
+        let of_bases = (!unlike.is_empty()).then(|| format!("the two models have different polynomials in these interactions, which are not compared: {}", crate::error::listed(unlike)));
         let of_targets =
             (!is_alike).then(|| format!("the old model is {was}, and the new is {is}"));
         Diff {
@@ -144,6 +152,7 @@ impl Fitted {
             warnings: of_targets
                 .into_iter()
                 .chain(of_references)
+                .chain(of_bases)
                 .map(|it| WarningCode::ModelsDiffer.says(it))
                 .collect(),
         }
@@ -237,12 +246,16 @@ fn changes(old: &Fitted, new: &Fitted) -> Vec<(f64, Change)> {
             },
         ))
     };
-    let is_unlike = |text: String| old.basis(&text) != new.basis(&text);
-    let is_hidden = |it: &FittedFeature| {
-        it.is_in_curve()
-            || it.variables.iter().any(|it| it.value.is_basis() && is_unlike(it.value.to_string()))
-    };
-    new.estimates_but(is_hidden).filter(|it| !it.2).filter_map(change).collect()
+    new.estimates_but(|it| it.is_in_curve() || has_other_basis(it, old, new))
+        .filter(|it| !it.2)
+        .filter_map(change)
+        .collect()
+}
+
+fn has_other_basis(feature: &FittedFeature, old: &Fitted, new: &Fitted) -> bool {
+    let mut bases =
+        feature.variables.iter().filter(|it| it.value.is_basis()).map(|it| it.value.to_string());
+    bases.any(|it| old.basis(&it) != new.basis(&it))
 }
 
 fn mean_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {

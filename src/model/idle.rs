@@ -47,6 +47,10 @@ impl Fitted {
         };
         fit.features = kept.iter().map(|&at| self.features[at].clone()).collect();
         fit.nested = fit.nested.into_iter().filter_map(renumbered).collect();
+        fit.absorbed.iter_mut().for_each(|it| it.slots = it.slots.renumbered(place).into());
+        if !fit.has_sound_covariance() {
+            fit.covariance = None;
+        }
         if let Some(hashed) = &mut fit.hashed {
             hashed.table = Table {
                 slots: hashed.table.slots.renumbered(place).into(),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Effect, Estimate, Fitted, FittedFeature, FittedTable, Training};
 use crate::design::{Floats, Table};
 use crate::encode::{Response, Variable};
-use crate::infer::Measures;
+use crate::infer::{Covariance, Measures};
 use crate::solver::CurveFit;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,6 +33,7 @@ pub struct Member {
     /// A class's weights for the levels in the model's table.
     pub weights: Option<Arc<Floats>>,
     pub curves: Vec<CurveFit>,
+    pub covariance: Option<Covariance>,
 }
 
 impl Member {
@@ -52,6 +53,7 @@ impl Member {
             intercept: fit.intercept,
             effects,
             curves: fit.curves,
+            covariance: fit.covariance,
             weights: fit.hashed.map(|it| it.table.weights),
         }
     }
@@ -80,6 +82,7 @@ impl Member {
             + 128 * self.estimates().count()
             + names.sum::<usize>()
             + self.curves.iter().map(|it| 32 + 16 * it.covariance.len()).sum::<usize>()
+            + self.covariance.as_ref().map_or(0, |it| 8 * (it.lower.len() + it.size()))
             + self.weights.as_ref().map_or(0, |it| 4 * it.0.len())) as u64
     }
 }
@@ -145,6 +148,9 @@ impl Fitted {
             posterior: None,
             members: None,
             curves: member.curves.clone(),
+            covariance: member.covariance.clone(),
+            absorbed: None,
+            cluster_by: Vec::new(),
             path: Vec::new(),
         }
     }
@@ -159,6 +165,10 @@ impl Fitted {
                 it.weights.as_ref().map(|it| it.0.iter().filter(|it| it.is_finite()).count());
             weights == self.hashed.as_ref().map(|it| it.table.slots.count())
                 && it.effects.len() == self.features.len()
+                && it.covariance.as_ref().is_none_or(|own| {
+                    own.is_sound()
+                        && own.size() == it.estimates().filter(|it| it.std_error.is_some()).count()
+                })
                 && self.features.iter().zip(&it.effects).all(is_alike)
                 && it.estimates().all(|it| it.estimate.is_finite())
         };

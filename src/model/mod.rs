@@ -1,9 +1,11 @@
 //! The fitted model.
 
 mod build;
+mod covariance;
 mod curves;
 mod diff;
 mod idle;
+mod intervals;
 mod members;
 mod posterior;
 mod predictor;
@@ -23,8 +25,10 @@ mod warm_start;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use covariance::TermTest;
 pub use curves::{CurveChange, CurvePoint, SmoothSummary};
 pub use diff::{Change, Diff, Drift};
+pub(crate) use intervals::Intervals;
 pub use members::{Member, Members};
 pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
 pub use provenance::Provenance;
@@ -32,12 +36,14 @@ pub(crate) use score::{Scorer, Unmet, UnseenCounts};
 pub(crate) use scored::Scored;
 pub(crate) use scores::{LabelType, Scores, probability_name};
 use serde::{Deserialize, Serialize};
-pub use shrunk::{HashedSummary, ShrunkSummary};
+pub use shrunk::{AbsorbedSummary, HashedSummary, ShrunkSummary};
 pub use summary::{Coefficient, GroupSummary, Summary};
 pub use vetting::{Standing, Standout, Vetting};
 
+use crate::design::Absorbed;
 use crate::design::Table;
 use crate::encode::{Conventions, Feature, Response, Variable};
+use crate::infer::Covariance;
 
 use crate::infer::Measures;
 use crate::outcome::StopReason;
@@ -64,6 +70,12 @@ pub struct Fitted {
     /// The measures of fit, which are known only if the standard errors are.
     pub measures: Option<Measures>,
     pub hashed: Option<FittedTable>,
+    /// The absorbed features' effects. Those features are [`Effect::Hashed`], and the intercept is their mean.
+    pub absorbed: Option<Absorbed>,
+    /// The covariance of the estimates that have standard errors, unless they are too many.
+    pub covariance: Option<Covariance>,
+    /// The columns by which the standard errors are clustered.
+    pub cluster_by: Vec<String>,
     /// For each categorical feature, the features that it is nested in, finest first.
     pub nested: Vec<FittedNesting>,
     pub members: Option<Arc<Members>>,

@@ -18,11 +18,12 @@ use crate::spec::Missing;
 
 pub struct Scorer {
     pub recipe: Recipe,
-    terms: Terms,
+    pub(super) terms: Terms,
     coef: Vec<f64>,
     pub(super) fallbacks: Vec<Fallback>,
     nested: Vec<Nested>,
     table: Option<Table>,
+    absorbed: Option<crate::design::Absorbed>,
     /// For each hashed feature, the factor that turns its weights into coefficients.
     scales: Vec<f64>,
     guides: HashMap<String, Guide>,
@@ -187,6 +188,7 @@ impl Scorer {
             coef,
             fallbacks,
             table,
+            absorbed: fit.absorbed.clone(),
             scales,
             guides: fit.guides(),
         }
@@ -200,7 +202,11 @@ impl Scorer {
     /// Returns the memory that the model takes in all its forms, and that binding a batch adds.
     pub fn bytes(&self) -> (u64, u64) {
         let of_table = |it: &Table| (3 * it.slots.bytes() + 24 * it.slots.count()) as u64;
-        let (terms, table) = (self.terms.count() as u64, self.table.as_ref().map_or(0, of_table));
+        let (terms, table) = (
+            self.terms.count() as u64,
+            self.table.as_ref().map_or(0, of_table)
+                + self.absorbed.as_ref().map_or(0, |it| 2 * it.bytes() as u64),
+        );
         (3 * self.terms.bytes() as u64 + 256 * terms + table + self.member_bytes, 16 * terms)
     }
 
@@ -254,8 +260,12 @@ impl Scorer {
 
     /// Adds a shrunk column's effects to `eta`, and returns the slots of its levels.
     fn add_hashed(&self, column: &Coded, eta: &mut [f64], unseen: &mut UnseenCounts) -> Vec<u32> {
-        let Some(table) = &self.table else { return Vec::new() };
-        let indices = table.add_effects(column, self.scales[column.feature], eta);
+        let indices = match (&self.table, &self.absorbed) {
+            (Some(table), _) => table.add_effects(column, self.scales[column.feature], eta),
+            (None, absorbed) => {
+                absorbed.as_ref().map_or(Vec::new(), |it| it.add_effects(column, eta))
+            }
+        };
         // Unseen words and tags are expected, so they are not counted.
         if column.rows.is_none() && indices.contains(&ABSENT) {
             let rows =
@@ -334,6 +344,9 @@ impl Scorer {
             let outcome = match feature.is_numeric() {
                 _ if is_null && self.recipe.missing == Missing::Drop => {
                     "the model was trained with --missing drop, so the prediction is null"
+                }
+                _ if is_hashed && self.absorbed.is_some() => {
+                    "using the mean effect, as for a level that training skipped as a singleton"
                 }
                 _ if is_hashed => "using no effect, which is that of the average level",
                 true => "using the training mean",

@@ -1,10 +1,11 @@
-//! A model's shrunk terms: their priors, and their levels by name.
+//! A model's shrunk and absorbed terms: any priors, and their levels by name.
 
 use serde::Serialize;
 
 use super::{
     Coefficient, Effect, Estimate, Fitted, FittedFeature, FittedLevel, FittedTable, Model, Summary,
 };
+use crate::design::{Run, Slots};
 use crate::error::{Count, Error, ErrorKind, Result, listed};
 use crate::solver::MOST_NAMED_LEVELS;
 
@@ -36,8 +37,19 @@ pub struct ShrunkSummary {
     pub prior_sd: Option<f64>,
 }
 
+/// One absorbed term.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct AbsorbedSummary {
+    /// The term's name, such as `firm` or `exporter:year`.
+    pub name: String,
+    /// The number of its levels in the rows that were used.
+    pub levels: u64,
+}
+
 impl Model {
-    /// Returns the summary in which `coefficients` are the levels of the shrunk term `name`.
+    /// Returns the summary in which `coefficients` are the levels of the shrunk or absorbed term `name`. The effects of
+    /// the first absorbed term include the model's constant.
     pub fn levels(&self, name: &str) -> Result<Summary> {
         let fit = &self.0;
         let Some(at) = fit.shrunk().find(|&at| fit.features[at].name == name) else {
@@ -47,11 +59,16 @@ impl Model {
             };
             return Err(Error::new(
                 ErrorKind::Model,
-                format!("the model has no shrunk term {name:?}; {known}"),
+                format!("the model has no shrunk or absorbed term {name:?}; {known}"),
             ));
         };
         let of = |fit: &Fitted, class: Option<&String>| {
-            let features = vec![fit.with_levels(at).ok_or_else(|| fit.nameless(at))?];
+            let constant = fit
+                .intercept
+                .filter(|_| fit.absorbed.is_some() && fit.shrunk().next() == Some(at))
+                .map_or(0.0, |it| it.estimate);
+            let features =
+                vec![fit.with_levels_above(at, constant).ok_or_else(|| fit.nameless(at))?];
             let all = Fitted { intercept: None, features, hashed: None, ..fit.clone() }
                 .own_summary()
                 .coefficients;
@@ -67,12 +84,36 @@ impl Model {
                 .collect::<Result<Vec<_>>>()?
                 .concat(),
         };
-        Ok(Summary { coefficients, std_errors: None, ..fit.summary() })
+        Ok(Summary { coefficients, std_errors: None, terms: Vec::new(), ..fit.summary() })
     }
 }
 
 impl Fitted {
-    /// Returns the places of the shrunk features.
+    /// Returns where the levels of the shrunk or absorbed features are.
+    pub(super) fn slots(&self) -> Option<&Slots> {
+        self.hashed
+            .as_ref()
+            .map(|it| &*it.table.slots)
+            .or(self.absorbed.as_ref().map(|it| &*it.slots))
+    }
+
+    pub(super) fn absorbed_summary(&self) -> Vec<AbsorbedSummary> {
+        let Some(absorbed) = &self.absorbed else { return Vec::new() };
+        let of = |(at, run): (usize, &Run)| {
+            let separated = absorbed
+                .separated
+                .iter()
+                .filter(|&&it| run.range().contains(&(it as usize)))
+                .count();
+            AbsorbedSummary {
+                name: self.features[at].name.clone(),
+                levels: (run.keys.count() - separated) as u64,
+            }
+        };
+        absorbed.slots.runs().map(of).collect()
+    }
+
+    /// Returns the places of the shrunk or absorbed features.
     pub(super) fn shrunk(&self) -> impl Iterator<Item = usize> {
         (0..self.features.len())
             .filter(|&at| matches!(self.features[at].effect, Effect::Hashed { .. }))
@@ -80,16 +121,28 @@ impl Fitted {
 
     /// Returns a shrunk feature with a coefficient for each level, if their names are known.
     pub(super) fn with_levels(&self, at: usize) -> Option<FittedFeature> {
-        let (fitted, table) = (&self.features[at], &self.hashed.as_ref()?.table);
-        let (&Effect::Hashed { scale }, run) = (&fitted.effect, table.slots.run(at)?) else {
+        self.with_levels_above(at, 0.0)
+    }
+
+    fn with_levels_above(&self, at: usize, constant: f64) -> Option<FittedFeature> {
+        let fitted = &self.features[at];
+        let (&Effect::Hashed { scale }, run) = (&fitted.effect, self.slots()?.run(at)?) else {
             return None;
         };
-        let estimate = |slot: usize| Estimate {
-            estimate: scale * f64::from(table.weights.0[slot]) + 0.0,
-            std_error: None,
-            weight: 1.0,
-            aliased: false,
-            separated: false,
+        let estimate = |slot: usize| {
+            let (estimate, separated) = match (&self.hashed, &self.absorbed) {
+                (Some(hashed), _) => (scale * f64::from(hashed.table.weights.0[slot]), false),
+                (None, all) => all.as_ref().map_or((0.0, false), |it| {
+                    (it.effects[slot], it.separated.binary_search(&(slot as u32)).is_ok())
+                }),
+            };
+            Estimate {
+                estimate: estimate + constant,
+                std_error: None,
+                weight: 1.0,
+                aliased: false,
+                separated,
+            }
         };
         let named =
             run.keys.names()?.zip(run.range()).filter_map(|(name, slot)| Some((name?, slot)));

@@ -28,22 +28,19 @@ impl Fitted {
                     .for_each(|(column, level)| take(column, &level)),
             };
             fitted.levels().iter().for_each(|it| take_key(&it.level));
-            let Some(table) = self
-                .hashed
-                .as_ref()
-                .map(|it| &it.table)
+            let Some(slots) = self
+                .slots()
                 .filter(|_| shrunk_too && matches!(fitted.effect, Effect::Hashed { .. }))
             else {
                 continue;
             };
-            match table.slots.run(at).and_then(|it| it.keys.names()) {
+            match slots.run(at).and_then(|it| it.keys.names()) {
                 Some(names) => names.flatten().for_each(take_key),
                 None if feature.is_product() => {}
                 None => {
                     let has = |word: &&str| {
-                        table
-                            .weights_of(at, &[Hasher::new(&fitted.name).hash(Some(word))])
-                            .all(|it| it.is_some())
+                        slots.find(at, &[Hasher::new(&fitted.name).hash(Some(word))])
+                            != [crate::design::ABSENT]
                     };
                     NullWords::ALL.words().filter(has).for_each(take_key);
                 }

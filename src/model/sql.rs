@@ -138,6 +138,21 @@ impl Fitted {
             let named = is_shrunk
                 .then(|| fit.with_levels(at).ok_or_else(|| fit.nameless(at)))
                 .transpose()?;
+            let is_timed = |it: &Variable| {
+                it.value.as_column().is_some_and(|name| {
+                    fit.conventions.as_ref().is_some_and(|it| it.zones.contains_key(name))
+                })
+            };
+            if named.as_ref().is_some_and(|it| {
+                it.variables.iter().any(is_timed)
+                    && it.levels().iter().any(|it| it.level.contains(':'))
+            }) {
+                return Err(Error::new(
+                    ErrorKind::Model,
+                    "has timestamps as levels, which have no one spelling in SQL",
+                )
+                .in_column(&fit.features[at].name));
+            }
             parts.push(named.as_ref().unwrap_or(&fit.features[at]).sql(
                 fit,
                 fallback,

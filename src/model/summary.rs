@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::significance::NullDistribution;
+use super::{AbsorbedSummary, TermTest};
 use super::{
     Effect, Estimate, Fitted, FittedFeature, HashedSummary, Member, Model, ShrunkSummary,
     SmoothSummary,
@@ -73,6 +73,21 @@ pub struct Summary {
     /// Each of those features, with its prior. [`Model::levels`] lists its levels.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub shrunk: Vec<ShrunkSummary>,
+    /// The absorbed terms, which take the place of the intercept. [`Model::levels`] lists one's levels.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub absorbed: Vec<AbsorbedSummary>,
+    /// Under least squares, the share that the coefficients explain of what the absorbed terms leave.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within_r2: Option<f64>,
+    /// The Wald test of each term.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub terms: Vec<TermTest>,
+    /// The columns by which the standard errors are clustered.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<String>,
+    /// The number of clusters in each of those.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<u64>,
     /// How the standard errors were estimated.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub std_errors: Option<StdErrors>,
@@ -185,7 +200,7 @@ impl Model {
                 listed(all.iter().map(|it| &it.name))
             ))
         })?;
-        Ok(self.0.of_member(member).own_summary())
+        Ok(self.0.of_member(member).summary())
     }
 }
 
@@ -217,7 +232,11 @@ impl Fitted {
             all.extend(fitted.missing.map(|missing| (feature.missing_name(), missing, false)));
             all
         });
-        self.intercept.map(|it| ("(intercept)".to_owned(), it, false)).into_iter().chain(features)
+        self.intercept
+            .filter(|_| self.absorbed.is_none())
+            .map(|it| ("(intercept)".to_owned(), it, false))
+            .into_iter()
+            .chain(features)
     }
 
     pub fn separated(&self) -> Vec<String> {
@@ -230,7 +249,7 @@ impl Fitted {
     }
 
     pub fn summary(&self) -> Summary {
-        let mut summary = self.own_summary();
+        let mut summary = Summary { terms: self.term_tests(), ..self.own_summary() };
         let coefficients = |member| self.of_member(member).own_summary().coefficients.into_iter();
         if let Some((by, groups)) = self.groups() {
             summary.by = Some(by.name.clone());
@@ -275,9 +294,10 @@ impl Fitted {
         let (loss, training, measures) =
             (self.response.loss, &self.training, self.measures.as_ref());
         let rank = |it: &Measures| it.rank as f64 - self.freedom_lost();
-        let freedom = measures.map(|it| training.rows.saturating_sub(rank(it).round() as u64));
+
         let parameter = |name| loss.family().parameter().filter(|it| it.0 == name).map(|it| it.1);
-        let errors = NullDistribution::new(freedom.filter(|_| !loss.has_unit_dispersion()));
+        let errors = self.null_distribution();
+        let critical = errors.critical(0.95);
         let coefficient = |(name, Estimate { estimate, std_error, aliased, separated, .. }, _)| {
             let statistic = std_error.map(|it| estimate / it).filter(|it| it.is_finite());
             Coefficient {
@@ -290,7 +310,7 @@ impl Fitted {
                 std_error,
                 statistic,
                 p_value: statistic.map(|it| errors.p_value(it)),
-                interval: std_error.map(|it| [-it, it].map(|it| estimate + errors.critical * it)),
+                interval: std_error.map(|it| [-it, it].map(|it| estimate + critical * it)),
             }
         };
         let has_errors =
@@ -325,7 +345,12 @@ impl Fitted {
             std_errors: measures
                 .map(|it| it.std_errors)
                 .or(has_errors.then_some(StdErrors::Classical)),
-            degrees_of_freedom: freedom,
+            degrees_of_freedom: self.residual_freedom(),
+            absorbed: self.absorbed_summary(),
+            within_r2: self.absorbed.as_ref().and_then(|it| it.within_r2),
+            terms: Vec::new(),
+            cluster_by: self.cluster_by.clone(),
+            clusters: measures.map_or(Vec::new(), |it| it.clusters.clone()),
             dispersion: measures.and_then(|it| it.dispersion),
             pearson_dispersion: measures.and_then(|it| it.pearson_dispersion),
             log_likelihood: measures.and_then(|it| it.log_likelihood),

@@ -23,7 +23,7 @@ const MOST_RUNAWAY_STEPS: u32 = 6;
 /// Where all that is left to gain is the loss of runaway rows, a Newton step divides that by e, and
 /// the distance by √e. A step that follows such a one is made this many times as long.
 pub const RUNAWAY_STRIDE: f64 = 4.0;
-const RUNAWAY_RATIOS: Range<f64> = 0.55..0.67;
+pub const RUNAWAY_RATIOS: Range<f64> = 0.55..0.67;
 const RUNAWAY_DRIFT: f64 = 2.5;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -2,12 +2,12 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Problem;
 use super::identification::Identification;
 use super::structure::Structure;
+use super::{ClassTotals, Problem};
 use crate::design::Layout;
 use crate::linalg::{Effort, Gram, Inverse, System};
-use crate::stats::{Fitness, Request};
+use crate::stats::{ClusterScores, Fitness, Request};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Information {
@@ -20,9 +20,36 @@ pub struct Information {
     pub null_deviance: Option<f64>,
     pub weight: f64,
     pub fitness: Fitness,
-    /// The dispersion with which `fitness` was summed.
-    pub summed_dispersion: f64,
+    pub absorption: Option<Absorption>,
     /// A request for sums at the optimum, in the precision that the columns need.
+    pub at_optimum: Request,
+}
+
+/// What the middle of a sandwich estimate is summed over.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Sandwich {
+    Rows,
+    Clusters,
+}
+
+/// What the standard errors of a fit with absorbed effects need besides. Its last pass has summed any scores.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Absorption {
+    /// For each effect, its number of levels, and whether those are nested in clusters.
+    pub levels: Vec<(usize, bool)>,
+    pub meat: Option<Gram>,
+    pub clusters: ClusterScores,
+}
+
+/// The information of a multinomial's entries.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClassInformation {
+    pub inverse: Inverse,
+    pub entries: usize,
+    /// Each coefficient that has a standard error, as a combination of the entries. It comes after its number, which
+    /// counts through the terms of each class in turn.
+    pub reported: Vec<(usize, Vec<(usize, f64)>)>,
+    pub totals: ClassTotals,
     pub at_optimum: Request,
 }
 

@@ -37,6 +37,14 @@ pub trait Solver {
         problem: &Problem,
     ) -> Result<(), Diverged>;
 
+    /// Finishes an update, now that it will not be undone and the request has been freed.
+    fn commit(&mut self) {}
+
+    /// Returns whether the solver's requests leave out rows that the first pass had.
+    fn drops_rows(&self) -> bool {
+        false
+    }
+
     /// Offers a warm start. It is offered again before each request and each update, with the terms
     /// that are known by then, until the solver is done with it.
     fn start_from(&mut self, start: Coefficients, layout: &Layout) -> Uptake;
@@ -121,8 +129,18 @@ pub trait Solver {
         Vec::new()
     }
 
+    /// Returns the absorbed effects as they stand, if there are any.
+    fn absorbed(&self, _: &Layout) -> Option<crate::design::Absorbed> {
+        None
+    }
+
     /// Hands over what standard errors need, once the fit has converged, if they were wanted.
     fn take_information(&mut self) -> Option<Information> {
+        None
+    }
+
+    /// Does the same for a multinomial.
+    fn take_class_information(&mut self) -> Option<super::ClassInformation> {
         None
     }
 

@@ -1,6 +1,7 @@
 //! The solvers. None reads data: each is a serialisable state machine that says which rows it wants
 //! next and what to sum over them, and is handed the merged sums. [`Solver`] is that contract.
 
+mod absorbed;
 mod choice;
 mod convergence;
 mod crew;
@@ -40,6 +41,7 @@ mod working_set;
 
 use std::ops::{Deref, DerefMut};
 
+use absorbed::Absorbing;
 pub use choice::{
     Auto, CrossValidation, CurveFit, MOST_TRIAL_GRAM_BYTES, Path, PathPoint, Smoothing,
 };
@@ -49,7 +51,7 @@ use gd::Gd;
 use hashed::Hashed;
 pub use hashed::{FittedPrior, MOST_LEVELS_FOR_ERRORS, MOST_NAMED_LEVELS};
 pub use hessian::inverse_form;
-pub use information::{Information, JointInformation};
+pub use information::{Absorption, ClassInformation, Information, JointInformation, Sandwich};
 pub use interface::{
     Abilities, Coefficients, Coverage, Diverged, Feeding, Quadratic, Share, Solution, Solver, Span,
     Uptake,
@@ -88,6 +90,10 @@ pub struct Setting {
     pub shuffle: bool,
     /// The weighting of the [`Information`] that standard errors need, if they are wanted.
     pub information: Option<Weighting>,
+    /// The scores that they need, if they are a sandwich.
+    pub sandwich: Option<Sandwich>,
+    /// Whether the hashed columns are absorbed effects.
+    pub absorbs: bool,
     /// The steps that another run had taken, from which a schedule goes on.
     pub earlier_steps: u64,
     /// Whether the fit's sums will be kept for a later update.
@@ -106,6 +112,7 @@ pub enum AnySolver {
     Gd(Box<Gd>),
     Newton(Newton),
     Multinomial(Box<Multinomial>),
+    Absorbing(Box<Absorbing>),
 }
 
 impl AnySolver {
@@ -114,6 +121,7 @@ impl AnySolver {
             _ if objective.loss.has_classes() => {
                 Self::Multinomial(Multinomial::new(objective, setting).into())
             }
+            _ if setting.absorbs => Self::Absorbing(Absorbing::new(objective, setting).into()),
             (Method::Sgd | Method::Newton, Some(bits)) => {
                 Self::Hashed(Hashed::new(objective, bits, setting))
             }
@@ -133,6 +141,7 @@ impl Deref for AnySolver {
             Self::Hashed(solver) => solver,
             Self::Gd(solver) => &**solver,
             Self::Multinomial(solver) => &**solver,
+            Self::Absorbing(solver) => &**solver,
             Self::Newton(solver) => solver,
         }
     }
@@ -145,6 +154,7 @@ impl DerefMut for AnySolver {
             Self::Hashed(solver) => solver,
             Self::Gd(solver) => &mut **solver,
             Self::Multinomial(solver) => &mut **solver,
+            Self::Absorbing(solver) => &mut **solver,
             Self::Newton(solver) => solver,
         }
     }

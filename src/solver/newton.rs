@@ -65,8 +65,7 @@ struct Passes {
     /// Whether the backend keeps sums, which it can only do with a full Gram matrix.
     is_full: bool,
     null: NullModel,
-    /// Pearson's estimate of the dispersion, from the last pass.
-    dispersion: f64,
+
     /// The deviance at the coefficients now, if that is known.
     deviance: Option<f64>,
     information: Option<Information>,
@@ -101,7 +100,7 @@ impl Solver for Newton {
             NewtonPhase::Passing(passes) => passes.request(),
             NewtonPhase::Unstarted => Request {
                 null: self.information.map(|_| 0.0),
-                dispersion: self.information.map(|_| 1.0),
+                wants_fitness: self.information.is_some(),
                 ..self.objective.request(Vec::new(), GramKind::Exact)
             },
         }
@@ -270,7 +269,7 @@ impl Passes {
                 && (is_small || needs_precision(&hessian, true, problem)),
             is_full: abilities.keeps_sums,
             null: NullModel::new(problem),
-            dispersion: 1.0,
+
             deviance: None,
             information: None,
         }
@@ -292,7 +291,7 @@ impl Passes {
         }
         if let Some(weighting) = self.wanted {
             request.null = request.null.or(Some(self.null.intercept));
-            request.dispersion = Some(self.dispersion);
+            request.wants_fitness = true;
             if self.is_at_optimum {
                 request.weighting = weighting;
             }
@@ -420,10 +419,7 @@ impl Passes {
         let (loss, was_precise) = (self.objective.loss, self.is_precise);
         self.is_precise = self.has_precision
             && needs_precision(&solved.hessian, !self.descent.identification.is_settled(), problem);
-        let rank = problem.layout.order.len() - self.descent.identification.structure.aliased.len();
-        let freedom = problem.residual_freedom(rank).max(1.0);
-        let summed_dispersion =
-            std::mem::replace(&mut self.dispersion, sums.fitness.pearson / freedom);
+
         if !self.is_at_optimum {
             if !is_near || (self.is_precise && !was_precise) || !self.null.is_fitted {
                 return false;
@@ -452,7 +448,7 @@ impl Passes {
             null_deviance: self.null.deviance,
             weight: sums.totals.weight,
             fitness: sums.fitness,
-            summed_dispersion,
+            absorption: None,
             at_optimum: self.at_next_point(),
         });
         true

@@ -52,6 +52,7 @@ pub struct Problem<'a> {
     /// The distance at which the fit has converged, in standard errors.
     pub tolerance: f64,
     pub watch: &'a dyn Watch,
+    pub crew: &'a dyn super::Crew,
 }
 
 impl Problem<'_> {

@@ -43,6 +43,8 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
         seed: 0,
         shuffle: true,
         information: None,
+        sandwich: None,
+        absorbs: false,
         earlier_steps: 0,
         is_summarised: false,
     };
@@ -71,6 +73,7 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
             moments: &answer.moments,
             tolerance: 1e-7,
             watch: &Unwatched,
+            crew: &super::Alone,
         };
         solver.update(&query.requests[0], answer.sums.remove(0), share.coverage, &problem).unwrap();
         if solver.converged() {
@@ -150,6 +153,7 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
         origin: &[0.0; 7],
         gradient: &gradient,
         watch: &Unwatched,
+        crew: &super::Alone,
     }
     .minimise();
     assert_eq!(reached, lasso::Reached::Exactly);

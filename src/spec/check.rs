@@ -25,6 +25,7 @@ impl TrainOptions {
         self.check_objective()?;
         self.check_solver()?;
         self.check_combinations()?;
+        self.check_clusters()?;
         self.check_running()?;
         self.check_update()?;
         self.check_retraining()
@@ -82,6 +83,57 @@ impl TrainOptions {
             }
         }
         Ok(())
+    }
+
+    /// Returns the options that leave no optimum of the plain likelihood, or only sums of it, each with whether it is given.
+    fn without_plain_rows(&self) -> [(&'static str, bool); 6] {
+        [
+            ("--l1", self.l1 > 0.0 || self.auto_l1),
+            ("--l2", self.l2 > 0.0 || self.auto_l2),
+            ("--solver gd", self.solver == Solver::Gd),
+            ("--by", self.by.is_some()),
+            ("--cache", self.cache.is_some()),
+            ("--update", self.update.is_some()),
+        ]
+    }
+
+    fn check_clusters(&self) -> Result<()> {
+        let own = [
+            ("--solver sgd", self.solver == Solver::Sgd),
+            ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
+        ];
+        match &self.cluster[..] {
+            [] if self.std_errors == StdErrors::Cluster => {
+                refuse("clustered standard errors need --cluster")
+            }
+            [] => Ok(()),
+            [a, b] if a == b => refuse(format!("--cluster names {a:?} twice")),
+            [_, _, _, ..] => refuse("--cluster takes one column or two"),
+            _ => self
+                .without_plain_rows()
+                .into_iter()
+                .chain(own)
+                .find(|it| it.1)
+                .map_or(Ok(()), |it| refuse(format!("{} does not go with --cluster", it.0))),
+        }
+    }
+
+    pub(super) fn check_absorbed(&self, formula: &Formula) -> Result<()> {
+        let loss = self.loss();
+        if !loss.is_least_squares() && !loss.link().is_multiplicative() {
+            return refuse(format!(
+                "--family {} does not go with absorbed effects, which need least squares or a log link; put C(id) or (1 | id) among the terms",
+                self.family.name()
+            ));
+        }
+        let own = [
+            ("--warm-start", self.warm_start.is_some()),
+            ("--text", !self.text.is_empty()),
+            ("s()", formula.mentions.iter().any(|it| it.value.is_spline())),
+            ("a shrunk effect", formula.has_shrunk()),
+        ];
+        let conflict = self.without_plain_rows().into_iter().chain(own).find(|it| it.1);
+        conflict.map_or(Ok(()), |it| refuse(format!("{} does not go with absorbed effects", it.0)))
     }
 
     fn check_update(&self) -> Result<()> {
@@ -237,6 +289,7 @@ impl TrainOptions {
             ("--cache", self.cache.is_some()),
             ("--by", self.by.is_some()),
             ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
+            ("--cluster", !self.cluster.is_empty()),
         ];
         match conflicts.into_iter().find(|it| it.1) {
             Some((flag, _)) => {

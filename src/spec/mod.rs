@@ -15,7 +15,7 @@ mod warnings;
 pub use input::{CsvOptions, InputOptions, InputSpec, Quoting};
 pub use machine::{FOOTER_SHARE, Machine, PROGRAM_BYTES};
 pub use options::{BatchSize, Checkpoints, Missing, Resources, Solver, TrainOptions};
-pub use scoring::{EvaluateOptions, InspectOptions, PredictOptions};
+pub use scoring::{EvaluateOptions, InspectOptions, Interval, PredictOptions};
 pub use settings::{CSV_FLAGS, Settings};
 pub use train::{CacheSpec, ColumnSpec, FitSpec, RowOrder, TrainSpec};
 

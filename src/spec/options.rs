@@ -167,8 +167,13 @@ pub struct TrainOptions {
     /// How standard errors are estimated, for [`Solver::Newton`] without a penalty.
     pub std_errors: StdErrors,
 
-    /// How the coefficients are found.
+    /// One or two columns whose values are clusters of rows, for cluster-robust standard errors.
+    pub cluster: Vec<String>,
+    /// How the coefficients are found. [`Solver::Sgd`] gives way to [`Solver::Newton`] if there are clusters, absorbed
+    /// effects or robust standard errors.
     pub solver: Solver,
+    /// Whether the command line named the solver, which then stands.
+    pub(crate) names_solver: bool,
     /// The most epochs. With `None`, a fit that has not converged after 100 is rejected.
     pub epochs: Option<u64>,
     /// The fit has converged once it is estimated to be within this many standard errors of the
@@ -275,6 +280,8 @@ impl TrainOptions {
             folds: DEFAULT_FOLDS,
             fold_by: None,
             std_errors: StdErrors::default(),
+            cluster: Vec::new(),
+            names_solver: false,
             solver: Solver::default(),
             epochs: None,
             tolerance: None,

@@ -4,6 +4,16 @@ use std::path::PathBuf;
 
 use super::{InputOptions, Resources};
 
+/// What an interval around a prediction is to cover.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Interval {
+    /// The expected target.
+    Confidence,
+    /// The target itself, in a row of weight 1, under least squares.
+    Prediction,
+}
+
 /// What to score, and where the predictions go. Start from [`PredictOptions::new`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
@@ -18,6 +28,10 @@ pub struct PredictOptions {
     pub keep: Vec<String>,
     /// Whether to leave out the offset and the exposure, whose columns are then not needed.
     pub rate: bool,
+    /// The interval whose ends are to be added, as the columns `lower` and `upper`.
+    pub interval: Option<Interval>,
+    /// The probability that it covers: 0.95 by default.
+    pub level: f64,
     /// The [codes](crate::WarningCode::name) of warnings that are to be notes.
     pub allow: Vec<String>,
     /// The codes of warnings that are to be errors.
@@ -38,6 +52,8 @@ impl PredictOptions {
             output: output.into(),
             keep: Vec::new(),
             rate: false,
+            interval: None,
+            level: 0.95,
             allow: Vec::new(),
             deny: Vec::new(),
             resources: Resources::default(),
@@ -53,6 +69,8 @@ pub struct EvaluateOptions {
     pub inputs: Vec<PathBuf>,
     /// Which rows of the inputs are read, and how.
     pub input: InputOptions,
+    /// A column for each of whose values the actual and the expected totals are given.
+    pub by: Option<String>,
     /// The [codes](crate::WarningCode::name) of warnings that are to be notes.
     pub allow: Vec<String>,
     /// The codes of warnings that are to be errors.
@@ -68,6 +86,7 @@ impl EvaluateOptions {
             inputs: inputs.into_iter().map(Into::into).collect(),
             input: InputOptions::default(),
             allow: Vec::new(),
+            by: None,
             deny: Vec::new(),
             resources: Resources::default(),
         }

@@ -65,6 +65,7 @@ pub struct ColumnSpec {
     pub exposure: Option<String>,
     pub by: Option<String>,
     pub folds: Option<FoldSpec>,
+    pub clusters: Vec<String>,
     pub features: Option<Vec<String>>,
     pub exclude: Vec<String>,
     pub categorical: Vec<String>,
@@ -135,6 +136,15 @@ impl TrainOptions {
     /// Makes the checks that need no data, parses the formula and the filters, and fills in the
     /// defaults.
     pub(crate) fn resolve(&self) -> Result<TrainSpec> {
+        let has_absorbed = self
+            .formula
+            .as_deref()
+            .is_some_and(|it| Formula::parse(it).is_ok_and(|it| it.has_absorbed()));
+        let wants_errors =
+            has_absorbed || !self.cluster.is_empty() || self.std_errors != StdErrors::Classical;
+        if wants_errors && self.solver == Solver::Sgd && !self.names_solver {
+            return Self { solver: Solver::Newton, ..self.clone() }.resolve();
+        }
         self.check()?;
         let (columns, checkpoints) = (self.columns()?, &self.checkpoints);
         let has_shrunk = columns.formula.as_ref().is_some_and(Formula::has_shrunk);
@@ -142,7 +152,12 @@ impl TrainOptions {
             self.check_shrunk()?;
         }
         columns.formula.iter().try_for_each(|it| self.check_splines(it))?;
-        let fit = self.fit(has_shrunk);
+        columns
+            .formula
+            .iter()
+            .filter(|_| has_absorbed)
+            .try_for_each(|it| self.check_absorbed(it))?;
+        let fit = self.fit(has_shrunk, has_absorbed);
         // Sums of least squares move exactly, so there the tolerance is only for their rounding.
         let cache_tolerance = match fit.objective.loss.is_least_squares() {
             true => NEWTON_TOLERANCE,
@@ -204,6 +219,9 @@ impl TrainOptions {
         let named = || Expr::Column(self.target.clone());
         Ok(ColumnSpec {
             target: formula.as_ref().map_or_else(named, |it| it.target.clone()),
+            may_hash: self.solver == Solver::Sgd
+                && self.by.is_none()
+                && !formula.as_ref().is_some_and(Formula::has_absorbed),
             formula,
             loss: self.loss(),
             positive: self.positive.clone(),
@@ -216,6 +234,7 @@ impl TrainOptions {
                 seed: self.seed,
                 by: self.fold_by.clone(),
             }),
+            clusters: self.cluster.clone(),
             features: self.features.clone(),
             exclude: self.exclude.clone(),
             categorical: self.categorical.clone(),
@@ -223,7 +242,6 @@ impl TrainOptions {
             intercept: self.intercept,
             missing: self.missing,
             max_levels: self.max_levels,
-            may_hash: self.solver == Solver::Sgd && self.by.is_none(),
             fits_as_written: self.solver != Solver::Sgd
                 || !(self.limits_levels
                     || self.max_levels != DEFAULT_MAX_LEVELS
@@ -232,7 +250,7 @@ impl TrainOptions {
         })
     }
 
-    fn fit(&self, has_shrunk: bool) -> FitSpec {
+    fn fit(&self, has_shrunk: bool, has_absorbed: bool) -> FitSpec {
         let &Self { l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
         let penalty = self.auto().map_or(ElasticNet { l1, l2 }, |it| it.provisional(FIRST_RIDGE));
         let objective = Objective { loss: self.loss(), penalty, standardize };
@@ -242,7 +260,7 @@ impl TrainOptions {
         };
         let (method, tolerance) = match self.solver {
             // A group has few rows, and so no mini-batches. Its passes are those of the pooled fit.
-            Solver::Sgd if self.by.is_some() => (Method::Newton, DEFAULT_TOLERANCE),
+            Solver::Sgd if self.by.is_some() || has_absorbed => (Method::Newton, DEFAULT_TOLERANCE),
             Solver::Sgd => (Method::Sgd, DEFAULT_TOLERANCE),
             // A smoothed quantile is further than that from the exact one.
             Solver::Newton if has_shrunk || objective.loss.quantile().is_some() => {
@@ -260,7 +278,9 @@ impl TrainOptions {
             method,
             auto: self.auto(),
             tolerance: self.tolerance.unwrap_or(tolerance),
-            std_errors: gives_std_errors.then_some(if objective.loss.score_variance().is_some() {
+            std_errors: gives_std_errors.then_some(if !self.cluster.is_empty() {
+                StdErrors::Cluster
+            } else if objective.loss.score_variance().is_some() {
                 StdErrors::Hc1
             } else {
                 self.std_errors

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::evaluated::Evaluated;
 use super::{Accumulator, Counts, KeptRows, Moments, Query, RowForm, Statistic, Sums, same_terms};
-use crate::design::{Batch, Coded};
+use crate::design::{Batch, Coded, Subset, pick};
 use crate::loss::Outcomes;
 use crate::random::Random;
 
@@ -20,6 +20,25 @@ pub struct BoundBatch<'a> {
     pub terms: usize,
     /// The batch's number among all the batches.
     pub ordinal: u64,
+}
+
+impl BoundBatch<'_> {
+    /// Hands `take` a copy of the rows `picks`, if there are any. Each row must have one entry in each coded column.
+    fn with_only(&self, picks: &[u32], take: impl FnOnce(BoundBatch)) {
+        if !picks.is_empty() {
+            let (subset, outcomes) = (Subset::new(&self.batch, picks), self.outcomes.select(picks));
+            let coded = self.coded.iter().map(|it| Coded {
+                codes: pick(&it.codes, picks).into_owned().into(),
+                ..it.clone()
+            });
+            take(BoundBatch {
+                batch: subset.batch(),
+                coded: coded.collect(),
+                outcomes: &outcomes,
+                ..*self
+            });
+        }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -45,6 +64,15 @@ impl Answer {
         streams: &mut [Random],
     ) {
         self.make_room_for(query.requests.len());
+        if let Some((request, asked)) =
+            query.requests.first().and_then(|it| Some((it, it.absorbed.as_ref()?)))
+            && let Some((kept, dropped)) = asked.split(&rows.coded)
+        {
+            rows.with_only(&dropped, |rows| {
+                self.sums[0].absorbed.add_dropped(&rows, (request, asked), &coefs[0])
+            });
+            return rows.with_only(&kept, |rows| self.add(rows, query, coefs, streams));
+        }
         let mut column_sums = None;
         for (at, request) in query.requests.iter().enumerate() {
             if request.keep != Some(RowForm::ByColumn) {
@@ -84,7 +112,11 @@ impl Answer {
             .flat_map(|it| &mut it.folds.folds)
             .flat_map(|it| &mut it.0.gram)
             .for_each(|gram| gram.compact());
-        self.sums.iter_mut().for_each(|sums| sums.table.compact());
+        for sums in &mut self.sums {
+            sums.table.compact();
+            sums.absorbed.compact();
+            sums.clusters.compact();
+        }
     }
 
     pub fn make_room_for(&mut self, requests: usize) {

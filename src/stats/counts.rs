@@ -16,6 +16,9 @@ pub struct Counts {
     pub missing_feature: u64,
     pub zero_weight: u64,
     pub filtered: u64,
+    /// Rows that absorbed effects fit perfectly. They are known only after the first pass.
+    #[serde(default)]
+    pub singleton: u64,
     /// Last rows of CSV files that hold totals. They are in no chunk, and are counted at the end.
     #[serde(skip)]
     pub totals: u64,
@@ -33,6 +36,7 @@ impl Counts {
         self.missing_feature += other.missing_feature;
         self.zero_weight += other.zero_weight;
         self.filtered += other.filtered;
+        self.singleton += other.singleton;
     }
 
     /// Returns the row count, report key and description of each reason that rows were skipped.
@@ -41,6 +45,7 @@ impl Counts {
             (self.missing_target, "missing_target", "no target"),
             (self.missing_feature, "missing_feature", "a missing feature"),
             (self.zero_weight, "zero_weight", "a weight of 0"),
+            (self.singleton, "singleton", "a level that the absorbed effects fit perfectly"),
             (self.filtered, "filtered", "values that --where does not keep"),
             (self.totals, "totals", "totals"),
         ];
@@ -49,8 +54,12 @@ impl Counts {
 
     pub fn warn(&self, observer: Observer) {
         // The user asked for the filter, and totals are named as they are found.
-        let codes =
-            [WarningCode::MissingTarget, WarningCode::MissingFeature, WarningCode::ZeroWeight];
+        let codes = [
+            WarningCode::MissingTarget,
+            WarningCode::MissingFeature,
+            WarningCode::ZeroWeight,
+            WarningCode::Singleton,
+        ];
         for (rows, key, reason) in self.reasons() {
             if let Some(code) = codes.into_iter().find(|it| it.name() == key) {
                 let warning = code.says(format!("skipped {} with {reason}", counted(rows, "row")));

@@ -2,6 +2,7 @@
 
 use std::cell::OnceCell;
 
+use super::absorbed::{Linearised, Within};
 use super::leverage::Leverage;
 use super::{BoundBatch, GramKind, ProbeSums, Request, Weighting};
 use crate::design::kernels::{ColumnSums, Kernels};
@@ -18,6 +19,8 @@ pub struct Evaluated<'a> {
     diagonal: Option<Vec<f64>>,
     /// For each hashed column, where each of its levels is among the table's weights.
     pub table_indices: Vec<Vec<u32>>,
+    /// What the absorbed effects leave of the rows, if there are any.
+    pub within: Option<Within>,
     /// Each row's `eta` without the offset, if some statistic needs it.
     pub eta: Option<Vec<f64>>,
     /// For a thinned Gram matrix, sets of rows, each with how many rows one of them stands for.
@@ -35,7 +38,14 @@ impl<'a> Evaluated<'a> {
     ) -> Self {
         let (mut eta, outcomes) = (rows.batch.eta(coef), rows.outcomes);
         let table = request.table.as_ref();
-        let table_indices = table.map_or(Vec::new(), |it| it.add_effects(&rows.coded, &mut eta));
+        let mut table_indices =
+            table.map_or(Vec::new(), |it| it.add_effects(&rows.coded, &mut eta));
+        if let Some(absorbed) = &request.absorbed {
+            table_indices = absorbed.places(&rows.coded);
+            absorbed.add_effects(&rows.coded, &table_indices, &mut eta);
+        }
+        let linearised = request.absorbed.as_ref().map(|it| it.linearised);
+        let start = (linearised == Some(Linearised::Halfway)).then(|| eta.clone());
         let outlier_share = match request.weighting {
             Weighting::Observed { outlier_share } => outlier_share,
             Weighting::Expected | Weighting::Score => 0.0,
@@ -51,6 +61,9 @@ impl<'a> Evaluated<'a> {
         let probed = probe.map_or_else(ProbeSums::default, |(probe, eta)| {
             probe.apply((&rows.batch, outcomes), request.loss, &eta, &mut losses)
         });
+        start
+            .into_iter()
+            .for_each(|eta| request.loss.linearise_halfway(eta, outcomes, &mut losses));
         let weighted_slopes = outcomes.weight.as_ref().map(|by| product(&losses.slope, by));
         let mut this = Self {
             rows,
@@ -60,6 +73,7 @@ impl<'a> Evaluated<'a> {
             weighted_slopes,
             diagonal: None,
             table_indices,
+            within: None,
             eta: kept_eta,
             picks: Vec::new(),
             column_sums: OnceCell::new(),
@@ -74,6 +88,15 @@ impl<'a> Evaluated<'a> {
             (_, Some(curvatures), Some(weights)) => Some(product(curvatures, weights)),
             _ => None,
         };
+        if let Some(absorbed) =
+            request.absorbed.as_ref().filter(|it| it.linearised != Linearised::Nowhere)
+        {
+            this.within = Some(absorbed.within(
+                &rows.batch,
+                (&rows.coded, &this.table_indices),
+                this.diagonal(),
+            ));
+        }
         if let GramKind::Thinned(thinning) = &request.gram {
             this.picks =
                 thinning.pick(&rows.batch, this.diagonal(), random, rows.ordinal).collect();

@@ -20,8 +20,11 @@ pub struct Fitness {
 
 impl Statistic for Fitness {
     fn add(&mut self, at: &Evaluated) {
-        let (Some(dispersion), loss) = (at.request.dispersion, at.request.loss) else { return };
-        self.likelihood += loss.likelihood_constant(at.rows.outcomes, dispersion);
+        let loss = at.request.loss;
+        if !at.request.wants_fitness {
+            return;
+        }
+        self.likelihood += loss.likelihood_constant(at.rows.outcomes);
         if !loss.is_least_squares() {
             let pairs = at.losses.slope.iter().zip(&at.losses.information);
             let mut squares = Vec::from_iter(

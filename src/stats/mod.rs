@@ -4,15 +4,18 @@
 //! coefficients. Its [`Answer`] has the rows' moments, and [`Sums`] for each [`Request`]. Each
 //! statistic has a file, and `sums.rs` lists them.
 
+mod absorbed;
 mod accidents;
 mod answer;
 mod binned;
 mod class_counts;
 mod class_table;
+mod clusters;
 mod counts;
 mod enrolment;
 mod evaluated;
 mod expansion;
+mod extra;
 mod fitness;
 mod folds;
 mod hessian;
@@ -38,12 +41,15 @@ mod thinning;
 mod totals;
 mod working_set;
 
+pub use absorbed::{AbsorbedRequest, AbsorbedSums, EffectLevels, Linearised};
 pub use accidents::{Accident, Observed, Vetted, odd_ones};
 pub use answer::{Answer, BoundBatch};
 pub use binned::Binned;
 pub use class_counts::{ClassCount, ClassCounts, MOST_CLASSES};
+pub use clusters::ClusterScores;
 pub use counts::Counts;
 pub use expansion::{Movement, exp_remainder};
+pub use extra::{Dimensions, ExtraBytes, MOST_CLUSTERED};
 pub use fitness::Fitness;
 pub use folds::{FoldRequest, FoldSums, TrialSums};
 pub use kept::{KeptRows, RowForm};
@@ -58,7 +64,7 @@ pub use profile::ColumnProfile;
 pub use projections::{Projection, Projections};
 pub use query::{GramKind, Query, Request, RowSet, Weighting};
 pub use ranking::{Ranked, Ranking};
-pub use softmax::{ClassBytes, ClassRequest, ClassSums, CurvatureForm};
+pub use softmax::{ClassRequest, ClassSums, CurvatureForm};
 pub use sums::Sums;
 pub use table::{TableRequest, TableSums, Uncertainty};
 pub use thinning::Thinning;

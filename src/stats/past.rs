@@ -207,7 +207,7 @@ impl Past {
             );
             sums.null.merge(null, &[]);
         }
-        if request.dispersion.is_some() {
+        if request.wants_fitness {
             sums.fitness.merge(self.fitness, &[]);
         }
         sums.table.noise.add_earlier(&self.noise);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::AbsorbedRequest;
 use super::{ClassRequest, FoldRequest, Probe, RowForm, TableRequest, Thinning};
 use crate::design::{Capacity, Coding, WarmStart};
 use crate::linalg::Gram;
@@ -67,8 +68,8 @@ pub struct Request {
     pub is_for_gram_only: bool,
     /// The intercept at which to take [`NullSums`](super::NullSums), if they are wanted.
     pub null: Option<f64>,
-    /// The dispersion at which to sum the [`Fitness`](super::Fitness), if it is wanted.
-    pub dispersion: Option<f64>,
+    /// Whether the [`Fitness`](super::Fitness) is wanted.
+    pub wants_fitness: bool,
     /// The step that led to `coef`, if what it did to single rows is wanted.
     pub probe: Option<Probe>,
     /// The directions whose [`Projections`](super::Projections) are wanted.
@@ -79,6 +80,10 @@ pub struct Request {
     pub classes: Option<ClassRequest>,
     /// If given, each fold is summed apart, and [`Sums::total_folds`](super::Sums::total_folds) adds them up.
     pub folds: Option<FoldRequest>,
+    /// The absorbed effects, which the hashed columns then are.
+    pub absorbed: Option<AbsorbedRequest>,
+    /// Whether each cluster's score is wanted.
+    pub wants_clusters: bool,
 }
 
 /// How much of the Gram matrix XᵀDX is wanted.
@@ -128,12 +133,14 @@ impl Request {
             working_set: Vec::new(),
             is_for_gram_only: false,
             null: None,
-            dispersion: None,
+            wants_fitness: false,
             probe: None,
             directions: Vec::new(),
             keep: None,
             classes: None,
             folds: None,
+            absorbed: None,
+            wants_clusters: false,
         }
     }
 

@@ -14,14 +14,24 @@ const BINS_EACH_SIDE: u32 = 32 << FRACTION_BITS;
 pub struct Ranked(u32, [f64; 2]);
 
 impl Ranked {
-    /// Bins each row by its score: the linear predictor `eta`, to which this adds the row's offset.
-    pub fn rows(eta: &[f64], typical: f64, outcomes: &Outcomes) -> impl Iterator<Item = Self> {
+    /// Bins each row by its score. For a classification that is the linear predictor `eta` with the row's offset. Otherwise it is
+    /// the rate, without the offset. The row's exposure then counts as negative and its target as positive, so that 1 − AUC is
+    /// the area under the Lorenz curve.
+    pub fn rows(
+        eta: &[f64],
+        typical: f64,
+        outcomes: &Outcomes,
+        is_classification: bool,
+    ) -> impl Iterator<Item = Self> {
         eta.iter().zip(&outcomes.target).enumerate().map(move |(row, (eta, y))| {
-            let distance = (eta + outcomes.offset_of(row) - typical) as f32;
+            let offset = outcomes.offset_of(row);
+            let (score, negative) =
+                if is_classification { (eta + offset, 1.0 - y) } else { (*eta, offset.exp()) };
+            let distance = (score - typical) as f32;
             let bits = distance.abs().max(NEAREST).to_bits() - NEAREST.to_bits();
             let out = (bits >> (f32::MANTISSA_DIGITS - 1 - FRACTION_BITS)).min(BINS_EACH_SIDE - 1);
             let bin = if distance < 0.0 { BINS_EACH_SIDE - 1 - out } else { BINS_EACH_SIDE + out };
-            Self(bin, [1.0 - y, *y].map(|share| share * outcomes.weight_of(row)))
+            Self(bin, [negative, *y].map(|share| share * outcomes.weight_of(row)))
         })
     }
 }

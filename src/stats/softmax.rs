@@ -12,11 +12,13 @@ use faer::{Accum, MatMut, MatRef, Par};
 use fearless_simd::{Level, dispatch};
 use serde::{Deserialize, Serialize};
 
+use super::ExtraBytes;
 use super::class_table::ClassTableSums;
 use super::evaluated::Evaluated;
 use super::{Accumulator, Statistic, Thinning, same_terms};
 use crate::design::{Rows, Table, triangle};
 use crate::linalg::{Gram, add_scaled};
+use crate::loss::Outcomes;
 use crate::loss::math::exp;
 use crate::random::{Purpose, Random};
 
@@ -52,25 +54,6 @@ pub enum CurvatureForm {
     Diagonal,
 }
 
-/// The memory that a multinomial needs beyond a scalar fit's.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub struct ClassBytes {
-    pub fixed: u64,
-    /// This is for one chunk's sums.
-    pub result: u64,
-    pub batch: u64,
-}
-
-impl ClassBytes {
-    pub fn max(self, other: Self) -> Self {
-        Self {
-            fixed: self.fixed.max(other.fixed),
-            result: self.result.max(other.result),
-            batch: self.batch.max(other.batch),
-        }
-    }
-}
-
 impl CurvatureForm {
     pub fn grams(self, classes: usize) -> usize {
         match self {
@@ -83,7 +66,7 @@ impl CurvatureForm {
 
 impl ClassRequest {
     /// Returns the memory for this many terms, if a chunk has up to this many entries in its shrunk columns.
-    pub fn bytes(&self, terms: usize, chunk_entries: u64) -> ClassBytes {
+    pub fn bytes(&self, terms: usize, chunk_entries: u64) -> ExtraBytes {
         /// The memory for each coefficient, in the solver's vectors, its past steps and the model.
         const STATE: usize = 768;
         let (classes, entries) = (self.places.len(), self.places.len() * terms);
@@ -93,10 +76,11 @@ impl ClassRequest {
             if self.form == CurvatureForm::Joint { 4 * 8 * triangle(entries) } else { 3 * grams };
         let slots =
             self.table.as_ref().map_or(0, |it| it.slots.count()).min(chunk_entries as usize);
-        ClassBytes {
+        ExtraBytes {
             fixed: (STATE * entries + grams + matrices) as u64,
             result: (16 * entries + grams + slots * (40 + 16 * classes)) as u64,
             batch: (8 * TILE_VALUES + 24 * KERNEL_ROWS * (classes + self.dense + 8)) as u64,
+            pages: 0,
         }
     }
 }
@@ -192,6 +176,28 @@ fn soften(eta: &mut [f64], outcomes: &[(usize, f64)], slopes: &mut [f64]) -> f64
     deviance
 }
 
+impl ClassRequest {
+    /// Returns each row's class and weight.
+    fn of_rows(&self, outcomes: &Outcomes) -> Vec<(usize, f64)> {
+        let places = Vec::from_iter(
+            outcomes.labels.iter().flat_map(|it| it.iter()).map(|it| self.places.get(it)),
+        );
+        // Only rows that have changed since the first pass can have another class, and the fit then fails.
+        let own = |(row, &y): (usize, &f64)| {
+            places[y as usize].map_or((0, f64::NAN), |&it| (it, outcomes.weight_of(row)))
+        };
+        outcomes.target.iter().enumerate().map(own).collect()
+    }
+}
+
+/// Returns the weighted slopes of the classes of each row in turn, in a model that has no shrunk columns.
+pub(super) fn slopes(rows: &Rows, request: &ClassRequest, outcomes: &Outcomes) -> Vec<f64> {
+    let [mut eta, mut slopes] = [(); 2].map(|()| vec![0.0; rows.len() * request.places.len()]);
+    predict(rows, request, &mut eta);
+    soften(&mut eta, &request.of_rows(outcomes), &mut slopes);
+    slopes
+}
+
 impl ClassSums {
     /// Adds the Gram matrices of the rows from `first` on, which have these `probabilities`.
     fn add_grams(
@@ -244,15 +250,8 @@ impl ClassSums {
 impl Statistic for ClassSums {
     fn add(&mut self, at: &Evaluated) {
         let (batch, outcomes) = (&at.rows.batch, at.rows.outcomes);
-        let (Some(request), Some(labels)) = (&at.request.classes, &outcomes.labels) else { return };
-        let (classes, places) =
-            (request.places.len(), Vec::from_iter(labels.iter().map(|it| request.places.get(it))));
-        // Only rows that have changed since the first pass can have another class, and the fit then fails.
-        let own = |row: usize| {
-            places[outcomes.target[row] as usize]
-                .map_or((0, f64::NAN), |&it| (it, outcomes.weight_of(row)))
-        };
-        let of_rows = Vec::from_iter((0..batch.rows).map(own));
+        let Some(request) = &at.request.classes else { return };
+        let (classes, of_rows) = (request.places.len(), request.of_rows(outcomes));
         let (wants_diagonal, every_row) = (
             request.wants_curvature && request.form == CurvatureForm::Diagonal,
             Vec::from_iter(0..batch.rows as u32),

@@ -6,6 +6,7 @@ use super::enrolment::Enrolment;
 use super::evaluated::Evaluated;
 use super::table::TableSums;
 use super::working_set::WorkingGram;
+use super::{AbsorbedSums, ClusterScores};
 use super::{
     Accumulator, ClassCounts, ClassSums, Fitness, FoldSums, NullSums, ProbeSums, Projections,
     Statistic, Totals,
@@ -45,21 +46,20 @@ macro_rules! statistics {
 }
 
 statistics! {
-    totals: Totals,
-    table: TableSums,
-    enrolment: Enrolment,
-    gram: Option<Gram>,
-    precise: Option<PreciseGram>,
-    working_set: WorkingGram,
-    null: NullSums,
-    fitness: Fitness,
-    probe: ProbeSums,
-    projections: Projections,
-    shape: Option<ShapeSums>,
-    class_counts: ClassCounts,
-    classes: ClassSums,
-    folds: FoldSums,
-}
+totals: Totals,
+table: TableSums,
+enrolment: Enrolment,
+gram: Option<Gram>,
+precise: Option<PreciseGram>,
+working_set: WorkingGram,
+null: NullSums,
+fitness: Fitness,
+probe: ProbeSums,
+projections: Projections,
+shape: Option<ShapeSums>,
+class_counts: ClassCounts,
+classes: ClassSums,
+folds: FoldSums, absorbed: AbsorbedSums, clusters: ClusterScores, }
 
 impl Sums {
     pub fn is_finite(&self) -> bool {
@@ -107,6 +107,8 @@ impl Sums {
             shape: _,
             class_counts: _,
             classes: _,
+            absorbed: _,
+            clusters: _,
             folds,
         } = self;
         shift.gradient(&mut totals.gradient);

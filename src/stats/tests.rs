@@ -25,7 +25,7 @@ fn outcomes(rows: Range<usize>) -> Outcomes {
 fn query() -> Query {
     let request = |family, coding| Request {
         null: Some(NULL_INTERCEPT),
-        dispersion: Some(1.0),
+        wants_fitness: true,
         ..Request::new(Loss::of(family), coding, COEF.to_vec(), GramKind::Exact)
     };
     let requests =

@@ -1,5 +1,6 @@
 //! The command, run as a user runs it.
 
+mod absorbed;
 mod accidents;
 mod accuracy;
 mod cache;
@@ -21,6 +22,7 @@ mod gd;
 mod groups;
 mod hashed;
 mod history;
+mod inference;
 mod inputs;
 mod lakes;
 mod least_squares;

@@ -186,3 +186,19 @@ fn wide_csv_files_that_are_opened_together_keep_to_the_limit() {
     }
     assert_eq!(refusals(&scratch, &format!("train lake --features x --threads 4 {TRAIN}"), 160), 0);
 }
+
+#[test]
+fn absorbed_effects_and_clusters_keep_to_the_limit_and_leave_the_same_bytes() {
+    let scratch = Scratch::with(&crate::absorbed::panel(1_000_000, 3000, 3000));
+    for flags in [
+        "y~x+shift|worker+firm --cluster firm,worker",
+        "count~x|worker+firm --family poisson",
+        "y~x --cluster worker,firm",
+    ] {
+        let line = format!("train data.parquet --model model.json --formula {flags}");
+        scratch.run(&line).exits(0);
+        let roomy = scratch.bytes("model.json");
+        assert!(refusals(&scratch, &line, 64) > 0);
+        assert!(roomy == scratch.bytes("model.json"), "{flags}");
+    }
+}

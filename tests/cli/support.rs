@@ -235,7 +235,7 @@ pub fn lake() -> Scratch {
 }
 
 /// For [`wide_lake`].
-pub const WIDE: [&str; 7] = [
+pub const WIDE: [&str; 10] = [
     "--target k --features a,id,text --text text --family multinomial --epochs 4",
     "--exclude text,tags --holdout 0.1",
     "--formula I(y>2)~a+k*late+b:id --max-levels 1000 --family binomial --l1 1e-6 --epochs 5",
@@ -243,6 +243,9 @@ pub const WIDE: [&str; 7] = [
     "--features e,k --solver newton",
     "--formula y~a+k+(b|id) --solver newton",
     "--features a,k,id,late --update earlier.json --discount 0.9",
+    "--formula y~a+k|id+late --cluster id,late",
+    "--formula abs(y)~a+b|id+late^k --family poisson --holdout 0.1",
+    "--formula I(y>2)~a+k --family binomial --cluster id",
 ];
 
 /// The rows of [`lake`], with an id, a column that passes `--max-levels` only in the last file, a

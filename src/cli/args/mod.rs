@@ -48,7 +48,7 @@ pub enum Command {
     Summary {
         /// The model file
         model: PathBuf,
-        /// List the levels of this shrunk term, in place of the coefficients
+        /// List the levels of this shrunk or absorbed term, in place of the coefficients
         #[arg(long, value_name = "TERM")]
         levels: Option<String>,
         /// Show the fit for this value of the --by column
@@ -101,6 +101,8 @@ pub enum ExportFormat {
     Sql,
 }
 
+common::choices!(Interval: Confidence, Prediction);
+
 #[derive(Args)]
 pub struct Predict {
     /// Parquet, Arrow or CSV files, folders or globs, here or in s3://
@@ -118,6 +120,12 @@ pub struct Predict {
     /// Leave out the offset and the exposure
     #[arg(long)]
     rate: bool,
+    /// Add the columns lower and upper, which cover the expected target or the target itself
+    #[arg(long, value_name = "KIND")]
+    interval: Option<Interval>,
+    /// The probability that the interval covers [default: 0.95]
+    #[arg(long, value_name = "P", requires = "interval")]
+    level: Option<f64>,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -134,6 +142,9 @@ pub struct Evaluate {
     /// The model file
     #[arg(long, value_name = "PATH")]
     pub model: PathBuf,
+    /// Also give the actual and the expected total for each value of this column
+    #[arg(long, value_name = "COL")]
+    by: Option<String>,
     #[command(flatten)]
     input: Input,
     #[command(flatten)]
@@ -158,6 +169,8 @@ impl From<Predict> for PredictOptions {
         let mut options = PredictOptions::new(args.inputs, args.output);
         options.keep = args.keep;
         options.rate = args.rate;
+        (options.interval, options.level) =
+            (args.interval.map(Into::into), args.level.unwrap_or(options.level));
         options.input = args.input.into();
         (options.allow, options.deny) = (args.warnings.allow, args.warnings.deny);
         options.resources = args.running.into();
@@ -168,6 +181,7 @@ impl From<Predict> for PredictOptions {
 impl From<Evaluate> for EvaluateOptions {
     fn from(args: Evaluate) -> Self {
         let mut options = EvaluateOptions::new(args.inputs);
+        options.by = args.by;
         options.input = args.input.into();
         (options.allow, options.deny) = (args.warnings.allow, args.warnings.deny);
         options.resources = args.running.into();

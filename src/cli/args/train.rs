@@ -124,9 +124,12 @@ struct Objective {
     /// Penalise, and run gd, on the raw columns
     #[arg(long)]
     no_standardize: bool,
-    /// For newton: hc1 allows for unequal variances
-    #[arg(long, value_name = "KIND", default_value = "classical")]
-    std_errors: StdErrors,
+    /// hc1 allows for unequal variances [default: classical]
+    #[arg(long, value_name = "KIND")]
+    std_errors: Option<StdErrors>,
+    /// One or two columns within whose values rows may be correlated, for the standard errors
+    #[arg(long, value_name = "COL[,COL]", value_delimiter = ',')]
+    cluster: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -146,9 +149,9 @@ enum Family {
 #[derive(Args)]
 #[command(next_help_heading = "Solver")]
 struct Solving {
-    /// sgd tunes itself; gd is textbook gradient descent; newton gives standard errors
-    #[arg(long, value_name = "S", default_value = "sgd")]
-    solver: Solver,
+    /// sgd tunes itself; gd is textbook gradient descent; newton gives standard errors [default: sgd; with --std-errors, --cluster or absorbed effects, newton]
+    #[arg(long, value_name = "S")]
+    solver: Option<Solver>,
     /// The most passes over the training rows [default: 100, after which the fit is rejected]
     #[arg(long, value_name = "N")]
     epochs: Option<u64>,
@@ -355,8 +358,13 @@ impl TryFrom<Train> for TrainOptions {
         options.folds = objective.folds.unwrap_or(options.folds);
         options.fold_by = objective.fold_by;
         options.standardize = !objective.no_standardize;
-        options.std_errors = objective.std_errors.into();
-        options.solver = solving.solver.into();
+        options.std_errors = objective.std_errors.map_or(options.std_errors, Into::into);
+        options.cluster = objective.cluster;
+        options.names_solver = solving.solver.is_some();
+        options.solver = solving
+            .solver
+            .or(objective.std_errors.map(|_| Solver::Newton))
+            .map_or(options.solver, Into::into);
         options.epochs = solving.epochs;
         options.tolerance = solving.tolerance;
         options.batch_size = solving.batch_size;

@@ -95,11 +95,7 @@ impl CacheEntry {
             }
         };
         let sums = &mut self.portion.sums;
-        if loss.likelihood_needs_dispersion() {
-            // The likelihood constant depends on the dispersion in a way that no few sums can
-            // follow.
-            sums.fitness.likelihood = f64::NAN;
-        }
+
         if is_unmoved {
             return ErrorBound::default();
         }

@@ -86,6 +86,8 @@ impl<'a> Lookup<'a> {
             probe: None,
             earlier_loss: None,
             classes: None,
+            absorbed: None,
+            wants_clusters: false,
             ref directions,
             ref working_set,
             // Only least squares chooses its penalty from a cache, and that has no trials.
@@ -98,7 +100,7 @@ impl<'a> Lookup<'a> {
             gram: _,
             is_full: _,
             null: _,
-            dispersion: _,
+            wants_fitness: _,
         } = request
         else {
             return None;
@@ -197,9 +199,7 @@ impl<'a> Lookup<'a> {
     /// Returns whether the answer may give standard errors that move with the coefficients.
     fn wants_errors(&self) -> bool {
         let request = self.request;
-        request.dispersion.is_some()
-            && !request.is_at_means
-            && request.loss.has_exponential_curvature()
+        request.wants_fitness && !request.is_at_means && request.loss.has_exponential_curvature()
     }
 
     pub fn kind_for_role(&self, role: Role) -> EntryKind {

@@ -24,7 +24,7 @@ impl Lookup<'_> {
                 _ => Weighting::Observed { outlier_share: LEAST_OUTLIER_SHARE },
             },
             null: Some(self.entries.null.get()),
-            dispersion: self.request.dispersion.or(Some(1.0)),
+            wants_fitness: true,
             folds: self.cache.threads.data.recipe.folds.as_ref().map(|it| FoldRequest {
                 count: it.count,
                 wants_moments: true,

@@ -23,7 +23,7 @@ pub struct Census {
 
 impl Census {
     pub fn new(recipe: &Recipe, max_levels: usize) -> Self {
-        let levels = recipe.features.iter().map(|it| (!it.is_always_shrunk()).then(BTreeSet::new));
+        let levels = recipe.features.iter().map(|it| (!it.is_always_hashed()).then(BTreeSet::new));
         let most =
             |it: &Feature| if it.shrinks == Shrinks::Never { usize::MAX } else { max_levels };
         Self {
@@ -77,9 +77,13 @@ impl Census {
                 .map(|column| column.get(row))
                 .chain([outcomes.weight_of(row), outcomes.offset_of(row)]);
 
-            self.digest = self
-                .digest
-                .wrapping_add(numbers.map(f64::to_bits).chain([of_levels[row]]).fold(y, mix));
+            self.digest = self.digest.wrapping_add(
+                numbers
+                    .map(f64::to_bits)
+                    .chain([of_levels[row]])
+                    .chain(outcomes.clusters.iter().map(|it| it[row]))
+                    .fold(y, mix),
+            );
         }
         self.rows += encoded.rows as u64;
     }

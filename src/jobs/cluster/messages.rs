@@ -26,6 +26,7 @@ pub struct Question {
     conventions: Conventions,
     by: Option<Variable>,
     folds: Option<Folds>,
+    clusters: Vec<String>,
     pub task: Task,
 }
 
@@ -68,9 +69,10 @@ pub enum Returned {
 
 impl Question {
     pub fn new(recipe: &Recipe, task: Task) -> Self {
-        let Recipe { features, intercept, response, missing, conventions, by, folds, .. } =
-            recipe.clone();
-        Self { features, intercept, response, missing, conventions, by, folds, task }
+        let Recipe {
+            features, intercept, response, missing, conventions, by, folds, clusters, ..
+        } = recipe.clone();
+        Self { features, intercept, response, missing, conventions, by, folds, clusters, task }
     }
 
     pub fn recipe(&self) -> Recipe {
@@ -84,6 +86,7 @@ impl Question {
         .under(&self.conventions)
         .grouped(self.by.clone())
         .folded(self.folds.clone())
+        .clustered(self.clusters.clone())
     }
 }
 

@@ -146,7 +146,8 @@ pub fn train(
     let cluster = Cluster::new(route, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
     let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
-    match features.into_iter().find(|it| it.shrinks != Shrinks::Always) {
+    match features.into_iter().find(|it| !matches!(it.shrinks, Shrinks::Always | Shrinks::Absorbed))
+    {
         None => train::run(&spec, &host, Some(&cluster), observer),
         Some(_) if data.limits.hashes => {
             train::run(&options.resolve()?, &host, Some(&cluster), observer)

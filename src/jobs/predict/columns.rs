@@ -9,7 +9,9 @@ use arrow::datatypes::{DataType, Field};
 
 use crate::encode::Encoded;
 use crate::error::{Error, Result};
-use crate::model::{Fitted, LabelType, Scorer, UnseenCounts, probability_name};
+use crate::jobs::scoring::Scoring;
+use crate::model::{Fitted, Intervals, LabelType, Scorer, UnseenCounts, probability_name};
+use crate::spec::Interval;
 use crate::spec::Missing;
 
 pub const PREDICTION: &str = "prediction";
@@ -20,10 +22,11 @@ pub struct OwnColumns {
     labels: Option<ArrayRef>,
     /// Whether the columns hold the links of the predictions.
     pub is_linear: bool,
+    intervals: Option<Intervals>,
 }
 
 impl OwnColumns {
-    pub fn new(fit: &Fitted) -> Result<Self> {
+    fn new(fit: &Fitted) -> Result<Self> {
         let names = || fit.classes().iter().map(|it| it.name.as_str());
         let data_type = match fit.label_type() {
             _ if fit.classes().is_empty() => DataType::Float64,
@@ -38,7 +41,34 @@ impl OwnColumns {
             names().map(|it| Field::new(probability_name(it), DataType::Float64, true));
         let fields =
             [Field::new(PREDICTION, data_type, true)].into_iter().chain(probabilities).collect();
-        Ok(Self { fields, labels: Some(labels).filter(|it| !it.is_empty()), is_linear: false })
+        Ok(Self {
+            fields,
+            labels: Some(labels).filter(|it| !it.is_empty()),
+            is_linear: false,
+            intervals: None,
+        })
+    }
+
+    /// Returns the columns of a job, which has the ends of an interval too if it asks for one.
+    pub fn of_job(job: &Scoring, interval: Option<(Interval, f64)>) -> Result<Self> {
+        let mut own = Self::new(job.fit)?;
+        own.intervals = interval
+            .map(|(kind, level)| {
+                Intervals::new(job.lightened.as_ref().unwrap_or(job.fit), &job.scorer, kind, level)
+            })
+            .transpose()?;
+        own.fields.extend(
+            ["lower", "upper"]
+                .into_iter()
+                .filter(|_| interval.is_some())
+                .map(|it| Field::new(it, DataType::Float64, true)),
+        );
+        Ok(own)
+    }
+
+    /// Returns how many of the columns, which are the last, hold numbers.
+    pub fn numbers(&self) -> usize {
+        self.fields.len() - usize::from(self.labels.is_some())
     }
 
     /// Returns the most memory that the columns take for a row.
@@ -54,6 +84,8 @@ impl OwnColumns {
         unseen: &mut UnseenCounts,
     ) -> Result<Vec<ArrayRef>> {
         let scores = scorer.scores(encoded, unseen);
+        let mut eta = self.intervals.as_ref().and(scores.eta()).map_or(Vec::new(), <[_]>::to_vec);
+        encoded.outcomes.add_offsets(&mut eta);
         let (likeliest, all) =
             (scores.likeliest(), scores.predictions(&encoded.outcomes, self.is_linear));
         if let Some(row) =
@@ -74,6 +106,21 @@ impl OwnColumns {
         let numbers = all
             .into_iter()
             .map(|it| Arc::new(Float64Array::new(it.into(), nulls.clone())) as ArrayRef);
-        Ok(labels.into_iter().chain(numbers).collect())
+        let (reaches, link) = (
+            self.intervals.as_ref().map(|it| it.reaches(scorer, encoded)),
+            scorer.recipe.response.loss.link(),
+        );
+        let ends = reaches.iter().flat_map(|reaches| {
+            [-1.0, 1.0].map(|side| {
+                let end = |(row, (eta, reach)): (usize, (&f64, &Option<f64>))| {
+                    reach
+                        .filter(|_| nulls.as_ref().is_none_or(|it| it.is_valid(row)))
+                        .map(|it| link.mu(eta + side * it))
+                };
+                Arc::new(Float64Array::from_iter(eta.iter().zip(reaches).enumerate().map(end)))
+                    as ArrayRef
+            })
+        });
+        Ok(labels.into_iter().chain(numbers).chain(ends).collect())
     }
 }

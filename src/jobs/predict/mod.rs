@@ -20,8 +20,7 @@ use crate::exec::{Chunk, Needs, Product, plan};
 use crate::jobs::warnings::Warnings;
 use crate::model::{Model, Scorer, UnseenCounts};
 use crate::source::{Cursor, Host, Load, Piece, Skipped};
-use crate::spec::PredictOptions;
-use crate::spec::WarningRules;
+use crate::spec::{Interval, PredictOptions, WarningRules};
 use crate::store::{Place, Store};
 
 impl Model {
@@ -35,7 +34,8 @@ impl Model {
     ) -> Result<u64> {
         let (mut job, format) =
             (self.scoring(options, Host::default())?, Format::of(&options.output)?);
-        kept::check(&options.keep, &OwnColumns::new(&self.0)?.fields)?;
+        let interval = options.interval.map(|it| (it, options.level));
+        kept::check(&options.keep, &OwnColumns::of_job(&job, interval)?.fields)?;
         let warnings = &Warnings::new(WarningRules::new(&options.allow, &options.deny)?);
         let place = Store::new(options.input.s3_instance_credentials, &options.resources)
             .at(&options.output);
@@ -44,19 +44,29 @@ impl Model {
         }
         let observer: Observer = &mut |event| on_event(warnings.sort(event));
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
-            Self::write(&mut job, (&place, format), warnings, skipped, observer)
+            Self::write((&mut job, interval), (&place, format), warnings, skipped, observer)
         })
     }
 
     fn scoring<'a>(&'a self, options: &'a PredictOptions, host: Host) -> Result<Scoring<'a>> {
-        let PredictOptions { inputs, input, keep, rate, resources, output: _, allow: _, deny: _ } =
-            options;
+        let PredictOptions {
+            inputs,
+            input,
+            keep,
+            rate,
+            resources,
+            interval: _,
+            level: _,
+            output: _,
+            allow: _,
+            deny: _,
+        } = options;
         let reads = if *rate { Reads::Nothing } else { Reads::Offsets };
         Scoring::new((&self.0, reads), inputs, keep, input, resources, host)
     }
 
     /// Returns the predictions in place of writing them, or if `is_linear` their links. NaN stands for null. For a
-    /// multinomial it returns each row's probabilities in turn.
+    /// multinomial it returns each row's probabilities in turn, and with an interval each row's prediction and its two ends.
     pub(crate) fn predictions(
         &self,
         options: &PredictOptions,
@@ -70,7 +80,7 @@ impl Model {
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (catalog, chunks) = job.open(&[], skipped, observer)?;
             let (scorer, mut all) = (&job.scorer, Vec::new());
-            let mut own = OwnColumns::new(&self.0)?;
+            let mut own = OwnColumns::of_job(&job, options.interval.map(|it| (it, options.level)))?;
             own.is_linear = is_linear;
             let result = own.row_bytes(&self.0)
                 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows);
@@ -78,7 +88,7 @@ impl Model {
             let workers = job.start((&catalog, &chunks), &needs, observer)?;
             let take = |columns: &[ArrayRef]| {
                 let numbers = Vec::from_iter(
-                    columns[columns.len() - scorer.width()..]
+                    columns[columns.len() - own.numbers()..]
                         .iter()
                         .map(|it| it.as_primitive::<Float64Type>()),
                 );
@@ -99,7 +109,7 @@ impl Model {
     }
 
     fn write(
-        job: &mut Scoring,
+        (job, interval): (&mut Scoring, Option<(Interval, f64)>),
         (place, format): (&Place, Format),
         warnings: &Warnings,
         skipped: &mut Skipped,
@@ -109,7 +119,7 @@ impl Model {
         let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
         warnings.check()?;
         let scorer = &job.scorer;
-        let own = OwnColumns::new(job.fit)?;
+        let own = OwnColumns::of_job(job, interval)?;
         let schema =
             output_schema(&catalog, scorer.recipe.columns.len(), job.keep, own.fields.clone());
         if catalog.has_file(path) {

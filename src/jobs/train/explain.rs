@@ -13,6 +13,9 @@ use crate::outcome::Report;
 use crate::solver::{MOST_JOINT_CLASSES, MOST_JOINT_TERMS, MOST_LEVELS_FOR_ERRORS};
 use crate::spec::TrainSpec;
 
+/// With fewer clusters than this, their standard errors are biased down (Cameron and Miller, 2015).
+const FEW_CLUSTERS: u64 = 30;
+
 pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, observer: Observer) {
     let (facts, layout) = (&state.facts, &state.fits[0].layout);
     state.counts().warn(observer);
@@ -36,7 +39,12 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
     let aliased = coefficients.iter().filter(|it| it.aliased).map(|it| it.name.as_str());
     let (constant, collinear): (Vec<&str>, Vec<&str>) =
         aliased.partition(|name| constant.contains(name));
-    for (names, why) in [(constant, "constant"), (collinear, "collinear with earlier columns")] {
+    let explained = if fit.absorbed.is_some() {
+        "absorbed by the fixed effects, or collinear with earlier columns"
+    } else {
+        "collinear with earlier columns"
+    };
+    for (names, why) in [(constant, "constant"), (collinear, explained)] {
         if !names.is_empty() {
             observer(
                 WarningCode::Aliased
@@ -47,6 +55,21 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
         }
     }
     explain_groups(state, fit, observer);
+    let clusters = fit.cluster_by.iter().zip(fit.measures.iter().flat_map(|it| &it.clusters));
+    for (name, &count) in clusters.filter(|it| *it.1 < FEW_CLUSTERS) {
+        let warning = format!(
+            "column {name:?} has only {}; with under {FEW_CLUSTERS} the standard errors tend to be too small",
+            counted(count, "cluster")
+        );
+        observer(WarningCode::FewClusters.says(warning).about([name]).into());
+    }
+    if let outgrown @ [_, ..] = &fit.outgrown_splines()[..] {
+        let warning = format!(
+            "many rows lie outside the knots of {}, where the curve can only be straight; to place them again, train once without the earlier model or cache",
+            listed(outgrown)
+        );
+        observer(WarningCode::OutgrownKnots.says(warning).about(outgrown).into());
+    }
     let separated = fit.separated();
     if !separated.is_empty() {
         observer(WarningCode::Separated.says(format!(

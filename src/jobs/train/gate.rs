@@ -101,6 +101,7 @@ impl<'a> Gate<'a> {
         let roles = [&spec.weight, &spec.offset, &spec.exposure, &spec.by]
             .into_iter()
             .flatten()
+            .chain(&spec.clusters)
             .chain(spec.target.columns());
         let known = HashSet::<_>::from_iter(roles.chain(spec.named()).chain(&spec.exclude));
         let is_excluded = |name: &str| {

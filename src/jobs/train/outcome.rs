@@ -38,7 +38,12 @@ pub fn report(data: &Data, state: &State, model: Option<&Model>, reason: StopRea
         epochs: state.epochs(),
         steps: fit.steps(),
         converged: training.is_some_and(|it| it.converged),
-        hashed: terms.hashed().iter().map(|&at| terms.features[at].name.clone()).collect(),
+        hashed: terms
+            .hashed()
+            .iter()
+            .filter(|_| !terms.absorbs())
+            .map(|&at| terms.features[at].name.clone())
+            .collect(),
         train_loss: fit.train_loss,
         validation_loss: training.and_then(|it| it.validation_loss),
         ..Report::empty(data.catalog.files.len() + data.files_pruned, reason)

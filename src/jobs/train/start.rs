@@ -100,7 +100,7 @@ fn warm_start(
     }
     // The normal equations take one pass from anywhere.
     if spec.fit.solver() == Solver::Newton
-        && !recipe.features.iter().any(|it| it.is_always_shrunk())
+        && !recipe.features.iter().any(|it| it.is_always_hashed())
         && spec.fit.objective.loss.is_least_squares()
     {
         return Ok(None);

@@ -10,7 +10,9 @@ use crate::encode::{Recipe, Tallied, Tally};
 use crate::error::Result;
 use crate::event::Observer;
 use crate::exec::tally;
+use crate::filter::FilterOutcome;
 use crate::jobs::cache::model_key;
+use crate::source::{Identity, SourceFile};
 use crate::store::{CacheDir, Fetched};
 
 const RECORD: &str = "knots";
@@ -38,8 +40,7 @@ pub fn complete(
     if recipe.bases().is_empty() && recipe.conventions.pools.is_empty() && fold_by.is_none() {
         return Ok(recipe);
     }
-    let files =
-        HashSet::from_iter(opener.inputs.iter().map(|it| it.identity.fingerprint.long_mark()));
+    let files = if spec.cache.is_some() { marks(&recipe, opener)? } else { HashSet::new() };
     let job = XxHash3_128::oneshot(format!("{:?}", (RECORD, recipe.bases(), fold_by)).as_bytes());
     let cache = spec.cache.as_ref().map(|it| CacheDir::open(&it.folder, job)).transpose()?;
     let mut known = cache.as_ref().and_then(|it| recall(it, &files)).unwrap_or_default();
@@ -65,11 +66,31 @@ pub fn complete(
     Ok(recipe)
 }
 
+/// Returns a mark for the training rows of each file. That of a file which the filters cut depends on them.
+fn marks(recipe: &Recipe, opener: &Opener) -> Result<HashSet<u64>> {
+    let own = recipe.for_tally(&Tallied::default(), true).1;
+    let data = opener.open(own.clone(), own.columns, &mut |_| {})?;
+    let of_filters = XxHash3_128::oneshot(format!("{:?}", data.conditions).as_bytes()) as u64;
+    let files = data
+        .catalog
+        .files
+        .iter()
+        .zip(&data.identities)
+        .filter(|it| it.0.partitions().any(|it| it.1.has(FilterOutcome::KEPT)));
+    let mark = |(file, identity): (&SourceFile, &Identity)| {
+        identity.fingerprint.long_mark()
+            ^ if file.partitions().all(|it| it.1 == FilterOutcome::KEPT) { 0 } else { of_filters }
+    };
+    Ok(files.map(mark).collect())
+}
+
 /// Returns the tally of the run that had the most of these files, if any had some.
 fn recall(cache: &CacheDir, files: &HashSet<u64>) -> Option<Tallied> {
     let records =
         cache.recent(RECORD).into_iter().filter_map(|name| match cache.fetch::<Record>(&name) {
-            Fetched::Whole(record) => {
+            Fetched::Whole(mut record) => {
+                // Other files may have other values to be the folds.
+                record.tallied.fold_values.take_if(|it| !it.is_empty() && record.files != *files);
                 Some((record.files.intersection(files).count(), record.tallied))
             }
             Fetched::Absent | Fetched::Damaged => None,

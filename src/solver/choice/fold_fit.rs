@@ -82,6 +82,7 @@ impl<'a> FoldFit<'a> {
             moments: &self.moments,
             tolerance: 0.0,
             watch: &Unwatched,
+            crew: &crate::solver::Alone,
         }
     }
 

@@ -30,7 +30,7 @@ const MOST_CHANGES: u32 = 20;
 pub struct CurveFit {
     /// The effective degrees of freedom. With classes, this is the mean for each but one.
     pub edf: f64,
-    /// The lower triangle of the coefficients' posterior covariance, row by row. It is empty with classes.
+    /// The lower triangle of the coefficients' posterior covariance, row by row. It is empty with classes or shrunk columns.
     pub covariance: Vec<f64>,
 }
 
@@ -281,7 +281,10 @@ impl Smoothing {
         self.freedom_lost = difference(&mode.rank, &mode.edf);
         let curve = |(smooth, edf): (&Smooth, &f64)| {
             let mut covariance = Vec::with_capacity(triangle(smooth.roughness.len()));
-            for term in smooth.terms().filter(|_| mode.factors.len() == 1) {
+            for term in smooth
+                .terms()
+                .filter(|_| mode.factors.len() == 1 && problem.layout.shrunk.is_empty())
+            {
                 let unit = Vec::from_iter(
                     (0..=problem.layout.numeric.len())
                         .map(|it| mode.dispersion * f64::from(it == term)),

@@ -69,6 +69,7 @@ pub struct Descent {
     decrement: f64,
     steps: u32,
     pub deviance: f64,
+    pub null_deviance: f64,
     /// The largest entry of the gradient, for standardised columns.
     pub steepest: Option<f64>,
     /// For each hidden entry, the weight that its rows would give its class without the offset.
@@ -93,6 +94,7 @@ impl Descent {
             frame,
             shrunk,
             deviance,
+            null_deviance: deviance,
             sample_passes: Some(0),
             search: LineSearch::default(),
 

@@ -17,11 +17,13 @@ pub use report::{ClassSolution, ClassTotals};
 use serde::{Deserialize, Serialize};
 use shrunk::Shrunk;
 
+use super::ClassInformation;
 use super::{
     Abilities, Coefficients, Coverage, Diverged, MOST_NAMED_LEVELS, Objective, Problem, Quadratic,
     Setting, Share, Solution, Solver, Span, Uptake,
 };
 use crate::design::{Capacity, Layout, Slots};
+use crate::stats::ClassRequest;
 use crate::stats::{GramKind, Request, Sums};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -184,6 +186,30 @@ impl Solver for Multinomial {
             it.shrunk.fitted(&it.fitted().slots.0, it.frame.count() - 1, None, problem)
         });
         Solution { hashed, ..structure.solution(&vec![0.0; problem.layout.terms], problem.layout) }
+    }
+
+    fn take_class_information(&mut self) -> Option<ClassInformation> {
+        let Phase::Descending(descent) = &mut self.phase else { return None };
+        let (inverse, reported) = descent.ending.as_mut()?.information.take()?;
+        let rows = self.abilities.rows;
+        let classes = descent.request(
+            &Share { rows, rows_in_pass: rows, coverage: Coverage::Whole, done: 1.0 },
+            rows,
+        );
+        let totals = ClassTotals {
+            rank: reported.len() as u64,
+            deviance: descent.deviance,
+            null_deviance: descent.null_deviance,
+        };
+        let classes = Some(ClassRequest { wants_curvature: false, thinning: None, ..classes });
+        let at_optimum = Request { classes, ..self.objective.request(Vec::new(), GramKind::None) };
+        Some(ClassInformation {
+            inverse,
+            entries: descent.frame.entries(),
+            reported,
+            totals,
+            at_optimum,
+        })
     }
 
     fn classes(&self, problem: &Problem) -> Vec<ClassSolution> {

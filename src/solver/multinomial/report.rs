@@ -1,5 +1,5 @@
 //! A multinomial's coefficients as they are reported: against the first class unless there is a penalty, with finite
-//! values for those that would be infinite, and with standard errors.
+//! values for those that would be infinite.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use super::curvature::Curvature;
 use super::descent::Descent;
 use super::frame::Frame;
 use crate::design::CONSTANT;
-use crate::linalg::{Effort, add_scaled, random_vector};
+use crate::linalg::{Effort, Inverse, add_scaled, random_vector};
 use crate::solver::{Problem, Solution};
 use crate::stats::ClassCount;
 
@@ -18,16 +18,15 @@ const LEAST_PART: f64 = 1e-4;
 /// It is running away if the last step would move a typical row by more than this.
 const LEAST_MOVE: f64 = 1e-2;
 
+type Combination = Vec<(usize, f64)>;
+
 pub struct ClassSolution {
     pub label: String,
     pub rows: u64,
     pub solution: Solution,
-    pub std_errors: Vec<Option<f64>>,
-    /// This is the same for all the classes, and is known if the standard errors are.
-    pub totals: Option<ClassTotals>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ClassTotals {
     pub rank: u64,
     pub deviance: f64,
@@ -38,7 +37,8 @@ pub struct ClassTotals {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Ending {
     is_undetermined: Vec<bool>,
-    variances: Option<Vec<f64>>,
+    /// The inverse of the whole Hessian, and the reported coefficients in its entries, until standard errors take them.
+    pub information: Option<(Inverse, Vec<(usize, Combination)>)>,
 }
 
 impl Ending {
@@ -49,7 +49,7 @@ impl Ending {
         running: Option<&[f64]>,
         problem: &Problem,
     ) -> Self {
-        let mut ending = Self { is_undetermined: vec![false; frame.entries()], variances: None };
+        let mut ending = Self { is_undetermined: vec![false; frame.entries()], information: None };
         if problem.objective.is_penalised() {
             return ending;
         }
@@ -93,9 +93,13 @@ impl Ending {
                     > LEAST_PART * moving.map(|(at, part)| part.abs() / scale(at)).sum::<f64>();
             }
         }
-        ending.variances = frame
-            .wants_errors
-            .then(|| inverse.core().variances(&Vec::from_iter((0..frame.entries()).map(contrast))));
+        let reported =
+            (1..count).flat_map(|class| frame.layout.free().map(move |term| (class, term)));
+        let reported = reported.map(|(class, term)| {
+            (class * frame.layout.terms + term, contrast(term * count + class))
+        });
+        ending.information =
+            frame.wants_errors.then(|| (hessian.into_inverse(problem.watch), reported.collect()));
         ending
     }
 }
@@ -106,12 +110,6 @@ pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
     for (&entry, expected) in frame.hidden.iter().zip(&descent.expected) {
         coef[entry] -= (expected / ADDED_ROWS).ln_1p();
     }
-    let variances = ending.and_then(|it| it.variances.as_ref());
-    let totals = variances.map(|_| ClassTotals {
-        rank: (frame.layout.free().count() * (count - 1)) as u64,
-        deviance: descent.deviance,
-        null_deviance: frame.null_model(problem).1,
-    });
     let first =
         if problem.objective.is_penalised() { Vec::new() } else { frame.of_class(&coef, 0) };
     let of_class = |(class, (label, own)): (usize, &(String, ClassCount))| {
@@ -125,11 +123,7 @@ pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
         };
         let separated =
             layout.order.iter().copied().filter(|_| class > 0).filter(is_separated).collect();
-        let mut std_errors = vec![None; layout.terms];
-        for term in frame.layout.free() {
-            std_errors[term] =
-                variances.map(|all| all[term * count + class].sqrt()).filter(|it| it.is_normal());
-        }
+
         let reference = (!problem.objective.is_penalised()).then_some(0);
         let hashed = descent.shrunk.fitted(&descent.fitted().slots.0, class, reference, problem);
         let solution = Solution {
@@ -138,7 +132,7 @@ pub fn classes(descent: &Descent, problem: &Problem) -> Vec<ClassSolution> {
             nestings: Vec::new(),
             ..frame.structure.solution(&coef, layout)
         };
-        ClassSolution { label: label.clone(), rows: own.rows, solution, std_errors, totals }
+        ClassSolution { label: label.clone(), rows: own.rows, solution }
     };
     let mut all = Vec::from_iter(frame.classes.iter().enumerate().map(of_class));
     if problem.objective.is_penalised() {

@@ -41,6 +41,9 @@ impl Frozen<model::Fitted> for v2::Model {
             members,
             curves,
             path,
+            absorbed,
+            covariance,
+            cluster_by,
         } = working;
         let (hashed, shrunk) = hashed.as_ref().map_or((None, None), freeze_fitted);
         Self {
@@ -54,6 +57,9 @@ impl Frozen<model::Fitted> for v2::Model {
             members: members.as_deref().map(Frozen::freeze),
             curves: Frozen::freeze(curves),
             path: Frozen::freeze(path),
+            covariance: Frozen::freeze(covariance),
+            cluster_by: cluster_by.clone(),
+            absorbed: absorbed.as_ref().map(v2::Absorbed::freeze),
             conventions: Frozen::freeze(conventions),
             validation_rows: *validation_rows,
             warnings: vetting.warnings.clone(),
@@ -90,9 +96,13 @@ impl Frozen<model::Fitted> for v2::Model {
             nested: self.nested.thaw()?,
             curves: self.curves.thaw()?,
             path: self.path.thaw()?,
+            covariance: self.covariance.thaw()?,
+            cluster_by: self.cluster_by,
+            absorbed: None,
             posterior: None,
             members: self.members.map(|it| it.thaw().map(Into::into)).transpose()?,
         };
+        fitted.absorbed = self.absorbed.map(|it| it.thaw(&fitted.features)).transpose()?;
         fitted.posterior = self.posterior.map(|it| it.thaw(&fitted).map(Into::into)).transpose()?;
         Ok(fitted)
     }
@@ -107,8 +117,11 @@ impl From<v1::Model> for v2::Model {
             intercept,
             features,
             training,
-            measures,
+            measures: measures.map(Into::into),
             hashed,
+            covariance: None,
+            cluster_by: Vec::new(),
+            absorbed: None,
             curves: Vec::new(),
             path: Vec::new(),
             members: None,
@@ -167,7 +180,8 @@ same_fields!(
         intercept,
         effects,
         weights,
-        curves
+        curves,
+        covariance
     }
 );
 same_fields!(v1::Positive = encode::Positive { label, is_text });
@@ -216,17 +230,63 @@ same_variants!(
 same_fields!(v1::Conditions = filter::Conditions { keep, validate });
 same_variants!(v1::Holdout = encode::Holdout { None, Share { fraction, seed }, All });
 same_fields!(
-    v1::Measures = infer::Measures {
+    v2::Measures = infer::Measures {
         std_errors,
         rank,
         deviance,
         null_deviance,
         dispersion,
         pearson_dispersion,
-        log_likelihood
+        log_likelihood,
+        clusters
     }
 );
-same_variants!(v1::StdErrors = spec::StdErrors { Classical, Hc1 });
+same_variants!(v2::StdErrors = spec::StdErrors { Classical, Hc1, Cluster });
+
+impl From<v1::Measures> for v2::Measures {
+    fn from(
+        v1::Measures {
+            std_errors,
+            rank,
+            deviance,
+            null_deviance,
+            dispersion,
+            pearson_dispersion,
+            log_likelihood,
+        }: v1::Measures,
+    ) -> Self {
+        let std_errors = match std_errors {
+            v1::StdErrors::Classical => v2::StdErrors::Classical,
+            v1::StdErrors::Hc1 => v2::StdErrors::Hc1,
+        };
+        Self {
+            std_errors,
+            rank,
+            deviance,
+            null_deviance,
+            dispersion,
+            pearson_dispersion,
+            log_likelihood,
+            clusters: Vec::new(),
+        }
+    }
+}
+
+impl Frozen<infer::Covariance> for v2::Covariance {
+    fn freeze(infer::Covariance { lower, centres }: &infer::Covariance) -> Self {
+        Self {
+            lower: v2::Packed::new(lower, f64::to_le_bytes),
+            centres: v2::Packed::new(centres, f64::to_le_bytes),
+        }
+    }
+
+    fn thaw(self) -> Thawed<infer::Covariance> {
+        Ok(infer::Covariance {
+            lower: self.lower.unpack(f64::from_le_bytes)?,
+            centres: self.centres.unpack(f64::from_le_bytes)?,
+        })
+    }
+}
 
 impl Frozen<encode::Response> for v2::Response {
     fn freeze(working: &encode::Response) -> Self {

@@ -1,5 +1,6 @@
 //! The model file: JSON, with a version and a checksum around the model itself.
 
+mod absorbed;
 mod convert;
 mod posterior;
 pub mod tables;

@@ -1,6 +1,6 @@
 //! Version 2 of the model format: version 1, with how its columns are read, the effects of unseen levels of nested columns, a
 //! table in which each level has its own weight, the sums that an update needs, more losses, groups and
-//! classes, splines, pooled levels, and the path of a cross-validation.
+//! classes, splines, pooled levels, the path of a cross-validation, absorbed effects, clusters and the covariance matrix.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,7 +17,7 @@ pub struct Model {
     pub features: Vec<v1::Feature>,
     pub training: v1::Training,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub measures: Option<v1::Measures>,
+    pub measures: Option<Measures>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub hashed: Option<v1::Hashed>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -47,6 +47,58 @@ pub struct Model {
     pub curves: Vec<Curve>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub path: Vec<PathPoint>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covariance: Option<Covariance>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cluster_by: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub absorbed: Option<Absorbed>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Measures {
+    pub std_errors: StdErrors,
+    pub rank: u64,
+    pub deviance: f64,
+    pub null_deviance: Option<f64>,
+    pub dispersion: Option<f64>,
+    pub pearson_dispersion: Option<f64>,
+    pub log_likelihood: Option<f64>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub clusters: Vec<u64>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum StdErrors {
+    Classical,
+    Hc1,
+    Cluster,
+}
+
+/// The lower triangle of the covariance of the estimates that have standard errors, in 64-bit floats. In the place of the
+/// intercept is the intercept plus each estimate times its centre.
+#[derive(Serialize, Deserialize)]
+pub struct Covariance {
+    pub lower: Packed,
+    pub centres: Packed,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Absorbed {
+    pub within_r2: Option<f64>,
+    /// The 32-bit positions, among all the columns' effects, of the levels that had no event.
+    pub separated: Packed,
+    pub columns: Vec<AbsorbedColumn>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AbsorbedColumn {
+    pub feature: usize,
+    /// The name of each level, ended by the byte 0xfe. The missing value's is the byte 0xff. They are in the order of a [`Column`]'s keys.
+    pub levels: Packed,
+    /// A 64-bit float for each.
+    pub effects: Packed,
 }
 
 /// A spline's effective degrees of freedom, and the lower triangle of its coefficients' covariance.
@@ -128,13 +180,15 @@ pub struct Member {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub estimated_theta: Option<f64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub measures: Option<v1::Measures>,
+    pub measures: Option<Measures>,
     pub intercept: Option<v1::Estimate>,
     /// For each of the model's features, its effect and that of its missing values.
     pub effects: Vec<(v1::Effect, Option<v1::Estimate>)>,
     /// A class's weight for each level of the model's table.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub weights: Option<Packed>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub covariance: Option<Covariance>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub curves: Vec<Curve>,
 }

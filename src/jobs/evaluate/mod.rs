@@ -5,11 +5,11 @@ use std::ops::ControlFlow;
 
 use serde::Serialize;
 
-use super::scoring::Scoring;
-use crate::encode::{Holdout, Part, Reads, unweighted};
+use crate::encode::{Holdout, Part, Reads, rows_of_values, unweighted};
 use crate::error::{Error, Result};
 use crate::event::{Event, Observer, Stage};
 use crate::exec::{Chunk, Needs, Product, plan};
+use crate::jobs::scoring::Scoring;
 use crate::jobs::warnings::Warnings;
 use crate::source::{Catalog, Cursor, Host, Skipped};
 use crate::spec::WarningRules;
@@ -17,6 +17,11 @@ use crate::stats::{Ranked, Ranking};
 
 use crate::model::{Model, Scored};
 use crate::spec::EvaluateOptions;
+
+mod groups;
+
+pub use groups::GroupEvaluation;
+use groups::{GROUP_BYTES, GROUPS_SHARE, Groups};
 
 /// How well a model predicts. Each measure is weighted if training was. `binomial` has `log_loss`,
 /// `auc` and `accuracy`, `multinomial` has the first and the last of those, and the other families have `rmse`, `mae` and `r2`.
@@ -52,6 +57,12 @@ pub struct Evaluation {
     /// For `quantile`, the share of the targets that are at or under the prediction.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub coverage: Option<f64>,
+    /// Under a log link, the Gini index of the rows ranked by their predicted rates, if they have any target.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gini: Option<f64>,
+    /// The totals for each value of the column `by`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub groups: Vec<GroupEvaluation>,
 }
 
 impl Model {
@@ -70,11 +81,17 @@ impl Model {
         host: Host,
         observer: Observer,
     ) -> Result<Evaluation> {
-        let EvaluateOptions { inputs, input, resources, allow, deny } = options;
+        let EvaluateOptions { inputs, input, by, resources, allow, deny } = options;
         let warnings = Warnings::new(WarningRules::new(allow, deny)?);
         let observer: Observer = &mut |event| observer(warnings.sort(event));
-        let mut job =
-            Scoring::new((&self.0, Reads::Everything), inputs, &[], input, resources, host)?;
+        let mut job = Scoring::new(
+            (&self.0, Reads::Everything),
+            inputs,
+            by.as_slice(),
+            input,
+            resources,
+            host,
+        )?;
         Skipped::retrying(&job.access.spec.clone(), observer, |skipped, observer| {
             let (lake, recipe) = (job.find(&[], skipped, observer)?, &mut job.scorer.recipe);
             if let Some(weight) = recipe.response.weight.as_ref().filter(|it| !lake.has(it)) {
@@ -95,9 +112,15 @@ impl Model {
         let (scorer, recipe) = (&job.scorer, &job.scorer.recipe);
 
         let is_classification = recipe.response.loss.is_classification();
-        let typical = recipe.response.loss.link().eta(self.0.training.mean_target);
-        let mut needs = Needs { result: Scored::BYTES, ..Needs::default() };
-        if is_classification {
+        let (link, by) = (recipe.response.loss.link(), job.keep.first());
+        let (typical, is_ranked) =
+            (link.eta(self.0.training.mean_target), is_classification || link.is_multiplicative());
+        let room = by.map_or(0, |_| job.access.machine.memory_limit / GROUPS_SHARE);
+        let mut needs = Needs { fixed: room, result: Scored::BYTES, ..Needs::default() };
+        needs.result += by.map_or(0, |_| {
+            GROUP_BYTES / 2 * plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows)
+        });
+        if is_ranked {
             needs.fixed += Ranking::BYTES;
             needs.result +=
                 size_of::<Ranked>() as u64 * plan::chunk_rows(catalog.reading.batch_rows);
@@ -106,23 +129,42 @@ impl Model {
         let workers = job.start((&catalog, &chunks), &needs, observer)?;
 
         let score = |chunk: &Chunk, cursor: &mut Cursor| {
-            let mut scored = Scored::default();
-            let mut ranked =
-                Vec::with_capacity(if is_classification { chunk.len() as usize } else { 0 });
+            let (mut scored, mut groups) = (Scored::default(), Groups::default());
+            let mut ranked = Vec::with_capacity(if is_ranked { chunk.len() as usize } else { 0 });
             cursor.read(&catalog, chunk.rows.clone(), |piece| {
-                let encoded =
-                    recipe.select(&piece, Holdout::All, Part::Validation, &mut scored.counts)?;
+                let (encoded, rows) = recipe.select_rows(
+                    &piece,
+                    Holdout::All,
+                    Part::Validation,
+                    &mut scored.counts,
+                )?;
+                let values = by
+                    .map(|name| {
+                        rows_of_values(&piece.columns[recipe.columns.len()], rows.as_deref())
+                            .map_err(|it| piece.blame(it.in_column(name)))
+                    })
+                    .transpose()?;
                 scored.add(scorer, &encoded, |scores| {
-                    if let Some(eta) = scores.eta().filter(|_| is_classification) {
-                        ranked.extend(Ranked::rows(eta, typical, &encoded.outcomes));
+                    if let Some(eta) = scores.eta().filter(|_| is_ranked) {
+                        ranked.extend(Ranked::rows(
+                            eta,
+                            typical,
+                            &encoded.outcomes,
+                            is_classification,
+                        ));
                     }
+                    values.into_iter().for_each(|it| {
+                        groups.add(it, scores, &encoded.outcomes, |eta| link.mu(eta))
+                    });
                 });
                 Ok(())
             })?;
-            Ok((scored, ranked))
+            Ok((scored, ranked, groups))
         };
-        let (mut scored, mut ranking) = (Scored::default(), Ranking::default());
-        workers.run(score, |_, (more, ranked)| {
+        let (mut scored, mut ranking, mut groups) =
+            (Scored::default(), Ranking::default(), Groups::default());
+        workers.run(score, |_, (more, ranked, of_groups)| {
+            groups.merge(of_groups, room)?;
             scored.merge(&more);
             ranking.add(&ranked);
             observer(scored.progress(Stage::Scoring, catalog.rows));
@@ -144,15 +186,17 @@ impl Model {
             r2: (!is_classification && errors.target_spread > 0.0)
                 .then(|| 1.0 - errors.squared / errors.target_spread),
             log_loss: mean(errors.log_loss, is_classification),
-            auc: ranking.auc(),
+            auc: ranking.auc().filter(|_| is_classification),
+            gini: ranking.auc().filter(|_| !is_classification).map(|it| 2.0 * it - 1.0),
+            groups: groups.finish(!recipe.response.loss.has_classes()),
             accuracy: mean(errors.right, is_classification),
             coverage: mean(errors.covered, recipe.response.loss.quantile().is_some()),
         })
     }
 }
 
-impl Product for (Scored, Vec<Ranked>) {
+impl Product for (Scored, Vec<Ranked>, Groups) {
     fn bytes(&self) -> usize {
-        Scored::BYTES as usize + size_of::<Ranked>() * self.1.capacity()
+        Scored::BYTES as usize + size_of::<Ranked>() * self.1.capacity() + self.2.bytes as usize / 2
     }
 }

@@ -1,0 +1,139 @@
+//! Absorbed effects, against the same effects as ordinary terms and against sums done by hand.
+
+use arrow::array::RecordBatch;
+use serde_json::json;
+
+use crate::support::*;
+
+/// Workers of five rows each, who move to a firm within `reach`. `exact` has no noise.
+pub fn panel(rows: usize, firms: usize, reach: usize) -> RecordBatch {
+    let mut dice = Dice::new(7);
+    let (of_workers, of_firms) = (dice.normals(rows), dice.normals(firms + reach));
+    let (own, noise) = (dice.normals(rows), dice.normals(rows));
+    let firm = each(rows, |row| row / 5 % firms + dice.below(reach));
+    let effect = each(rows, |row| of_workers[row / 5] + of_firms[firm[row]]);
+    let x = each(rows, |row| own[row] + effect[row]);
+    let exact = each(rows, |row| 0.5 * x[row] + effect[row]);
+    table([
+        ("worker", strings(each(rows, |row| format!("w{}", row / 5)))),
+        ("firm", floats(&each(rows, |row| firm[row] as f64))),
+        ("shift", strings(each(rows, |_| ["day", "late", "night"][dice.below(3)]))),
+        ("born", floats(&each(rows, |row| 1950.1 + (row / 5 % 37) as f64))),
+        ("w", floats(&each(rows, |_| 0.5 + dice.uniform()))),
+        ("y", floats(&each(rows, |row| exact[row] + noise[row]))),
+        ("count", floats(&each(rows, |row| dice.poisson(5.0 * (0.2 * exact[row]).exp())))),
+        ("exact", floats(&exact)),
+        ("x", floats(&x)),
+    ])
+}
+
+#[test]
+fn absorbing_gives_the_slopes_and_predictions_of_the_same_terms_written_out() {
+    let scratch = Scratch::with(&panel(1500, 12, 12));
+    scratch.train("data.parquet --formula y~x|worker+firm --where firm<22").exits(0);
+    for (target, flags) in [
+        ("y", "--weight w --offset w"),
+        ("count", "--family poisson --exposure w"),
+        ("count", "--family tweedie --power 1.3"),
+        ("exp(y/3)", "--family gamma --weight w"),
+    ] {
+        let [(written, fitted), (absorbed, predicted)] =
+            ["+worker+C(firm)", "|worker+firm"].map(|effects| {
+                let line = format!(
+                    "data.parquet --formula {target}~x*shift{effects} {flags} --solver newton"
+                );
+                scratch.train(&line).exits(0);
+                (scratch.coefficients(), scratch.predictions("data.parquet"))
+            });
+        assert_eq!(absorbed.len(), 5);
+        for it in absorbed {
+            let other = written.iter().find(|other| other["name"] == it["name"]).unwrap();
+            let gap = number(&it["estimate"]) - number(&other["estimate"]);
+            assert!(gap.abs() < 1e-3 * number(&it["std_error"]), "{flags} {it} {other}");
+            // Under poisson, fixest's classical errors are corrected for the number of effects.
+            if !flags.contains("poisson") {
+                assert_close(number(&it["std_error"]), number(&other["std_error"]), 1e-4);
+            }
+        }
+        assert!(
+            fitted.iter().zip(predicted).all(|(a, b)| (a - b).abs() < 1e-4 * a.abs().max(1.0)),
+            "{flags}"
+        );
+    }
+}
+
+#[test]
+fn a_long_chain_of_firms_is_solved_exactly() {
+    let data = panel(100_000, 5000, 3);
+    let scratch = Scratch::with(&data);
+    let report = scratch.train("data.parquet --formula exact~x|worker+firm").exits(0).json();
+    assert!(number(&report["epochs"]) <= 3.0 && number(&report["train_loss"]) < 1e-12, "{report}");
+    assert_close(scratch.estimates()[0], 0.5, 1e-9);
+}
+
+#[test]
+fn a_slope_that_the_effects_absorb_is_named() {
+    let scratch = Scratch::with(&panel(5000, 40, 40));
+    for flags in [
+        "y~born+x+I(firm/7+born)|worker+firm",
+        "count~born+x+I(firm/7+born)|worker+firm --family poisson",
+    ] {
+        scratch.train(&format!("data.parquet --formula {flags}")).exits(0).says("born");
+        assert_eq!(scratch.aliased(), ["born", "I(firm / 7 + born)"]);
+    }
+}
+
+#[test]
+fn singletons_and_levels_with_no_event_are_dropped_and_counted() {
+    let scratch = Scratch::new();
+    // Dropping d makes a singleton of firm 3, and that makes one of c.
+    let rows = "w,f,x,y\na,1,1,2\na,2,2,3\na,1,4,9\nb,1,1,1\nb,2,3,7\nb,2,0,2\nc,2,5,1\nc,3,1,4\nd,3,2,2\n";
+    scratch.put("data.csv", format!("{rows}e,1,1,0\ne,2,2,0\n"));
+    for (family, singletons, levels) in [("gaussian", 3, 3), ("poisson", 5, 2)] {
+        let flags = format!("data.csv --formula y~x|w+f --family {family}");
+        let report = scratch.train(&flags).exits(0).json();
+        assert_eq!(report["rows_used"], 11 - singletons);
+        assert_eq!(report["skipped"]["singleton"], singletons, "{report}");
+        assert_eq!(
+            scratch.summary()["absorbed"],
+            json!([{"name": "w", "levels": levels}, {"name": "f", "levels": 2}])
+        );
+        assert!(scratch.predictions("data.csv").iter().all(|it| it.is_finite()));
+        let slope = scratch.estimates();
+        scratch.train(&format!("{flags} --where «w NOT IN ('c', 'd')»")).exits(0);
+        assert_close(scratch.estimates()[0], slope[0], 1e-6);
+    }
+    scratch.train("data.csv --formula y~x|w^f^x --where w='a'").exits(1);
+}
+
+#[test]
+fn the_levels_are_listed_on_request() {
+    let scratch = Scratch::new();
+    scratch.put("data.csv", "k,x,y\na,0,1\na,1,3\nb,0,11\nb,2,15\nb,3,17\n");
+    scratch.put("new.csv", "k,x\nb,1\nz,0\n");
+    scratch.train("data.csv --formula y~x|k").exits(0);
+    assert_eq!(scratch.names(), ["x"]);
+    let listed = scratch.run("summary model.json --levels k --json").exits(0).json();
+    for (it, (name, effect)) in
+        listed["coefficients"].as_array().unwrap().iter().zip([("k[a]", 1.0), ("k[b]", 11.0)])
+    {
+        assert_eq!(it["name"], name);
+        assert_close(number(&it["estimate"]), effect, 1e-9);
+    }
+    // An unseen level has the mean effect of the training rows.
+    assert_all_close(&scratch.predictions("new.csv"), &[13.0, 7.0]);
+}
+
+#[test]
+fn what_cannot_go_with_absorbed_effects_is_refused_by_name() {
+    let scratch = Scratch::with(&panel(200, 4, 4));
+    for (flags, cause) in [
+        ("y~x|firm --l1 0.1", "--l1"),
+        ("y~s(x)|firm", "s()"),
+        ("I(y>0)~x|firm --family binomial", "--family binomial"),
+        ("y~x+(1|worker)|firm", "shrunk"),
+        ("y~x|firm --cache c", "--cache"),
+    ] {
+        scratch.train(&format!("data.parquet --formula {flags}")).exits(2).says(cause);
+    }
+}
