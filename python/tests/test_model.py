@@ -305,3 +305,19 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     names = {}
     exec("\n".join(examples), names)
     assert names["model"].report["converged"]
+
+
+def test_the_covariance_and_the_intervals_are_those_of_the_normal_equations():
+    houses = pd.read_parquet(HOUSES)
+    model = streamfit.train(houses, formula="price ~ area + rooms", std_errors="classical")
+    x, y = np.column_stack([np.ones(len(houses)), houses[["area", "rooms"]]]), houses["price"]
+    variance = np.linalg.lstsq(x, y)[1][0] / (len(y) - 3)
+    covariance = variance * np.linalg.inv(x.T @ x)
+    np.testing.assert_allclose(model.covariance(), covariance, rtol=1e-8)
+    # With 1,997 degrees of freedom, t is within 0.1% of the normal's 1.96.
+    reach = 1.961 * np.sqrt(np.einsum("ij,jk,ik->i", x, covariance, x))
+    middle, lower, upper = model.predict(houses, interval="confidence").T
+    np.testing.assert_allclose([middle - lower, upper - middle], [reach, reach], rtol=1e-3)
+    groups = model.evaluate(houses, by="district")["groups"]
+    totals = houses.groupby("district")["price"].sum().to_dict()
+    assert {it["value"]: it["actual"] for it in groups} == pytest.approx(totals)

@@ -275,3 +275,15 @@ def test_the_session_s_zone_changes_no_prediction(spark, tmp_path):
             assert model.predict(path) == pytest.approx(hours % 24, abs=1e-6)
     finally:
         spark.conf.set("spark.sql.session.timeZone", before)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        POISSON | {"cluster": ["id", "odd.`name"]},
+        {"formula": "amount ~ x + far | id + k", "cluster": ["id"]},
+        POISSON | {"formula": "count ~ x + k | id", "std_errors": "hc1"},
+    ],
+)
+def test_clusters_and_absorbed_effects_are_those_of_one_machine(spark, lake, options):
+    assert_as_one_machine(spark.read.parquet(str(lake)), lake, options)

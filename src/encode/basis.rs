@@ -4,10 +4,11 @@
 //! line. The others are the eigenvectors of the penalty on roughness, which is therefore a ridge with
 //! its own strength for each (Demmler and Reinsch, 1975). So every solver can fit a spline as it stands.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::{Level, dispatch, f64x8, prelude::*};
 use serde::{Deserialize, Serialize};
 
 use super::knots::knots;
+use crate::design::kernels::LANES;
 use crate::formula::sql::number;
 use crate::linalg::{add_scaled, orthogonalise};
 
@@ -156,21 +157,36 @@ impl Basis {
     /// Returns every function of each value, row by row. NaN gives NaN.
     pub fn at(&self, all: &[f64]) -> Vec<f64> {
         let width = self.width();
-        let mut rows = vec![0.0; all.len() * width];
+        let mut rows = vec![0.0; all.len() * width + LANES];
         match self {
             Self::Spline { knots, values, .. } => {
                 let (pieces, cubics) =
                     (pieces(knots), Vec::from_iter(values.iter().map(|it| cubics(knots, it))));
-                let table = Vec::from_iter(
-                    (0..4 * pieces.len())
-                        .flat_map(|at| cubics.iter().map(move |it| it[at / 4][at % 4])),
-                );
-                dispatch!(Level::new(), _ => for (row, &x) in rows.chunks_exact_mut(width).zip(all) {
-                    let piece = knots.iter().map(|&it| usize::from(it <= x)).sum::<usize>();
-                    let share = (x - pieces[piece].0) / pieces[piece].1;
-                    let [a, b, c, d] = [0, 1, 2, 3].map(|power| &table[(4 * piece + power) * width..][..width]);
-                    for at in 0..width {
-                        row[at] = a[at] + share * (b[at] + share * (c[at] + share * d[at]));
+                // For each piece and each group of functions, the table has the four coefficients of their cubics.
+                let table = Vec::from_iter((0..pieces.len()).flat_map(|piece| {
+                    cubics.chunks(LANES).map(move |group| {
+                        [0, 1, 2, 3].map(|power| -> [f64; LANES] {
+                            std::array::from_fn(|it| {
+                                group.get(it).map_or(0.0, |it| it[piece][power])
+                            })
+                        })
+                    })
+                }));
+                let (groups, mut places) = (width.div_ceil(LANES), vec![0u64; all.len()]);
+                // A row's last group runs on into the next row, which then overwrites it.
+
+                dispatch!(Level::new(), simd => {
+                    for &knot in knots {
+                        places.iter_mut().zip(all).for_each(|(piece, &x)| *piece += u64::from(knot <= x));
+                    }
+                    for (row, (&x, piece)) in all.iter().zip(places.iter().map(|&it| it as usize)).enumerate() {
+                        let share = f64x8::splat(simd, (x - pieces[piece].0) / pieces[piece].1);
+                        let own = rows[row * width..][..groups * LANES].as_chunks_mut().0;
+                        for (to, [a, b, c, d]) in own.iter_mut().zip(&table[piece * groups..]) {
+                            let inner = f64x8::load_array_ref(simd, c) + share * f64x8::load_array_ref(simd, d);
+                            let outer = f64x8::load_array_ref(simd, b) + share * inner;
+                            (f64x8::load_array_ref(simd, a) + share * outer).store_array(to);
+                        }
                     }
                 });
             }
@@ -185,6 +201,7 @@ impl Basis {
                 }
             }
         }
+        rows.truncate(all.len() * width);
         rows
     }
 

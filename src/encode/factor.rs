@@ -4,11 +4,13 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, PrimitiveArray, StringArray, StringBuilder, StringViewArray,
-    UInt32Array,
+    Array, ArrayRef, AsArray, Int64Array, PrimitiveArray, StringArray, StringBuilder,
+    StringViewArray, UInt32Array,
 };
-use arrow::compute::{cast, take};
-use arrow::datatypes::{ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type};
+use arrow::compute::{cast, max, min, take};
+use arrow::datatypes::{
+    ArrowPrimitiveType, DataType, Float32Type, Float64Type, Int32Type, Int64Type,
+};
 use arrow::error::ArrowError;
 use rustc_hash::FxHashMap;
 
@@ -101,6 +103,9 @@ impl Factor {
     }
 
     fn convert(array: &dyn Array) -> std::result::Result<Self, ArrowError> {
+        if let Some(factor) = Self::of_near_integers(array)? {
+            return Ok(factor);
+        }
         let Some(dictionary) = array.as_any_dictionary_opt() else {
             let values = match array.data_type() {
                 plain if plain.is_integer() || plain.is_string() || plain.is_decimal() => {
@@ -128,6 +133,22 @@ impl Factor {
         let used: UInt32Array =
             used.into_iter().map(|key| (key != null).then_some(key as u32)).collect();
         Ok(Self::with_levels(codes, names(&take(dictionary.values(), &used, None)?)?))
+    }
+
+    /// Numbers integers by their distance from the least, unless they are far apart or null. That is faster than hashing them.
+    fn of_near_integers(array: &dyn Array) -> std::result::Result<Option<Self>, ArrowError> {
+        if !array.data_type().is_signed_integer() || array.null_count() > 0 {
+            return Ok(None);
+        }
+        let wide = cast(array, &DataType::Int64)?;
+        let wide = wide.as_primitive::<Int64Type>();
+        let ends = min(wide).zip(max(wide)).map(|(least, most)| (least, most.abs_diff(least)));
+        let Some((least, span)) = ends.filter(|it| it.1 < u32::MAX.into()) else { return Ok(None) };
+        let (codes, used) =
+            renumber(wide.values().iter().map(|it| (it - least) as usize), span as usize + 1);
+        let levels: ArrayRef =
+            Arc::new(Int64Array::from_iter_values(used.into_iter().map(|it| least + it as i64)));
+        Ok(Some(Self::with_levels(codes, names(&levels)?)))
     }
 
     fn new(codes: Vec<u32>, keys: Vec<u32>, names: StringArray, keys_have_nulls: bool) -> Self {

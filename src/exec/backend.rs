@@ -69,6 +69,8 @@ pub struct Partial {
     pub answer: Answer,
     /// The memory that the caller needs for its hash tables, which grow as it takes rows.
     pub table_bytes: u64,
+    /// The part of that which it needs only between passes, to solve in.
+    pub solving_bytes: u64,
     /// What is to be summed for each group beside the query, and the sums so far. The caller takes them at the end.
     pub groups: Option<(Arc<GroupQuery>, GroupSums)>,
 }

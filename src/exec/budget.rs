@@ -17,6 +17,8 @@ const RESULTS_AHEAD: u64 = 128;
 pub struct Needs {
     /// Memory that is needed once for the whole job.
     pub fixed: u64,
+    /// The part of `fixed` that is needed only between passes, when there are no batches or results.
+    pub between: u64,
     /// Memory that a worker needs while it processes one batch.
     pub batch: u64,
     /// Memory for the result of one chunk.
@@ -60,12 +62,18 @@ impl Machine {
             + catalog.least_footer_bytes
             + plan
             + needs.fixed
-            + needs.result;
+            + needs.result
+            - needs.between.min(needs.result);
         let footers = catalog.footer_bytes.min(self.footer_room());
         let shared = needs.most_shared.min(self.memory_limit / 8 * needs.eighths);
         let room = self.memory_limit.saturating_sub(fixed + footers + shared);
-        if room < worker {
-            let least = fixed.saturating_add(worker);
+        let lent = |workers: u64| {
+            (workers * (needs.batch + needs.result)).min(needs.between.saturating_sub(needs.result))
+        };
+        let of_workers = |workers: u64| workers.saturating_mul(worker) - lent(workers);
+
+        if room < of_workers(1) {
+            let least = fixed.saturating_add(of_workers(1));
             // An eighth is left out for the footers.
             let least = least
                 .saturating_add(needs.most_shared.min(least / (7 - needs.eighths) * needs.eighths));
@@ -92,14 +100,14 @@ impl Machine {
         }
 
         let wanted = self.threads.min(chunks.max(1) as u64);
-        let workers = wanted.min(room / worker);
+        let workers = (1..=wanted).take_while(|&it| of_workers(it) <= room).last().unwrap_or(1);
         if workers < wanted {
             observer(Event::Note(format!(
                 "the memory limit has room for {workers} of {wanted} threads; each takes {}MiB",
                 worker.div_ceil(MIB),
             )));
         }
-        let mut spare = room - workers * worker;
+        let mut spare = room - of_workers(workers);
         let cache = if needs.cache + workers * needs.result <= spare { needs.cache } else { 0 };
         spare -= cache;
         // Use only half the spare memory: results are freed by a different thread from the one that

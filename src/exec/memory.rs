@@ -4,7 +4,7 @@
 //! options permit. So a run starts with a little [`Room`], and asks for more as levels turn up.
 
 use super::pager::PAGE_EIGHTHS;
-use super::{Budget, Data, GROUP_SHARE, Needs, plan};
+use super::{Budget, Data, GROUP_SHARE, Needs, Partial, plan};
 use crate::design::kernels::LANES;
 use crate::design::triangle;
 use crate::encode::{Feature, MAX_TERMS, Shrinks, Terms, most_level_bytes};
@@ -179,6 +179,8 @@ pub struct Room {
     has_trial_grams: bool,
     extra: ExtraBytes,
     pub table: Option<TableUse>,
+    /// The part of the table's memory that is needed only between passes.
+    pub solving_bytes: u64,
 }
 
 impl Room {
@@ -242,7 +244,7 @@ impl<'a> Memory<'a> {
         now: Room,
         terms: &Terms,
         query: &Query,
-        table_bytes: u64,
+        &Partial { table_bytes, solving_bytes, .. }: &Partial,
     ) -> Result<Option<(Room, Budget)>> {
         let (features, is_online) = (
             terms.hashed().len(),
@@ -274,13 +276,15 @@ impl<'a> Memory<'a> {
                 .map(|it| it.extra_bytes(dimensions(self.data, terms)))
                 .fold(now.extra, ExtraBytes::max),
             table: now.table.filter(has_room).or(table(table_bytes)),
+            solving_bytes: now.solving_bytes,
         };
         let count =
             terms.count() + query.requests.iter().map(Request::slots_in_gram).max().unwrap_or(0);
         if count <= now.terms && wanted == now {
             return Ok(None);
         }
-        let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| Some((room, budget)));
+        let wanted = Room { solving_bytes: if features > 0 { solving_bytes } else { 0 }, ..wanted };
+        let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| (room, budget));
         // While levels still turn up, allow for some to spare, since each new plan throws away what the
         // workers read ahead.
         let spare = |bytes: u64| Room {
@@ -298,9 +302,13 @@ impl<'a> Memory<'a> {
         };
         let ample = self.machine.memory_limit / 8 * SPARE_TABLE_EIGHTHS;
         let roomy = if query.wants_moments { count + count / 8 + 16 } else { count };
+        // Room to spare is not worth a thread.
+        let planned = [table_bytes / 8, ample / 4, ample]
+            .into_iter()
+            .filter_map(|bytes| plan(spare(bytes).with(roomy)).ok());
         let planned =
-            plan(spare(ample).with(roomy)).or_else(|_| plan(spare(table_bytes / 8).with(roomy)));
-        planned.or_else(|_| plan(wanted.with(count))).map_err(|error| {
+            planned.max_by_key(|it| it.1.workers).map_or_else(|| plan(wanted.with(count)), Ok);
+        planned.map(Some).map_err(|error| {
             match terms.widest().filter(|_| terms.count() > terms.centres.len() + 2 * FIRST_LEVELS && table_bytes < STATE_BYTES_PER_TERM * count as u64) {
                 Some((name, shrunk)) => error.with_postscript(&format!(
                     ". Column {name:?} has the most levels; written as {shrunk} in a --formula, it is shrunk and needs far less"
@@ -380,6 +388,7 @@ impl<'a> Memory<'a> {
                 + batch_rows * row
                 + recipe.text_bytes(&data.catalog, |it| it.batch, batch_rows).at_work()
                 + sample_bytes(data) / 2,
+            between: room.table.map_or(0, |it| it.bytes.min(room.solving_bytes)),
             result: all.result.max(reserved.result),
             cache: data.row_bytes() * data.catalog.rows * 9 / 8 + (1 << 20),
             ..all

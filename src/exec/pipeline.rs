@@ -145,7 +145,7 @@ impl Pipeline {
 }
 
 /// What one thread has freed, such as a parser of CSV, is no use to another until the allocator gives it back.
-fn return_freed_memory() {
+pub(super) fn return_freed_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: the call takes no pointers, and locks each heap that it trims.
     unsafe {

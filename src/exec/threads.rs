@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 use super::groups::{GroupParts, GroupQuery};
 use super::helpers::Helpers;
 use super::memory::{self, Memory, Room};
+use super::pipeline::return_freed_memory;
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
 use super::{
@@ -118,12 +119,17 @@ impl<'a> Threads<'a> {
                     self.room.get().table.is_some_and(|it| caller.work().1.table_bytes > it.bytes);
                 Ok(if is_cramped { Break(()) } else { flow })
             };
-            match self.pipeline.run(
+            // A solver may work in the memory that the workers have between passes.
+            let hand_over = || (self.room.get().solving_bytes > 0).then(return_freed_memory);
+            hand_over();
+            let ended = self.pipeline.run(
                 chunks,
                 usual_bytes,
                 |chunk, cursor| worker.sum(chunk, cursor),
                 merge,
-            ) {
+            );
+            hand_over();
+            match ended {
                 Err(error) if error.is_outgrown() => {
                     self.pipeline.start_again(&self.data.catalog);
                     self.room.set(self.room.get().emptied());
@@ -144,8 +150,7 @@ impl<'a> Threads<'a> {
     pub fn make_room(&self, query: &Query, caller: &mut dyn Caller) -> Result<()> {
         let (terms, partial) = caller.work();
         let count = terms.count() as u64;
-        let Some((room, budget)) =
-            self.memory.widen(self.room.get(), terms, query, partial.table_bytes)?
+        let Some((room, budget)) = self.memory.widen(self.room.get(), terms, query, partial)?
         else {
             return Ok(());
         };
@@ -153,7 +158,7 @@ impl<'a> Threads<'a> {
             caller.observe(Event::Note(format!(
                 "with {}{}, the memory limit has room for {}",
                 counted(count, "coefficient"),
-                if room.table.is_some() { " and a hash table" } else { "" },
+                if room.table.is_some() { " and a table of levels" } else { "" },
                 counted(budget.workers as u64, "thread"),
             )));
         }

@@ -140,8 +140,12 @@ impl State {
             .answer
             .sums
             .iter()
-            .map(|it| (2 * it.enrolment.bytes() + it.absorbed.bytes_listed()) as u64);
+            .map(|it| (2 * it.enrolment.bytes() + it.absorbed.bytes_listed().0) as u64);
         self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).chain(listed).sum();
+        let listed =
+            self.pass.partial.answer.sums.iter().map(|it| it.absorbed.bytes_listed().1 as u64);
+        self.pass.partial.solving_bytes =
+            self.fits.iter().map(|it| it.solver.solving_bytes()).chain(listed).sum();
     }
 
     /// Returns whether the next whole pass is to give the moments.

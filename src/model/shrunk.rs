@@ -69,9 +69,16 @@ impl Model {
                 .map_or(0.0, |it| it.estimate);
             let features =
                 vec![fit.with_levels_above(at, constant).ok_or_else(|| fit.nameless(at))?];
-            let all = Fitted { intercept: None, features, hashed: None, ..fit.clone() }
-                .own_summary()
-                .coefficients;
+            let all = Fitted {
+                intercept: None,
+                features,
+                hashed: None,
+                absorbed: None,
+                covariance: None,
+                ..fit.clone()
+            }
+            .own_summary()
+            .coefficients;
             Ok(Vec::from_iter(
                 all.into_iter().map(|it| Coefficient { class: class.cloned(), ..it }),
             ))

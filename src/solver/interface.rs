@@ -77,6 +77,11 @@ pub trait Solver {
         0
     }
 
+    /// Returns the part of [`Solver::table_bytes`] that it needs only between passes.
+    fn solving_bytes(&self) -> u64 {
+        0
+    }
+
     /// Returns how many updates there have been.
     fn steps(&self) -> u64;
 

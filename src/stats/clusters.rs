@@ -26,16 +26,16 @@ impl ClusterScores {
         let mut score = SparseVector::new(dense);
         for (sums, keys) in self.0.iter_mut().zip(ways.iter().chain(&both)) {
             // Each cluster's rows are a linked list, from its last row back to its first.
-            let (mut last, mut firsts) =
+            let (mut numbers, mut lasts) =
                 (FxHashMap::with_capacity_and_hasher(keys.len(), Default::default()), Vec::new());
-            let earlier = Vec::from_iter(keys.iter().enumerate().map(|(row, &key)| {
-                last.insert(key, row).or_else(|| {
-                    firsts.push(key);
-                    None
-                })
-            }));
-            for key in firsts {
-                std::iter::successors(Some(last[&key]), |&row| earlier[row])
+            let mut earlier = Vec::with_capacity(keys.len());
+            for run in keys.chunk_by(|a, b| a == b) {
+                let number = *numbers.entry(run[0]).or_insert(lasts.len());
+                lasts.extend((number == lasts.len()).then_some((run[0], None)));
+                run.iter().for_each(|_| earlier.push(lasts[number].1.replace(earlier.len())));
+            }
+            for (key, last) in lasts {
+                std::iter::successors(last, |&row| earlier[row])
                     .for_each(|row| add_row(row, &mut score));
                 sums.take(key, &mut score);
             }

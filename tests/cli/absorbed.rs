@@ -30,7 +30,6 @@ pub fn panel(rows: usize, firms: usize, reach: usize) -> RecordBatch {
 #[test]
 fn absorbing_gives_the_slopes_and_predictions_of_the_same_terms_written_out() {
     let scratch = Scratch::with(&panel(1500, 12, 12));
-    scratch.train("data.parquet --formula y~x|worker+firm --where firm<22").exits(0);
     for (target, flags) in [
         ("y", "--weight w --offset w"),
         ("count", "--family poisson --exposure w"),
@@ -79,7 +78,7 @@ fn a_slope_that_the_effects_absorb_is_named() {
         "count~born+x+I(firm/7+born)|worker+firm --family poisson",
     ] {
         scratch.train(&format!("data.parquet --formula {flags}")).exits(0).says("born");
-        assert_eq!(scratch.aliased(), ["born", "I(firm / 7 + born)"]);
+        assert_eq!(scratch.aliased(), ["born", "I(firm/7 + born)"]);
     }
 }
 
@@ -93,7 +92,7 @@ fn singletons_and_levels_with_no_event_are_dropped_and_counted() {
         let flags = format!("data.csv --formula y~x|w+f --family {family}");
         let report = scratch.train(&flags).exits(0).json();
         assert_eq!(report["rows_used"], 11 - singletons);
-        assert_eq!(report["skipped"]["singleton"], singletons, "{report}");
+        assert_eq!(report["rows_skipped"]["singleton"], singletons, "{report}");
         assert_eq!(
             scratch.summary()["absorbed"],
             json!([{"name": "w", "levels": levels}, {"name": "f", "levels": 2}])

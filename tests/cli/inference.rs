@@ -24,7 +24,7 @@ fn assert_matches_fixest(scratch: &Scratch, case: &Value) {
         let clusters = case["std_errors"].as_object().unwrap().keys();
         let columns = clusters.filter_map(|it| it.strip_prefix("--cluster "));
         let known = columns.flat_map(|it| it.split(',')).map(|it| format!("{it} IS NOT NULL"));
-        let filter = Vec::from_iter(known).join(" AND ");
+        let filter = Vec::from_iter(known.chain(["TRUE".to_owned()])).join(" AND ");
         let line = format!("{file} {} {kind} --where «{filter}»", flags(case));
         assert_eq!(scratch.train(&line).exits(0).json()["rows_used"], case["rows"], "{line}");
         let summary = scratch.summary();
@@ -166,10 +166,6 @@ fn with_a_cluster_for_each_row_the_errors_are_those_of_hc1_in_every_family() {
         ("id", strings(each(rows, |row| row.to_string()))),
         ("k", strings(each(rows, |_| dice.below(40).to_string()))),
         (
-            "class",
-            strings(each(rows, |row| ((x[row] + 2.0 * noise[row]).abs() as u8 % 3).to_string())),
-        ),
-        (
             "y",
             floats(&each(rows, |row| dice.poisson((1.0 + 0.4 * x[row] + 0.5 * noise[row]).exp()))),
         ),
@@ -182,7 +178,6 @@ fn with_a_cluster_for_each_row_the_errors_are_those_of_hc1_in_every_family() {
         "y~x --family tweedie --power 1.5",
         "y~x --family huber --delta 2",
         "I(y>2)~x --family binomial --link cloglog",
-        "class~x --family multinomial",
     ] {
         let [by_row, clustered] = ["--std-errors hc1", "--cluster id"].map(|kind| {
             scratch.train(&format!("data.parquet --formula {flags} {kind}")).exits(0);
@@ -195,6 +190,18 @@ fn with_a_cluster_for_each_row_the_errors_are_those_of_hc1_in_every_family() {
             (&json!("cluster"), &json!([rows]))
         );
     }
+}
+
+#[test]
+fn a_multinomial_has_the_clustered_errors_of_statsmodels() {
+    let scratch = policies();
+    scratch.train("policies.parquet --formula body~exposure --family multinomial --cluster age --missing drop").exits(0);
+    let (found, expected) = (scratch.coefficients(), expected("clustered_classes"));
+    assert_eq!(found.len(), 4);
+    found
+        .iter()
+        .enumerate()
+        .for_each(|(at, it)| assert_close(number(&it["std_error"]), number(&expected[at]), 1e-5));
 }
 
 #[test]

@@ -123,3 +123,17 @@ fn motor_claims_are_predicted_as_well_as_by_bam() {
         .exits(0);
     assert!(scratch.loss("test.parquet") < 1.002 * BAM);
 }
+
+#[test]
+fn knots_that_later_rows_have_outgrown_are_warned_of() {
+    let scratch = Scratch::new();
+    for (day, start) in [(1, 0.0), (2, 5.0)] {
+        let mut dice = Dice::new(day);
+        let x = each(2000, |_| start + dice.uniform());
+        let y = each(2000, |row| x[row].sin() + dice.uniform());
+        scratch
+            .write(&format!("lake/{day}.parquet"), &table([("x", floats(&x)), ("y", floats(&y))]));
+        let report = scratch.train("lake --formula y~s(x) --cache cache").exits(0).json();
+        assert_eq!(report["warnings"].to_string().contains("outgrown_knots"), day == 2, "{report}");
+    }
+}

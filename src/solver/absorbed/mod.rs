@@ -468,6 +468,14 @@ impl Solver for Absorbing {
         }
     }
 
+    fn solving_bytes(&self) -> u64 {
+        if self.phase == Phase::Listing {
+            0
+        } else {
+            AbsorbedSums::bytes_to_solve(&self.effects.sizes(), self.cells) as u64
+        }
+    }
+
     fn steps(&self) -> u64 {
         self.steps
     }

@@ -143,24 +143,32 @@ impl AbsorbedSums {
     pub fn bytes_to_fit(sizes: &[usize], width: usize, cells: usize) -> usize {
         // A level has two lines, its rows, its weight, its place in a sort, and its step or its cluster.
         let of_level = (16 * width + 28).max(8 * width + 4 * sizes.len() + 24);
-        // A minor has the two lines of a solution, and its share of the vectors that are being iterated.
-        let of_minors = Incidence::minors_among(sizes) * (16 * width + 128)
-            + (512 * Incidence::minors_among(sizes)).min(1 << 25);
-        sizes.iter().sum::<usize>() * of_level + of_minors + Incidence::scratch_bytes(sizes, cells)
+        // A minor also has the two lines of a solution.
+        sizes.iter().sum::<usize>() * of_level
+            + Incidence::minors_among(sizes) * 16 * width
+            + Self::bytes_to_solve(sizes, cells)
+    }
+
+    /// Returns the part of that which is free during a pass: the vectors that are iterated, and the room to sort or factorise.
+    pub fn bytes_to_solve(sizes: &[usize], cells: usize) -> usize {
+        let minors = Incidence::minors_among(sizes);
+        128 * minors + (512 * minors).min(1 << 25) + Incidence::scratch_bytes(sizes, cells)
     }
 
     pub fn sizes(&self) -> Vec<usize> {
         self.lines.iter().map(|it| it.len() / self.width).collect()
     }
 
-    /// Returns the memory that the levels which this pass has listed so far will need.
-    pub fn bytes_listed(&self) -> usize {
-        let keys = self.keys.iter().map(Keys::bytes).sum::<usize>();
+    /// Returns the memory that the levels which this pass has listed so far will need, and the part of it that is to solve in.
+    pub fn bytes_listed(&self) -> (usize, usize) {
         if self.keys.is_empty() {
-            0
-        } else {
-            keys + Self::bytes_to_fit(&self.sizes(), self.width, self.cells.count)
+            return (0, 0);
         }
+        let (keys, sizes) = (self.keys.iter().map(Keys::bytes).sum::<usize>(), self.sizes());
+        (
+            keys + Self::bytes_to_fit(&sizes, self.width, self.cells.count),
+            Self::bytes_to_solve(&sizes, self.cells.count),
+        )
     }
 
     /// Returns whether each of the effect's levels lies within one cluster, under some way of clustering.

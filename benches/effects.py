@@ -1,0 +1,71 @@
+"""Time absorbed effects and clustered errors beside fixest and pyfixest.
+
+    python benches/effects.py WORK_DIR GRAVITY.parquet [--program PATH] [--rounds N] [--no-peers]
+
+The peers take minutes, and 6 GiB. fixest needs Rscript, with the packages that peers.R names.
+"""
+
+import argparse
+from pathlib import Path
+
+import layouts
+from bench import Bench, costs, table
+from measure import ROOT, Command, Measured, build, in_turn, once
+
+PANEL = "y ~ " + " + ".join(f"x{at}" for at in range(10)) + " | worker + firm + year"
+GRAVITY = "trade ~ rta | exporter^year + importer^year + pair_id"
+
+
+def ours(bench: Bench, data: Path, formula: str, flags: str) -> Measured:
+    model = bench.work / "effects.json"
+    command: Command = [bench.programs["streamfit"], "train", data, "--model", model]
+    command += ["--formula", formula, *f"--threads 2 --json --quiet {flags}".split()]
+    run = in_turn({"": command}, bench.rounds, lambda: model.unlink(missing_ok=True))[""]
+    for field in ("estimate", "std_error"):
+        coefficients = bench.ask("summary", model)["coefficients"]
+        run.printed[field] = {it["name"]: it[field] for it in coefficients}
+    return run
+
+
+def rows(name: str, own: Measured, peers: dict[str, Measured]) -> list[list[str]]:
+    def gap(peer: Measured) -> float:
+        estimates, errors = own.printed["estimate"], own.printed["std_error"]
+        return float(
+            max(abs(it - estimates[of]) / errors[of] for of, it in peer.printed["estimate"].items())
+        )
+
+    return [[name, "streamfit", *costs(own), "1.0", ""]] + [
+        ["", peer, *costs(run), f"{run.seconds / own.seconds:.1f}", f"{gap(run):.0e}"]
+        for peer, run in peers.items()
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("work", type=Path)
+    parser.add_argument("gravity", type=Path)
+    parser.add_argument("--program", type=Path)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true")
+    args = parser.parse_args()
+
+    work, found = args.work.resolve(), []
+    layouts.make_all(work, ["panel", "chain", "panel-x10"])
+    bench = Bench(work, {"streamfit": args.program} if args.program else build(), args.rounds)
+    for name, limit in [("panel", "512MiB"), ("chain", "512MiB"), ("panel-x10", "2GiB")]:
+        own = ours(bench, work / name / "train", PANEL, f"--cluster firm --memory-limit {limit}")
+        peers = {}
+        if name != "panel-x10" and not args.no_peers:
+            peers["fixest"] = bench.peer_in_r("fixest", name)
+            peers["pyfixest"] = bench.peer("pyfixest", name)
+        found += rows(f"`{name}`, in {limit}", own, peers)
+    own, peers = ours(bench, args.gravity, GRAVITY, "--family poisson --cluster pair_id"), {}
+    if not args.no_peers:
+        run = once(["Rscript", ROOT / "benches/peers.R", "gravity", args.gravity])
+        peers["fixest"] = Measured(run.printed["seconds"], run.peak_mib, run.printed)
+    heads = ["Data", "Program", "Time", "Peak memory", "To ours", "Gap, in standard errors"]
+    table("Absorbed effects, with clustered errors", heads, found + rows("gravity", own, peers))
+
+
+if __name__ == "__main__":
+    main()
