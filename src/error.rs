@@ -53,7 +53,10 @@ struct Details {
     /// Whether the rows need more memory than was planned for them, which another plan may find.
     is_outgrown: bool,
     report: Option<Report>,
+    source: Option<Cause>,
 }
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 impl Error {
     /// Returns what kind of thing went wrong.
@@ -112,6 +115,7 @@ impl Error {
             is_unreadable: false,
             is_outgrown: false,
             report: None,
+            source: None,
         }))
     }
 
@@ -119,8 +123,22 @@ impl Error {
         Self::new(ErrorKind::Data, message)
     }
 
-    pub(crate) fn io(path: &Path, doing: &str, cause: impl fmt::Display) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}")).in_file(path)
+    /// Returns the error for data that a library has refused.
+    pub(crate) fn caused(cause: impl Into<Cause>) -> Self {
+        let cause = cause.into();
+        Self::data(&cause).with_source(cause)
+    }
+
+    pub(crate) fn io(path: &Path, doing: &str, cause: impl Into<Cause>) -> Self {
+        let cause = cause.into();
+        Self::new(ErrorKind::Io, format!("cannot {doing}: {cause}"))
+            .in_file(path)
+            .with_source(cause)
+    }
+
+    fn with_source(mut self, cause: Cause) -> Self {
+        self.0.source = Some(cause);
+        self
     }
 
     /// Returns the error for a memory limit that is too small `for_what`, which needs at least `bytes`.
@@ -201,9 +219,24 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    /// Returns the failure beneath this one, such as a [`std::io::Error`]. The message has its text already.
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_deref().map(|it| it as _)
+    }
+}
 
-pub(crate) use indicatif::HumanCount as Count;
+/// A count, which prints with commas between its thousands.
+pub(crate) struct Count(pub u64);
+
+impl fmt::Display for Count {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0 / 1000, self.0 % 1000) {
+            (0, units) => write!(f, "{units}"),
+            (thousands, units) => write!(f, "{},{units:03}", Self(thousands)),
+        }
+    }
+}
 
 /// Returns a count with its noun, such as "1 row" or "1,207 rows".
 pub(crate) fn counted(count: u64, noun: &str) -> String {

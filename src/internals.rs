@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+#[cfg(feature = "cli")]
 pub use crate::cli::{
-    evaluate_options, main, predict_options, rejection, summary_text, train_options,
+    diff_text, evaluate_options, export_options, main, predict_options, rejection, summary_text,
+    train_options,
 };
 pub use crate::design::kernels::Kernels;
 pub use crate::design::{Batch, Dense, Tile, Values};
@@ -76,4 +78,17 @@ pub fn model_text(model: &Model) -> Result<String> {
 /// Reads a model from the text of its file.
 pub fn parse_model(text: &str) -> Result<Model> {
     crate::store::parse_model(text.as_bytes()).map(Model)
+}
+
+/// Returns the model with only the features that use `column`, if any do. It is fit for nothing but scoring.
+pub fn of_column(model: &Model, column: &str) -> Option<Model> {
+    let uses = |&at: &usize| {
+        model.0.features[at]
+            .variables
+            .iter()
+            .flat_map(|it| it.value.columns())
+            .any(|it| it == column)
+    };
+    let kept = Vec::from_iter((0..model.0.features.len()).filter(uses));
+    (!kept.is_empty()).then(|| Model(model.0.with_only(&kept)))
 }

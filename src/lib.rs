@@ -26,6 +26,7 @@
 
 #![warn(missing_docs)]
 
+#[cfg(feature = "cli")]
 mod cli;
 
 #[allow(missing_docs, reason = "public only through `internals`")]
@@ -35,6 +36,7 @@ mod error;
 
 mod event;
 mod exec;
+mod export;
 mod filter;
 mod fit;
 mod formula;
@@ -58,8 +60,10 @@ mod testing;
 mod times;
 mod warning;
 
+pub use encode::Value;
 pub use error::{Error, ErrorKind, Result};
 pub use event::{Epoch, Event, Progress, Stage};
+pub use export::{Dialect, ExportFormat, ExportOptions};
 pub use jobs::evaluate::{Evaluation, GroupEvaluation};
 pub use jobs::history::{History, history, publish};
 pub use jobs::inspect::{Conflict, InspectedColumn, Inspection, inspect};
@@ -67,7 +71,7 @@ pub use jobs::train::{Trained, train};
 pub use loss::{Family, Link};
 pub use model::{
     AbsorbedSummary, Change, Coefficient, CurveChange, CurvePoint, Diff, Drift, GroupSummary,
-    HashedSummary, Model, ShrunkSummary, SmoothSummary, Summary, TermTest,
+    HashedSummary, Model, Rating, RowScorer, ShrunkSummary, SmoothSummary, Summary, TermTest,
 };
 pub use outcome::{Finding, Rejection, Report, StopReason, TableVersion};
 pub use solver::PathPoint;

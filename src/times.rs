@@ -13,7 +13,7 @@ use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, TimeUnit, TimestampMicrosecondType, TimestampNanosecondType};
 use arrow::error::{ArrowError, Result};
-use chrono::{DateTime, FixedOffset, Offset, TimeDelta, TimeZone};
+use chrono::{DateTime, FixedOffset, NaiveDate, NaiveDateTime, Offset, TimeDelta, TimeZone, Utc};
 
 pub const UTC: &str = "UTC";
 
@@ -54,6 +54,20 @@ fn cast_exactly(array: &dyn Array, to: &DataType) -> Result<ArrayRef> {
     cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })
 }
 
+/// Returns the seconds by which a time on the wall is ahead of UTC.
+fn offset_on_wall(wall: &NaiveDateTime, zone: &Tz) -> Option<i64> {
+    let before =
+        || Some(zone.offset_from_utc_datetime(&wall.checked_sub_signed(TimeDelta::days(1))?));
+    Some(
+        zone.offset_from_local_datetime(wall)
+            .earliest()
+            .or_else(before)?
+            .fix()
+            .local_minus_utc()
+            .into(),
+    )
+}
+
 /// Returns dates or times as instants in `unit`, with no label. A time on the wall is placed in `zone`, and so is
 /// a date's midnight. If the clocks show it twice it is the first, and if they skip it, it is read as they stood before.
 pub fn instants(times: &dyn Array, zone: Option<&str>, unit: TimeUnit) -> Result<ArrayRef> {
@@ -63,16 +77,9 @@ pub fn instants(times: &dyn Array, zone: Option<&str>, unit: TimeUnit) -> Result
     let Some(zone) = zone.filter(|&it| own.is_none() && it != UTC) else { return Ok(times) };
     let zone: Tz = zone.parse()?;
     let place = |wall: i64, per_second: i64| {
-        let placed = DateTime::from_timestamp(wall.div_euclid(per_second), 0).and_then(|time| {
-            let before = || {
-                Some(zone.offset_from_utc_datetime(
-                    &time.naive_utc().checked_sub_signed(TimeDelta::days(1))?,
-                ))
-            };
-            let offset =
-                zone.offset_from_local_datetime(&time.naive_utc()).earliest().or_else(before)?;
-            wall.checked_sub(i64::from(offset.fix().local_minus_utc()) * per_second)
-        });
+        let time = DateTime::from_timestamp(wall.div_euclid(per_second), 0);
+        let placed = time
+            .and_then(|it| wall.checked_sub(offset_on_wall(&it.naive_utc(), &zone)? * per_second));
         placed.ok_or_else(|| ArrowError::ComputeError("a time is outside the calendar".to_owned()))
     };
     Ok(match unit {
@@ -91,10 +98,7 @@ pub fn instants(times: &dyn Array, zone: Option<&str>, unit: TimeUnit) -> Result
 
 /// Parses a time that was written in a filter or a formula. It is an instant if it has an offset.
 pub fn literal(text: &str, unit: TimeUnit) -> Result<ArrayRef> {
-    let in_zone = |hours: i32| {
-        string_to_datetime(&FixedOffset::east_opt(3600 * hours).expect("it is under a day"), text)
-    };
-    let has_offset = in_zone(0)? == in_zone(1)?;
+    let has_offset = matches!(Time::read(text)?, Time::Instant(_));
     cast_exactly(
         &StringArray::from(vec![text]),
         &DataType::Timestamp(unit, has_offset.then(|| UTC.into())),
@@ -111,4 +115,65 @@ pub fn comparable(sides: [(&dyn Array, Option<&str>); 2], unit: TimeUnit) -> Res
         ours == theirs && [left, right].iter().all(|it| zone_of(it.data_type()).is_none());
     let [ours, theirs] = [ours, theirs].map(|it| it.filter(|_| !is_one_wall));
     Ok([instants(left, ours, unit)?, instants(right, theirs, unit)?])
+}
+
+/// One date or time.
+#[derive(Clone, Copy)]
+pub enum Time {
+    Date(NaiveDate),
+    Wall(NaiveDateTime),
+    Instant(DateTime<Utc>),
+}
+
+impl Time {
+    fn read(text: &str) -> Result<Self> {
+        let in_zone = |hours: i32| {
+            string_to_datetime(
+                &FixedOffset::east_opt(3600 * hours).expect("it is under a day"),
+                text,
+            )
+        };
+        Ok(match in_zone(0)? {
+            time if text.len() == "2026-01-31".len() => Self::Date(time.date_naive()),
+            time if time == in_zone(1)? => Self::Instant(time.to_utc()),
+            time => Self::Wall(time.naive_utc()),
+        })
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        Self::read(text).ok()
+    }
+
+    /// Returns what the clocks show. Only an instant needs the `zone`.
+    pub fn on_wall(self, zone: &impl TimeZone) -> NaiveDateTime {
+        match self {
+            Self::Date(date) => date.into(),
+            Self::Wall(wall) => wall,
+            Self::Instant(instant) => instant.with_timezone(zone).naive_local(),
+        }
+    }
+
+    /// Returns the time in UTC. As in [`instants`], one on the wall is placed in `zone`.
+    pub fn in_utc(self, zone: Option<&str>) -> Result<NaiveDateTime> {
+        let wall = self.on_wall(&Utc);
+        let Some(zone) = zone.filter(|_| !matches!(self, Self::Instant(_))) else {
+            return Ok(wall);
+        };
+        let placed = offset_on_wall(&wall, &zone.parse()?)
+            .and_then(|it| wall.checked_sub_signed(TimeDelta::seconds(it)));
+        placed.ok_or_else(|| ArrowError::ComputeError("a time is outside the calendar".to_owned()))
+    }
+}
+
+/// Does for two single times what [`comparable`] does for columns.
+pub fn pair(
+    [(left, ours), (right, theirs)]: [(Time, Option<&str>); 2],
+) -> Result<[NaiveDateTime; 2]> {
+    let (ours, theirs) = (ours.or(theirs), theirs.or(ours));
+    let is_one_wall =
+        ours == theirs && [left, right].iter().all(|it| !matches!(it, Time::Instant(_)));
+    Ok([
+        left.in_utc(ours.filter(|_| !is_one_wall))?,
+        right.in_utc(theirs.filter(|_| !is_one_wall))?,
+    ])
 }

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// The top-level modules from the ground up. Each may use only those before it.
-const LAYERS: [&str; 26] = [
+const LAYERS: [&str; 27] = [
     "warning",
     "outcome",
     "error",
@@ -25,6 +25,7 @@ const LAYERS: [&str; 26] = [
     "source",
     "encode",
     "model",
+    "export",
     "exec",
     "fit",
     "store",

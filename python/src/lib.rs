@@ -3,6 +3,7 @@
 mod data;
 mod errors;
 mod job;
+mod row;
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -55,6 +56,31 @@ impl Model {
 
     fn covariance(&self) -> PyResult<Vec<Vec<f64>>> {
         self.0.covariance().map_err(raised)
+    }
+
+    fn scorer(&self, py: Python, is_rate: bool) -> PyResult<row::Scorer> {
+        let scorer = if is_rate { self.0.rate_scorer() } else { self.0.scorer() };
+        Ok(row::Scorer::new(py, scorer.map_err(raised)?))
+    }
+
+    fn export(&self, py: Python, path: PathBuf, flags: Vec<String>) -> PyResult<()> {
+        let options = internals::export_options(&flags).map_err(bad_options)?;
+        py.detach(|| self.0.export(path, &options)).map_err(raised)
+    }
+
+    /// Returns the rating table as JSON.
+    fn table(&self) -> PyResult<String> {
+        Ok(serde_json::json!(self.0.table().map_err(raised)?).to_string())
+    }
+
+    /// Returns the diff as JSON, and as text.
+    fn diff(&self, new: &Self) -> (String, String) {
+        let diff = self.0.diff(&new.0);
+        (serde_json::json!(diff).to_string(), internals::diff_text(&diff))
+    }
+
+    fn of_column(&self, column: &str) -> Option<Self> {
+        internals::of_column(&self.0, column).map(Self)
     }
 
     /// Returns the predictions as doubles, in the machine's byte order.
@@ -176,6 +202,8 @@ fn main(py: Python, arguments: Vec<OsString>) -> u8 {
 
 #[pymodule]
 mod _native {
+    #[pymodule_export]
+    use super::row::Scorer;
     #[pymodule_export]
     use super::{Model, answer, main, merge, train, train_on_cluster};
 

@@ -1,26 +1,29 @@
 """Training, and the fitted model."""
 
 import json
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from streamfit import _native
 from streamfit._data import Data, Input, as_input
 from streamfit._errors import OptionsError, RejectedError
-from streamfit._options import EvaluateOptions, Path, PredictOptions, TrainOptions, flags, text
+from streamfit._options import (
+    EvaluateOptions,
+    ExportOptions,
+    Path,
+    PredictOptions,
+    TrainOptions,
+    flags,
+    text,
+)
 from streamfit._progress import Reporter
+from streamfit._shown import Shown
 
 if TYPE_CHECKING:
     import numpy as np
+    import pyarrow as pa
     from numpy.typing import NDArray
-
-
-class _Summary(dict[str, Any]):
-    """The fields of `streamfit summary --json`. It shows as the command's table."""
-
-    _text: str
-
-    def __repr__(self) -> str:
-        return self._text
 
 
 class Model:
@@ -71,6 +74,30 @@ class Model:
             raise OptionsError("predict_proba is for a multinomial; use predict")
         return self._scores(data, options, is_linear=False).reshape(-1, len(self.classes))
 
+    def predict_row(self, row: Mapping[str, Any], *, rate: bool = False) -> Any:
+        """Returns what `predict` does for one row, in microseconds, and with no warnings."""
+        scorer = self._rate_scorer if rate else self._scorer
+        if not self._labels:
+            return scorer.predict(row)
+        chances = scorer.probabilities(row)
+        return None if chances is None else self._labels[chances.index(max(chances))]
+
+    def predict_proba_row(self, row: Mapping[str, Any]) -> list[float] | None:
+        """Returns a multinomial's probability of each of `classes`, for one row."""
+        return self._scorer.probabilities(row)
+
+    @cached_property
+    def _scorer(self) -> _native.Scorer:
+        return self._fit.scorer(False)
+
+    @cached_property
+    def _rate_scorer(self) -> _native.Scorer:
+        return self._fit.scorer(True)
+
+    @cached_property
+    def _labels(self) -> list[Any]:
+        return self.classes
+
     def _scores(
         self, data: Data, options: PredictOptions, is_linear: bool
     ) -> "NDArray[np.float64]":
@@ -79,6 +106,11 @@ class Model:
         given = flags(options, PredictOptions)
         with Reporter(options.get("quiet", False)) as reporter:
             return np.frombuffer(self._fit.predict(as_input(data), given, is_linear, reporter))
+
+    def _of_column(self, column: str) -> "Model | None":
+        """Returns the model with only the terms that use `column`, if there are any."""
+        fit = self._fit.of_column(column)
+        return None if fit is None else _model(fit, None)
 
     def evaluate(self, data: Data, **options: Unpack[EvaluateOptions]) -> dict[str, Any]:
         """Measures the model on `data`, and returns the fields of `streamfit evaluate --json`."""
@@ -93,10 +125,27 @@ class Model:
 
         With `levels`, the coefficients are the levels of that shrunk or absorbed term.
         """
-        fields, table = self._fit.summary(levels)
-        summary = _Summary(json.loads(fields), warnings=[])
-        summary._text = table.rstrip()
-        return summary
+        return Shown.of(*self._fit.summary(levels))
+
+    def diff(self, other: "Model") -> dict[str, Any]:
+        """Returns what changed from this model to `other`: the fields of `streamfit diff --json`."""
+        return Shown.of(*self._fit.diff(other._fit))
+
+    def table(self) -> "pa.Table":
+        """Returns the rating table: every effect, with reference levels and fall-backs."""
+        import pyarrow as pa
+
+        rows = json.loads(self._fit.table())
+        members = [it for it in ("class", "group") if rows and it in rows[-1]]
+        fields = [(it, pa.string()) for it in ("term", "level")]
+        fields += [(it, pa.float64()) for it in ("estimate", "relativity", "weight")]
+        return pa.Table.from_pylist(rows, pa.schema(fields + [(it, pa.string()) for it in members]))
+
+    def export(
+        self, format: Literal["sql", "onnx", "table"], path: Path, **options: Unpack[ExportOptions]
+    ) -> None:
+        """Writes the model for another program, as `streamfit export` does."""
+        self._fit.export(path, [f"--format={format}", *flags(options, ExportOptions)])
 
     def covariance(self) -> "NDArray[np.float64]":
         """Returns the covariance matrix of `coefficients`, in their order.

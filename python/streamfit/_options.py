@@ -46,6 +46,11 @@ class EvaluateOptions(ReadOptions, total=False):
     by: str | None
 
 
+class ExportOptions(TypedDict, total=False):
+    dialect: Literal["duckdb", "sqlite", "postgres", "spark"] | None
+    rate: bool
+
+
 class TrainOptions(ReadOptions, total=False):
     formula: str | None
     model: Path | None

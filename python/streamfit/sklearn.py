@@ -96,33 +96,51 @@ class _Estimator(BaseEstimator):
         except streamfit.RejectedError as error:
             warnings.warn(str(error), ConvergenceWarning, stacklevel=3)
             self.model_ = error.model
-        every = self.model_.summary()["coefficients"]
-        # A formula can take the intercept out too.
-        intercept = intercept and bool(every) and every[0]["name"] == "(intercept)"
-        terms = [it for it in every if it.get("class") == every[0].get("class")][int(intercept) :]
-        numbers = {it["name"] for it in terms}
-        numbers |= {it.name for it in table.schema if pa.types.is_nested(it.type)}
-        left_out = {f"{name}[missing]" for name in numbers} - set(names)
-        kept = [at for at, it in enumerate(terms) if it["name"] not in left_out]
-        self.coef_names_ = np.array([terms[at]["name"] for at in kept], object)
-        estimates = np.array([it["estimate"] for it in every], np.float64)
-        if classes := self.model_.classes:
-            # A reference class has no coefficients, and gets a row of zeros.
-            estimates = estimates.reshape(
-                len({it["class"] for it in every}), intercept + len(terms)
-            )
-            estimates = np.pad(estimates, [(len(classes) - len(estimates), 0), (0, 0)])
-        self.intercept_ = estimates.T[0] if intercept else np.zeros(estimates.shape[:-1])[()]
-        self.coef_ = estimates[..., int(intercept) :][..., kept]
+        estimates, classes = self.model_.coefficients, self.model_.classes
+
+        def estimate(name: str) -> Any:
+            """Returns a coefficient, or one for each class. A reference class has 0."""
+            if not classes:
+                return estimates.get(name, 0.0)
+            return np.array([estimates.get((str(it), name), 0.0) for it in classes])
+
+        # A column has a slope if that is the only term that it is in.
+        terms = {it[1] if classes else it for it in estimates}
+        has_slope = terms if options["formula"] is None else self._lone_slopes(names, terms)
+        coef = [estimate(it) if it in has_slope else self._spread(it, table, weights) for it in names]
+        self.coef_names_ = np.array(names, object)
+        self.coef_, self.intercept_ = np.array(coef).T, np.float64(estimate("(intercept)"))
         return self
+
+    def _lone_slopes(self, names: list[str], terms: set[str]) -> set[str]:
+        def is_lone(name: str) -> bool:
+            own = self.model_._of_column(name)
+            used = {it["name"] for it in own.summary()["coefficients"]} if own else set()
+            return used - {"(intercept)", f"{name}[missing]"} == {name}
+
+        return {it for it in names if it in terms and is_lone(it)}
+
+    def _spread(self, column: str, table: Any, weights: Any) -> Any:
+        """Returns the standard deviation of a column's effect over the training rows."""
+        own, classes = self.model_._of_column(column), self.model_.classes
+        if own is None:
+            return np.zeros(len(classes)) if classes else 0.0
+        effects = self._scores(own, table, is_linear=True)
+        if classes:
+            # As with slopes, effects are measured from the first class, unless there is a penalty.
+            is_penalised = self.l1 != 0 or self.l2 != 0
+            effects = effects - (effects.mean(axis=1) if is_penalised else effects[:, 0])[:, None]
+        mean = np.average(effects, axis=0, weights=weights)
+        return np.sqrt(np.average((effects - mean) ** 2, axis=0, weights=weights))
+
+    def _scores(self, model: streamfit.Model, table: Any, is_linear: bool) -> NDArray[np.float64]:
+        limits: Any = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
+        scores = model._scores(table, limits | {"quiet": True}, is_linear)
+        return scores.reshape(-1, len(classes)) if (classes := model.classes) else scores
 
     def _predict(self, X: Any, is_linear: bool = False) -> NDArray[np.float64]:
         check_is_fitted(self)
-        limits: Any = {name: getattr(self, name) for name in ["threads", "memory_limit"]}
-        scores = self.model_._scores(
-            self._table(X, reset=False), limits | {"quiet": True}, is_linear
-        )
-        return scores.reshape(-1, len(classes)) if (classes := self.model_.classes) else scores
+        return self._scores(self.model_, self._table(X, reset=False), is_linear)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -133,8 +151,8 @@ class _Estimator(BaseEstimator):
 class Regressor(RegressorMixin, _Estimator):
     """A linear model or a GLM. The parameters are the options of `streamfit.train`.
 
-    After `fit` it has `model_`, `intercept_`, and in `coef_` an estimate for each column of numbers
-    and each level, which `coef_names_` names.
+    After `fit` it has `model_`, `intercept_`, and in `coef_` an entry for each column of `X`: its
+    slope, or else the standard deviation of its effect over the training rows.
     """
 
     def __init__(

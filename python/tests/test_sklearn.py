@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from sklearn.feature_selection import SelectFromModel
 from sklearn.linear_model import Lasso, LinearRegression, LogisticRegression, PoissonRegressor
 from sklearn.model_selection import GridSearchCV, PredefinedSplit
 from sklearn.pipeline import make_pipeline
@@ -85,8 +86,8 @@ def test_a_grid_search_over_a_pipeline_picks_the_weak_penalty():
 def test_a_frame_may_hold_strings_and_missing_values(library):
     X = library.DataFrame({"x": [1.0, 2, None, 4, 5, 7], "k": ["a", "b", "a", "b", "a", "b"]})
     fitted = Regressor().fit(X, [3, 15, 0, 19, 11, 25])
-    assert list(fitted.coef_names_) == ["x", "k[b]"]
-    np.testing.assert_allclose([fitted.intercept_, *fitted.coef_], [1, 2, 10], atol=1e-9)
+    assert list(fitted.coef_names_) == ["x", "k"]
+    np.testing.assert_allclose([fitted.intercept_, *fitted.coef_], [1, 2, 5], atol=1e-9)
     assert fitted.model_.coefficients["x[missing]"] == pytest.approx(-1)
 
 
@@ -108,11 +109,19 @@ def test_a_column_of_strings_may_be_empty_in_training(text):
 
 
 @pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
-def test_coef_has_every_number_however_it_is_named_or_nested():
+def test_coef_has_every_column_however_it_is_named_or_nested():
     X, eta, _ = rows()
     lists = [None, *X[1:, :2].tolist()]
     frame = pd.DataFrame({"a": X[:, 2], "a[missing]": X[:, 2] ** 2, "o": lists})
-    assert list(Regressor().fit(frame, eta).coef_names_) == ["a", "a[missing]", "o[0]", "o[1]"]
+    assert list(Regressor().fit(frame, eta).coef_names_) == ["a", "a[missing]", "o"]
+
+
+def test_a_selector_picks_the_columns_that_matter_among_strings():
+    random = np.random.default_rng(0)
+    X = pd.DataFrame({it: random.choice(list("abcdef"), 2000) for it in ["junk", "kind"]})
+    X = X.assign(noise=random.normal(size=2000), size=random.normal(size=2000))
+    y = 4 * (X["kind"] < "d") + 2 * X["size"] + random.normal(size=2000)
+    assert list(SelectFromModel(Regressor()).fit(X, y).get_feature_names_out()) == ["kind", "size"]
 
 
 def test_no_column_is_left_out_unsaid():
@@ -141,7 +150,7 @@ def test_a_formula_is_fitted_to_y_whatever_its_left_side_calls_it(left):
     y = np.sin(2 * frame.a) + frame.b + 0.1 * random.normal(size=len(X))
     given = frame.assign(y=y) if "y" in left else frame
     fitted = Regressor(formula=f"{left} . - a + s(a, k=20)").fit(given, y)
-    assert list(fitted.coef_names_) == ["b"]
+    np.testing.assert_allclose(fitted.coef_[:2], [np.std(np.sin(2 * frame.a)), 1], rtol=0.05)
     assert np.std(fitted.predict(given) - y) == pytest.approx(0.1, rel=0.1)
     with pytest.raises(ValueError, match="left side"):
         Regressor(formula="log(y) ~ a").fit(frame, y)

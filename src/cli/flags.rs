@@ -1,6 +1,6 @@
 //! Parsing command-line flags into options for the Python package, which has the same options.
 
-use crate::{EvaluateOptions, PredictOptions, Resources, TrainOptions};
+use crate::{EvaluateOptions, ExportOptions, PredictOptions, Resources, TrainOptions};
 use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Command};
@@ -67,4 +67,12 @@ pub fn evaluate_options(input: &str, flags: &[String]) -> Result<EvaluateOptions
     options.input.s3_instance_credentials = s3_instance_credentials;
     unmapped(&mut options.resources);
     Ok(options)
+}
+
+/// Parses the flags of `export`.
+pub fn export_options(flags: &[String]) -> Result<ExportOptions, String> {
+    let Command::Export(args) = parse("export", &["--output=-"], "-", flags)?.command else {
+        unreachable!("it is named")
+    };
+    Ok((&args).into())
 }

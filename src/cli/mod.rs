@@ -12,19 +12,19 @@ use std::io::{self, Write};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
+use crate::error::Count;
 use crate::jobs::history::publish_at;
-use crate::store::{Store, read_model, save_sql};
+use crate::store::{Store, export, read_model};
 use crate::{
-    ErrorKind, EvaluateOptions, Event, Finding, History, InspectOptions, PredictOptions, Rejection,
-    Resources, TrainOptions, Trained, Warning,
+    ErrorKind, EvaluateOptions, Event, ExportFormat, ExportOptions, Finding, History,
+    InspectOptions, PredictOptions, Rejection, Resources, TrainOptions, Trained, Warning,
 };
-use args::{Cli, Command, ExportFormat};
+use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
-pub use flags::{evaluate_options, predict_options, train_options};
-use indicatif::HumanCount;
+pub use flags::{evaluate_options, export_options, predict_options, train_options};
 use progress::Reporter;
 use serde::Serialize;
-pub use tables::summary as summary_text;
+pub use tables::{diff as diff_text, summary as summary_text};
 
 /// A message lists this many findings.
 const MOST_FINDINGS: usize = 10;
@@ -128,7 +128,7 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             let model =
                 read_model(&Store::new(s3_instance_credentials, &options.resources).at(path))?;
             let rows = model.predict(&options, |event| reporter.event(event))?;
-            reporter.note(&format!("rows predicted: {}", HumanCount(rows)));
+            reporter.note(&format!("rows predicted: {}", Count(rows)));
             show(json, &reporter.with(serde_json::json!({ "rows": rows })), "")?;
         }
         Command::Evaluate(args) => {
@@ -178,13 +178,18 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
                 "",
             )?;
         }
-        Command::Export { model, format: ExportFormat::Sql, output } => {
-            let model = load(&model)?;
+        Command::Export(args) => {
+            let (model, output, options) =
+                (load(&args.model)?, &args.output, ExportOptions::from(&args));
             if output == Path::new("-") {
-                let sql = model.to_sql()?;
-                show(json, &reporter.with(serde_json::json!({ "sql": sql })), &format!("{sql}\n"))?;
+                let bytes = model.exported(&options)?;
+                match options.format {
+        _ if !json => print(&bytes)?,
+        ExportFormat::Sql => show(json, &reporter.with(serde_json::json!({ "sql": String::from_utf8_lossy(&bytes).trim_end() })), "")?,
+        _ => return Err(Failure::new(Status::Usage, "--json and --output - would both write to standard output".to_owned())),
+    }
             } else {
-                save_sql(&model, &store.at(&output))?;
+                export(&model, &store.at(output), &options)?;
                 show(
                     json,
                     &reporter.with(serde_json::json!({ "output": output.to_string_lossy() })),
@@ -256,8 +261,8 @@ pub fn rejection(Trained { report, saved_at, .. }: &Trained) -> Option<String> {
         ),
         Rejection::TooFewRows => format!(
             "there are too few validation rows to judge the model on ({}, where {} are needed){outcome}; give a lower --min-validation-rows, by default a tenth of the live model's, to accept so few{findings}",
-            HumanCount(report.rows_held_out),
-            HumanCount(report.min_validation_rows),
+            Count(report.rows_held_out),
+            Count(report.min_validation_rows),
         ),
         Rejection::DataChanged => format!(
             "the new model's data looks as if it has had an accident{outcome}; {}{findings}",

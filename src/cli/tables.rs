@@ -117,6 +117,7 @@ pub fn inspection(inspection: &Inspection) -> String {
     format!("{about}\n{}", String::from_iter(columns.chain(conflicts)))
 }
 
+/// Returns what `streamfit diff` prints.
 pub fn diff(diff: &Diff) -> String {
     let mut lines =
         vec![["coefficient", "old", "new", "change", "in std errors"].map(str::to_owned).to_vec()];

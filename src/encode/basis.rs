@@ -9,7 +9,6 @@ use serde::{Deserialize, Serialize};
 
 use super::knots::knots;
 use crate::design::kernels::LANES;
-use crate::formula::sql::number;
 use crate::linalg::{add_scaled, orthogonalise};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -54,15 +53,6 @@ fn cubics(knots: &[f64], values: &[f64]) -> Vec<[f64; 4]> {
         [values[last], linear + 2.0 * square + 3.0 * cube, 0.0, 0.0],
     );
     [&[before], &inner[..], &[after]].concat()
-}
-
-/// Returns the SQL of a polynomial in `x`, whose constant comes first.
-fn horner(coef: &[f64], x: &str) -> String {
-    let used = coef.iter().rposition(|&it| it != 0.0).unwrap_or(0).max(1);
-    coef[..used]
-        .iter()
-        .rev()
-        .fold(number(coef[used]), |rest, &it| format!("({} + {x} * {rest})", number(it)))
 }
 
 impl Basis {
@@ -205,36 +195,69 @@ impl Basis {
         rows
     }
 
-    /// Returns the SQL of the functions of `x`, each times its coefficient, added up. It is null where `x` is.
-    pub fn sql(&self, coef: &[f64], x: &str) -> String {
-        let share =
-            |start: f64, length: f64| format!("(({x} - {}) / {})", number(start), number(length));
+    /// Returns the sum of the functions, each times its coefficient.
+    pub fn combination(&self, coef: &[f64]) -> Combination {
         match self {
             Self::Spline { knots, values, .. } => {
                 let mut curve = vec![0.0; knots.len()];
                 values.iter().zip(coef).for_each(|(own, &by)| add_scaled(&mut curve, by, own));
-                let cases = pieces(knots).into_iter().zip(cubics(knots, &curve)).enumerate().map(
-                    |(at, ((start, length), cubic))| {
-                        let test = knots.get(at).map_or("ELSE".to_owned(), |&end| {
-                            format!("WHEN {x} < {} THEN", number(end))
-                        });
-                        format!("\n    {test} {}", horner(&cubic, &share(start, length)))
-                    },
-                );
-                format!("CASE{} END", String::from_iter(cases))
-            }
-            Self::Polynomial { centres, norms } => {
-                // This is the recurrence of `at`. In powers of `x`, one far value would cancel every digit.
-                let (mut earlier, mut now, mut terms) =
-                    ("0".to_owned(), "1".to_owned(), Vec::new());
-                for ((&centre, &norm), &by) in centres.iter().zip(norms).zip(coef) {
-                    let (centre, norm) = (number(centre), number(norm));
-                    let next = format!("((({x} - {centre}) * {now} - {earlier}) / {norm})");
-                    terms.push(format!("{} * {next}", number(by)));
-                    earlier = format!("{norm} * {now}");
-                    now = next;
+                let pieces = pieces(knots).into_iter().zip(cubics(knots, &curve));
+                Combination::Spline {
+                    knots: knots.clone(),
+                    pieces: pieces
+                        .map(|((start, length), cubic)| SplinePiece { start, length, cubic })
+                        .collect(),
                 }
-                format!("({})", terms.join("\n    + "))
+            }
+            Self::Polynomial { centres, norms } => Combination::Polynomial(
+                centres
+                    .iter()
+                    .zip(norms)
+                    .zip(coef)
+                    .map(|((&centre, &norm), &coef)| Degree { centre, norm, coef })
+                    .collect(),
+            ),
+        }
+    }
+}
+
+/// One curve that a basis spans.
+pub enum Combination {
+    /// A value's piece is numbered by how many knots are at or below it.
+    Spline { knots: Vec<f64>, pieces: Vec<SplinePiece> },
+    /// It is evaluated by its recurrence. In powers of `x`, one far value would cancel every digit.
+    Polynomial(Vec<Degree>),
+}
+
+pub struct SplinePiece {
+    pub start: f64,
+    pub length: f64,
+    /// The cubic in (x − start) / length, with the constant first.
+    pub cubic: [f64; 4],
+}
+
+pub struct Degree {
+    pub centre: f64,
+    pub norm: f64,
+    pub coef: f64,
+}
+
+impl Combination {
+    pub fn at(&self, x: f64) -> f64 {
+        match self {
+            Self::Spline { knots, pieces } => {
+                let SplinePiece { start, length, cubic } =
+                    &pieces[knots.partition_point(|&it| it <= x)];
+                cubic.iter().rev().fold(0.0, |rest, it| it + (x - start) / length * rest)
+            }
+            Self::Polynomial(degrees) => {
+                let (mut earlier, mut now, mut sum) = (0.0, 1.0, 0.0);
+                for Degree { centre, norm, coef } in degrees {
+                    (earlier, now) =
+                        (norm * now, (((x - centre) * now - earlier) / norm).clamp(-1e200, 1e200));
+                    sum += coef * now;
+                }
+                sum
             }
         }
     }

@@ -10,12 +10,13 @@ use arrow::datatypes::{DataType, Int32Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
 
+use super::arithmetic::{applied, implementation, mapped, operated};
 use super::factor::Factor;
 use super::numeric::{LARGEST_VALUE, Numeric};
 use super::vector::{Vectors, items_of};
 use super::{Conventions, Kind, Naming, POOLED, Variable, composed};
 use crate::error::{Error, Result, in_words};
-use crate::formula::{Comparison, Expr, Function, Operator, TimePart};
+use crate::formula::{Comparison, Expr, Operator, TimePart};
 use crate::source::Heading;
 use crate::times;
 
@@ -313,7 +314,7 @@ impl Columns<'_> {
     pub fn compute(&self, value: &Expr) -> Result<Vec<f64>> {
         let each = |inner: &Expr, apply: fn(f64) -> f64| {
             let mut all = self.compute(inner)?;
-            all.iter_mut().filter(|x| x.is_finite()).for_each(|x| *x = or_infinite(apply(*x)));
+            all.iter_mut().for_each(|x| *x = mapped(*x, apply));
             Ok(all)
         };
         match value {
@@ -358,30 +359,7 @@ impl Columns<'_> {
             return Ok(compared);
         }
         let (mut all, other) = (self.compute(left)?, self.compute(right)?);
-        match operator {
-            Operator::Add => combine(&mut all, &other, |a, b| a + b),
-            Operator::Subtract => combine(&mut all, &other, |a, b| a - b),
-            Operator::Multiply => combine(&mut all, &other, |a, b| a * b),
-            Operator::Divide => combine(&mut all, &other, |a, b| a / b),
-            Operator::Power if *right == Expr::Number(2.0) => {
-                combine(&mut all, &other, |a, _| a * a)
-            }
-            Operator::Power => combine(&mut all, &other, f64::powf),
-            Operator::Compare(how) => combine(&mut all, &other, |a, b| f64::from(holds(how, a, b))),
-            Operator::And | Operator::Or => {
-                // As in SQL, one operand can decide the result even if the other is null.
-                let settling = operator == Operator::Or;
-                let settles = |x: f64| x.is_finite() && (x != 0.0) == settling;
-                for (a, &b) in all.iter_mut().zip(&other) {
-                    let is_settled = settles(*a) || settles(b);
-                    *a = if is_settled {
-                        settling.into()
-                    } else {
-                        applied(*a, b, |_, _| (!settling).into())
-                    };
-                }
-            }
-        }
+        all.iter_mut().zip(other).for_each(|(a, b)| *a = operated(operator, *a, b));
         Ok(all)
     }
 
@@ -399,7 +377,7 @@ impl Columns<'_> {
         };
         let Some(kinds) = kind(left).zip(kind(right)).map(<[_; 2]>::from) else { return Ok(None) };
         let sides = match kinds.contains(&Holds::Dates) || kinds.contains(&Holds::Timestamps) {
-            true => self.as_times([left, right]).map_err(Error::data)?,
+            true => self.as_times([left, right]).map_err(Error::caused)?,
             false if kinds.contains(&Holds::Text) => {
                 [self.as_text(left, right)?, self.as_text(right, left)?]
             }
@@ -416,7 +394,7 @@ impl Columns<'_> {
             Comparison::Greater => cmp::gt,
             Comparison::AtLeast => cmp::gt_eq,
         };
-        let truths = compare(&*left, &*right).map_err(Error::data)?;
+        let truths = compare(&*left, &*right).map_err(Error::caused)?;
         let truths: Vec<f64> = truths.iter().map(|it| it.map_or(f64::NAN, f64::from)).collect();
         Ok(Some(truths.into_iter().cycle().take(self.rows).collect()))
     }
@@ -426,7 +404,7 @@ impl Columns<'_> {
     }
 
     fn is_text(&self, name: &str) -> bool {
-        matches!(self.conventions.levels.get(name), Some(Naming::Text { .. }))
+        self.conventions.trims(name).is_some()
     }
 
     fn as_times(&self, sides: [&Expr; 2]) -> std::result::Result<[ArrayRef; 2], ArrowError> {
@@ -449,7 +427,7 @@ impl Columns<'_> {
             Expr::Column(name) => self.array(name).clone(),
             _ => return self.factor(value)?.to_views(),
         };
-        cast(&text, &DataType::Utf8View).map_err(Error::data)
+        cast(&text, &DataType::Utf8View).map_err(Error::caused)
     }
 
     /// Returns the error for a row in which `value` came to `result`, showing the columns' values.
@@ -478,44 +456,8 @@ impl Columns<'_> {
     }
 }
 
-fn or_infinite(x: f64) -> f64 {
-    if x.is_nan() { f64::INFINITY } else { x }
-}
-
-/// Applies `apply` to two finite operands. Otherwise a null (NaN) gives null and an infinity gives
-/// infinity, so that no later step can hide either.
-fn applied(a: f64, b: f64, apply: impl Fn(f64, f64) -> f64) -> f64 {
-    if a.is_finite() && b.is_finite() { or_infinite(apply(a, b)) } else { a.abs() + b.abs() }
-}
-
 fn combine(all: &mut [f64], other: &[f64], apply: impl Fn(f64, f64) -> f64) {
     all.iter_mut().zip(other).for_each(|(a, &b)| *a = applied(*a, b, &apply));
-}
-
-fn holds(how: Comparison, a: f64, b: f64) -> bool {
-    match how {
-        Comparison::Equal => a == b,
-        Comparison::Unequal => a != b,
-        Comparison::Less => a < b,
-        Comparison::AtMost => a <= b,
-        Comparison::Greater => a > b,
-        Comparison::AtLeast => a >= b,
-    }
-}
-
-fn implementation(function: Function) -> fn(f64) -> f64 {
-    match function {
-        Function::Identity => |x| x,
-        Function::Log => f64::ln,
-        Function::Log2 => f64::log2,
-        Function::Log10 => f64::log10,
-        Function::Log1p => f64::ln_1p,
-        Function::Exp => f64::exp,
-        Function::Sqrt => f64::sqrt,
-        Function::Abs => f64::abs,
-        Function::Floor => f64::floor,
-        Function::Ceiling => f64::ceil,
-    }
 }
 
 /// Extracts `part` from each date or timestamp. Instants are read in the column's `own` zone. If another is `asked`

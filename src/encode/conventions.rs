@@ -22,6 +22,11 @@ pub struct Conventions {
     pub null: Option<Vec<String>>,
     pub zones: Zones,
     pub levels: BTreeMap<String, Naming>,
+    /// The columns that held booleans, those that held dates, and the path of each that was a field of a struct. Only
+    /// an export needs these, since a file tells its own types.
+    pub booleans: BTreeSet<String>,
+    pub dates: BTreeSet<String>,
+    pub paths: BTreeMap<String, Vec<String>>,
     /// The functions of each `s()` and `poly()`, and the levels of each variable that has a `min_rows`, by its text.
     pub bases: BTreeMap<String, Basis>,
     pub pools: BTreeMap<String, Pool>,
@@ -120,6 +125,11 @@ impl Naming {
 }
 
 impl Conventions {
+    /// Returns whether the column is text, and if so whether spaces around it are dropped.
+    pub fn trims(&self, column: &str) -> Option<bool> {
+        if let Naming::Text { trims, .. } = self.levels.get(column)? { Some(*trims) } else { None }
+    }
+
     /// Makes a job read its inputs as training did, where it has no options of its own.
     pub fn guide(&self, spec: &mut InputSpec) {
         spec.csv.null = spec.csv.null.take().or_else(|| self.null.clone());
@@ -151,8 +161,23 @@ impl Recipe {
             let data_type = heading.type_of(name).ok().filter(|it| times::is_time(it))?;
             Some((name.clone(), times::zone_of(data_type).map(str::to_owned)))
         };
+        let holding = |wanted: fn(&DataType) -> bool| {
+            self.columns
+                .iter()
+                .filter(|it| heading.type_of(it).is_ok_and(wanted))
+                .cloned()
+                .collect()
+        };
         Conventions {
             null: None,
+            booleans: holding(|it| *it == DataType::Boolean),
+            dates: holding(|it| Holds::of_type(it) == Holds::Dates),
+            paths: self
+                .columns
+                .iter()
+                .map(|it| (it.clone(), heading.path(it)))
+                .filter(|it| it.1.len() > 1)
+                .collect(),
             bases: BTreeMap::new(),
             pools: BTreeMap::new(),
             zones: self.columns.iter().filter_map(zone).collect(),

@@ -45,7 +45,7 @@ impl Factor {
             // Refuse infinity as a level, just as it is refused as a number.
             Numeric::from_array(array)?;
         }
-        Self::convert(array).map_err(Error::data)
+        Self::convert(array).map_err(Error::caused)
     }
 
     /// Returns the levels of a column under the names that `naming` gives them. Its text `is_composed` if that is known.
@@ -80,7 +80,7 @@ impl Factor {
 
     /// Returns the factor with a new name for each level. Levels that get one name become one.
     pub fn renamed(&self, names: &StringArray) -> Result<Self> {
-        let levels = Self::convert(names).map_err(Error::data)?;
+        let levels = Self::convert(names).map_err(Error::caused)?;
         let codes = self.codes.iter().map(|&code| levels.codes[code as usize]).collect();
         Ok(Self::new(codes, levels.keys, levels.names, !levels.missing.is_empty()))
     }
@@ -99,7 +99,7 @@ impl Factor {
     /// Returns each row's level as a view of its name.
     pub fn to_views(&self) -> Result<ArrayRef> {
         let levels = StringViewArray::from_iter(self.levels());
-        take(&levels, &UInt32Array::from(self.codes.to_vec()), None).map_err(Error::data)
+        take(&levels, &UInt32Array::from(self.codes.to_vec()), None).map_err(Error::caused)
     }
 
     fn convert(array: &dyn Array) -> std::result::Result<Self, ArrowError> {

@@ -4,6 +4,7 @@
 //! batches, so its result can be kept for later epochs. A [`Binder`] then gives its levels their
 //! terms.
 
+mod arithmetic;
 mod basis;
 mod binder;
 mod choose;
@@ -20,6 +21,7 @@ mod profile;
 mod recipe;
 mod references;
 mod response;
+mod row;
 mod selection;
 mod sets;
 mod tally;
@@ -31,7 +33,7 @@ mod warm_start;
 use std::borrow::Cow;
 
 use arrow::buffer::BooleanBuffer;
-pub use basis::Basis;
+pub use basis::{Basis, Combination, Degree, SplinePiece};
 pub use binder::{Binder, Findings, Memos};
 pub use choose::is_feature_by_default;
 pub use clusters::rows_of_values;
@@ -44,6 +46,7 @@ pub use portion::Portion;
 pub use profile::profile;
 pub use recipe::{Recipe, TextBytes};
 pub use response::{Positive, Reads, Response};
+pub use row::{Name, Row, Value, widened};
 pub use selection::{Holdout, Part};
 pub use sets::Hasher;
 use sets::Sets;

@@ -57,9 +57,9 @@ impl Floats {
                 Ok(Self::F32(with_nulls(values, array, f32::NAN)))
             }
             Float16 | Int8 | Int16 | UInt8 | UInt16 => {
-                Self::from_array(&cast(array, &Float32).map_err(Error::data)?)
+                Self::from_array(&cast(array, &Float32).map_err(Error::caused)?)
             }
-            _ => Self::from_array(&cast(array, &Float64).map_err(Error::data)?),
+            _ => Self::from_array(&cast(array, &Float64).map_err(Error::caused)?),
         }
     }
 

@@ -50,6 +50,10 @@ impl Response {
         })
     }
 
+    pub fn without_offsets(&self) -> Self {
+        Self { offset: None, exposure: None, ..self.clone() }
+    }
+
     /// Returns whether the target's values are labels, and not amounts.
     pub(super) fn has_labels(&self) -> bool {
         self.positive.is_some() || self.loss.has_classes()

@@ -75,6 +75,11 @@ impl Builder {
     }
 }
 
+/// Returns the runs of letters and digits in a text.
+pub fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty())
+}
+
 impl Sets {
     /// Splits each text into its set of words: runs of letters and digits, in lower case.
     pub fn of_words(texts: Factor, hasher: Hasher) -> Self {
@@ -83,9 +88,10 @@ impl Sets {
         for text in texts.levels() {
             match text.map(str::to_lowercase) {
                 Some(text) => {
-                    let own =
-                        text.split(|c: char| !c.is_alphanumeric()).filter(|it| !it.is_empty());
-                    words.extend(own.map(|word| builder.code(hasher.hash(Some(word)), Some(word))));
+                    words.extend(
+                        words_of(&text)
+                            .map(|word| builder.code(hasher.hash(Some(word)), Some(word))),
+                    );
                 }
                 None => words.push(builder.code(hasher.hash(None), None)),
             }

@@ -72,7 +72,7 @@ impl Vectors {
             .at_row(row as u64));
         }
         let items = match items.data_type() {
-            DataType::Dictionary(..) => cast(&items, &DataType::Float64).map_err(Error::data)?,
+            DataType::Dictionary(..) => cast(&items, &DataType::Float64).map_err(Error::caused)?,
             _ => items,
         };
         let floats = Floats::from_array(&items)?;

@@ -31,7 +31,7 @@ pub fn results(
     let Some(own) = known(column) else { return Ok(vec![ANY; count]) };
     let (Known::Values(values) | Known::Bounds { min: values, .. }) = &own;
     let literals = match test {
-        Test::IsNull => return is_null(&own).map_err(Error::data),
+        Test::IsNull => return is_null(&own).map_err(Error::caused),
         _ if values.data_type().is_null() => return Ok(vec![NULL; count]),
         Test::CompareColumn(how, other) => {
             return match (&own, known(other)) {
@@ -54,7 +54,7 @@ pub fn results(
         );
     }
     let literals = typed(literals, values.data_type())?;
-    against_literals(&own, how, &literals).map_err(Error::data)
+    against_literals(&own, how, &literals).map_err(Error::caused)
 }
 
 /// Returns the possible results of `IS NULL`, which counts NaN as null.
@@ -158,7 +158,7 @@ fn against_times(
         };
         against_literals(&known, how, &literals)
     };
-    compare().map_err(Error::data)
+    compare().map_err(Error::caused)
 }
 
 fn compare_columns(
@@ -193,8 +193,8 @@ fn compare_columns(
             )));
         }
     };
-    let [left, right] = sides.map_err(Error::data)?;
-    let order = make_comparator(&left, &right, SortOptions::default()).map_err(Error::data)?;
+    let [left, right] = sides.map_err(Error::caused)?;
+    let order = make_comparator(&left, &right, SortOptions::default()).map_err(Error::caused)?;
     let result = |row: usize| {
         if left.is_valid(row) && right.is_valid(row) { holds(how, order(row, row)) } else { NULL }
     };

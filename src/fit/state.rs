@@ -13,7 +13,7 @@ use crate::stats::{Accumulator, Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 12");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 13");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {

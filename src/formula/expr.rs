@@ -59,13 +59,18 @@ impl Bands {
         self.breaks.partition_point(|&it| if self.is_right { it < x } else { it <= x })
     }
 
-    /// Returns the name of each band, such as `(18,25]`.
-    pub fn labels(&self) -> Vec<String> {
-        let breaks = self.breaks.iter().map(|&it| Expr::Number(it).to_string());
-        let ends =
-            Vec::from_iter(["-Inf".to_owned()].into_iter().chain(breaks).chain(["Inf".to_owned()]));
+    /// Returns the name of a band, such as `(18,25]`.
+    pub fn label(&self, place: usize) -> String {
+        let end = |at: Option<usize>, far: &str| {
+            at.and_then(|at| self.breaks.get(at))
+                .map_or(far.to_owned(), |&it| Expr::Number(it).to_string())
+        };
         let (open, close) = if self.is_right { ('(', ']') } else { ('[', ')') };
-        ends.windows(2).map(|it| format!("{open}{},{}{close}", it[0], it[1])).collect()
+        format!("{open}{},{}{close}", end(place.checked_sub(1), "-Inf"), end(Some(place), "Inf"))
+    }
+
+    pub fn labels(&self) -> Vec<String> {
+        (0..=self.breaks.len()).map(|it| self.label(it)).collect()
     }
 }
 

@@ -7,7 +7,6 @@ mod calls;
 mod expand;
 mod expr;
 mod parse;
-pub mod sql;
 #[cfg(test)]
 mod tests;
 mod token;

@@ -185,6 +185,7 @@ fn infer(information: &Information, scores: Scores, problem: &Problem) -> Inferr
             if layout.terms > MOST_CLUSTERED || inverse.exact().is_none() {
                 known.retain(|term| (1..=layout.numeric.len()).contains(term));
             }
+            known.retain(|_| freedom > 0.0);
             let bread = bread((inverse, structure, &known), problem);
             of_clusters((&bread, known, layout.terms), (scores, correction), &mut measures, problem)
         }

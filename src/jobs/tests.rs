@@ -147,7 +147,9 @@ fn executors(path: &Path) -> Ask {
 fn fit_together(spec: &TrainSpec, fits: &[FitSpec], ask: Option<&Ask>) -> (Vec<Fitted>, usize) {
     let data = open_plainly(spec, &Host::default(), None).unwrap();
     let threads = threads(spec, fits, &data);
-    let cluster = ask.map(|ask| Cluster::new(ask.clone(), data.recipe.clone(), 1000).unwrap());
+    let cluster = ask.map(|ask| {
+        Cluster::new(cluster::Route::new(ask.clone()), data.recipe.clone(), 1000).unwrap()
+    });
     let remote = cluster.as_ref().map(|cluster| cluster.backend(&threads));
     let inner = remote.as_ref().map_or(&threads as &dyn Backend, |it| it);
     let backend = Counting { inner, passes: Cell::default() };

@@ -55,14 +55,14 @@ impl Link {
         }
     }
 
-    /// Returns the inverse link as SQL, given `eta` as SQL in brackets.
-    pub(crate) fn mu_sql(self, eta: &str) -> String {
+    /// Returns the inverse link as a formula would spell it, for an export. Its one column is `eta`.
+    pub(crate) fn mu_formula(self) -> String {
         match self {
-            Self::Identity => eta.to_owned(),
-            Self::Logit => format!("(1e0 / (1e0 + EXP(0e0 - {eta})))"),
-            Self::Log | Self::Softmax => format!("EXP{eta}"),
-            Self::Probit => normal::cdf_sql(eta),
-            Self::Cloglog => format!("(1e0 - EXP(0e0 - EXP{eta}))"),
+            Self::Identity => "eta".to_owned(),
+            Self::Logit => "1/(1 + exp(-eta))".to_owned(),
+            Self::Log | Self::Softmax => "exp(eta)".to_owned(),
+            Self::Probit => normal::cdf_formula("eta"),
+            Self::Cloglog => "1 - exp(-exp(eta))".to_owned(),
         }
     }
 
@@ -70,6 +70,11 @@ impl Link {
     /// A change of 1 in it is then a large one, whatever the data.
     pub(crate) fn is_unitless(self) -> bool {
         self != Self::Identity
+    }
+
+    /// Returns whether exp of an effect is a ratio, of means or of odds.
+    pub(crate) fn has_ratios(self) -> bool {
+        matches!(self, Self::Log | Self::Logit | Self::Softmax)
     }
 
     /// Returns whether what is added to `eta` multiplies the mean, as an exposure must.

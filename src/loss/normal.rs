@@ -68,14 +68,13 @@ pub fn quantile(probability: f64) -> f64 {
     -SQRT_2 * statrs::function::erf::erfc_inv(2.0 * probability)
 }
 
-/// Returns [`cdf`] as SQL, to 7.5e-8 (Abramowitz and Stegun, 26.2.17).
-pub fn cdf_sql(x: &str) -> String {
+/// Returns [`cdf`] as a formula would spell it, to 7.5e-8 (Abramowitz and Stegun, 26.2.17).
+pub fn cdf_formula(x: &str) -> String {
     const SERIES: [f64; 5] = [0.31938153, -0.356563782, 1.781477937, -1.821255978, 1.330274429];
-    let series = SERIES.iter().rev().fold("0e0".to_owned(), |inner, part| {
-        format!("(({part:e}) + {inner}) / (1e0 + 2.316419e-1 * ABS{x})")
+    let series = SERIES.iter().rev().fold("0".to_owned(), |inner, part| {
+        format!("({part} + {inner}) / (1 + 0.2316419 * abs({x}))")
     });
-    let beyond = format!("EXP(-5e-1 * POWER({x}, 2)) / {:e} * {series}", TAU.sqrt());
-    format!("(ABS(CASE WHEN {x} < 0 THEN 0e0 ELSE 1e0 END - {beyond}))")
+    format!("abs(({x} >= 0) - exp(-0.5 * {x}^2) / {} * {series})", TAU.sqrt())
 }
 
 #[cfg(test)]

@@ -162,7 +162,7 @@ impl Fitted {
 
 impl super::Effect {
     /// Returns the estimates, but for those of reference levels.
-    fn estimates(&self) -> impl Iterator<Item = Estimate> {
+    pub(super) fn estimates(&self) -> impl Iterator<Item = Estimate> {
         let (slope, levels) = match self {
             Self::Numeric { slope, .. } => (Some(*slope), &[][..]),
             Self::Categorical { levels, .. } => (None, &levels[..]),

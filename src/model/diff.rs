@@ -89,17 +89,18 @@ impl Fitted {
     /// Returns what changed from this model to `new`, `with_shrunk` levels or without.
     pub(crate) fn diff(&self, new: &Self, with_shrunk: bool) -> Diff {
         let (mut old, original, mut new) = (self.clone(), new, new.clone());
+        old.order_like(&new);
         rebase::align(&mut old, &mut new);
-        let places: HashMap<_, _> = self.shrunk().map(|at| (&self.features[at].name, at)).collect();
-        for at in Vec::from_iter(
-            new.shrunk()
-                .filter(|_| with_shrunk && old.absorbed.is_none() && new.absorbed.is_none()),
-        ) {
-            let Some(&before) = places.get(&new.features[at].name) else { continue };
-            if let Some(both) = old.with_levels(before).zip(new.with_levels(at)) {
+        let places: HashMap<_, _> =
+            self.shrunk().map(|at| (self.features[at].identity().0, at)).collect();
+        for at in Vec::from_iter(new.shrunk().filter(|_| with_shrunk)) {
+            let Some(&before) = places.get(&new.features[at].identity().0) else { continue };
+            if let Some(both) = self.with_listed_levels(before).zip(original.with_listed_levels(at))
+            {
                 (old.features[before], new.features[at]) = both;
             }
         }
+        old.order_like(&new);
         let olds: HashMap<_, _> = old.features.iter().map(|it| (&it.name, it)).collect();
         let pairs = new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it)));
         let pairs = Vec::from_iter(pairs.filter(|(old, new)| old.identity() == new.identity()));
@@ -146,7 +147,7 @@ impl Fitted {
             means_shifted: pairs.iter().filter_map(|(old, new)| mean_drift(old, new)).collect(),
             missing_rates_shifted: pairs
                 .iter()
-                .filter(|it| !places.contains_key(&it.0.name))
+                .filter(|it| !places.contains_key(&it.0.identity().0))
                 .filter_map(|(old, new)| missing_drift(old, new))
                 .collect(),
             warnings: of_targets
@@ -155,6 +156,38 @@ impl Fitted {
                 .chain(of_bases)
                 .map(|it| WarningCode::ModelsDiffer.says(it))
                 .collect(),
+        }
+    }
+
+    /// Puts the variables of each product in the order that `other` has them in. The hashes of shrunk levels follow from that order, so those stay.
+    fn order_like(&mut self, other: &Self) {
+        let others: HashMap<_, _> = other
+            .features
+            .iter()
+            .filter(|it| it.variables.len() > 1)
+            .map(|it| (it.identity(), it))
+            .collect();
+        for own in self.features.iter_mut().filter(|it| !matches!(it.effect, Effect::Hashed { .. }))
+        {
+            let Some(other) = others.get(&own.identity()).filter(|it| it.name != own.name) else {
+                continue;
+            };
+            let (before, place) = (own.feature(), |name: &String| {
+                other.variables.iter().position(|it| it.name == *name)
+            });
+            own.variables.sort_by_key(|it| place(&it.name));
+            own.name.clone_from(&other.name);
+            if let Effect::Categorical { levels, .. } = &mut own.effect {
+                for level in levels {
+                    let mut cell = Vec::from_iter(
+                        before.factors().map(|it| place(&it.name)).zip(before.cell(&level.level)),
+                    );
+                    cell.sort();
+                    level.level =
+                        serde_json::json!(Vec::from_iter(cell.into_iter().map(|it| it.1)))
+                            .to_string();
+                }
+            }
         }
     }
 
@@ -181,6 +214,7 @@ impl Fitted {
         {
             let Some(before) = olds.get(&name) else { continue };
             let (mut before, mut now) = (self.of_member(before), new.of_member(member));
+            before.order_like(&now);
             rebase::align(&mut before, &mut now);
             curves.extend(
                 before
@@ -206,9 +240,8 @@ impl Fitted {
         let mut names = Vec::from_iter(
             self.features
                 .iter()
-                .map(FittedFeature::identity)
-                .filter(|it| !others.contains(it))
-                .map(|it| it.0),
+                .filter(|it| !others.contains(&it.identity()))
+                .map(|it| if it.is_in_curve() { it.identity().0 } else { it.name.clone() }),
         );
         names.dedup();
         names
@@ -219,7 +252,7 @@ impl Fitted {
 fn changes(old: &Fitted, new: &Fitted) -> Vec<(f64, Change)> {
     let olds: HashMap<String, Estimate> = old.estimates().map(|(name, it, _)| (name, it)).collect();
     let numeric = new.features.iter().filter_map(|it| match it.effect {
-        Effect::Numeric { deviation, .. } => Some((&it.name, deviation)),
+        Effect::Numeric { deviation, .. } => Some((it.shown_name(), deviation)),
         _ => None,
     });
     let deviations: HashMap<_, _> = numeric.collect();
@@ -279,10 +312,12 @@ fn missing_drift(old: &FittedFeature, new: &FittedFeature) -> Option<Drift> {
 }
 
 impl FittedFeature {
-    /// A curve is one feature, however many functions it has.
+    /// A curve is one feature, however many functions it has, and so is a product in any order.
     fn identity(&self) -> (String, bool) {
+        let mut names = Vec::from_iter(self.variables.iter().map(|it| it.name.as_str()));
+        names.sort_unstable();
         (
-            if self.is_in_curve() { self.feature().whole_name() } else { self.name.clone() },
+            if self.is_in_curve() { self.feature().whole_name() } else { names.join(":") },
             matches!(self.effect, Effect::Numeric { .. }),
         )
     }

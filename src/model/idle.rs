@@ -40,7 +40,15 @@ impl Fitted {
         };
         let kept =
             Vec::from_iter((0..self.features.len()).filter(|&at| !(lacks(at) && self.is_idle(at))));
-        let mut fit = (kept.len() < self.features.len()).then(|| self.clone())?;
+        (kept.len() < self.features.len()).then(|| self.with_only(&kept))
+    }
+
+    /// Returns the model with only the features at these ascending places.
+    pub fn with_only(&self, kept: &[usize]) -> Self {
+        let mut fit = self.clone();
+        for member in fit.members.iter_mut().flat_map(|it| &mut std::sync::Arc::make_mut(it).all) {
+            member.effects = kept.iter().map(|&at| member.effects[at].clone()).collect();
+        }
         let place = |at: usize| kept.binary_search(&at).ok();
         let renumbered = |it: FittedNesting| {
             Some(FittedNesting { child: place(it.child)?, parent: place(it.parent)?, ..it })
@@ -57,6 +65,6 @@ impl Fitted {
                 ..hashed.table.clone()
             };
         }
-        Some(fit)
+        fit
     }
 }

@@ -10,14 +10,16 @@ mod members;
 mod posterior;
 mod predictor;
 mod provenance;
+mod rating;
 mod rebase;
+mod row;
 mod score;
 mod scored;
 mod scores;
+pub(crate) mod sheet;
 mod shrunk;
 mod significance;
 mod spelling;
-mod sql;
 mod summary;
 mod vetting;
 mod warm_start;
@@ -32,6 +34,8 @@ pub(crate) use intervals::Intervals;
 pub use members::{Member, Members};
 pub use posterior::{LearntFile, LearntInputs, LearntTable, Posterior};
 pub use provenance::Provenance;
+pub use rating::Rating;
+pub use row::RowScorer;
 pub(crate) use score::{Scorer, Unmet, UnseenCounts};
 pub(crate) use scored::Scored;
 pub(crate) use scores::{LabelType, Scores, probability_name};
@@ -133,7 +137,14 @@ pub struct FittedFeature {
     pub missing: Option<Estimate>,
 }
 
+const INTERCEPT: &str = "(intercept)";
+
 impl FittedFeature {
+    /// Returns the feature's name, in backticks if it is the intercept's.
+    fn shown_name(&self) -> String {
+        if self.name == INTERCEPT { format!("`{INTERCEPT}`") } else { self.name.clone() }
+    }
+
     fn feature(&self) -> Feature {
         Feature::new(self.variables.clone(), Vec::new())
     }

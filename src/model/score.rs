@@ -11,7 +11,7 @@ use crate::encode::{Binder, Encoded, Feature, Reads, Recipe, Terms};
 use crate::error::{counted, listed};
 use crate::event::Observer;
 use crate::filter::Filters;
-use crate::source::{Guide, Wants};
+use crate::source::{Guide, NullWords, Wants};
 use crate::warning::{Warning, WarningCode};
 
 use crate::spec::Missing;
@@ -20,7 +20,7 @@ pub struct Scorer {
     pub recipe: Recipe,
     pub(super) terms: Terms,
     coef: Vec<f64>,
-    pub(super) fallbacks: Vec<Fallback>,
+    fallbacks: Vec<Fallback>,
     nested: Vec<Nested>,
     table: Option<Table>,
     absorbed: Option<crate::design::Absorbed>,
@@ -59,8 +59,11 @@ impl Fallback {
                 Effect::Categorical { levels, mean_effect } => (levels.as_slice(), *mean_effect),
             };
             let weight: f64 = levels.iter().map(|level| level.effect.weight).sum();
-            let mean_slope =
-                levels.iter().map(|it| it.effect.weight / weight * it.effect.estimate).sum();
+            let mean_slope = levels
+                .iter()
+                .filter(|_| weight > 0.0)
+                .map(|it| it.effect.weight / weight * it.effect.estimate)
+                .sum();
             all.push(Self { unseen: if feature.is_partition() { null } else { mean_slope }, null });
         }
         all
@@ -196,7 +199,15 @@ impl Scorer {
 
     /// Returns how scoring will use each column, including the columns to `keep`.
     pub fn wants(&self, filters: &Filters, keep: &[String]) -> Wants {
-        self.recipe.wants(filters, keep).guided(self.guides.clone())
+        // In a column that is only copied, a word such as NA is text like any other.
+        let copied = keep.iter().filter(|it| {
+            !self.recipe.has_column(it) && !filters.columns().into_iter().any(|own| own == *it)
+        });
+        let copied =
+            copied.map(|it| (it.clone(), Guide { levels: NullWords::ALL, ..Guide::default() }));
+        self.recipe
+            .wants(filters, keep)
+            .guided(self.guides.clone().into_iter().chain(copied).collect())
     }
 
     /// Returns the memory that the model takes in all its forms, and that binding a batch adds.

@@ -63,12 +63,7 @@ impl Model {
             ));
         };
         let of = |fit: &Fitted, class: Option<&String>| {
-            let constant = fit
-                .intercept
-                .filter(|_| fit.absorbed.is_some() && fit.shrunk().next() == Some(at))
-                .map_or(0.0, |it| it.estimate);
-            let features =
-                vec![fit.with_levels_above(at, constant).ok_or_else(|| fit.nameless(at))?];
+            let features = vec![fit.with_listed_levels(at).ok_or_else(|| fit.nameless(at))?];
             let all = Fitted {
                 intercept: None,
                 features,
@@ -129,6 +124,13 @@ impl Fitted {
     /// Returns a shrunk feature with a coefficient for each level, if their names are known.
     pub(super) fn with_levels(&self, at: usize) -> Option<FittedFeature> {
         self.with_levels_above(at, 0.0)
+    }
+
+    /// Does the same, but the first absorbed term takes in the constant, as the model lists no intercept.
+    pub(super) fn with_listed_levels(&self, at: usize) -> Option<FittedFeature> {
+        let constant =
+            self.intercept.filter(|_| self.absorbed.is_some() && self.shrunk().next() == Some(at));
+        self.with_levels_above(at, constant.map_or(0.0, |it| it.estimate))
     }
 
     fn with_levels_above(&self, at: usize, constant: f64) -> Option<FittedFeature> {

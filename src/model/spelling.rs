@@ -7,14 +7,17 @@ use crate::encode::{Hasher, Kind, Naming};
 use crate::source::{Guide, NullWords};
 
 impl Fitted {
-    /// Hands `take` each column of text and each of its levels that is known by name, with those of shrunk features if `shrunk_too`.
-    fn each_level(&self, shrunk_too: bool, mut take: impl FnMut(&String, &str)) {
+    /// Hands `take` each column of this `kind` and each of its levels that is known by name, with those of shrunk features if `shrunk_too`.
+    pub(super) fn each_level(
+        &self,
+        kind: Kind,
+        shrunk_too: bool,
+        mut take: impl FnMut(&String, &str),
+    ) {
         for (at, fitted) in self.features.iter().enumerate() {
             let feature = fitted.feature();
             let columns = Vec::from_iter(
-                feature
-                    .factors()
-                    .map(|it| it.value.as_column().filter(|_| it.kind == Kind::TextLevels)),
+                feature.factors().map(|it| it.value.as_column().filter(|_| it.kind == kind)),
             );
             if columns.iter().all(Option::is_none) {
                 continue;
@@ -78,7 +81,7 @@ impl Fitted {
             .flat_map(|it| it.compared_texts())
             .chain(label)
             .for_each(|(column, text)| add(column, text));
-        self.each_level(true, add);
+        self.each_level(Kind::TextLevels, true, add);
         let Some(conventions) = &self.conventions else {
             // A model of format version 1 must read its columns as it always has.
             for column in values.flat_map(|it| it.columns()) {
@@ -100,7 +103,7 @@ impl Fitted {
     pub fn lookalikes(&self) -> Vec<(String, BTreeSet<String>)> {
         let mut all = BTreeMap::<(String, String), BTreeSet<String>>::new();
         // The levels of a shrunk column are often ids, in which case does matter.
-        self.each_level(false, |column, level| {
+        self.each_level(Kind::TextLevels, false, |column, level| {
             let plain = String::from_iter(level.split_whitespace()).to_lowercase();
             all.entry((column.clone(), plain)).or_default().insert(level.to_owned());
         });

@@ -219,7 +219,7 @@ impl Fitted {
             let feature = fitted.feature();
             let mut all = match &fitted.effect {
                 _ if is_hidden(fitted) => Vec::new(),
-                Effect::Numeric { slope, .. } => vec![(fitted.name.clone(), *slope, false)],
+                Effect::Numeric { slope, .. } => vec![(fitted.shown_name(), *slope, false)],
                 Effect::Hashed { .. } => Vec::new(),
                 Effect::Categorical { levels, .. } => {
                     let has_null = |key: &str| feature.cell(key).contains(&None);
@@ -234,7 +234,7 @@ impl Fitted {
         });
         self.intercept
             .filter(|_| self.absorbed.is_none())
-            .map(|it| ("(intercept)".to_owned(), it, false))
+            .map(|it| (super::INTERCEPT.to_owned(), it, false))
             .into_iter()
             .chain(features)
     }

@@ -320,6 +320,8 @@ pub enum Diverged {
     AtRate { learning_rate: f64, steps: u64 },
     /// The loss is too large for `f64`, with no earlier point to go back to.
     Overflow,
+    /// Three or more absorbed effects together can bring some rows' means as near to 0 as they like.
+    Separated,
 }
 
 impl From<Diverged> for Error {
@@ -329,7 +331,8 @@ impl From<Diverged> for Error {
                 "the fit diverged after {}; use a --learning-rate below {learning_rate}",
                 counted(steps, "step")
             ),
-            Diverged::Overflow => {
+            Diverged::Separated => "separation: three or more absorbed effects together fit some targets of 0 perfectly, so they have no finite estimates; absorb fewer, or coarser ones".to_owned(),
+Diverged::Overflow => {
                 "the fit diverged, as its loss overflows; a column's values may span \
                 too many powers of ten, or an offset may be far too large"
                     .to_owned()

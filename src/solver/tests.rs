@@ -153,7 +153,6 @@ fn the_lasso_of_orthogonal_columns_is_their_soft_threshold() {
         origin: &[0.0; 7],
         gradient: &gradient,
         watch: &Unwatched,
-        crew: &super::Alone,
     }
     .minimise();
     assert_eq!(reached, lasso::Reached::Exactly);

@@ -78,7 +78,7 @@ impl Piece<'_> {
         (self.rows, self.dropped) = (self.each.len(), self.rows - self.each.len());
         let filter = FilterBuilder::new(&kept).optimize().build();
         for column in &mut self.columns[..catalog.handed_on] {
-            *column = filter.filter(column).map_err(Error::data)?;
+            *column = filter.filter(column).map_err(Error::caused)?;
         }
         Ok(())
     }

@@ -216,7 +216,10 @@ impl Discovery {
         let matches = glob::glob(pattern).map_err(|error| Error::new(ErrorKind::Options, error))?;
         let mut tables = HashSet::new();
         'matches: for path in matches {
-            let path = path.map_err(|error| Error::io(error.path(), "list it", error.error()))?;
+            let path = path.map_err(|error| {
+                let path = error.path().to_owned();
+                Error::io(&path, "list it", std::io::Error::from(error))
+            })?;
             // The log says what the glob matches in a table, so that a file which is gone is noticed.
             for place in Vec::from_iter(scope.way_up(&path)).into_iter().rev() {
                 if is_hidden(place, place != path || place.is_dir()) || tables.contains(place) {

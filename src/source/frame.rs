@@ -55,8 +55,9 @@ impl std::fmt::Debug for Frame {
 
 /// Hashes a batch by way of Arrow IPC, which writes equal slices alike.
 fn hash(batch: &RecordBatch) -> Result<u64> {
-    let mut writer = StreamWriter::try_new(Vec::new(), batch.schema_ref()).map_err(Error::data)?;
-    writer.write(batch).map_err(Error::data)?;
+    let mut writer =
+        StreamWriter::try_new(Vec::new(), batch.schema_ref()).map_err(Error::caused)?;
+    writer.write(batch).map_err(Error::caused)?;
     Ok(XxHash3_64::oneshot(writer.get_ref()))
 }
 
@@ -96,10 +97,10 @@ impl Frame {
         if rows == 0 {
             return Ok(());
         }
-        let sizes = batch.columns().iter().map(|it| row_bytes(it).map_err(Error::data));
+        let sizes = batch.columns().iter().map(|it| row_bytes(it).map_err(Error::caused));
         let row_bytes: Vec<u64> = sizes.collect::<Result<_>>()?;
         let cut = |start: usize, length: usize| {
-            compact(&batch.slice(start, length.min(rows - start))).map_err(Error::data)
+            compact(&batch.slice(start, length.min(rows - start))).map_err(Error::caused)
         };
         if self.parts.is_empty() {
             self.ends[0] = hash(&cut(0, END_ROWS)?)?;

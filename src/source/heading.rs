@@ -43,6 +43,19 @@ impl Heading {
         Err(Error::data(problem).in_column(name))
     }
 
+    /// Returns the names of the structs that the column lies in, and then its own name within the last.
+    pub fn path(&self, name: &str) -> Vec<String> {
+        let within = |(at, _): (usize, &str)| {
+            let (parent, own) = (&name[..at], &name[at + 1..]);
+            let DataType::Struct(fields) = self.fields[(*self.places.get(parent)?)?].data_type()
+            else {
+                return None;
+            };
+            fields.find(own).map(|_| [self.path(parent), vec![own.to_owned()]].concat())
+        };
+        name.rmatch_indices('.').find_map(within).unwrap_or_else(|| vec![name.to_owned()])
+    }
+
     pub fn type_of(&self, name: &str) -> Result<&DataType> {
         Ok(self.fields[self.find(name)?].data_type())
     }

@@ -45,7 +45,7 @@ impl Counts {
             (self.missing_target, "missing_target", "no target"),
             (self.missing_feature, "missing_feature", "a missing feature"),
             (self.zero_weight, "zero_weight", "a weight of 0"),
-            (self.singleton, "singleton", "a level that the absorbed effects fit perfectly"),
+            (self.singleton, "singleton", "a target that the absorbed effects fit perfectly"),
             (self.filtered, "filtered", "values that --where does not keep"),
             (self.totals, "totals", "totals"),
         ];

@@ -14,6 +14,8 @@ const NULL_INTERCEPT: f64 = 0.4;
 fn outcomes(rows: Range<usize>) -> Outcomes {
     let each = |value: fn(usize) -> f64| Vec::from_iter(rows.clone().map(value));
     Outcomes {
+        clusters: Vec::new(),
+        folds: Default::default(),
         target: each(|row| (row % 4) as f64),
         weight: Some(each(|row| 0.5 + (row % 3) as f64)),
         offset: Some(each(|row| (row % 2) as f64 / 10.0)),

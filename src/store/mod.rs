@@ -18,8 +18,8 @@ pub use checkpoint::{Checkpoint, CheckpointFile, Header, Loaded};
 pub use history::{HistoryDir, Run};
 pub use lock::Lock;
 pub use model::{
-    bytes_to_load, keep_later_model, model_hash, model_text, parse_model, read_bytes, read_model,
-    save_sql, stage_model,
+    bytes_to_load, export, keep_later_model, model_hash, model_text, parse_model, read_bytes,
+    read_model, stage_model,
 };
 pub use place::{Place, Store};
 pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};

@@ -116,7 +116,14 @@ pub fn check_replacing(place: &Place, extension: &str, starts: &[&str]) -> Resul
         false => Err(Error::io(
             path,
             "write it",
-            format!("it would replace a file that is not {}", extension.to_uppercase()),
+            format!(
+                "it would replace a file that is not {}",
+                if extension.contains(' ') {
+                    extension.to_owned()
+                } else {
+                    extension.to_uppercase()
+                }
+            ),
         )),
     }
 }

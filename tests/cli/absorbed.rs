@@ -136,3 +136,62 @@ fn what_cannot_go_with_absorbed_effects_is_refused_by_name() {
         scratch.train(&format!("data.parquet --formula {flags}")).exits(2).says(cause);
     }
 }
+
+#[test]
+fn zeros_that_two_effects_separate_together_are_dropped() {
+    // Worker c's zero is the only link between firms 1 and 2 and firms 3 and 4.
+    let scratch = Scratch::new();
+    let rows = "w,f,x,y\na,1,1,2\na,2,2,3\nc,1,4,9\nc,2,1,1\nc,2,3,0\nd,3,0,2\nd,4,5,6\ne,3,1,4\ne,4,2,2\n";
+    scratch.put("without.csv", rows);
+    scratch.put("with.csv", format!("{rows}c,3,1,0\n"));
+    let [without, with] = [("without", 9), ("with", 9)].map(|(name, used)| {
+        let report = scratch
+            .train(&format!("{name}.csv --formula y~x|w+f --family poisson"))
+            .exits(0)
+            .json();
+        assert_eq!(report["rows_used"], used);
+        (scratch.estimates(), scratch.predictions("with.csv"))
+    });
+    assert_close(with.0[0], without.0[0], 1e-9);
+    assert!(with.1.iter().all(|it| (0.1..20.0).contains(it)), "{:?}", with.1);
+}
+
+#[test]
+fn zeros_that_only_three_effects_separate_fail_the_run() {
+    // Raising a, b and c's second levels by 1, 1 and -1 moves no row with an event. It raises both zeros, so its opposite lowers them.
+    let scratch = Scratch::new();
+    let cells = [
+        "0,0,0,1,2",
+        "0,0,0,2,3",
+        "1,0,1,1,4",
+        "1,0,1,3,5",
+        "0,1,1,2,1",
+        "0,1,1,0,2",
+        "1,1,1,1,0",
+        "1,0,0,2,0",
+    ];
+    scratch.put("data.csv", format!("a,b,c,x,y\n{}\n", cells.join("\n")));
+    scratch.train("data.csv --formula y~x|a+b+c --family poisson").exits(1).says("separation");
+}
+
+#[test]
+fn diff_compares_the_absorbed_levels() {
+    let scratch = Scratch::new();
+    for (name, shift) in [("old", 0), ("new", 5)] {
+        scratch.put(
+            "data.csv",
+            format!("k,x,y\na,0,1\na,1,3\nb,0,{}\nb,2,{}\n", 11 + shift, 15 + shift),
+        );
+        scratch.run(&format!("train data.csv --formula y~x|k --model {name}.json")).exits(0);
+    }
+    let diff = scratch.run("diff old.json new.json --json").exits(0).json();
+    let moved = diff["coefficients"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|it| number(&it["change"]).abs() > 1e-9);
+    assert_eq!(
+        Vec::from_iter(moved.map(|it| (it["name"].clone(), number(&it["change"]).round()))),
+        [(json!("k[b]"), 5.0)]
+    );
+}

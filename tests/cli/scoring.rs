@@ -161,3 +161,55 @@ fn a_failure_is_json_too() {
     assert_eq!([&error["kind"], &error["path"], &error["column"]], ["data", "data.parquet", "x"]);
     assert!(error["row"] == 2 && error["message"].as_str().unwrap().contains("infinite"));
 }
+
+#[test]
+fn a_kept_column_keeps_its_na() {
+    let scratch = Scratch::new();
+    scratch.put("data.csv", "country,x,y\nNA,1,2\nDE,2,4\nNULL,3,6\n");
+    scratch.train("data.csv --features x").exits(0);
+    let printed = scratch
+        .run("predict data.csv --model model.json --keep country --output -")
+        .exits(0)
+        .stdout;
+    assert_eq!(
+        Vec::from_iter(printed.lines().flat_map(|it| it.split(',').next())),
+        ["country", "NA", "DE", "NULL"]
+    );
+}
+
+#[test]
+fn a_column_may_have_the_intercepts_name() {
+    let scratch = Scratch::new();
+    scratch.put("data.csv", "(intercept),y\n1,5\n2,7\n4,11\n");
+    scratch.train("data.csv").exits(0);
+    scratch.assert_estimates(&serde_json::json!({"(intercept)": 3, "`(intercept)`": 2}), 1e-9);
+}
+
+#[test]
+fn diff_takes_a_product_for_one_feature_in_any_order() {
+    let scratch = Scratch::with_file(fixture("policies.parquet"));
+    for (name, terms) in [("old", "value:body+region*body"), ("new", "body:value+body*region")] {
+        scratch
+            .run(&format!("train policies.parquet --formula repair~{terms} --model {name}.json"))
+            .exits(0);
+    }
+    let diff = scratch.run("diff old.json new.json --json").exits(0).json();
+    for field in ["features_added", "features_removed", "levels_added", "levels_removed"] {
+        assert_eq!(diff[field], serde_json::json!([]), "{field}");
+    }
+    let changes = diff["coefficients"].as_array().unwrap();
+    assert!(
+        changes.len() == 15 && changes.iter().all(|it| number(&it["change"]).abs() < 1e-6),
+        "{diff}"
+    );
+}
+
+#[test]
+fn an_error_has_the_one_beneath_it_as_its_source() {
+    use std::error::Error;
+    let error = streamfit::Model::load(Scratch::new().path("absent.json")).unwrap_err();
+    assert_eq!(
+        error.source().unwrap().downcast_ref::<std::io::Error>().unwrap().kind(),
+        std::io::ErrorKind::NotFound
+    );
+}

@@ -5,7 +5,7 @@ mod train;
 
 use std::path::PathBuf;
 
-use crate::{EvaluateOptions, InspectOptions, PredictOptions};
+use crate::{EvaluateOptions, ExportOptions, InspectOptions, PredictOptions};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use common::{Input, Running, Warnings};
 use train::Train;
@@ -81,24 +81,37 @@ pub enum Command {
         #[arg(long, value_name = "DIR")]
         history: Option<PathBuf>,
     },
-    /// Write a model as one SQL expression
-    Export {
-        /// The model file
-        model: PathBuf,
-        /// What to write
-        #[arg(long, default_value = "sql")]
-        format: ExportFormat,
-        /// The file to write, or - for standard output
-        #[arg(long, value_name = "PATH")]
-        output: PathBuf,
-    },
+    /// Write a model as SQL, as ONNX or as a rating table
+    Export(Export),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum ExportFormat {
-    Sql,
+common::choices!(ExportFormat: Sql, Onnx, Table);
+common::choices!(Dialect: Duckdb, Sqlite, Postgres, Spark);
+
+#[derive(Args)]
+pub struct Export {
+    /// The model file
+    pub model: PathBuf,
+    /// What to write
+    #[arg(long, default_value = "sql")]
+    format: ExportFormat,
+    /// The engine that is to run the SQL [default: what both DuckDB and SQLite run]
+    #[arg(long)]
+    dialect: Option<Dialect>,
+    /// Leave out the offset and the exposure
+    #[arg(long)]
+    rate: bool,
+    /// The file to write, or - for standard output
+    #[arg(long, value_name = "PATH")]
+    pub output: PathBuf,
+}
+
+impl From<&Export> for ExportOptions {
+    fn from(args: &Export) -> Self {
+        Self { format: args.format.into(), dialect: args.dialect.map(Into::into), rate: args.rate }
+    }
 }
 
 common::choices!(Interval: Confidence, Prediction);

@@ -36,7 +36,7 @@ impl OwnColumns {
             LabelType::Booleans => DataType::Boolean,
         };
         let labels =
-            cast(&StringArray::from_iter_values(names()), &data_type).map_err(Error::data)?;
+            cast(&StringArray::from_iter_values(names()), &data_type).map_err(Error::caused)?;
         let probabilities =
             names().map(|it| Field::new(probability_name(it), DataType::Float64, true));
         let fields =
@@ -102,7 +102,7 @@ impl OwnColumns {
             .as_ref()
             .map(|it| take(it, &likeliest(), None))
             .transpose()
-            .map_err(Error::data)?;
+            .map_err(Error::caused)?;
         let numbers = all
             .into_iter()
             .map(|it| Arc::new(Float64Array::new(it.into(), nulls.clone())) as ArrayRef);

@@ -91,6 +91,6 @@ pub fn expand(
             cast(&column.slice(start, length.min(rows - start)), value_type(column.data_type()))
         };
         let parts = columns.iter().map(part).collect::<std::result::Result<_, _>>();
-        parts.and_then(|parts| RecordBatch::try_new(schema.clone(), parts)).map_err(Error::data)
+        parts.and_then(|parts| RecordBatch::try_new(schema.clone(), parts)).map_err(Error::caused)
     })
 }

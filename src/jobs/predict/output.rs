@@ -17,6 +17,7 @@ use parquet::file::properties::WriterProperties;
 
 use crate::error::{Error, ErrorKind, Result, counted};
 use crate::event::Observer;
+use crate::export::escape;
 use crate::store::{Place, Replacement};
 use crate::warning::WarningCode;
 
@@ -74,7 +75,7 @@ pub struct Output {
 impl Output {
     pub fn new(place: &Place, format: Format, schema: SchemaRef) -> Result<Self> {
         let path = &place.path;
-        let failed = |error: &dyn std::error::Error| unwritten(path, error);
+        let failed = |error: &(dyn std::error::Error + 'static)| unwritten(path, error);
         let writer = match format {
             Format::Parquet => {
                 let properties = WriterProperties::builder()
@@ -152,7 +153,7 @@ impl Output {
     }
 
     pub fn finish(self) -> Result<()> {
-        let failed = |error: &dyn std::error::Error| unwritten(&self.path, error);
+        let failed = |error: &(dyn std::error::Error + 'static)| unwritten(&self.path, error);
         match self.writer {
             Writer::Parquet(writer) => {
                 writer.into_inner().map_err(|error| failed(&error))?.commit()?
@@ -178,16 +179,8 @@ impl Output {
 }
 
 /// Returns a write error with only the root cause of `error`, as the writers' wrappers add nothing.
-fn unwritten(path: &Path, error: &dyn std::error::Error) -> Error {
-    error
-        .source()
-        .map_or_else(|| Error::io(path, "write it", error), |cause| unwritten(path, cause))
-}
-
-/// Puts `'` before text that starts like a formula, which spreadsheets run however it is quoted.
-fn escape(text: &str) -> Cow<'_, str> {
-    match text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err() {
-        true => format!("'{text}").into(),
-        false => text.into(),
-    }
+fn unwritten(path: &Path, error: &(dyn std::error::Error + 'static)) -> Error {
+    let root = std::iter::successors(Some(error), |it| it.source()).last().unwrap_or(error);
+    let kind = root.downcast_ref().map_or(std::io::ErrorKind::Other, std::io::Error::kind);
+    Error::io(path, "write it", std::io::Error::new(kind, root.to_string()))
 }

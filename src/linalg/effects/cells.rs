@@ -58,6 +58,15 @@ impl Cells {
         self.count += 1;
     }
 
+    /// Returns the cells of each page apart. They share its words.
+    pub fn pages(&self) -> impl Iterator<Item = Self> {
+        let open = Self { open: self.open.clone(), ..Self::default() };
+        self.pages
+            .iter()
+            .map(|page| Self { pages: vec![page.clone()], ..Self::default() })
+            .chain([open])
+    }
+
     #[inline]
     pub fn for_each(&self, effects: usize, watch: &dyn Watch, mut visit: impl FnMut(Cell)) {
         for words in self

@@ -7,8 +7,10 @@
 mod cells;
 mod incidence;
 mod pruning;
+mod separation;
 mod sorting;
 
 pub use cells::{Cell, Cells, Combiner};
 pub use incidence::Incidence;
 pub use pruning::{EVENTLESS, is_kept, prune};
+pub use separation::Split;

@@ -1,9 +1,10 @@
 //! Finding the rows that the effects fit perfectly, and that so say nothing of the slopes.
 //!
-//! They are the rows of a level that has only one, or whose rows all have a target of 0 under a log link. Dropping some
+//! They are the rows of a level that has only one, or whose rows all have a target of 0 under a log link, and those that two effects
+//! separate together. Dropping some
 //! makes others, so the search is repeated (Correia, 2015).
 
-use super::{Cell, Cells};
+use super::{Cell, Cells, Split};
 use crate::linalg::Watch;
 
 /// This stands in for the rows of a level that has no event.
@@ -14,13 +15,17 @@ pub fn is_kept(rows: u32) -> bool {
     rows != 0 && rows != EVENTLESS
 }
 
-/// Returns the rows that each level of each effect keeps, or [`EVENTLESS`]. A cell has an event if its weight is above 0.
-pub fn prune(cells: &Cells, sizes: &[usize], watch: &dyn Watch) -> Vec<Vec<u32>> {
+/// Returns the rows that each level of each effect keeps, or [`EVENTLESS`], and the splits that drop further rows.
+/// A cell has an event if its weight is above 0.
+pub fn prune(cells: &Cells, sizes: &[usize], watch: &dyn Watch) -> (Vec<Vec<u32>>, Vec<Split>) {
+    let mut splits = Vec::new();
     let mut kept = Vec::from_iter(sizes.iter().map(|&it| vec![1; it]));
     loop {
         let mut rows = Vec::from_iter(sizes.iter().map(|&it| vec![0u32; it]));
         let mut has_event = Vec::from_iter(sizes.iter().map(|&it| vec![false; it]));
-        each_kept(cells, &kept, watch, |cell| {
+        let mut has_zeros = false;
+        each_kept(cells, (&kept, &splits), watch, |cell| {
+            has_zeros |= cell.weight == 0.0;
             for ((rows, has_event), &level) in rows.iter_mut().zip(&mut has_event).zip(cell.levels)
             {
                 rows[level as usize] =
@@ -39,22 +44,52 @@ pub fn prune(cells: &Cells, sizes: &[usize], watch: &dyn Watch) -> Vec<Vec<u32>>
             has_changed |= is_eventless;
             *kept = if is_eventless || *kept == EVENTLESS { EVENTLESS } else { rows };
         }
-        if !watch.goes_on() || !(has_changed || drop_singletons(cells, &mut kept, watch)) {
-            return kept;
+        has_changed = has_changed
+            || drop_singletons(cells, (&mut kept, &splits), watch)
+            || (has_zeros && split(cells, (&kept, &mut splits), watch));
+        if !watch.goes_on() || !has_changed {
+            return (kept, splits);
         }
     }
 }
 
-fn each_kept(cells: &Cells, kept: &[Vec<u32>], watch: &dyn Watch, mut visit: impl FnMut(Cell)) {
+/// Adds a split for each pair of effects that separates some of the rows that are left. Returns whether there was any.
+fn split(cells: &Cells, (kept, splits): (&[Vec<u32>], &mut Vec<Split>), watch: &dyn Watch) -> bool {
+    let mut has_found = false;
+    for pair in (0..kept.len()).flat_map(|second| (0..second).map(move |first| [first, second])) {
+        if let Some(found) = Split::find(pair, pair.map(|it| kept[it].len()), |visit| {
+            each_kept(cells, (kept, splits), watch, visit)
+        }) {
+            // Dropping rows only ever divides a component, so this covers any earlier split of the pair.
+            splits.retain(|it| it.effects != pair);
+            splits.push(found);
+            has_found = true;
+        }
+    }
+    has_found
+}
+
+fn each_kept(
+    cells: &Cells,
+    (kept, splits): (&[Vec<u32>], &[Split]),
+    watch: &dyn Watch,
+    mut visit: impl FnMut(Cell),
+) {
     cells.for_each(kept.len(), watch, |cell| {
-        if cell.levels.iter().zip(kept).all(|(&level, rows)| is_kept(rows[level as usize])) {
+        if cell.levels.iter().zip(kept).all(|(&level, rows)| is_kept(rows[level as usize]))
+            && !splits.iter().any(|it| it.parts(it.effects.map(|at| cell.levels[at])))
+        {
             visit(cell);
         }
     });
 }
 
 /// Takes the singletons from `rows`, and then those that this makes, however long the chain. Returns whether there were any.
-fn drop_singletons(cells: &Cells, rows: &mut [Vec<u32>], watch: &dyn Watch) -> bool {
+fn drop_singletons(
+    cells: &Cells,
+    (rows, splits): (&mut [Vec<u32>], &[Split]),
+    watch: &dyn Watch,
+) -> bool {
     let effects = rows.len();
     let singles = rows.iter().enumerate().flat_map(|(effect, all)| {
         (0..).zip(all).filter(|it| *it.1 == 1).map(move |it| (effect as u32, it.0))
@@ -73,7 +108,7 @@ fn drop_singletons(cells: &Cells, rows: &mut [Vec<u32>], watch: &dyn Watch) -> b
                 .for_each(|(sum, level)| *sum ^= level);
         }
     };
-    each_kept(cells, rows, watch, |cell| toggle(&mut folded, cell.levels));
+    each_kept(cells, (rows, splits), watch, |cell| toggle(&mut folded, cell.levels));
     while let Some((effect, level)) =
         due.pop().map(|it| (it.0 as usize, it.1 as usize)).filter(|_| watch.goes_on())
     {
@@ -117,7 +152,7 @@ mod tests {
         rows.iter()
             .for_each(|it| cells.push(Cell { levels: &it[..2], rows: 1, weight: it[2].into() }));
         assert_eq!(
-            prune(&cells, &[5, 4], &Unwatched),
+            prune(&cells, &[5, 4], &Unwatched).0,
             [vec![2, 2, 0, 0, EVENTLESS], vec![2, 2, 0, 0]]
         );
     }

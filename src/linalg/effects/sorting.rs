@@ -15,6 +15,36 @@ pub fn scratch_bytes(cells: usize, effects: usize) -> usize {
     4 * (range.min(cells) * Cell::words(effects) + (2 + cells / range) * PAGE_WORDS)
 }
 
+/// Returns for each of so many `ranges` some cells, in their order, among which are all of its own.
+fn spread(
+    cells: &Cells,
+    (major, effects): (usize, usize),
+    (range_of, ranges): (&[u32], usize),
+    watch: &dyn Watch,
+) -> Vec<Vec<Cells>> {
+    let range_of = |cell: &Cell| {
+        Some(range_of[cell.levels[major] as usize] as usize).filter(|&it| it < ranges)
+    };
+    // A panel is usually in order already. Then few pages lie in two ranges, and none need be copied.
+    let (mut shared, mut spare) = (vec![Vec::new(); ranges], 2 * ranges);
+    let is_in_order = cells.pages().all(|page| {
+        let (mut least, mut most) = (ranges, 0);
+        page.for_each(effects, watch, |cell| {
+            range_of(&cell).into_iter().for_each(|it| (least, most) = (least.min(it), most.max(it)))
+        });
+        (least..=most).for_each(|it| shared[it].push(page.clone()));
+        spare.checked_sub(most.saturating_sub(least)).map(|left| spare = left).is_some()
+    });
+    if is_in_order {
+        return shared;
+    }
+    let mut copies = vec![vec![Cells::default()]; ranges];
+    cells.for_each(effects, watch, |cell| {
+        range_of(&cell).into_iter().for_each(|it| copies[it][0].push(cell))
+    });
+    copies
+}
+
 /// Calls `visit` with each level of the effect `major`, in order, and the words of its cells. `counts` has the number of
 /// those. A level whose count is given as 0 is passed over.
 pub fn by_major(
@@ -35,13 +65,7 @@ pub fn by_major(
         range_of.push(if count == 0 { u32::MAX } else { ends.len() as u32 });
     }
     ends.push(counts.len());
-    let mut ranges = vec![Cells::default(); ends.len()];
-    cells.for_each(effects, watch, |cell| {
-        ranges
-            .get_mut(range_of[cell.levels[major] as usize] as usize)
-            .into_iter()
-            .for_each(|it| it.push(cell));
-    });
+    let ranges = spread(cells, (major, effects), (&range_of, ends.len()), watch);
     drop(range_of);
     let (mut first, mut sorted, mut words) = (0, Vec::new(), Vec::new());
     for (range, end) in ranges.into_iter().zip(ends).take_while(|_| watch.goes_on()) {
@@ -52,13 +76,17 @@ pub fn by_major(
         }));
         sorted.clear();
         sorted.resize(total, 0);
-        range.for_each(effects, &Unwatched, |cell| {
-            words.clear();
-            cell.write(&mut words);
-            let at = &mut next[cell.levels[major] as usize - first];
-            sorted[*at..].iter_mut().zip(&words).for_each(|(to, word)| *to = *word);
-            *at += size;
-        });
+        for part in range {
+            part.for_each(effects, &Unwatched, |cell| {
+                let own = (cell.levels[major] as usize).wrapping_sub(first);
+                if counts.get(own).is_some_and(|&it| it > 0) {
+                    words.clear();
+                    cell.write(&mut words);
+                    sorted[next[own]..].iter_mut().zip(&words).for_each(|(to, word)| *to = *word);
+                    next[own] += size;
+                }
+            });
+        }
         let mut rest = &sorted[..];
         for (level, &count) in (first..).zip(counts).filter(|it| *it.1 > 0) {
             let (own, later) = rest.split_at(count as usize * size);

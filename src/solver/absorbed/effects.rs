@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::design::{Absorbed, Capacity, Keys, Slots};
-use crate::linalg::effects::{EVENTLESS, Incidence, is_kept};
+use crate::linalg::effects::{EVENTLESS, Incidence, Split, is_kept};
 use crate::linalg::{add_scaled, dot};
 use crate::stats::EffectLevels;
 
@@ -15,6 +15,7 @@ const ADDED_EVENTS: f64 = 0.5;
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Effects {
     pub all: Arc<Vec<EffectLevels>>,
+    pub splits: Arc<Vec<Split>>,
     /// The length of a level's line.
     pub width: usize,
     /// Each level's last step, if a line search may take some of it back.
@@ -42,8 +43,8 @@ pub enum Change {
 }
 
 impl Effects {
-    /// `rows` is what pruning left of each level.
-    pub fn new(keys: Vec<Keys>, rows: Vec<Vec<u32>>) -> Self {
+    /// `rows` and `splits` are what pruning found.
+    pub fn new(keys: Vec<Keys>, (rows, splits): (Vec<Vec<u32>>, Vec<Split>)) -> Self {
         let of = |(keys, rows): (Keys, Vec<u32>)| EffectLevels {
             keys: keys.into(),
             lines: vec![0.0; rows.len()],
@@ -53,6 +54,7 @@ impl Effects {
             means: vec![0.0; keys.len()],
             all: Vec::from_iter(keys.into_iter().zip(rows).map(of)).into(),
             width: 1,
+            splits: splits.into(),
             ..Self::default()
         }
     }

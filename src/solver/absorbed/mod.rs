@@ -53,6 +53,8 @@ pub struct Absorbing {
     /// The terms whose steps still move some row far.
     running: Vec<usize>,
     separated: Vec<usize>,
+    /// Whether the last step still moved some level far, though it gained next to nothing.
+    is_running_off: bool,
     drops_rows: bool,
     /// How many cells the first pass had.
     cells: usize,
@@ -108,6 +110,7 @@ impl Absorbing {
             slopes,
             running,
             separated,
+            is_running_off: false,
             drops_rows: false,
             cells: 0,
             incidence: None,
@@ -129,10 +132,11 @@ impl Absorbing {
 
     /// Takes the levels of the first pass, and finds the rows that the later ones are to drop.
     fn list(&mut self, sums: &mut Sums, problem: &Problem) {
-        let rows = prune(&sums.absorbed.cells, &sums.absorbed.sizes(), problem.watch);
-        let kept: u64 = rows[0].iter().filter(|&&it| is_kept(it)).map(|&it| u64::from(it)).sum();
+        let pruned = prune(&sums.absorbed.cells, &sums.absorbed.sizes(), problem.watch);
+        let kept: u64 =
+            pruned.0[0].iter().filter(|&&it| is_kept(it)).map(|&it| u64::from(it)).sum();
         (self.drops_rows, self.cells) = (kept != problem.moments.rows, sums.absorbed.cells.count);
-        self.effects = Effects::new(std::mem::take(&mut sums.absorbed.keys), rows);
+        self.effects = Effects::new(std::mem::take(&mut sums.absorbed.keys), pruned);
         (self.coef, self.null) = (vec![0.0; problem.layout.terms], Some(NullModel::new(problem)));
         self.first_deviance = if self.is_least_squares() { sums.totals.deviance } else { 0.0 };
     }
@@ -265,13 +269,27 @@ impl Absorbing {
         let step = self.slopes.step(&within, &self.coef, problem);
         let decrement = step.decrement + of_effects;
         if !decrement.is_finite() {
-            return Err(Diverged::Overflow);
+            return Err(if self.is_running_off { Diverged::Separated } else { Diverged::Overflow });
         }
         self.phase = Phase::Descending;
         let is_near = matches!(phase, Phase::AtOptimum)
             || (phase != Phase::Starting
                 && self.is_near(&step, of_effects, &within, &sums, problem)
                 && projection.is_whole);
+        // A level of little weight may still be far from its place. If it runs on until it has none, it has no place.
+        let may_run =
+            !self.is_least_squares() && self.separated.is_empty() && phase != Phase::AtOptimum;
+        let reach = projection
+            .of_minors
+            .iter()
+            .step_by(*width)
+            .filter(|_| may_run)
+            .fold(0.0, |most: f64, it| most.max(it.abs()));
+        if may_run && self.is_running_off && reach == 0.0 {
+            return Err(Diverged::Separated);
+        }
+        self.is_running_off = is_near && reach > 5.0 * MOST_MOVE;
+        let is_near = is_near && reach <= MOST_MOVE;
         let share = if phase == Phase::AtOptimum {
             0.0
         } else if is_near {
@@ -385,6 +403,7 @@ impl Solver for Absorbing {
         let sandwich = closing.and_then(|it| it.1);
         let absorbed = AbsorbedRequest {
             effects: self.effects.all.clone(),
+            splits: self.effects.splits.clone(),
             known_width: self.effects.width,
             width: if self.phase == Phase::Listing {
                 1 + layout.numeric.len()

@@ -261,7 +261,7 @@ impl<'a> Records<'a> {
 
     pub fn advance(&mut self) -> Result<bool> {
         self.quoted.take();
-        while self.reader.read_byte_record(&mut self.record).map_err(Error::data)? {
+        while self.reader.read_byte_record(&mut self.record).map_err(Error::caused)? {
             let (filled, (least, most)) = (self.filled(), self.widths);
             if filled == 0 {
                 self.empty_rows += u64::from(self.record.len() > 1 || self.record[0].is_empty());

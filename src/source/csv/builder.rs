@@ -185,7 +185,7 @@ impl<'a> Builder<'a> {
                 let long = Decimal256Array::from(all)
                     .with_data_type(DataType::Decimal256(cells::MOST_DIGITS, 0));
                 // A number that stood for null may be all that made them long.
-                let short = cast(&long, &DataType::Int64).map_err(Error::data)?;
+                let short = cast(&long, &DataType::Int64).map_err(Error::caused)?;
                 if short.null_count() == long.null_count() { short } else { Arc::new(long) }
             }
             Values::Floats(all) if all.iter().any(|it| it.is_nan()) => Arc::new(
@@ -194,7 +194,7 @@ impl<'a> Builder<'a> {
             Values::Floats(all) => Arc::new(Float64Array::from(all)),
             Values::Truths(mut all) => Arc::new(all.finish()),
             Values::Moments(mut all, false) => {
-                cast(&all.finish(), &DataType::Date32).map_err(Error::data)?
+                cast(&all.finish(), &DataType::Date32).map_err(Error::caused)?
             }
             Values::Moments(mut all, true) => {
                 let has_zone = matches!(self.kind, Kind::Moments { has_zone: true, .. });

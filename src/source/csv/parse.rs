@@ -106,7 +106,7 @@ pub fn parse(
     let (schema, count) =
         (Schema::new(Vec::from_iter(fields)), RecordBatchOptions::new().with_row_count(Some(rows)));
     let batch =
-        RecordBatch::try_new_with_options(schema.into(), arrays, &count).map_err(Error::data)?;
+        RecordBatch::try_new_with_options(schema.into(), arrays, &count).map_err(Error::caused)?;
     let sizes = batch.columns().iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or(0));
     let row_bytes = sizes.map(|bytes| (bytes / rows.max(1)) as u64 + 8).collect();
     Ok(Parsed {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::design::kernels::{Extent, LANES};
 use crate::design::{Batch, Coded, Dense, Keys, Rows, Values};
-use crate::linalg::effects::is_kept;
+use crate::linalg::effects::{Split, is_kept};
 
 /// Rows are copied out this many at a time.
 const TILE_ROWS: usize = 256;
@@ -16,6 +16,7 @@ const TILE_ROWS: usize = 256;
 pub struct AbsorbedRequest {
     /// This is empty in the first pass, which lists the levels.
     pub effects: Arc<Vec<EffectLevels>>,
+    pub splits: Arc<Vec<Split>>,
     /// The length of the lines in `effects`. Later entries count as 0.
     pub known_width: usize,
     /// The length of the lines that are to be summed. In the first pass it is that of the constant and the numeric terms.
@@ -110,8 +111,16 @@ impl AbsorbedRequest {
     /// Returns the rows that are kept and those that the effects fit perfectly, if there are any of those.
     pub fn split(&self, columns: &[Coded]) -> Option<(Vec<u32>, Vec<u32>)> {
         let mut keeps = vec![true; columns.first().filter(|_| self.drops_rows)?.codes.len()];
-        for ((effect, column), places) in self.effects.iter().zip(columns).zip(self.places(columns))
-        {
+        let places = self.places(columns);
+        for split in &*self.splits {
+            let levels =
+                |row: usize| split.effects.map(|at| places[at][columns[at].codes[row] as usize]);
+            keeps
+                .iter_mut()
+                .enumerate()
+                .for_each(|(row, keeps)| *keeps &= !split.parts(levels(row)));
+        }
+        for ((effect, column), places) in self.effects.iter().zip(columns).zip(places) {
             let of_levels = Vec::from_iter(
                 places.iter().map(|&it| effect.rows.get(it as usize).is_none_or(|&it| is_kept(it))),
             );

@@ -141,8 +141,8 @@ impl Part {
 impl AbsorbedSums {
     /// Returns the memory that a fit takes with this many levels of each effect, besides their keys.
     pub fn bytes_to_fit(sizes: &[usize], width: usize, cells: usize) -> usize {
-        // A level has two lines, its rows, its weight, its place in a sort, and its step or its cluster.
-        let of_level = (16 * width + 28).max(8 * width + 4 * sizes.len() + 24);
+        // A level has two lines, its rows, its weight, its place in a sort, its step or its cluster, and its components.
+        let of_level = 16 * width + 24 + 4 * sizes.len();
         // A minor also has the two lines of a solution.
         sizes.iter().sum::<usize>() * of_level
             + Incidence::minors_among(sizes) * 16 * width

@@ -11,7 +11,10 @@ use crate::loss::Loss;
 use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, solver, spec};
 
-same_fields!(v2::Conventions = encode::Conventions { null, zones, levels, bases, pools });
+same_fields!(
+    v2::Conventions =
+        encode::Conventions { null, zones, levels, booleans, dates, paths, bases, pools }
+);
 same_variants!(v2::Basis = encode::Basis { Spline { knots, values, roughness }, Polynomial { centres, norms } });
 same_fields!(v2::Pool = encode::Pool { min_rows, kept });
 same_fields!(v2::Curve = solver::CurveFit { edf, covariance });

@@ -19,6 +19,7 @@ use super::envelope::Checksummed;
 use super::frozen::Frozen;
 use super::{Place, Replacement, check_replacing, write_text};
 use crate::error::{Error, ErrorKind, Result};
+use crate::export::{ExportFormat, ExportOptions};
 use crate::model::{Fitted, Model};
 use crate::warning::{Warning, WarningCode};
 
@@ -36,15 +37,26 @@ impl Model {
         stage_model(&self.0, &Place::new(path))?.commit()
     }
 
-    /// Writes the expression of [`Model::to_sql`], whole or not at all.
+    /// Writes [an export](Model::exported), whole or not at all.
+    pub fn export(&self, path: impl AsRef<Path>, options: &ExportOptions) -> Result<()> {
+        export(self, &Place::new(path), options)
+    }
+
+    /// Writes the expression of [`Model::to_sql`] likewise.
     pub fn save_sql(&self, path: impl AsRef<Path>) -> Result<()> {
-        save_sql(self, &Place::new(path))
+        self.export(path, &ExportOptions::default())
     }
 }
 
-pub fn save_sql(model: &Model, place: &Place) -> Result<()> {
-    check_replacing(place, "sql", &["(", "EXP("])?;
-    write_text(place, model.to_sql()? + "\n")
+pub fn export(model: &Model, place: &Place, options: &ExportOptions) -> Result<()> {
+    let bytes = model.exported(options)?;
+    match options.format {
+        ExportFormat::Sql => check_replacing(place, "sql", &["(", "EXP(", "ABS("]),
+        ExportFormat::Onnx => check_replacing(place, "onnx", &["\u{8}\u{8}\u{12}"]),
+        // A file of data is CSV too.
+        ExportFormat::Table => check_replacing(place, "a rating table", &["term,lev"]),
+    }?;
+    write_text(place, bytes)
 }
 
 /// The two fields that every version of the format has.
