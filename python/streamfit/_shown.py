@@ -44,7 +44,9 @@ class Shown(dict[str, Any]):
         for name, value in self.items():
             if isinstance(value, list) and value and isinstance(value[0], dict):
                 heads = list(dict.fromkeys(key for it in value for key in it if key != "curve"))
-                tables.append(_table(name, [heads, *([it.get(of) for of in heads] for it in value)]))
+                tables.append(
+                    _table(name, [heads, *([it.get(of) for of in heads] for it in value)])
+                )
             elif value not in (None, []):
                 rest.append([name, value])
         return "".join([*tables, _table("", rest)])

@@ -107,7 +107,9 @@ class _Estimator(BaseEstimator):
         # A column has a slope if that is the only term that it is in.
         terms = {it[1] if classes else it for it in estimates}
         has_slope = terms if options["formula"] is None else self._lone_slopes(names, terms)
-        coef = [estimate(it) if it in has_slope else self._spread(it, table, weights) for it in names]
+        coef = [
+            estimate(it) if it in has_slope else self._spread(it, table, weights) for it in names
+        ]
         self.coef_names_ = np.array(names, object)
         self.coef_, self.intercept_ = np.array(coef).T, np.float64(estimate("(intercept)"))
         return self

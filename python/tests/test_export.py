@@ -21,7 +21,16 @@ import streamfit
 
 FIXTURES = Path(__file__).resolve().parents[2] / "fixtures"
 NASTY = 'it\'s "x"; -- ${env:HOME} */ <script>'
-LEVELS = ["${env:HOME}", "o'clock", 'say "a"', "--", "<script>", "'); DROP TABLE t; --", "a\\", "é\n"]
+LEVELS = [
+    "${env:HOME}",
+    "o'clock",
+    'say "a"',
+    "--",
+    "<script>",
+    "'); DROP TABLE t; --",
+    "a\\",
+    "é\n",
+]
 
 
 def rows(seed, is_new):

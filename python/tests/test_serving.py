@@ -57,7 +57,9 @@ def test_rows_of_a_hashed_model_of_format_version_1():
 
 def test_a_value_may_come_from_any_library():
     model = streamfit.train(
-        FIXTURES / "policies.parquet", formula="repair ~ value + C(quotes) + month(sold)", quiet=True
+        FIXTURES / "policies.parquet",
+        formula="repair ~ value + C(quotes) + month(sold)",
+        quiet=True,
     )
     time = datetime.datetime(2025, 7, 1, 12)
     plain = model.predict_row({"value": 2.5, "quotes": 3, "sold": time, "other": object()})
@@ -108,7 +110,11 @@ def test_a_diff_and_a_summary_show_as_tables_in_which_names_stay_text():
         ("train", _options.TrainOptions, {"target", "config"}),
         ("predict", _options.PredictOptions, {"model", "output", "keep"}),
         ("evaluate", _options.EvaluateOptions, {"model"}),
-        ("export", _options.ExportOptions, {"format", "output", "quiet", "s3_instance_credentials"}),
+        (
+            "export",
+            _options.ExportOptions,
+            {"format", "output", "quiet", "s3_instance_credentials"},
+        ),
     ],
 )
 def test_the_keywords_are_the_commands_flags(command, keywords, positional):

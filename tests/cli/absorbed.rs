@@ -195,3 +195,17 @@ fn diff_compares_the_absorbed_levels() {
         [(json!("k[b]"), 5.0)]
     );
 }
+
+#[test]
+fn a_level_whose_only_events_were_singletons_has_a_finite_effect() {
+    let scratch = Scratch::new();
+    scratch.put(
+        "data.csv",
+        "w,f,x,y\na,1,1,2\na,2,2,3\na,2,0,1\nb,1,4,9\nb,2,1,1\nc,3,1,50\nc,1,2,0\nc,2,1,0\n",
+    );
+    assert_eq!(
+        scratch.train("data.csv --formula y~x|w+f --family poisson").exits(0).json()["rows_used"],
+        5
+    );
+    assert!(scratch.predictions("data.csv").iter().all(|it| it.is_finite()));
+}

@@ -24,8 +24,9 @@ fn assert_matches_fixest(scratch: &Scratch, case: &Value) {
         let clusters = case["std_errors"].as_object().unwrap().keys();
         let columns = clusters.filter_map(|it| it.strip_prefix("--cluster "));
         let known = columns.flat_map(|it| it.split(',')).map(|it| format!("{it} IS NOT NULL"));
-        let filter = Vec::from_iter(known.chain(["TRUE".to_owned()])).join(" AND ");
-        let line = format!("{file} {} {kind} --where «{filter}»", flags(case));
+        let filter = Vec::from_iter(known).join(" AND ");
+        let filter = if filter.is_empty() { filter } else { format!("--where «{filter}»") };
+        let line = format!("{file} {} {kind} {filter}", flags(case));
         assert_eq!(scratch.train(&line).exits(0).json()["rows_used"], case["rows"], "{line}");
         let summary = scratch.summary();
         let coefficients = summary["coefficients"].as_array().unwrap();

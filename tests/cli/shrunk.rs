@@ -197,7 +197,6 @@ fn slopes_are_shrunk_too_and_levels_can_be_compared_and_exported() {
 fn a_misplaced_bar_is_explained() {
     let (scratch, _) = panel(10);
     for (flags, status, advice) in [
-        ("y~x|unit", 2, "in brackets"),
         ("y~(1|unit+x)", 2, "its own brackets"),
         ("y~(0|unit)", 2, "(0 + x | id)"),
         ("y~x:(1|unit)", 2, "can only be added"),

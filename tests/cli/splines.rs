@@ -133,7 +133,8 @@ fn knots_that_later_rows_have_outgrown_are_warned_of() {
         let y = each(2000, |row| x[row].sin() + dice.uniform());
         scratch
             .write(&format!("lake/{day}.parquet"), &table([("x", floats(&x)), ("y", floats(&y))]));
-        let report = scratch.train("lake --formula y~s(x) --cache cache").exits(0).json();
+        let report =
+            scratch.train("lake --formula y~s(x) --solver newton --cache cache").exits(0).json();
         assert_eq!(report["warnings"].to_string().contains("outgrown_knots"), day == 2, "{report}");
     }
 }

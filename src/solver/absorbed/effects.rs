@@ -199,7 +199,8 @@ impl Effects {
                 let all = self.expected.get(at)?;
                 all.binary_search_by_key(&place, |it| it.0 as usize)
                     .ok()
-                    .map(|it| all[it].1)
+                    // Rows that another effect fits perfectly may have had events.
+                    .map(|it| all[it].1.max(0.0))
                     .filter(|it| it.is_finite())
             };
             for (place, _) in keys.all().filter(|it| rows[it.0] > 0) {

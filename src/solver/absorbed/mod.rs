@@ -53,7 +53,8 @@ pub struct Absorbing {
     /// The terms whose steps still move some row far.
     running: Vec<usize>,
     separated: Vec<usize>,
-    /// Whether the last step still moved some level far, though it gained next to nothing.
+    /// How far the last long step moved some level, and whether the last two steps were that long alike.
+    reach: f64,
     is_running_off: bool,
     drops_rows: bool,
     /// How many cells the first pass had.
@@ -110,6 +111,7 @@ impl Absorbing {
             slopes,
             running,
             separated,
+            reach: 0.0,
             is_running_off: false,
             drops_rows: false,
             cells: 0,
@@ -268,6 +270,7 @@ impl Absorbing {
         );
         let step = self.slopes.step(&within, &self.coef, problem);
         let decrement = step.decrement + of_effects;
+
         if !decrement.is_finite() {
             return Err(if self.is_running_off { Diverged::Separated } else { Diverged::Overflow });
         }
@@ -288,7 +291,8 @@ impl Absorbing {
         if may_run && self.is_running_off && reach == 0.0 {
             return Err(Diverged::Separated);
         }
-        self.is_running_off = is_near && reach > 5.0 * MOST_MOVE;
+        self.is_running_off = reach > MOST_MOVE
+            && (std::mem::replace(&mut self.reach, reach) - reach).abs() < MOST_MOVE * reach;
         let is_near = is_near && reach <= MOST_MOVE;
         let share = if phase == Phase::AtOptimum {
             0.0
