@@ -107,11 +107,15 @@ class _Estimator(BaseEstimator):
         # A column has a slope if that is the only term that it is in.
         terms = {it[1] if classes else it for it in estimates}
         has_slope = terms if options["formula"] is None else self._lone_slopes(names, terms)
+        # One whose whole effect comes from being missing must not pass for having none.
+        is_flag = {it for it in names if not np.any(estimate(it)) and f"{it}[missing]" in terms}
+        has_slope -= is_flag
         coef = [
             estimate(it) if it in has_slope else self._spread(it, table, weights) for it in names
         ]
         self.coef_names_ = np.array(names, object)
-        self.coef_, self.intercept_ = np.array(coef).T, np.float64(estimate("(intercept)"))
+        self.coef_: Any = np.array(coef).T
+        self.intercept_: Any = np.float64(estimate("(intercept)"))
         return self
 
     def _lone_slopes(self, names: list[str], terms: set[str]) -> set[str]:

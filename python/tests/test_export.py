@@ -51,7 +51,7 @@ def rows(seed, is_new):
             "k": column(random.choice(["p", "q"] + ["r"] * is_new, count), late),
             "n": column(random.integers(-1, 3 + is_new, count), late),
             "id": column(2**60 + random.integers(0, 3 + is_new, count), late),
-            "f": column(random.choice(np.float32([0.1, 0.25, 7]), count), late),
+            "f": column(random.choice(np.float32([0.1, 0.25, 7, 123456792]), count), late),
             "flag": column(random.random(count) < 0.5, late),
             "t": column(seconds, late, pa.timestamp("s")),
             "utc": column(seconds, late, pa.timestamp("s", "UTC")),
@@ -135,7 +135,9 @@ def check(tmp_path, way, request):
         return spark.sql(f"SELECT {sql} FROM t").collect()
 
     def command(*words):
-        done = subprocess.run(["streamfit", *words, "-q"], cwd=tmp_path, capture_output=True)
+        done = subprocess.run(
+            ["streamfit", *words, "-q"], cwd=tmp_path, capture_output=True, check=False
+        )
         return done.stderr.decode() if done.returncode else ""
 
     def check(flags, train=None, new=None, atol=1e-12, no_onnx=None, model=None, rate=()):
@@ -144,7 +146,8 @@ def check(tmp_path, way, request):
         pq.write_table(train or rows(1, False), tmp_path / "train.parquet")
         pq.write_table(new or rows(2, True), path)
         if model is None:
-            assert not command("train", "train.parquet", *flags, "--model", model := "m.json")
+            model = "m.json"
+            assert not command("train", "train.parquet", *flags, "--model", model)
         assert not command("predict", path, "--model", model, "--output", "out.parquet", *rate)
         out = pq.read_table(tmp_path / "out.parquet")
         predicted = np.array([it.to_numpy() for it in out], float).T
@@ -178,8 +181,8 @@ def check(tmp_path, way, request):
         "--formula|y ~ a + C(id)",
         "--formula|y ~ b + (a OR k) + (1 OR n:k)",
         "--formula|y ~ a OR k + n^flag|--family|poisson",
-        "--target|y|--exclude|id|--missing|drop|--l2|0.01|--no-intercept",
-        "--target|y|--exclude|id|--family|poisson|--exposure|e",
+        "--target|y|--exclude|id,f|--missing|drop|--l2|0.01|--no-intercept",
+        "--target|y|--exclude|id,f|--family|poisson|--exposure|e",
         f"--formula|I(y > 1) ~ a * k + `{NASTY}` * k + b:a + b:C(n)|--family|binomial|--offset|e",
         f"--formula|y ~ a:k + `{NASTY}`:k|--missing|drop",
         "--formula|y ~ log(b) + log2(b + 1) + log10(e) + log1p(b^2) + sqrt(abs(a)) + exp(-a / 2)",
@@ -269,6 +272,12 @@ def test_sqlite_fails_on_an_absent_column(tmp_path, dialect, name):
     pq.write_table(table.drop_columns(name), tmp_path / "new.parquet")
     with pytest.raises(sqlite3.OperationalError):
         in_sqlite((tmp_path / "m.sql").read_text(), tmp_path / "new.parquet")
+
+
+def test_sql_refuses_columns_that_differ_only_in_letter_case(tmp_path):
+    table = pa.table({"x": [1.0, 2, 4, 5], "X": [0.0, 3, 1, 1], "y": [1.0, 2, 3, 5]})
+    with pytest.raises(streamfit.ModelError, match='"X" differs'):
+        streamfit.train(table, "y", quiet=True).export("sql", tmp_path / "m.sql")
 
 
 def test_onnx_refuses_the_empty_string_as_a_level(tmp_path):

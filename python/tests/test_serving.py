@@ -94,6 +94,14 @@ def test_a_rating_table_has_the_reference_and_the_fall_backs(tmp_path):
         model.export("table", tmp_path / "data.csv")
 
 
+def test_a_rating_table_tells_a_missing_number_from_a_missing_level():
+    rows = pa.table({"x": [1, 2, 1, 2, None], "k": ["a", "a", None, None, "a"]})
+    rows = rows.append_column("y", [[2, 4, 3, 6, 7]])
+    table = streamfit.train(rows, formula="y ~ 0 + x:k", solver="newton", quiet=True).table()
+    found = dict(zip(table["level"].to_pylist(), table["estimate"].to_pylist()))
+    assert found == pytest.approx({"a": 2, "(missing)": 3, "(missing number)": 7, "(unseen)": 2.5})
+
+
 def test_a_diff_and_a_summary_show_as_tables_in_which_names_stay_text():
     old, new = (
         streamfit.train(pa.table({"<b>": [0.0, 1, 2], "y": [0, it, 2 * it]}), "y", quiet=True)
@@ -118,6 +126,6 @@ def test_a_diff_and_a_summary_show_as_tables_in_which_names_stay_text():
     ],
 )
 def test_the_keywords_are_the_commands_flags(command, keywords, positional):
-    text = subprocess.run(["streamfit", command, "--help"], capture_output=True, text=True).stdout
+    text = subprocess.check_output(["streamfit", command, "--help"], text=True)
     flags = {it.replace("-", "_") for it in re.findall(r"(?m)^ {2}(?:-\w, | {4})--([\w-]+)", text)}
     assert flags - {"help", "json"} - positional == set(keywords.__annotations__)

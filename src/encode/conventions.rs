@@ -22,9 +22,10 @@ pub struct Conventions {
     pub null: Option<Vec<String>>,
     pub zones: Zones,
     pub levels: BTreeMap<String, Naming>,
-    /// The columns that held booleans, those that held dates, and the path of each that was a field of a struct. Only
+    /// The columns that held booleans, 32-bit floats and dates, and the path of each that was a field of a struct. Only
     /// an export needs these, since a file tells its own types.
     pub booleans: BTreeSet<String>,
+    pub singles: BTreeSet<String>,
     pub dates: BTreeSet<String>,
     pub paths: BTreeMap<String, Vec<String>>,
     /// The functions of each `s()` and `poly()`, and the levels of each variable that has a `min_rows`, by its text.
@@ -161,6 +162,10 @@ impl Recipe {
             let data_type = heading.type_of(name).ok().filter(|it| times::is_time(it))?;
             Some((name.clone(), times::zone_of(data_type).map(str::to_owned)))
         };
+        let is_single = |it: &DataType| {
+            *it == DataType::Float32
+                || matches!(it, DataType::Dictionary(_, values) if **values == DataType::Float32)
+        };
         let holding = |wanted: fn(&DataType) -> bool| {
             self.columns
                 .iter()
@@ -171,6 +176,12 @@ impl Recipe {
         Conventions {
             null: None,
             booleans: holding(|it| *it == DataType::Boolean),
+            // Only as levels do they differ from 64-bit ones.
+            singles: levels
+                .clone()
+                .filter(|it| heading.type_of(it).is_ok_and(is_single))
+                .cloned()
+                .collect(),
             dates: holding(|it| Holds::of_type(it) == Holds::Dates),
             paths: self
                 .columns

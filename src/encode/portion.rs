@@ -67,6 +67,7 @@ impl Portion {
 
     pub fn into_answer(self) -> Answer {
         Answer {
+            terms: self.coef.len(),
             counts: self.counts,
             moments: self.moments,
             sums: vec![self.sums],

@@ -135,11 +135,16 @@ fn spellings(text: &str, fit: &Fitted) -> Vec<String> {
 }
 
 /// Returns the number that a level of numbers or booleans is, and then any that it becomes as a widened 32-bit float.
-fn numbers_of(level: &str, is_level: impl Fn(&str) -> bool) -> Vec<f64> {
+fn numbers_of(
+    (fit, value): (&Fitted, &Expr),
+    level: &str,
+    is_level: impl Fn(&str) -> bool,
+) -> Vec<f64> {
+    let is_single = value.as_column().is_some_and(|it| fit.may_be_single(it));
     let own = level.parse().unwrap_or(f64::from(level == "true"));
     [own]
         .into_iter()
-        .chain(crate::encode::widened(level).filter(|it| !is_level(&it.to_string())))
+        .chain(crate::encode::widened(level).filter(|it| is_single && !is_level(&it.to_string())))
         .collect()
 }
 

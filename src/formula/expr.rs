@@ -346,7 +346,7 @@ impl fmt::Display for Expr {
             }
             Self::Call(function, inner) => write!(f, "{}({inner})", name_of(&FUNCTIONS, *function)),
             Self::In(inner, items) => {
-                inner.write(f, binding::IN).and_then(|()| write!(f, " %in% c({})", listed(items)))
+                inner.write(f, binding::IN + 1).and_then(|()| write!(f, " %in% c({})", listed(items)))
             }
             Self::Extreme { is_max, of } => {
                 write!(f, "{}({})", if *is_max { "pmax" } else { "pmin" }, listed(of))

@@ -199,6 +199,21 @@ fn different_models_share_their_passes_and_each_gets_its_own_result() {
 }
 
 #[test]
+fn folds_that_executors_sum_choose_as_on_one_machine() {
+    let path = Path::new("fixtures/houses.parquet");
+    let mut options = TrainOptions::with_formula([path], "price ~ area + district");
+    (options.solver, options.family, options.auto_l2, options.fold_by) =
+        (Solver::Newton, Family::Gamma, true, Some("rooms".to_owned()));
+    let (spec, ask) = (options.resolve().unwrap(), executors(path));
+    let [local, remote] =
+        [None, Some(&ask)].map(|ask| fit_together(&spec, &[spec.fit], ask).0.remove(0).training);
+    assert!(
+        remote.converged && (remote.train_loss / local.train_loss - 1.0).abs() < 1e-6,
+        "{remote:?} {local:?}"
+    );
+}
+
+#[test]
 fn fits_that_share_mini_batches_and_validation_resume_to_their_own_results() {
     let folder = tempfile::tempdir().unwrap();
     write_data(&folder.path().join("data.parquet"));

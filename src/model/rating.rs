@@ -7,6 +7,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::spec::Missing;
 
 const MISSING: &str = "(missing)";
+/// In a slope for each level, this is for the rows that lack the number, and `(missing)` for those that lack the level.
+const NO_NUMBER: &str = "(missing number)";
 const UNSEEN: &str = "(unseen)";
 
 /// One row of a rating table.
@@ -63,7 +65,7 @@ impl FittedFeature {
             None => MISSING.to_owned(),
             Some(it)
                 if it.is_empty()
-                    || it == MISSING
+                    || it.starts_with("(missing")
                     || it.starts_with(UNSEEN)
                     || (cell.len() > 1 && it.contains(':')) =>
             {
@@ -117,7 +119,12 @@ impl Fitted {
             {
                 let null = (!drops).then(|| fitted.missing.map_or(fallback.null, |it| it.estimate));
                 let term = if feature.item().is_some() { &feature.whole_name() } else { name };
-                add(term, Some(MISSING.to_owned()), null, fitted.missing.map_or(Some(0.0), weight));
+                let level = if feature.is_numeric() || feature.is_partition() {
+                    MISSING
+                } else {
+                    NO_NUMBER
+                };
+                add(term, Some(level.to_owned()), null, fitted.missing.map_or(Some(0.0), weight));
             }
             for nesting in fit.nested.iter().filter(|it| it.child == at) {
                 for (level, &mean) in &nesting.mean_effects {

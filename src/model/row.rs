@@ -1,7 +1,6 @@
 //! Scoring one row at a time, with no threads or files.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use rustc_hash::FxHashMap;
 
@@ -74,19 +73,12 @@ impl Model {
 
 impl RowScorer {
     fn new(fit: &Fitted, is_rate: bool) -> Result<Self> {
-        let lightened = fit.without_idle(|_| true);
-        let fit = lightened.as_ref().unwrap_or(fit);
-        let response = if is_rate { fit.response.without_offsets() } else { fit.response.clone() };
-        let variables =
-            fit.features.iter().flat_map(|it| &it.variables).chain(fit.groups().map(|it| it.0));
-        let (named, mut seen) = (
-            variables
-                .flat_map(|it| it.value.columns())
-                .chain(&response.offset)
-                .chain(&response.exposure),
-            HashSet::new(),
-        );
-        let columns = Vec::from_iter(named.filter(|&it| seen.insert(it)).cloned());
+        let mut fit = fit.without_idle(|_| true).unwrap_or_else(|| fit.clone());
+        if is_rate {
+            fit.response = fit.response.without_offsets();
+        }
+        let (fit, response) = (&fit, fit.response.clone());
+        let columns = Vec::from_iter(fit.columns().into_iter().cloned());
         let of_member = |it| RowFit::new(&fit.of_member(it));
         let groups = fit.groups().map(|(by, all)| {
             all.iter()
@@ -197,7 +189,9 @@ impl Fitted {
     fn narrow_levels(&self) -> FxHashMap<String, FxHashMap<u64, String>> {
         let (mut all, mut exact) =
             (FxHashMap::<String, FxHashMap<u64, String>>::default(), Vec::new());
-        let mut add = |column: &String, level: &str| match widened(level) {
+        let mut add = |column: &String, level: &str| match widened(level)
+            .filter(|_| self.may_be_single(column))
+        {
             Some(wide) => drop(
                 all.entry(column.clone()).or_default().insert(wide.to_bits(), level.to_owned()),
             ),

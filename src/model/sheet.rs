@@ -1,5 +1,7 @@
 //! A fit as a plain sum of parts, with every fall-back written in. Exports and single rows are scored from this.
 
+use std::collections::HashSet;
+
 use super::score::Fallback;
 use super::{Effect, Fitted, FittedFeature};
 use crate::encode::{Cell, Combination, Variable};
@@ -74,6 +76,24 @@ impl Fitted {
         }
         (self.hashed, self.absorbed) = (None, None);
         Ok(self)
+    }
+
+    /// Returns each column that a prediction needs, once.
+    pub fn columns(&self) -> Vec<&String> {
+        let (variables, mut seen) = (
+            self.features.iter().flat_map(|it| &it.variables).chain(self.groups().map(|it| it.0)),
+            HashSet::new(),
+        );
+        let named = variables
+            .flat_map(|it| it.value.columns())
+            .chain(&self.response.offset)
+            .chain(&self.response.exposure);
+        named.filter(|&it| seen.insert(it)).collect()
+    }
+
+    /// Returns whether a column's levels may have been 32-bit floats. A model of format version 1 does not say.
+    pub fn may_be_single(&self, column: &str) -> bool {
+        self.conventions.as_ref().is_none_or(|it| it.singles.contains(column))
     }
 
     pub(super) fn fallbacks(&self) -> Vec<Fallback> {

@@ -43,6 +43,8 @@ impl BoundBatch<'_> {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Answer {
+    /// Every term in the sums is below this number.
+    pub terms: usize,
     pub counts: Counts,
     pub moments: Moments,
     /// The sums for each request. This is empty until there has been a row.
@@ -64,6 +66,7 @@ impl Answer {
         streams: &mut [Random],
     ) {
         self.make_room_for(query.requests.len());
+        self.terms = self.terms.max(rows.terms);
         if let Some((request, asked)) =
             query.requests.first().and_then(|it| Some((it, it.absorbed.as_ref()?)))
             && let Some((kept, dropped)) = asked.split(&rows.coded)
@@ -126,15 +129,15 @@ impl Answer {
 
     /// Adds an answer whose terms are numbered as this one's are.
     pub fn merge_alike(&mut self, other: Self) {
-        let gradients = other.sums.iter().map(|sums| sums.totals.gradient.len());
-        let terms = gradients.fold(other.moments.terms.len(), usize::max);
-        self.merge(other, &same_terms(terms));
+        let terms = same_terms(other.terms);
+        self.merge(other, &terms);
     }
 }
 
 impl Accumulator for Answer {
     fn merge(&mut self, other: Self, renumber: &[usize]) {
         self.make_room_for(other.sums.len());
+        self.terms = renumber.iter().fold(self.terms, |most, it| most.max(it + 1));
         self.counts.merge(&other.counts);
         self.moments.merge(other.moments, renumber);
         self.sums.iter_mut().zip(other.sums).for_each(|(own, other)| own.merge(other, renumber));
@@ -142,6 +145,7 @@ impl Accumulator for Answer {
     }
 
     fn grow(&mut self, terms: usize) {
+        self.terms = self.terms.max(terms);
         self.moments.grow(terms);
         self.sums.iter_mut().for_each(|sums| sums.grow(terms));
     }

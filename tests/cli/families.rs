@@ -307,7 +307,7 @@ fn a_target_that_cannot_be_fitted_or_is_mislabelled_is_refused() {
         ("--target claims --family tweedie", 2, "--power"),
         ("--target claims --family tweedie --power 3", 2, "from 1 to 2"),
         ("--target claims --family huber", 2, "--delta"),
-        ("--target claims --std-errors hc1", 2, "--solver newton"),
+        ("--target claims --std-errors hc1 --solver sgd", 2, "--solver newton"),
     ] {
         scratch.train(&format!("policies.parquet {flags}")).exits(status).says(problem);
     }

@@ -32,14 +32,7 @@ struct Writer<'a> {
 }
 
 pub fn write(fit: &Fitted) -> Result<Vec<u8>> {
-    let variables =
-        fit.features.iter().flat_map(|it| &it.variables).chain(fit.groups().map(|it| it.0));
-    let graph = Graph::new(&Vec::from_iter(
-        variables
-            .flat_map(|it| it.value.columns())
-            .chain(&fit.response.offset)
-            .chain(&fit.response.exposure),
-    ));
+    let graph = Graph::new(&fit.columns());
     let classes = Vec::from_iter(fit.classes().iter().map(|it| &it.name));
     let output = if classes.is_empty() { "prediction" } else { "probability" };
     let writer = Writer {

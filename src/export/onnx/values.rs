@@ -321,7 +321,9 @@ impl Writer<'_> {
             );
         }
         let known = names.iter().flat_map(|&name| {
-            numbers_of(name, |it| place(it) < null).into_iter().map(move |it| (it, place(name)))
+            numbers_of((self.fit, value), name, |it| place(it) < null)
+                .into_iter()
+                .map(move |it| (it, place(name)))
         });
         Ok(self.number_code(&self.value(value)?, known.collect(), others))
     }

@@ -78,6 +78,15 @@ impl Spelling {
         )
     }
 
+    /// Returns text in Unicode's composed form, if the engine can.
+    pub fn composed(self, text: &str) -> Option<String> {
+        match self.0? {
+            Dialect::Duckdb => Some(format!("NFC_NORMALIZE({text})")),
+            Postgres => Some(format!("NORMALIZE({text}, NFC)")),
+            Sqlite | Spark => None,
+        }
+    }
+
     /// Returns text that is ordered by its bytes.
     pub fn in_byte_order(self, text: String) -> String {
         if self.0 == Some(Postgres) { format!("({text} COLLATE \"C\")") } else { text }

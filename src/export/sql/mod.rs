@@ -4,7 +4,7 @@ mod dialect;
 mod times;
 mod values;
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 
 pub use dialect::Dialect;
 use dialect::{Spelling, number};
@@ -43,6 +43,17 @@ pub fn write(fit: &Fitted, dialect: Option<Dialect>) -> Result<String> {
         return refuse(
             &long.name,
             "has too many calls of pmin() and pmax() inside each other for SQL",
+        );
+    }
+    let mut folded = HashSet::new();
+    if let Some(twin) = fit
+        .columns()
+        .into_iter()
+        .find(|it| !folded.insert(it.to_lowercase()) && dialect != Some(Dialect::Postgres))
+    {
+        return refuse(
+            twin,
+            "differs from another only in letter case, which this engine ignores; rename it",
         );
     }
     let writer =
@@ -90,16 +101,6 @@ impl Writer<'_> {
     /// With no dialect, makes the SQL fail if a column is absent. SQLite would take its name for a string. A column is the
     /// same in either letter case, and a string is not.
     fn guarded(&self, sql: String) -> String {
-        let variables = self
-            .fit
-            .features
-            .iter()
-            .flat_map(|it| &it.variables)
-            .chain(self.fit.groups().map(|it| it.0));
-        let names = variables
-            .flat_map(|it| it.value.columns())
-            .chain(&self.fit.response.offset)
-            .chain(&self.fit.response.exposure);
         let is_absent = |name: &String| {
             let [lower, upper] = [name.to_ascii_lowercase(), name.to_ascii_uppercase()]
                 .map(|it| self.spelling.identifier(&[it]));
@@ -118,7 +119,8 @@ impl Writer<'_> {
             }
         };
         let cases = String::from_iter(
-            BTreeSet::from_iter(names)
+            self.fit
+                .columns()
                 .into_iter()
                 .filter_map(is_absent)
                 .map(|it| format!("WHEN {it} THEN 1 ")),
@@ -297,10 +299,14 @@ impl Factor<'_> {
             }))
             .join(" AND ");
         }
-        match numbers_of(level, |it| self.levels.binary_search(&it).is_ok())[..] {
+        match numbers_of((self.writer.fit, value), level, |it| {
+            self.levels.binary_search(&it).is_ok()
+        })[..]
+        {
             _ if self.variable.kind == Kind::TextLevels => self.writer.is_among(sql, [level]),
-            _ if level.parse::<i128>().is_ok() => format!("{sql} = {level}"),
+
             [own, widened] => format!("{sql} IN ({}, {})", number(own), number(widened)),
+            _ if level.parse::<i128>().is_ok() => format!("{sql} = {level}"),
             ref own => format!("{sql} = {}", number(own[0])),
         }
     }

@@ -41,6 +41,12 @@ impl Writer<'_> {
         sql: &str,
         texts: impl IntoIterator<Item = &'t str>,
     ) -> String {
+        let texts = Vec::from_iter(texts);
+        let composed = self
+            .spelling
+            .composed(sql)
+            .filter(|_| self.fit.conventions.is_some() && !texts.iter().all(|it| it.is_ascii()));
+        let sql = composed.as_deref().unwrap_or(sql);
         match &Vec::from_iter(
             texts
                 .into_iter()

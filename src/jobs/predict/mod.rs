@@ -135,9 +135,9 @@ impl Model {
             let (sizes, rows) =
                 (catalog.sizes(), plan::chunk_rows(catalog.reading.batch_rows).min(catalog.rows));
             let sum = |of: fn(&Load) -> u64| sizes.loads[kept.clone()].iter().map(of).sum::<u64>();
-            // The writer encodes a batch whole, in buffers that double, and copies its least and greatest values.
+            // The writer encodes and compresses a batch whole, in buffers that double, and keeps several copies of its least and greatest values.
             let buffer =
-                format.buffer_bytes(schema.fields().len(), total_bytes) + 8 * sum(|it| it.batch);
+                format.buffer_bytes(schema.fields().len(), total_bytes) + 12 * sum(|it| it.batch);
             Needs {
                 fixed: buffer + place.writing_bytes() + 4 * kept::EXPANDED_BYTES as u64,
                 batch: sum(|it| it.batch),
