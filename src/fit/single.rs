@@ -16,8 +16,8 @@ use crate::outcome::StopReason;
 use crate::solver::Crew;
 use crate::solver::stop::{Rules, Standing};
 use crate::solver::{
-    AnySolver, Coefficients, Coverage, Diverged, Feeding, Method, Problem, Setting, Share,
-    Solution, Span, Uptake,
+    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
+    Uptake,
 };
 use crate::spec::FitSpec;
 use crate::stats::{Accumulator, KeptRows, Moments, Request, RowSet, Sums, Totals, same_terms};
@@ -84,12 +84,10 @@ impl Fit {
     }
 
     pub(super) fn with_setting(spec: FitSpec, terms: &Terms, setting: &Setting) -> Self {
-        // Every pass of a cross-validation has the whole Hessian, and so takes Newton's step.
-        let method = if spec.auto.is_some() { Method::Newton } else { spec.method };
         Self {
             chooser: Chooser::new(spec.auto),
             layout: terms.layout(spec.objective.coding()),
-            solver: AnySolver::new(method, spec.objective, setting),
+            solver: AnySolver::new(spec.method_in_use(), spec.objective, setting),
             spec,
             tuner: Tuner::default(),
             inference: None,

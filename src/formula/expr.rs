@@ -345,9 +345,9 @@ impl fmt::Display for Expr {
                 right.write(f, operator.operands().1)
             }
             Self::Call(function, inner) => write!(f, "{}({inner})", name_of(&FUNCTIONS, *function)),
-            Self::In(inner, items) => {
-                inner.write(f, binding::IN + 1).and_then(|()| write!(f, " %in% c({})", listed(items)))
-            }
+            Self::In(inner, items) => inner
+                .write(f, binding::IN + 1)
+                .and_then(|()| write!(f, " %in% c({})", listed(items))),
             Self::Extreme { is_max, of } => {
                 write!(f, "{}({})", if *is_max { "pmax" } else { "pmin" }, listed(of))
             }

@@ -280,13 +280,18 @@ impl Parser {
     /// Parses an expression, for as long as its operators bind at least as tightly as `loosest`.
     pub fn value(&mut self, loosest: u8) -> Parsed<Deep> {
         let mut left = self.nested(Self::operand)?;
-        if loosest <= binding::IN && self.skips("%in%") {
-            left = Deep(Expr::In(left.0.into(), self.list()?), left.1 + 1);
-        }
         let mut has_compared = false;
-        while let Token::Symbol(symbol) = self.peek()
-            && let Some(operator) = named(&OPERATORS, symbol).filter(|it| it.binding() >= loosest)
-        {
+        loop {
+            if loosest <= binding::IN && self.skips("%in%") {
+                self.check_depth(left.1 + 1)?;
+                left = Deep(Expr::In(left.0.into(), self.list()?), left.1 + 1);
+                continue;
+            }
+            let Token::Symbol(symbol) = self.peek() else { break };
+            let Some(operator) = named(&OPERATORS, symbol).filter(|it| it.binding() >= loosest)
+            else {
+                break;
+            };
             let compares = matches!(operator, Operator::Compare(_));
             if compares && std::mem::replace(&mut has_compared, true) {
                 return self.fail("comparisons do not chain; join them with &");

@@ -315,6 +315,11 @@ impl ColumnSpec {
 }
 
 impl FitSpec {
+    /// Every pass of a cross-validation has the whole Hessian, and so takes Newton's step whatever was asked for.
+    pub fn method_in_use(&self) -> Method {
+        if self.auto.is_some() { Method::Newton } else { self.method }
+    }
+
     /// Returns the solver under its public name.
     pub fn solver(&self) -> Solver {
         match self.method {
