@@ -20,7 +20,8 @@ def ours(bench: Bench, data: Path, formula: str, flags: str) -> Measured:
     model = bench.work / "effects.json"
     command: Command = [bench.programs["streamfit"], "train", data, "--model", model]
     command += ["--formula", formula, *f"--threads 2 --json --quiet {flags}".split()]
-    run = in_turn({"": command}, bench.rounds, lambda: model.unlink(missing_ok=True))[""]
+    rounds = 1 if "x10" in str(data) else bench.rounds
+    run = in_turn({"": command}, rounds, lambda: model.unlink(missing_ok=True))[""]
     for field in ("estimate", "std_error"):
         coefficients = bench.ask("summary", model)["coefficients"]
         run.printed[field] = {it["name"]: it[field] for it in coefficients}

@@ -25,7 +25,8 @@ fn bands_are_closed_on_the_right_and_in_numeric_order() {
 
 #[test]
 fn each_function_of_numbers_has_its_value() {
-    let all: [(&str, fn(f64) -> f64); 5] = [
+    type Function = fn(f64) -> f64;
+    let all: [(&str, Function); 5] = [
         ("pmin(x,30)", |x| x.min(30.0)),
         ("pmax(x,30,90-x)", |x| x.max(30.0).max(90.0 - x)),
         ("ifelse(x>50,x,-1)", |x| if x > 50.0 { x } else { -1.0 }),
