@@ -22,8 +22,8 @@ def ours(bench: Bench, data: Path, formula: str, flags: str) -> Measured:
     command += ["--formula", formula, *f"--threads 2 --json --quiet {flags}".split()]
     rounds = 1 if "x10" in str(data) else bench.rounds
     run = in_turn({"": command}, rounds, lambda: model.unlink(missing_ok=True))[""]
+    coefficients = bench.ask("summary", model)["coefficients"]
     for field in ("estimate", "std_error"):
-        coefficients = bench.ask("summary", model)["coefficients"]
         run.printed[field] = {it["name"]: it[field] for it in coefficients}
     return run
 

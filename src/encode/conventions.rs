@@ -126,6 +126,15 @@ impl Naming {
 }
 
 impl Conventions {
+    /// Returns the zone of a column that held instants in training.
+    pub fn zone(&self, column: &str) -> Option<&str> {
+        self.zones.get(column)?.as_deref()
+    }
+
+    pub fn gives_text(&self, value: &Expr) -> bool {
+        value.gives_text(&|name| self.trims(name).is_some())
+    }
+
     /// Returns whether the column is text, and if so whether spaces around it are dropped.
     pub fn trims(&self, column: &str) -> Option<bool> {
         if let Naming::Text { trims, .. } = self.levels.get(column)? { Some(*trims) } else { None }

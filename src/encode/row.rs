@@ -187,7 +187,7 @@ impl<'a> Row<'a> {
                         Time::Instant(wall.and_utc()).on_wall(&parsed(Some(asked))?)
                     }
                     (Some(time), _) => {
-                        time.on_wall(&parsed(zone.as_deref().or(self.zone(column)))?)
+                        time.on_wall(&parsed(zone.as_deref().or(self.conventions.zone(column)))?)
                     }
                 };
                 f64::from(match part {
@@ -197,10 +197,6 @@ impl<'a> Row<'a> {
                 })
             }
         })
-    }
-
-    fn zone(&self, column: &str) -> Option<&'a str> {
-        self.conventions.zones.get(column)?.as_deref()
     }
 
     fn is_time(&self, value: &Expr) -> bool {
@@ -224,7 +220,9 @@ impl<'a> Row<'a> {
                 }
                 column => {
                     let name = column.name();
-                    self.get(&name).time(&name).map(|it| it.map(|it| (it, self.zone(&name))))
+                    self.get(&name)
+                        .time(&name)
+                        .map(|it| it.map(|it| (it, self.conventions.zone(&name))))
                 }
             };
             let sides = side(left)?
@@ -266,7 +264,7 @@ impl<'a> Row<'a> {
                     NaiveDateTime::format(&wall, "%FT%T%.f").to_string().into()
                 }
                 Some(Time::Instant(instant)) => instant
-                    .with_timezone(&parsed(self.zone(column))?)
+                    .with_timezone(&parsed(self.conventions.zone(column))?)
                     .to_rfc3339_opts(SecondsFormat::AutoSi, true)
                     .into(),
                 None => return Ok(None),

@@ -287,17 +287,10 @@ impl<'a> Memory<'a> {
         let plan = |room: Room| self.budget(room, &mut |_| {}).map(|budget| (room, budget));
         // While levels still turn up, allow for some to spare, since each new plan throws away what the
         // workers read ahead.
+        let is_growing =
+            is_online || any(|it| it.absorbed.as_ref().is_some_and(|it| it.lists_levels()));
         let spare = |bytes: u64| Room {
-            table: table(
-                table_bytes
-                    + bytes
-                        * u64::from(
-                            is_online
-                                || any(|it| {
-                                    it.absorbed.as_ref().is_some_and(|it| it.effects.is_empty())
-                                }),
-                        ),
-            ),
+            table: table(table_bytes + bytes * u64::from(is_growing)),
             ..wanted
         };
         let ample = self.machine.memory_limit / 8 * SPARE_TABLE_EIGHTHS;

@@ -33,8 +33,7 @@ impl<'a> Summer<'a> {
         binder.codes_all = requests().any(|it| it.keep == Some(RowForm::ByColumn));
         binder.gives_names = binder.codes_all
             || requests().any(|it| {
-                !it.enrols.is_empty()
-                    || it.absorbed.as_ref().is_some_and(|it| it.effects.is_empty())
+                !it.enrols.is_empty() || it.absorbed.as_ref().is_some_and(|it| it.lists_levels())
             });
         binder.needs_centres = requests().any(|it| it.coding == Coding::Full);
         Self {

@@ -10,10 +10,10 @@
 use serde::{Deserialize, Serialize};
 
 use crate::linalg::Shift;
+use crate::solver::ADDED_EVENTS;
 use crate::solver::{Problem, Solution, separated_levels};
 use crate::stats::{GramKind, Request, Sums, TableRequest};
 
-const ADDED_EVENTS: f64 = 0.5;
 const MOST_EVENTS: f64 = 1.0;
 /// A level's effect is checked if at the mean effect it is wrong at more than this rate, or for
 /// amounts at more than this many times the usual rate.

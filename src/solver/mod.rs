@@ -104,6 +104,9 @@ pub struct Setting {
     pub is_unsampled: bool,
 }
 
+/// A separated level gets the effect that this many added events would give it.
+pub const ADDED_EVENTS: f64 = 0.5;
+
 /// Any solver, in a form that can be serialised.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum AnySolver {

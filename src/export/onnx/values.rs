@@ -14,10 +14,6 @@ use crate::times::Time;
 const NO_TIMES: &str = "holds dates or times, which ONNX has no type for; train on their parts as columns, or export SQL";
 
 impl Writer<'_> {
-    fn is_text(&self, value: &Expr) -> bool {
-        value.gives_text(&|name| self.conventions.trims(name).is_some())
-    }
-
     fn input(&self, name: &str, elem_type: i32) -> Result<Tensor> {
         match name {
             _ if self.conventions.zones.contains_key(name) => refuse(name, NO_TIMES),
@@ -75,7 +71,7 @@ impl Writer<'_> {
                 self.value(inner).map(|x| self.guarded(&self.call(*function, &x), &[&x]))?
             }
             Expr::Binary(Operator::Compare(how), left, right)
-                if self.is_text(left) || self.is_text(right) =>
+                if self.conventions.gives_text(left) || self.conventions.gives_text(right) =>
             {
                 self.compare_text(value, *how, left, right)?
             }
@@ -207,7 +203,7 @@ impl Writer<'_> {
             );
         };
         // A model of format version 1 does not say which columns are times.
-        if !self.is_text(other) && Time::parse(text).is_some() {
+        if !self.conventions.gives_text(other) && Time::parse(text).is_some() {
             return refuse(&other.name(), NO_TIMES);
         }
         let is_equal = f64::from(how == Comparison::Equal);

@@ -47,10 +47,6 @@ fn offsets(zone: &Tz) -> (Vec<(i64, i32)>, i32) {
 }
 
 impl Writer<'_> {
-    fn zone(&self, column: &str) -> Option<&str> {
-        self.conventions.zones.get(column)?.as_deref()
-    }
-
     /// Returns a column's seconds. A date, or a time on the wall, is taken as if it were in UTC.
     fn seconds(&self, name: &String) -> String {
         let column = self.column(name);
@@ -94,7 +90,7 @@ impl Writer<'_> {
     pub(super) fn time_part(&self, part: TimePart, column: &String, asked: Option<&str>) -> String {
         let stored = self.seconds(column);
         let wall = match asked
-            .or(self.zone(column))
+            .or(self.conventions.zone(column))
             .filter(|_| !self.conventions.dates.contains(column))
         {
             Some(zone) => format!("{stored} + {}", self.offset(&stored, zone)),
@@ -134,9 +130,9 @@ impl Writer<'_> {
                 None => literal(sides[1 - at]).is_some() && self.conventions.trims(name).is_none(),
             })
         };
-        let zone = sides.iter().find_map(|it| self.zone(it.as_column()?));
+        let zone = sides.iter().find_map(|it| self.conventions.zone(it.as_column()?));
         let side = |value: &Expr| match (value, zone) {
-            (Expr::Column(name), Some(zone)) if self.zone(name).is_none() => {
+            (Expr::Column(name), Some(zone)) if self.conventions.zone(name).is_none() => {
                 Some(self.placed(&self.seconds(name), zone))
             }
             (Expr::Column(name), _) => Some(self.seconds(name)),

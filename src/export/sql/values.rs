@@ -19,10 +19,6 @@ impl Writer<'_> {
         )
     }
 
-    fn is_text(&self, value: &Expr) -> bool {
-        value.gives_text(&|name| self.conventions.trims(name).is_some())
-    }
-
     /// Returns the SQL of a value that gives text.
     pub(super) fn text(&self, value: &Expr) -> String {
         let spelling = self.spelling;
@@ -102,8 +98,9 @@ impl Writer<'_> {
                 extreme(*is_max, &Vec::from_iter(of.iter().map(|it| self.value(it))))
             }
             Expr::IfElse(parts) => {
-                let branch =
-                    |it: &Expr| if self.is_text(value) { self.text(it) } else { self.value(it) };
+                let branch = |it: &Expr| {
+                    if self.conventions.gives_text(value) { self.text(it) } else { self.value(it) }
+                };
                 format!(
                     "CASE CAST({} <> 0 AS INTEGER) WHEN 1 THEN {} WHEN 0 THEN {} END",
                     self.value(&parts[0]),
@@ -180,7 +177,7 @@ impl Writer<'_> {
                     self.is_among(&self.text(other), [text.as_str()])
                 ));
             }
-            _ if sides.iter().any(|it| self.is_text(it)) => {
+            _ if sides.iter().any(|it| self.conventions.gives_text(it)) => {
                 sides.map(|it| spelling.in_byte_order(self.text(it)))
             }
             // A model of format version 1 does not say what two such columns hold. An engine may take NaN for a number.

@@ -7,10 +7,8 @@ use serde::{Deserialize, Serialize};
 use crate::design::{Absorbed, Capacity, Keys, Slots};
 use crate::linalg::effects::{EVENTLESS, Incidence, Split, is_kept};
 use crate::linalg::{add_scaled, dot};
+use crate::solver::ADDED_EVENTS;
 use crate::stats::EffectLevels;
-
-/// A level that has no event gets the effect that this many added events would give it, as any separated level does.
-const ADDED_EVENTS: f64 = 0.5;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Effects {

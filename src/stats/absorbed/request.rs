@@ -84,6 +84,10 @@ impl Within {
 }
 
 impl AbsorbedRequest {
+    pub fn lists_levels(&self) -> bool {
+        self.effects.is_empty()
+    }
+
     /// Returns the places of each column's levels, once they have been listed.
     pub fn places(&self, columns: &[Coded]) -> Vec<Vec<u32>> {
         self.effects
