@@ -40,7 +40,8 @@ impl<T> Reader<'_, T> {
         let mut held_bytes = 0;
         let mut head = 0;
         while head < self.chunks {
-            self.feed(head, &mut queued, &mut held_bytes);
+            // A result that waits behind the first shows that the merge is the slower stage.
+            self.feed(head, !waiting.contains_key(&(head + 1)), &mut queued, &mut held_bytes);
             let mut select = Select::new();
             let receiving = select.recv(&self.done);
             if waiting.contains_key(&head) {
@@ -63,14 +64,15 @@ impl<T> Reader<'_, T> {
     }
 
     /// Tops up the workers' queues. An unfinished chunk is charged the largest result size.
-    fn feed(&mut self, head: usize, queued: &mut [usize], held_bytes: &mut u64) {
+    /// A seek is worth its cost only while the merge `is_starved`.
+    fn feed(&mut self, head: usize, is_starved: bool, queued: &mut [usize], held_bytes: &mut u64) {
         let fitting = (self.budget.results / self.usual_bytes.max(1)) as usize;
         let span = fitting.clamp(1, WINDOW_PER_WORKER * queued.len());
         // Near the end of a step, long queues would leave one worker to finish alone.
         let share = self.schedule.left() / (4 * queued.len());
         // An idle worker has its turn before any other is given a second chunk.
         let depths = (0..share.clamp(2, QUEUE_DEPTH)).map(|depth| (depth, false));
-        for (depth, in_turn) in [(0, false), (0, true)].into_iter().chain(depths.skip(1)) {
+        for (depth, in_turn) in [(0, false), (0, is_starved)].into_iter().chain(depths.skip(1)) {
             for (worker, queued) in queued.iter_mut().enumerate().filter(|(_, has)| **has == depth)
             {
                 // Always keep room for the first unmerged chunk, as nothing is freed before it.

@@ -57,10 +57,11 @@ impl<'a> Scheduler<'a> {
         Some(self.give(chosen, worker))
     }
 
-    /// Gives `worker` the earliest chunk of a `window` that is too short to split, so that workers take turns.
+    /// Gives `worker` the earliest chunk that is left in `window`, though that costs a seek. It is for a worker that would
+    /// otherwise stand idle while another reads a whole partition through a window that memory keeps short.
     pub fn next_in_turn(&mut self, worker: usize, mut window: Range<usize>) -> Option<usize> {
-        let is_short = window.len() <= SHORTEST_SHARED_STRETCH && window.end < self.chunks.len();
-        let chosen = window.find(|&at| is_short && !self.given[at])?;
+        let is_cut_short = window.end < self.chunks.len();
+        let chosen = window.find(|&at| is_cut_short && !self.given[at])?;
         Some(self.give(chosen, worker))
     }
 
@@ -106,7 +107,7 @@ mod tests {
         let chunks = one_partition(20);
         let mut schedule = Scheduler::new(&chunks, vec![None; 2]);
         assert_eq!((schedule.next(0, 0..2), schedule.next(1, 0..2)), (Some(0), None));
-        assert_eq!(schedule.next_in_turn(1, 0..10), None);
+        assert_eq!(schedule.next_in_turn(1, 0..20), None);
         assert_eq!(schedule.next_in_turn(1, 0..2), Some(1));
     }
 

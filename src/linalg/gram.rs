@@ -332,8 +332,9 @@ impl Gram {
             }
         }
         let all_hold_1 = batch.factors.iter().all(|factor| factor.values.is_none());
+        let lower = Arc::make_mut(&mut self.lower);
         for (term, line) in cross.lines() {
-            let entries = &mut Arc::make_mut(&mut self.lower)[triangle(term)..][..=term];
+            let entries = &mut lower[triangle(term)..][..=term];
             entries.iter_mut().zip(line).for_each(|(entry, added)| *entry += added);
             if all_hold_1 {
                 entries[term] = entries[CONSTANT];
