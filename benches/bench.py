@@ -1,5 +1,6 @@
 """What every part of the benchmark uses: its commands, and its tables."""
 
+import argparse
 import json
 import subprocess
 import sys
@@ -7,18 +8,33 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from measure import ROOT, Command, Measured, once
+from measure import ROOT, Command, Measured, build, once
 
 FLOOR_BATCH_ROWS = [2048, 4096, 8192, 32_768]
 # The allocator settings that the command gives itself, so that the floor may have them too.
 TUNED_MALLOC = ["env", "MALLOC_MMAP_THRESHOLD_=4194304", "MALLOC_TRIM_THRESHOLD_=268435456"]
 
 
+def parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
+    """Returns a parser of the arguments that every benchmark takes."""
+    made = argparse.ArgumentParser(description=description)
+    made.add_argument("work", type=Path, help="the folder of the workloads")
+    made.add_argument("--program", type=Path, help="a build to time, in place of this checkout's")
+    made.add_argument("--rounds", type=int, default=rounds)
+    made.add_argument("--no-peers", dest="with_peers", action="store_false")
+    return made
+
+
 @dataclass
 class Bench:
     work: Path
-    programs: dict[str, Path]
+    program: Path
     rounds: int
+
+    @classmethod
+    def of(cls, args: argparse.Namespace) -> "Bench":
+        program = args.program or build("--bin", "streamfit")
+        return cls(args.work.resolve(), program, args.rounds)
 
     def model(self, layout: str, flags: str) -> Path:
         return self.work / f"{layout}{flags.replace(' ', '')}.json"
@@ -26,16 +42,17 @@ class Bench:
     def train(self, layout: str, flags: str) -> Command:
         inputs: Command = [self.work / layout / "train", "--model", self.model(layout, flags)]
         options = f"--target y --json --quiet {flags}".split()
-        return [self.programs["streamfit"], "train", *inputs, *options]
+        return [self.program, "train", *inputs, *options]
 
     def ask(self, *arguments: str | Path) -> Any:
-        command: list[str | Path] = [self.programs["streamfit"], *arguments, "--json", "--quiet"]
+        command: list[str | Path] = [self.program, *arguments, "--json", "--quiet"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     def floors(self, layout: str = "dense") -> dict[str, Command]:
         files = sorted((self.work / layout / "train").iterdir())
+        floor = build("--bench", "floor")
         return {
-            f"floor {rows} {len(malloc)}": [*malloc, self.programs["floor"], 2, rows, *files]
+            f"floor {rows} {len(malloc)}": [*malloc, floor, 2, rows, *files]
             for rows in ([256, 512] if layout == "embed" else FLOOR_BATCH_ROWS)
             for malloc in ([], TUNED_MALLOC)
         }

@@ -5,12 +5,9 @@
 The peers take minutes. bam needs Rscript, with the packages that peers.R names.
 """
 
-import argparse
-from pathlib import Path
-
 import layouts
-from bench import Bench, costs, table
-from measure import Command, Measured, build, in_turn
+from bench import Bench, costs, parser, table
+from measure import Command, Measured, in_turn
 
 POISSON = "--threads 2 --family poisson --exposure exposure --memory-limit 256MiB"
 
@@ -37,7 +34,7 @@ def lasso(bench: Bench, with_peers: bool) -> None:
 
 def splines(bench: Bench, with_peers: bool) -> None:
     terms = [f"s(x{at})" for at in range(6)] + [f"c{at}" for at in range(8)]
-    command: Command = [bench.programs["streamfit"], "train", bench.work / "claims/train"]
+    command: Command = [bench.program, "train", bench.work / "claims/train"]
     command += ["--model", bench.work / "splines.json", "--formula", "y ~ " + " + ".join(terms)]
     runs = in_turn({"`s()`": [*command, *f"{POISSON} --json --quiet".split()]}, bench.rounds)
     if with_peers:
@@ -46,18 +43,11 @@ def splines(bench: Bench, with_peers: bool) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--program", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-peers", action="store_true")
-    args = parser.parse_args()
-
-    work = args.work.resolve()
-    layouts.make_all(work, ["claims"])
-    bench = Bench(work, {"streamfit": args.program} if args.program else build(), args.rounds)
-    lasso(bench, not args.no_peers)
-    splines(bench, not args.no_peers)
+    args = parser(__doc__, rounds=5).parse_args()
+    bench = Bench.of(args)
+    layouts.make_all(bench.work, ["claims"])
+    lasso(bench, args.with_peers)
+    splines(bench, args.with_peers)
 
 
 if __name__ == "__main__":

@@ -5,12 +5,11 @@
 The peers take minutes, and 6 GiB. fixest needs Rscript, with the packages that peers.R names.
 """
 
-import argparse
 from pathlib import Path
 
 import layouts
-from bench import Bench, costs, table
-from measure import ROOT, Command, Measured, build, in_turn, once
+from bench import Bench, costs, parser, table
+from measure import ROOT, Command, Measured, in_turn, once
 
 PANEL = "y ~ " + " + ".join(f"x{at}" for at in range(10)) + " | worker + firm + year"
 GRAVITY = "trade ~ rta | exporter^year + importer^year + pair_id"
@@ -18,7 +17,7 @@ GRAVITY = "trade ~ rta | exporter^year + importer^year + pair_id"
 
 def ours(bench: Bench, data: Path, formula: str, flags: str) -> Measured:
     model = bench.work / "effects.json"
-    command: Command = [bench.programs["streamfit"], "train", data, "--model", model]
+    command: Command = [bench.program, "train", data, "--model", model]
     command += ["--formula", formula, *f"--threads 2 --json --quiet {flags}".split()]
     rounds = 1 if "x10" in str(data) else bench.rounds
     run = in_turn({"": command}, rounds, lambda: model.unlink(missing_ok=True))[""]
@@ -42,26 +41,22 @@ def rows(name: str, own: Measured, peers: dict[str, Measured]) -> list[list[str]
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("gravity", type=Path)
-    parser.add_argument("--program", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--no-peers", action="store_true")
-    args = parser.parse_args()
+    arguments = parser(__doc__, rounds=3)
+    arguments.add_argument("gravity", type=Path)
+    args = arguments.parse_args()
 
-    work, found = args.work.resolve(), []
+    bench = Bench.of(args)
+    work, found = bench.work, []
     layouts.make_all(work, ["panel", "chain", "panel-x10"])
-    bench = Bench(work, {"streamfit": args.program} if args.program else build(), args.rounds)
     for name, limit in [("panel", "512MiB"), ("chain", "512MiB"), ("panel-x10", "2GiB")]:
         own = ours(bench, work / name / "train", PANEL, f"--cluster firm --memory-limit {limit}")
         peers = {}
-        if name != "panel-x10" and not args.no_peers:
+        if name != "panel-x10" and args.with_peers:
             peers["fixest"] = bench.peer_in_r("fixest", name)
             peers["pyfixest"] = bench.peer("pyfixest", name)
         found += rows(f"`{name}`, in {limit}", own, peers)
     own, peers = ours(bench, args.gravity, GRAVITY, "--family poisson --cluster pair_id"), {}
-    if not args.no_peers:
+    if args.with_peers:
         run = once(["Rscript", ROOT / "benches/peers.R", "gravity", args.gravity])
         peers["fixest"] = Measured(run.printed["seconds"], run.peak_mib, run.printed)
     heads = ["Data", "Program", "Time", "Peak memory", "To ours", "Gap, in standard errors"]

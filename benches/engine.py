@@ -5,7 +5,6 @@
 `--release` is a build of the last release, to time as well. Needs Linux and GNU time.
 """
 
-import argparse
 import os
 import statistics
 import subprocess
@@ -21,8 +20,8 @@ import layouts
 import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from bench import Bench, table
-from measure import Command, build, once, warm
+from bench import Bench, parser, table
+from measure import Command, once, warm
 
 CLAIMS = "--family poisson --exposure exposure --memory-limit 256MiB"
 WIDE = "--family binomial --memory-limit 512MiB"
@@ -164,21 +163,15 @@ def cold(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--flights", type=Path)
-    parser.add_argument("--program", type=Path)
-    parser.add_argument("--release", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
+    arguments = parser(__doc__, rounds=5)
+    arguments.add_argument("--flights", type=Path)
+    arguments.add_argument("--release", type=Path)
+    args = arguments.parse_args()
 
-    work = args.work.resolve()
-    layouts.make_all(work, RUNS)
-    real = write_flights(args.flights, work) if args.flights else []
-    ours = Bench(work, {"streamfit": args.program} if args.program else build(), args.rounds)
-    programs = Programs(
-        ours, args.release and Bench(work, {"streamfit": args.release}, args.rounds)
-    )
+    ours = Bench.of(args)
+    layouts.make_all(ours.work, RUNS)
+    real = write_flights(args.flights, ours.work) if args.flights else []
+    programs = Programs(ours, args.release and Bench(ours.work, args.release, args.rounds))
     all_runs = RUNS | {name: ("", [""]) for name in real}
     rows = [row for layout, run in all_runs.items() for row in programs.rows(layout, *run)]
     heads = [

@@ -5,14 +5,11 @@
 scikit-learn takes minutes, and 5 GiB.
 """
 
-import argparse
-from pathlib import Path
-
 import layouts
 import numpy as np
 import pyarrow.parquet as pq
-from bench import Bench, costs, table
-from measure import build, in_turn
+from bench import Bench, costs, parser, table
+from measure import in_turn
 
 
 def classes(bench: Bench, with_peers: bool) -> None:
@@ -56,18 +53,11 @@ def groups(bench: Bench) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--program", type=Path)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-peers", action="store_true")
-    args = parser.parse_args()
-
-    work = args.work.resolve()
-    layouts.make_all(work, ["classes", "stores"])
-    bench = Bench(work, {"streamfit": args.program} if args.program else build(), args.rounds)
+    args = parser(__doc__, rounds=5).parse_args()
+    bench = Bench.of(args)
+    layouts.make_all(bench.work, ["classes", "stores"])
     groups(bench)
-    classes(bench, not args.no_peers)
+    classes(bench, args.with_peers)
 
 
 if __name__ == "__main__":

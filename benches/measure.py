@@ -23,13 +23,12 @@ class Measured:
     printed: dict[str, Any]
 
 
-def build() -> dict[str, Path]:
-    """The release builds of the command and of the decoding floor, by name."""
-    targets = ["--bin", "streamfit", "--bench", "floor"]
-    command = ["cargo", "build", "--release", "--message-format=json", *targets]
+def build(kind: str, name: str) -> Path:
+    """Returns the release build of a Cargo target, such as `--bin streamfit`."""
+    command = ["cargo", "build", "--release", "--message-format=json", kind, name]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    built = [message for message in map(json.loads, lines.splitlines()) if "executable" in message]
-    return {it["target"]["name"]: Path(it["executable"]) for it in built if it["executable"]}
+    built = (it for it in map(json.loads, lines.splitlines()) if it.get("executable"))
+    return next(Path(it["executable"]) for it in built if it["target"]["name"] == name)
 
 
 def warm(command: Command) -> None:

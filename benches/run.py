@@ -1,24 +1,23 @@
 """Make the workloads, time streamfit beside the decoding floor and its peers, and print the
 tables of docs/performance.md.
 
-    python benches/run.py WORK_DIR [--rounds N] [--no-peers]
+    python benches/run.py WORK_DIR [--program PATH] [--rounds N] [--no-peers]
         [--only speed,glm,wide,lakes,tables,retraining,checkpoints,memory]
 
 WORK_DIR takes about 21 GB, and is reused by later runs. Needs GNU time, the packages in
 requirements.txt, and 12 GiB of memory for glum.
 """
 
-import argparse
 import json
 import resource
 import subprocess
 import sys
-from pathlib import Path
+from collections.abc import Callable
 
-from bench import Bench, costs, table
+from bench import Bench, costs, parser, table
 from lakes import lakes, tables
 from layouts import make_all
-from measure import Command, build, in_turn
+from measure import Command, in_turn
 from optimum import Optimum
 from retraining import retraining
 
@@ -115,7 +114,7 @@ def wide(bench: Bench, workload: str, with_peers: bool) -> None:
     commands = {name: bench.train(workload, flags) for name, flags in ours.items()}
     model, scores = bench.model(workload, common), bench.work / "scores.arrow"
     predict: Command = ["predict", data / "train", "--model", model, "--output", scores, "--json"]
-    commands["`predict`, on the training rows"] = [bench.programs["streamfit"], *predict, "--quiet"]
+    commands["`predict`, on the training rows"] = [bench.program, *predict, "--quiet"]
     floors = bench.floors(workload)
     runs = in_turn(floors | commands, min(bench.rounds, 5))
     runs["Decoding floor"] = min((runs.pop(name) for name in floors), key=lambda run: run.seconds)
@@ -198,35 +197,37 @@ def memory(bench: Bench) -> None:
         sys.exit("a run went over its memory limit")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument(
-        "--only", default="speed,glm,wide,lakes,tables,retraining,checkpoints,memory"
-    )
-    parser.add_argument("--no-peers", action="store_true")
-    args = parser.parse_args()
+def both_wide(bench: Bench, with_peers: bool) -> None:
+    for workload in WIDE_PEERS:
+        wide(bench, workload, with_peers)
 
-    bench = Bench(args.work.resolve(), build(), args.rounds)
-    make_all(bench.work)
-    if "speed" in args.only:
-        speed(bench, not args.no_peers)
-    if "glm" in args.only:
-        glm(bench, not args.no_peers)
-    if "wide" in args.only:
-        for workload in WIDE_PEERS:
-            wide(bench, workload, not args.no_peers)
-    if "lakes" in args.only:
-        lakes(bench, not args.no_peers)
-    if "tables" in args.only:
-        tables(bench)
-    if "retraining" in args.only:
-        retraining(bench)
-    if "checkpoints" in args.only:
-        checkpoints(bench)
-    if "memory" in args.only:
-        memory(bench)
+
+# Each part of the benchmark, after the layouts that it needs.
+PARTS: dict[str, tuple[str, Callable[[Bench, bool], None]]] = {
+    "speed": ("dense dense-arrow one-file sorted", speed),
+    "glm": ("claims", glm),
+    "wide": ("clicks embed", both_wide),
+    "lakes": ("dense dense-csv daily tiny-files", lakes),
+    "tables": ("dense dense-delta tiny-files tiny-files-delta", lambda it, _: tables(it)),
+    "retraining": ("dense claims daily daily-claims", lambda it, _: retraining(it)),
+    "checkpoints": ("dense", lambda it, _: checkpoints(it)),
+    "memory": (
+        "dense dense-arrow dense-x10 dense-arrow-x10 one-row-group one-record-batch small-files",
+        lambda it, _: memory(it),
+    ),
+}
+
+
+def main() -> None:
+    arguments = parser(__doc__, rounds=9)
+    arguments.add_argument("--only", default=",".join(PARTS))
+    args = arguments.parse_args()
+
+    bench = Bench.of(args)
+    for name in args.only.split(","):
+        layouts, run = PARTS[name]
+        make_all(bench.work, layouts.split())
+        run(bench, args.with_peers)
 
 
 if __name__ == "__main__":

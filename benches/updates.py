@@ -1,18 +1,17 @@
 """`clicks` as five days: five updates against a refit, and against Vowpal Wabbit's continued training.
 
-python benches/updates.py WORK_DIR [--rounds N]
+python benches/updates.py WORK_DIR [--program PATH] [--rounds N] [--no-peers]
 
 WORK_DIR is that of run.py, or any folder in which workloads.py has written `clicks`.
 """
 
-import argparse
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
-from bench import Bench, costs, table
-from measure import Command, build, in_turn, once
+from bench import Bench, costs, parser, table
+from measure import Command, in_turn, once
 from peers import vw_run, vw_text
 
 FLAGS = ["--target", "y", "--family", "binomial", "--threads", "2", "--json", "--quiet"]
@@ -31,12 +30,12 @@ def continued_vw(days: list[Path], test: Path, work: Path) -> float:
     return float(np.mean(np.logaddexp(0, eta) - y * eta))
 
 
-def updates(bench: Bench) -> None:
+def updates(bench: Bench, with_peers: bool) -> None:
     data, work = bench.work / "clicks", bench.work / "updates"
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     days, test = sorted((data / "train").iterdir()), data / "test.parquet"
-    train: Command = [bench.programs["streamfit"], "train", *FLAGS]
+    train: Command = [bench.program, "train", *FLAGS]
     live, last, cold = work / "live.json", work / "last.json", work / "cold.json"
 
     def restore() -> None:
@@ -60,14 +59,13 @@ def updates(bench: Bench) -> None:
         rows.append([f"Update {number}", *costs(update), ratio, loss(live)])
     refit = once([*train, *days, "--model", cold])
     rows.append(["A refit to all five days", *costs(refit), "", loss(cold)])
-    rows.append(["Vowpal Wabbit, continued", "", "", "", f"{continued_vw(days, test, work):.6f}"])
+    if with_peers:
+        of_peer = continued_vw(days, test, work)
+        rows.append(["Vowpal Wabbit, continued", "", "", "", f"{of_peer:.6f}"])
     heads = ["Run", "Time", "Peak memory", "To a cold fit of that day", "Test log loss"]
     table("`clicks` as five days", heads, rows)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("work", type=Path)
-    parser.add_argument("--rounds", type=int, default=3)
-    args = parser.parse_args()
-    updates(Bench(args.work.resolve(), build(), args.rounds))
+    args = parser(__doc__, rounds=3).parse_args()
+    updates(Bench.of(args), args.with_peers)
