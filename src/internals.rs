@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::event::Event;
 pub use crate::jobs::cluster::{Ask, Asking, answer, merge, train as train_on_cluster};
 use crate::jobs::evaluate::Evaluation;
-use crate::jobs::train::Trained;
+pub use crate::jobs::train::train_with as train;
 use crate::model::Model;
 use crate::source::Host;
 pub use crate::source::{Frame, compare_decoders};
@@ -24,17 +24,7 @@ pub type Frames = Vec<Arc<Frame>>;
 
 /// Returns whether a later run must be able to tell if its inputs are the same.
 pub fn outlives_its_run(options: &TrainOptions) -> bool {
-    options.cache.is_some() || (options.checkpoints.enabled && options.checkpoint_place().is_some())
-}
-
-/// Works like [`crate::train`], for inputs that may be `frames`.
-pub fn train(
-    options: &TrainOptions,
-    frames: Frames,
-    mut on_event: impl FnMut(Event),
-) -> Result<Trained> {
-    let host = Host { frames, stop: options.checkpoints.stop.clone(), ..Host::default() };
-    crate::jobs::train::run(&options.resolve()?, &host, None, &mut on_event)
+    options.cache.is_some() || options.checkpoint_in_use().is_some()
 }
 
 /// Works like [`Model::evaluate`], for inputs that may be `frames`.

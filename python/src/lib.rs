@@ -158,8 +158,7 @@ fn train(
     job.run(|link| internals::train(&options, frames, |it| link.tell(it))).map(outcome)
 }
 
-/// Trains on a cluster. `ask` takes a question, the columns and the most parts, and returns the
-/// merged answer.
+/// Trains on a cluster. `ask` takes a question and the columns, and returns the merged answer.
 #[pyfunction]
 fn train_on_cluster(
     sample: Bound<PyAny>,
@@ -173,13 +172,11 @@ fn train_on_cluster(
     let sample = data::frame(&sample, DATA, |_| Ok(()))?;
     let job = Job { ask: Some(&ask), ..Job::new(&tell) };
     options.checkpoints.stop = job.stop.clone();
-    let is_chosen = flags.iter().any(|flag| flag.starts_with("--solver="));
+
     let trained = job.run(|link| {
         let asker = link.clone();
         let ask = Arc::new(move |asking| asker.ask(asking));
-        internals::train_on_cluster(options, frames, is_chosen, sample, ask, &mut |it| {
-            link.tell(it)
-        })
+        internals::train_on_cluster(options, frames, sample, ask, &mut |it| link.tell(it))
     });
     trained.map(outcome)
 }

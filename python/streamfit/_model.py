@@ -51,7 +51,7 @@ class Model:
     @property
     def classes(self) -> list[Any]:
         """The labels of a multinomial's classes, in order. Any other model has none."""
-        return list(json.loads(self._fit.classes()))
+        return list(self._labels)
 
     def predict(self, data: Data, **options: Unpack[PredictOptions]) -> "NDArray[Any]":
         """Returns the expected target of each row, in order. NaN stands for null.
@@ -96,7 +96,7 @@ class Model:
 
     @cached_property
     def _labels(self) -> list[Any]:
-        return self.classes
+        return list(json.loads(self._fit.classes()))
 
     def _scores(
         self, data: Data, options: PredictOptions, is_linear: bool

@@ -30,13 +30,14 @@ _POSITIVE_FAMILIES = ("poisson", "quasipoisson", "negative-binomial", "gamma", "
 
 def _formula_options(formula: str, columns: list[str]) -> dict[str, Any]:
     """Returns the options that fit `y` by `formula`. A name on its left side stands for `y`."""
+    options = {}
     if left := re.match(r"\s*(?:([\w.]+)|`([^`]+)`)?\s*~", formula):
         name, formula = left[1] or left[2], formula[left.end() :]
         # If `X` still holds the target, a dot must not make it a feature.
-        formula += f" - `{name}`" * (name in columns)
+        options = {"exclude": [name]} if name in columns else {}
     elif re.match(r"[^'\"`]*~", formula):
         raise ValueError("the left side of formula stands for y, so it is a name or is left out")
-    return {"formula": f"`{_TARGET}` ~ {formula}"}
+    return {**options, "formula": f"`{_TARGET}` ~ {formula}"}
 
 
 class _Estimator(BaseEstimator):
@@ -178,7 +179,7 @@ class Regressor(RegressorMixin, _Estimator):
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
         max_levels: int | None = None,
-        solver: str = "sgd",
+        solver: str | None = None,
         epochs: int | None = None,
         tolerance: float | None = None,
         seed: int = 0,
@@ -227,7 +228,7 @@ class Classifier(ClassifierMixin, _Estimator):
         categorical: Sequence[str] | None = None,
         text: Sequence[str] | None = None,
         max_levels: int | None = None,
-        solver: str = "sgd",
+        solver: str | None = None,
         epochs: int | None = None,
         tolerance: float | None = None,
         seed: int = 0,

@@ -170,3 +170,14 @@ def test_an_automatic_lasso_has_the_strength_of_scikit_learns_cross_validation()
     losses = -search.cv_results_["mean_test_score"]
     np.testing.assert_allclose([it["loss"] for it in ours["path"]], losses, rtol=1e-5)
     assert ours["l1"] == search.best_params_["lasso__alpha"]
+
+
+def test_absorbed_effects_are_those_of_train_though_x_holds_the_target():
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame({"x": random.normal(size=200), "firm": random.integers(10, size=200)})
+    frame["y"] = 2 * frame.x + frame.firm + random.normal(size=200)
+    ours = Regressor(formula="y ~ . | firm").fit(frame, frame.y)
+    within = frame - frame.groupby("firm").transform("mean")
+    (slope,) = ours.model_.summary()["coefficients"]
+    assert slope["estimate"] == pytest.approx(within.x @ within.y / (within.x @ within.x), rel=1e-9)
+    assert slope["std_error"] > 0

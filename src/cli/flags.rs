@@ -1,6 +1,8 @@
 //! Parsing command-line flags into options for the Python package, which has the same options.
 
-use crate::{EvaluateOptions, ExportOptions, PredictOptions, Resources, TrainOptions};
+use crate::{
+    EvaluateOptions, ExportOptions, InputOptions, PredictOptions, Resources, TrainOptions,
+};
 use clap::{CommandFactory, FromArgMatches};
 
 use super::args::{Cli, Command};
@@ -24,9 +26,14 @@ fn parse(command: &str, required: &[&str], input: &str, flags: &[String]) -> Res
     })
 }
 
-/// Turns off memory mapping, as a library can't handle the SIGBUS raised if a mapped file shrinks.
-fn unmapped(resources: &mut Resources) {
-    resources.map_files = false;
+/// Gives a job the one global flag that it reads. It turns off memory mapping too, as a library can't handle the SIGBUS
+/// that is raised if a mapped file shrinks.
+fn for_a_library(
+    input: &mut InputOptions,
+    resources: &mut Resources,
+    s3_instance_credentials: bool,
+) {
+    (input.s3_instance_credentials, resources.map_files) = (s3_instance_credentials, false);
 }
 
 /// Parses the flags of `train` into options with one input and no model path.
@@ -38,8 +45,7 @@ pub fn train_options(input: &str, flags: &[String]) -> Result<TrainOptions, Stri
     };
     let mut options = TrainOptions::try_from(*args)?;
     options.model = None;
-    options.input.s3_instance_credentials = s3_instance_credentials;
-    unmapped(&mut options.resources);
+    for_a_library(&mut options.input, &mut options.resources, s3_instance_credentials);
     Ok(options)
 }
 
@@ -51,8 +57,7 @@ pub fn predict_options(input: &str, flags: &[String]) -> Result<PredictOptions, 
         unreachable!("it is named")
     };
     let mut options = PredictOptions::from(args);
-    options.input.s3_instance_credentials = s3_instance_credentials;
-    unmapped(&mut options.resources);
+    for_a_library(&mut options.input, &mut options.resources, s3_instance_credentials);
     Ok(options)
 }
 
@@ -64,8 +69,7 @@ pub fn evaluate_options(input: &str, flags: &[String]) -> Result<EvaluateOptions
         unreachable!("it is named")
     };
     let mut options = EvaluateOptions::from(args);
-    options.input.s3_instance_credentials = s3_instance_credentials;
-    unmapped(&mut options.resources);
+    for_a_library(&mut options.input, &mut options.resources, s3_instance_credentials);
     Ok(options)
 }
 

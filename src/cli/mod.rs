@@ -110,7 +110,10 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
     let Cli { command, json, quiet, s3_instance_credentials } = cli;
     let store = Store::new(s3_instance_credentials, &Resources::default());
-    let load = |path: &Path| read_model(&store.at(path));
+    let load_for = |resources: &Resources, path: &Path| {
+        read_model(&Store::new(s3_instance_credentials, resources).at(path))
+    };
+    let load = |path: &Path| load_for(&Resources::default(), path);
     match command {
         Command::Train(args) => {
             let mut options = TrainOptions::try_from(*args)
@@ -120,13 +123,11 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
         }
         Command::Predict(args) => {
             if json && args.output == Path::new("-") {
-                let problem = "--json and --output - would both write to standard output";
-                return Err(Failure::new(Status::Usage, problem.to_owned()));
+                return Err(two_outputs());
             }
             let (path, mut options) = (args.model.clone(), PredictOptions::from(args));
             options.input.s3_instance_credentials = s3_instance_credentials;
-            let model =
-                read_model(&Store::new(s3_instance_credentials, &options.resources).at(path))?;
+            let model = load_for(&options.resources, &path)?;
             let rows = model.predict(&options, |event| reporter.event(event))?;
             reporter.note(&format!("rows predicted: {}", Count(rows)));
             show(json, &reporter.with(serde_json::json!({ "rows": rows })), "")?;
@@ -134,8 +135,7 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
         Command::Evaluate(args) => {
             let (path, mut options) = (args.model.clone(), EvaluateOptions::from(args));
             options.input.s3_instance_credentials = s3_instance_credentials;
-            let model =
-                read_model(&Store::new(s3_instance_credentials, &options.resources).at(path))?;
+            let model = load_for(&options.resources, &path)?;
             let evaluation = model.evaluate(&options, |event| reporter.event(event))?;
             reporter.clear();
             show(json, &reporter.with(&evaluation), &tables::evaluation(&evaluation))?;
@@ -182,12 +182,7 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
             let (model, output, options) =
                 (load(&args.model)?, &args.output, ExportOptions::from(&args));
             if output == Path::new("-") {
-                let bytes = model.exported(&options)?;
-                match options.format {
-        _ if !json => print(&bytes)?,
-        ExportFormat::Sql => show(json, &reporter.with(serde_json::json!({ "sql": String::from_utf8_lossy(&bytes).trim_end() })), "")?,
-        _ => return Err(Failure::new(Status::Usage, "--json and --output - would both write to standard output".to_owned())),
-    }
+                print_export(&model.exported(&options)?, options.format, json, reporter)?;
             } else {
                 export(&model, &store.at(output), &options)?;
                 show(
@@ -204,6 +199,29 @@ fn run(cli: Cli, reporter: &mut Reporter) -> Result<Status, Failure> {
         }
     }
     Ok(Status::Done)
+}
+
+fn print_export(
+    bytes: &[u8],
+    format: ExportFormat,
+    json: bool,
+    reporter: &Reporter,
+) -> Result<(), Failure> {
+    match format {
+        _ if !json => print(bytes),
+        ExportFormat::Sql => {
+            let sql = String::from_utf8_lossy(bytes);
+            show(json, &reporter.with(serde_json::json!({ "sql": sql.trim_end() })), "")
+        }
+        _ => Err(two_outputs()),
+    }
+}
+
+fn two_outputs() -> Failure {
+    Failure::new(
+        Status::Usage,
+        "--json and --output - would both write to standard output".to_owned(),
+    )
 }
 
 fn train(

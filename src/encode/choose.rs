@@ -34,7 +34,7 @@ impl Variables {
     }
 }
 
-struct Chooser<'a> {
+struct FeatureChooser<'a> {
     schema: &'a Heading,
     spec: &'a ColumnSpec,
     variables: Variables,
@@ -55,7 +55,7 @@ impl Recipe {
         observer: Observer,
     ) -> Result<Self> {
         let formula = spec.formula.as_ref();
-        let mut chooser = Chooser {
+        let mut chooser = FeatureChooser {
             schema,
             spec,
             variables: Variables::default(),
@@ -86,7 +86,7 @@ impl Recipe {
 
         let by = spec.by.as_ref().map(|name| chooser.by(name, &response)).transpose()?;
         let others = match formula.is_none_or(Formula::has_others) {
-            true => chooser.others(&response, observer)?,
+            true => chooser.others(observer)?,
             false => Vec::new(),
         };
         let mut expansion = match formula {
@@ -196,19 +196,12 @@ fn spread(
     Ok((0..of).map(|index| Feature::new(vec![item(index)], Vec::new())).collect())
 }
 
-impl Chooser<'_> {
+impl FeatureChooser<'_> {
     /// Returns the variables for the columns that are features unless a formula says otherwise.
-    fn others(&mut self, response: &Response, observer: Observer) -> Result<Vec<usize>> {
+    fn others(&mut self, observer: Observer) -> Result<Vec<usize>> {
         let spec = self.spec;
         let named: HashSet<&String> = spec.named().collect();
-        let mut passed: HashSet<&String> = spec
-            .exclude
-            .iter()
-            .chain(&spec.by)
-            .chain(spec.clusters.iter().filter(|it| !named.contains(it)))
-            .chain(spec.folds.iter().flat_map(|it| &it.by))
-            .chain(response.columns(Reads::Everything))
-            .collect();
+        let mut passed: HashSet<&String> = spec.exclude.iter().chain(spec.with_roles()).collect();
         // A column that is shrunk by name is not one of the others as well.
         let groups = spec.formula.iter().flat_map(|it| &it.mentions).filter(|it| it.is_group);
         passed.extend(

@@ -1,5 +1,6 @@
 //! Evaluating an expression on a batch, and checking beforehand that a file's types allow it.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
@@ -9,6 +10,7 @@ use arrow::compute::{DatePart, cast, date_part};
 use arrow::datatypes::{DataType, Int32Type, TimeUnit};
 use arrow::error::ArrowError;
 use arrow::util::display::array_value_to_string;
+use unicode_normalization::{is_nfc, is_nfd};
 
 use super::arithmetic::{applied, implementation, mapped, operated};
 use super::factor::Factor;
@@ -168,6 +170,8 @@ pub struct Columns<'a> {
     pub conventions: &'a Conventions,
     /// For each column, whether its text is known to be in composed form. This may be empty.
     pub is_composed: &'a [bool],
+    /// The place of the first column in which some text was neither composed nor decomposed.
+    pub unnormalised: Cell<Option<usize>>,
 }
 
 impl Columns<'_> {
@@ -195,9 +199,20 @@ impl Columns<'_> {
     pub fn factor(&self, value: &Expr) -> Result<Factor> {
         match value {
             Expr::Column(name) => {
-                let is_composed = self.is_composed.get(self.places[name]) == Some(&true);
-                Factor::named(self.array(name), self.conventions.levels.get(name), is_composed)
-                    .map_err(|it| it.in_column(name))
+                let place = self.places[name];
+                let is_composed = self.is_composed.get(place) == Some(&true);
+                let note = |text: &str| {
+                    if !is_nfc(text) && !is_nfd(text) {
+                        self.unnormalised.update(|it| Some(it.map_or(place, |it| it.min(place))));
+                    }
+                };
+                Factor::named(
+                    self.array(name),
+                    self.conventions.levels.get(name),
+                    is_composed,
+                    note,
+                )
+                .map_err(|it| it.in_column(name))
             }
             Expr::Text(text) => {
                 Ok(Factor::picked((0..self.rows).map(|_| 0), vec![&*composed(text)].into()))

@@ -28,6 +28,8 @@ pub struct Conventions {
     pub singles: BTreeSet<String>,
     pub dates: BTreeSet<String>,
     pub paths: BTreeMap<String, Vec<String>>,
+    /// A column in which some text was neither composed nor decomposed. Only an export that can compose text may have it.
+    pub unnormalised: Option<String>,
     /// The functions of each `s()` and `poly()`, and the levels of each variable that has a `min_rows`, by its text.
     pub bases: BTreeMap<String, Basis>,
     pub pools: BTreeMap<String, Pool>,
@@ -184,6 +186,7 @@ impl Recipe {
         };
         Conventions {
             null: None,
+            unnormalised: None,
             booleans: holding(|it| *it == DataType::Boolean),
             // Only as levels do they differ from 64-bit ones.
             singles: levels

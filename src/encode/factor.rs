@@ -49,7 +49,13 @@ impl Factor {
     }
 
     /// Returns the levels of a column under the names that `naming` gives them. Its text `is_composed` if that is known.
-    pub fn named(array: &dyn Array, naming: Option<&Naming>, is_composed: bool) -> Result<Self> {
+    /// If any level gets another name, `see_stored` is shown each one as it was stored.
+    pub fn named(
+        array: &dyn Array,
+        naming: Option<&Naming>,
+        is_composed: bool,
+        see_stored: impl FnMut(&str),
+    ) -> Result<Self> {
         let stored = Self::from_array(array)?;
         // The names may be a whole dictionary, which is far longer than a batch.
         let is_composed = || {
@@ -75,6 +81,7 @@ impl Factor {
             drop(names);
             return Ok(stored);
         }
+        stored.levels().flatten().for_each(see_stored);
         stored.renamed(&StringArray::from_iter(names))
     }
 

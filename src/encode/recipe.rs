@@ -281,6 +281,7 @@ impl Recipe {
             rows: piece.rows,
             conventions: &self.conventions,
             is_composed: &piece.is_composed,
+            unnormalised: None.into(),
         }
     }
 

@@ -71,7 +71,7 @@ impl Response {
     }
 
     /// Returns whether the two responses predict the same thing, on the same scale.
-    pub fn has_same_link(&self, other: &Self) -> bool {
+    pub fn predicts_same_quantity(&self, other: &Self) -> bool {
         let [label, other_label] = [self, other].map(|it| it.positive.as_ref().map(|it| &it.label));
         self.target == other.target
             && label == other_label

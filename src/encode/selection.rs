@@ -55,6 +55,7 @@ impl Recipe {
     ) -> Result<(Encoded, Option<Vec<u32>>)> {
         self.with_columns(piece, |columns| {
             let mut encoded = self.encode_unchecked(columns)?;
+            counts.note_unnormalised(columns.unnormalised.get());
             encoded
                 .outcomes
                 .weight

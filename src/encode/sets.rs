@@ -113,10 +113,11 @@ impl Sets {
             };
             lists.iter().position(has).unwrap_or(0) as u64
         };
-        let tags = Factor::named(&items, naming, false).map_err(|error| match error.row() {
-            Some(item) => error.at_row(row_of(item)),
-            None => error,
-        })?;
+        let tags =
+            Factor::named(&items, naming, false, |_| {}).map_err(|error| match error.row() {
+                Some(item) => error.at_row(row_of(item)),
+                None => error,
+            })?;
         let (mut builder, mut missing) = (Builder::default(), Vec::new());
         let mut codes = vec![None; tags.keys.len()];
         for (row, own) in (0..).zip(&lists) {

@@ -42,7 +42,7 @@ pub trait Backend {
     /// `done` chunks. It hands `take` each chunk's scores in order, until `take` breaks.
     fn validate(
         &self,
-        asked: Scoring,
+        asked: ValidationRequest,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()>;
@@ -92,7 +92,7 @@ pub enum Reply {
 }
 
 #[derive(Clone, Copy)]
-pub struct Scoring<'a> {
+pub struct ValidationRequest<'a> {
     pub scorers: &'a [Scorer],
     /// The fold of the training rows to score in place of the validation rows, and the one model that is scored on it.
     pub fold: Option<(usize, &'a Fitted)>,

@@ -18,7 +18,7 @@ mod summer;
 mod tallier;
 mod threads;
 
-pub use backend::{Backend, Caller, Partial, Reply, Scoring, Validated};
+pub use backend::{Backend, Caller, Partial, Reply, Validated, ValidationRequest};
 pub use budget::{Budget, Needs};
 pub use data::Data;
 pub use groups::{GROUP_SHARE, GroupKey, GroupQuery, GroupSums};

@@ -13,8 +13,8 @@ use super::pipeline::return_freed_memory;
 use super::plan::{self, Step};
 use super::row_cache::RowCache;
 use super::{
-    Allowance, Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Scoring, Summer,
-    Validated,
+    Allowance, Backend, Caller, Chunk, Data, Pipeline, Product, Reply, Reserved, Summer, Validated,
+    ValidationRequest,
 };
 use crate::encode::{Adopted, Encoded, Findings, Memos, Part, Terms};
 use crate::error::{Result, counted};
@@ -39,7 +39,7 @@ pub struct Threads<'a> {
 }
 
 /// A worker's answer for one chunk. Its terms are numbered as in `findings`.
-struct Summed {
+struct ChunkAnswer {
     answer: Answer,
     findings: Findings,
     groups: GroupParts,
@@ -97,7 +97,7 @@ impl<'a> Threads<'a> {
                 memos: Mutex::default(),
             };
             let (mut done, mut reply) = (0, None);
-            let merge = |chunk: &Chunk, Summed { answer, findings, groups }| {
+            let merge = |chunk: &Chunk, ChunkAnswer { answer, findings, groups }| {
                 let (terms, partial) = caller.work();
                 match terms.adopt(&findings, self.data.limits)? {
                     Adopted::Terms(renumber) if terms.count() <= most_terms => {
@@ -297,7 +297,7 @@ impl Backend for Threads<'_> {
 
     fn validate(
         &self,
-        asked: Scoring,
+        asked: ValidationRequest,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
@@ -347,7 +347,7 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    fn sum(&self, chunk: &Chunk, cursor: &mut Cursor) -> Result<Summed> {
+    fn sum(&self, chunk: &Chunk, cursor: &mut Cursor) -> Result<ChunkAnswer> {
         let (limits, thread, first_row) =
             (self.data.limits, thread::current().id(), chunk.rows.start);
         let ordinal = first_row / self.data.catalog.reading.batch_rows as u64;
@@ -370,11 +370,11 @@ impl Worker<'_> {
         let (findings, memos) = summer.binder.finish();
         lock(&self.memos).insert(thread, memos);
         let groups = self.groups.map(|it| it.sum(batches)).transpose()?.unwrap_or_default();
-        Ok(Summed { answer: Answer { counts, ..summer.answer }, findings, groups })
+        Ok(ChunkAnswer { answer: Answer { counts, ..summer.answer }, findings, groups })
     }
 }
 
-impl Product for Summed {
+impl Product for ChunkAnswer {
     fn bytes(&self) -> usize {
         self.answer.bytes() + self.findings.bytes() + self.groups.bytes()
     }

@@ -74,6 +74,14 @@ impl Model {
         if options.rate {
             fit.response = fit.response.without_offsets();
         }
+        if let Some(column) = fit.conventions.as_ref().and_then(|it| it.unnormalised.as_ref())
+            && !options.dialect.is_some_and(Dialect::composes_text)
+        {
+            return refuse(
+                column,
+                "had text whose accents or signs are in neither of Unicode's normal forms, which only --dialect duckdb and postgres can match; put the column in the form NFC, and train again",
+            );
+        }
         for it in fit.features.iter().flat_map(|it| &it.variables) {
             match it.value.as_column() {
                 Some(name) if it.kind.is_set() => {

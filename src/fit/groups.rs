@@ -15,7 +15,7 @@ use crate::linalg::Unwatched;
 use crate::model::{Member, Provenance};
 use crate::outcome::StopReason;
 use crate::solver::stop::Rules;
-use crate::solver::{Abilities, Alone, Coverage, Setting};
+use crate::solver::{Abilities, Alone, Coverage, SolverConfig};
 use crate::spec::FitSpec;
 use crate::stats::{Accumulator, Answer, Moments, Query, Request, RowSet};
 
@@ -75,9 +75,9 @@ fn query(request: Request, is_first: bool) -> Query {
 }
 
 impl Engine<'_> {
-    fn group_setting(&self, terms: &Terms) -> Setting {
+    fn group_setting(&self, terms: &Terms) -> SolverConfig {
         let setting = self.setting(self.fits[0], terms);
-        Setting {
+        SolverConfig {
             is_unsampled: true,
             abilities: Abilities { thinning: false, ..setting.abilities },
             ..setting
@@ -198,7 +198,7 @@ impl Group {
                 let mut model =
                     fit.model(recipe, terms, moments, moments.rows, Provenance::default());
                 model.covariance.take_if(|it| it.size() > MOST_COVARIED_IN_A_GROUP);
-                model.is_finite().then(|| Some(Member::new(name.to_owned(), model))).ok_or(DIVERGED)
+                model.is_sound().then(|| Some(Member::new(name.to_owned(), model))).ok_or(DIVERGED)
             }
         }
     }

@@ -30,7 +30,7 @@ use crate::event::{Event, Observer};
 use crate::exec::{Backend, Data};
 use crate::model::Fitted;
 use crate::solver::stop::Rules;
-use crate::solver::{Abilities, Setting};
+use crate::solver::{Abilities, SolverConfig};
 use crate::spec::{FitSpec, RowOrder};
 
 /// A callback that is shown the state whenever that is consistent, and returns whether to pause.
@@ -78,12 +78,12 @@ impl Engine<'_> {
         }
     }
 
-    fn setting(&self, spec: FitSpec, terms: &Terms) -> Setting {
+    fn setting(&self, spec: FitSpec, terms: &Terms) -> SolverConfig {
         let mut abilities = self.abilities();
         // The folds' sums must be at one point, and the precise solver knows no penalty.
         abilities.mini_batches &= spec.auto.is_none();
         abilities.precision &= terms.features.iter().all(|it| it.roughness.is_none());
-        Setting {
+        SolverConfig {
             has_one_epoch: self.rules.epochs == Some(1),
             abilities,
             is_summarised: self.update.is_some(),

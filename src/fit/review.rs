@@ -6,7 +6,7 @@ use super::{Engine, Fit, LossPoint, Pause, State};
 use crate::encode::Reads;
 use crate::error::Result;
 use crate::event::{Epoch, Event, Observer, Stage};
-use crate::exec::Scoring;
+use crate::exec::ValidationRequest;
 use crate::model::{Fitted, Members, Scorer};
 use crate::solver::Diverged;
 
@@ -74,6 +74,11 @@ impl Engine<'_> {
         if let Some(by) = &self.data.recipe.by {
             model.members = Some(Members { by: Some(by.clone()), all: groups.members(by) }.into());
         }
+        if let Some((conventions, column)) =
+            model.conventions.as_mut().zip(facts.counts.unnormalised)
+        {
+            conventions.unnormalised = Some(self.data.recipe.columns[column].clone());
+        }
         let paths = [
             fit.chooser.cross_validation.as_ref().map(|it| &it.path),
             refits.as_ref().map(|it| &it.path),
@@ -83,7 +88,7 @@ impl Engine<'_> {
             model.training.rows_from.add(&earlier.training.rows_from);
             model.measures.iter_mut().for_each(|it| it.log_likelihood = None);
         }
-        if model.is_finite() { Ok(model) } else { Err(Diverged::Overflow.into()) }
+        if model.is_sound() { Ok(model) } else { Err(Diverged::Overflow.into()) }
     }
 
     /// Gives each of `models` its validation loss, in one pass that resumes from the state's.
@@ -102,7 +107,8 @@ impl Engine<'_> {
         }
         state.validation.scores.resize_with(scorers.len(), Default::default);
         let mut flow = Continue(());
-        let asked = Scoring { scorers: &scorers, fold: state.fold().zip(models[0].as_ref()) };
+        let asked =
+            ValidationRequest { scorers: &scorers, fold: state.fold().zip(models[0].as_ref()) };
         self.backend.validate(asked, state.validation.chunks, &mut |chunk| {
             let validation = &mut state.validation;
             validation.chunks += 1;

@@ -16,8 +16,8 @@ use crate::outcome::StopReason;
 use crate::solver::Crew;
 use crate::solver::stop::{Rules, Standing};
 use crate::solver::{
-    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Setting, Share, Solution, Span,
-    Uptake,
+    AnySolver, Coefficients, Coverage, Diverged, Feeding, Problem, Share, Solution, SolverConfig,
+    Span, Uptake,
 };
 use crate::spec::FitSpec;
 use crate::stats::{Accumulator, KeptRows, Moments, Request, RowSet, Sums, Totals, same_terms};
@@ -80,10 +80,14 @@ pub(super) fn problem<'a>(spec: &FitSpec, layout: &'a Layout, moments: &'a Momen
 
 impl Fit {
     pub(super) fn new(spec: FitSpec, terms: &Terms, engine: &Engine, earlier_steps: u64) -> Self {
-        Self::with_setting(spec, terms, &Setting { earlier_steps, ..engine.setting(spec, terms) })
+        Self::with_setting(
+            spec,
+            terms,
+            &SolverConfig { earlier_steps, ..engine.setting(spec, terms) },
+        )
     }
 
-    pub(super) fn with_setting(spec: FitSpec, terms: &Terms, setting: &Setting) -> Self {
+    pub(super) fn with_setting(spec: FitSpec, terms: &Terms, setting: &SolverConfig) -> Self {
         Self {
             chooser: Chooser::new(spec.auto),
             layout: terms.layout(spec.objective.coding()),
@@ -332,14 +336,7 @@ impl Fit {
         }
         let information = self.spec.std_errors.zip(self.solver.take_information());
         self.inference = information.map(|(kind, it)| Inference::new(kind, it, &problem));
-        if let Some((kind, classes)) =
-            self.spec.std_errors.zip(self.solver.take_class_information())
-        {
-            self.inference = Some(Inference::of_classes(kind, classes, &problem));
-        }
-        if let Some(joint) = self.solver.take_joint_information() {
-            self.inference = Some(Inference::of_joint(&joint, &problem));
-        }
+
         if self.solver.converged() && self.spec.objective.can_separate() && !terms.absorbs() {
             self.finite_effects =
                 Some(FiniteEffects::new(self.solver.solution(&problem), &problem));

@@ -13,7 +13,7 @@ use crate::stats::{Accumulator, Answer, Counts, Moments, Past, RowSet};
 
 /// A checkpoint's state is read only by a build that has its tag. The number rises with any change
 /// to what a [`State`] holds or means, or to the order in which rows are read.
-pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 13");
+pub const STATE_TAG: &str = concat!(env!("CARGO_PKG_VERSION"), ", state 14");
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct State {
@@ -133,19 +133,15 @@ impl State {
 
     /// Tells the backend how much memory the solvers' hash tables now need.
     pub(super) fn note_table_bytes(&mut self) {
-        // A list of levels is copied as it grows.
-        let listed = self
-            .pass
-            .partial
-            .answer
-            .sums
-            .iter()
-            .map(|it| (2 * it.enrolment.bytes() + it.absorbed.bytes_listed().0) as u64);
-        self.pass.partial.table_bytes = self.fits.iter().map(Fit::table_bytes).chain(listed).sum();
-        let listed =
-            self.pass.partial.answer.sums.iter().map(|it| it.absorbed.bytes_listed().1 as u64);
-        self.pass.partial.solving_bytes =
-            self.fits.iter().map(|it| it.solver.solving_bytes()).chain(listed).sum();
+        let partial = &mut self.pass.partial;
+        partial.table_bytes = self.fits.iter().map(Fit::table_bytes).sum();
+        partial.solving_bytes = self.fits.iter().map(|it| it.solver.solving_bytes()).sum();
+        for sums in &partial.answer.sums {
+            let (all, to_solve) = sums.absorbed.bytes_listed();
+            // A list of levels is copied as it grows.
+            partial.table_bytes += (2 * sums.enrolment.bytes() + all) as u64;
+            partial.solving_bytes += to_solve as u64;
+        }
     }
 
     /// Returns whether the next whole pass is to give the moments.

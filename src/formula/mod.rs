@@ -117,6 +117,10 @@ impl Formula {
             .any(|it| it.is_group)
     }
 
+    pub fn has_splines(&self) -> bool {
+        self.mentions.iter().any(|it| it.value.is_spline())
+    }
+
     pub fn has_absorbed(&self) -> bool {
         !self.absorbed.is_empty()
     }

@@ -9,7 +9,7 @@ use crate::linalg::{Gram, Inverse, Watch, add_scaled, dot, orthogonalise};
 pub const MOST_COVARIED: usize = 1000;
 pub const MOST_COVARIED_IN_A_GROUP: usize = 50;
 /// A coefficient adds nothing to earlier ones if they leave less than this share of its variance.
-const ROUNDING: f64 = 1e-12;
+pub const ROUNDING: f64 = 1e-12;
 
 /// The covariance of the coefficients that have standard errors, in the order in which they are reported.
 ///
@@ -71,6 +71,12 @@ impl<'a> Bread<'a> {
                 watch.goes_on().then(|| self.inverse.solve(&spread(parts, self.size), watch));
             solved.filter(|it| it.is_whole).map_or_else(|| vec![f64::NAN; self.size], |it| it.x)
         })
+    }
+
+    /// Returns aᵀH⁻¹a for each combination a.
+    pub fn variances(&self, watch: &dyn Watch) -> impl Iterator<Item = f64> {
+        let pairs = self.solved(watch).zip(&self.combinations);
+        pairs.map(|(solved, parts)| parts.iter().map(|&(at, part)| part * solved[at]).sum())
     }
 
     /// Returns `factor` times H⁻¹, or with `meat` M times H⁻¹MH⁻¹.

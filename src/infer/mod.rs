@@ -17,8 +17,8 @@ use crate::design::CONSTANT;
 use crate::linalg::Inverse;
 use crate::loss::Loss;
 use crate::solver::{
-    ClassInformation, Information, JointInformation, LEAST_OUTLIER_SHARE, Problem, Sandwich,
-    Structure,
+    AnyInformation, ClassInformation, Information, JointInformation, LEAST_OUTLIER_SHARE, Problem,
+    Sandwich, Structure,
 };
 use crate::stats::{ClusterScores, GramKind, MOST_CLUSTERED, Request, Sums, Weighting};
 
@@ -83,7 +83,15 @@ enum Scores<'a> {
 }
 
 impl Inference {
-    pub fn new(kind: StdErrors, information: Information, problem: &Problem) -> Self {
+    pub fn new(kind: StdErrors, information: AnyInformation, problem: &Problem) -> Self {
+        match information {
+            AnyInformation::Plain(it) => Self::of_terms(kind, it, problem),
+            AnyInformation::Classes(it) => Self::of_classes(kind, it, problem),
+            AnyInformation::Joint(it) => Self::of_joint(&it, problem),
+        }
+    }
+
+    fn of_terms(kind: StdErrors, information: Information, problem: &Problem) -> Self {
         let scores = match (kind, &information.absorption) {
             (StdErrors::Classical, _) => Scores::None,
             (_, None) => return Self::NeedsScores(information.into(), kind),
@@ -95,7 +103,7 @@ impl Inference {
         Self::Done(infer(&information, scores, problem))
     }
 
-    pub fn of_classes(kind: StdErrors, information: ClassInformation, problem: &Problem) -> Self {
+    fn of_classes(kind: StdErrors, information: ClassInformation, problem: &Problem) -> Self {
         match kind {
             StdErrors::Cluster => Self::NeedsClassScores(information.into()),
             StdErrors::Classical | StdErrors::Hc1 => {
@@ -104,7 +112,7 @@ impl Inference {
         }
     }
 
-    pub fn of_joint(information: &JointInformation, problem: &Problem) -> Self {
+    fn of_joint(information: &JointInformation, problem: &Problem) -> Self {
         let JointInformation { inverse, structure, layout, lost, dispersion } = information;
         let known = variances::known((inverse, structure, lost), false, layout);
         let mut inferred = of_rows(
@@ -278,9 +286,15 @@ fn of_clusters(
     let (covariance, counts) = clusters::covariance(bread, scores, correction, problem.watch);
     (measures.std_errors, measures.clusters) = (StdErrors::Cluster, counts);
     let (mut std_errors, plain) = (vec![None; count], covariance.about_zero());
-    known.iter().enumerate().for_each(|(place, &at)| {
-        std_errors[at] = Some(plain.get(place, place).sqrt()).filter(|it| it.is_finite())
-    });
+    // A term that lies within one cluster has a score of 0 there at the optimum. Its variance is then only what the
+    // tolerance and rounding have left, and says nothing of its error.
+    let least = problem.tolerance.powi(2).max(covariance::ROUNDING)
+        * measures.pearson_dispersion.unwrap_or(problem.moments.mean_weight());
+    for ((place, &at), classical) in known.iter().enumerate().zip(bread.variances(problem.watch)) {
+        let is_told = covariance.get(place, place) >= least * classical;
+        std_errors[at] =
+            Some(plain.get(place, place).sqrt()).filter(|it| is_told && it.is_finite());
+    }
     Inferred {
         std_errors,
         covariance: (known.len() <= MOST_COVARIED).then_some((known, covariance)),

@@ -63,8 +63,10 @@ pub(crate) fn publish_at(
     check_replacing(model, "json", &["{"])?;
     history.iter().try_for_each(HistoryDir::claim)?;
     keep_later_model(model)?.into_iter().for_each(|it| on_event(it.into()));
-    if let Some(live) =
-        read_model(model).ok().map(|it| it.0.response).filter(|it| !it.has_same_link(&response))
+    if let Some(live) = read_model(model)
+        .ok()
+        .map(|it| it.0.response)
+        .filter(|it| !it.predicts_same_quantity(&response))
     {
         on_event(
             WarningCode::ModelsDiffer

@@ -14,7 +14,9 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReader;
 use super::cluster::{self, Ask, Asking, Cluster};
 use super::train::{engine, open_plainly, train};
 use crate::error::Result;
-use crate::exec::{Allowance, Backend, Caller, Data, Reply, Reserved, Scoring, Threads, Validated};
+use crate::exec::{
+    Allowance, Backend, Caller, Data, Reply, Reserved, Threads, Validated, ValidationRequest,
+};
 use crate::fit::{Engine, State};
 use crate::loss::Family;
 use crate::model::Fitted;
@@ -121,7 +123,7 @@ impl Backend for Counting<'_> {
 
     fn validate(
         &self,
-        asked: Scoring,
+        asked: ValidationRequest,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 
 use crate::error::{Error, Result};
 use crate::event::Event;
-use crate::model::Standing;
+use crate::model::KnownWarnings;
 use crate::spec::WarningRules;
 use crate::warning::{Memory, Warning};
 
@@ -19,7 +19,7 @@ pub struct Warnings {
 #[derive(Default)]
 struct Heard {
     /// What the live model remembers.
-    before: Standing,
+    before: KnownWarnings,
     /// Every warning so far, and whether it was given as one.
     all: Vec<(Warning, bool)>,
     /// How many came before the files were first opened.
@@ -32,7 +32,7 @@ impl Warnings {
     }
 
     /// From now on, makes notes of what was so when the live model was trained.
-    pub fn recall(&self, before: &Standing) {
+    pub fn recall(&self, before: &KnownWarnings) {
         self.heard.borrow_mut().before.clone_from(before);
     }
 
@@ -77,8 +77,8 @@ impl Warnings {
     }
 
     /// Returns what tonight's model is to remember.
-    pub fn standing(&self, is_gated: bool) -> Standing {
-        let mut standing = Standing::new();
+    pub fn standing(&self, is_gated: bool) -> KnownWarnings {
+        let mut standing = KnownWarnings::new();
         for (Warning { code, subjects, share, .. }, _) in &self.heard.borrow().all {
             if code.memory() == Memory::Always || (code.memory() == Memory::UnderGate && is_gated) {
                 let shares = subjects.iter().map(|it| (it.clone(), *share));

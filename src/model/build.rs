@@ -145,7 +145,7 @@ impl Fitted {
             + self.posterior.as_ref().map_or(0, |it| it.past.bytes())
     }
 
-    pub fn is_finite(&self) -> bool {
+    pub fn is_sound(&self) -> bool {
         self.estimates().all(|(_, estimate, _)| estimate.estimate.is_finite())
             && self.has_sound_members()
             && self.intercept.is_none_or(|it| it.estimate.is_finite())

@@ -104,7 +104,7 @@ impl Fitted {
         let olds: HashMap<_, _> = old.features.iter().map(|it| (&it.name, it)).collect();
         let pairs = new.features.iter().filter_map(|it| Some((*olds.get(&it.name)?, it)));
         let pairs = Vec::from_iter(pairs.filter(|(old, new)| old.identity() == new.identity()));
-        let is_alike = old.response.has_same_link(&new.response);
+        let is_alike = old.response.predicts_same_quantity(&new.response);
         let [was, is] = [&old, &new].map(|fit| fit.response.describe());
         let mut changes = if new.classes().is_empty() { changes(&old, &new) } else { Vec::new() };
 

@@ -42,7 +42,7 @@ pub(crate) use scores::{LabelType, Scores, probability_name};
 use serde::{Deserialize, Serialize};
 pub use shrunk::{AbsorbedSummary, HashedSummary, ShrunkSummary};
 pub use summary::{Coefficient, GroupSummary, Summary};
-pub use vetting::{Standing, Standout, Vetting};
+pub use vetting::{KnownWarnings, Standout, Vetting};
 
 use crate::design::Absorbed;
 use crate::design::Table;

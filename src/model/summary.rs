@@ -21,6 +21,7 @@ pub struct Summary {
     /// The name of the family, such as `gaussian` or `poisson`.
     pub family: String,
     #[serde(skip)]
+    #[cfg_attr(not(feature = "cli"), expect(dead_code))]
     pub(crate) loss: Loss,
     /// The variance power, if the family is `tweedie`.
     #[serde(skip_serializing_if = "Option::is_none")]

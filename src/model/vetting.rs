@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::stats::ColumnProfile;
 
 /// For each code of warning, the columns or coefficients that it was about, each with its share of the rows.
-pub type Standing = BTreeMap<String, BTreeMap<String, f64>>;
+pub type KnownWarnings = BTreeMap<String, BTreeMap<String, f64>>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vetting {
-    pub warnings: Standing,
+    pub warnings: KnownWarnings,
     /// Whether the gate checked the data.
     pub is_checked: bool,
     /// The findings that this model was made in spite of, each as its column and a hash of its file's contents.

@@ -66,7 +66,7 @@ enum LeftOut {
 }
 
 /// A Newton step from a point at which every row was summed.
-pub struct Estimate<'a> {
+pub struct NewtonStep<'a> {
     pub change: &'a [f64],
     /// How many standard errors the point is from the minimum of the quadratic model.
     pub distance: f64,
@@ -134,7 +134,7 @@ impl Convergence {
     /// the tolerance itself. Returns the verdict that then holds.
     pub fn tighten(
         &mut self,
-        estimate: &Estimate,
+        estimate: &NewtonStep,
         sums: &Sums,
         problem: &Problem,
     ) -> Option<Verdict> {
@@ -149,7 +149,7 @@ impl Convergence {
         Some(self.judge(estimate, sums, problem))
     }
 
-    pub fn judge(&mut self, estimate: &Estimate, sums: &Sums, problem: &Problem) -> Verdict {
+    pub fn judge(&mut self, estimate: &NewtonStep, sums: &Sums, problem: &Problem) -> Verdict {
         if self.is_closing {
             // A stride also holds the moves of sound rows. If it has left those out, the sums are not the fit's.
             let omitted = sums.probe.omitted;
@@ -160,7 +160,7 @@ impl Convergence {
             }
             return Verdict::Converged;
         }
-        let (&Estimate { change, distance, error }, tolerance) =
+        let (&NewtonStep { change, distance, error }, tolerance) =
             (estimate, self.loose_tolerance(problem));
         match (self.omitting(), self.left_out) {
             (Some(_), LeftOut::AWall(passes @ 1..)) => self.left_out = LeftOut::AWall(passes - 1),

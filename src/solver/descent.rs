@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::convergence::{Convergence, Estimate, Verdict};
+use super::convergence::{Convergence, NewtonStep, Verdict};
 
 use super::hessian::{Hessian, Step};
 use super::identification::{Identification, Settling};
@@ -196,7 +196,7 @@ impl Descent {
         };
         // An old Hessian may hold curvature that the rows have since lost.
         let estimate =
-            Estimate { change: &step.change, distance: distance * staleness.sqrt(), error };
+            NewtonStep { change: &step.change, distance: distance * staleness.sqrt(), error };
         let verdict =
             self.identification.judge(&mut self.convergence, (hessian, &estimate), sums, problem);
         if !verdict.takes_step() {

@@ -10,14 +10,14 @@ use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
 
-use super::convergence::{Convergence, Estimate};
+use super::convergence::{Convergence, NewtonStep};
 use super::hessian::Hessian;
 use super::penalty::{ElasticNet, soft_threshold};
 use super::scaling::Scaling;
 use super::structure::Structure;
 use super::{
-    Coefficients, Coverage, Diverged, Feeding, Objective, Problem, Setting, Share, Solution,
-    Solver, Span, Uptake, rate,
+    Coefficients, Coverage, Diverged, Feeding, Objective, Problem, Share, Solution, Solver,
+    SolverConfig, Span, Uptake, rate,
 };
 use crate::design::{self, CONSTANT, Layout, Rows};
 use crate::linalg::{add_scaled, dot};
@@ -112,7 +112,7 @@ struct Observation<'a> {
 }
 
 impl Gd {
-    pub fn new(objective: Objective, updates: Updates, setting: &Setting) -> Self {
+    pub fn new(objective: Objective, updates: Updates, setting: &SolverConfig) -> Self {
         Self {
             objective,
             updates,
@@ -179,7 +179,7 @@ impl Gd {
         // The Newton step only tests the fit, and is not taken.
         let step = hessian.step(&request.coef, &sums.totals.gradient, problem.watch);
         let distance = hessian.distance(&request.coef, &sums, &step, problem);
-        let estimate = Estimate { change: &step.change, distance, error: 1.0 };
+        let estimate = NewtonStep { change: &step.change, distance, error: 1.0 };
         self.converged =
             self.convergence.judge(&estimate, &sums, problem).is_converged() && step.is_whole;
         self.convergence.expect(step.change, step.decrement, distance, problem);

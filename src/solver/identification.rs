@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::convergence::{Convergence, Estimate, Verdict};
+use super::convergence::{Convergence, NewtonStep, Verdict};
 use super::damping::damping;
 use super::hessian::Hessian;
 use super::separation::{Separation, flat_terms};
@@ -184,7 +184,7 @@ impl Identification {
     pub fn judge(
         &mut self,
         convergence: &mut Convergence,
-        (hessian, estimate): (&Hessian, &Estimate),
+        (hessian, estimate): (&Hessian, &NewtonStep),
         sums: &Sums,
         problem: &Problem,
     ) -> Verdict {

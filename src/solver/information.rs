@@ -100,3 +100,12 @@ pub(super) fn with_levels(layout: &Layout, counts: impl Iterator<Item = usize>) 
     }
     layout
 }
+
+/// The information of any kind of fit.
+pub enum AnyInformation {
+    Plain(Information),
+    /// That of a multinomial.
+    Classes(ClassInformation),
+    /// That of a fit with shrunk columns.
+    Joint(JointInformation),
+}

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::hashed::FittedWeights;
-use super::{ClassSolution, Information, JointInformation, Problem};
+use super::{AnyInformation, ClassSolution, Problem};
 use crate::design::{Coded, Layout, Table};
 use crate::error::{Error, ErrorKind, counted};
 use crate::linalg::{Gram, Nesting};
@@ -140,17 +140,7 @@ pub trait Solver {
     }
 
     /// Hands over what standard errors need, once the fit has converged, if they were wanted.
-    fn take_information(&mut self) -> Option<Information> {
-        None
-    }
-
-    /// Does the same for a multinomial.
-    fn take_class_information(&mut self) -> Option<super::ClassInformation> {
-        None
-    }
-
-    /// Does the same for a fit that has shrunk columns.
-    fn take_joint_information(&mut self) -> Option<JointInformation> {
+    fn take_information(&mut self) -> Option<AnyInformation> {
         None
     }
 }

@@ -12,7 +12,7 @@ const MOST_STEPS: usize = 100;
 /// A step goes this share of the way to the boundary.
 const NEARLY: f64 = 0.99;
 /// The shares of their residuals that the predictor's solve and the corrector's may leave.
-const ROUGHNESS: [f64; 2] = [1e-2, 1e-4];
+const SOLVE_TOLERANCES: [f64; 2] = [1e-2, 1e-4];
 
 /// A penalised coefficient's two parts, and the multiplier's distance from each end of its range.
 #[derive(Clone, Copy)]
@@ -108,14 +108,16 @@ impl<'a> InteriorPoint<'a> {
         let now = gap(self.splits.iter().copied());
 
         let to_zero = Vec::from_iter(self.splits.iter().map(|it| it.products().map(|it| -it)));
-        let (_, predicted, length) = self.direction(&inverse, &residual, &to_zero, ROUGHNESS[0]);
+        let (_, predicted, length) =
+            self.direction(&inverse, &residual, &to_zero, SOLVE_TOLERANCES[0]);
         let left = gap(self.splits.iter().zip(&predicted).map(|(it, by)| it.moved(by, length)));
         let aim = (left / now).powi(3).min(1.0) * now / (2 * self.splits.len()) as f64;
         let corrected = |(wanted, by): (&[f64; 2], &Split)| {
             [0, 1].map(|at| wanted[at] + aim - length * by.products()[at])
         };
         let wanted = Vec::from_iter(to_zero.iter().zip(&predicted).map(corrected));
-        let (change, moves, length) = self.direction(&inverse, &residual, &wanted, ROUGHNESS[1]);
+        let (change, moves, length) =
+            self.direction(&inverse, &residual, &wanted, SOLVE_TOLERANCES[1]);
         let is_sound = length > 0.0 && change.iter().all(|it| it.is_finite());
         if is_sound {
             add_scaled(&mut self.coef, length, &change);

@@ -11,12 +11,12 @@ use crate::design::Layout;
 use crate::linalg::{Effort, Inverse, System, Watch, add_scaled, difference, dot};
 
 /// The diagonal is raised by this share of itself, so that collinear columns can all be active.
-pub const FLATNESS: f64 = 1e-10;
+pub const DIAGONAL_JITTER: f64 = 1e-10;
 /// A coefficient leaves 0 only if its gradient exceeds its penalty by this share. Collinear columns
 /// often tie.
 const TIE: f64 = 1e-8;
 /// Each solve may leave this share of its residual, and is repeated once the signs hold.
-const ROUGHNESS: f64 = 1e-6;
+const SOLVE_TOLERANCE: f64 = 1e-6;
 const MOST_REFINEMENTS: usize = 8;
 /// The Gram matrix can't show a curvature that is less than this share of its diagonal.
 const LEAST_CURVATURE: f64 = 1e-15;
@@ -109,7 +109,7 @@ impl Lasso<'_> {
     pub fn ridge(&self, term: usize) -> f64 {
         self.penalty.terms[term].l2
             + self.damping[term]
-            + FLATNESS * self.system.gram.get(term, term)
+            + DIAGONAL_JITTER * self.system.gram.get(term, term)
     }
 
     /// Returns the minimum, if corrections to the signs of `coef` lead there without stalling.
@@ -151,7 +151,7 @@ impl Lasso<'_> {
             }
             let uphill =
                 Vec::from_iter((0..coef.len()).map(|it| gradient[it] + nets[it].l1 * signs[it]));
-            let step = inverse.solve_roughly(&uphill, ROUGHNESS, self.watch);
+            let step = inverse.solve_roughly(&uphill, SOLVE_TOLERANCE, self.watch);
             let slope = dot(&uphill, &step.x);
             if !step.is_whole || !slope.is_finite() {
                 return None;

@@ -51,7 +51,9 @@ use gd::Gd;
 use hashed::Hashed;
 pub use hashed::{FittedPrior, MOST_LEVELS_FOR_ERRORS, MOST_NAMED_LEVELS};
 pub use hessian::inverse_form;
-pub use information::{Absorption, ClassInformation, Information, JointInformation, Sandwich};
+pub use information::{
+    Absorption, AnyInformation, ClassInformation, Information, JointInformation, Sandwich,
+};
 pub use interface::{
     Abilities, Coefficients, Coverage, Diverged, Feeding, Quadratic, Share, Solution, Solver, Span,
     Uptake,
@@ -81,7 +83,7 @@ pub enum Method {
 
 /// Everything that a solver is built from, besides its objective.
 #[derive(Clone, Copy, Debug)]
-pub struct Setting {
+pub struct SolverConfig {
     pub abilities: Abilities,
     /// The size of the hash table in bits, if any column is hashed.
     pub hash_bits: Option<u32>,
@@ -119,7 +121,7 @@ pub enum AnySolver {
 }
 
 impl AnySolver {
-    pub fn new(method: Method, objective: Objective, setting: &Setting) -> Self {
+    pub fn new(method: Method, objective: Objective, setting: &SolverConfig) -> Self {
         match (method, setting.hash_bits) {
             _ if objective.loss.has_classes() => {
                 Self::Multinomial(Multinomial::new(objective, setting).into())

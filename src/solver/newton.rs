@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 use super::convergence::moves;
 use super::descent::Descent;
 use super::hessian::{Hessian, Step};
+use super::start::LEAST_LOSS_LEFT;
 
 use super::null_model::NullModel;
 use super::separation::flat_terms;
 use super::start::Start;
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, Information, Objective, Problem, Quadratic,
-    Setting, Share, Solution, Solver, Span, Uptake, precise,
+    Abilities, AnyInformation, Coefficients, Coverage, Diverged, Information, Objective, Problem,
+    Quadratic, Share, Solution, Solver, SolverConfig, Span, Uptake, precise,
 };
 use crate::design::Layout;
 use crate::linalg::{Effort, dot};
@@ -29,8 +30,6 @@ const MOST_INFLATION: f64 = 1e7;
 /// Least squares with at most this many rows × terms² is solved in double-double arithmetic, as
 /// that takes no time.
 const SMALL: u64 = 1 << 26;
-/// Subtracting the decrement from the deviance costs digits if it leaves less than this share.
-const LEAST_LOSS_LEFT: f64 = 1e-6;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Newton {
@@ -72,8 +71,8 @@ struct Passes {
 }
 
 impl Newton {
-    pub fn new(objective: Objective, setting: &Setting) -> Self {
-        let &Setting { abilities, information, .. } = setting;
+    pub fn new(objective: Objective, setting: &SolverConfig) -> Self {
+        let &SolverConfig { abilities, information, .. } = setting;
         let phase = match setting.is_unsampled {
             true if objective.loss.is_least_squares() => NewtonPhase::Unstarted,
             true => NewtonPhase::Starting(Start::surveying().into()),
@@ -223,9 +222,9 @@ impl Solver for Newton {
         }
     }
 
-    fn take_information(&mut self) -> Option<Information> {
+    fn take_information(&mut self) -> Option<AnyInformation> {
         let NewtonPhase::Passing(passes) = &mut self.phase else { return None };
-        passes.information.take()
+        passes.information.take().map(AnyInformation::Plain)
     }
 }
 

@@ -19,7 +19,7 @@ use crate::stats::{Moment, Sums};
 /// any step's reach.
 const HIDDEN: f64 = 300.0;
 /// A term is involved in a flat direction if its scaled part is more than this.
-const LEAST_PART: f64 = 1e-4;
+pub const LEAST_PART: f64 = 1e-4;
 
 /// Returns each separated level's term, with 1 if its targets are at the upper end of the range or
 /// −1 if at the lower.

@@ -17,8 +17,8 @@ use super::start::{Start, thinning, thinning_noise};
 use super::vector::Vector;
 use super::working_set::{self, WorkingSet};
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Quadratic, Setting, Share,
-    Solution, Solver, Span, Uptake,
+    Abilities, Coefficients, Coverage, Diverged, Objective, Problem, Quadratic, Share, Solution,
+    Solver, SolverConfig, Span, Uptake,
 };
 use crate::design::Layout;
 use crate::linalg::{Effort, Gram};
@@ -92,9 +92,9 @@ pub struct Sgd {
 }
 
 impl Sgd {
-    pub fn new(objective: Objective, setting: &Setting) -> Self {
+    pub fn new(objective: Objective, setting: &SolverConfig) -> Self {
         let phase = SgdPhase::Starting(Box::default());
-        let &Setting { abilities, has_one_epoch, .. } = setting;
+        let &SolverConfig { abilities, has_one_epoch, .. } = setting;
         Self {
             objective,
             abilities,

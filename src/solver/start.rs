@@ -38,12 +38,12 @@ const MOST_LOG_DRIFT: f64 = 30.0;
 /// A mini-batch is of no use if it has this many times the deviance of all the rows before it.
 const DROWNING: f64 = 1e4;
 /// A deviance that steps have cut to under this share has lost too many digits to be used.
-const LEAST_LOSS_LEFT: f64 = 1e-6;
+pub const LEAST_LOSS_LEFT: f64 = 1e-6;
 const MOST_SAMPLE_PASSES: u32 = 30;
 /// The sample's fit is good enough once a step starts within this many of its standard errors.
 const SAMPLE_TOLERANCE: f64 = 5.0;
 /// The prior's precision for a standardised numeric column, relative to that for a level.
-const NUMERIC_PRIOR: f64 = 0.01;
+pub const NUMERIC_PRIOR: f64 = 0.01;
 /// Many numeric columns overfit the first rows, whose gradients then mislead for the rest of the
 /// epoch. So in epoch 1 their prior's precision grows as the square of their count, and is 1 at
 /// this count.

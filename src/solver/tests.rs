@@ -34,7 +34,7 @@ fn solve(method: Method, objective: Objective, target: &[f64]) -> Vec<f64> {
         rows: ROWS as u64,
         keeps_sums: false,
     };
-    let setting = Setting {
+    let setting = SolverConfig {
         has_one_epoch: false,
         is_unsampled: false,
         abilities,

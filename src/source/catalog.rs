@@ -78,6 +78,8 @@ pub struct Catalog {
     /// The `handed_on` columns that the job receives, followed by those that the filters read.
     pub(super) columns: Vec<Wanted>,
     pub(super) handed_on: usize,
+    /// The columns that are copied to an output, in which a word such as `NA` is kept as it was written.
+    pub verbatim: Range<usize>,
     pub filters: Filters,
     pub(super) spill: Option<Spill>,
     pub reading: Reading,
@@ -131,6 +133,7 @@ impl Catalog {
             room: access.machine.room(),
             columns: wanted,
             handed_on: columns.len(),
+            verbatim: 0..0,
             filters: lake.filters.clone(),
             spill: None,
             reading: Reading { batch_rows, map_files: access.machine.maps_files },

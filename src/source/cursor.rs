@@ -185,7 +185,8 @@ impl Cursor {
             let expected = (stream.rows.end - rows.start).min(catalog.reading.batch_rows as u64);
             let columns = decoding(source.found(), || match stream.batches.next().transpose()? {
                 Some(batch) if batch.num_rows() as u64 == expected => {
-                    current.projection.columns(&batch)
+                    let columns = current.projection.columns(&batch)?;
+                    current.projection.blank_out(columns, source.null_words(), &catalog.verbatim)
                 }
                 _ => Err("it does not hold the rows that its footer declares".into()),
             });

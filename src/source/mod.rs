@@ -89,6 +89,7 @@ pub struct Host {
     pub deadline: Option<Instant>,
     pub stdin: stdin::Stdin,
     /// Whether the files in question are outputs.
+    #[cfg_attr(not(feature = "s3"), expect(dead_code))]
     pub writes: bool,
 }
 

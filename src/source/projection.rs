@@ -1,5 +1,6 @@
 //! Mapping the columns that a job reads to their sources in one file.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, DictionaryArray, Int32Array, NullArray, RecordBatch, new_null_array};
@@ -11,7 +12,7 @@ use rustc_hash::FxHashMap;
 use super::folders::Folder;
 use super::nodes::{Node, nodes, pick};
 use super::tables::{Conversion, Source};
-use super::{Decoded, Found, Lake};
+use super::{Decoded, Found, Lake, NullWords};
 use crate::error::Result;
 
 /// One of the columns that a job reads.
@@ -115,6 +116,25 @@ impl Projection {
             Origin::Absent => Ok(Arc::new(NullArray::new(batch.num_rows())) as ArrayRef),
         };
         self.origins.iter().map(column).collect()
+    }
+
+    /// Puts nulls in the job's `columns` for the `null_words` of each stored column of a CSV file, except in those that are `verbatim`.
+    pub fn blank_out(
+        &self,
+        mut columns: Vec<ArrayRef>,
+        null_words: &[NullWords],
+        verbatim: &Range<usize>,
+    ) -> Decoded<Vec<ArrayRef>> {
+        for (place, origin) in
+            self.origins.iter().enumerate().filter(|it| !verbatim.contains(&it.0))
+        {
+            if let Origin::Stored(at, _) = origin
+                && let Some(words) = null_words.get(*at)
+            {
+                columns[place] = words.blank_out(&columns[place])?;
+            }
+        }
+        Ok(columns)
     }
 }
 

@@ -19,6 +19,12 @@ fn refuse(problem: impl std::fmt::Display) -> Result<()> {
     Err(Error::new(ErrorKind::Options, problem))
 }
 
+/// Refuses the first of the `conflicts` that is given. Each is a flag, and whether it is.
+fn refuse_any(conflicts: &[(&str, bool)], with: &str) -> Result<()> {
+    let given = conflicts.iter().find(|it| it.1);
+    given.map_or(Ok(()), |(flag, _)| refuse(format!("{flag} does not go with {with}")))
+}
+
 impl TrainOptions {
     pub(super) fn check(&self) -> Result<()> {
         self.check_columns()?;
@@ -77,12 +83,10 @@ impl TrainOptions {
             (&named, loss.has_classes(), &of_classes),
             ("--by", self.by.is_some(), &of_groups),
         ];
-        for (name, _, conflicts) in rules.into_iter().filter(|it| it.1) {
-            if let Some((flag, _)) = conflicts.iter().find(|it| it.1) {
-                return refuse(format!("{flag} does not go with {name}"));
-            }
-        }
-        Ok(())
+        rules
+            .into_iter()
+            .filter(|it| it.1)
+            .try_for_each(|(name, _, conflicts)| refuse_any(conflicts, name))
     }
 
     /// Returns the options that leave no optimum of the plain likelihood, or only sums of it, each with whether it is given.
@@ -109,16 +113,24 @@ impl TrainOptions {
             [] => Ok(()),
             [a, b] if a == b => refuse(format!("--cluster names {a:?} twice")),
             [_, _, _, ..] => refuse("--cluster takes one column or two"),
-            _ => self
-                .without_plain_rows()
-                .into_iter()
-                .chain(own)
-                .find(|it| it.1)
-                .map_or(Ok(()), |it| refuse(format!("{} does not go with --cluster", it.0))),
+            _ => refuse_any(&[&self.without_plain_rows()[..], &own].concat(), "--cluster"),
         }
     }
 
-    pub(super) fn check_absorbed(&self, formula: &Formula) -> Result<()> {
+    /// Refuses the options that some term of the formula does not go with.
+    pub(super) fn check_formula(&self, formula: &Formula) -> Result<()> {
+        if formula.has_shrunk() {
+            self.check_shrunk()?;
+        }
+        if self.solver == Solver::Gd && formula.has_splines() {
+            return refuse(
+                "--solver gd does not go with s(), whose smoothness the other solvers choose",
+            );
+        }
+        if formula.has_absorbed() { self.check_absorbed(formula) } else { Ok(()) }
+    }
+
+    fn check_absorbed(&self, formula: &Formula) -> Result<()> {
         let loss = self.loss();
         if !loss.is_least_squares() && !loss.link().is_multiplicative() {
             return refuse(format!(
@@ -129,11 +141,10 @@ impl TrainOptions {
         let own = [
             ("--warm-start", self.warm_start.is_some()),
             ("--text", !self.text.is_empty()),
-            ("s()", formula.mentions.iter().any(|it| it.value.is_spline())),
+            ("s()", formula.has_splines()),
             ("a shrunk effect", formula.has_shrunk()),
         ];
-        let conflict = self.without_plain_rows().into_iter().chain(own).find(|it| it.1);
-        conflict.map_or(Ok(()), |it| refuse(format!("{} does not go with absorbed effects", it.0)))
+        refuse_any(&[&self.without_plain_rows()[..], &own].concat(), "absorbed effects")
     }
 
     fn check_update(&self) -> Result<()> {
@@ -151,16 +162,21 @@ impl TrainOptions {
             ("--max-steps", self.max_steps.is_some()),
             ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
         ];
-        match (&self.update, conflicts.into_iter().find(|it| it.1)) {
-            (None, _) if self.discount != 1.0 => refuse("--discount needs --update"),
-            (Some(_), Some((flag, _))) => refuse(format!("{flag} does not go with --update")),
-            _ => Ok(()),
+        match self.update {
+            Some(_) => refuse_any(&conflicts, "--update"),
+            None if self.discount != 1.0 => refuse("--discount needs --update"),
+            None => Ok(()),
         }
     }
 
     /// Returns where a checkpoint would be, whether or not this run takes any.
-    pub(crate) fn checkpoint_place(&self) -> Option<PathBuf> {
+    pub(super) fn checkpoint_place(&self) -> Option<PathBuf> {
         self.checkpoints.path.clone().or_else(|| Some(beside(self.model.as_ref()?, "checkpoint")))
+    }
+
+    /// Returns where this run's checkpoints go, if it takes any.
+    pub(crate) fn checkpoint_in_use(&self) -> Option<PathBuf> {
+        self.checkpoint_place().filter(|_| self.checkpoints.enabled)
     }
 
     fn check_columns(&self) -> Result<()> {
@@ -283,7 +299,7 @@ impl TrainOptions {
     }
 
     /// Refuses what does not go with shrunk effects in a formula.
-    pub(super) fn check_shrunk(&self) -> Result<()> {
+    fn check_shrunk(&self) -> Result<()> {
         let conflicts = [
             ("--solver gd", self.solver == Solver::Gd),
             ("--cache", self.cache.is_some()),
@@ -291,21 +307,7 @@ impl TrainOptions {
             ("--std-errors hc1", self.std_errors == StdErrors::Hc1),
             ("--cluster", !self.cluster.is_empty()),
         ];
-        match conflicts.into_iter().find(|it| it.1) {
-            Some((flag, _)) => {
-                refuse(format!("{flag} does not go with shrunk effects, such as (1 | id)"))
-            }
-            None => Ok(()),
-        }
-    }
-
-    pub(super) fn check_splines(&self, formula: &Formula) -> Result<()> {
-        match self.solver == Solver::Gd && formula.mentions.iter().any(|it| it.value.is_spline()) {
-            true => refuse(
-                "--solver gd does not go with s(), whose smoothness the other solvers choose",
-            ),
-            false => Ok(()),
-        }
+        refuse_any(&conflicts, "shrunk effects, such as (1 | id)")
     }
 
     fn check_retraining(&self) -> Result<()> {
@@ -339,9 +341,7 @@ impl TrainOptions {
                 "--holdout must be a fraction below 1, such as 0.1, not {share}"
             ));
         }
-        if self.checkpoints.max_time.is_some()
-            && !(self.checkpoints.enabled && self.checkpoint_place().is_some())
-        {
+        if self.checkpoints.max_time.is_some() && self.checkpoint_in_use().is_none() {
             return refuse(
                 "--max-time needs a checkpoint to go on from; give --model or --checkpoint",
             );

@@ -1,7 +1,7 @@
 //! The public options, and the specifications that they are resolved into.
 //!
 //! A job resolves its options once, at its start. A specification is valid, has its defaults filled
-//! in and its formula and filters parsed, and can be serialised. No other module reads the options.
+//! in, and has its formula and filters parsed. Only a job reads the options themselves.
 
 mod check;
 mod input;

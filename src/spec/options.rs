@@ -325,3 +325,10 @@ impl TrainOptions {
         Self { formula: Some(formula.into()), ..Self::new(inputs, "") }
     }
 }
+
+impl BatchSize {
+    /// Returns the number of rows, unless it is all of them.
+    pub(super) fn rows(self) -> Option<NonZeroU64> {
+        if let Self::Rows(rows) = self { Some(rows) } else { None }
+    }
+}

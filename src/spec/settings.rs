@@ -100,10 +100,7 @@ pub fn settings(options: &TrainOptions, tolerance: f64, cache_tolerance: f64) ->
     } = input;
     let CsvOptions { delimiter, decimal, encoding, quoting, header_line, null: nulls, date_format } =
         csv;
-    let batch_rows = match batch_size {
-        Some(BatchSize::Rows(rows)) => Some(rows),
-        Some(BatchSize::Full) | None => None,
-    };
+    let batch_rows = batch_size.and_then(BatchSize::rows);
     let all = [
         ("--target", json!(target)),
         ("--formula", json!(formula)),

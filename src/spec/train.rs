@@ -25,7 +25,7 @@ const NEWTON_TOLERANCE: f64 = 1e-6;
 /// The ridge of a fit that is to choose its penalty, until it has seen some rows.
 const FIRST_RIDGE: f64 = 1e-6;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct TrainSpec {
     pub inputs: Vec<PathBuf>,
     /// The inputs whose rows are all for validation.
@@ -52,7 +52,7 @@ pub struct TrainSpec {
 }
 
 /// How columns become a target and features. Nothing here depends on the penalty.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct ColumnSpec {
     pub formula: Option<Formula>,
     /// The left side of the formula, or the column that was named.
@@ -80,7 +80,7 @@ pub struct ColumnSpec {
     pub hash_bits: u32,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct FoldSpec {
     pub count: usize,
     pub seed: u64,
@@ -100,27 +100,27 @@ pub struct FitSpec {
     pub std_errors: Option<StdErrors>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct RowOrder {
     pub seed: u64,
     pub shuffle: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct UpdateSpec {
     pub model: PathBuf,
     /// How much the earlier rows count.
     pub discount: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct CacheSpec {
     pub folder: PathBuf,
     /// How far, in standard errors, extrapolated sums may leave the fit from the exact one.
     pub tolerance: f64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Outputs {
     pub model: Option<PathBuf>,
     pub report: Option<PathBuf>,
@@ -136,28 +136,20 @@ impl TrainOptions {
     /// Makes the checks that need no data, parses the formula and the filters, and fills in the
     /// defaults.
     pub(crate) fn resolve(&self) -> Result<TrainSpec> {
-        let has_absorbed = self
-            .formula
-            .as_deref()
-            .is_some_and(|it| Formula::parse(it).is_ok_and(|it| it.has_absorbed()));
+        self.resolve_with(self.formula.as_deref().map(Formula::parse).transpose()?)
+    }
+
+    fn resolve_with(&self, formula: Option<Formula>) -> Result<TrainSpec> {
+        let has_absorbed = formula.as_ref().is_some_and(Formula::has_absorbed);
         let wants_errors =
             has_absorbed || !self.cluster.is_empty() || self.std_errors != StdErrors::Classical;
         if wants_errors && self.solver == Solver::Sgd && !self.names_solver {
-            return Self { solver: Solver::Newton, ..self.clone() }.resolve();
+            return Self { solver: Solver::Newton, ..self.clone() }.resolve_with(formula);
         }
         self.check()?;
-        let (columns, checkpoints) = (self.columns()?, &self.checkpoints);
-        let has_shrunk = columns.formula.as_ref().is_some_and(Formula::has_shrunk);
-        if has_shrunk {
-            self.check_shrunk()?;
-        }
-        columns.formula.iter().try_for_each(|it| self.check_splines(it))?;
-        columns
-            .formula
-            .iter()
-            .filter(|_| has_absorbed)
-            .try_for_each(|it| self.check_absorbed(it))?;
-        let fit = self.fit(has_shrunk, has_absorbed);
+        formula.iter().try_for_each(|it| self.check_formula(it))?;
+        let fit = self.fit(formula.as_ref().is_some_and(Formula::has_shrunk), has_absorbed);
+        let (columns, checkpoints) = (self.columns(formula), &self.checkpoints);
         // Sums of least squares move exactly, so there the tolerance is only for their rounding.
         let cache_tolerance = match fit.objective.loss.is_least_squares() {
             true => NEWTON_TOLERANCE,
@@ -193,7 +185,7 @@ impl TrainOptions {
                 model: self.model.clone(),
                 report: self.report.clone(),
                 history: self.history.clone().map(|it| (it, self.history_keep)),
-                checkpoint: self.checkpoint_place().filter(|_| checkpoints.enabled),
+                checkpoint: self.checkpoint_in_use(),
                 unused_checkpoint: self.checkpoint_place().filter(|_| !checkpoints.enabled),
             },
             checkpoint_every: checkpoints.every,
@@ -214,10 +206,9 @@ impl TrainOptions {
         (l1 || l2).then_some(Auto { l1, l2, given, folds })
     }
 
-    fn columns(&self) -> Result<ColumnSpec> {
-        let formula = self.formula.as_deref().map(Formula::parse).transpose()?;
+    fn columns(&self, formula: Option<Formula>) -> ColumnSpec {
         let named = || Expr::Column(self.target.clone());
-        Ok(ColumnSpec {
+        ColumnSpec {
             target: formula.as_ref().map_or_else(named, |it| it.target.clone()),
             may_hash: self.solver == Solver::Sgd
                 && self.by.is_none()
@@ -247,17 +238,14 @@ impl TrainOptions {
                     || self.max_levels != DEFAULT_MAX_LEVELS
                     || self.hash_bits != DEFAULT_HASH_BITS),
             hash_bits: self.hash_bits,
-        })
+        }
     }
 
     fn fit(&self, has_shrunk: bool, has_absorbed: bool) -> FitSpec {
         let &Self { l1, l2, standardize, learning_rate, schedule, decay, .. } = self;
         let penalty = self.auto().map_or(ElasticNet { l1, l2 }, |it| it.provisional(FIRST_RIDGE));
         let objective = Objective { loss: self.loss(), penalty, standardize };
-        let batch_rows = match self.batch_size {
-            Some(BatchSize::Rows(rows)) => Some(rows),
-            Some(BatchSize::Full) | None => None,
-        };
+        let batch_rows = self.batch_size.and_then(BatchSize::rows);
         let (method, tolerance) = match self.solver {
             // A group has few rows, and so no mini-batches. Its passes are those of the pooled fit.
             Solver::Sgd if self.by.is_some() || has_absorbed => (Method::Newton, DEFAULT_TOLERANCE),
@@ -308,6 +296,15 @@ impl ColumnSpec {
         self.features.is_none() && self.formula.as_ref().is_none_or(Formula::has_others)
     }
 
+    /// Returns the columns that have a role of their own, and so are not features by default.
+    pub fn with_roles(&self) -> impl Iterator<Item = &String> {
+        let single = [&self.weight, &self.offset, &self.exposure, &self.by].into_iter().flatten();
+        single
+            .chain(self.folds.iter().flat_map(|it| &it.by))
+            .chain(self.clusters.iter().filter(|it| !self.named().any(|named| named == *it)))
+            .chain(self.target.columns())
+    }
+
     /// Returns the columns that are features by name.
     pub fn named(&self) -> impl Iterator<Item = &String> {
         self.features.iter().flatten().chain(&self.categorical).chain(&self.text)
@@ -327,21 +324,5 @@ impl FitSpec {
             Method::Newton => Solver::Newton,
             Method::Gd(_) => Solver::Gd,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_specification_survives_being_serialised() {
-        let mut options = TrainOptions::with_formula(["lake"], "log(y) ~ a * C(b, ref='x')");
-        options.input.filter = Some("day >= '2026-01-01'".to_owned());
-        (options.solver, options.l2) = (Solver::Newton, 0.5);
-        let spec = options.resolve().unwrap();
-        assert_eq!((spec.fit.tolerance, spec.fit.std_errors), (1e-6, None));
-        let copy: TrainSpec = serde_json::from_str(&serde_json::to_string(&spec).unwrap()).unwrap();
-        assert_eq!(format!("{copy:?}"), format!("{spec:?}"));
     }
 }

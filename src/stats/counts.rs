@@ -17,11 +17,12 @@ pub struct Counts {
     pub zero_weight: u64,
     pub filtered: u64,
     /// Rows that absorbed effects fit perfectly. They are known only after the first pass.
-    #[serde(default)]
     pub singleton: u64,
     /// Last rows of CSV files that hold totals. They are in no chunk, and are counted at the end.
     #[serde(skip)]
     pub totals: u64,
+    /// The place of the first column with some text in neither of Unicode's normal forms, which not every export can match.
+    pub unnormalised: Option<usize>,
 }
 
 impl Counts {
@@ -37,6 +38,11 @@ impl Counts {
         self.zero_weight += other.zero_weight;
         self.filtered += other.filtered;
         self.singleton += other.singleton;
+        self.note_unnormalised(other.unnormalised);
+    }
+
+    pub fn note_unnormalised(&mut self, column: Option<usize>) {
+        self.unnormalised = self.unnormalised.into_iter().chain(column).min();
     }
 
     /// Returns the row count, report key and description of each reason that rows were skipped.

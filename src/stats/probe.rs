@@ -9,7 +9,7 @@ use crate::linalg::add_scaled;
 use crate::loss::{Loss, Outcomes, RowLosses};
 
 /// A curvature this small counts for nothing, whatever the row's values are.
-const SPENT: f64 = 1e-100;
+const NEGLIGIBLE_CURVATURE: f64 = 1e-100;
 /// A row is running away if a change has divided its loss by e to this power. A Newton step that such
 /// rows decide divides it by e.
 const RUNAWAY: f64 = 0.25;
@@ -112,11 +112,11 @@ impl Probe {
                 near[2] += 0.5 * weight * moved * moved * losses.curvature[row];
             }
             let Some(runs) = &runs else { continue };
-            let is_spent = losses.curvature[row] < SPENT || loss.is_outlier(eta, y);
+            let is_spent = losses.curvature[row] < NEGLIGIBLE_CURVATURE || loss.is_outlier(eta, y);
             let side = loss.separated_side(1.0, y).filter(|side| side * losses.slope[row] <= 0.0);
             let is_runaway = side.is_some_and(|side| {
                 let rate = loss.vanishing_rate(losses.slope[row], losses.curvature[row]);
-                side * runs[row] * rate > RUNAWAY || losses.slope[row].abs() < SPENT
+                side * runs[row] * rate > RUNAWAY || losses.slope[row].abs() < NEGLIGIBLE_CURVATURE
             });
             if is_runaway {
                 sums.omitted += weight * losses.deviance[row];

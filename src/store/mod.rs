@@ -17,9 +17,11 @@ pub use cache_dir::{CacheDir, Fetched};
 pub use checkpoint::{Checkpoint, CheckpointFile, Header, Loaded};
 pub use history::{HistoryDir, Run};
 pub use lock::Lock;
+#[cfg(feature = "cli")]
+pub use model::export;
 pub use model::{
-    bytes_to_load, export, keep_later_model, model_hash, model_text, parse_model, read_bytes,
-    read_model, stage_model,
+    bytes_to_load, keep_later_model, model_hash, model_text, parse_model, read_bytes, read_model,
+    stage_model,
 };
 pub use place::{Place, Store};
 pub use replacement::{Replacement, check_replacing, clear_leftovers, write_text};

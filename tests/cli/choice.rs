@@ -175,3 +175,13 @@ fn what_cannot_be_cross_validated_is_refused_by_name() {
     }
     scratch.train("data.parquet --l1 auto --fold-by fold --where fold=1").exits(1).says("no folds");
 }
+
+#[test]
+fn the_gate_does_not_take_the_column_of_the_folds_for_a_new_one() {
+    let scratch = Scratch::with_file(fixture("houses.parquet"));
+    let flags =
+        "--l2 auto --fold-by rooms --holdout 0.2 --max-loss-increase 0.02 --deny new_column";
+    for _ in 0..2 {
+        scratch.train(&format!("houses.parquet --target price {flags}")).exits(0);
+    }
+}

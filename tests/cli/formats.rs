@@ -96,8 +96,11 @@ fn no_released_fixture_has_changed() {
     let listed = fs::read_to_string(fixture("released.txt")).unwrap();
     let root = fixture("");
     let mut released = files_in(&root);
-    released
-        .retain(|(path, _)| path.strip_prefix(&root).unwrap().to_str().unwrap().contains("-v1"));
+    let is_versioned =
+        |name: &str| name.split("-v").skip(1).any(|it| it.starts_with(char::is_numeric));
+    released.retain(|(path, _)| {
+        is_versioned(path.strip_prefix(&root).unwrap().iter().next().unwrap().to_str().unwrap())
+    });
     for (path, bytes) in released {
         let name = path.strip_prefix(&root).unwrap().display();
         let line = format!("{:016x} {name}", XxHash3_64::oneshot(&bytes));
@@ -334,4 +337,56 @@ fn a_run_on_a_cache_of_another_version_gives_the_right_model_and_deletes_nothing
             fs::write(path, rewritten(&bytes, "streamfit-cache 9", |_| {})).unwrap();
         }
     }
+}
+
+/// Returns each kind of model that was released in format version 2, with its flags and its first predictions.
+fn version_2_runs() -> Vec<(String, String, Vec<f64>)> {
+    let runs: serde_json::Map<_, _> =
+        serde_json::from_slice(&fs::read(fixture("runs-v2.json")).unwrap()).unwrap();
+    let run = |(kind, run): (String, serde_json::Value)| {
+        let predictions = run["predictions"].as_array().unwrap().iter().map(number).collect();
+        (kind, run["flags"].as_str().unwrap().to_owned(), predictions)
+    };
+    runs.into_iter().map(run).collect()
+}
+
+/// Fails unless the last column that `predict` writes starts with these values.
+fn assert_predicts(scratch: &Scratch, expected: &[f64], relative: f64) {
+    let written =
+        scratch.run("predict houses.parquet --model model.json --output -").exits(0).stdout;
+    for (row, &expected) in expected.iter().enumerate() {
+        let last = written.lines().nth(1 + row).unwrap().rsplit(',').next().unwrap();
+        assert_close(last.parse().unwrap(), expected, relative);
+    }
+}
+
+#[test]
+fn version_2_models_predict_as_they_did() {
+    let scratch = houses();
+    for (kind, _, predictions) in version_2_runs() {
+        scratch.put("model.json", fs::read(fixture(&format!("model-v2-{kind}.json"))).unwrap());
+        assert_predicts(&scratch, &predictions, 1e-12);
+    }
+}
+
+#[test]
+fn version_2_checkpoints_go_on_from_their_first_epoch() {
+    for (kind, flags, predictions) in version_2_runs() {
+        let scratch = houses();
+        scratch.put(CHECKPOINT, fs::read(fixture(&format!("checkpoint-v2-{kind}"))).unwrap());
+        scratch.train(&format!("houses.parquet {flags}")).exits(0).says("after 1 epoch");
+        assert_predicts(&scratch, &predictions, 1e-3);
+    }
+}
+
+#[test]
+fn a_run_on_a_version_2_cache_gives_the_right_model() {
+    let scratch = houses();
+    for (path, bytes) in files_in(&fixture("cache-v2")) {
+        scratch.put(path.strip_prefix(fixture("")).unwrap().to_str().unwrap(), bytes);
+    }
+    let run =
+        scratch.train("houses.parquet --target price --solver newton --cache cache-v2").exits(0);
+    assert!(!run.stderr.contains("damaged"));
+    scratch.assert_estimates(&expected()["houses"]["estimates"], 1e-9);
 }

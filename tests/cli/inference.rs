@@ -239,3 +239,21 @@ fn evaluate_gives_each_values_totals_and_the_gini_index() {
     let under_lorenz = (0.5 * 4.0 + 0.25 * (4.0 + 8.0) + 0.25 * (8.0 + 18.0)) / 2.0 / 18.0;
     assert_close(number(&measures["gini"]), 1.0 - 2.0 * under_lorenz, 1e-9);
 }
+
+#[test]
+fn a_level_that_is_one_cluster_has_no_clustered_error() {
+    // Its residuals sum to 0 in that cluster, so the sandwich is 0 but for rounding.
+    let scratch = Scratch::with_file(fixture("policies.parquet"));
+    for family in ["gaussian", "poisson"] {
+        let flags = format!("policies.parquet --cluster region --family {family}");
+        scratch.train(&format!("{flags} --formula claims~region")).exits(0);
+        assert!(
+            scratch
+                .coefficients()
+                .iter()
+                .all(|it| it["std_error"].is_null() && it["p_value"].is_null())
+        );
+        scratch.train(&format!("{flags} --formula claims~region+age")).exits(0);
+        assert!(scratch.coefficients().iter().all(|it| number(&it["std_error"]) > 0.0));
+    }
+}

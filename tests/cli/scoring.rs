@@ -213,3 +213,13 @@ fn an_error_has_the_one_beneath_it_as_its_source() {
         std::io::ErrorKind::NotFound
     );
 }
+
+#[test]
+fn the_librarys_sql_is_the_commands() {
+    let scratch = Scratch::with_file(fixture("model-v1.json"));
+    let exported = scratch.run("export model-v1.json --format sql --output -").exits(0).stdout;
+    let model = streamfit::Model::load(scratch.path("model-v1.json")).unwrap();
+    model.save_sql(scratch.path("model.sql")).unwrap();
+    assert_eq!(model.to_sql().unwrap(), exported.trim_end());
+    assert_eq!(scratch.bytes("model.sql"), exported.as_bytes());
+}

@@ -287,3 +287,38 @@ fn a_boolean_label_is_the_same_in_any_spelling() {
         .says("2.parquet")
         .says("holds no text");
 }
+
+#[test]
+fn a_kept_word_stays_as_written_though_the_model_takes_it_for_null() {
+    let scratch = Scratch::new();
+    scratch.put("a.csv", "k,y\nNA,5\nDE,1\nFR,2\nDE,1\n");
+    scratch.train("a.csv --solver newton").exits(0);
+    assert!(scratch.names().contains(&"k[missing]".to_owned()));
+    scratch
+        .run("predict a.csv --model model.json --keep k --where «k is null» --output out.csv")
+        .exits(0);
+    let written = String::from_utf8(scratch.bytes("out.csv")).unwrap();
+    let (kept, prediction) = written.lines().nth(1).unwrap().split_once(',').unwrap();
+    assert_eq!((kept, written.lines().count()), ("NA", 2));
+    assert_close(prediction.parse().unwrap(), 5.0, 1e-9);
+}
+
+#[test]
+fn text_in_no_normal_form_is_exported_only_where_it_can_be_matched() {
+    let scratch = Scratch::new();
+    // The ohm sign composes to omega, and the other accent is decomposed.
+    for (level, status) in [("5 \u{2126}", 1), ("e\u{301}", 0)] {
+        scratch.put("a.csv", format!("x,unit,y\n1,{level},5\n2,V,1\n4,V,2\n3,{level},7\n"));
+        scratch.train("a.csv --solver newton").exits(0);
+        for flags in ["sql", "sql --dialect sqlite", "sql --dialect spark", "onnx"] {
+            let format = flags.split(' ').next().unwrap();
+            let run = scratch
+                .run(&format!("export model.json --output model.{format} --format {flags}"))
+                .exits(status);
+            assert_eq!(run.stderr.contains("\"unit\""), status == 1);
+        }
+        for flags in ["sql --dialect duckdb", "sql --dialect postgres", "table"] {
+            scratch.run(&format!("export model.json --output - --format {flags}")).exits(0);
+        }
+    }
+}

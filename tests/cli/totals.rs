@@ -1,4 +1,4 @@
-//! A spreadsheet's last row of totals.
+//! A spreadsheet's rows of totals.
 
 use crate::support::*;
 
@@ -111,4 +111,24 @@ fn figures_below_the_totals_are_an_error() {
         .exits(1)
         .says("line 12")
         .says("row of totals");
+}
+
+#[test]
+fn a_subtotal_is_refused_unless_a_filter_reads_its_label() {
+    let scratch = Scratch::new();
+    let section = |name: &str, rows: std::ops::Range<i32>| {
+        String::from_iter(rows.map(|x| format!("{name},{x},{}\n", 100 - 2 * x)))
+    };
+    let (east, north, west) =
+        (section("east", 1..3), section("north", 3..7), section("west", 7..20));
+    for label in ["Subtotal", "north Total", "TOTAL north"] {
+        // The first section is too short for its sum to tell.
+        scratch
+            .put("a.csv", format!("name,x,y\n{east}{label},3,194\n{north}{label},18,364\n{west}"));
+        scratch.train("a.csv --features x").exits(1).says("line 9").says("subtotal");
+        scratch.train(&format!("a.csv --features x --where «name != '{label}'»")).exits(0);
+        assert_all_close(&scratch.estimates(), &[100.0, -2.0]);
+    }
+    scratch.put("a.csv", format!("name,x,y\n{north}Total,7,86\n{west}"));
+    assert_eq!(scratch.train("a.csv --features x").exits(0).json()["rows_used"], 18);
 }

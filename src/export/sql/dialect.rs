@@ -16,6 +16,13 @@ pub enum Dialect {
 
 use Dialect::{Postgres, Spark, Sqlite};
 
+impl Dialect {
+    /// Returns whether the engine can put text in Unicode's composed form.
+    pub(crate) fn composes_text(self) -> bool {
+        Spelling(Some(self)).composed("").is_some()
+    }
+}
+
 /// With no dialect, it is what DuckDB and SQLite have in common.
 #[derive(Clone, Copy)]
 pub struct Spelling(pub Option<Dialect>);

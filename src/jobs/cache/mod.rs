@@ -17,7 +17,7 @@ use crate::design::WarmStart;
 use crate::error::{Result, counted};
 use crate::event::Observer;
 use crate::exec::{
-    Allowance, Backend, Caller, Chunk, Reply, Reserved, Scoring, Threads, Validated,
+    Allowance, Backend, Caller, Chunk, Reply, Reserved, Threads, Validated, ValidationRequest,
 };
 
 use crate::solver::{Abilities, Share};
@@ -115,7 +115,7 @@ impl Backend for Cache<'_> {
 
     fn validate(
         &self,
-        asked: Scoring,
+        asked: ValidationRequest,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {

@@ -6,7 +6,7 @@ use std::ops::ControlFlow;
 use super::messages::{Returned, Task};
 use super::{Cluster, executor};
 use crate::error::Result;
-use crate::exec::{Allowance, Backend, Caller, Reply, Scoring, Threads, Validated};
+use crate::exec::{Allowance, Backend, Caller, Reply, Threads, Validated, ValidationRequest};
 
 use crate::solver::{Abilities, Share};
 use crate::stats::{Query, RowSet};
@@ -67,7 +67,7 @@ impl Backend for Executors<'_> {
 
     fn validate(
         &self,
-        asked: Scoring,
+        asked: ValidationRequest,
         done: usize,
         take: &mut dyn FnMut(Validated) -> Result<ControlFlow<()>>,
     ) -> Result<()> {

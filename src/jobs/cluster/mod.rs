@@ -22,8 +22,8 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::Observer;
 use crate::exec::Threads;
 use crate::jobs::train::{self, Remote, Trained};
-use crate::source::{Frame, Host};
-use crate::spec::{Solver, StdErrors, TrainOptions, TrainSpec};
+use crate::source::Frame;
+use crate::spec::{Solver, TrainOptions, TrainSpec};
 
 /// A callback that runs [`answer`] on every part of the rows, and returns what [`merge`] makes of
 /// the answers.
@@ -122,36 +122,37 @@ fn check(spec: &TrainSpec) -> Result<()> {
 /// Trains on all the rows that `ask` reaches. `sample` is some of them, and is the only input.
 /// `frames` are any tables of validation rows.
 ///
-/// Unless the solver `is_chosen`, it is `newton`, or `sgd` if a column proves to need hashing.
+/// Unless the options name a solver, it is `newton`, or `sgd` if a column proves to need hashing.
 pub fn train(
     options: TrainOptions,
     mut frames: Vec<Arc<Frame>>,
-    is_chosen: bool,
+
     sample: Frame,
     ask: Ask,
     observer: Observer,
 ) -> Result<Trained> {
     let sample = Arc::new(sample);
     frames.push(sample.clone());
-    let host = Host { frames, stop: options.checkpoints.stop.clone(), ..Host::default() };
-    let solver =
-        if !is_chosen && options.text.is_empty() { Solver::Newton } else { options.solver };
+    let host = train::host(&options, frames);
+    let solver = if !options.names_solver && options.text.is_empty() {
+        Solver::Newton
+    } else {
+        options.solver
+    };
     let spec = TrainOptions { solver, ..options.clone() }.resolve()?;
     check(&spec)?;
 
     // A formula's columns are shrunk as they would be on one machine, by the solver that was given.
-    let as_given = TrainOptions { std_errors: StdErrors::default(), ..options.clone() };
+    let as_given = options.resolve()?;
     let route = Route::new(ask);
-    let data = train::open_plainly(&as_given.resolve()?, &host, Some(&route))?;
+    let data = train::open_plainly(&as_given, &host, Some(&route))?;
     let cluster = Cluster::new(route, data.recipe, spec.columns.max_levels)?;
     sample.stand_for(cluster.census.digest);
     let features = cluster.census.hashed().into_iter().map(|at| &cluster.recipe.features[at]);
     match features.into_iter().find(|it| !matches!(it.shrinks, Shrinks::Always | Shrinks::Absorbed))
     {
         None => train::run(&spec, &host, Some(&cluster), observer),
-        Some(_) if data.limits.hashes => {
-            train::run(&options.resolve()?, &host, Some(&cluster), observer)
-        }
+        Some(_) if data.limits.hashes => train::run(&as_given, &host, Some(&cluster), observer),
         Some(feature) => Err(data.limits.refuse(feature)),
     }
 }

@@ -116,7 +116,7 @@ impl Model {
         observer: Observer,
     ) -> Result<u64> {
         let path = &place.path;
-        let (catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
+        let (mut catalog, chunks) = job.open(&[path.to_owned()], skipped, observer)?;
         warnings.check()?;
         let scorer = &job.scorer;
         let own = OwnColumns::of_job(job, interval)?;
@@ -127,6 +127,7 @@ impl Model {
         }
 
         let kept = scorer.recipe.columns.len()..scorer.recipe.columns.len() + job.keep.len();
+        catalog.verbatim = kept.clone();
         // A dictionary's entries are written out for each row, so their total is not known.
         let least = |at| if catalog.data_type(at).is_primitive() { 0 } else { 256 * catalog.rows };
         let total_bytes = own.row_bytes(job.fit) * catalog.rows

@@ -19,7 +19,7 @@ use crate::store::{Checkpoint, CheckpointFile, Header, Loaded};
 pub type Resumable = Checkpoint<(u64, State, Option<Taken>)>;
 
 /// How a run begins.
-pub enum Start {
+pub enum Resumption {
     Fresh,
     /// There was a checkpoint, which is of no use for this reason.
     Discarded(String),
@@ -60,12 +60,12 @@ pub fn resume(
     (all, access): (Candidates, Access),
     skipped: &mut Skipped,
     observer: Observer,
-) -> Result<(Start, Selection)> {
+) -> Result<(Resumption, Selection)> {
     let Loaded { checkpoint, faults } = file.load(STATE_TAG)?;
     let start = match checkpoint.map(|it| (differs(&it.header, spec), it)) {
-        None if faults.is_empty() => Start::Fresh,
-        None => Start::discarded(faults.join(", and "), observer),
-        Some((Some(reason), _)) => Start::discarded(reason, observer),
+        None if faults.is_empty() => Resumption::Fresh,
+        None => Resumption::discarded(faults.join(", and "), observer),
+        Some((Some(reason), _)) => Resumption::discarded(reason, observer),
         Some((None, whole)) => {
             for fault in faults {
                 observer(
@@ -75,12 +75,12 @@ pub fn resume(
                 );
             }
             match select_again(&whole.header, spec, (all, access.clone()), skipped, observer)? {
-                Ok(selection) => return Ok((Start::Resumed(whole.into()), selection)),
+                Ok(selection) => return Ok((Resumption::Resumed(whole.into()), selection)),
                 Err(change) => {
                     observer(Event::Note(format!(
                         "{change} since the checkpoint; going on from its coefficients to the rows that are asked for now"
                     )));
-                    Start::Moved(whole.into())
+                    Resumption::Moved(whole.into())
                 }
             }
         }
@@ -104,7 +104,7 @@ pub fn has_features(Checkpoint { header, state }: &Resumable, features: &[Featur
     header.features.len() == features.len() && header.features.iter().zip(features).all(is_same)
 }
 
-impl Start {
+impl Resumption {
     pub fn checkpoint(&self) -> Option<&Resumable> {
         if let Self::Resumed(checkpoint) | Self::Moved(checkpoint) = self {
             Some(checkpoint)

@@ -36,7 +36,6 @@ pub fn min_validation_rows(spec: &TrainSpec, gate: Option<&Gate>) -> u64 {
 
 /// Loads the model that the run would replace. Failing to read it is an error only under the gate.
 pub fn existing(spec: &TrainSpec, place: Option<&Place>) -> Result<Option<Model>> {
-    let is_gated = spec.max_loss_increase.is_some();
     if min_validation_rows(spec, None) > 0 && !spec.validates() {
         return Err(Error::data(
             "there are no validation rows to judge the model on; give --holdout, --validate or --validate-where",
@@ -47,7 +46,7 @@ pub fn existing(spec: &TrainSpec, place: Option<&Place>) -> Result<Option<Model>
         return Ok(None);
     }
     match super::load(place, spec) {
-        Err(error) if is_gated => Err(error.with_postscript(NEXT_STEP)),
+        Err(error) if spec.max_loss_increase.is_some() => Err(error.with_postscript(NEXT_STEP)),
         loaded => Ok(loaded.ok()),
     }
 }
@@ -98,12 +97,9 @@ impl<'a> Gate<'a> {
         if spec.features.is_some() || spec.formula.is_some() {
             return kept;
         }
-        let roles = [&spec.weight, &spec.offset, &spec.exposure, &spec.by]
-            .into_iter()
-            .flatten()
-            .chain(&spec.clusters)
-            .chain(spec.target.columns());
-        let known = HashSet::<_>::from_iter(roles.chain(spec.named()).chain(&spec.exclude));
+
+        let known =
+            HashSet::<_>::from_iter(spec.with_roles().chain(spec.named()).chain(&spec.exclude));
         let is_excluded = |name: &str| {
             name.match_indices('.').any(|(at, _)| spec.exclude.iter().any(|it| *it == name[..at]))
         };
@@ -183,7 +179,7 @@ impl<'a> Gate<'a> {
         let mut pinned = new.clone();
         pinned.target.pin_zones(&|name| data.recipe.conventions.zones.get(name)?.clone());
         if !old.loss.is_comparable(new.loss)
-            || !(old.has_same_link(new) || old.has_same_link(&pinned))
+            || !(old.predicts_same_quantity(new) || old.predicts_same_quantity(&pinned))
         {
             let (old, new) = (old.describe(), new.describe());
             let problem =

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::appraisal::{Appraisal, Appraiser};
-use super::checkpoint::{self, Start};
+use super::checkpoint::{self, Resumption};
 use super::explain::explain;
 use super::follow::Followed;
 use super::gate::Gate;
@@ -90,7 +90,7 @@ impl Job<'_> {
 
     fn attempt(
         &self,
-        start: Start,
+        start: Resumption,
         (data, followed): (&Data, &[Followed]),
         notes: &mut Notes,
         observer: Observer,
@@ -121,18 +121,19 @@ impl Job<'_> {
         let update = spec.update.as_ref().map(|it| Update { earlier, discount: it.discount });
         let engine = Engine { update, ..super::engine(spec, data, backend, self.host) };
 
-        let (resumed, has_moved) = (start.checkpoint().is_some(), matches!(start, Start::Moved(_)));
+        let (resumed, has_moved) =
+            (start.checkpoint().is_some(), matches!(start, Resumption::Moved(_)));
         self.moves.set(start.moves());
         let discarded =
-            if let Start::Discarded(reason) = &start { Some(reason.clone()) } else { None };
+            if let Resumption::Discarded(reason) = &start { Some(reason.clone()) } else { None };
         let mut state = match start {
-            Start::Resumed(checkpoint) => start::resumed(*checkpoint, &engine, observer),
-            Start::Moved(checkpoint) => start::moved(
+            Resumption::Resumed(checkpoint) => start::resumed(*checkpoint, &engine, observer),
+            Resumption::Moved(checkpoint) => start::moved(
                 *checkpoint,
                 start::afresh((spec, &self.outputs.store), &engine, cache.as_ref(), observer)?,
                 &engine,
             ),
-            Start::Fresh | Start::Discarded(_) => {
+            Resumption::Fresh | Resumption::Discarded(_) => {
                 start::afresh((spec, &self.outputs.store), &engine, cache.as_ref(), observer)?
             }
         };
@@ -360,7 +361,7 @@ impl Job<'_> {
         access: Access,
         skipped: &mut Skipped,
         observer: Observer,
-    ) -> Result<Option<(Start, Data, Vec<Followed>)>> {
+    ) -> Result<Option<(Resumption, Data, Vec<Followed>)>> {
         let spec = self.spec;
         let (start, mut selection) = match &self.outputs.checkpoint {
             Some(file) => {
@@ -377,7 +378,7 @@ impl Job<'_> {
                     observer(WarningCode::CheckpointLeft.says(format!("leaving {}, which a run without --no-checkpoint would finish and publish",
                         left.path().display())).into());
                 }
-                (Start::Fresh, Selection::new(files, access.clone(), skipped, observer)?)
+                (Resumption::Fresh, Selection::new(files, access.clone(), skipped, observer)?)
             }
         };
         let (covered, guards) = (
@@ -401,11 +402,12 @@ impl Job<'_> {
         match start.checkpoint() {
             Some(checkpoint)
                 if !checkpoint::has_features(checkpoint, &data.recipe.features)
-                    || (matches!(start, Start::Resumed(_)) && data.identities.len() < covered) =>
+                    || (matches!(start, Resumption::Resumed(_))
+                        && data.identities.len() < covered) =>
             {
                 drop(data);
                 self.warnings.void_attempt();
-                let start = Start::discarded(
+                let start = Resumption::discarded(
                     "its files no longer give the same columns".to_owned(),
                     observer,
                 );

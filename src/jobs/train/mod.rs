@@ -20,7 +20,7 @@ mod vet;
 pub use open::open_plainly;
 pub use outcome::Trained;
 pub use publish::commit_model;
-pub use run::{run, train};
+pub use run::{host, run, train, train_with};
 pub use tally::Remote;
 
 use crate::encode::training_wants;

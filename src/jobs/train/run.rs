@@ -1,6 +1,7 @@
 //! What surrounds a training job: claiming its outputs, sorting its warnings, and the history and the report.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::Trained;
@@ -16,7 +17,7 @@ use crate::jobs::report::{self, Night, Notes};
 use crate::jobs::warnings::Warnings;
 use crate::linalg::Paging;
 use crate::outcome::Report;
-use crate::source::Host;
+use crate::source::{Frame, Host};
 use crate::spec::{Machine, TrainOptions, TrainSpec};
 use crate::store::{
     CheckpointFile, HistoryDir, Lock, Place, Store, check_replacing, clear_leftovers,
@@ -30,9 +31,22 @@ use crate::warning::WarningCode;
 ///
 /// A fit that uses up the default epochs, or that the gate refuses, is not an error: its report
 /// says why it was [`rejected`](Report::rejected), and it is saved as `PATH.rejected`.
-pub fn train(options: &TrainOptions, mut on_event: impl FnMut(Event)) -> Result<Trained> {
-    let host = Host { stop: options.checkpoints.stop.clone(), ..Host::default() };
-    run(&options.resolve()?, &host, None, &mut on_event)
+pub fn train(options: &TrainOptions, on_event: impl FnMut(Event)) -> Result<Trained> {
+    train_with(options, Vec::new(), on_event)
+}
+
+/// Works like [`train`], for inputs that may be `frames`.
+pub fn train_with(
+    options: &TrainOptions,
+    frames: Vec<Arc<Frame>>,
+    mut on_event: impl FnMut(Event),
+) -> Result<Trained> {
+    run(&options.resolve()?, &host(options, frames), None, &mut on_event)
+}
+
+/// Returns what the calling program gives a run: its tables in memory, and the flag that stops it.
+pub fn host(options: &TrainOptions, frames: Vec<Arc<Frame>>) -> Host {
+    Host { frames, stop: options.checkpoints.stop.clone(), ..Host::default() }
 }
 
 /// The places that a run may write to, once it has their locks.

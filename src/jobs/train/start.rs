@@ -91,7 +91,7 @@ fn warm_start(
         return Ok(None);
     }
     let Model(earlier) = super::load(place, spec)?;
-    if !earlier.response.has_same_link(&recipe.response) {
+    if !earlier.response.predicts_same_quantity(&recipe.response) {
         let what = earlier.response.describe();
         observer(
             WarningCode::ModelsDiffer.says(format!("starting cold, as {shown} is {what}")).into(),

@@ -218,7 +218,7 @@ impl<'a> Earlier<'a> {
     ) -> Result<Recipe> {
         let Fitted { response: was, features, intercept, missing, .. } = &self.model.0;
         let now = &recipe.response;
-        if was.loss != now.loss || !was.has_same_link(now) {
+        if was.loss != now.loss || !was.predicts_same_quantity(now) {
             return Err(self.refuse(&format!(
                 "it is {}, and this run is for {}",
                 was.describe(),
@@ -312,9 +312,9 @@ pub fn has_rows(data: &Data) -> Result<bool> {
 }
 
 /// Each file that a chunk has rows of, by its first row, and what the filters made of them.
-struct Outcomes(Vec<(u64, FilterOutcome)>);
+struct FileOutcomes(Vec<(u64, FilterOutcome)>);
 
-impl Product for Outcomes {
+impl Product for FileOutcomes {
     fn bytes(&self) -> usize {
         size_of_val(self.0.as_slice())
     }
@@ -351,10 +351,10 @@ pub fn learnt_inputs(
             );
             Ok(())
         })?;
-        Ok(Outcomes(found))
+        Ok(FileOutcomes(found))
     };
     let mixed = Vec::from_iter(data.training.iter().filter(|it| is_mixed(it.outcome)).cloned());
-    threads.run(&mixed, 1024, read, |_, Outcomes(found)| {
+    threads.run(&mixed, 1024, read, |_, FileOutcomes(found)| {
         found.into_iter().for_each(|(file, outcome)| note(file, outcome));
         Ok(Continue(()))
     })?;

@@ -20,8 +20,8 @@ use super::descent::{RUNAWAY_RATIOS, RUNAWAY_STRIDE};
 use super::hessian::safe_share;
 use super::null_model::NullModel;
 use super::{
-    Absorption, Coefficients, Coverage, Diverged, Information, Objective, Problem, Sandwich,
-    Setting, Share, Solution, Solver, Span, Structure, Uptake,
+    Absorption, AnyInformation, Coefficients, Coverage, Diverged, Information, Objective, Problem,
+    Sandwich, Share, Solution, Solver, SolverConfig, Span, Structure, Uptake,
 };
 use crate::design::{Absorbed, CONSTANT, Layout};
 use crate::linalg::effects::{Incidence, is_kept, prune};
@@ -37,9 +37,9 @@ const MOST_RISE: f64 = 1e-10;
 /// The rounding error of a residual, relative to the sizes of the parts that were added to make it.
 const RESIDUAL_ROUNDING: f64 = 64.0 * f64::EPSILON;
 /// A term is still running if its step moves some row's `eta` by more than this.
-const MOST_MOVE: f64 = 0.1;
+const RUNAWAY_ETA_CHANGE: f64 = 0.1;
 /// It is separated once all that its step gains is this share of what one standard error stands for.
-const SPENT: f64 = 1e-20;
+const SEPARATION_GAIN: f64 = 1e-20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Absorbing {
@@ -100,7 +100,7 @@ struct LastStep {
 }
 
 impl Absorbing {
-    pub fn new(objective: Objective, setting: &Setting) -> Self {
+    pub fn new(objective: Objective, setting: &SolverConfig) -> Self {
         let (coef, effects, slopes, running, separated, factor) = Default::default();
         Self {
             objective,
@@ -185,15 +185,17 @@ impl Absorbing {
         let most = problem.tolerance.powi(2) * unit;
         let is_running = |&term: &usize| {
             !self.is_least_squares()
-                && step.change[term].abs() * problem.moments.terms[term].furthest > MOST_MOVE
+                && step.change[term].abs() * problem.moments.terms[term].furthest
+                    > RUNAWAY_ETA_CHANGE
         };
         let running = Vec::from_iter((1..step.change.len()).filter(is_running));
         // When a term loses its curvature, those that were running with it are separated too.
         if self.slopes.lost.iter().any(|it| !self.separated.contains(it)) {
             self.separated.extend(self.slopes.lost.iter().chain(&self.running));
         }
-        let is_spent =
-            |&term: &usize| step.change[term].powi(2) * within.hessian(term, term) < SPENT * unit;
+        let is_spent = |&term: &usize| {
+            step.change[term].powi(2) * within.hessian(term, term) < SEPARATION_GAIN * unit
+        };
         if running.iter().all(is_spent) {
             self.slopes.lost.extend(&running);
             self.separated.extend(&running);
@@ -291,9 +293,10 @@ impl Absorbing {
         if may_run && self.is_running_off && reach == 0.0 {
             return Err(Diverged::Separated);
         }
-        self.is_running_off = reach > MOST_MOVE
-            && (std::mem::replace(&mut self.reach, reach) - reach).abs() < MOST_MOVE * reach;
-        let is_near = is_near && reach <= MOST_MOVE;
+        self.is_running_off = reach > RUNAWAY_ETA_CHANGE
+            && (std::mem::replace(&mut self.reach, reach) - reach).abs()
+                < RUNAWAY_ETA_CHANGE * reach;
+        let is_near = is_near && reach <= RUNAWAY_ETA_CHANGE;
         let share = if phase == Phase::AtOptimum {
             0.0
         } else if is_near {
@@ -537,7 +540,7 @@ impl Solver for Absorbing {
         Some(self.effects.fitted(layout.shrunk.iter().map(|it| it.feature), self.within_r2))
     }
 
-    fn take_information(&mut self) -> Option<Information> {
-        self.information.take()
+    fn take_information(&mut self) -> Option<AnyInformation> {
+        self.information.take().map(AnyInformation::Plain)
     }
 }

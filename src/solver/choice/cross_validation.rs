@@ -17,7 +17,7 @@ use crate::solver::{Alone, Crew, ElasticNet, Problem};
 use crate::stats::{FoldRequest, Moments, Sums};
 
 /// A quadratic is trusted up to this [`FoldFit::distance`].
-const MOST_MOVE: f64 = 0.05;
+const TRUST_RADIUS: f64 = 0.05;
 /// A trial's quadratic may also change the loss by no more than this share, since its curvature is only near the truth.
 const MOST_EXTRAPOLATION: f64 = 5e-4;
 /// This many strengths on each side of the best get trials if they need them, at any cost.
@@ -60,7 +60,7 @@ fn is_narrow(layout: &Layout) -> bool {
 /// Returns whether the folds' fits at one strength are too far from any sums for their loss to be trusted.
 fn is_rough(all: &[Solved]) -> bool {
     let total = |of: fn(&Solved) -> f64| all.iter().map(of).sum::<f64>();
-    !(all.iter().all(|it| it.moved <= MOST_MOVE)
+    !(all.iter().all(|it| it.moved <= TRUST_RADIUS)
         && total(|it| it.extrapolated).abs() <= MOST_EXTRAPOLATION * total(|it| it.held_out.0))
 }
 
@@ -168,8 +168,9 @@ impl CrossValidation {
         let is_far = |place: &i32| {
             let mut all = fits.iter().zip(&solved[place][..folds.len()]);
             self.trials.contains_key(place)
-                || all
-                    .any(|(fit, it)| fit.distance(&difference(&it.coef, &next_anchor)) > MOST_MOVE)
+                || all.any(|(fit, it)| {
+                    fit.distance(&difference(&it.coef, &next_anchor)) > TRUST_RADIUS
+                })
         };
         let places = self.affordable(
             solved.keys().copied().filter(|it| !self.known.contains(it) && is_far(it)).collect(),
@@ -221,7 +222,7 @@ impl CrossValidation {
             // The trial at another place may be nearer than the anchor.
             let own = fit.solve(penalty, nearest.map(|it| &it[at].coef[..]));
             let trial = trial.filter(|it| {
-                own.moved > MOST_MOVE && fit.distance(&difference(&own.coef, it.1)) < own.moved
+                own.moved > TRUST_RADIUS && fit.distance(&difference(&own.coef, it.1)) < own.moved
             });
             trial
                 .map(|(_, tried, sums)| fit.refine(penalty, tried, sums))

@@ -20,8 +20,8 @@ mod ties;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Coefficients, Coverage, Diverged, ElasticNet, Feeding, JointInformation, Objective, Problem,
-    Quadratic, Setting, Share, Solution, Solver, Span, Uptake,
+    AnyInformation, Coefficients, Coverage, Diverged, ElasticNet, Feeding, JointInformation,
+    Objective, Problem, Quadratic, Share, Solution, Solver, SolverConfig, Span, Uptake,
 };
 use crate::design::Layout;
 
@@ -127,8 +127,8 @@ pub struct Hashed {
 }
 
 impl Hashed {
-    pub fn new(objective: Objective, bits: u32, setting: &Setting) -> Self {
-        let &Setting { features, seed, abilities, .. } = setting;
+    pub fn new(objective: Objective, bits: u32, setting: &SolverConfig) -> Self {
+        let &SolverConfig { features, seed, abilities, .. } = setting;
         let settings = OnlineSettings {
             bits,
             features,
@@ -343,8 +343,8 @@ impl Solver for Hashed {
         self.refine()?.steepest()
     }
 
-    fn take_joint_information(&mut self) -> Option<JointInformation> {
-        self.information.take().map(|it| *it)
+    fn take_information(&mut self) -> Option<AnyInformation> {
+        self.information.take().map(|it| AnyInformation::Joint(*it))
     }
 
     fn solution(&self, problem: &Problem) -> Solution {

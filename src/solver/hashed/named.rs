@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Units;
 use crate::design::{CONSTANT, Layout};
 use crate::linalg::{Effort, Gram, Inverse, System, add_scaled, difference, dot};
-use crate::solver::convergence::{Convergence, Estimate, MAX_ETA_CHANGE, Verdict, moves};
+use crate::solver::convergence::{Convergence, MAX_ETA_CHANGE, NewtonStep, Verdict, moves};
 use crate::solver::descent::RUNAWAY_STRIDE;
 use crate::solver::hessian::{Hessian, Step};
 use crate::solver::identification::{Identification, Settling};
@@ -169,7 +169,7 @@ impl Named {
     ) -> Verdict {
         let Some(gathered) = &self.gathered else { return Verdict::Step };
         let error = gathered.error(best, &self.aim, units, problem);
-        let estimate = Estimate { change: &self.change, distance: self.distance, error };
+        let estimate = NewtonStep { change: &self.change, distance: self.distance, error };
         let is_final = are_done && !self.has_drifted(&best.coef.terms, true, problem);
         self.convergence.set_finds_separation(is_final && problem.objective.can_separate());
         if !is_final {

@@ -9,12 +9,11 @@ use super::frame::Frame;
 use crate::design::{CONSTANT, Layout, NumericTerm, triangle};
 use crate::linalg::{Gram, Watch, add_scaled, conjugate};
 use crate::solver::hessian::{Hessian, safe_share};
+use crate::solver::lasso::DIAGONAL_JITTER;
 use crate::solver::penalty::Penalty;
 use crate::solver::{Problem, Quadratic};
 use crate::stats::{ClassSums, CurvatureForm, same_terms};
 
-/// Each entry's curvature is raised by this share, so that a direction which changes no prediction is not singular.
-const FLATNESS: f64 = 1e-10;
 /// Under a lasso every level has an entry, and they can all but cancel the constant. So their curvature is raised by this share.
 const DOUBT_OF_LEVELS: f64 = 0.05;
 /// A lasso's system is solved to this share of its residual, in at most this many steps.
@@ -37,7 +36,7 @@ pub struct Curvature {
 /// Returns what to add to a curvature of `own`. A level with a steep `slope` is held back as it is in a scalar fit.
 fn damping(own: f64, slope: f64, is_level: bool) -> f64 {
     let held = own * (safe_share(slope.abs() / own).recip() - 1.0);
-    FLATNESS * own + if is_level && held.is_finite() { held } else { 0.0 }
+    DIAGONAL_JITTER * own + if is_level && held.is_finite() { held } else { 0.0 }
 }
 
 /// Returns one class's block of the Hessian, given the Gram matrix of each pair of classes.

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::design::{CONSTANT, Layout, triangle};
 use crate::linalg::Gram;
 use crate::solver::penalty::Penalty;
+use crate::solver::start::NUMERIC_PRIOR;
 use crate::solver::{Problem, Structure};
 use crate::stats::{ClassCount, ClassCounts, CurvatureForm};
 
@@ -22,8 +23,6 @@ pub const MOST_JOINT_CLASSES: usize = 128;
 const MOST_IN_BLOCKS: usize = 1 << 22;
 /// The entry of a level that a class never has is held this far out, where its rows give the class no weight.
 pub const HIDDEN: f64 = 150.0;
-/// In the sample's fit, the prior's precision for a standardised numeric column. That for a level is 1.
-const NUMERIC_PRIOR: f64 = 0.01;
 /// Levels cover every row if their weights add up to within this share of the whole.
 const WEIGHT_ROUNDING: f64 = 1e-12;
 

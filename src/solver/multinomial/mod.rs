@@ -17,10 +17,10 @@ pub use report::{ClassSolution, ClassTotals};
 use serde::{Deserialize, Serialize};
 use shrunk::Shrunk;
 
-use super::ClassInformation;
 use super::{
-    Abilities, Coefficients, Coverage, Diverged, MOST_NAMED_LEVELS, Objective, Problem, Quadratic,
-    Setting, Share, Solution, Solver, Span, Uptake,
+    Abilities, AnyInformation, ClassInformation, Coefficients, Coverage, Diverged,
+    MOST_NAMED_LEVELS, Objective, Problem, Quadratic, Share, Solution, Solver, SolverConfig, Span,
+    Uptake,
 };
 use crate::design::{Capacity, Layout, Slots};
 use crate::stats::ClassRequest;
@@ -47,7 +47,7 @@ enum Phase {
 }
 
 impl Multinomial {
-    pub fn new(objective: Objective, setting: &Setting) -> Self {
+    pub fn new(objective: Objective, setting: &SolverConfig) -> Self {
         let (abilities, wants_errors) = (setting.abilities, setting.information.is_some());
         Self {
             objective,
@@ -188,7 +188,7 @@ impl Solver for Multinomial {
         Solution { hashed, ..structure.solution(&vec![0.0; problem.layout.terms], problem.layout) }
     }
 
-    fn take_class_information(&mut self) -> Option<ClassInformation> {
+    fn take_information(&mut self) -> Option<AnyInformation> {
         let Phase::Descending(descent) = &mut self.phase else { return None };
         let (inverse, reported) = descent.ending.as_mut()?.information.take()?;
         let rows = self.abilities.rows;
@@ -203,13 +203,13 @@ impl Solver for Multinomial {
         };
         let classes = Some(ClassRequest { wants_curvature: false, thinning: None, ..classes });
         let at_optimum = Request { classes, ..self.objective.request(Vec::new(), GramKind::None) };
-        Some(ClassInformation {
+        Some(AnyInformation::Classes(ClassInformation {
             inverse,
             entries: descent.frame.entries(),
             reported,
             totals,
             at_optimum,
-        })
+        }))
     }
 
     fn classes(&self, problem: &Problem) -> Vec<ClassSolution> {

@@ -8,13 +8,12 @@ use super::descent::Descent;
 use super::frame::Frame;
 use crate::design::CONSTANT;
 use crate::linalg::{Effort, Inverse, add_scaled, random_vector};
+use crate::solver::separation::LEAST_PART;
 use crate::solver::{Problem, Solution};
 use crate::stats::ClassCount;
 
 /// A level that a class never has gets the effect that this many added rows of the class would give it.
 const ADDED_ROWS: f64 = 0.5;
-/// A coefficient is part of a direction that the rows leave undetermined if its scaled share is more than this.
-const LEAST_PART: f64 = 1e-4;
 /// It is running away if the last step would move a typical row by more than this.
 const LEAST_MOVE: f64 = 1e-2;
 

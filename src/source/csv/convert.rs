@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::DataType;
 
 use super::blocks::{Block, Blocks};
@@ -28,7 +27,7 @@ use crate::warning::WarningCode;
 pub struct Conversion {
     pub types: Vec<DataType>,
     blocks: Vec<Spilled>,
-    /// The words that each column has, and that are null.
+    /// The words that each column has, and that are null. They are spilled as text.
     pub null_words: Vec<NullWords>,
     /// Whether the last row was passed over as totals.
     pub had_totals: bool,
@@ -51,20 +50,7 @@ impl Conversion {
         (block, skip): (usize, u64),
         reading: Reading,
     ) -> Result<Batches> {
-        let (batches, words) =
-            (spill.open(self.blocks[block].extent, skip, reading)?, self.null_words.clone());
-        if words.iter().all(|it| *it == NullWords::default()) {
-            return Ok(batches);
-        }
-        Ok(Box::new(batches.map(move |batch| {
-            let batch = batch?;
-            let columns =
-                words.iter().zip(batch.columns()).map(|(words, column)| words.blank_out(column));
-            Ok(RecordBatch::try_new(
-                batch.schema(),
-                columns.collect::<std::result::Result<_, _>>()?,
-            )?)
-        })))
+        spill.open(self.blocks[block].extent, skip, reading)
     }
 }
 
@@ -249,10 +235,10 @@ impl<'a> Job<'a> {
         // Check for a changed file first, since its parse errors would mislead.
         entry.stamp.check(&entry.found)?;
         let running = Vec::from_iter(merged.seen.iter().map(|it| it.running));
-        let is_likely = merged
-            .failure
-            .as_ref()
-            .map_or(merged.ends_in_label || Running::suggest_totals(&running), |it| it.is_labelled);
+        let is_likely = merged.failure.as_ref().map_or(
+            merged.ends_in_label || merged.has_subtotal_label || Running::suggest_totals(&running),
+            |it| it.is_labelled,
+        );
         let read = || {
             let used = Vec::from_iter(self.plan(file, header).iter().map(|it| it.position));
             totals::last_row(self.open(entry, header)?, header, &used, self.access)

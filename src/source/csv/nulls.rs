@@ -46,7 +46,7 @@ impl NullWords {
     }
 
     /// Returns `column` with a null for each of these words.
-    pub(super) fn blank_out(self, column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
+    pub(in crate::source) fn blank_out(self, column: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         let Some(text) = column.as_string_opt::<i32>().filter(|_| self.0 != 0) else {
             return Ok(Arc::clone(column));
         };

@@ -1,10 +1,10 @@
-//! A spreadsheet's last row of totals, which is not data.
+//! A spreadsheet's rows of totals, which are not data. A last one is passed over, and one further up is refused.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, sum};
 use arrow::datatypes::{DataType, Float64Type};
 
-use super::blocks::{Blocks, Records};
+use super::blocks::{Block, Blocks, Records};
 use super::infer::Kind;
 use super::{Header, cells};
 use crate::error::{Error, Result};
@@ -42,6 +42,33 @@ pub fn is_label(cell: &[u8]) -> bool {
 
 pub fn is_labelled(row: &Records) -> bool {
     (0..row.fields()).any(|at| is_label(row.cell(at)))
+}
+
+/// Returns the position of a row's label of a subtotal, such as "Subtotal", "Total North" or "North Total".
+fn subtotal_label(row: &Records) -> Option<usize> {
+    let is_word = |word: Option<&[u8]>| {
+        ["total", "totals", "subtotal", "sub-total"]
+            .iter()
+            .any(|it| word.is_some_and(|word| word.eq_ignore_ascii_case(it.as_bytes())))
+    };
+    (0..row.fields()).find(|&at| {
+        let mut words = row.cell(at).split(|it| b" :".contains(it)).filter(|it| !it.is_empty());
+        is_word(words.next()) || is_word(words.next_back())
+    })
+}
+
+/// Returns whether any row of a block has the label of a subtotal. Most blocks lack the very letters, and are not split into rows.
+pub fn has_subtotal_label(block: &Block, header: &Header) -> Result<bool> {
+    if ["otal", "OTAL"].iter().any(|it| memchr::memmem::find(&block.bytes, it.as_bytes()).is_some())
+    {
+        let mut row = Records::new(block, header.dialect, header.columns.widths);
+        while row.advance()? {
+            if subtotal_label(&row).is_some() {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
 }
 
 /// The sum of a column's numbers so far, and the last row's, if it has one.
@@ -132,17 +159,25 @@ struct Tallies<'a> {
 }
 
 impl Tallies<'_> {
+    /// Returns each number of the latest row, after its column's position and tally.
+    fn numbers(&self) -> impl Iterator<Item = (&usize, &Tally, f64)> {
+        self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)))
+    }
+
+    /// Returns how many numbers the latest row's sums add up. Chance can make a sum of a few numbers, or of numbers that
+    /// cancel, so those do not count.
+    fn telling_parts(&self, is_labelled: bool) -> u64 {
+        let is_telling = |&(_, tally, total): &(_, &Tally, f64)| {
+            tally.comes_to(total, is_labelled) && tally.nonzero > 2 && total.abs() > tally.largest
+        };
+        self.numbers().filter(is_telling).map(|it| it.1.nonzero).sum()
+    }
+
     /// Returns whether the latest row is totals of those before it.
     fn end_in_totals(&self, is_labelled: bool) -> bool {
-        let numbers =
-            self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)));
         let (sums, others): (Vec<_>, Vec<_>) =
-            numbers.partition(|it| it.1.comes_to(it.2, is_labelled));
-        // Chance can make a sum of a few numbers, or one of numbers that cancel.
-        let telling = sums
-            .iter()
-            .filter(|(_, tally, total)| tally.nonzero > 2 && total.abs() > tally.largest);
-        let parts: u64 = telling.map(|it| it.1.nonzero).sum();
+            self.numbers().partition(|it| it.1.comes_to(it.2, is_labelled));
+        let parts = self.telling_parts(is_labelled);
         if !is_labelled {
             let has_blank_label = self.columns.iter().any(|it| *it.1 == Kind::Text);
             return others.is_empty() && parts >= if has_blank_label { 1 } else { FEWEST_PARTS };
@@ -153,7 +188,7 @@ impl Tallies<'_> {
     }
 }
 
-/// Reads all the columns of a file's rows, to tell how it ends. `used` are the positions of those that the job reads.
+/// Reads all the columns of a file's rows, to tell how it ends and to refuse subtotals. `used` are the positions of those that the job reads.
 pub fn last_row(
     mut blocks: Blocks,
     header: &Header,
@@ -167,10 +202,21 @@ pub fn last_row(
         .iter()
         .zip(&columns.kinds)
         .filter(|it| !it.0.metadata().contains_key(ASIDE));
-    let mut tallies = Tallies {
-        columns: named.map(|(_, (at, kind))| (*at, kind, Tally::default())).collect(),
+    let no_tallies = || Tallies {
+        columns: named.clone().map(|(_, (at, kind))| (*at, kind, Tally::default())).collect(),
         used,
     };
+    // The second has the rows since the last label of a subtotal.
+    let (mut tallies, mut section) = (no_tallies(), no_tallies());
+    // A filter on the labels' column is the user's own way of leaving such rows out.
+    let filtered = access.spec.filters.columns();
+    let is_filtered = |position: usize| {
+        let mut fields = columns.schema.fields().iter().zip(&columns.kinds);
+        fields.any(|(field, kind)| {
+            kind.0 == position && filtered.iter().any(|it| it.eq_ignore_ascii_case(field.name()))
+        })
+    };
+    let mut subtotal = None;
     let (mut verdict, mut number, null_numbers) = (LastRow::Data, 0, cells::null_numbers(options));
     // A labelled row of totals, the count of rows since, and whether any of those has a number.
     let mut labelled: Option<(Place, usize, bool)> = None;
@@ -180,7 +226,9 @@ pub fn last_row(
         let (mut row, mut last) = (Records::new(&block, header.dialect, columns.widths), None);
         while row.advance()? {
             let (mut has_text, mut has_number, has_label) = (false, false, is_labelled(&row));
-            for (at, kind, tally) in &mut tallies.columns {
+            for ((at, kind, tally), (.., of_section)) in
+                tallies.columns.iter_mut().zip(&mut section.columns)
+            {
                 let value = match kind {
                     Kind::Numbers { currency, .. } => {
                         cells::number(row.cell(*at), header.mark, *currency, options).ok().flatten()
@@ -189,7 +237,15 @@ pub fn last_row(
                 };
                 has_text |= value.is_none() && !cells::is_null(row.cell(*at), options);
                 has_number |= value.is_some();
-                tally.add(value.filter(|it| !null_numbers.contains(it)));
+                let value = value.filter(|it| !null_numbers.contains(it));
+                tally.add(value);
+                of_section.add(value);
+            }
+            if let Some(label) = subtotal_label(&row) {
+                if section.telling_parts(true) > 0 && !is_filtered(label) {
+                    subtotal.get_or_insert_with(|| row.line());
+                }
+                section = no_tallies();
             }
             labelled = match labelled.filter(|it| it.1 < MOST_ROWS_AFTER) {
                 Some((place, since, had_number)) => {
@@ -207,6 +263,11 @@ pub fn last_row(
             Some(_) => LastRow::Data,
         };
         number += 1;
+    }
+    // The last row of totals is also the sum of its section, if that is the only one.
+    if let Some(line) = subtotal.filter(|&line| labelled.is_none_or(|it| it.0.line != line)) {
+        let problem = "this row is a subtotal of the rows above it; remove such rows, or leave them out with --where";
+        return Err(Error::data(problem).at_line(line));
     }
     match labelled {
         Some((place, _, true)) => {

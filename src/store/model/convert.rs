@@ -12,8 +12,18 @@ use crate::store::frozen::{Frozen, Thawed, same_fields, same_variants};
 use crate::{encode, filter, infer, loss, model, outcome, solver, spec};
 
 same_fields!(
-    v2::Conventions =
-        encode::Conventions { null, zones, levels, booleans, singles, dates, paths, bases, pools }
+    v2::Conventions = encode::Conventions {
+        null,
+        zones,
+        levels,
+        booleans,
+        singles,
+        dates,
+        paths,
+        unnormalised,
+        bases,
+        pools
+    }
 );
 same_variants!(v2::Basis = encode::Basis { Spline { knots, values, roughness }, Polynomial { centres, norms } });
 same_fields!(v2::Pool = encode::Pool { min_rows, kept });

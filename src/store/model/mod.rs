@@ -193,9 +193,5 @@ fn parse_stored(bytes: &[u8]) -> Result<v2::Model> {
 
 fn thaw(stored: v2::Model) -> Result<Fitted> {
     let fit = stored.thaw().map_err(damaged)?;
-    if fit.is_finite() {
-        Ok(fit)
-    } else {
-        Err(refuse("the model's weights are damaged".to_owned()))
-    }
+    if fit.is_sound() { Ok(fit) } else { Err(refuse("the model's weights are damaged".to_owned())) }
 }
