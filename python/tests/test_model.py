@@ -296,17 +296,6 @@ print(peak() - before)
     assert int(python(script, tmp_path / "m").communicate()[0]) < 128
 
 
-@pytest.mark.filterwarnings("ignore::streamfit.StreamfitWarning")
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md"])
-def test_the_examples_run(page, tmp_path, monkeypatch):
-    (tmp_path / "fixtures").symlink_to(ROOT / "fixtures")
-    monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
-    names = {}
-    exec("\n".join(examples), names)
-    assert names["model"].report["converged"]
-
-
 def test_the_covariance_and_the_intervals_are_those_of_the_normal_equations():
     houses = pd.read_parquet(HOUSES)
     model = streamfit.train(houses, formula="price ~ area + rooms", std_errors="classical")

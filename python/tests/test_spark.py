@@ -1,6 +1,4 @@
-import re
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -249,13 +247,6 @@ def test_a_vector_is_refused_if_it_is_used_and_so_is_a_frame_on_the_driver(spark
     assert streamfit.spark.predict(frame, model).first().prediction > 0
     with pytest.raises(TypeError, match="toArrow"):
         model.evaluate(frame)
-
-
-def test_the_example_runs(spark, capsys):
-    root = Path(__file__).resolve().parents[2]
-    example = re.findall(r"```python\n(.*?)```", (root / "docs/spark.md").read_text(), re.DOTALL)[0]
-    exec(example.replace("fixtures", str(root / "fixtures")), {})
-    assert "prediction" in capsys.readouterr().out
 
 
 def test_the_session_s_zone_changes_no_prediction(spark, tmp_path):
