@@ -215,7 +215,7 @@ def test_unseen_levels_of_nested_columns(check, flags):
         "weekday(day, tz='America/Lima') + month(day, tz='Asia/Tokyo') + I(utc < '2021-03-28')",
         "I(paris >= '2021-10-31 02:30') + I(paris < '2021-03-28T09:00:00+05:30') + I(day < t)",
         "I(day >= '2021-03-28 06:00') + I(t > '2021-03-28 01:00:00.5-03:00') + I(day <= paris)",
-        "I(t < paris) + I(utc > paris)",
+        "I(t < paris) + I(utc > paris) + month(paris)",
     ],
 )
 def test_zones_and_offsets_around_the_changes_of_the_clocks(check, terms):
@@ -238,6 +238,16 @@ def test_text_is_compared_by_its_bytes_whatever_it_spells(check):
     words = np.random.default_rng(0).choice(["Nan", "nan", "NaN", "a", "B", "é"], (2, 200))
     table = pa.table({"p": words[0], "q": words[1], "y": np.arange(200.0) % 7})
     check(["--formula", "y ~ I(p == q) + I(p < q) + I(p > 'Z')"], table, table, no_onnx="orders")
+
+
+@pytest.mark.parametrize("terms", ["p", "I(p == q)", "I(p < 'f')"])
+def test_engines_that_compose_text_match_any_spelling(check, way, terms):
+    if way not in ("rows", "duckdb", "postgres"):
+        pytest.skip("the export is refused")
+    # The first is the sign for kelvins, which composes to the letter.
+    words = np.random.default_rng(0).choice(["\u212a", "K", "e\u0301", "é", "C"], (2, 200))
+    table = pa.table({"p": words[0], "q": words[1], "y": np.arange(200.0) % 7})
+    check(["--formula", f"y ~ {terms}"], table, table)
 
 
 def test_fields_of_structs_and_names_with_dots(check, way):

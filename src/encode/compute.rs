@@ -170,7 +170,7 @@ pub struct Columns<'a> {
     pub conventions: &'a Conventions,
     /// For each column, whether its text is known to be in composed form. This may be empty.
     pub is_composed: &'a [bool],
-    /// The place of the first column in which some text was neither composed nor decomposed.
+    /// The place of the first column with text that an export could match only by composing it.
     pub unnormalised: Cell<Option<usize>>,
 }
 
@@ -196,24 +196,22 @@ impl Columns<'_> {
         self.is_null(name, row) || (self.array(name).data_type().is_floating() && is_nan())
     }
 
+    /// Returns a column's levels. It is noted as `unnormalised` if some text is stored in a spelling that is not `usual`.
+    fn named_levels(&self, name: &str, usual: fn(&str) -> bool) -> Result<Factor> {
+        let place = self.places[name];
+        let is_composed = self.is_composed.get(place) == Some(&true);
+        let note = |text: &str| {
+            if !usual(text) {
+                self.unnormalised.update(|it| Some(it.map_or(place, |it| it.min(place))));
+            }
+        };
+        Factor::named(self.array(name), self.conventions.levels.get(name), is_composed, note)
+            .map_err(|it| it.in_column(name))
+    }
+
     pub fn factor(&self, value: &Expr) -> Result<Factor> {
         match value {
-            Expr::Column(name) => {
-                let place = self.places[name];
-                let is_composed = self.is_composed.get(place) == Some(&true);
-                let note = |text: &str| {
-                    if !is_nfc(text) && !is_nfd(text) {
-                        self.unnormalised.update(|it| Some(it.map_or(place, |it| it.min(place))));
-                    }
-                };
-                Factor::named(
-                    self.array(name),
-                    self.conventions.levels.get(name),
-                    is_composed,
-                    note,
-                )
-                .map_err(|it| it.in_column(name))
-            }
+            Expr::Column(name) => self.named_levels(name, |text| is_nfc(text) || is_nfd(text)),
             Expr::Text(text) => {
                 Ok(Factor::picked((0..self.rows).map(|_| 0), vec![&*composed(text)].into()))
             }
@@ -394,6 +392,16 @@ impl Columns<'_> {
         let sides = match kinds.contains(&Holds::Dates) || kinds.contains(&Holds::Timestamps) {
             true => self.as_times([left, right]).map_err(Error::caused)?,
             false if kinds.contains(&Holds::Text) => {
+                // An export can list a literal's spellings, but that is no help in any other comparison.
+                let is_listed = matches!(how, Comparison::Equal | Comparison::Unequal)
+                    && [left, right].iter().any(|it| matches!(it, Expr::Text(_)));
+                for name in [left, right]
+                    .iter()
+                    .flat_map(|it| it.columns())
+                    .filter(|it| !is_listed && self.is_text(it))
+                {
+                    self.named_levels(name, is_nfc)?;
+                }
                 [self.as_text(left, right)?, self.as_text(right, left)?]
             }
             false => return Ok(None),

@@ -28,7 +28,7 @@ pub struct Conventions {
     pub singles: BTreeSet<String>,
     pub dates: BTreeSet<String>,
     pub paths: BTreeMap<String, Vec<String>>,
-    /// A column in which some text was neither composed nor decomposed. Only an export that can compose text may have it.
+    /// A column with text that an export can match only by composing it, such as text in neither normal form.
     pub unnormalised: Option<String>,
     /// The functions of each `s()` and `poly()`, and the levels of each variable that has a `min_rows`, by its text.
     pub bases: BTreeMap<String, Basis>,

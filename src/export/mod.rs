@@ -79,7 +79,7 @@ impl Model {
         {
             return refuse(
                 column,
-                "had text whose accents or signs are in neither of Unicode's normal forms, which only --dialect duckdb and postgres can match; put the column in the form NFC, and train again",
+                "had text with accents or signs in a Unicode spelling which only --dialect duckdb and postgres can match; put the column in the form NFC, and train again",
             );
         }
         for it in fit.features.iter().flat_map(|it| &it.variables) {

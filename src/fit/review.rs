@@ -42,10 +42,13 @@ impl Engine<'_> {
 
     fn conclude(&self, fit: &mut Fit, model: Option<Fitted>, observer: Observer) -> Result<()> {
         let validation_loss = model.as_ref().and_then(|it| it.training.validation_loss);
-        // With no validation rows, each model is as good as the last.
-        if model.is_some()
-            && fit.best.as_ref().is_none_or(|best| validation_loss <= best.training.validation_loss)
-        {
+        // With no validation rows, each model is as good as the last. A tie is no gain, unless the fit has now converged.
+        let is_better = |best: &Fitted| {
+            let least = best.training.validation_loss;
+            validation_loss < least
+                || (validation_loss == least && (least.is_none() || fit.converged()))
+        };
+        if model.is_some() && fit.best.as_ref().is_none_or(is_better) {
             fit.best = model;
         }
         let (number, train_loss) = (fit.epochs, fit.train_loss.unwrap_or(0.0));

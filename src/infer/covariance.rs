@@ -9,7 +9,7 @@ use crate::linalg::{Gram, Inverse, Watch, add_scaled, dot, orthogonalise};
 pub const MOST_COVARIED: usize = 1000;
 pub const MOST_COVARIED_IN_A_GROUP: usize = 50;
 /// A coefficient adds nothing to earlier ones if they leave less than this share of its variance.
-pub const ROUNDING: f64 = 1e-12;
+const ROUNDING: f64 = 1e-12;
 
 /// The covariance of the coefficients that have standard errors, in the order in which they are reported.
 ///
@@ -73,10 +73,14 @@ impl<'a> Bread<'a> {
         })
     }
 
-    /// Returns aᵀH⁻¹a for each combination a.
-    pub fn variances(&self, watch: &dyn Watch) -> impl Iterator<Item = f64> {
-        let pairs = self.solved(watch).zip(&self.combinations);
-        pairs.map(|(solved, parts)| parts.iter().map(|&(at, part)| part * solved[at]).sum())
+    /// Returns for each combination a the size of its own clustered score, given the squared scores of the solver's
+    /// coefficients. That is their sum over the parts of a, times aᵀH⁻¹a, and so is in the units of the dispersion.
+    pub fn sizes_of_scores(&self, squares: &[f64], watch: &dyn Watch) -> Vec<f64> {
+        let size = |(solved, parts): (Vec<f64>, &Combination)| {
+            let variance: f64 = parts.iter().map(|&(at, part)| part * solved[at]).sum();
+            variance * parts.iter().map(|&(at, part)| part * part * squares[at]).sum::<f64>()
+        };
+        self.solved(watch).zip(&self.combinations).map(size).collect()
     }
 
     /// Returns `factor` times H⁻¹, or with `meat` M times H⁻¹MH⁻¹.

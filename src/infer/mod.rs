@@ -22,6 +22,9 @@ use crate::solver::{
 };
 use crate::stats::{ClusterScores, GramKind, MOST_CLUSTERED, Request, Sums, Weighting};
 
+/// A squared score that is under this share of its usual size is only what rounding and the tolerance have left.
+const NEGLIGIBLE_SCORE: f64 = 1e-8;
+
 /// How [`Solver::Newton`](crate::Solver::Newton) estimates standard errors.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -91,10 +94,10 @@ impl Inference {
         }
     }
 
-    fn of_terms(kind: StdErrors, information: Information, problem: &Problem) -> Self {
+    fn of_terms(kind: StdErrors, information: Box<Information>, problem: &Problem) -> Self {
         let scores = match (kind, &information.absorption) {
             (StdErrors::Classical, _) => Scores::None,
-            (_, None) => return Self::NeedsScores(information.into(), kind),
+            (_, None) => return Self::NeedsScores(information, kind),
             (_, Some(own)) => own
                 .meat
                 .as_ref()
@@ -103,9 +106,9 @@ impl Inference {
         Self::Done(infer(&information, scores, problem))
     }
 
-    fn of_classes(kind: StdErrors, information: ClassInformation, problem: &Problem) -> Self {
+    fn of_classes(kind: StdErrors, information: Box<ClassInformation>, problem: &Problem) -> Self {
         match kind {
-            StdErrors::Cluster => Self::NeedsClassScores(information.into()),
+            StdErrors::Cluster => Self::NeedsClassScores(information),
             StdErrors::Classical | StdErrors::Hc1 => {
                 Self::Done(infer_classes(&information, None, problem))
             }
@@ -283,15 +286,17 @@ fn of_clusters(
     measures: &mut Measures,
     problem: &Problem,
 ) -> Inferred {
-    let (covariance, counts) = clusters::covariance(bread, scores, correction, problem.watch);
+    let (covariance, counts, squares) =
+        clusters::covariance(bread, scores, correction, problem.watch);
     (measures.std_errors, measures.clusters) = (StdErrors::Cluster, counts);
     let (mut std_errors, plain) = (vec![None; count], covariance.about_zero());
-    // A term that lies within one cluster has a score of 0 there at the optimum. Its variance is then only what the
-    // tolerance and rounding have left, and says nothing of its error.
-    let least = problem.tolerance.powi(2).max(covariance::ROUNDING)
-        * measures.pearson_dispersion.unwrap_or(problem.moments.mean_weight());
-    for ((place, &at), classical) in known.iter().enumerate().zip(bread.variances(problem.watch)) {
-        let is_told = covariance.get(place, place) >= least * classical;
+    // At the optimum a term's scores add up to 0. If its rows are all in one cluster, that cluster's score is 0 too, and
+    // the sandwich leaves out the very noise that decides the coefficient.
+    let least = NEGLIGIBLE_SCORE * measures.deviance / problem.moments.rows as f64;
+    for ((place, &at), size) in
+        known.iter().enumerate().zip(bread.sizes_of_scores(&squares, problem.watch))
+    {
+        let is_told = size >= least;
         std_errors[at] =
             Some(plain.get(place, place).sqrt()).filter(|it| is_told && it.is_finite());
     }

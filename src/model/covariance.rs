@@ -50,6 +50,9 @@ impl Model {
 impl Fitted {
     pub(super) fn require_covariance(&self) -> Result<&Covariance> {
         let cause = match self.entries().iter().filter(|it| it.place.is_some()).count() {
+            0 if self.measures.is_some() => {
+                "none of its coefficients has a standard error".to_owned()
+            }
             0 => "train it to convergence with --solver newton, and no --l1 or --l2".to_owned(),
             count
                 if count > MOST_COVARIED

@@ -103,9 +103,9 @@ pub(super) fn with_levels(layout: &Layout, counts: impl Iterator<Item = usize>) 
 
 /// The information of any kind of fit.
 pub enum AnyInformation {
-    Plain(Information),
+    Plain(Box<Information>),
     /// That of a multinomial.
-    Classes(ClassInformation),
+    Classes(Box<ClassInformation>),
     /// That of a fit with shrunk columns.
-    Joint(JointInformation),
+    Joint(Box<JointInformation>),
 }

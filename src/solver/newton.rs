@@ -224,7 +224,7 @@ impl Solver for Newton {
 
     fn take_information(&mut self) -> Option<AnyInformation> {
         let NewtonPhase::Passing(passes) = &mut self.phase else { return None };
-        passes.information.take().map(AnyInformation::Plain)
+        passes.information.take().map(|it| AnyInformation::Plain(it.into()))
     }
 }
 

@@ -411,12 +411,9 @@ impl Catalog {
         folders.map(|it| (&*it.name, it.data_type.to_string(), it.gives_way)).collect()
     }
 
-    /// Returns how many last rows of CSV files were passed over as totals.
+    /// Returns how many rows of CSV files were passed over as totals.
     pub fn rows_of_totals(&self) -> u64 {
-        self.files
-            .iter()
-            .filter(|file| file.conversion.as_ref().is_some_and(|it| it.had_totals))
-            .count() as u64
+        self.files.iter().flat_map(|it| &it.conversion).map(|it| it.rows_of_totals).sum()
     }
 
     /// Returns the number of files from which rows have been decoded.

@@ -18,10 +18,10 @@ pub struct Counts {
     pub filtered: u64,
     /// Rows that absorbed effects fit perfectly. They are known only after the first pass.
     pub singleton: u64,
-    /// Last rows of CSV files that hold totals. They are in no chunk, and are counted at the end.
+    /// Rows of CSV files that hold totals. They are in no chunk, and are counted at the end.
     #[serde(skip)]
     pub totals: u64,
-    /// The place of the first column with some text in neither of Unicode's normal forms, which not every export can match.
+    /// The place of the first column with text that an export could match only by composing it.
     pub unnormalised: Option<usize>,
 }
 

@@ -242,18 +242,29 @@ fn evaluate_gives_each_values_totals_and_the_gini_index() {
 
 #[test]
 fn a_level_that_is_one_cluster_has_no_clustered_error() {
-    // Its residuals sum to 0 in that cluster, so the sandwich is 0 but for rounding.
+    // Its residuals sum to 0 in that cluster, so the sandwich has none of its noise.
     let scratch = Scratch::with_file(fixture("policies.parquet"));
     for family in ["gaussian", "poisson"] {
         let flags = format!("policies.parquet --cluster region --family {family}");
-        scratch.train(&format!("{flags} --formula claims~region")).exits(0);
-        assert!(
+        for terms in ["region", "region+age"] {
             scratch
-                .coefficients()
-                .iter()
-                .all(|it| it["std_error"].is_null() && it["p_value"].is_null())
-        );
-        scratch.train(&format!("{flags} --formula claims~region+age")).exits(0);
-        assert!(scratch.coefficients().iter().all(|it| number(&it["std_error"]) > 0.0));
+                .train(&format!("{flags} --formula claims~{terms}"))
+                .exits(0)
+                .says("no clustered standard error");
+            assert!(
+                scratch.coefficients().iter().all(|it| it["std_error"].is_null()
+                    != it["name"].as_str().unwrap().starts_with("age"))
+            );
+        }
     }
+}
+
+#[test]
+fn a_quantiles_clustered_errors_follow_the_units_of_the_target() {
+    let scratch = Scratch::with_file(fixture("houses.parquet"));
+    let [plain, small] = ["price", "price/1e12"].map(|target| {
+        scratch.train(&format!("houses.parquet --formula {target}~area --family quantile --quantile 0.5 --cluster rooms")).exits(0);
+        number(&scratch.coefficients()[1]["std_error"])
+    });
+    assert_close(small, plain / 1e12, 1e-2);
 }

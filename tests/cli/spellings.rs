@@ -307,9 +307,11 @@ fn a_kept_word_stays_as_written_though_the_model_takes_it_for_null() {
 fn text_in_no_normal_form_is_exported_only_where_it_can_be_matched() {
     let scratch = Scratch::new();
     // The ohm sign composes to omega, and the other accent is decomposed.
-    for (level, status) in [("5 \u{2126}", 1), ("e\u{301}", 0)] {
+    for (level, term, status) in
+        [("5 \u{2126}", "unit", 1), ("e\u{301}", "unit", 0), ("e\u{301}", "I(unit<'f')", 1)]
+    {
         scratch.put("a.csv", format!("x,unit,y\n1,{level},5\n2,V,1\n4,V,2\n3,{level},7\n"));
-        scratch.train("a.csv --solver newton").exits(0);
+        scratch.train(&format!("a.csv --formula y~x+{term}")).exits(0);
         for flags in ["sql", "sql --dialect sqlite", "sql --dialect spark", "onnx"] {
             let format = flags.split(' ').next().unwrap();
             let run = scratch

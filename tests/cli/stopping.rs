@@ -101,3 +101,10 @@ fn patience_keeps_the_epoch_with_the_best_validation_loss() {
     assert_eq!((&report["stop_reason"], &report["epochs"]), (&"patience".into(), &7.into()));
     assert_close(scratch.estimates()[1], 1.0 - 0.9f64.powi(4), 1e-12);
 }
+
+#[test]
+fn a_validation_loss_that_only_ties_uses_up_the_patience() {
+    let scratch = Scratch::with_file(fixture("houses.parquet"));
+    let flags = "houses.parquet --formula price~area --tolerance 0 --holdout 0.2 --patience 2";
+    assert_eq!(scratch.train(flags).exits(0).json()["stop_reason"], "patience");
+}

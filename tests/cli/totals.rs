@@ -113,22 +113,62 @@ fn figures_below_the_totals_are_an_error() {
         .says("row of totals");
 }
 
+/// Rows on the line y = 100 − 2x.
+fn section(name: &str, xs: std::ops::Range<i32>) -> String {
+    String::from_iter(xs.map(|x| format!("{name},{x},{}\r\n", 100 - 2 * x)))
+}
+
 #[test]
-fn a_subtotal_is_refused_unless_a_filter_reads_its_label() {
+fn subtotals_are_passed_over_with_any_grand_total() {
     let scratch = Scratch::new();
-    let section = |name: &str, rows: std::ops::Range<i32>| {
-        String::from_iter(rows.map(|x| format!("{name},{x},{}\n", 100 - 2 * x)))
-    };
-    let (east, north, west) =
-        (section("east", 1..3), section("north", 3..7), section("west", 7..20));
-    for label in ["Subtotal", "north Total", "TOTAL north"] {
-        // The first section is too short for its sum to tell.
-        scratch
-            .put("a.csv", format!("name,x,y\n{east}{label},3,194\n{north}{label},18,364\n{west}"));
-        scratch.train("a.csv --features x").exits(1).says("line 9").says("subtotal");
-        scratch.train(&format!("a.csv --features x --where «name != '{label}'»")).exits(0);
-        assert_all_close(&scratch.estimates(), &[100.0, -2.0]);
+    let [east, north, west] =
+        [section("east", 1..3), section("north", 3..7), section("west", 7..20)];
+    for label in ["Subtotal", "north Total", "TOTAL north", "North (Sum)"] {
+        let within = format!("name,x,y\r\n{east}{label},3,194\r\n{north}{label},18,364\r\n{west}");
+        for (end, totals) in [
+            (String::new(), 2),
+            (format!("{label},169,962"), 3),
+            (format!("{label},169,962\r\nGrand Total,190,1520\r\n"), 4),
+        ] {
+            scratch.put("a.csv", within.clone() + &end);
+            let report = scratch.train("a.csv --features x").exits(0).says("from line 4").json();
+            assert_eq!(
+                (&report["rows_used"], &report["rows_skipped"]["totals"]),
+                (&19.into(), &totals.into())
+            );
+            assert_all_close(&scratch.estimates(), &[100.0, -2.0]);
+        }
     }
-    scratch.put("a.csv", format!("name,x,y\n{north}Total,7,86\n{west}"));
-    assert_eq!(scratch.train("a.csv --features x").exits(0).json()["rows_used"], 18);
+}
+
+#[test]
+fn a_total_of_subtotals_further_up_is_an_error() {
+    let (scratch, [east, north]) =
+        (Scratch::new(), [section("east", 1..4), section("north", 4..8)]);
+    let text = format!(
+        "name,x,y\n{east}Total,6,288\n{north}Total,22,356\nTotal Europe,28,644\n{}",
+        section("asia", 8..20)
+    );
+    scratch.put("a.csv", text);
+    scratch.train("a.csv --features x").exits(1).says("line 11").says("subtotals");
+}
+
+#[test]
+fn a_level_that_is_a_sum_only_by_chance_is_data() {
+    let (scratch, mut dice) = (Scratch::new(), Dice::new(1));
+    for rows in [12, 200, 3000] {
+        let later = each(rows, |_| {
+            format!(
+                "{},{},{}\n",
+                ["Theft", "Fire", "Glass", "Total loss"][dice.below(4)],
+                1 + dice.below(5),
+                dice.uniform()
+            )
+        });
+        scratch.put(
+            "a.csv",
+            format!("kind,x,y\na,1,9\nb,2,3\nc,1,7\nTotal loss,4,8\n{}Fire,1,1\n", later.concat()),
+        );
+        assert_eq!(scratch.train("a.csv").exits(0).json()["rows_used"], rows + 5);
+    }
 }

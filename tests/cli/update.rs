@@ -274,3 +274,15 @@ fn a_csv_file_that_has_grown_is_refused_and_one_that_was_replaced_is_learnt() {
     scratch.put("log.csv", "x,y\n1,2\n7,3\n4,4\n5,9\n");
     assert_eq!(scratch.train(flags).exits(0).json()["rows_used"], 4);
 }
+
+#[test]
+fn another_target_is_refused_though_no_file_is_new() {
+    let scratch = Scratch::with_file(fixture("houses.parquet"));
+    let night = |target: &str| {
+        scratch
+            .train(&format!("houses.parquet --target {target} --features area --update model.json"))
+    };
+    night("price").exits(0);
+    night("price").exits(0).says("nothing new");
+    night("rooms").exits(1).says("another target");
+}

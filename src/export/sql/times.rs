@@ -102,8 +102,8 @@ impl Writer<'_> {
             TimePart::Weekday => format!("({days} + 2) % 7 + 1"),
             // The day of the century, and then of the year that begins in March (Neri and Schneider, 2023).
             TimePart::Month => {
-                let of_century = quotient(&format!("(4 * {days} + 3) % 146097"), 4);
-                let of_year = quotient(&format!("(4 * {of_century} + 3) % 1461"), 4);
+                // Setting the two low bits spares a quotient, for which the parser of an old SQLite has no depth left.
+                let of_year = quotient(&format!("((4 * {days} + 3) % 146097 | 3) % 1461"), 4);
                 format!("({} + 2) % 12 + 1", quotient(&format!("5 * {of_year} + 2"), 153))
             }
         }

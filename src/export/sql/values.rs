@@ -31,6 +31,11 @@ impl Writer<'_> {
         }
     }
 
+    /// Returns text in Unicode's composed form, if the model takes it so and the engine can.
+    fn composed(&self, sql: &str) -> Option<String> {
+        self.spelling.composed(sql).filter(|_| self.fit.conventions.is_some())
+    }
+
     /// Returns the condition that `sql` is one of these texts.
     pub(super) fn is_among<'t>(
         &self,
@@ -38,10 +43,10 @@ impl Writer<'_> {
         texts: impl IntoIterator<Item = &'t str>,
     ) -> String {
         let texts = Vec::from_iter(texts);
-        let composed = self
-            .spelling
-            .composed(sql)
-            .filter(|_| self.fit.conventions.is_some() && !texts.iter().all(|it| it.is_ascii()));
+        // Only a few signs, such as that for kelvins, compose to ASCII, so training must have met one.
+        let is_needed =
+            self.conventions.unnormalised.is_some() || !texts.iter().all(|it| it.is_ascii());
+        let composed = self.composed(sql).filter(|_| is_needed);
         let sql = composed.as_deref().unwrap_or(sql);
         match &Vec::from_iter(
             texts
@@ -177,9 +182,9 @@ impl Writer<'_> {
                     self.is_among(&self.text(other), [text.as_str()])
                 ));
             }
-            _ if sides.iter().any(|it| self.conventions.gives_text(it)) => {
-                sides.map(|it| spelling.in_byte_order(self.text(it)))
-            }
+            _ if sides.iter().any(|it| self.conventions.gives_text(it)) => sides
+                .map(|it| self.text(it))
+                .map(|it| spelling.in_byte_order(self.composed(&it).unwrap_or(it))),
             // A model of format version 1 does not say what two such columns hold. An engine may take NaN for a number.
             (_, [Expr::Column(a), Expr::Column(b)]) if self.fit.conventions.is_none() => {
                 let [a, b] = [a, b].map(|it| self.column(it));

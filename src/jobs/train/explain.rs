@@ -8,7 +8,7 @@ use crate::event::{Event, Observer};
 use crate::fit::State;
 use crate::warning::WarningCode;
 
-use crate::model::Fitted;
+use crate::model::{Coefficient, Fitted};
 use crate::outcome::Report;
 use crate::solver::{MOST_JOINT_CLASSES, MOST_JOINT_TERMS, MOST_LEVELS_FOR_ERRORS};
 use crate::spec::TrainSpec;
@@ -62,6 +62,15 @@ pub fn explain(spec: &TrainSpec, state: &State, fit: &Fitted, report: &Report, o
             counted(count, "cluster")
         );
         observer(WarningCode::FewClusters.says(warning).about([name]).into());
+    }
+    let lacks_error = |it: &&Coefficient| it.std_error.is_none() && !it.aliased && !it.separated;
+    let lacking = Vec::from_iter(coefficients.iter().filter(lacks_error).map(|it| &it.name));
+    if fit.measures.as_ref().is_some_and(|it| !it.clusters.is_empty()) && !lacking.is_empty() {
+        let warning = format!(
+            "there is no clustered standard error for {}; a term needs rows in more than one cluster, and very many levels are better absorbed",
+            listed(&lacking)
+        );
+        observer(WarningCode::FewClusters.says(warning).about(lacking).into());
     }
     if let outgrown @ [_, ..] = &fit.outgrown_splines()[..] {
         let warning = format!(

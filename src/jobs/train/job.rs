@@ -241,7 +241,9 @@ impl Job<'_> {
         notes: &mut Notes,
         observer: Observer,
     ) -> Result<Trained> {
-        let model = self.earlier.as_ref().expect("only an update passes over files").model.clone();
+        let earlier = self.earlier.as_ref().expect("only an update passes over files");
+        earlier.check_response(&self.spec.columns)?;
+        let model = earlier.model.clone();
         observer(Event::Note(
             "there is nothing new to learn, so the model is unchanged".to_owned(),
         ));

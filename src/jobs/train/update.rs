@@ -16,9 +16,11 @@ use crate::filter::{Conditions, FilterOutcome, Filters};
 use crate::store::Store;
 use crate::warning::WarningCode;
 
+use crate::formula::Expr;
 use crate::linalg::Gram;
 use crate::model::{Effect, Fitted, LearntFile, LearntInputs, Model, Posterior, Scorer};
 use crate::source::{Cursor, Fingerprint, Found, Heading, Identity, Wants};
+use crate::spec::ColumnSpec;
 use crate::spec::{Missing, TrainSpec};
 
 const FLAGS: [&str; 2] = ["--where", "--validate-where"];
@@ -206,6 +208,31 @@ impl<'a> Earlier<'a> {
             field.as_ref().clone().with_data_type(data_type).into()
         });
         completed.collect()
+    }
+
+    /// Refuses a run that is plainly for another model. It needs no files, and so serves when none is new.
+    pub fn check_response(&self, columns: &ColumnSpec) -> Result<()> {
+        let was = &self.model.0.response;
+        let read = |target: &Expr, offset: &Option<String>, exposure: &Option<String>| {
+            Vec::from_iter(
+                target
+                    .columns()
+                    .into_iter()
+                    .chain(offset)
+                    .chain(exposure)
+                    .map(|it| it.to_lowercase()),
+            )
+        };
+        match was.loss == columns.loss
+            && read(&was.target, &was.offset, &was.exposure)
+                == read(&columns.target, &columns.offset, &columns.exposure)
+        {
+            true => Ok(()),
+            false => Err(self.refuse(&format!(
+                "it is {}, and this run has another target, family or offset",
+                was.describe()
+            ))),
+        }
     }
 
     /// Returns `recipe` with the model's features, or refuses one that is for another model. If the

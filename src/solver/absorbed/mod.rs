@@ -541,6 +541,6 @@ impl Solver for Absorbing {
     }
 
     fn take_information(&mut self) -> Option<AnyInformation> {
-        self.information.take().map(AnyInformation::Plain)
+        self.information.take().map(|it| AnyInformation::Plain(it.into()))
     }
 }

@@ -344,7 +344,7 @@ impl Solver for Hashed {
     }
 
     fn take_information(&mut self) -> Option<AnyInformation> {
-        self.information.take().map(|it| AnyInformation::Joint(*it))
+        self.information.take().map(AnyInformation::Joint)
     }
 
     fn solution(&self, problem: &Problem) -> Solution {

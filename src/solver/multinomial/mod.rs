@@ -203,13 +203,16 @@ impl Solver for Multinomial {
         };
         let classes = Some(ClassRequest { wants_curvature: false, thinning: None, ..classes });
         let at_optimum = Request { classes, ..self.objective.request(Vec::new(), GramKind::None) };
-        Some(AnyInformation::Classes(ClassInformation {
-            inverse,
-            entries: descent.frame.entries(),
-            reported,
-            totals,
-            at_optimum,
-        }))
+        Some(AnyInformation::Classes(
+            ClassInformation {
+                inverse,
+                entries: descent.frame.entries(),
+                reported,
+                totals,
+                at_optimum,
+            }
+            .into(),
+        ))
     }
 
     fn classes(&self, problem: &Problem) -> Vec<ClassSolution> {

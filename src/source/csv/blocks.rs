@@ -336,7 +336,7 @@ impl<'a> Records<'a> {
         self.first + self.record.position().map_or(0, |it| it.byte() as usize)
     }
 
-    fn end(&self) -> usize {
+    pub fn end(&self) -> usize {
         self.first + self.reader.position().byte() as usize
     }
 

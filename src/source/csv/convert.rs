@@ -10,7 +10,8 @@ use super::blocks::{Block, Blocks};
 use super::infer::Kind;
 use super::parse::{Failure, Merged, Parsed, Planned, Spilled, parse};
 use super::room::Room;
-use super::totals::{self, LastRow, Place, Running};
+use super::subtotals::Subtotals;
+use super::totals::{self, LastRow, Place, Running, Tallies};
 use super::{Header, NullWords, Spelling, cells};
 use crate::error::{Error, Result, counted, listed};
 use crate::event::{Event, Observer, Progress, Stage};
@@ -29,8 +30,8 @@ pub struct Conversion {
     blocks: Vec<Spilled>,
     /// The words that each column has, and that are null. They are spilled as text.
     pub null_words: Vec<NullWords>,
-    /// Whether the last row was passed over as totals.
-    pub had_totals: bool,
+    /// How many rows were passed over as totals or subtotals.
+    pub rows_of_totals: u64,
 }
 
 impl Conversion {
@@ -61,6 +62,19 @@ enum Text {
     Done,
 }
 
+/// The rows of a file that are totals, and not data.
+#[derive(Clone, Default)]
+struct Totals {
+    within: Subtotals,
+    last: Option<Place>,
+}
+
+impl Totals {
+    fn count(&self) -> u64 {
+        self.within.count() as u64 + u64::from(self.last.is_some())
+    }
+}
+
 struct Job<'a> {
     files: &'a [Entry],
     wanted: &'a [Wanted],
@@ -68,8 +82,8 @@ struct Job<'a> {
     access: &'a Access,
     room: Room,
     texts: Vec<Mutex<Text>>,
-    /// For each file, where its row of totals is, once that is known.
-    ends: Vec<Option<Place>>,
+    /// For each file, its rows of totals, once those are known.
+    totals: Vec<Totals>,
     /// Index of the first file that failed. No more blocks are read from it or from later files.
     failed: AtomicUsize,
 }
@@ -88,20 +102,22 @@ pub fn convert(
     let texts = files.iter().map(|_| Mutex::new(Text::Unopened)).collect();
     let fetching =
         if files.iter().any(|it| it.found.is_remote()) { 4 * s3::AHEAD_BYTES } else { 0 };
-    let (room, ends) = (Room::new(&access.machine, fetching), vec![None; files.len()]);
+    let (room, totals) =
+        (Room::new(&access.machine, fetching), vec![Totals::default(); files.len()]);
     let mut job =
-        Job { files, wanted, spill, access, room, texts, ends, failed: usize::MAX.into() };
+        Job { files, wanted, spill, access, room, texts, totals, failed: usize::MAX.into() };
     let mut merged = Vec::from_iter(files.iter().map(|_| Merged::default()));
     job.run(&mut merged, observer);
-    // Only the whole of a file shows that its last row is totals. It is then parsed again without that.
+    // Only the whole of a file shows which rows are totals. It is then parsed again without those.
     for (file, merged) in merged.iter_mut().enumerate() {
-        job.ends[file] =
-            job.totals(file, merged, observer).map_err(|it| it.in_file(&files[file].found.path))?;
-        if job.ends[file].is_some() {
+        job.totals[file] = job
+            .find_totals(file, merged, observer)
+            .map_err(|it| it.in_file(&files[file].found.path))?;
+        if job.totals[file].count() > 0 {
             (*merged, *lock(&job.texts[file])) = (Merged::default(), Text::Unopened);
         }
     }
-    if job.ends.iter().any(Option::is_some) {
+    if job.totals.iter().any(|it| it.count() > 0) {
         job.run(&mut merged, observer);
     }
     job.finish(merged, observer)
@@ -214,8 +230,9 @@ impl<'a> Job<'a> {
         let Text::Open(blocks, next) = text else { return Ok(None) };
         self.access.check_stop()?;
         let mut block = blocks.next(header.dialect)?;
+        block.iter_mut().for_each(|it| self.totals[file].within.remove(*next, it));
         if let Some((block, end)) =
-            block.as_mut().zip(self.ends[file].filter(|it| it.block <= *next))
+            block.as_mut().zip(self.totals[file].last.filter(|it| it.block <= *next))
         {
             block.bytes.truncate(if end.block == *next { end.byte } else { 0 });
         }
@@ -223,36 +240,50 @@ impl<'a> Job<'a> {
         Ok(block)
     }
 
-    /// Returns where the file's row of totals is, if it has one. Otherwise it fails if the file did.
-    fn totals(
-        &self,
-        file: usize,
-        merged: &mut Merged,
-        observer: Observer,
-    ) -> Result<Option<Place>> {
+    /// Returns the file's rows of totals. If it has none, this fails if the file did.
+    fn find_totals(&self, file: usize, merged: &mut Merged, observer: Observer) -> Result<Totals> {
         let entry = &self.files[file];
-        let Some(header) = header(entry) else { return Ok(None) };
+        let Some(header) = header(entry) else { return Ok(Totals::default()) };
         // Check for a changed file first, since its parse errors would mislead.
         entry.stamp.check(&entry.found)?;
         let running = Vec::from_iter(merged.seen.iter().map(|it| it.running));
-        let is_likely = merged.failure.as_ref().map_or(
-            merged.ends_in_label || merged.has_subtotal_label || Running::suggest_totals(&running),
-            |it| it.is_labelled,
-        );
-        let read = || {
-            let used = Vec::from_iter(self.plan(file, header).iter().map(|it| it.position));
-            totals::last_row(self.open(entry, header)?, header, &used, self.access)
+        let is_at_label = merged.failure.as_ref().map(|it| it.is_labelled);
+        let used = Vec::from_iter(self.plan(file, header).iter().map(|it| it.position));
+        let tallies = Tallies::new(header, &used, &self.access.spec.csv);
+        let within = match is_at_label.unwrap_or(merged.has_label) {
+            true => Subtotals::find(self.open(entry, header)?, &tallies, self.access)?,
+            false => Subtotals::default(),
         };
-        match (if is_likely { read()? } else { LastRow::Data }, merged.failure.take()) {
-            (LastRow::Totals(place), _) => return Ok(Some(place)),
-            (_, Some(failure)) => return Err(failure.error),
-            (LastRow::Labelled, _) => observer(WarningCode::DoubtfulTotal.says(format!(
-                "{}: the last row looks like a total, but its numbers are not their columns' sums, so it is read as data",
-                entry.found.path.display()
-            )).into()),
-            (LastRow::Data, _) => {}
+        let last = match is_at_label
+            .unwrap_or(merged.ends_in_label || Running::suggest_totals(&running))
+            || within.count() > 0
+        {
+            true => totals::last_row(self.open(entry, header)?, tallies, &within, self.access)?,
+            false => LastRow::Data,
+        };
+        let found = Totals {
+            within,
+            last: if let LastRow::Totals(place) = last { Some(place) } else { None },
+        };
+        if let Some(line) =
+            found.within.other_line.filter(|&line| found.last.is_none_or(|it| line < it.line))
+        {
+            let problem = "the file has subtotals, and this row is labelled like one but is no sum of the rows since the last; remove the rows of totals";
+            return Err(Error::data(problem).at_line(line));
         }
-        Ok(None)
+        match (merged.failure.take(), last) {
+            _ if found.count() > 0 => {}
+            (Some(failure), _) => return Err(failure.error),
+            (None, LastRow::Labelled) => {
+                let path = entry.found.path.display();
+                let warning = format!(
+                    "{path}: the last row looks like a total, but its numbers are not their columns' sums, so it is read as data"
+                );
+                observer(WarningCode::DoubtfulTotal.says(warning).into());
+            }
+            (None, _) => {}
+        }
+        Ok(found)
     }
 
     fn finish(&self, mut merged: Vec<Merged>, observer: Observer) -> Result<Converted> {
@@ -315,7 +346,7 @@ impl<'a> Job<'a> {
                     types,
                     blocks,
                     null_words: null_words.collect(),
-                    had_totals: self.ends[file].is_some(),
+                    rows_of_totals: self.totals[file].count(),
                 }))
             });
         Ok((conversions.collect(), spellings))
@@ -343,17 +374,18 @@ impl<'a> Job<'a> {
                 format!("passed over {} with no value in {}", counted(rows, "row"), listed(files)),
             );
         }
-        let ends = paths.zip(&self.ends).filter_map(|(path, end)| {
-            Some(format!("{}, line {}", path.display(), end.as_ref()?.line))
+        let firsts = paths.zip(&self.totals).filter_map(|(path, it)| {
+            let line = it.within.first_line.or(it.last.map(|it| it.line))?;
+            Some(format!(
+                "{}, {} {line}",
+                path.display(),
+                if it.count() > 1 { "from line" } else { "line" }
+            ))
         });
-        if let ends @ [_, ..] = Vec::from_iter(ends).as_slice() {
+        if let rows @ 1.. = self.totals.iter().map(Totals::count).sum() {
             warn(
                 WarningCode::TotalsRow,
-                format!(
-                    "passed over {} of totals: {}",
-                    counted(ends.len() as u64, "row"),
-                    listed(ends)
-                ),
+                format!("passed over {} of totals: {}", counted(rows, "row"), listed(firsts)),
             );
         }
     }

@@ -12,6 +12,7 @@ mod nulls;
 mod parse;
 mod room;
 mod seen;
+mod subtotals;
 mod totals;
 
 use std::collections::HashMap;

@@ -9,7 +9,7 @@ use super::blocks::{Block, Records, lines_in};
 use super::builder::Builder;
 use super::infer::Kind;
 use super::seen::Seen;
-use super::{Header, totals};
+use super::{Header, subtotals, totals};
 use crate::error::{Error, Result};
 use crate::source::Access;
 use crate::source::spill::{Extent, Spill};
@@ -39,7 +39,7 @@ pub struct Parsed {
     empty_rows: u64,
     /// Whether any of the last few rows has a label such as "Total".
     ends_in_label: bool,
-    has_subtotal_label: bool,
+    has_label: bool,
     /// See [`Records::swallowing`].
     swallowing: Option<u64>,
 }
@@ -115,7 +115,7 @@ pub fn parse(
         columns: batch.columns().iter().map(|it| it.data_type().clone()).zip(seen).collect(),
         empty_rows,
         ends_in_label,
-        has_subtotal_label: totals::has_subtotal_label(block, header)?,
+        has_label: subtotals::has_label(block, header)?,
         swallowing,
     })
 }
@@ -131,7 +131,7 @@ pub struct Merged {
     pub seen: Vec<Seen>,
     pub empty_rows: u64,
     pub ends_in_label: bool,
-    pub has_subtotal_label: bool,
+    pub has_label: bool,
     pub swallowing: Option<u64>,
     pub failure: Option<Failure>,
 }
@@ -150,7 +150,7 @@ impl Merged {
 
     fn merge(&mut self, parsed: Parsed) {
         self.empty_rows += parsed.empty_rows;
-        self.has_subtotal_label |= parsed.has_subtotal_label;
+        self.has_label |= parsed.has_label;
         self.swallowing = self.swallowing.or(parsed.swallowing);
         if parsed.spilled.rows == 0 {
             return;

@@ -1,24 +1,30 @@
-//! A spreadsheet's rows of totals, which are not data. A last one is passed over, and one further up is refused.
+//! A spreadsheet's last row of totals, which is not data.
 
 use arrow::array::{Array, ArrayRef, AsArray};
 use arrow::compute::{cast, sum};
 use arrow::datatypes::{DataType, Float64Type};
 
-use super::blocks::{Block, Blocks, Records};
+use super::blocks::{Blocks, Records};
 use super::infer::Kind;
+use super::subtotals::Subtotals;
 use super::{Header, cells};
 use crate::error::{Error, Result};
 use crate::source::{ASIDE, Access};
+use crate::spec::CsvOptions;
 
-const LABELS: [&str; 10] = [
+/// A label starts or ends with one of these words, as "Total (4 rows)" and "North Total" do.
+const LABELS: [&str; 13] = [
     "all",
     "subtotal",
+    "subtotals",
+    "sub-total",
+    "sous-total",
     "total",
     "totals",
-    "grand total",
     "sum",
     "gesamt",
     "summe",
+    "zwischensumme",
     "totaal",
     "totale",
 ];
@@ -30,45 +36,15 @@ const FEWEST_PARTS: u64 = 6;
 const MOST_ROUNDING: f64 = 0.01;
 
 pub fn is_label(cell: &[u8]) -> bool {
-    let is_start = |label: &&str| {
-        let rest = cell
-            .split_at_checked(label.len())
-            .filter(|it| it.0.eq_ignore_ascii_case(label.as_bytes()));
-        // Other words may follow, as in "Total 2025" or "Total (4 rows)".
-        rest.is_some_and(|(_, rest)| rest.first().is_none_or(|it| b" :(".contains(it)))
-    };
-    LABELS.iter().any(is_start)
+    let mut words = cell.split(|it| b" :()".contains(it)).filter(|it| !it.is_empty());
+    let ends = [words.next(), words.next_back()];
+    ends.into_iter()
+        .flatten()
+        .any(|word| LABELS.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())))
 }
 
 pub fn is_labelled(row: &Records) -> bool {
     (0..row.fields()).any(|at| is_label(row.cell(at)))
-}
-
-/// Returns the position of a row's label of a subtotal, such as "Subtotal", "Total North" or "North Total".
-fn subtotal_label(row: &Records) -> Option<usize> {
-    let is_word = |word: Option<&[u8]>| {
-        ["total", "totals", "subtotal", "sub-total"]
-            .iter()
-            .any(|it| word.is_some_and(|word| word.eq_ignore_ascii_case(it.as_bytes())))
-    };
-    (0..row.fields()).find(|&at| {
-        let mut words = row.cell(at).split(|it| b" :".contains(it)).filter(|it| !it.is_empty());
-        is_word(words.next()) || is_word(words.next_back())
-    })
-}
-
-/// Returns whether any row of a block has the label of a subtotal. Most blocks lack the very letters, and are not split into rows.
-pub fn has_subtotal_label(block: &Block, header: &Header) -> Result<bool> {
-    if ["otal", "OTAL"].iter().any(|it| memchr::memmem::find(&block.bytes, it.as_bytes()).is_some())
-    {
-        let mut row = Records::new(block, header.dialect, header.columns.widths);
-        while row.advance()? {
-            if subtotal_label(&row).is_some() {
-                return Ok(true);
-            }
-        }
-    }
-    Ok(false)
 }
 
 /// The sum of a column's numbers so far, and the last row's, if it has one.
@@ -119,7 +95,7 @@ pub enum LastRow {
 }
 
 /// The numbers of one column in every row but the last, and the last row's.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Tally {
     sum: f64,
     largest: f64,
@@ -151,102 +127,101 @@ impl Tally {
 }
 
 /// What the rows so far show in each named column.
-struct Tallies<'a> {
+#[derive(Clone)]
+pub struct Tallies<'a> {
     /// Each column's position in a row, its kind and its numbers.
     columns: Vec<(usize, &'a Kind, Tally)>,
     /// The positions of those that the job reads.
     used: &'a [usize],
+    pub header: &'a Header,
+    options: &'a CsvOptions,
+    null_numbers: Vec<f64>,
 }
 
-impl Tallies<'_> {
-    /// Returns each number of the latest row, after its column's position and tally.
-    fn numbers(&self) -> impl Iterator<Item = (&usize, &Tally, f64)> {
-        self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)))
+/// What the latest row's numbers are to those above them.
+pub struct Sums {
+    /// How many numbers its clear sums add up. Chance can make a sum of a few numbers, or of numbers that cancel.
+    pub parts: u64,
+    /// Whether any of its numbers is no sum.
+    has_others: bool,
+    /// Whether its numbers in the columns that the job reads are all sums, and not all 0.
+    pub are_in_all_used: bool,
+}
+
+impl<'a> Tallies<'a> {
+    /// `used` are the positions of the columns that the job reads.
+    pub fn new(header: &'a Header, used: &'a [usize], options: &'a CsvOptions) -> Self {
+        let all = header.columns.schema.fields().iter().zip(&header.columns.kinds);
+        let named = all.filter(|it| !it.0.metadata().contains_key(ASIDE));
+        let columns = named.map(|(_, (at, kind))| (*at, kind, Tally::default())).collect();
+        Self { columns, used, header, options, null_numbers: cells::null_numbers(options) }
     }
 
-    /// Returns how many numbers the latest row's sums add up. Chance can make a sum of a few numbers, or of numbers that
-    /// cancel, so those do not count.
-    fn telling_parts(&self, is_labelled: bool) -> u64 {
-        let is_telling = |&(_, tally, total): &(_, &Tally, f64)| {
-            tally.comes_to(total, is_labelled) && tally.nonzero > 2 && total.abs() > tally.largest
-        };
-        self.numbers().filter(is_telling).map(|it| it.1.nonzero).sum()
+    /// Adds a row, and returns whether it has any text and any number.
+    pub fn add(&mut self, row: &Records) -> (bool, bool) {
+        let (mut has_text, mut has_number) = (false, false);
+        for (at, kind, tally) in &mut self.columns {
+            let value = match kind {
+                Kind::Numbers { currency, .. } => {
+                    cells::number(row.cell(*at), self.header.mark, *currency, self.options)
+                        .ok()
+                        .flatten()
+                }
+                _ => None,
+            };
+            has_text |= value.is_none() && !cells::is_null(row.cell(*at), self.options);
+            has_number |= value.is_some();
+            tally.add(value.filter(|it| !self.null_numbers.contains(it)));
+        }
+        (has_text, has_number)
+    }
+
+    pub fn sums(&self, is_labelled: bool) -> Sums {
+        let numbers =
+            self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)));
+        let (sums, others): (Vec<_>, Vec<_>) =
+            numbers.partition(|it| it.1.comes_to(it.2, is_labelled));
+        let clear = sums
+            .iter()
+            .filter(|(_, tally, total)| tally.nonzero > 2 && total.abs() > tally.largest);
+        let is_used = |it: &(&usize, &Tally, f64)| self.used.contains(it.0);
+        Sums {
+            parts: clear.map(|it| it.1.nonzero).sum(),
+            has_others: !others.is_empty(),
+            are_in_all_used: sums.iter().any(|it| is_used(it) && it.2 != 0.0)
+                && !others.iter().any(is_used),
+        }
     }
 
     /// Returns whether the latest row is totals of those before it.
-    fn end_in_totals(&self, is_labelled: bool) -> bool {
-        let (sums, others): (Vec<_>, Vec<_>) =
-            self.numbers().partition(|it| it.1.comes_to(it.2, is_labelled));
-        let parts = self.telling_parts(is_labelled);
+    pub fn end_in_totals(&self, is_labelled: bool) -> bool {
+        let Sums { parts, has_others, are_in_all_used } = self.sums(is_labelled);
         if !is_labelled {
             let has_blank_label = self.columns.iter().any(|it| *it.1 == Kind::Text);
-            return others.is_empty() && parts >= if has_blank_label { 1 } else { FEWEST_PARTS };
+            return !has_others && parts >= if has_blank_label { 1 } else { FEWEST_PARTS };
         }
-        let is_used = |it: &(&usize, &Tally, f64)| self.used.contains(it.0);
-        parts > 0
-            || (sums.iter().any(|it| is_used(it) && it.2 != 0.0) && !others.iter().any(is_used))
+        parts > 0 || are_in_all_used
     }
 }
 
-/// Reads all the columns of a file's rows, to tell how it ends and to refuse subtotals. `used` are the positions of those that the job reads.
+/// Reads all the columns of a file's rows but for its `subtotals`, to tell how it ends.
 pub fn last_row(
     mut blocks: Blocks,
-    header: &Header,
-    used: &[usize],
+    mut tallies: Tallies,
+    subtotals: &Subtotals,
     access: &Access,
 ) -> Result<LastRow> {
-    let (columns, options) = (&header.columns, &access.spec.csv);
-    let named = columns
-        .schema
-        .fields()
-        .iter()
-        .zip(&columns.kinds)
-        .filter(|it| !it.0.metadata().contains_key(ASIDE));
-    let no_tallies = || Tallies {
-        columns: named.clone().map(|(_, (at, kind))| (*at, kind, Tally::default())).collect(),
-        used,
-    };
-    // The second has the rows since the last label of a subtotal.
-    let (mut tallies, mut section) = (no_tallies(), no_tallies());
-    // A filter on the labels' column is the user's own way of leaving such rows out.
-    let filtered = access.spec.filters.columns();
-    let is_filtered = |position: usize| {
-        let mut fields = columns.schema.fields().iter().zip(&columns.kinds);
-        fields.any(|(field, kind)| {
-            kind.0 == position && filtered.iter().any(|it| it.eq_ignore_ascii_case(field.name()))
-        })
-    };
-    let mut subtotal = None;
-    let (mut verdict, mut number, null_numbers) = (LastRow::Data, 0, cells::null_numbers(options));
+    let (header, mut verdict, mut number) = (tallies.header, LastRow::Data, 0);
     // A labelled row of totals, the count of rows since, and whether any of those has a number.
     let mut labelled: Option<(Place, usize, bool)> = None;
-    while let Some(block) = blocks.next(header.dialect)? {
+    while let Some(mut block) = blocks.next(header.dialect)? {
         access.check_stop()?;
+        subtotals.remove(number, &mut block);
         let place = |byte| Place { block: number, byte, line: block.line_at(byte) };
-        let (mut row, mut last) = (Records::new(&block, header.dialect, columns.widths), None);
+        let (mut row, mut last) =
+            (Records::new(&block, header.dialect, header.columns.widths), None);
         while row.advance()? {
-            let (mut has_text, mut has_number, has_label) = (false, false, is_labelled(&row));
-            for ((at, kind, tally), (.., of_section)) in
-                tallies.columns.iter_mut().zip(&mut section.columns)
-            {
-                let value = match kind {
-                    Kind::Numbers { currency, .. } => {
-                        cells::number(row.cell(*at), header.mark, *currency, options).ok().flatten()
-                    }
-                    _ => None,
-                };
-                has_text |= value.is_none() && !cells::is_null(row.cell(*at), options);
-                has_number |= value.is_some();
-                let value = value.filter(|it| !null_numbers.contains(it));
-                tally.add(value);
-                of_section.add(value);
-            }
-            if let Some(label) = subtotal_label(&row) {
-                if section.telling_parts(true) > 0 && !is_filtered(label) {
-                    subtotal.get_or_insert_with(|| row.line());
-                }
-                section = no_tallies();
-            }
+            let ((has_text, has_number), has_label) = (tallies.add(&row), is_labelled(&row));
             labelled = match labelled.filter(|it| it.1 < MOST_ROWS_AFTER) {
                 Some((place, since, had_number)) => {
                     Some((place, since + 1, had_number || has_number))
@@ -263,11 +238,6 @@ pub fn last_row(
             Some(_) => LastRow::Data,
         };
         number += 1;
-    }
-    // The last row of totals is also the sum of its section, if that is the only one.
-    if let Some(line) = subtotal.filter(|&line| labelled.is_none_or(|it| it.0.line != line)) {
-        let problem = "this row is a subtotal of the rows above it; remove such rows, or leave them out with --where";
-        return Err(Error::data(problem).at_line(line));
     }
     match labelled {
         Some((place, _, true)) => {
