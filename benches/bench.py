@@ -10,10 +10,6 @@ from typing import Any
 
 from measure import ROOT, Command, Measured, build, once
 
-FLOOR_BATCH_ROWS = [2048, 4096, 8192, 32_768]
-# The allocator settings that the command gives itself, so that the floor may have them too.
-TUNED_MALLOC = ["env", "MALLOC_MMAP_THRESHOLD_=4194304", "MALLOC_TRIM_THRESHOLD_=268435456"]
-
 
 def parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
     """Returns a parser of the arguments that every benchmark takes."""
@@ -33,7 +29,7 @@ class Bench:
 
     @classmethod
     def of(cls, args: argparse.Namespace) -> "Bench":
-        program = args.program or build("--bin", "streamfit")
+        program = args.program or build()
         return cls(args.work.resolve(), program, args.rounds)
 
     def model(self, layout: str, flags: str) -> Path:
@@ -47,15 +43,6 @@ class Bench:
     def ask(self, *arguments: str | Path) -> Any:
         command: list[str | Path] = [self.program, *arguments, "--json", "--quiet"]
         return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
-
-    def floors(self, layout: str = "dense") -> dict[str, Command]:
-        files = sorted((self.work / layout / "train").iterdir())
-        floor = build("--bench", "floor")
-        return {
-            f"floor {rows} {len(malloc)}": [*malloc, floor, 2, rows, *files]
-            for rows in ([256, 512] if layout == "embed" else FLOOR_BATCH_ROWS)
-            for malloc in ([], TUNED_MALLOC)
-        }
 
     def peer(self, name: str, workload: str) -> Measured:
         """As the peer times itself: without Python's imports, its conversions or its scoring."""

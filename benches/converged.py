@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--more", action="store_true", help="take the second series of families")
     parser.add_argument("--program", type=Path)
     args = parser.parse_args()
-    program, outcomes = args.program or build("--bin", "streamfit"), []
+    program, outcomes = args.program or build(), []
     heads = ["Problem", "Objective", "Traits", "Levels", "Exit", "Epochs", "Time", "Distance"]
     table(f"Awkward problems, seed {args.seed}", heads, [])
     for number in range(*args.problems):

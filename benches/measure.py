@@ -23,12 +23,12 @@ class Measured:
     printed: dict[str, Any]
 
 
-def build(kind: str, name: str) -> Path:
-    """Returns the release build of a Cargo target, such as `--bin streamfit`."""
-    command = ["cargo", "build", "--release", "--message-format=json", kind, name]
+def build() -> Path:
+    """Returns the release build of the command."""
+    command = ["cargo", "build", "--release", "--message-format=json", "--bin", "streamfit"]
     lines = subprocess.run(command, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    built = (it for it in map(json.loads, lines.splitlines()) if it.get("executable"))
-    return next(Path(it["executable"]) for it in built if it["target"]["name"] == name)
+    built = map(json.loads, lines.splitlines())
+    return next(Path(it["executable"]) for it in built if it.get("executable"))
 
 
 def warm(command: Command) -> None:

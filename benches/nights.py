@@ -149,7 +149,7 @@ def year(job: Job, folder: Path, days: int) -> list[str]:
 
 def main() -> None:
     flights, work = pd.read_parquet(sys.argv[1]), Path(sys.argv[2])
-    program = Path(sys.argv[3]) if len(sys.argv) > 3 else build("--bin", "streamfit")
+    program = Path(sys.argv[3]) if len(sys.argv) > 3 else build()
     days = flights.groupby(["month", "day"])
     shutil.rmtree(work / "flights", ignore_errors=True)
     for number, (_, rows) in enumerate(days):

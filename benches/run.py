@@ -1,4 +1,4 @@
-"""Make the workloads, time streamfit beside the decoding floor and its peers, and print the
+"""Make the workloads, time streamfit beside its peers, and print the
 tables of docs/performance.md.
 
     python benches/run.py WORK_DIR [--program PATH] [--rounds N] [--no-peers]
@@ -46,8 +46,7 @@ def speed(bench: Bench, with_peers: bool) -> None:
         "`sorted`, default": ("sorted", "--threads 2"),
     }
     commands = {name: bench.train(*run) for name, run in ours.items()}
-    runs = in_turn(bench.floors() | commands, bench.rounds)
-    floor = min((runs[name] for name in bench.floors()), key=lambda run: run.seconds)
+    runs = in_turn(commands, bench.rounds)
     peers = {name: bench.peer(*peer) for name, peer in PEERS.items() if with_peers}
 
     optimum, test = Optimum.of(bench.work / "dense"), bench.work / "dense/test.parquet"
@@ -64,13 +63,11 @@ def speed(bench: Bench, with_peers: bool) -> None:
     heads = ["Time", "Peak memory", "Epochs", "Test loss", "Excess loss", "Largest error"]
     table("streamfit", ["Run", *heads], rows)
     rows = [[name, *costs(run), f"{run.printed['test_loss']:,.0f}"] for name, run in peers.items()]
-    rows.insert(0, ["Decoding floor", *costs(floor), ""])
     table("The peers", ["Program", "Time", "Peak memory", "Test loss"], rows)
 
     times = (runs[name].seconds for name in ours)
     epoch, alone, single, single_alone, arrow, default, newton, _ = times
     ratios = {
-        "One epoch, to the decoding floor": epoch / floor.seconds,
         "One thread, to two": alone / epoch,
         "One thread, to two, on one file": single_alone / single,
         "An epoch from Parquet, to one from Arrow": epoch / arrow,
@@ -115,9 +112,7 @@ def wide(bench: Bench, workload: str, with_peers: bool) -> None:
     model, scores = bench.model(workload, common), bench.work / "scores.arrow"
     predict: Command = ["predict", data / "train", "--model", model, "--output", scores, "--json"]
     commands["`predict`, on the training rows"] = [bench.program, *predict, "--quiet"]
-    floors = bench.floors(workload)
-    runs = in_turn(floors | commands, min(bench.rounds, 5))
-    runs["Decoding floor"] = min((runs.pop(name) for name in floors), key=lambda run: run.seconds)
+    runs = in_turn(commands, min(bench.rounds, 5))
     for name, flags in ours.items():
         scored = bench.ask(
             "evaluate", data / "test.parquet", "--model", bench.model(workload, flags)
