@@ -138,7 +138,8 @@ def test_the_rust_programs_are_those_of_the_example(page):
 
 
 def test_the_rust_example_prints_the_prediction_of_its_model(folder):
-    command = ["cargo", "run", "--manifest-path", ROOT / "Cargo.toml", "--example", "one_row"]
-    printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
+    # `cargo test` builds it. Asking Cargo again would wait for any other build to end.
+    example = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "debug/examples/one_row"
+    printed = subprocess.run([example], check=True, stdout=subprocess.PIPE, text=True).stdout
     price = streamfit.load("price.json").predict_row({"area": 80, "district": "west"})
     assert repr(price) in printed
