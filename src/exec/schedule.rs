@@ -112,6 +112,15 @@ mod tests {
     }
 
     #[test]
+    fn an_idle_worker_takes_its_turn_in_a_longer_window_that_another_has_queued() {
+        let chunks = one_partition(20);
+        let mut schedule = Scheduler::new(&chunks, vec![None; 2]);
+        (0..7).for_each(|at| assert_eq!(schedule.next(0, 0..8), Some(at)));
+        assert_eq!(schedule.next(1, 0..8), None);
+        assert_eq!(schedule.next_in_turn(1, 0..8), Some(7));
+    }
+
+    #[test]
     fn a_chunk_is_left_to_the_cursor_that_stands_at_it() {
         let chunks = one_partition(4);
         let mut schedule = Scheduler::new(&chunks[1..], vec![None, Some(10)]);

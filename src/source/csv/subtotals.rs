@@ -1,7 +1,7 @@
 //! A spreadsheet's subtotals, which are not data.
 //!
 //! Real data has labels such as "Total loss" too, and by chance a few of those rows are sums. So a file has subtotals only if
-//! most of its labelled rows are sums of their *sections*, which are the rows since the last label.
+//! at least half of its labelled rows are sums of their *sections*, which are the rows since the last label.
 
 use std::ops::Range;
 
@@ -45,7 +45,7 @@ impl Subtotals {
     /// Reads a file's rows to find them. `empty` has the tallies of no rows.
     pub fn find(mut blocks: Blocks, empty: &Tallies, access: &Access) -> Result<Self> {
         let (header, mut found, mut section) = (empty.header, Self::default(), empty.clone());
-        // The evidence is in halves: one for a clear sum, and one for sums in all the columns in use.
+
         let (mut evidence, mut others, mut rows_after, mut number) = (0, 0, 0, 0);
         while let Some(block) = blocks.next(header.dialect)? {
             access.check_stop()?;
@@ -56,9 +56,8 @@ impl Subtotals {
                 if !is_labelled(&row) {
                     continue;
                 }
-                if section.end_in_totals(true) {
-                    let sums = section.sums(true);
-                    evidence += usize::from(sums.parts > 0) + usize::from(sums.are_in_all_used);
+                if let own @ 1.. = section.agreement(true).evidence() {
+                    evidence += own;
                     found.first_line.get_or_insert_with(|| row.line());
                     found.rows.push((number, row.start()..row.end()));
                     rows_after = 0;

@@ -139,13 +139,20 @@ pub struct Tallies<'a> {
 }
 
 /// What the latest row's numbers are to those above them.
-pub struct Sums {
+pub struct Agreement {
     /// How many numbers its clear sums add up. Chance can make a sum of a few numbers, or of numbers that cancel.
-    pub parts: u64,
+    parts: u64,
     /// Whether any of its numbers is no sum.
     has_others: bool,
     /// Whether its numbers in the columns that the job reads are all sums, and not all 0.
-    pub are_in_all_used: bool,
+    are_in_all_used: bool,
+}
+
+impl Agreement {
+    /// Returns how many of the two signs of totals a labelled row has: a clear sum, and sums in all the columns in use.
+    pub fn evidence(&self) -> usize {
+        usize::from(self.parts > 0) + usize::from(self.are_in_all_used)
+    }
 }
 
 impl<'a> Tallies<'a> {
@@ -176,7 +183,7 @@ impl<'a> Tallies<'a> {
         (has_text, has_number)
     }
 
-    pub fn sums(&self, is_labelled: bool) -> Sums {
+    pub fn agreement(&self, is_labelled: bool) -> Agreement {
         let numbers =
             self.columns.iter().filter_map(|(at, _, tally)| Some((at, tally, tally.last?)));
         let (sums, others): (Vec<_>, Vec<_>) =
@@ -185,7 +192,7 @@ impl<'a> Tallies<'a> {
             .iter()
             .filter(|(_, tally, total)| tally.nonzero > 2 && total.abs() > tally.largest);
         let is_used = |it: &(&usize, &Tally, f64)| self.used.contains(it.0);
-        Sums {
+        Agreement {
             parts: clear.map(|it| it.1.nonzero).sum(),
             has_others: !others.is_empty(),
             are_in_all_used: sums.iter().any(|it| is_used(it) && it.2 != 0.0)
@@ -194,13 +201,13 @@ impl<'a> Tallies<'a> {
     }
 
     /// Returns whether the latest row is totals of those before it.
-    pub fn end_in_totals(&self, is_labelled: bool) -> bool {
-        let Sums { parts, has_others, are_in_all_used } = self.sums(is_labelled);
+    fn end_in_totals(&self, is_labelled: bool) -> bool {
+        let agreement @ Agreement { parts, has_others, .. } = self.agreement(is_labelled);
         if !is_labelled {
             let has_blank_label = self.columns.iter().any(|it| *it.1 == Kind::Text);
             return !has_others && parts >= if has_blank_label { 1 } else { FEWEST_PARTS };
         }
-        parts > 0 || are_in_all_used
+        agreement.evidence() > 0
     }
 }
 
