@@ -123,7 +123,17 @@ fn subtotals_are_passed_over_with_any_grand_total() {
     let scratch = Scratch::new();
     let [east, north, west] =
         [section("east", 1..3), section("north", 3..7), section("west", 7..20)];
-    for label in ["Subtotal", "north Total", "TOTAL north", "North (Sum)"] {
+    for label in [
+        "Subtotal",
+        "north Total",
+        "TOTAL north",
+        "North (Sum)",
+        "sum",
+        "all",
+        "ALL",
+        "GESAMT",
+        "Totaal",
+    ] {
         let within = format!("name,x,y\r\n{east}{label},3,194\r\n{north}{label},18,364\r\n{west}");
         for (end, totals) in [
             (String::new(), 2),

@@ -13,8 +13,9 @@ use super::totals::{MOST_ROWS_AFTER, Tallies, is_labelled};
 use crate::error::{Count, Error, Result};
 use crate::source::Access;
 
-/// A block with none of these has no label that is worth looking for.
-const SIGNS: [&str; 7] = ["otal", "OTAL", "Sum", "SUM", "umme", "esamt", "All"];
+/// Each label has one of these, whether it is in lower case, in capitals or starts with one.
+const SIGNS: [&str; 12] =
+    ["otal", "OTAL", "otaal", "OTAAL", "sum", "Sum", "SUM", "esamt", "ESAMT", "all", "All", "ALL"];
 /// The search ends once the labelled rows that are no sums outnumber the others by this many.
 const HOPELESS: usize = 20;
 const MOST_SUBTOTALS: usize = 100_000;
